@@ -1,0 +1,1 @@
+//! The access decision: scopes, ownership, grants and permits.

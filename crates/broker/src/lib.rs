@@ -1,0 +1,1 @@
+//! Namespaces, exchanges, queues, channels and connections.

@@ -1,0 +1,1 @@
+//! The durable log: topology, messages and acknowledgements.

@@ -1,0 +1,1 @@
+//! SASL negotiation and the chain of login modules.

@@ -1,0 +1,1 @@
+//! Listeners with TLS and the PROXY protocol, and the AMQP login over them.

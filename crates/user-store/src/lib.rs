@@ -1,0 +1,1 @@
+//! Users, credentials, groups and scopes, in a TOML file or in sled.

@@ -1,0 +1,3 @@
+//! The `wardmq` command.
+
+fn main() {}
