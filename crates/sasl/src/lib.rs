@@ -1,1 +1,61 @@
-//! SASL negotiation and the chain of login modules.
+//! Logging in to WardMQ. A custom login module or SASL mechanism depends on this crate alone.
+//!
+//! A [`Mechanism`] decodes what the client sends into [`Credentials`], a chain of [`LoginModule`]s judges them, and
+//! the result is an [`Identity`].
+//!
+//! ```
+//! use wardmq_sasl::{Attempt, Claims, LoginModule, Outage, Verdict, async_trait};
+//!
+//! /// Lets in only those who connect over TLS.
+//! struct TlsOnly;
+//!
+//! #[async_trait]
+//! impl LoginModule for TlsOnly {
+//!     async fn login(&self, attempt: &mut Attempt) -> Result<Verdict, Outage> {
+//!         Ok(if attempt.peer().is_tls() { Verdict::Accept(Claims::nobody()) } else { Verdict::reject("no TLS") })
+//!     }
+//! }
+//!
+//! wardmq_sasl::Registry::new().module("tls-only", |_setup| Ok(TlsOnly));
+//! ```
+
+mod address;
+mod authenticator;
+mod chain;
+mod contain;
+mod credentials;
+mod directory;
+mod error;
+mod exchange;
+mod identity;
+mod login;
+mod logins;
+mod mechanism;
+mod module;
+mod overrides;
+mod peer;
+mod registry;
+mod resolve;
+mod setup;
+pub mod testing;
+mod throttle;
+mod verifier;
+
+pub use address::{AddressRange, BadAddressRange};
+pub use async_trait::async_trait;
+pub use authenticator::{Authenticator, LoginObserver};
+pub use chain::{Answer, Flag, ModuleAnswer, Trial};
+pub use credentials::{Credentials, Proof, Secret};
+pub use directory::{Check, NoUsers, StoredCredential, StoredUser, TOKEN_PREFIX, UserDirectory};
+pub use error::{LoginError, Outage, SetupError};
+pub use exchange::{Exchange, Step};
+pub use identity::Identity;
+pub use login::Login;
+pub use logins::{Chains, DEFAULT_CHAIN, DEFAULT_MECHANISMS, Logins, LoginsBuilder};
+pub use mechanism::{Conversation, Mechanism, MechanismError, Reply};
+pub use module::{Attempt, Claims, LoginModule, Verdict};
+pub use peer::{AltName, ClientCertificate, Peer};
+pub use registry::Registry;
+pub use setup::{Setup, duration};
+pub use throttle::ThrottleSettings;
+pub use verifier::{ScramHash, ScramVerifier};

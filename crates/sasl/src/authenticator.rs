@@ -1,0 +1,185 @@
+//! One listener's way in: throttle, chain and observers, in that order.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use crate::chain::Chain;
+use crate::contain::contain;
+use crate::credentials::MAX_NAME_BYTES;
+use crate::identity::Principal;
+use crate::login::Origin;
+use crate::throttle::{Throttle, Turn};
+use crate::{Attempt, Credentials, Exchange, Identity, Login, LoginError, Mechanism, Outage, Peer, Trial};
+
+/// How long an observer may take before the login is refused.
+const OBSERVER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Is told of every login and renewal, for an audit log or a record of last use.
+#[async_trait]
+pub trait LoginObserver: Send + Sync + 'static {
+    /// The chain has succeeded, and the client does not know yet. An error refuses the login after all.
+    async fn accepted(&self, identity: &Identity, peer: &Peer) -> Result<(), Outage>;
+
+    /// A login was refused. `name` is the client's own text, and may be empty.
+    fn refused(&self, name: &str, reason: &str, peer: &Peer);
+}
+
+/// Logs in the clients of one listener. Made by [`Logins::authenticator`](crate::Logins::authenticator).
+#[derive(Clone)]
+pub struct Authenticator(pub(crate) Arc<Parts>);
+
+pub(crate) struct Parts {
+    pub(crate) chain: Arc<Chain>,
+    pub(crate) names: Vec<String>,
+    /// In the order of `names`.
+    pub(crate) mechanisms: Vec<Arc<dyn Mechanism>>,
+    pub(crate) throttle: Arc<Throttle>,
+    pub(crate) observers: Vec<Arc<dyn LoginObserver>>,
+}
+
+impl Authenticator {
+    /// The SASL mechanisms on offer, the preferred one first.
+    pub fn mechanisms(&self) -> &[String] {
+        &self.0.names
+    }
+
+    /// Whether any of its mechanisms puts a reusable secret on the wire, which then needs TLS.
+    pub fn sends_secrets(&self) -> bool {
+        self.0.mechanisms.iter().any(|mechanism| mechanism.sends_secret())
+    }
+
+    /// Begins a SASL exchange with the mechanism that the client chose.
+    pub fn start(&self, mechanism: &str, peer: &Peer) -> Result<Exchange, LoginError> {
+        match self.0.names.iter().position(|name| name == mechanism) {
+            Some(at) => Ok(Exchange::new(self.clone(), at, peer.clone())),
+            None => Err(self.report("", format!("the mechanism {mechanism:.20} is not offered here"), peer)),
+        }
+    }
+
+    /// Logs in with a name and a password (or a token in its place), as HTTP basic authentication does.
+    pub async fn password(&self, peer: &Peer, name: &str, secret: &[u8]) -> Result<Login, LoginError> {
+        self.login(peer, Credentials::password(name, secret)).await
+    }
+
+    /// Logs in with a bearer token.
+    pub async fn bearer(&self, peer: &Peer, token: &[u8]) -> Result<Login, LoginError> {
+        self.login(peer, Credentials::bearer(token)).await
+    }
+
+    /// Logs in with credentials that are decoded already.
+    pub async fn login(&self, peer: &Peer, credentials: Credentials) -> Result<Login, LoginError> {
+        self.judge(credentials, peer, None).await
+    }
+
+    /// Runs the chain's first phase and then aborts, so that nobody is logged in and no one-time code is spent. The
+    /// throttle and the observers take no part.
+    pub async fn trial(&self, peer: &Peer, credentials: Credentials) -> Trial {
+        let mut attempt = Attempt::new(credentials, peer.clone());
+        let trial = self.0.chain.login(&mut attempt).await;
+        self.0.chain.abort(&mut attempt, &trial.answers).await;
+        trial
+    }
+
+    pub(crate) async fn judge(
+        &self,
+        credentials: Credentials,
+        peer: &Peer,
+        renewing: Option<Principal>,
+    ) -> Result<Login, LoginError> {
+        let name = credentials.loggable_name().to_owned();
+        if credentials.name.len() > MAX_NAME_BYTES {
+            return Err(self.refuse(&name, format!("the name is over {MAX_NAME_BYTES} bytes"), peer).await);
+        }
+        let Some(turn) = self.0.throttle.admit(&self.0.chain.name, &credentials, peer).await else {
+            return Err(self.refuse(&name, "too many failed logins from this address are waiting".into(), peer).await);
+        };
+        let started = Instant::now();
+        // A task of its own, so that a client who hangs up escapes neither the second phase nor the throttle.
+        let (this, attempt) = (self.clone(), Attempt::new(credentials, peer.clone()));
+        let decided = tokio::spawn(async move { this.decide(attempt, renewing, turn).await }).await;
+        let decided = decided.unwrap_or_else(|_| Err(self.report(&name, "the login was interrupted".into(), peer)));
+        if decided.is_err() {
+            self.0.throttle.hold_refusal(started).await;
+        }
+        decided
+    }
+
+    async fn decide(self, mut attempt: Attempt, renewing: Option<Principal>, turn: Turn) -> Result<Login, LoginError> {
+        let trial = self.0.chain.login(&mut attempt).await;
+        let peer = attempt.peer().clone();
+        match self.conclude(&mut attempt, &trial, renewing).await {
+            Ok((identity, committed)) => {
+                turn.succeeded();
+                let (user, credential) = (identity.name(), identity.credential());
+                tracing::debug!(?user, ?credential, peer = %Address(&peer), "login accepted");
+                let origin = Origin { authenticator: self, peer, claimed_name: attempt.credentials.name, committed };
+                Ok(Login { identity, origin: Some(origin) })
+            }
+            Err(reason) => {
+                if !trial.is_outage() {
+                    turn.failed();
+                }
+                self.0.chain.abort(&mut attempt, &trial.answers).await;
+                Err(self.report(attempt.credentials.loggable_name(), reason, &peer))
+            }
+        }
+    }
+
+    /// All that stands between a first phase and a login.
+    async fn conclude(
+        &self,
+        attempt: &mut Attempt,
+        trial: &Trial,
+        renewing: Option<Principal>,
+    ) -> Result<(Identity, Vec<usize>), String> {
+        let identity = trial.outcome.clone()?;
+        if attempt.credentials.authorization.as_ref().is_some_and(|name| !identity.answers_to(name)) {
+            return Err(format!("{:?} asked to act as someone else", identity.name()));
+        }
+        if let Some(before) = renewing.filter(|before| *before != identity.principal) {
+            return Err(format!("the new secret belongs to {:?}, not to {:?}", identity.name(), before.name()));
+        }
+        let committed = self.0.chain.commit(attempt, &trial.answers, &identity).await?;
+        for observer in &self.0.observers {
+            let told = contain(OBSERVER_TIMEOUT, async { observer.accepted(&identity, attempt.peer()).await }).await;
+            told.flatten().map_err(|outage| format!("the login could not be recorded: {outage}"))?;
+        }
+        Ok((identity, committed))
+    }
+
+    /// Refuses an attempt that never reached the chain, no sooner than one that did.
+    pub(crate) async fn refuse(&self, name: &str, reason: String, peer: &Peer) -> LoginError {
+        let error = self.report(name, reason, peer);
+        self.0.throttle.hold_refusal(Instant::now()).await;
+        error
+    }
+
+    fn report(&self, name: &str, reason: String, peer: &Peer) -> LoginError {
+        tracing::warn!(user = ?name, peer = %Address(peer), chain = %self.0.chain.name, ?reason, "login refused");
+        for observer in &self.0.observers {
+            observer.refused(name, &reason, peer);
+        }
+        LoginError::new(reason)
+    }
+}
+
+impl fmt::Debug for Authenticator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Authenticator").field("chain", &self.0.chain.name).field("mechanisms", &self.0.names).finish()
+    }
+}
+
+struct Address<'a>(&'a Peer);
+
+impl fmt::Display for Address<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.address() {
+            Some(address) => address.fmt(f),
+            None => f.write_str("unknown"),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Who a client has proved to be.
+
+use std::time::SystemTime;
+
+/// The result of a successful chain. Outside tests, nothing else makes one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub(crate) principal: Principal,
+    pub(crate) groups: Vec<String>,
+    pub(crate) credential: String,
+    pub(crate) stored_credentials: Vec<String>,
+    pub(crate) expires: Option<SystemTime>,
+    pub(crate) narrowing: Option<Vec<String>>,
+}
+
+/// Two logins are the same person exactly when their principals are equal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Principal {
+    Stored { id: u64, name: String },
+    Outside(String),
+    Root,
+    DevGuest,
+}
+
+impl Principal {
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::Stored { name, .. } | Self::Outside(name) => name,
+            Self::Root => "root",
+            Self::DevGuest => "guest",
+        }
+    }
+}
+
+impl Identity {
+    pub(crate) fn new(principal: Principal, credential: String) -> Self {
+        Self { principal, credential, groups: vec![], stored_credentials: vec![], expires: None, narrowing: None }
+    }
+
+    /// `alice` for a stored user, `corp/alice` for an outside one.
+    pub fn name(&self) -> &str {
+        self.principal.name()
+    }
+
+    /// The immutable id of a stored user.
+    pub fn stored_id(&self) -> Option<u64> {
+        match self.principal {
+            Principal::Stored { id, .. } => Some(id),
+            _ => None,
+        }
+    }
+
+    /// The groups that modules asserted, mapped to local names and sorted. Stored memberships are not listed here.
+    pub fn groups(&self) -> &[String] {
+        &self.groups
+    }
+
+    /// The public id of the credential, such as `token:ab12`. It is safe to log.
+    pub fn credential(&self) -> &str {
+        &self.credential
+    }
+
+    /// The credential ids that the user store must still hold for this login to stand.
+    pub fn stored_credentials(&self) -> &[String] {
+        &self.stored_credentials
+    }
+
+    /// When the first of its credentials expires.
+    pub fn expires(&self) -> Option<SystemTime> {
+        self.expires
+    }
+
+    /// The scopes that this login is narrowed to. An empty list allows nothing.
+    pub fn narrowing(&self) -> Option<&[String]> {
+        self.narrowing.as_deref()
+    }
+
+    /// Whether it logged in with a root token.
+    pub fn is_root(&self) -> bool {
+        self.principal == Principal::Root
+    }
+
+    /// Whether it is the guest of `--dev`, who acts as a member of `admins`.
+    pub fn is_dev_guest(&self) -> bool {
+        self.principal == Principal::DevGuest
+    }
+
+    /// Whether `name` is this identity's, with or without its realm.
+    pub(crate) fn answers_to(&self, name: &str) -> bool {
+        match &self.principal {
+            Principal::Outside(full) => full == name || full.split_once('/').is_some_and(|(_, own)| own == name),
+            other => other.name() == name,
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! From configuration to authenticators.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::authenticator::Parts;
+use crate::chain::{Chain, Link};
+use crate::overrides::{DevGuest, RootTokens};
+use crate::resolve::{LOCAL_REALM, Naming};
+use crate::setup::{COMMON_OPTIONS, parse, unknown};
+use crate::throttle::Throttle;
+use crate::{
+    Authenticator, Flag, LoginModule, LoginObserver, Registry, ScramHash, Setup, SetupError, ThrottleSettings,
+    UserDirectory,
+};
+
+/// The chain of a listener that names none. Unless configured, it is `token` and then `password`, both `sufficient`.
+pub const DEFAULT_CHAIN: &str = "default";
+/// The mechanisms of a listener that names none.
+pub const DEFAULT_MECHANISMS: &[&str] = &["PLAIN", "AMQPLAIN"];
+/// How long each phase of a module may take, unless its `timeout` says otherwise.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The `[[login.NAME]]` tables, by `NAME`.
+pub type Chains = BTreeMap<String, Vec<toml::Table>>;
+
+/// Every chain of one process, with the throttle and the observers that they share.
+pub struct Logins {
+    registry: Registry,
+    chains: BTreeMap<String, Arc<Chain>>,
+    throttle: Arc<Throttle>,
+    observers: Vec<Arc<dyn LoginObserver>>,
+}
+
+/// Collects what [`Logins`] is made of.
+#[must_use]
+pub struct LoginsBuilder {
+    registry: Registry,
+    base_dir: PathBuf,
+    directory: Option<Arc<dyn UserDirectory>>,
+    observers: Vec<Arc<dyn LoginObserver>>,
+    throttle: ThrottleSettings,
+    dev: bool,
+    root_tokens: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct Common {
+    module: String,
+    flag: Flag,
+    realm: Option<String>,
+    #[serde(default)]
+    groups: BTreeMap<String, String>,
+    #[serde(default = "default_timeout", deserialize_with = "crate::duration")]
+    timeout: Duration,
+}
+
+fn default_timeout() -> Duration {
+    DEFAULT_TIMEOUT
+}
+
+impl Logins {
+    /// Starts with no user store, no observer and the default throttle.
+    pub fn builder(registry: &Registry) -> LoginsBuilder {
+        LoginsBuilder {
+            registry: registry.clone(),
+            base_dir: PathBuf::new(),
+            directory: None,
+            observers: Vec::new(),
+            throttle: ThrottleSettings::default(),
+            dev: false,
+            root_tokens: None,
+        }
+    }
+
+    /// The authenticator of a listener with this chain and these mechanisms. An HTTP listener needs no mechanisms.
+    pub fn authenticator(&self, chain: &str, mechanisms: &[impl AsRef<str>]) -> Result<Authenticator, SetupError> {
+        let chain = self.chains.get(chain).ok_or_else(|| unknown("login chain", chain, self.chains.keys()))?.clone();
+        let names: Vec<String> = mechanisms.iter().map(|name| name.as_ref().into()).collect();
+        let find = |name: &String| {
+            let known = &self.registry.mechanisms;
+            let mechanism = known.get(name).ok_or_else(|| unknown("mechanism", name, known.keys()))?;
+            if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()) {
+                return Err(SetupError::new(format!("{name:?} cannot be the name of a mechanism")));
+            }
+            if ScramHash::of_mechanism(name).is_some() && chain.directory.is_none() {
+                return Err(SetupError::new(format!("{name} needs a user store, and there is none here")));
+            }
+            Ok(mechanism.clone())
+        };
+        let mechanisms = names.iter().map(find).collect::<Result<_, _>>()?;
+        let (throttle, observers) = (self.throttle.clone(), self.observers.clone());
+        Ok(Authenticator(Arc::new(Parts { chain, names, mechanisms, throttle, observers })))
+    }
+}
+
+impl LoginsBuilder {
+    /// The folder that paths in options are relative to.
+    pub fn base_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.base_dir = folder.into();
+        self
+    }
+
+    /// The stored users. Without them, whatever needs them is an error, and there is no default chain.
+    pub fn directory(mut self, directory: Arc<dyn UserDirectory>) -> Self {
+        self.directory = Some(directory);
+        self
+    }
+
+    /// Adds an observer. They are told in the order in which they were added.
+    pub fn observer(mut self, observer: Arc<dyn LoginObserver>) -> Self {
+        self.observers.push(observer);
+        self
+    }
+
+    /// The `[throttle]` table.
+    pub fn throttle(mut self, settings: ThrottleSettings) -> Self {
+        self.throttle = settings;
+        self
+    }
+
+    /// Whether every chain also accepts `guest` with the password `guest`, from loopback.
+    pub fn dev(mut self, dev: bool) -> Self {
+        self.dev = dev;
+        self
+    }
+
+    /// A file of tokens, one a line, that every chain accepts as root.
+    pub fn root_tokens(mut self, file: Option<&Path>) -> Self {
+        self.root_tokens = file.map(Path::to_owned);
+        self
+    }
+
+    /// Makes every module of every chain. It reads files, and connects to nothing.
+    pub fn build(self, chains: &Chains) -> Result<Logins, SetupError> {
+        let mut chains = chains.clone();
+        let stock = ["token", "password"];
+        if self.directory.is_some() && stock.iter().all(|module| self.registry.modules.contains_key(*module)) {
+            let tables = stock.map(|module| toml::toml! { module = module flag = "sufficient" });
+            chains.entry(DEFAULT_CHAIN.into()).or_insert(tables.into());
+        }
+        let root_tokens = self.root_tokens.as_deref().map(RootTokens::read).transpose()?;
+        let mut built = BTreeMap::new();
+        for (name, tables) in chains {
+            if tables.is_empty() {
+                return Err(SetupError::new(format!("the login chain {name:?} has no modules")));
+            }
+            let mut links = Vec::new();
+            links.extend(root_tokens.clone().map(|tokens| in_front("root-tokens", tokens)));
+            links.extend(self.dev.then(|| in_front("dev", DevGuest)));
+            for (index, table) in tables.into_iter().enumerate() {
+                links.push(self.link(table).map_err(|error| error.in_table(&name, index))?);
+            }
+            built.insert(name.clone(), Arc::new(Chain { name, links, directory: self.directory.clone() }));
+        }
+        let throttle = Arc::new(Throttle::new(self.throttle));
+        Ok(Logins { registry: self.registry, chains: built, throttle, observers: self.observers })
+    }
+
+    fn link(&self, table: toml::Table) -> Result<Link, SetupError> {
+        let (common, options): (toml::Table, toml::Table) =
+            table.into_iter().partition(|(key, _)| COMMON_OPTIONS.contains(&key.as_str()));
+        let misspelt = |needed: &&str| {
+            let typo = options.keys().find(|key| strsim::damerau_levenshtein(key, needed) <= 2)?;
+            (!common.contains_key(*needed)).then(|| unknown("option", typo, [needed]).at_option(typo))
+        };
+        if let Some(error) = ["module", "flag"].iter().find_map(misspelt) {
+            return Err(error);
+        }
+        let Common { module: name, flag, realm, groups, timeout } = parse(common)?;
+        let known = &self.registry.modules;
+        let make = known.get(&name).ok_or_else(|| unknown("module", &name, known.keys()).at_option("module"))?;
+        if timeout.is_zero() {
+            return Err(SetupError::option("timeout", "must be more than zero"));
+        }
+        let setup = Setup {
+            options,
+            options_read: Cell::new(false),
+            has_realm: realm.is_some(),
+            timeout,
+            base_dir: self.base_dir.clone(),
+            directory: self.directory.clone(),
+        };
+        let realm = realm.unwrap_or_else(|| name.clone());
+        if realm.is_empty() || !realm.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) {
+            return Err(SetupError::option("realm", "use letters, digits, '.', '_' and '-'"));
+        }
+        if realm == LOCAL_REALM {
+            setup.directory().map_err(|error| error.at_option("realm"))?;
+        }
+        let module = make(&setup)?;
+        if !setup.options_read.get() {
+            setup.allow_only(&[])?;
+        }
+        Ok(Link { name, flag, timeout, naming: Naming { realm, groups }, module })
+    }
+}
+
+fn in_front(name: &str, module: impl LoginModule) -> Link {
+    let naming = Naming { realm: name.into(), groups: BTreeMap::new() };
+    Link { name: name.into(), flag: Flag::Sufficient, timeout: DEFAULT_TIMEOUT, naming, module: Box::new(module) }
+}
