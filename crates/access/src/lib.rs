@@ -1,1 +1,62 @@
-//! The access decision: scopes, ownership, grants and permits.
+//! Who may do what.
+//!
+//! One pure decision serves AMQP, HTTP, the command line and every re-check:
+//!
+//! 1. a matching deny scope refuses;
+//! 2. otherwise a matching [`Scope`], or ownership, a grant or a reply right in the resource's [`Acl`], allows;
+//! 3. otherwise, and on any error, it refuses.
+//!
+//! A narrowed token and a proxy can only take rights away from that result. Every answer names its [`Rule`].
+//!
+//! [`Access`] applies the decision to the current [`Policy`] and is the only source of a [`Permit`].
+//! [`Authority`] holds the administrative decisions. The crate does no I/O and reads no clock.
+
+mod access;
+mod acl;
+mod action;
+mod actor;
+mod authority;
+mod controller;
+mod cover;
+mod decision;
+mod denied;
+mod error;
+mod explain;
+mod glob;
+mod index;
+mod keys;
+pub mod op;
+mod pattern;
+mod permit;
+mod pin;
+mod policy;
+mod remedy;
+mod resource;
+mod rule;
+mod scope;
+mod settings;
+mod standing;
+mod subject;
+mod words;
+
+pub use access::{Access, AccessBuilder, Observer, Revision};
+pub use acl::Acl;
+pub use action::{Action, ActionSet, Kind};
+pub use actor::Actor;
+pub use authority::Authority;
+pub use controller::{ControllerError, DacController, MacController, Ownership, Request, Scopes, Verdict};
+pub use denied::{Denied, Need};
+pub use error::Invalid;
+pub use explain::{Explanation, HeldResource, HeldScope, Holder, Rights};
+pub use op::Operation;
+pub use pattern::Pattern;
+pub use permit::Permit;
+pub use policy::{Policy, Reservation, UserEntry};
+pub use remedy::Remedy;
+pub use resource::{Resource, Target};
+pub use rule::Rule;
+pub use scope::{ALL_NAMESPACES, DEFAULT_NAMESPACE, Scope};
+pub use settings::{Limits, Mode, Modes, NamespaceSettings};
+pub use standing::Lapsed;
+pub use subject::{SubjectId, SubjectName};
+pub use words::shell_quote;

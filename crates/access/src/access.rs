@@ -1,0 +1,345 @@
+//! The decision, applied to the current policy and modes.
+
+use std::sync::{Arc, Weak};
+use std::{fmt, time::SystemTime};
+
+use arc_swap::ArcSwap;
+use parking_lot::RwLock;
+use wardmq_sasl::Identity;
+
+use crate::decision::{Decision, Judge};
+use crate::keys::KeyFilter;
+use crate::permit::KeyChecks;
+use crate::standing::good_until;
+use crate::{
+    ALL_NAMESPACES, Action, Actor, DacController, Denied, Kind, Lapsed, MacController, Mode, Modes, Need, Operation,
+    Ownership, Permit, Policy, Resource, Rule, Scopes, SubjectId, Target, op,
+};
+
+/// Is told of refusals. It is called on the data path, under the broker's locks, so it must not block.
+pub trait Observer: Send + Sync {
+    /// Something was refused.
+    fn refused(&self, denied: &Denied);
+    /// Something was allowed only because the mode is `audit`.
+    fn would_refuse(&self, denied: &Denied);
+}
+
+type Callback = Arc<dyn Fn() + Send + Sync>;
+
+/// Holds the current [`Policy`], and gives out permits.
+pub struct Access {
+    policy: ArcSwap<Policy>,
+    modes: ArcSwap<Modes>,
+    mac: Arc<dyn MacController>,
+    dac: Arc<dyn DacController>,
+    observer: Option<Arc<dyn Observer>>,
+    callbacks: RwLock<Vec<Callback>>,
+}
+
+/// Sets up an [`Access`].
+#[derive(Default)]
+#[must_use]
+pub struct AccessBuilder {
+    modes: Modes,
+    mac: Option<Arc<dyn MacController>>,
+    dac: Option<Arc<dyn DacController>>,
+    observer: Option<Arc<dyn Observer>>,
+}
+
+impl AccessBuilder {
+    /// The modes of namespaces that set none.
+    pub fn modes(self, modes: Modes) -> Self {
+        Self { modes, ..self }
+    }
+
+    /// Replaces [`Scopes`].
+    pub fn mac(self, controller: Arc<dyn MacController>) -> Self {
+        Self { mac: Some(controller), ..self }
+    }
+
+    /// Replaces [`Ownership`].
+    pub fn dac(self, controller: Arc<dyn DacController>) -> Self {
+        Self { dac: Some(controller), ..self }
+    }
+
+    /// Who is told of refusals.
+    pub fn observer(self, observer: Arc<dyn Observer>) -> Self {
+        Self { observer: Some(observer), ..self }
+    }
+
+    /// Finishes, with the first policy.
+    pub fn build(self, policy: Policy) -> Arc<Access> {
+        let access = Arc::new(Access {
+            policy: ArcSwap::from_pointee(policy),
+            modes: ArcSwap::from_pointee(self.modes),
+            mac: self.mac.unwrap_or_else(|| Arc::new(Scopes)),
+            dac: self.dac.unwrap_or_else(|| Arc::new(Ownership)),
+            observer: self.observer,
+            callbacks: RwLock::default(),
+        });
+        access.mac.attach(Revision(Arc::downgrade(&access)));
+        access.dac.attach(Revision(Arc::downgrade(&access)));
+        access
+    }
+}
+
+/// Lets a custom controller say that its answers have changed.
+#[derive(Clone, Debug)]
+pub struct Revision(Weak<Access>);
+
+impl Revision {
+    /// Has every cached permit, consumer and standing route judged again. On return the change is in force.
+    ///
+    /// The controller is asked from within this call, so hold none of its locks, and never call this while deciding.
+    pub fn advance(&self) {
+        if let Some(access) = self.0.upgrade() {
+            access.announce_change();
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Report {
+    Refusals,
+    Nothing,
+}
+
+impl Access {
+    /// With the default controllers, mode `enforce` and no observer.
+    pub fn new(policy: Policy) -> Arc<Self> {
+        Self::builder().build(policy)
+    }
+
+    /// Starts setting one up.
+    pub fn builder() -> AccessBuilder {
+        AccessBuilder::default()
+    }
+
+    /// The current policy.
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.load_full()
+    }
+
+    /// Replaces the policy. The [`on_change`](Self::on_change) callbacks have run when this returns.
+    pub fn install(&self, policy: Policy) {
+        self.policy.store(Arc::new(policy));
+        self.announce_change();
+    }
+
+    /// The modes of namespaces that set none.
+    pub fn modes(&self) -> Modes {
+        **self.modes.load()
+    }
+
+    /// Replaces the modes of namespaces that set none, as [`install`](Self::install) does the policy.
+    pub fn set_modes(&self, modes: Modes) {
+        self.modes.store(Arc::new(modes));
+        self.announce_change();
+    }
+
+    /// Registers what to run whenever an earlier answer may have changed.
+    pub fn on_change(&self, callback: impl Fn() + Send + Sync + 'static) {
+        self.callbacks.write().push(Arc::new(callback));
+    }
+
+    fn announce_change(&self) {
+        let callbacks = self.callbacks.read().clone();
+        callbacks.iter().for_each(|callback| callback());
+    }
+
+    /// Turns the result of a login into an actor. It refuses a user or credential that has gone in the meantime,
+    /// and a narrowing that does not parse.
+    pub fn admit(&self, identity: &Identity) -> Result<Actor, Denied> {
+        let policy = self.policy.load();
+        let (who, narrowing) = Actor::from_identity(&policy, identity);
+        match narrowing.map_err(Rule::failure).and_then(|()| good_until(&policy, &who).map_err(Rule::Lapsed)) {
+            Ok(_) => Ok(who),
+            Err(rule) => {
+                Err(self.refuse(&who, Need::Login, &Target::new(Kind::Users, ALL_NAMESPACES, who.name()), rule))
+            }
+        }
+    }
+
+    /// Whether a login is still good, and until when. Expiry is judged here alone, since no decision reads a clock.
+    pub fn standing(&self, who: &Actor, now: SystemTime) -> Result<Option<SystemTime>, Lapsed> {
+        match good_until(&self.policy.load(), who)? {
+            Some(until) if until <= now => Err(Lapsed::Expired),
+            until => Ok(until),
+        }
+    }
+
+    /// Checks an operation on a queue or an exchange. It honours the modes, and reports a refusal.
+    pub fn check<A: Operation, R: Resource>(&self, who: &Actor, target: R) -> Result<Permit<A, R>, Denied> {
+        let (keys, owner) = self.check_need(who, A::NEED, &Target::of(&target), Report::Refusals)?;
+        Ok(Permit::new(target, keys, owner))
+    }
+
+    /// As [`check`](Self::check), but reports nothing: for listings, alternatives and re-checks.
+    pub fn check_quietly<A: Operation, R: Resource>(&self, who: &Actor, target: R) -> Result<Permit<A, R>, Denied> {
+        let (keys, owner) = self.check_need(who, A::NEED, &Target::of(&target), Report::Nothing)?;
+        Ok(Permit::new(target, keys, owner))
+    }
+
+    /// Checks one message's routing key against a permit. It costs nothing if [`Permit::any_key`].
+    #[inline]
+    pub fn check_key<A: Operation, R: Resource>(
+        &self,
+        who: &Actor,
+        permit: &Permit<A, R>,
+        key: &[u8],
+    ) -> Result<(), Denied> {
+        let Some(checks) = &permit.keys else { return Ok(()) };
+        self.check_key_against(checks, who, A::NEED, permit.target(), key, Report::Refusals)
+    }
+
+    /// As [`check_key`](Self::check_key), but reports nothing.
+    #[inline]
+    pub fn check_key_quietly<A: Operation, R: Resource>(
+        &self,
+        who: &Actor,
+        permit: &Permit<A, R>,
+        key: &[u8],
+    ) -> Result<(), Denied> {
+        let Some(checks) = &permit.keys else { return Ok(()) };
+        self.check_key_against(checks, who, A::NEED, permit.target(), key, Report::Nothing)
+    }
+
+    /// Checks opening a namespace. `holds_resource` says whether a subject is named by any [`Acl`](crate::Acl) in it.
+    /// A missing namespace and a forbidden one print the same.
+    pub fn check_open(
+        &self,
+        who: &Actor,
+        namespace: &str,
+        holds_resource: impl Fn(&SubjectId) -> bool,
+    ) -> Result<Permit<op::Open, String>, Denied> {
+        let policy = self.policy.load();
+        let target = Target::new(Kind::Namespaces, namespace, namespace);
+        let decide = |judge: &Judge<'_>| judge.decide_open(namespace, &holds_resource);
+        let keys = self.under_mode(&self.judge(&policy, who), Need::Open, &target, Report::Refusals, decide)?;
+        Ok(Permit::new(namespace.to_owned(), keys, SubjectId::ADMINS))
+    }
+
+    /// Checks a `user_id` property: it must be the user's own name, or one that they may impersonate.
+    pub fn check_impersonate(&self, who: &Actor, name: &str) -> Result<(), Denied> {
+        if who.name() == name {
+            return Ok(());
+        }
+        self.authority(who).may(Kind::Users, Action::Impersonate, ALL_NAMESPACES, name).map(drop)
+    }
+
+    /// Whether the actor is `owner`, or a member of it. Root counts as a member of `admins`.
+    pub fn owns(&self, who: &Actor, owner: &SubjectId) -> bool {
+        if who.is_root() {
+            *owner == SubjectId::ADMINS
+        } else {
+            self.judge(&self.policy.load(), who).is_or_is_in(owner)
+        }
+    }
+
+    pub(crate) fn judge<'a>(&'a self, policy: &'a Policy, who: &'a Actor) -> Judge<'a> {
+        Judge::new(policy, &*self.mac, &*self.dac, who)
+    }
+
+    pub(crate) fn mode_for(&self, policy: &Policy, need: Need, target: &Target<'_>) -> Mode {
+        let modes =
+            policy.namespace(target.namespace).map(|settings| settings.modes).unwrap_or_default().or(self.modes());
+        match need {
+            Need::Action(action) => modes.of(target.kind, action),
+            Need::AnyAction | Need::AnyScope | Need::Open => modes.laxest(),
+            Need::Ownership => modes.write.unwrap_or_default(),
+            Need::Login => Mode::Enforce,
+        }
+    }
+
+    pub(crate) fn refuse(&self, who: &Actor, need: Need, target: &Target<'_>, rule: Rule) -> Denied {
+        self.reported(Denied::new(who, need, target, rule), Report::Refusals)
+    }
+
+    fn check_need(
+        &self,
+        who: &Actor,
+        need: Need,
+        target: &Target<'_>,
+        report: Report,
+    ) -> Result<(KeyChecks, SubjectId), Denied> {
+        let policy = self.policy.load();
+        let mut new_owner = SubjectId::ADMINS;
+        let keys = self.under_mode(&self.judge(&policy, who), need, target, report, |judge| match need {
+            Need::Action(Action::Create) => judge.decide_create(target).map(|(allowed, owner)| {
+                new_owner = owner;
+                allowed
+            }),
+            _ => judge.meets(need, target),
+        })?;
+        Ok((keys, new_owner))
+    }
+
+    /// Decides strictly, and once more with rights waived if that refuses anything and the mode is lax.
+    fn under_mode(
+        &self,
+        judge: &Judge<'_>,
+        need: Need,
+        target: &Target<'_>,
+        report: Report,
+        mut decide: impl FnMut(&Judge<'_>) -> Decision,
+    ) -> Result<KeyChecks, Denied> {
+        let denied = |rule| Denied::new(judge.who, need, target, rule);
+        let refused = |rule| self.reported(denied(rule), report);
+        let mode = self.mode_for(judge.policy, need, target);
+        let strict = decide(judge);
+        if mode == Mode::Enforce || strict.as_ref().is_ok_and(|allowed| allowed.keys.passes_everything()) {
+            return Ok(KeyChecks { enforced: strict.map_err(refused)?.keys, watched: KeyFilter::default() });
+        }
+        let enforced = decide(&judge.waived(mode)).map_err(refused)?.keys;
+        let mut watched = KeyFilter::default();
+        match strict {
+            _ if mode == Mode::Off => {}
+            Ok(allowed) => watched = allowed.keys,
+            Err(rule) => self.would_refuse(&denied(rule), report),
+        }
+        Ok(KeyChecks { enforced, watched })
+    }
+
+    fn check_key_against(
+        &self,
+        checks: &KeyChecks,
+        who: &Actor,
+        need: Need,
+        resource: &dyn Resource,
+        key: &[u8],
+        report: Report,
+    ) -> Result<(), Denied> {
+        let denied = |rule| {
+            Denied::new(who, need, &Target::new(resource.kind(), resource.namespace(), resource.name()), rule)
+                .for_key(key)
+        };
+        if let Some(rule) = checks.enforced.refusal(key) {
+            return Err(self.reported(denied(rule), report));
+        }
+        if report == Report::Refusals
+            && let Some(rule) = checks.watched.refusal(key)
+        {
+            self.would_refuse(&denied(rule), report);
+        }
+        Ok(())
+    }
+
+    fn reported(&self, denied: Denied, report: Report) -> Denied {
+        if let (Some(observer), Report::Refusals) = (&self.observer, report) {
+            observer.refused(&denied);
+        }
+        denied
+    }
+
+    fn would_refuse(&self, denied: &Denied, report: Report) {
+        if let (Some(observer), Report::Refusals) = (&self.observer, report) {
+            observer.would_refuse(denied);
+        }
+    }
+}
+
+impl fmt::Debug for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Access").field("policy", &self.policy()).field("modes", &self.modes()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,216 @@
+//! Who acts: a live login, or the author of a standing route.
+
+use std::{net::SocketAddr, sync::Arc, time::SystemTime};
+
+use serde::{Deserialize, Serialize};
+use wardmq_sasl::Identity;
+
+use crate::error::invalid;
+use crate::pin::Pin;
+use crate::{ALL_NAMESPACES, Invalid, Policy, Scope, SubjectId};
+
+/// The newest stored form that this build reads, and the one that it writes.
+const FORMAT_VERSION: u32 = 1;
+
+/// Who acts, and under what narrowing. It holds no rights itself: each decision looks them up afresh.
+/// A clone shares its memory.
+///
+/// What is stored is [`Actor::as_author`], with a format version.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "Stored", try_from = "Stored")]
+pub struct Actor(pub(crate) Arc<Parts>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Parts {
+    pub who: Who,
+    pub name: Arc<str>,
+    /// Absent for the author of a standing route, who outlives the login.
+    pub login: Option<Login>,
+    pub address: Option<SocketAddr>,
+    pub narrowing: Option<Vec<Scope>>,
+    pub via: Option<Actor>,
+    pub pins: Option<Vec<Pin>>,
+}
+
+/// Root is spelled out, so that a missing field can never mean it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Who {
+    Root,
+    Subject(SubjectId),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Login {
+    pub credential: String,
+    pub stored_credentials: Vec<String>,
+    pub expires: Option<SystemTime>,
+    pub groups: Vec<u64>,
+}
+
+impl Parts {
+    pub(crate) fn new(who: Who, name: &str) -> Self {
+        Self { who, name: name.into(), login: None, address: None, narrowing: None, via: None, pins: None }
+    }
+
+    pub(crate) fn into_actor(self) -> Actor {
+        Actor(Arc::new(self))
+    }
+}
+
+impl Actor {
+    /// Root, as on the control socket. No rule applies to it.
+    pub fn root() -> Self {
+        let login = Login { credential: "local".into(), ..Login::default() };
+        Parts { login: Some(login), ..Parts::new(Who::Root, "root") }.into_actor()
+    }
+
+    /// A subject with all of its current rights, for asking what it may do.
+    pub fn of(policy: &Policy, subject: SubjectId) -> Self {
+        let name = policy.name_of(&subject).as_target();
+        Parts::new(Who::Subject(subject), &name).into_actor()
+    }
+
+    pub(crate) fn from_identity(policy: &Policy, identity: &Identity) -> (Self, Result<(), Invalid>) {
+        let who = match identity.stored_id() {
+            _ if identity.is_root() => Who::Root,
+            _ if identity.is_dev_guest() => Who::Subject(SubjectId::ADMINS),
+            Some(id) => Who::Subject(SubjectId::User(id)),
+            None => Who::Subject(SubjectId::Outside(identity.name().into())),
+        };
+        let group_id = |name: &String| match policy.resolve(&crate::SubjectName::group(name)) {
+            Ok(SubjectId::Group(id)) => Some(id),
+            _ => None,
+        };
+        let login = Login {
+            credential: identity.credential().into(),
+            stored_credentials: identity.stored_credentials().into(),
+            expires: identity.expires(),
+            groups: identity.groups().iter().filter_map(group_id).collect(),
+        };
+        let mut parts = Parts { login: Some(login), ..Parts::new(who, identity.name()) };
+        let mut outcome = Ok(());
+        if let Some(texts) = identity.narrowing() {
+            let scopes: Result<Vec<_>, _> = texts.iter().map(|text| Scope::parse(text, ALL_NAMESPACES)).collect();
+            outcome = scopes.as_ref().map(drop).map_err(Clone::clone);
+            parts.narrowing = Some(scopes.unwrap_or_default().concat());
+        }
+        (parts.into_actor(), outcome)
+    }
+
+    /// The same actor, with the client's address for the audit log.
+    #[must_use]
+    pub fn with_address(self, address: Option<SocketAddr>) -> Self {
+        Parts { address, ..Arc::unwrap_or_clone(self.0) }.into_actor()
+    }
+
+    /// The same actor, limited to what the `proxy` scopes of `proxy` cover.
+    #[must_use]
+    pub fn through(self, proxy: Self) -> Self {
+        let via = match self.via() {
+            Some(earlier) => earlier.clone().through(proxy),
+            None => proxy,
+        };
+        Parts { via: Some(via), ..Arc::unwrap_or_clone(self.0) }.into_actor()
+    }
+
+    /// This actor as the author of a standing route. The narrowing and the proxy stay. The credential no longer
+    /// matters, and asserted groups are those of the user's last login.
+    #[must_use]
+    pub fn as_author(&self) -> Self {
+        Parts { login: None, address: None, via: self.via().map(Self::as_author), ..(*self.0).clone() }.into_actor()
+    }
+
+    /// `alice`, `corp/alice` or `root`; `group:team` for a group that inherited a route.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Whose rights it uses. Root has no subject, and the guest of `--dev` is `group:admins`.
+    pub fn subject(&self) -> Option<&SubjectId> {
+        match &self.0.who {
+            Who::Root => None,
+            Who::Subject(subject) => Some(subject),
+        }
+    }
+
+    /// Whether it is root.
+    pub fn is_root(&self) -> bool {
+        self.0.who == Who::Root
+    }
+
+    /// The public id of its credential. Empty for an author.
+    pub fn credential(&self) -> &str {
+        self.0.login.as_ref().map_or("", |login| &login.credential)
+    }
+
+    /// The client's address.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.0.address
+    }
+
+    /// The scopes that it is narrowed to.
+    pub fn narrowing(&self) -> Option<&[Scope]> {
+        self.0.narrowing.as_deref()
+    }
+
+    /// The proxy that it came through.
+    pub fn via(&self) -> Option<&Self> {
+        self.0.via.as_ref()
+    }
+
+    /// Whether it inherited a route, and reaches only what the route's author reached.
+    pub fn is_pinned(&self) -> bool {
+        self.0.pins.is_some()
+    }
+
+    /// Its subject, then each of its groups that exists.
+    pub(crate) fn holders(&self, policy: &Policy) -> Vec<SubjectId> {
+        let Some(subject) = self.subject() else { return Vec::new() };
+        let stored = match subject {
+            SubjectId::User(id) => policy.user(*id).map(|user| &*user.groups).unwrap_or_default(),
+            _ => &[],
+        };
+        let asserted = self.0.login.as_ref().map_or_else(|| policy.login_groups(subject), |login| &login.groups);
+        let mut holders = vec![subject.clone()];
+        for group in stored.iter().chain(asserted).map(|id| SubjectId::Group(*id)) {
+            if policy.contains(&group) && !holders.contains(&group) {
+                holders.push(group);
+            }
+        }
+        holders
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stored {
+    version: u32,
+    who: Who,
+    name: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    narrowing: Option<Vec<Scope>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    via: Option<Actor>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pins: Option<Vec<Pin>>,
+}
+
+impl From<Actor> for Stored {
+    fn from(actor: Actor) -> Self {
+        let Parts { who, name, narrowing, via, pins, login: _, address: _ } = Arc::unwrap_or_clone(actor.0);
+        Self { version: FORMAT_VERSION, who, name, narrowing, via, pins }
+    }
+}
+
+impl TryFrom<Stored> for Actor {
+    type Error = Invalid;
+
+    fn try_from(stored: Stored) -> Result<Self, Invalid> {
+        let Stored { version, who, name, narrowing, via, pins } = stored;
+        if version > FORMAT_VERSION {
+            return Err(invalid!("a route's author is stored in format {version}, which needs a newer WardMQ"));
+        }
+        Ok(Parts { narrowing, via, pins, ..Parts::new(who, &name) }.into_actor())
+    }
+}

@@ -1,0 +1,204 @@
+//! No climbing: whether an actor holds all of some set of rights.
+//!
+//! Patterns are compared by their form, and in doubt the right counts as not held. The error is always the
+//! [`Rule::Climbing`] that names the first right that is lacking.
+
+use crate::decision::Judge;
+use crate::{
+    ALL_NAMESPACES, Action, ActionSet, Actor, Kind, Pattern, Reservation, Resource, Rule, Scope, SubjectId, Target,
+};
+
+const RESOURCE_KINDS: [Kind; 2] = [Kind::Queues, Kind::Exchanges];
+
+fn lacking(what: impl std::fmt::Display) -> Rule {
+    Rule::Climbing(what.to_string().into())
+}
+
+/// Where a right could come from, besides the actor's scopes, and whose denies do not count.
+#[derive(Clone, Copy, Default)]
+struct Leeway<'a> {
+    /// The right comes with a group that the actor is in, or is one that admins hand out.
+    has_source: bool,
+    /// The recipient is bound by these holders' denies as well, so the actor gives away no more than they hold.
+    shared: &'a [SubjectId],
+}
+
+impl Judge<'_> {
+    /// Everything that `scope` gives to `recipient`, or, for a deny, that lifting it gives. With no recipient,
+    /// `{user}` may be anybody.
+    pub(crate) fn holds_scope(&self, scope: &Scope, recipient: Option<&str>) -> Result<(), Rule> {
+        self.holds_scope_with(scope, recipient, Leeway::default())
+    }
+
+    fn holds_scope_with(&self, scope: &Scope, recipient: Option<&str>, leeway: Leeway<'_>) -> Result<(), Rule> {
+        if self.is_unbounded_root() {
+            return Ok(());
+        }
+        let scope = scope.expand(recipient, ALL_NAMESPACES).map_err(Rule::failure)?;
+        for action in scope.actions().iter() {
+            let wanted = scope.allowing(action);
+            let is_special = ActionSet::SPECIAL.contains(action);
+            if is_special && !self.is_full_admin() {
+                return Err(lacking(format_args!("only members of admins hand out {}", wanted.right())));
+            }
+            let mut has_source = leeway.has_source || is_special || self.who.is_root();
+            for holder in &self.holders {
+                let held = self.policy.scope_index(holder).into_iter().flat_map(|index| index.iter());
+                for held in held.filter(|held| held.is_about(wanted.kind(), action)) {
+                    if !held.is_deny() {
+                        has_source = has_source || self.includes(held, &wanted);
+                    } else if !leeway.shared.contains(holder) && self.may_clash(held, &wanted) {
+                        return Err(lacking(&wanted));
+                    }
+                }
+            }
+            if !has_source || !self.narrowing_leaves(&wanted, action) {
+                return Err(lacking(&wanted));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether any of the actor's denies might bear on a part of `wanted`.
+    pub(crate) fn is_denied_anywhere_in(&self, wanted: &Scope) -> bool {
+        let held = self.holders.iter().flat_map(|holder| self.policy.scopes_of(holder));
+        held.chain(self.who.narrowing().unwrap_or_default()).any(|held| {
+            held.is_deny()
+                && wanted.actions().iter().any(|action| held.is_about(wanted.kind(), action))
+                && self.may_clash(held, wanted)
+        })
+    }
+
+    /// These actions on one resource, for every routing key.
+    pub(crate) fn holds_actions(&self, actions: ActionSet, target: &Target<'_>) -> Result<(), Rule> {
+        let is_held =
+            |action: &Action| self.decide(*action, target).is_ok_and(|allowed| allowed.keys.passes_everything());
+        match actions.iter().find(|action| !is_held(action)) {
+            None => Ok(()),
+            Some(action) => Err(lacking(format_args!("{action} on {}", describe(target)))),
+        }
+    }
+
+    /// The right to give a resource away, which a mere grantee lacks.
+    pub(crate) fn holds_title(&self, target: &Target<'_>) -> Result<(), Rule> {
+        let is_owner = target.acl.as_ref().is_some_and(|acl| self.is_or_is_in(acl.owner()));
+        if is_owner || self.decide(Action::Grant, &Target { acl: None, ..target.clone() }).is_ok() {
+            return Ok(());
+        }
+        Err(lacking(format_args!("ownership of {}", describe(target))))
+    }
+
+    /// All that owning every queue and exchange under `pattern` brings.
+    pub(crate) fn holds_names(&self, namespace: &str, pattern: &Pattern) -> Result<(), Rule> {
+        self.holds_names_with(namespace, pattern, Leeway::default())
+    }
+
+    fn holds_names_with(&self, namespace: &str, pattern: &Pattern, leeway: Leeway<'_>) -> Result<(), Rule> {
+        RESOURCE_KINDS.into_iter().try_for_each(|kind| {
+            kind.grantable().iter().try_for_each(|action| {
+                self.holds_scope_with(
+                    &Scope::unchecked(kind, Some(action), namespace, Some(pattern.clone())),
+                    None,
+                    leeway,
+                )
+            })
+        })
+    }
+
+    /// All that would come free if this holder's denies no longer bound `recipient`.
+    pub(crate) fn holds_denied_to(&self, holder: &SubjectId, recipient: Option<&str>) -> Result<(), Rule> {
+        self.policy
+            .scopes_of(holder)
+            .filter(|scope| scope.is_deny())
+            .try_for_each(|scope| self.holds_scope(scope, recipient))
+    }
+
+    /// All that `subject` holds, itself and through its groups, when `recipient` comes to use it.
+    pub(crate) fn holds_rights_of<R: Resource>(
+        &self,
+        subject: SubjectId,
+        recipient: Option<&str>,
+        resources: &[R],
+    ) -> Result<(), Rule> {
+        if self.is_unbounded_root() {
+            return Ok(());
+        }
+        let other = Actor::of(self.policy, subject);
+        let other = self.for_actor(&other).revived();
+        if other.holders.contains(&SubjectId::ADMINS) && !self.is_full_admin() {
+            return Err(lacking("membership of admins"));
+        }
+        let shared = &other.holders[..];
+        for scope in shared.iter().flat_map(|holder| self.policy.scopes_of(holder)).filter(|scope| !scope.is_deny()) {
+            self.holds_scope_with(scope, recipient, Leeway { has_source: false, shared })?;
+        }
+        for Reservation { namespace, pattern, owner } in self.policy.reservations() {
+            if shared.contains(owner) {
+                self.holds_names_with(namespace, pattern, Leeway { has_source: self.is_or_is_in(owner), shared })?;
+            }
+        }
+        resources.iter().try_for_each(|resource| self.holds_share_of(&other, &Target::of(resource)))
+    }
+
+    /// All that a resource's owner and grants give to `other`.
+    fn holds_share_of(&self, other: &Judge<'_>, target: &Target<'_>) -> Result<(), Rule> {
+        let Some(acl) = &target.acl else { return Ok(()) };
+        let mut share = ActionSet::NONE;
+        for holder in &other.holders {
+            share = share.union(acl.granted(holder));
+            if acl.has_reply_right(holder) {
+                share = share.union(Action::Publish.into());
+            }
+            if acl.owner() == holder {
+                self.holds_title(target)?;
+                share = target.kind.grantable();
+            }
+        }
+        // A scope that denies the other an action leaves nothing of it to take over.
+        let is_usable = |action: &Action| !matches!(other.decide(*action, target), Err(Rule::Scope(..)));
+        self.holds_actions(share.intersection(target.kind.grantable()).iter().filter(is_usable).collect(), target)
+    }
+
+    fn is_unbounded_root(&self) -> bool {
+        self.who.is_root() && self.who.narrowing().is_none()
+    }
+
+    fn is_full_admin(&self) -> bool {
+        self.who.narrowing().is_none() && (self.who.is_root() || self.is_or_is_in(&SubjectId::ADMINS))
+    }
+
+    fn narrowing_leaves(&self, wanted: &Scope, action: Action) -> bool {
+        self.who.narrowing().is_none_or(|scopes| {
+            let relevant = || scopes.iter().filter(|scope| scope.is_about(wanted.kind(), action));
+            relevant().any(|scope| !scope.is_deny() && self.includes(scope, wanted))
+                && !relevant().any(|scope| scope.is_deny() && self.may_clash(scope, wanted))
+        })
+    }
+
+    /// Whether one of the actor's scopes certainly includes `wanted`, which has the same action.
+    fn includes(&self, held: &Scope, wanted: &Scope) -> bool {
+        let contains = |outer: Option<&Pattern>, inner: Option<&Pattern>| match (outer, inner) {
+            (None, _) => true,
+            (Some(outer), None) => outer.matches_everything(),
+            (Some(outer), Some(inner)) => outer.contains(inner),
+        };
+        held.holds_in(wanted.namespace())
+            && (wanted.is_unowned() || !held.is_unowned())
+            && held
+                .expand(Some(self.who.name()), wanted.namespace())
+                .is_ok_and(|held| contains(held.names(), wanted.names()) && contains(held.keys(), wanted.keys()))
+    }
+
+    /// Whether one of the actor's denies might bear on `wanted`, which has the same action.
+    fn may_clash(&self, deny: &Scope, wanted: &Scope) -> bool {
+        let overlap = |a: Option<&Pattern>, b: Option<&Pattern>| a.zip(b).is_none_or(|(a, b)| a.may_overlap(b));
+        (deny.holds_in(wanted.namespace()) || wanted.holds_in(deny.namespace()))
+            && deny
+                .expand(Some(self.who.name()), wanted.namespace())
+                .map_or(true, |deny| overlap(deny.names(), wanted.names()) && overlap(deny.keys(), wanted.keys()))
+    }
+}
+
+fn describe(target: &Target<'_>) -> String {
+    format!("{} {:?} in namespace {:?}", target.kind.singular(), target.name, target.namespace)
+}

@@ -1,0 +1,156 @@
+//! A refusal.
+
+use std::{fmt, str::FromStr};
+
+use crate::error::serde_as_text;
+use crate::{Action, Actor, Invalid, Kind, Rule, Target};
+
+/// What an operation needs. It prints as the action's name, or as `any`, `probe`, `own`, `open` or `login`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Need {
+    /// This action.
+    Action(Action),
+    /// Any action on an existing resource.
+    AnyAction,
+    /// `create` or another scope on the name of a missing resource.
+    AnyScope,
+    /// Ownership of an exchange.
+    Ownership,
+    /// Any right in a namespace.
+    Open,
+    /// A login that stands.
+    Login,
+}
+
+const NEED_NAMES: [(Need, &str); 5] = [
+    (Need::AnyAction, "any"),
+    (Need::AnyScope, "probe"),
+    (Need::Ownership, "own"),
+    (Need::Open, "open"),
+    (Need::Login, "login"),
+];
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Action(action) => action.fmt(f),
+            other => f.write_str(NEED_NAMES.iter().find(|(need, _)| need == other).map_or("", |(_, name)| name)),
+        }
+    }
+}
+
+impl FromStr for Need {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let named = NEED_NAMES.iter().find(|(_, name)| *name == text);
+        named.map_or_else(|| text.parse().map(Self::Action), |(need, _)| Ok(*need))
+    }
+}
+
+serde_as_text!(Need);
+
+/// A refusal. It prints as the short text for the client, which names the user, the action and the resource, but
+/// not the rule. Only a refusal for climbing says more: the right that is lacking.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Denied(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Details {
+    who: Actor,
+    need: Need,
+    kind: Kind,
+    namespace: String,
+    name: String,
+    key: Option<String>,
+    rule: Rule,
+}
+
+impl Denied {
+    pub(crate) fn new(who: &Actor, need: Need, target: &Target<'_>, rule: Rule) -> Self {
+        let (kind, namespace, name) = (target.kind, target.namespace.into(), target.name.into());
+        Self(Box::new(Details { who: who.clone(), need, kind, namespace, name, key: None, rule }))
+    }
+
+    pub(crate) fn for_key(mut self, key: &[u8]) -> Self {
+        self.0.key = Some(String::from_utf8_lossy(key).into());
+        self
+    }
+
+    /// Who was refused.
+    pub fn actor(&self) -> &Actor {
+        &self.0.who
+    }
+
+    /// What the operation needed.
+    pub fn need(&self) -> Need {
+        self.0.need
+    }
+
+    /// The kind of the target.
+    pub fn kind(&self) -> Kind {
+        self.0.kind
+    }
+
+    /// The target's namespace, or `*`.
+    pub fn namespace(&self) -> &str {
+        &self.0.namespace
+    }
+
+    /// The target's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The routing key, if it was the key that was refused.
+    pub fn key(&self) -> Option<&str> {
+        self.0.key.as_deref()
+    }
+
+    /// The rule that decided.
+    pub fn rule(&self) -> &Rule {
+        &self.0.rule
+    }
+}
+
+impl fmt::Display for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { who, need, kind, namespace, name, key, rule } = &*self.0;
+        write!(f, "user {} may not ", Quoted(who.name()))?;
+        match need {
+            Need::Login => return f.write_str("log in"),
+            Need::Open => return write!(f, "open namespace {}", Quoted(name)),
+            Need::Action(Action::Publish) => f.write_str("publish to")?,
+            Need::Action(Action::Consume) => f.write_str("consume from")?,
+            Need::Action(Action::Grant) => f.write_str("grant on")?,
+            Need::Action(action) => action.fmt(f)?,
+            // The same words for both, or they would tell a stranger whether the resource exists.
+            Need::AnyAction | Need::AnyScope => f.write_str("access")?,
+            Need::Ownership => f.write_str("unbind from")?,
+        }
+        match kind {
+            _ if name.is_empty() && *kind != Kind::Exchanges => write!(f, " {kind}")?,
+            Kind::Scopes | Kind::Connections | Kind::Channels => write!(f, " the {kind} of {}", Quoted(name))?,
+            Kind::Users if name.starts_with("group:") => write!(f, " {}", Quoted(name))?,
+            _ => write!(f, " {} {}", kind.singular(), Quoted(name))?,
+        }
+        if !kind.is_broker_wide() {
+            write!(f, " in namespace {}", Quoted(namespace))?;
+        }
+        if let Some(key) = key {
+            write!(f, " with routing key {}", Quoted(key))?;
+        }
+        if matches!(rule, Rule::Climbing(_)) { write!(f, ": {rule}") } else { Ok(()) }
+    }
+}
+
+impl std::error::Error for Denied {}
+
+struct Quoted<'a>(&'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "'{}'", self.0.escape_debug())
+    }
+}

@@ -1,0 +1,233 @@
+//! Patterns over names and routing keys.
+
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::{cmp::Ordering, fmt, str::FromStr, sync::Arc};
+
+use parking_lot::Mutex;
+use regex::{Regex, RegexBuilder};
+
+use crate::Invalid;
+use crate::error::{invalid, serde_as_text};
+use crate::glob::{self, Glob};
+
+/// A longer pattern is refused.
+const MAX_PATTERN_BYTES: usize = 4096;
+/// A regular expression that compiles to more is refused.
+const MAX_REGEX_BYTES: usize = 1 << 20;
+/// A regular expression with placeholders keeps this many compiled expansions, then starts afresh.
+const MAX_EXPANSIONS: usize = 256;
+
+/// A glob over the whole name (`*`, `?`, `[a-z]`, `\` to escape), or `re:` and a regular expression, which matches
+/// anywhere in the name unless it is anchored. `not:` in front of either inverts it.
+///
+/// `{user}` and `{namespace}` expand as literal text. Patterns compare by their text.
+#[derive(Clone)]
+pub struct Pattern(Arc<Parsed>);
+
+struct Parsed {
+    text: Box<str>,
+    negated: bool,
+    form: Form,
+}
+
+enum Form {
+    Glob(Glob),
+    Regex(Regex),
+    Template { source: Box<str>, expansions: Box<Mutex<HashMap<String, Arc<Regex>>>> },
+}
+
+impl Pattern {
+    /// The pattern that matches exactly `name`.
+    pub fn literal(name: &str) -> Result<Self, Invalid> {
+        Self::from_glob_text("", &glob::escape(name))
+    }
+
+    /// The pattern that matches every name that starts with `prefix`.
+    pub fn starting_with(prefix: &str) -> Result<Self, Invalid> {
+        Self::from_glob_text("", &format!("{}*", glob::escape(prefix)))
+    }
+
+    fn from_glob_text(negation: &str, glob: &str) -> Result<Self, Invalid> {
+        let escape = if glob.starts_with("re:") || glob.starts_with("not:") { "\\" } else { "" };
+        format!("{negation}{escape}{glob}").parse()
+    }
+
+    /// The pattern as it was written.
+    pub fn as_str(&self) -> &str {
+        &self.0.text
+    }
+
+    /// Whether `text` matches, for this user in this namespace. It fails if a regular expression no longer
+    /// compiles once its placeholders are expanded.
+    pub fn matches(&self, text: &str, user: &str, namespace: &str) -> Result<bool, Invalid> {
+        let found = match &self.0.form {
+            Form::Glob(glob) => glob.matches(text, user, namespace),
+            Form::Regex(regex) => regex.is_match(text),
+            Form::Template { source, expansions } => {
+                let source = expand_regex(source, Some(user), Some(namespace));
+                let known = expansions.lock().get(&source).cloned();
+                let regex = match known {
+                    Some(regex) => regex,
+                    None => {
+                        let regex = Arc::new(compile(&source)?);
+                        let mut expansions = expansions.lock();
+                        if expansions.len() >= MAX_EXPANSIONS {
+                            expansions.clear();
+                        }
+                        expansions.insert(source, regex.clone());
+                        regex
+                    }
+                };
+                regex.is_match(text)
+            }
+        };
+        Ok(found != self.0.negated)
+    }
+
+    /// This pattern with the given placeholders replaced.
+    pub(crate) fn expand(&self, user: Option<&str>, namespace: Option<&str>) -> Result<Self, Invalid> {
+        let negation = if self.0.negated { "not:" } else { "" };
+        match &self.0.form {
+            Form::Glob(glob) if glob.has_placeholder() => {
+                Self::from_glob_text(negation, &glob.expanded(user, namespace))
+            }
+            Form::Template { source, .. } => format!("{negation}re:{}", expand_regex(source, user, namespace)).parse(),
+            _ => Ok(self.clone()),
+        }
+    }
+
+    /// The text that every match starts with.
+    pub(crate) fn prefix(&self) -> &str {
+        self.plain_glob().map_or("", Glob::prefix)
+    }
+
+    pub(crate) fn matches_everything(&self) -> bool {
+        match &self.0.form {
+            _ if self.0.negated => false,
+            Form::Glob(glob) => glob.matches_everything(),
+            Form::Regex(regex) => matches!(regex.as_str(), ".*" | "^.*" | "^.*$"),
+            Form::Template { .. } => false,
+        }
+    }
+
+    /// Whether every match of `inner` is certainly a match of this pattern. In doubt, no.
+    pub(crate) fn contains(&self, inner: &Self) -> bool {
+        self == inner
+            || self.matches_everything()
+            || self.verdict_on_literal(inner) == Some(true)
+            || self.plain_glob().zip(inner.plain_glob()).is_some_and(|(outer, inner)| outer.contains(inner))
+    }
+
+    /// Whether some name might match both. In doubt, yes.
+    pub(crate) fn may_overlap(&self, other: &Self) -> bool {
+        if let Some(verdict) = self.verdict_on_literal(other).or_else(|| other.verdict_on_literal(self)) {
+            return verdict;
+        }
+        self.plain_glob().zip(other.plain_glob()).is_none_or(|(a, b)| {
+            (a.prefix().starts_with(b.prefix()) || b.prefix().starts_with(a.prefix()))
+                && (a.suffix().ends_with(b.suffix()) || b.suffix().ends_with(a.suffix()))
+        })
+    }
+
+    /// If `other` is a single name and this pattern has no placeholders: whether it matches that name.
+    fn verdict_on_literal(&self, other: &Self) -> Option<bool> {
+        let name = other.plain_glob()?.literal()?;
+        match &self.0.form {
+            Form::Template { .. } => None,
+            Form::Glob(glob) if glob.has_placeholder() => None,
+            _ => self.matches(name, "", "").ok(),
+        }
+    }
+
+    fn plain_glob(&self) -> Option<&Glob> {
+        match &self.0.form {
+            Form::Glob(glob) if !self.0.negated => Some(glob),
+            _ => None,
+        }
+    }
+}
+
+fn compile(source: &str) -> Result<Regex, Invalid> {
+    // A line break in a name must not slip past the `.*` of a deny.
+    let regex = RegexBuilder::new(source).dot_matches_new_line(true).size_limit(MAX_REGEX_BYTES).build();
+    regex.map_err(|error| {
+        invalid!("{}", error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "))
+    })
+}
+
+fn expand_regex(source: &str, user: Option<&str>, namespace: Option<&str>) -> String {
+    // Escaping breaks up any braces in the user's name, so the second round finds no placeholder in it.
+    [("{user}", user), ("{namespace}", namespace)].into_iter().fold(
+        source.to_owned(),
+        |source, (placeholder, value)| match value {
+            Some(value) => source.replace(placeholder, &format!("(?:{})", regex::escape(value))),
+            None => source,
+        },
+    )
+}
+
+fn parse_form(body: &str) -> Result<Form, Invalid> {
+    match body.strip_prefix("re:") {
+        None if body.starts_with("not:") => Err(invalid!("not: can be given only once")),
+        None => Glob::parse(body).map(Form::Glob),
+        Some(source) if source.contains("{user}") || source.contains("{namespace}") => {
+            compile(&expand_regex(source, Some("user"), Some("namespace")))?;
+            Ok(Form::Template { source: source.into(), expansions: Box::default() })
+        }
+        Some(source) => compile(source).map(Form::Regex),
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.len() > MAX_PATTERN_BYTES {
+            return Err(invalid!("a pattern may be at most {MAX_PATTERN_BYTES} bytes long"));
+        }
+        let inverted = text.strip_prefix("not:");
+        let form = parse_form(inverted.unwrap_or(text)).map_err(|cause| invalid!("bad pattern {text:?}: {cause}"))?;
+        Ok(Self(Arc::new(Parsed { text: text.into(), negated: inverted.is_some(), form })))
+    }
+}
+
+serde_as_text!(Pattern);
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl fmt::Debug for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self.as_str(), f)
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl Eq for Pattern {}
+
+impl PartialOrd for Pattern {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Pattern {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.as_str().cmp(other.as_str())
+    }
+}
+
+impl Hash for Pattern {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_str().hash(state);
+    }
+}

@@ -1,0 +1,287 @@
+//! All that the decision knows besides the resource itself.
+
+use std::{fmt, sync::Arc, time::SystemTime};
+
+use imbl::{HashMap, OrdMap};
+
+use crate::error::invalid;
+use crate::index::RuleIndex;
+use crate::{
+    ALL_NAMESPACES, DEFAULT_NAMESPACE, Invalid, Limits, NamespaceSettings, Pattern, Scope, SubjectId, SubjectName,
+};
+
+/// What the decision needs to know of a stored user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UserEntry {
+    /// The user's name.
+    pub name: Arc<str>,
+    /// A disabled user holds no rights.
+    pub enabled: bool,
+    /// The ids of the user's groups.
+    pub groups: Vec<u64>,
+    /// The public id of each password and token that is still good, and when it expires.
+    pub credentials: Vec<(String, Option<SystemTime>)>,
+    /// The user's limits.
+    pub limits: Limits,
+}
+
+impl UserEntry {
+    /// An enabled user with nothing else.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            enabled: true,
+            groups: Vec::new(),
+            credentials: Vec::new(),
+            limits: Limits::default(),
+        }
+    }
+}
+
+/// What is created under `pattern` belongs to `owner`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Reservation {
+    /// A namespace, or [`ALL_NAMESPACES`].
+    pub namespace: Arc<str>,
+    /// The names of queues and exchanges that are reserved.
+    pub pattern: Pattern,
+    /// Who owns them.
+    pub owner: SubjectId,
+}
+
+/// A snapshot of users, groups, scopes, reservations and namespaces.
+///
+/// A clone shares its memory, and an edit copies only what it touches. The methods only edit;
+/// [`Authority`](crate::Authority) decides who may. The default is empty.
+#[derive(Clone, Default)]
+pub struct Policy {
+    users: HashMap<u64, Arc<UserEntry>>,
+    groups: HashMap<u64, Arc<str>>,
+    ids: HashMap<SubjectName, SubjectId>,
+    login_groups: HashMap<SubjectId, Arc<[u64]>>,
+    scopes: HashMap<SubjectId, RuleIndex<Scope>>,
+    reservations: RuleIndex<Reservation>,
+    namespaces: OrdMap<Arc<str>, NamespaceSettings>,
+}
+
+impl Policy {
+    /// What a new broker starts with: the namespace `/`, and the groups `admins` and `apps` with their scopes.
+    pub fn initial() -> Self {
+        let mut policy = Self::default();
+        policy.put_namespace(DEFAULT_NAMESPACE, NamespaceSettings::default());
+        policy.put_group(SubjectId::ADMINS_ID, "admins");
+        policy.put_group(SubjectId::APPS_ID, "apps");
+        for (holder, scope) in Scope::defaults() {
+            policy.add_scope(holder, scope);
+        }
+        policy
+    }
+
+    /// Adds or replaces a stored user. Their scopes stay.
+    pub fn put_user(&mut self, id: u64, user: UserEntry) {
+        self.unname(&SubjectId::User(id));
+        self.ids.insert(SubjectName::User(user.name.clone()), SubjectId::User(id));
+        self.users.insert(id, Arc::new(user));
+    }
+
+    /// Adds or renames a group.
+    pub fn put_group(&mut self, id: u64, name: &str) {
+        self.unname(&SubjectId::Group(id));
+        self.ids.insert(SubjectName::group(name), SubjectId::Group(id));
+        self.groups.insert(id, name.into());
+    }
+
+    /// Removes a user or a group, with its scopes. Its reservations stay until they are removed or given away.
+    pub fn remove_subject(&mut self, subject: &SubjectId) {
+        self.unname(subject);
+        match subject {
+            SubjectId::User(id) => drop(self.users.remove(id)),
+            SubjectId::Group(id) => drop(self.groups.remove(id)),
+            SubjectId::Outside(_) => {}
+        }
+        self.login_groups.remove(subject);
+        self.clear_scopes(subject);
+    }
+
+    fn unname(&mut self, subject: &SubjectId) {
+        let name = self.name_of(subject);
+        if self.ids.get(&name) == Some(subject) {
+            self.ids.remove(&name);
+        }
+    }
+
+    /// Records the groups that login modules asserted at a user's last login. Standing routes act with them.
+    pub fn set_login_groups(&mut self, user: SubjectId, groups: &[u64]) {
+        if groups.is_empty() {
+            self.login_groups.remove(&user);
+        } else {
+            self.login_groups.insert(user, groups.into());
+        }
+    }
+
+    /// Gives a scope, and returns whether it is new.
+    pub fn add_scope(&mut self, holder: SubjectId, scope: Scope) -> bool {
+        self.scopes.entry(holder).or_default().insert(scope.namespace(), prefix(&scope), scope.clone())
+    }
+
+    /// Takes a scope away, and returns whether it was held.
+    pub fn remove_scope(&mut self, holder: &SubjectId, scope: &Scope) -> bool {
+        let Some(scopes) = self.scopes.get_mut(holder) else { return false };
+        let removed = scopes.remove(scope.namespace(), prefix(scope), |held| held == scope).is_some();
+        if scopes.is_empty() {
+            self.scopes.remove(holder);
+        }
+        removed
+    }
+
+    /// Takes all of a holder's scopes away.
+    pub fn clear_scopes(&mut self, holder: &SubjectId) {
+        self.scopes.remove(holder);
+    }
+
+    /// Adds a reservation, or changes its owner.
+    pub fn reserve(&mut self, namespace: &str, pattern: Pattern, owner: SubjectId) {
+        self.unreserve(namespace, &pattern);
+        let reservation = Reservation { namespace: namespace.into(), pattern: pattern.clone(), owner };
+        self.reservations.insert(namespace, pattern.prefix(), reservation);
+    }
+
+    /// Removes a reservation, and returns whether there was one.
+    pub fn unreserve(&mut self, namespace: &str, pattern: &Pattern) -> bool {
+        self.reservations.remove(namespace, pattern.prefix(), |held| held.pattern == *pattern).is_some()
+    }
+
+    /// Adds a namespace, or changes its settings.
+    pub fn put_namespace(&mut self, name: &str, settings: NamespaceSettings) {
+        self.namespaces.insert(name.into(), settings);
+    }
+
+    /// Removes a namespace, with the scopes and reservations that name it.
+    pub fn remove_namespace(&mut self, name: &str) {
+        self.namespaces.remove(name);
+        if name == ALL_NAMESPACES {
+            return;
+        }
+        self.reservations.remove_namespace(name);
+        for (holder, scopes) in self.scopes.clone().iter().filter(|(_, scopes)| scopes.has_namespace(name)) {
+            let mut scopes = scopes.clone();
+            scopes.remove_namespace(name);
+            self.scopes.insert(holder.clone(), scopes);
+        }
+    }
+
+    /// The settings of a namespace, if it exists.
+    pub fn namespace(&self, name: &str) -> Option<&NamespaceSettings> {
+        self.namespaces.get(name)
+    }
+
+    /// Every namespace, by name.
+    pub fn namespaces(&self) -> impl Iterator<Item = (&str, &NamespaceSettings)> {
+        self.namespaces.iter().map(|(name, settings)| (&**name, settings))
+    }
+
+    /// A stored user.
+    pub fn user(&self, id: u64) -> Option<&UserEntry> {
+        self.users.get(&id).map(|user| &**user)
+    }
+
+    /// The limits of a subject. Only stored users have any.
+    pub fn limits_of(&self, subject: &SubjectId) -> Limits {
+        match subject {
+            SubjectId::User(id) => self.user(*id).map(|user| user.limits).unwrap_or_default(),
+            _ => Limits::default(),
+        }
+    }
+
+    /// Whether a subject exists. An outside user always does.
+    pub fn contains(&self, subject: &SubjectId) -> bool {
+        match subject {
+            SubjectId::User(id) => self.users.contains_key(id),
+            SubjectId::Group(id) => self.groups.contains_key(id),
+            SubjectId::Outside(_) => true,
+        }
+    }
+
+    /// The id behind a name. `REALM/NAME` is always accepted.
+    pub fn resolve(&self, name: &SubjectName) -> Result<SubjectId, Invalid> {
+        match (name, self.ids.get(name)) {
+            (SubjectName::User(name), _) if name.contains('/') => Ok(SubjectId::Outside(name.clone())),
+            (_, Some(id)) => Ok(id.clone()),
+            (SubjectName::User(name), None) => Err(invalid!("there is no user {name:?}")),
+            (SubjectName::Group(name), None) => Err(invalid!("there is no group {name:?}")),
+        }
+    }
+
+    /// The name of a subject. One that no longer exists is shown as `#ID`.
+    pub fn name_of(&self, subject: &SubjectId) -> SubjectName {
+        let gone = |id: &u64| format!("#{id}").into();
+        match subject {
+            SubjectId::User(id) => SubjectName::User(self.user(*id).map_or_else(|| gone(id), |user| user.name.clone())),
+            SubjectId::Group(id) => SubjectName::Group(self.groups.get(id).map_or_else(|| gone(id), Arc::clone)),
+            SubjectId::Outside(name) => SubjectName::User(name.clone()),
+        }
+    }
+
+    /// The scopes that this very subject holds, without those of its groups.
+    pub fn scopes_of<'a>(&'a self, holder: &SubjectId) -> impl Iterator<Item = &'a Scope> + use<'a> {
+        self.scopes.get(holder).into_iter().flat_map(RuleIndex::iter)
+    }
+
+    /// Every reservation.
+    pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
+        self.reservations.iter()
+    }
+
+    /// The reservation that governs a name when `user` creates it. The longest pattern wins; among equals, the
+    /// one that names the namespace, and then the last in byte order.
+    pub fn reservation_for<'a>(
+        &'a self,
+        namespace: &str,
+        name: &'a str,
+        user: &str,
+    ) -> Result<Option<&'a Reservation>, Invalid> {
+        let mut matching = Vec::new();
+        for reservation in self.reservations.candidates(namespace, name) {
+            if reservation.pattern.matches(name, user, namespace)? {
+                matching.push(reservation);
+            }
+        }
+        let rank = |found: &&'a Reservation| {
+            (found.pattern.as_str().len(), *found.namespace != *ALL_NAMESPACES, &found.pattern)
+        };
+        Ok(matching.into_iter().max_by_key(rank))
+    }
+
+    pub(crate) fn scope_index(&self, holder: &SubjectId) -> Option<&RuleIndex<Scope>> {
+        self.scopes.get(holder)
+    }
+
+    pub(crate) fn login_groups(&self, user: &SubjectId) -> &[u64] {
+        self.login_groups.get(user).map_or(&[], |groups| groups)
+    }
+
+    /// Everyone who is named anywhere in it, some more than once.
+    pub(crate) fn subjects(&self) -> impl Iterator<Item = &SubjectId> {
+        self.ids.values().chain(self.scopes.keys()).chain(self.login_groups.keys())
+    }
+
+    pub(crate) fn all_scopes(&self) -> impl Iterator<Item = (&SubjectId, &Scope)> {
+        self.scopes.iter().flat_map(|(holder, scopes)| scopes.iter().map(move |scope| (holder, scope)))
+    }
+}
+
+fn prefix(scope: &Scope) -> &str {
+    scope.names().map_or("", Pattern::prefix)
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Policy")
+            .field("users", &self.users.len())
+            .field("groups", &self.groups.len())
+            .field("namespaces", &self.namespaces.len())
+            .finish_non_exhaustive()
+    }
+}

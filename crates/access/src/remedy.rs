@@ -1,0 +1,74 @@
+//! Commands that would supply a missing right.
+
+use std::fmt;
+
+use crate::{ALL_NAMESPACES, ActionSet, DEFAULT_NAMESPACE, Kind, Scope, SubjectName, shell_quote};
+
+/// A `wardmq` command. It prints quoted for a POSIX shell, and no name in it can pass for an option.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Remedy {
+    command: &'static str,
+    arguments: Vec<String>,
+    options: Vec<(&'static str, Option<String>)>,
+}
+
+impl Remedy {
+    /// `wardmq grant`.
+    pub fn grant(to: &SubjectName, actions: ActionSet, kind: Kind, namespace: &str, name: &str) -> Self {
+        let arguments = vec![to.as_target(), actions.to_string(), kind.singular().into(), name.into()];
+        Self { command: "grant", arguments, options: namespace_option(namespace) }
+    }
+
+    /// `wardmq scope add`, for scopes that differ only in kind and action.
+    pub fn add_scopes(to: &SubjectName, first: &Scope, more: &[Scope]) -> Self {
+        Self::scopes("scope add", to, first, more)
+    }
+
+    /// `wardmq scope remove`.
+    pub fn remove_scope(from: &SubjectName, scope: &Scope) -> Self {
+        Self::scopes("scope remove", from, scope, &[])
+    }
+
+    /// `wardmq group join`.
+    pub(crate) fn join(group: &str, user: &str) -> Self {
+        Self { command: "group join", arguments: vec![group.into(), user.into()], options: Vec::new() }
+    }
+
+    /// `wardmq user enable`.
+    pub(crate) fn enable(user: &str) -> Self {
+        Self { command: "user enable", arguments: vec![user.into()], options: Vec::new() }
+    }
+
+    fn scopes(command: &'static str, holder: &SubjectName, first: &Scope, more: &[Scope]) -> Self {
+        let rights = std::iter::once(first).chain(more).map(Scope::right);
+        let arguments = std::iter::once(holder.as_target()).chain(rights).collect();
+        let mut options = Vec::new();
+        options.extend(first.names().map(|names| ("--on", Some(names.to_string()))));
+        options.extend(first.keys().map(|keys| ("--key", Some(keys.to_string()))));
+        options.extend(first.is_deny().then_some(("--deny", None)));
+        if !(first.kind().is_broker_wide() && first.namespace() == ALL_NAMESPACES) {
+            options.extend(namespace_option(first.namespace()));
+        }
+        Self { command, arguments, options }
+    }
+}
+
+fn namespace_option(namespace: &str) -> Vec<(&'static str, Option<String>)> {
+    if namespace == DEFAULT_NAMESPACE { Vec::new() } else { vec![("--namespace", Some(namespace.into()))] }
+}
+
+impl fmt::Display for Remedy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let arguments: String = self.arguments.iter().map(|argument| format!(" {}", shell_quote(argument))).collect();
+        let option = |(name, value): &(&str, Option<String>)| match value {
+            None => format!(" {name}"),
+            Some(value) => format!(" {name}{}{}", if value.starts_with('-') { '=' } else { ' ' }, shell_quote(value)),
+        };
+        let options: String = self.options.iter().map(option).collect();
+        if self.arguments.iter().any(|argument| argument.starts_with('-')) {
+            write!(f, "wardmq {}{options} --{arguments}", self.command)
+        } else {
+            write!(f, "wardmq {}{arguments}{options}", self.command)
+        }
+    }
+}

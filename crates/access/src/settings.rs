@@ -1,0 +1,127 @@
+//! Modes, stamping and limits.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{invalid, serde_as_text};
+use crate::{Action, Invalid, Kind};
+
+/// What becomes of a refusal. Ordered from strict to lax.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Mode {
+    /// Refuse, and record it.
+    #[default]
+    Enforce,
+    /// Allow, and record what would be refused.
+    Audit,
+    /// Allow.
+    Off,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Enforce => "enforce",
+            Self::Audit => "audit",
+            Self::Off => "off",
+        })
+    }
+}
+
+impl FromStr for Mode {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.to_ascii_lowercase().as_str() {
+            "enforce" => Ok(Self::Enforce),
+            "audit" => Ok(Self::Audit),
+            "off" => Ok(Self::Off),
+            _ => Err(invalid!("unknown mode {text:?}; the modes are enforce, audit and off")),
+        }
+    }
+}
+
+serde_as_text!(Mode);
+
+/// The modes for reading and for writing. One that is unset is inherited: a namespace's from the broker,
+/// and the broker's is `enforce`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Modes {
+    /// For `consume`, and `bind` on an exchange.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read: Option<Mode>,
+    /// For `create`, `publish`, `purge`, `delete`, and `bind` on a queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub write: Option<Mode>,
+}
+
+impl Modes {
+    /// The same mode for reading and writing.
+    pub fn both(mode: Mode) -> Self {
+        Self { read: Some(mode), write: Some(mode) }
+    }
+
+    /// These modes, with the unset ones taken from `fallback`.
+    #[must_use]
+    pub fn or(self, fallback: Self) -> Self {
+        Self { read: self.read.or(fallback.read), write: self.write.or(fallback.write) }
+    }
+
+    /// The mode that governs an action. Administration is always enforced.
+    pub fn of(self, kind: Kind, action: Action) -> Mode {
+        use Action::*;
+        match (kind, action) {
+            (Kind::Queues, Consume) | (Kind::Exchanges, Bind) => self.read,
+            (Kind::Queues | Kind::Exchanges, Create | Publish | Purge | Bind | Delete) => self.write,
+            _ => None,
+        }
+        .unwrap_or_default()
+    }
+
+    /// The mode for operations that any one action is enough for.
+    pub(crate) fn laxest(self) -> Mode {
+        self.read.max(self.write).unwrap_or_default()
+    }
+}
+
+/// How much a namespace or a user may have at once. Unset means no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Open connections.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Option<u32>,
+    /// Queues.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queues: Option<u32>,
+}
+
+impl Limits {
+    /// Limits on connections and on queues.
+    pub fn new(connections: Option<u32>, queues: Option<u32>) -> Self {
+        Self { connections, queues }
+    }
+}
+
+/// The settings of one namespace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NamespaceSettings {
+    /// Whether the broker writes the publisher's name and credential id on each message.
+    pub stamp: bool,
+    /// Its modes, where they differ from the broker's.
+    pub modes: Modes,
+    /// Its limits.
+    pub limits: Limits,
+}
+
+impl NamespaceSettings {
+    /// Settings from their parts.
+    pub fn new(stamp: bool, modes: Modes, limits: Limits) -> Self {
+        Self { stamp, modes, limits }
+    }
+}

@@ -1,0 +1,129 @@
+//! Those who hold rights: by immutable id in stored data, by name for people.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use crate::Invalid;
+use crate::error::{invalid, serde_as_text};
+
+/// A holder of rights, by an id that is never used again.
+///
+/// Stored as `user:7`, `group:1` or `outside:corp/alice`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SubjectId {
+    /// A stored user.
+    User(u64),
+    /// A group.
+    Group(u64),
+    /// A user whom an outside source vouches for, as `REALM/NAME`.
+    Outside(Arc<str>),
+}
+
+impl SubjectId {
+    /// The id of the group `admins`.
+    pub const ADMINS_ID: u64 = 1;
+    /// The id of the group `apps`.
+    pub const APPS_ID: u64 = 2;
+    /// The group `admins`.
+    pub const ADMINS: Self = Self::Group(Self::ADMINS_ID);
+    /// The group `apps`.
+    pub const APPS: Self = Self::Group(Self::APPS_ID);
+}
+
+impl fmt::Display for SubjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(id) => write!(f, "user:{id}"),
+            Self::Group(id) => write!(f, "group:{id}"),
+            Self::Outside(name) => write!(f, "outside:{name}"),
+        }
+    }
+}
+
+impl FromStr for SubjectId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.split_once(':') {
+            Some(("user", id)) => id.parse().ok().map(Self::User),
+            Some(("group", id)) => id.parse().ok().map(Self::Group),
+            Some(("outside", name)) => Some(Self::Outside(name.into())),
+            _ => None,
+        }
+        .ok_or_else(|| invalid!("{text:?} is not a subject id"))
+    }
+}
+
+serde_as_text!(SubjectId);
+
+/// A holder of rights as people write it: `user:NAME`, `group:NAME`, or a bare name, which means a user.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SubjectName {
+    /// A stored user, or an outside user if the name holds a `/`.
+    User(Arc<str>),
+    /// A group.
+    Group(Arc<str>),
+}
+
+impl SubjectName {
+    /// The user with this name.
+    pub fn user(name: &str) -> Self {
+        Self::User(name.into())
+    }
+
+    /// The group with this name.
+    pub fn group(name: &str) -> Self {
+        Self::Group(name.into())
+    }
+
+    /// The name without `user:` or `group:`.
+    pub fn name(&self) -> &str {
+        let (Self::User(name) | Self::Group(name)) = self;
+        name
+    }
+
+    /// What the pattern of a `users` or `scopes` scope is matched against: `alice`, or `group:team`.
+    pub fn as_target(&self) -> String {
+        match self {
+            Self::User(name) => name.to_string(),
+            Self::Group(_) => self.to_string(),
+        }
+    }
+
+    pub(crate) fn user_name(&self) -> Option<&str> {
+        match self {
+            Self::User(name) => Some(name),
+            Self::Group(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for SubjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(name) => write!(f, "user:{name}"),
+            Self::Group(name) => write!(f, "group:{name}"),
+        }
+    }
+}
+
+impl FromStr for SubjectName {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let subject = match text.strip_prefix("group:") {
+            Some(name) => Self::group(name),
+            None => Self::user(text.strip_prefix("user:").unwrap_or(text)),
+        };
+        let is_stored_name = |name: &str| !name.is_empty() && !name.contains([':', '/']);
+        let valid = match (&subject, subject.name().split_once('/')) {
+            (Self::User(_), Some((realm, name))) => is_stored_name(realm) && !name.is_empty(),
+            _ => is_stored_name(subject.name()),
+        };
+        if !valid {
+            return Err(invalid!("{text:?} is not a subject; write NAME, user:NAME, group:NAME or REALM/NAME"));
+        }
+        Ok(subject)
+    }
+}
+
+serde_as_text!(SubjectName);
