@@ -117,16 +117,7 @@ impl Throttle {
 
     /// Waits for this attempt's turn. `None` if its address has so many attempts queued that none came.
     pub(crate) async fn admit(self: &Arc<Self>, chain: &str, credentials: &Credentials, peer: &Peer) -> Option<Turn> {
-        // Directories ignore case and padding, so spellings of one name must share one count.
-        let name = credentials.name.trim().to_lowercase();
-        let mut turn = Turn {
-            throttle: self.clone(),
-            address: self.hasher.hash_one(peer.ip().map(network_of)),
-            name: (!name.is_empty()).then(|| self.hasher.hash_one(name)),
-            fingerprint: self.fingerprint(chain, credentials, peer),
-            places: Vec::new(),
-            paced_until: None,
-        };
+        let mut turn = self.turn(chain, credentials, peer);
         if !self.settings.enabled || turn.is_trusted() {
             return Some(turn);
         }
@@ -154,6 +145,19 @@ impl Throttle {
             turn.paced_until = Some(Instant::now() + THROTTLED_PACE);
         }
         Some(turn)
+    }
+
+    fn turn(self: &Arc<Self>, chain: &str, credentials: &Credentials, peer: &Peer) -> Turn {
+        // Directories ignore case and padding, so spellings of one name must share one count.
+        let name = credentials.name.trim().to_lowercase();
+        Turn {
+            throttle: self.clone(),
+            address: self.hasher.hash_one(peer.ip().map(network_of)),
+            name: (!name.is_empty()).then(|| self.hasher.hash_one(name)),
+            fingerprint: self.fingerprint(chain, credentials, peer),
+            places: Vec::new(),
+            paced_until: None,
+        }
     }
 
     /// Waits until a refusal whose check began at `started` may be sent.
@@ -295,16 +299,4 @@ impl<K: Hash + Eq, V: Copy> Recent<K, V> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tables_keep_the_newest_entries_in_bounded_memory() {
-        let mut table = Recent::default();
-        for key in 0..5 * TABLE_ENTRIES {
-            table.insert(key, ());
-            assert!(table.newer.len() + table.older.len() <= 2 * TABLE_ENTRIES);
-        }
-        assert_eq!((table.get(&0), table.get(&(4 * TABLE_ENTRIES))), (None, Some(())));
-    }
-}
+mod tests;

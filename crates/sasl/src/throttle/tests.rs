@@ -1,0 +1,83 @@
+use futures_util::FutureExt;
+
+use super::*;
+
+fn throttle() -> Arc<Throttle> {
+    Arc::new(Throttle::new(ThrottleSettings::default()))
+}
+
+fn from(address: &str) -> Peer {
+    Peer::new((address.parse::<IpAddr>().unwrap(), 1).into())
+}
+
+/// A turn that skips the queue, so that a test can record outcomes without waiting.
+fn turn(throttle: &Arc<Throttle>, address: &str, name: &str, password: &str) -> Turn {
+    throttle.turn("default", &Credentials::password(name, password), &from(address))
+}
+
+fn gets_in_at_once(throttle: &Arc<Throttle>, address: &str, name: &str, password: &str) -> bool {
+    throttle.admit("default", &Credentials::password(name, password), &from(address)).now_or_never().is_some()
+}
+
+#[tokio::test]
+async fn the_delay_starts_after_the_free_failures_and_doubles_up_to_its_limit() {
+    let throttle = throttle();
+    let delays = (0..13).map(|_| {
+        turn(&throttle, "192.0.2.1", "alice", "guess").failed();
+        turn(&throttle, "192.0.2.1", "alice", "guess").delay().as_millis()
+    });
+    assert_eq!(delays.collect::<Vec<_>>(), [0, 0, 0, 0, 0, 100, 200, 400, 800, 1600, 2000, 2000, 2000]);
+}
+
+#[tokio::test]
+async fn an_address_and_a_name_are_each_slowed_and_nobody_else() {
+    let throttle = throttle();
+    for host in 0..10 {
+        turn(&throttle, &format!("2001:db8::{host}"), "Alice ", "guess").failed();
+    }
+    assert!(!gets_in_at_once(&throttle, "2001:db8::ffff", "bob", "right"));
+    assert!(!gets_in_at_once(&throttle, "192.0.2.1", "alice", "right"));
+    assert!(gets_in_at_once(&throttle, "2001:db8:0:1::1", "bob", "right"));
+}
+
+#[tokio::test]
+async fn a_credential_that_worked_from_an_address_does_not_wait_there_until_it_fails() {
+    let throttle = throttle();
+    turn(&throttle, "192.0.2.1", "alice", "right").succeeded();
+    (0..10).for_each(|_| turn(&throttle, "192.0.2.1", "alice", "guess").failed());
+    assert!(gets_in_at_once(&throttle, "192.0.2.1", "alice", "right"));
+    assert!(!gets_in_at_once(&throttle, "192.0.2.2", "alice", "right"));
+
+    turn(&throttle, "192.0.2.1", "alice", "right").succeeded();
+    assert!(!gets_in_at_once(&throttle, "192.0.2.1", "alice", "guess"), "a success must not wipe the counts");
+    turn(&throttle, "192.0.2.1", "alice", "right").failed();
+    assert!(!gets_in_at_once(&throttle, "192.0.2.1", "alice", "right"));
+}
+
+#[tokio::test]
+async fn a_burst_from_one_address_is_checked_a_few_at_a_time() {
+    let (throttle, credentials, peer) = (throttle(), Credentials::password("alice", "guess"), from("192.0.2.1"));
+    let admitted: Vec<_> =
+        (0..50).filter_map(|_| throttle.admit("default", &credentials, &peer).now_or_never()).collect();
+    assert_eq!(admitted.len(), OPEN_CHECKS);
+}
+
+#[tokio::test]
+async fn failures_are_forgotten_and_a_disabled_throttle_counts_none() {
+    let forgetful = ThrottleSettings { forget_after: Duration::ZERO, ..Default::default() };
+    for settings in [forgetful, ThrottleSettings { enabled: false, ..Default::default() }] {
+        let throttle = Arc::new(Throttle::new(settings));
+        (0..10).for_each(|_| turn(&throttle, "192.0.2.1", "alice", "guess").failed());
+        assert!(gets_in_at_once(&throttle, "192.0.2.1", "alice", "guess"));
+    }
+}
+
+#[test]
+fn tables_keep_the_newest_entries_in_bounded_memory() {
+    let mut table = Recent::default();
+    for key in 0..5 * TABLE_ENTRIES {
+        table.insert(key, ());
+        assert!(table.newer.len() + table.older.len() <= 2 * TABLE_ENTRIES);
+    }
+    assert_eq!((table.get(&0), table.get(&(4 * TABLE_ENTRIES))), (None, Some(())));
+}

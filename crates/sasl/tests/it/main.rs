@@ -1,0 +1,8 @@
+//! Tests of the public interface.
+
+mod chain;
+mod identity;
+mod mechanisms;
+mod scram;
+mod scripted;
+mod setup;
