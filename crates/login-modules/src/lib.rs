@@ -2,6 +2,13 @@
 //!
 //! Their options are described in `docs/login.md`.
 
+mod anonymous;
+mod backend;
+mod certificate;
+mod http;
+mod jwt;
+mod ldap;
+mod network;
 mod password;
 mod token;
 
@@ -9,6 +16,13 @@ use wardmq_sasl::Registry;
 
 /// Registers every built-in module under its name.
 pub fn register(registry: &mut Registry) {
-    registry.module("password", password::Password::new);
-    registry.module("token", token::Token::new);
+    registry
+        .module("anonymous", anonymous::Anonymous::new)
+        .module("certificate", certificate::Certificate::new)
+        .module("http", http::Http::new)
+        .module("jwt", jwt::Jwt::new)
+        .module("ldap", ldap::Ldap::new)
+        .module("network", network::Network::new)
+        .module("password", password::Password::new)
+        .module("token", token::Token::new);
 }

@@ -1,0 +1,116 @@
+//! What the modules that call out to a server have in common.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::{ClientBuilder, RequestBuilder, Url};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use wardmq_sasl::{Attempt, Outage, Setup, SetupError, TOKEN_PREFIX};
+
+/// The most requests that one module has open to its server. Further logins wait, within the module's timeout.
+pub(crate) const MAX_OPEN_REQUESTS: usize = 64;
+
+/// A server's URL.
+pub(crate) struct Server {
+    pub(crate) url: Url,
+}
+
+impl Server {
+    /// `schemes` is the plain one and then the one with TLS.
+    pub(crate) fn parse(option: &str, url: &str, schemes: [&str; 2]) -> Result<Self, SetupError> {
+        let url = Url::parse(url).map_err(|error| SetupError::option(option, error))?;
+        if !schemes.contains(&url.scheme()) || url.host_str().is_none_or(str::is_empty) {
+            return Err(SetupError::option(option, format!("write {}://HOST or {}://HOST", schemes[1], schemes[0])));
+        }
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(SetupError::option(option, "must not hold a name or a password: secrets come from files"));
+        }
+        Ok(Self { url })
+    }
+
+    pub(crate) fn has_tls(&self) -> bool {
+        matches!(self.url.scheme(), "https" | "ldaps")
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        let host = self.url.host_str().unwrap_or_default();
+        host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    }
+
+    /// The URL for a log, without its query, which may hold a key.
+    pub(crate) fn label(&self) -> &str {
+        self.url.as_str().split(['?', '#']).next().unwrap_or_default()
+    }
+
+    pub(crate) fn warn_of_clear_passwords(&self) {
+        if !self.is_loopback() {
+            tracing::warn!(server = self.label(), "passwords go to this login server in the clear; use TLS");
+        }
+    }
+
+    /// Redirects are not followed: they would take a password, or the trust in a key, somewhere unconfigured.
+    pub(crate) fn http_client(&self, setup: &Setup, ca_file: Option<&Path>) -> Result<ClientBuilder, SetupError> {
+        let builder = ClientBuilder::new().redirect(reqwest::redirect::Policy::none()).user_agent("wardmq");
+        let builder = if self.has_tls() && !self.is_loopback() { builder } else { builder.no_proxy() };
+        Ok(match ca_file {
+            Some(_) if !self.has_tls() => return Err(SetupError::option("ca_file", "has no effect without https")),
+            Some(file) => builder.tls_backend_preconfigured(trusting(setup, file)?),
+            None if self.has_tls() => builder,
+            // Plain HTTP must work on a machine that has no system roots.
+            None => builder.tls_certs_only([]),
+        })
+    }
+}
+
+/// A TLS client that trusts the authorities in `ca_file`, and no others.
+pub(crate) fn trusting(setup: &Setup, ca_file: &Path) -> Result<ClientConfig, SetupError> {
+    let path = setup.path(ca_file);
+    let fail = |why: &dyn std::fmt::Display| SetupError::option("ca_file", format!("{}: {why}", path.display()));
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_file_iter(&path).map_err(|error| fail(&error))? {
+        roots.add(certificate.map_err(|error| fail(&error))?).map_err(|error| fail(&error))?;
+    }
+    if roots.is_empty() {
+        return Err(fail(&"it holds no PEM certificate"));
+    }
+    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions().map_err(|error| fail(&error))?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+/// The body of a successful response, which may be at most `limit` bytes long.
+pub(crate) async fn fetch(request: RequestBuilder, limit: usize) -> Result<Vec<u8>, Outage> {
+    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    if !response.status().is_success() {
+        return Err(Outage::new(format_args!("it answered {}", response.status())));
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+        if body.len() + chunk.len() > limit {
+            return Err(Outage::new(format_args!("its answer is over {limit} bytes")));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// Runs `work` against `server`, giving up just before the chain would, so that the log can name the server.
+pub(crate) async fn call<T>(
+    server: &Server,
+    timeout: Duration,
+    work: impl Future<Output = Result<T, Outage>>,
+) -> Result<T, Outage> {
+    let limit = timeout.mul_f32(0.95);
+    let late = |_| Outage::new(format_args!("timed out after {} ms", limit.as_millis()));
+    tokio::time::timeout(limit, work).await.map_err(late).flatten().map_err(|outage| outage.context(server.label()))
+}
+
+/// The password to show an outside server. Never an empty one, which LDAP takes as an anonymous bind and lets pass,
+/// and never one of this broker's own tokens.
+pub(crate) fn outside_password(attempt: &Attempt) -> Option<&str> {
+    attempt.password()?.expose_str().filter(|password| !password.starts_with(TOKEN_PREFIX))
+}

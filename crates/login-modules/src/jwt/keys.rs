@@ -1,0 +1,82 @@
+//! The keys that tokens are verified with.
+
+use std::path::Path;
+
+use jsonwebtoken::jwk::{Jwk, KeyOperations, PublicKeyUse};
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Header};
+use serde_json::Value;
+use wardmq_sasl::{Setup, SetupError};
+
+/// The most keys in one set. More is an error, since a token without a key id is tried against each.
+const MAX_KEYS: usize = 100;
+/// What RFC 7518 asks of an HS256 key.
+const SAFE_SECRET_BYTES: usize = 32;
+
+pub(super) struct Key {
+    pub(super) material: DecodingKey,
+    id: Option<String>,
+    algorithm: Option<Algorithm>,
+}
+
+impl Key {
+    fn unnamed(material: DecodingKey) -> Self {
+        Self { material, id: None, algorithm: None }
+    }
+
+    pub(super) fn fits(&self, header: &Header) -> bool {
+        self.material.family() == header.alg.family()
+            && self.algorithm.is_none_or(|algorithm| algorithm == header.alg)
+            && (self.id.is_none() || header.kid.is_none() || self.id == header.kid)
+    }
+}
+
+pub(super) fn read_secret(setup: &Setup, file: &Path) -> Result<Key, SetupError> {
+    let secret = setup.read_secret("secret_file", file)?;
+    if secret.expose().trim_ascii_start().starts_with(b"-----BEGIN") {
+        return Err(SetupError::option("secret_file", "holds a PEM key, which belongs in `key_file`"));
+    }
+    if secret.expose().len() < SAFE_SECRET_BYTES {
+        tracing::warn!(?file, "a JWT secret of under {SAFE_SECRET_BYTES} bytes can be guessed from any one token");
+    }
+    DecodingKey::from_secret(secret.expose())
+        .map(Key::unnamed)
+        .map_err(|error| SetupError::option("secret_file", error))
+}
+
+/// A PEM public key, or a key set.
+pub(super) fn read_public(setup: &Setup, file: &Path) -> Result<Vec<Key>, SetupError> {
+    let contents = setup.read_secret("key_file", file)?;
+    let (bytes, text) = (contents.expose(), contents.expose_str().unwrap_or_default());
+    let keys = if text.trim_start().starts_with('{') {
+        parse_set(bytes)
+    } else if text.contains("PRIVATE KEY-----") {
+        Err("it holds a private key; give the public one".into())
+    } else {
+        let key = DecodingKey::from_rsa_pem(bytes).or_else(|_| DecodingKey::from_ec_pem(bytes));
+        key.or_else(|_| DecodingKey::from_ed_pem(bytes)).map(|key| vec![Key::unnamed(key)]).or(Ok(Vec::new()))
+    };
+    let fail = |why: &str| SetupError::option("key_file", format!("{}: {why}", setup.path(file).display()));
+    match keys.map_err(|why| fail(&why))? {
+        keys if keys.is_empty() => Err(fail("it holds no RSA, EC or Ed25519 public key, as PEM or as a key set")),
+        keys => Ok(keys),
+    }
+}
+
+/// The public signing keys of a JSON Web Key Set. Others are skipped, as RFC 7517 asks.
+pub(super) fn parse_set(json: &[u8]) -> Result<Vec<Key>, String> {
+    let set: Value = serde_json::from_slice(json).unwrap_or_default();
+    match set["keys"].as_array() {
+        Some(keys) if keys.len() <= MAX_KEYS => Ok(keys.iter().filter_map(parse_key).collect()),
+        Some(_) => Err(format!("it has over {MAX_KEYS} keys")),
+        None => Err("it is not a JSON Web Key Set".into()),
+    }
+}
+
+fn parse_key(json: &Value) -> Option<Key> {
+    let jwk: Jwk = serde_json::from_value(json.clone()).ok()?;
+    let material = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
+    let algorithm = json["alg"].as_str().map(str::parse).transpose().ok()?;
+    let signs = jwk.common.public_key_use.is_none_or(|purpose| purpose == PublicKeyUse::Signature)
+        && jwk.common.key_operations.is_none_or(|operations| operations.contains(&KeyOperations::Verify));
+    signs.then_some(Key { material, id: jwk.common.key_id, algorithm })
+}
