@@ -1,1 +1,75 @@
-//! The durable log: topology, messages and acknowledgements.
+//! WardMQ's durable log: a catalog of opaque entries, and any number of logs of opaque records.
+//!
+//! # Design
+//! A [`Log`] keeps its newest records in memory and the rest in checksummed segment files of its own. What is
+//! ready, taken or settled is held as ranges of sequence numbers, so a backlog needs no index in memory.
+//!
+//! Every durable change goes through a [`Txn`] into one shared write-ahead log (WAL). Three threads do all the writing:
+//!
+//! - The *writer* appends whatever has gathered as one batch, and syncs it. That is the group commit.
+//! - The *spiller* moves records from memory to segments when a log or the whole store holds too many.
+//! - The *keeper* spills idle logs, deletes and compacts segments, and makes checkpoints: it syncs the segments that
+//!   hold unsettled records, writes a snapshot, and drops the WAL before it.
+//!
+//! A record that is consumed promptly is thus written once, and a restart reads the snapshot and the WAL but no
+//! segment. *Written* means handed to the kernel, *synced* means on the disk, and an [`Lsn`] is *committed* when it
+//! and all before it are synced.
+//!
+//! Locks are taken in this order: keeper, segment files, WAL file, pending batch, one log.
+//!
+//! # Example
+//! ```
+//! use wardmq_message_store::{Options, RunBuilder, Store};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let (store, _recovered) = Store::open(folder.path(), Options::default())?;
+//! let mut builder = RunBuilder::default();
+//! builder.push(5, |payload| payload.extend_from_slice(b"hello"));
+//!
+//! let mut txn = store.begin();
+//! let log = txn.create_log(true);
+//! txn.append(&log, &builder.finish(&store), true);
+//! store.wait_blocking(txn.commit())?;
+//!
+//! let taken = log.take(10, 4096)?.expect("one record is ready");
+//! assert_eq!(taken.run.records().next(), Some(&b"hello"[..]));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod backup;
+mod bell;
+mod checkpoint;
+mod codec;
+mod disk;
+mod engine;
+mod error;
+mod folder;
+mod journal;
+mod keeper;
+mod ledger;
+mod log;
+mod op;
+mod options;
+mod ranges;
+mod recovery;
+mod replay;
+mod run;
+mod segment;
+mod shelf;
+mod signals;
+mod snapshot;
+mod spill;
+mod store;
+mod txn;
+mod wal;
+mod weights;
+
+pub use codec::FORMAT_VERSION;
+pub use error::{Damage, Error};
+pub use journal::Lsn;
+pub use log::{Log, Taken};
+pub use options::Options;
+pub use run::{Mark, Run, RunBuilder};
+pub use signals::Pressure;
+pub use store::{Recovered, Stats, Store};
+pub use txn::Txn;

@@ -1,0 +1,152 @@
+//! The state of each record of a log. It knows nothing of where the records are.
+
+use crate::Run;
+use crate::ranges::{RangeMap, RangeSet, Seqs};
+use crate::snapshot::LogImage;
+use crate::weights::{Stretch, TakenSet};
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// The sequence number of the next record.
+    pub next: u64,
+    /// The records that are ready or taken.
+    pub live: RangeSet,
+    pub ready: RangeSet,
+    pub taken: TakenSet,
+    /// The live records that a restart must bring back. It changes only under the journal's lock.
+    pub kept: RangeSet,
+    /// The live records that may have been delivered, with how often each came back.
+    pub returns: RangeMap<u32>,
+    pub counts_returns: bool,
+    pub live_weight: u64,
+    pub ready_weight: u64,
+    kept_weight: u64,
+}
+
+impl Ledger {
+    /// `delivered` is `None` after a crash, when any record may have been.
+    pub fn recover(image: &LogImage, delivered: Option<&RangeSet>) -> Self {
+        let mut returns = image.returns.clone();
+        for seqs in delivered.unwrap_or(&image.kept).ranges() {
+            image.kept.ranges_within(seqs).for_each(|part| returns.add(part, 0));
+        }
+        Self {
+            next: image.next,
+            live: image.kept.clone(),
+            ready: image.kept.clone(),
+            taken: TakenSet::default(),
+            kept: image.kept.clone(),
+            returns,
+            counts_returns: !image.returns.is_empty(),
+            live_weight: image.weight,
+            ready_weight: image.weight,
+            kept_weight: image.weight,
+        }
+    }
+
+    /// What a snapshot holds of this ledger.
+    pub fn image(&self) -> LogImage {
+        let mut returns = RangeMap::default();
+        if self.counts_returns {
+            for (seqs, count) in self.returns.iter().filter(|&(_, count)| count > 0) {
+                self.kept.ranges_within(seqs).for_each(|part| returns.set(part, count));
+            }
+        }
+        LogImage { next: self.next, kept: self.kept.clone(), weight: self.kept_weight, returns, segments: Vec::new() }
+    }
+
+    /// The kept records that may have been delivered.
+    pub fn delivered(&self) -> RangeSet {
+        let returned = self.returns.iter().map(|(seqs, _)| seqs);
+        let taken = self.taken.iter().map(|stretch| stretch.seqs.clone());
+        returned.chain(taken).flat_map(|seqs| self.kept.ranges_within(seqs)).collect()
+    }
+
+    pub fn append(&mut self, run: &Run, kept: bool) {
+        let seqs = self.next..self.next + u64::from(run.count());
+        self.next = seqs.end;
+        self.live.insert(seqs.clone());
+        self.ready.insert(seqs.clone());
+        self.live_weight += run.weight();
+        self.ready_weight += run.weight();
+        if kept {
+            self.kept.insert(seqs);
+            self.kept_weight += run.weight();
+        }
+    }
+
+    pub fn take(&mut self, first: u64, run: &Run) {
+        self.ready.remove(first..first + u64::from(run.count()));
+        self.ready_weight = self.ready_weight.saturating_sub(run.weight());
+        self.taken.insert(first, run);
+    }
+
+    /// Removes the taken records in `seqs`, and tells `removed` of the kept ones and their weight.
+    pub fn settle(&mut self, seqs: &Seqs, mut removed: impl FnMut(Seqs, u64)) {
+        self.each_taken(seqs, |ledger, stretch| {
+            for part in ledger.kept.ranges_within(stretch.seqs.clone()) {
+                let weight = stretch.weight_of(part.clone());
+                ledger.kept_weight = ledger.kept_weight.saturating_sub(weight);
+                removed(part, weight);
+            }
+            ledger.live_weight = ledger.live_weight.saturating_sub(stretch.weight_of(stretch.seqs.clone()));
+            ledger.forget(stretch.seqs);
+        });
+    }
+
+    /// Makes the taken records in `seqs` ready, and tells `counted` of those whose new return count must be stored.
+    pub fn release(&mut self, seqs: &Seqs, delivered: bool, mut counted: impl FnMut(Seqs)) {
+        self.each_taken(seqs, |ledger, stretch| {
+            ledger.ready_weight += stretch.weight_of(stretch.seqs.clone());
+            ledger.ready.insert(stretch.seqs.clone());
+            if delivered {
+                ledger.returns.add(stretch.seqs.clone(), 1);
+                if ledger.counts_returns {
+                    ledger.kept.ranges_within(stretch.seqs).for_each(&mut counted);
+                }
+            }
+        });
+    }
+
+    /// Removes the ready records, and tells `removed` of the kept ones. Only their total weight is known, so the first
+    /// range carries it all.
+    pub fn purge(&mut self, mut removed: impl FnMut(Seqs, u64)) -> u64 {
+        let kept_weight_of = |stretch: &Stretch| {
+            self.kept.ranges_within(stretch.seqs.clone()).map(|part| stretch.weight_of(part)).sum::<u64>()
+        };
+        let remaining = self.taken.iter().map(kept_weight_of).sum();
+        let mut weight = self.kept_weight.saturating_sub(remaining);
+        self.kept_weight = remaining;
+        self.live_weight = self.live_weight.saturating_sub(std::mem::take(&mut self.ready_weight));
+        let ready = std::mem::take(&mut self.ready);
+        for seqs in ready.ranges() {
+            self.kept.ranges_within(seqs.clone()).for_each(|part| removed(part, std::mem::take(&mut weight)));
+            self.forget(seqs);
+        }
+        ready.count()
+    }
+
+    pub fn shrink(&mut self) {
+        self.live.shrink();
+        self.ready.shrink();
+        self.taken.shrink();
+        self.kept.shrink();
+        self.returns.shrink();
+    }
+
+    fn each_taken(&mut self, seqs: &Seqs, mut visit: impl FnMut(&mut Self, Stretch)) {
+        let mut rest = seqs.clone();
+        while !rest.is_empty()
+            && let Some(stretch) = self.taken.pop_within(&rest)
+        {
+            rest.start = stretch.seqs.end;
+            visit(self, stretch);
+        }
+    }
+
+    fn forget(&mut self, seqs: Seqs) {
+        self.live.remove(seqs.clone());
+        self.kept.remove(seqs.clone());
+        self.returns.remove(seqs);
+    }
+}

@@ -1,0 +1,195 @@
+//! One ordered log of records, and the reading side of it.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::engine::Shared;
+use crate::ledger::Ledger;
+use crate::ranges::Seqs;
+use crate::shelf::{Shelf, Source};
+use crate::signals::Flag;
+use crate::{Error, Run};
+
+/// A guess at a record's size beyond its weight, to judge how far behind a reader is.
+const TYPICAL_OVERHEAD: u64 = 64;
+
+/// An ordered log. A record is *ready* when appended, then *taken*, then settled or released through a
+/// [`Txn`](crate::Txn). Sequence numbers count up from 0. Clones refer to the same log.
+#[derive(Clone)]
+pub struct Log(Arc<Inner>);
+
+struct Inner {
+    id: u64,
+    durable: bool,
+    shared: Arc<Shared>,
+    state: Mutex<State>,
+    /// Copies of the ledger's figures, to be read without the lock.
+    ready: AtomicU64,
+    ready_weight: AtomicU64,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub ledger: Ledger,
+    pub shelf: Shelf,
+    pub dropped: bool,
+    pub activity: Activity,
+}
+
+/// What the background threads know of a log's recent use.
+#[derive(Default)]
+pub(crate) struct Activity {
+    /// It is on the keeper's list. A log that is not holds no records in memory and costs no time.
+    pub watched: bool,
+    /// It is on the spiller's list.
+    pub overfull: bool,
+    /// A segment may have lost its last live record.
+    pub unswept: bool,
+    /// Ticks since any use.
+    pub quiet: u32,
+    /// Ticks left until it counts as unread.
+    pub read_credit: u32,
+}
+
+/// Consecutive records from a log, all with the same history.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Taken {
+    /// The sequence number of the first record.
+    pub first: u64,
+    /// The records.
+    pub run: Run,
+    /// Whether they may have been delivered before.
+    pub redelivered: bool,
+    /// How often they have been released after a delivery.
+    pub returns: u32,
+}
+
+impl Log {
+    pub(crate) fn new(id: u64, durable: bool, shared: &Arc<Shared>, state: State) -> Self {
+        let (ready, ready_weight) = (state.ledger.ready.count().into(), state.ledger.ready_weight.into());
+        Self(Arc::new(Inner { id, durable, shared: Arc::clone(shared), state: Mutex::new(state), ready, ready_weight }))
+    }
+
+    /// Names this log. The id of a durable log is never used again.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// Whether the log outlives a restart.
+    pub fn is_durable(&self) -> bool {
+        self.0.durable
+    }
+
+    /// The number of ready records.
+    #[inline]
+    pub fn ready(&self) -> u64 {
+        self.0.ready.load(Acquire)
+    }
+
+    /// The weight of the ready records.
+    #[inline]
+    pub fn ready_weight(&self) -> u64 {
+        self.0.ready_weight.load(Acquire)
+    }
+
+    /// Whether no record is ready and none is taken.
+    pub fn is_empty(&self) -> bool {
+        self.lock().ledger.live.is_empty()
+    }
+
+    /// Makes return counts durable from now on. Call it again after each restart.
+    pub fn count_returns(&self) {
+        self.lock().ledger.counts_returns = true;
+    }
+
+    /// Takes the lowest ready records: one stretch of at most `count` records and about `bytes` bytes, and always at
+    /// least one record. There may be more even if it returns fewer. It may read the disk; on an error nothing is taken.
+    pub fn take(&self, count: u32, bytes: usize) -> Result<Option<Taken>, Error> {
+        let mut state = self.lock();
+        let taken = self.head(&mut state, count, bytes)?;
+        if let Some(taken) = &taken {
+            state.ledger.take(taken.first, &taken.run);
+            state.activity.read_credit = self.0.shared.options.tuning.idle;
+            self.touch(&mut state);
+        }
+        Ok(taken)
+    }
+
+    /// Returns what [`take`](Self::take) would, and leaves it ready.
+    pub fn peek(&self, count: u32, bytes: usize) -> Result<Option<Taken>, Error> {
+        self.head(&mut self.lock(), count, bytes)
+    }
+
+    /// Reads one taken record again. `None` if it is not taken.
+    pub fn read(&self, seq: u64) -> Result<Option<Taken>, Error> {
+        let mut state = self.lock();
+        if !state.ledger.taken.contains(seq) {
+            return Ok(None);
+        }
+        self.fetch(&mut state, seq..seq + 1, 0).map(Some)
+    }
+
+    fn head(&self, state: &mut State, count: u32, bytes: usize) -> Result<Option<Taken>, Error> {
+        let Some(ready) = state.ledger.ready.first() else { return Ok(None) };
+        self.fetch(state, ready.start..ready.end.min(ready.start + u64::from(count.max(1))), bytes).map(Some)
+    }
+
+    fn fetch(&self, state: &mut State, seqs: Seqs, bytes: usize) -> Result<Taken, Error> {
+        let shared = &*self.0.shared;
+        // Closing has recorded what was delivered, so nothing more may be.
+        if shared.signals.is_raised(Flag::Closed) {
+            return Err(Error::Closed);
+        }
+        self.touch(state);
+        let (seqs, returns) = state.ledger.returns.leading(seqs);
+        let source = Source { folder: &shared.folder, meter: &shared.meter, log: self.id() };
+        let run = state.shelf.slice(seqs.clone(), bytes, source)?;
+        Ok(Taken { first: seqs.start, run, redelivered: returns.is_some(), returns: returns.unwrap_or(0) })
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock()
+    }
+
+    /// Follows every use: shows the new figures, and puts the log in the keeper's care.
+    pub(crate) fn touch(&self, state: &mut State) {
+        self.0.ready.store(state.ledger.ready.count(), Release);
+        self.0.ready_weight.store(state.ledger.ready_weight, Release);
+        state.activity.quiet = 0;
+        if !std::mem::replace(&mut state.activity.watched, true) {
+            self.0.shared.watch(self.clone());
+        }
+    }
+
+    /// Calls the spiller if this log or the store holds too much in memory, and pauses publishers if far too much.
+    pub(crate) fn mind_memory(&self, state: &mut State) {
+        let shared = &*self.0.shared;
+        let (tuning, budget) = (&shared.options.tuning, shared.options.memory_budget);
+        let backlog = state.ledger.ready_weight + state.ledger.ready.count() * TYPICAL_OVERHEAD;
+        let keeps_up = state.activity.read_credit > 0 && backlog <= tuning.read_memory as u64;
+        // A reader that is far behind will find these records on disk anyway.
+        let limit = if keeps_up { tuning.read_memory } else { tuning.unread_memory };
+        let (held, used) = (state.shelf.memory_cost(), shared.meter.used());
+        if held <= limit && used <= budget {
+            return;
+        }
+        if held > limit && !std::mem::replace(&mut state.activity.overfull, true) {
+            shared.overfull.lock().push(self.clone());
+        }
+        if held > limit + tuning.spill_lag || used > budget.saturating_add(budget / 4) {
+            shared.signals.set(Flag::SpillerBehind, true);
+        }
+        shared.spiller_bell.ring();
+    }
+}
+
+impl fmt::Debug for Log {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Log").field("id", &self.id()).field("durable", &self.is_durable()).finish()
+    }
+}

@@ -1,0 +1,69 @@
+//! Settings, and the sizes that shape the files.
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// The settings of a [`Store`](crate::Store).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The bytes of records to hold in memory over all logs. Past it, the largest logs spill to disk. Default: 64 MiB.
+    pub memory_budget: usize,
+    /// With fewer bytes free on the disk, the store reports [`Pressure::Disk`](crate::Pressure). Default: 128 MiB.
+    pub min_free_disk: u64,
+    pub(crate) tuning: Tuning,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { memory_budget: 64 * MIB, min_free_disk: 128 << 20, tuning: Tuning::default() }
+    }
+}
+
+/// Sizes in bytes, and times in ticks of the keeper. Tests shrink them to reach every path with little data.
+#[derive(Clone, Debug)]
+pub(crate) struct Tuning {
+    /// A block, the unit of reading and checking, is closed at this size.
+    pub block: usize,
+    /// A segment, the unit of deleting, is closed at this size.
+    pub segment: u64,
+    /// A smaller segment is not worth compacting.
+    pub smallest_compaction: u64,
+    /// A log that nobody reads, or whose reader is far behind, spills at this size.
+    pub unread_memory: usize,
+    /// A log whose reader keeps up spills at this size.
+    pub read_memory: usize,
+    /// Publishers pause when a log is this far past the size at which it spills.
+    pub spill_lag: usize,
+    /// Publishers pause when this much waits for the writer.
+    pub writer_lag: usize,
+    /// This much WAL starts a checkpoint. Publishers pause at four times as much, which bounds a restart.
+    pub checkpoint: u64,
+    /// This much WAL starts a checkpoint once the store is idle.
+    pub idle_checkpoint: u64,
+    /// The time that consumers get to settle records before a checkpoint writes them a second time.
+    pub checkpoint_grace: u32,
+    /// A log or the WAL is idle after this long without use.
+    pub idle: u32,
+    /// Space that is given up when the disk fills, so that acknowledgements can still be written and free more.
+    pub reserve: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            block: 64 * KIB,
+            segment: 8 << 20,
+            smallest_compaction: 16 << 10,
+            unread_memory: MIB,
+            read_memory: 32 * MIB,
+            spill_lag: 2 * MIB,
+            writer_lag: 4 * MIB,
+            checkpoint: 64 << 20,
+            idle_checkpoint: 256 << 10,
+            checkpoint_grace: 2,
+            idle: 10,
+            reserve: 4 << 20,
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Consecutive records in one shared buffer.
+//!
+//! A record is the same in memory, in the WAL and in a segment: its payload's length and its weight, each a
+//! little-endian `u32`, then the payload.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::Store;
+use crate::codec::u32_at;
+
+const RECORD_HEADER: usize = 8;
+
+/// What a run costs beyond its bytes: two allocations and its place in a log.
+const RUN_OVERHEAD: usize = 160;
+
+/// Counts the bytes of all live buffers.
+#[derive(Clone, Default)]
+pub(crate) struct Meter(Arc<AtomicUsize>);
+
+impl Meter {
+    pub fn used(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
+struct Buffer {
+    bytes: Box<[u8]>,
+    meter: Meter,
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.meter.0.fetch_sub(self.bytes.len() + RUN_OVERHEAD, Relaxed);
+    }
+}
+
+/// A place between two records of a [`Run`] or [`RunBuilder`]. The default is the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mark {
+    offset: usize,
+    count: u32,
+    weight: u64,
+}
+
+impl Mark {
+    /// The bytes before this place.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The records before this place.
+    #[inline]
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    /// The weight of the records before this place.
+    #[inline]
+    pub fn weight(&self) -> u64 {
+        self.weight
+    }
+
+    #[inline]
+    fn step(&mut self, payload: usize, weight: u32) {
+        self.offset += RECORD_HEADER + payload;
+        self.count += 1;
+        self.weight += u64::from(weight);
+    }
+}
+
+/// Yields weights and payloads, and stops at anything that is not a whole record.
+#[inline]
+fn entries(mut bytes: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+    std::iter::from_fn(move || {
+        let (header, rest) = bytes.split_first_chunk::<RECORD_HEADER>()?;
+        let (payload, rest) = rest.split_at_checked(u32_at(header, 0) as usize)?;
+        bytes = rest;
+        Some((u32_at(header, 4), payload))
+    })
+}
+
+/// Consecutive records. Clones and slices share one buffer.
+#[derive(Clone)]
+pub struct Run {
+    buffer: Arc<Buffer>,
+    start: usize,
+    end: Mark,
+}
+
+impl Run {
+    fn new(bytes: Box<[u8]>, end: Mark, meter: &Meter) -> Self {
+        meter.0.fetch_add(bytes.len() + RUN_OVERHEAD, Relaxed);
+        Self { buffer: Arc::new(Buffer { bytes, meter: meter.clone() }), start: 0, end }
+    }
+
+    /// Takes stored bytes, if they are exactly `count` records.
+    pub(crate) fn parse(bytes: Box<[u8]>, count: u32, meter: &Meter) -> Option<Self> {
+        Self::measure(&bytes).filter(|end| end.count == count).map(|end| Self::new(bytes, end, meter))
+    }
+
+    /// The end of stored bytes, if they are whole records.
+    pub(crate) fn measure(bytes: &[u8]) -> Option<Mark> {
+        let mut end = Mark::default();
+        entries(bytes).take(u32::MAX as usize).for_each(|(weight, payload)| end.step(payload.len(), weight));
+        (end.offset == bytes.len()).then_some(end)
+    }
+
+    /// The number of records.
+    #[inline]
+    pub fn count(&self) -> u32 {
+        self.end.count
+    }
+
+    /// The sum of the records' weights.
+    #[inline]
+    pub fn weight(&self) -> u64 {
+        self.end.weight
+    }
+
+    /// The size of the records, with eight bytes of framing each.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.end.offset
+    }
+
+    /// The place after the last record.
+    #[inline]
+    pub fn end(&self) -> Mark {
+        self.end
+    }
+
+    /// The payloads, in order.
+    #[inline]
+    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
+        entries(self.raw()).map(|(_, payload)| payload)
+    }
+
+    /// The records between two marks of this run, or of the builder that made it.
+    ///
+    /// # Panics
+    /// If the marks are out of order or past the end.
+    #[inline]
+    pub fn slice(&self, from: Mark, to: Mark) -> Run {
+        assert!(from.offset <= to.offset && to.offset <= self.end.offset, "the marks are not from this run");
+        let end =
+            Mark { offset: to.offset - from.offset, count: to.count - from.count, weight: to.weight - from.weight };
+        Run { buffer: Arc::clone(&self.buffer), start: self.start + from.offset, end }
+    }
+
+    /// The place `count` records after `from`, or sooner: at the end, or once `bytes` bytes have been passed.
+    #[inline]
+    pub fn advance(&self, from: Mark, count: u32, bytes: usize) -> Mark {
+        let mut to = from;
+        for (weight, payload) in entries(self.raw().get(from.offset..).unwrap_or_default()).take(count as usize) {
+            to.step(payload.len(), weight);
+            if to.offset - from.offset >= bytes {
+                break;
+            }
+        }
+        to
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> &[u8] {
+        &self.buffer.bytes[self.start..self.start + self.end.offset]
+    }
+
+    pub(crate) fn weights(&self) -> impl Iterator<Item = u32> {
+        entries(self.raw()).map(|(weight, _)| weight)
+    }
+
+    pub(crate) fn is_same(&self, other: &Run) -> bool {
+        Arc::ptr_eq(&self.buffer, &other.buffer) && self.start == other.start && self.end == other.end
+    }
+
+    /// The memory that a log is charged for holding this run.
+    pub(crate) fn cost(&self) -> usize {
+        self.bytes() + RUN_OVERHEAD
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").field("count", &self.count()).field("bytes", &self.bytes()).finish()
+    }
+}
+
+/// Gathers records into a [`Run`]. It keeps its buffer from one run to the next.
+#[derive(Default)]
+pub struct RunBuilder {
+    bytes: Vec<u8>,
+    end: Mark,
+}
+
+impl RunBuilder {
+    /// Adds a record whose payload is what `fill` appends to the buffer.
+    ///
+    /// # Panics
+    /// If the payload is 4 GiB or more.
+    #[inline]
+    pub fn push(&mut self, weight: u32, fill: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.end.offset;
+        self.bytes.extend_from_slice(&(u64::from(weight) << 32).to_le_bytes());
+        fill(&mut self.bytes);
+        let length = u32::try_from(self.bytes.len() - start - RECORD_HEADER).expect("a payload is under 4 GiB");
+        self.bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
+        self.end.step(length as usize, weight);
+    }
+
+    /// The place after the last record so far.
+    #[inline]
+    pub fn mark(&self) -> Mark {
+        self.end
+    }
+
+    /// The size of the records so far.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.end.offset
+    }
+
+    /// Whether there is no record yet.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.end.count == 0
+    }
+
+    /// The payloads so far, in order.
+    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
+        entries(&self.bytes).map(|(_, payload)| payload)
+    }
+
+    /// Forgets the records so far.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.end = Mark::default();
+    }
+
+    /// Gives back the memory that the records so far do not need.
+    pub fn shrink(&mut self) {
+        self.bytes.shrink_to_fit();
+    }
+
+    /// Makes a run of the records, and starts afresh. The run counts against the store's memory budget until its last
+    /// slice is dropped.
+    pub fn finish(&mut self, store: &Store) -> Run {
+        /// A larger buffer is handed over instead of copied and kept.
+        const LARGEST_KEPT: usize = 1 << 20;
+        let bytes = if self.bytes.len() > LARGEST_KEPT {
+            std::mem::take(&mut self.bytes).into()
+        } else {
+            self.bytes[..].into()
+        };
+        let run = Run::new(bytes, self.end, store.meter());
+        self.clear();
+        run
+    }
+}
+
+impl fmt::Debug for RunBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunBuilder").field("end", &self.end).finish()
+    }
+}

@@ -1,0 +1,243 @@
+//! The handle to an open store, and its threads.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::bell::Bell;
+use crate::disk::SystemDisk;
+use crate::engine::Engine;
+use crate::folder::Folder;
+use crate::run::Meter;
+use crate::signals::Flag;
+use crate::{Error, Log, Lsn, Options, Pressure, Txn, backup, recovery};
+
+/// A transaction that nobody waits for is committed within this time. One that is waited for is committed at once.
+const UNASKED_COMMIT: Duration = Duration::from_millis(10);
+
+/// The time between the keeper's rounds, and before failed work is tried again.
+const TICK: Duration = Duration::from_millis(100);
+
+/// An open store. Clones refer to the same store, and dropping the last one closes it.
+#[derive(Clone)]
+pub struct Store(Arc<Handle>);
+
+struct Handle {
+    engine: Arc<Engine>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+/// What a store held when it was opened.
+#[non_exhaustive]
+pub struct Recovered {
+    /// Every entry of the catalog.
+    pub catalog: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// Every durable log, by rising id. All their records are ready.
+    pub logs: Vec<Log>,
+}
+
+/// Figures for monitoring.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The bytes of records in memory.
+    pub memory_bytes: u64,
+    /// The bytes of WAL that a restart would replay.
+    pub wal_bytes: u64,
+    /// The group commits since the store was opened, each of one sync.
+    pub syncs: u64,
+    /// The bytes free on the disk, when last measured.
+    pub free_disk_bytes: u64,
+}
+
+impl Store {
+    /// Opens the store in `dir`, or makes one. The caller sees to it that no other process has it open.
+    ///
+    /// A torn tail is cut off and logged. With a damaged WAL or a newer format it fails, and changes nothing.
+    pub fn open(dir: &Path, options: Options) -> Result<(Store, Recovered), Error> {
+        let (store, recovered) = Self::open_without_threads(Folder::new(Arc::new(SystemDisk), dir), options)?;
+        store.start_threads()?;
+        Ok((store, recovered))
+    }
+
+    pub(crate) fn open_without_threads(folder: Folder, options: Options) -> Result<(Store, Recovered), Error> {
+        let (engine, recovered) = recovery::open(folder, options)?;
+        Ok((Store(Arc::new(Handle { engine: Arc::new(engine), threads: Mutex::default() })), recovered))
+    }
+
+    pub(crate) fn start_threads(&self) -> Result<(), Error> {
+        // A failed flush has been dealt with: it has stopped the store, or asked for another turn.
+        self.spawn(
+            "store-writer",
+            |engine| &engine.journal.bell,
+            UNASKED_COMMIT,
+            |engine| drop(engine.journal.flush()),
+        )?;
+        self.spawn(
+            "store-spiller",
+            |engine| &engine.shared.spiller_bell,
+            TICK,
+            |engine| engine.spiller.relieve(&engine.shared),
+        )?;
+        self.spawn(
+            "store-keeper",
+            |engine| &engine.shared.keeper_bell,
+            TICK,
+            |engine| engine.keeper.lock().tick(engine),
+        )
+    }
+
+    fn spawn(&self, name: &str, bell: fn(&Engine) -> &Bell, delay: Duration, turn: fn(&Engine)) -> Result<(), Error> {
+        let engine = Arc::clone(&self.0.engine);
+        let work = move || {
+            loop {
+                bell(&engine).wait(delay);
+                if engine.shared.signals.pressure() == Some(Pressure::Failed) {
+                    return;
+                }
+                if catch_unwind(AssertUnwindSafe(|| turn(&engine))).is_err() {
+                    engine.shared.signals.fail(Error::Panicked);
+                }
+            }
+        };
+        let thread = thread::Builder::new().name(name.to_owned()).spawn(work);
+        let root = self.engine().shared.folder.root();
+        self.0.threads.lock().push(thread.map_err(|error| Error::io("start a thread for", root, error))?);
+        Ok(())
+    }
+
+    /// Starts a transaction. This is free: nothing is locked before the first durable step.
+    pub fn begin(&self) -> Txn<'_> {
+        Txn::new(self.engine())
+    }
+
+    /// The last transaction that is on the disk, as are all before it.
+    #[inline]
+    pub fn committed(&self) -> Lsn {
+        self.engine().journal.committed()
+    }
+
+    /// The last transaction that has ended, whether it is on the disk yet or not.
+    pub fn latest(&self) -> Lsn {
+        self.engine().journal.latest()
+    }
+
+    /// Asks for `lsn` to be committed, and is ready when it is. On a full disk it stays pending until there is room.
+    /// After an error it never will be committed, though a restart may still find the transaction.
+    pub fn poll_committed(&self, lsn: Lsn, cx: &mut Context) -> Poll<Result<(), Error>> {
+        self.engine().journal.poll_committed(lsn, cx)
+    }
+
+    /// Waits as [`poll_committed`](Self::poll_committed) does.
+    pub async fn wait(&self, lsn: Lsn) -> Result<(), Error> {
+        poll_fn(|cx| self.poll_committed(lsn, cx)).await
+    }
+
+    /// Blocks the thread as [`poll_committed`](Self::poll_committed) would a task.
+    pub fn wait_blocking(&self, lsn: Lsn) -> Result<(), Error> {
+        struct Unpark(Thread);
+        impl Wake for Unpark {
+            fn wake(self: Arc<Self>) {
+                self.0.unpark();
+            }
+        }
+        let waker = Waker::from(Arc::new(Unpark(thread::current())));
+        loop {
+            match self.poll_committed(lsn, &mut Context::from_waker(&waker)) {
+                Poll::Ready(outcome) => return outcome,
+                Poll::Pending => thread::park(),
+            }
+        }
+    }
+
+    /// Why publishers should wait, if they should. Appending works regardless, but then memory has no bound.
+    #[inline]
+    pub fn pressure(&self) -> Option<Pressure> {
+        self.engine().shared.signals.pressure()
+    }
+
+    /// Ready when there is no [`pressure`](Self::pressure). The task is also woken when one kind gives way to another.
+    pub fn poll_relief(&self, cx: &mut Context) -> Poll<()> {
+        self.engine().shared.signals.poll_relief(cx)
+    }
+
+    /// Waits until the store fails, after which it commits nothing. A clean close is no failure.
+    pub async fn failed(&self) -> Error {
+        poll_fn(|cx| self.engine().shared.signals.poll_failure(cx)).await
+    }
+
+    /// Commits all transactions, records which records were delivered, and stops. Closing again does nothing.
+    pub fn close(&self) -> Result<(), Error> {
+        self.0.close()
+    }
+
+    /// Copies the store to a new or empty folder, as it is at one moment during the call. It blocks the calling thread
+    /// alone. The copy opens as a store would after a crash.
+    pub fn backup(&self, to: &Path) -> Result<(), Error> {
+        backup::backup(self.engine(), to)
+    }
+
+    /// Figures for monitoring.
+    pub fn stats(&self) -> Stats {
+        let Engine { shared, journal, .. } = self.engine();
+        Stats {
+            memory_bytes: shared.meter.used() as u64,
+            wal_bytes: journal.unsnapshotted.load(SeqCst),
+            syncs: journal.syncs.load(SeqCst),
+            free_disk_bytes: shared.free_space.load(SeqCst),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    pub(crate) fn meter(&self) -> &Meter {
+        &self.engine().shared.meter
+    }
+}
+
+impl Handle {
+    fn close(&self) -> Result<(), Error> {
+        let Engine { shared, journal, .. } = &*self.engine;
+        let mut threads = self.threads.lock();
+        if !shared.signals.set(Flag::Closed, true) {
+            return Ok(());
+        }
+        [&journal.bell, &shared.spiller_bell, &shared.keeper_bell].into_iter().for_each(Bell::ring);
+        // Waking a task can drop the last handle on one of the store's own threads, which cannot join itself.
+        let others = threads.drain(..).filter(|other| other.thread().id() != thread::current().id());
+        others.for_each(|other| drop(other.join()));
+        journal.close().inspect_err(|error| shared.signals.fail(error.clone()))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::error!(%error, "the message store did not close cleanly");
+        }
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.engine().shared.folder.root()).finish()
+    }
+}
+
+impl fmt::Debug for Recovered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recovered").field("catalog", &self.catalog.len()).field("logs", &self.logs.len()).finish()
+    }
+}

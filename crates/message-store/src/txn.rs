@@ -1,0 +1,176 @@
+//! Changes to the store, applied at once and made durable as one.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::MutexGuard;
+
+use crate::engine::Engine;
+use crate::journal::Pending;
+use crate::ledger::Ledger;
+use crate::log::State;
+use crate::op::Op;
+use crate::{Error, Log, Lsn, Run};
+
+/// A group of changes, of which a crash keeps all or none.
+///
+/// Each step takes effect at once, cannot fail and does no I/O. There is no rolling back: dropping a `Txn` commits it.
+/// From its first durable step it holds a store-wide lock, so keep it short, never wait for a commit or for another
+/// lock while it lives, and never have two on one thread.
+pub struct Txn<'a> {
+    engine: &'a Engine,
+    pending: Option<MutexGuard<'a, Pending>>,
+    /// The size of the pending batch before this transaction.
+    start: usize,
+    /// The run that was last written to the WAL.
+    last_run: Option<Run>,
+}
+
+impl<'a> Txn<'a> {
+    pub(crate) fn new(engine: &'a Engine) -> Self {
+        Self { engine, pending: None, start: 0, last_run: None }
+    }
+
+    /// Sets an entry of the catalog.
+    pub fn put(&mut self, key: &[u8], value: &[u8]) {
+        let pending = self.pending();
+        pending.push(&Op::Put { key, value });
+        pending.catalog_changes.insert(key.to_vec(), Some(value.to_vec()));
+    }
+
+    /// Removes an entry of the catalog, if it is there.
+    pub fn delete(&mut self, key: &[u8]) {
+        let pending = self.pending();
+        pending.push(&Op::Delete { key });
+        pending.catalog_changes.insert(key.to_vec(), None);
+    }
+
+    /// Makes an empty log, which has no file until it spills. Only a durable one outlives a restart.
+    pub fn create_log(&mut self, durable: bool) -> Log {
+        let shared = &self.engine.shared;
+        let log = Log::new(shared.next_log.fetch_add(1, SeqCst), durable, shared, State::default());
+        if durable {
+            let pending = self.pending();
+            pending.push(&Op::CreateLog { log: log.id() });
+            pending.logs.insert(log.id(), log.clone());
+        }
+        log
+    }
+
+    /// Deletes a log with all its records. Any later use of it does nothing.
+    pub fn drop_log(&mut self, log: &Log) {
+        if log.is_durable() && self.pending().logs.remove(&log.id()).is_some() {
+            self.pending().push(&Op::DropLog { log: log.id() });
+        }
+        let state = &mut *log.lock();
+        state.dropped = true;
+        state.ledger = Ledger::default();
+        state.shelf.drop_spilled(u64::MAX);
+        note_removal(log, state);
+    }
+
+    /// Adds ready records, and returns the sequence number of the first. They outlive a restart if they are
+    /// `persistent` and the log is durable. A run that goes to several logs in a row is written to the WAL once.
+    pub fn append(&mut self, log: &Log, run: &Run, persistent: bool) -> u64 {
+        let kept = persistent && log.is_durable();
+        let state = &mut *self.lock(log, |_| kept);
+        let first = state.ledger.next;
+        if state.dropped || run.count() == 0 {
+            return first;
+        }
+        if kept && self.last_run.as_ref().is_some_and(|last| last.is_same(run)) {
+            self.record(&Op::AppendAgain { log: log.id(), first });
+        } else if kept {
+            self.record(&Op::Append { log: log.id(), first, records: run.raw() });
+            self.last_run = Some(run.clone());
+        }
+        state.ledger.append(run, kept);
+        state.shelf.push(first, run.clone());
+        log.touch(state);
+        log.mind_memory(state);
+        first
+    }
+
+    /// Removes the taken records among `seqs` for good.
+    pub fn settle(&mut self, log: &Log, seqs: Range<u64>) {
+        let state = &mut *self.lock(log, |ledger| ledger.kept.overlaps(&seqs));
+        state.ledger.settle(&seqs, |seqs, weight| self.record(&Op::Remove { log: log.id(), seqs, weight }));
+        state.shelf.drop_dead(&seqs, &state.ledger.live);
+        note_removal(log, state);
+    }
+
+    /// Makes the taken records among `seqs` ready again, in their old place. If they were `delivered`, they become
+    /// redelivered and their return count grows by one; see [`Log::count_returns`].
+    pub fn release(&mut self, log: &Log, seqs: Range<u64>, delivered: bool) {
+        let state = &mut *self.lock(log, |ledger| delivered && ledger.counts_returns && ledger.kept.overlaps(&seqs));
+        state.ledger.release(&seqs, delivered, |seqs| self.record(&Op::Return { log: log.id(), seqs }));
+        log.touch(state);
+    }
+
+    /// Removes all ready records without reading them, and returns how many there were.
+    pub fn purge(&mut self, log: &Log) -> u64 {
+        let state = &mut *self.lock(log, |ledger| !ledger.kept.is_empty());
+        let count = state.ledger.purge(|seqs, weight| self.record(&Op::Remove { log: log.id(), seqs, weight }));
+        state.shelf.drop_dead(&(0..u64::MAX), &state.ledger.live);
+        note_removal(log, state);
+        count
+    }
+
+    /// Ends the transaction. It is durable once the result is [committed](crate::Store::committed), which happens
+    /// within moments even if nobody waits. Without a durable step the result is the default.
+    pub fn commit(mut self) -> Lsn {
+        self.finish()
+    }
+
+    fn finish(&mut self) -> Lsn {
+        self.pending
+            .take()
+            .map_or_else(Lsn::default, |mut pending| self.engine.journal.commit(&mut pending, self.start))
+    }
+
+    fn pending(&mut self) -> &mut Pending {
+        self.pending.get_or_insert_with(|| {
+            let pending = self.engine.journal.pending.lock();
+            self.start = pending.size();
+            pending
+        })
+    }
+
+    /// Locks a log, and before it the journal if the step `is_durable`.
+    fn lock<'l>(&mut self, log: &'l Log, is_durable: impl FnOnce(&Ledger) -> bool) -> MutexGuard<'l, State> {
+        let mut state = log.lock();
+        if self.pending.is_none() && is_durable(&state.ledger) {
+            MutexGuard::unlocked(&mut state, || {
+                self.pending();
+            });
+        }
+        state
+    }
+
+    fn record(&mut self, op: &Op) {
+        debug_assert!(self.pending.is_some(), "the journal is locked before the log");
+        self.pending().push(op);
+    }
+}
+
+fn note_removal(log: &Log, state: &mut State) {
+    state.activity.unswept = true;
+    log.touch(state);
+}
+
+impl Drop for Txn<'_> {
+    fn drop(&mut self) {
+        // Half a transaction must not reach the disk, and memory can no longer be made to match it.
+        if self.pending.is_some() && std::thread::panicking() {
+            self.engine.shared.signals.fail(Error::Panicked);
+        }
+        self.finish();
+    }
+}
+
+impl fmt::Debug for Txn<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Txn").field("durable", &self.pending.is_some()).finish()
+    }
+}

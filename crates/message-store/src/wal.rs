@@ -1,0 +1,206 @@
+//! WAL files.
+//!
+//! After the file header come a random salt (`u64`) and a CRC-32 of the file's number and the salt, padded to 32 bytes.
+//! Then come batches, each starting at a multiple of 8, and last the end mark: the salt with its bits flipped. A batch
+//! is a 24-byte header and then whole transactions. The header holds the salt, the size of the body (`u64`), the body's
+//! CRC-32, and a CRC-32 over the batch's offset (`u64`) and the 20 bytes before.
+//!
+//! A batch is synced before the next is written. So a bad batch is a torn tail if no header follows it, and damage if
+//! one does. The salt keeps message bodies, and the former contents of a reused file, from passing for a header.
+
+use std::hash::{BuildHasher, RandomState};
+
+use crate::Error;
+use crate::codec::{FILE_HEADER, check_file_header, file_header, u32_at, u64_at};
+use crate::disk::Mode;
+use crate::folder::{File, Folder};
+
+const MAGIC: &[u8; 8] = b"WardMQwl";
+pub(crate) const FIRST_BATCH: u64 = 32;
+pub(crate) const BATCH_HEADER: usize = 24;
+const END_MARK: u64 = 8;
+const READ_AHEAD: u64 = 256 << 10;
+
+fn crc_at(place: u64, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&place.to_le_bytes());
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+/// The end of the batches in a WAL file.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tail {
+    pub number: u64,
+    pub salt: u64,
+    pub offset: u64,
+}
+
+impl Tail {
+    /// Ends `file` here, durably.
+    pub fn seal(&self, file: &File) -> Result<(), Error> {
+        file.write_at(&(!self.salt).to_le_bytes(), self.offset)?;
+        file.truncate(self.offset + END_MARK)?;
+        file.sync()
+    }
+}
+
+/// The WAL file that is being written.
+pub(crate) struct WalWriter {
+    file: File,
+    pub tail: Tail,
+}
+
+impl WalWriter {
+    /// Makes an empty WAL file, out of the spare file if there is one: syncing an overwrite needs no metadata.
+    pub fn create(folder: &Folder, number: u64) -> Result<Self, Error> {
+        let spare = folder.spare_wal();
+        let file = match folder.open(&spare, Mode::Write) {
+            Err(error) if error.is_not_found() => folder.open(&spare, Mode::Create)?,
+            file => file?,
+        };
+        let salt = RandomState::new().hash_one(number);
+        let mut header = file_header(MAGIC);
+        header.extend(salt.to_le_bytes());
+        header.extend(u64::from(crc_at(number, &salt.to_le_bytes())).to_le_bytes());
+        header.extend((!salt).to_le_bytes());
+        file.write_at(&header, 0)?;
+        file.sync()?;
+        folder.rename(&spare, &folder.wal(number))?;
+        folder.sync_dir(&folder.wal_dir())?;
+        let file = folder.open(&folder.wal(number), Mode::Write)?;
+        Ok(Self { file, tail: Tail { number, salt, offset: FIRST_BATCH } })
+    }
+
+    /// Goes on at `tail`, and cuts off what follows it.
+    pub fn resume(folder: &Folder, tail: Tail, last_batch: u64) -> Result<Self, Error> {
+        let file = folder.open(&folder.wal(tail.number), Mode::Write)?;
+        // After a failed sync the kernel can serve pages that it will never write. Writing them again makes it.
+        file.copy_from(&file, last_batch..tail.offset)?;
+        tail.seal(&file)?;
+        Ok(Self { file, tail })
+    }
+
+    /// Writes and syncs a batch, whose first `BATCH_HEADER` bytes are room for the header. If the write fails, the same
+    /// or a longer batch may be tried again.
+    pub fn append(&mut self, batch: &mut Vec<u8>) -> Result<u64, Error> {
+        let length = batch.len();
+        let (header, body) = batch.split_at_mut(BATCH_HEADER);
+        header[..8].copy_from_slice(&self.tail.salt.to_le_bytes());
+        header[8..16].copy_from_slice(&(body.len() as u64).to_le_bytes());
+        header[16..20].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+        let crc = crc_at(self.tail.offset, &header[..20]);
+        header[20..].copy_from_slice(&crc.to_le_bytes());
+        let padded = length.next_multiple_of(8);
+        batch.resize(padded, 0);
+        batch.extend((!self.tail.salt).to_le_bytes());
+        let written = self.file.write_at(batch, self.tail.offset);
+        batch.truncate(length);
+        written?;
+        self.file.sync()?;
+        self.tail.offset += padded as u64;
+        Ok(padded as u64)
+    }
+}
+
+/// What comes next in a WAL file.
+pub(crate) enum Item<'a> {
+    Batch(&'a [u8]),
+    /// Bad bytes with a batch after them, where reading goes on.
+    Damage,
+    /// Bad bytes with no batch after them.
+    TornTail,
+    End,
+}
+
+pub(crate) struct WalReader {
+    pub file: File,
+    size: u64,
+    /// Where the next item starts.
+    pub tail: Tail,
+    window: Vec<u8>,
+    window_start: u64,
+}
+
+impl WalReader {
+    pub fn open(folder: &Folder, number: u64) -> Result<Self, Error> {
+        let (reader, damage) = Self::open_leniently(folder, number)?;
+        damage.map_or(Ok(reader), Err)
+    }
+
+    /// Also opens a file whose header is damaged, taking the salt from the first batch.
+    pub fn open_leniently(folder: &Folder, number: u64) -> Result<(Self, Option<Error>), Error> {
+        let file = folder.open_expected(&folder.wal(number))?;
+        let size = file.size()?;
+        let mut start = [0; (FIRST_BATCH + END_MARK) as usize];
+        let present = size.min(start.len() as u64) as usize;
+        file.read_at(&mut start[..present], 0)?;
+        let mut damage = check_file_header(&start, MAGIC, file.path()).err();
+        if let Some(newer @ Error::NewerVersion { .. }) = damage {
+            return Err(newer);
+        }
+        let mut salt = u64_at(&start, FILE_HEADER);
+        if u64::from(crc_at(number, &salt.to_le_bytes())) != u64_at(&start, FILE_HEADER + 8) {
+            damage = Some(Error::damaged(file.path(), 0, "the file header is wrong"));
+            salt = u64_at(&start, FIRST_BATCH as usize);
+        }
+        let tail = Tail { number, salt, offset: FIRST_BATCH };
+        Ok((Self { file, size, tail, window: Vec::new(), window_start: 0 }, damage))
+    }
+
+    /// Returns the next item and its offset.
+    pub fn next(&mut self) -> Result<(u64, Item<'_>), Error> {
+        let offset = self.tail.offset;
+        let body_start = offset + BATCH_HEADER as u64;
+        if let Some((size, crc)) = self.header_at(offset)?
+            && self.bytes(body_start, size)?.is_some_and(|body| crc32fast::hash(body) == crc)
+        {
+            self.tail.offset = (body_start + size).next_multiple_of(8);
+            return Ok((offset, Item::Batch(self.bytes(body_start, size)?.unwrap_or_default())));
+        }
+        if let Some(later) = self.find_header(offset + 8)? {
+            self.tail.offset = later;
+            return Ok((offset, Item::Damage));
+        }
+        let mark = (!self.tail.salt).to_le_bytes();
+        Ok((offset, if self.bytes(offset, END_MARK)? == Some(&mark) { Item::End } else { Item::TornTail }))
+    }
+
+    /// The size and checksum of the body, if a header is at `offset`.
+    fn header_at(&mut self, offset: u64) -> Result<Option<(u64, u32)>, Error> {
+        let salt = self.tail.salt;
+        Ok(self
+            .bytes(offset, BATCH_HEADER as u64)?
+            .filter(|header| u64_at(header, 0) == salt && crc_at(offset, &header[..20]) == u32_at(header, 20))
+            .map(|header| (u64_at(header, 8), u32_at(header, 16))))
+    }
+
+    fn find_header(&mut self, mut offset: u64) -> Result<Option<u64>, Error> {
+        let salt = self.tail.salt.to_le_bytes();
+        while offset + BATCH_HEADER as u64 <= self.size {
+            let (words, _) =
+                self.bytes(offset, READ_AHEAD.min(self.size - offset))?.unwrap_or_default().as_chunks::<8>();
+            let Some(index) = words.iter().position(|word| *word == salt) else {
+                offset += READ_AHEAD;
+                continue;
+            };
+            offset += 8 * index as u64;
+            if self.header_at(offset)?.is_some() {
+                return Ok(Some(offset));
+            }
+            offset += 8;
+        }
+        Ok(None)
+    }
+
+    /// `None` if the file is too short.
+    fn bytes(&mut self, offset: u64, length: u64) -> Result<Option<&[u8]>, Error> {
+        let Some(end) = offset.checked_add(length).filter(|&end| end <= self.size) else { return Ok(None) };
+        if offset < self.window_start || end > self.window_start + self.window.len() as u64 {
+            self.window.resize(length.max(READ_AHEAD).min(self.size - offset) as usize, 0);
+            self.window_start = offset;
+            self.file.read_at(&mut self.window, offset)?;
+        }
+        Ok(Some(&self.window[(offset - self.window_start) as usize..][..length as usize]))
+    }
+}
