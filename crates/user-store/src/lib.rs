@@ -1,1 +1,45 @@
-//! Users, credentials, groups and scopes, in a TOML file or in sled.
+//! Users, credentials, groups, scopes, reservations and namespaces.
+//!
+//! [`Users`] is the service. It serves reads from an immutable [`Directory`] in memory, checks passwords and tokens
+//! for login modules, and makes each [`Draft`] of changes durable before it puts it in force. It validates data, and
+//! knows nothing of who may change what.
+//!
+//! Underneath is a [`UserStore`]: [`SledStore`], [`FileStore`], or your own.
+
+mod checker;
+mod directory;
+mod draft;
+mod durable;
+mod error;
+mod file;
+mod hash;
+mod login;
+mod password;
+mod pool;
+mod random;
+mod record;
+mod sled_store;
+mod snapshot;
+mod store;
+mod time;
+mod token;
+#[doc(hidden)]
+pub mod toml_text;
+mod user;
+mod users;
+mod validate;
+
+pub use directory::Directory;
+pub use draft::Draft;
+pub use error::Error;
+pub use file::FileStore;
+pub use hash::PasswordHash;
+pub use password::{MAX_PASSWORD_BYTES, Password};
+pub use random::random_password;
+pub use record::{Group, Namespace, Outsider, Record, Reservation};
+pub use sled_store::SledStore;
+pub use snapshot::Snapshot;
+pub use store::{Change, UserStore};
+pub use token::Token;
+pub use user::{Permission, TopicPermission, User};
+pub use users::Users;

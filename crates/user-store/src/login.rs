@@ -1,0 +1,212 @@
+//! What logins ask of the store, and what it notes about them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use wardmq_access::SubjectId;
+use wardmq_sasl::{
+    Check, Identity, LoginObserver, Outage, Peer, ScramHash, ScramVerifier, StoredCredential, StoredUser, UserDirectory,
+};
+use zeroize::Zeroizing;
+
+use crate::record::TokenUse;
+use crate::{Directory, Error, MAX_PASSWORD_BYTES, Password, PasswordHash, User, Users, time, token};
+
+/// Beyond this many users, the asserted groups of the one who logged in longest ago are forgotten. That user's
+/// standing routes lose those groups' rights until the next login.
+const MAX_LAST_LOGINS: usize = 20_000;
+/// Unchanged groups are written again this seldom, to show that their user still logs in.
+const LAST_LOGIN_PRECISION: Duration = Duration::from_secs(24 * 60 * 60);
+/// Tokens' last uses are written at most this often, so a crash may forget the latest.
+const TOKEN_USE_INTERVAL: Duration = Duration::from_secs(60);
+/// A login waits this long for its password to be rehashed, and then leaves that to finish alone.
+const UPGRADE_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct TokenUses {
+    pub(crate) unsaved: HashMap<String, SystemTime>,
+    is_being_saved: bool,
+}
+
+#[async_trait]
+impl UserDirectory for Users {
+    async fn user(&self, name: &str) -> Result<Option<StoredUser>, Outage> {
+        Ok(self.directory().user(name).ok().map(User::without_secrets))
+    }
+
+    async fn check_password(&self, name: &str, password: &[u8]) -> Result<Check, Outage> {
+        let directory = self.directory();
+        let user = directory.user(name).ok();
+        let refusal = if user.is_some() { Check::Wrong } else { Check::Unknown };
+        if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) {
+            return Ok(refusal);
+        }
+        let candidates: Vec<_> = user.into_iter().flat_map(User::passwords).collect();
+        let hashes = candidates.iter().map(|candidate| candidate.hash.clone()).collect();
+        let Some((user, position)) = user.zip(self.0.checker.check(name, hashes, password).await?) else {
+            return Ok(refusal);
+        };
+        let stored = candidates[position];
+        let lacks_verifier = self.0.scram.iter().any(|&kind| stored.verifier(kind).is_none());
+        if user.enabled && (stored.hash.is_imported() || lacks_verifier) {
+            self.start_upgrade(user, &stored.hash, password).await;
+        }
+        Ok(Check::Valid(credential(user, stored)))
+    }
+
+    async fn check_token(&self, text: &[u8]) -> Result<Check, Outage> {
+        let directory = self.directory();
+        let Some((user, token)) = token::id_in(text).and_then(|id| directory.token(&id).ok()) else {
+            return Ok(Check::Unknown);
+        };
+        if !token.matches(text) || token.via.is_some() {
+            return Ok(Check::Wrong);
+        }
+        let mut credential = StoredCredential::new(user.without_secrets(), token.id());
+        credential.expires = token.expires;
+        credential.narrowing.clone_from(&token.only);
+        Ok(Check::Valid(credential))
+    }
+
+    async fn scram_verifiers(
+        &self,
+        name: &str,
+        hash: ScramHash,
+    ) -> Result<Vec<(ScramVerifier, StoredCredential)>, Outage> {
+        let directory = self.directory();
+        let Ok(user) = directory.user(name) else { return Ok(Vec::new()) };
+        Ok(user
+            .passwords()
+            .filter_map(|stored| Some((stored.verifier(hash)?.clone(), credential(user, stored))))
+            .collect())
+    }
+
+    fn decoy_key(&self) -> Option<[u8; 32]> {
+        self.directory().installation.as_ref().map(|installation| installation.decoy_key)
+    }
+}
+
+fn credential(user: &User, password: &Password) -> StoredCredential {
+    let mut credential = StoredCredential::new(user.without_secrets(), password.id());
+    credential.expires = password.expires;
+    credential
+}
+
+#[async_trait]
+impl LoginObserver for Users {
+    /// A login whose changed groups cannot be stored is refused: its routes would keep rights that it has lost.
+    async fn accepted(&self, identity: &Identity, _peer: &Peer) -> Result<(), Outage> {
+        self.note_groups(identity).await?;
+        identity.stored_credentials().iter().for_each(|id| self.note_token_use(id));
+        Ok(())
+    }
+
+    fn refused(&self, _name: &str, _reason: &str, _peer: &Peer) {}
+}
+
+impl Users {
+    /// Replaces an imported hash and adds missing verifiers, now that the password is at hand.
+    async fn start_upgrade(&self, user: &User, old: &PasswordHash, password: &[u8]) {
+        if !self.0.upgrading.lock().insert(user.id) {
+            return;
+        }
+        let (users, id, name, old) = (self.clone(), user.id, user.name.clone(), old.clone());
+        let password = Zeroizing::new(password.to_vec());
+        let task = tokio::spawn(async move {
+            if let Err(error) = users.upgrade(&name, old, &password).await {
+                tracing::warn!(user = ?name, %error, "cannot store the rehashed password; the next login tries again");
+            }
+            users.0.upgrading.lock().remove(&id);
+        });
+        let _ = tokio::time::timeout(UPGRADE_PATIENCE, task).await;
+    }
+
+    async fn upgrade(&self, name: &str, old: PasswordHash, password: &[u8]) -> Result<(), Error> {
+        let kept = old.clone();
+        let new = self.make_password(name, password, |password, memory| {
+            if kept.is_imported() { PasswordHash::compute(password, Some(&kept), memory) } else { Ok(kept) }
+        });
+        let new = new.await?;
+        let mut draft = self.draft().await;
+        draft.update_user(name, |user| {
+            // It may have been changed meanwhile.
+            if let Some(stored) = user.passwords_mut().find(|stored| stored.hash == old) {
+                *stored = Password { expires: stored.expires, ..new };
+            }
+        })?;
+        draft.commit().await
+    }
+
+    async fn note_groups(&self, identity: &Identity) -> Result<(), Error> {
+        let user = match identity.stored_id() {
+            Some(id) => SubjectId::User(id),
+            None if identity.is_root() || identity.is_dev_guest() => return Ok(()),
+            None => SubjectId::Outside(identity.name().into()),
+        };
+        if groups_to_note(&self.directory(), &user, identity).is_none() {
+            return Ok(());
+        }
+        let mut draft = self.draft().await;
+        let Some(groups) = groups_to_note(&draft, &user, identity) else { return Ok(()) };
+        draft.check_subject(&user)?;
+        draft.set_last_login(user.clone(), groups);
+        if draft.last_logins.len() > MAX_LAST_LOGINS {
+            let others = draft.last_logins.values().filter(|login| login.user != user);
+            if let Some(oldest) = others.min_by_key(|login| login.at).cloned() {
+                draft.remove(oldest);
+            }
+        }
+        draft.commit().await
+    }
+
+    fn note_token_use(&self, id: &str) {
+        if !token::is_id(id) {
+            return;
+        }
+        let mut uses = self.0.token_uses.lock();
+        uses.unsaved.insert(id.into(), time::now());
+        if std::mem::replace(&mut uses.is_being_saved, true) {
+            return;
+        }
+        let shared = Arc::downgrade(&self.0);
+        tokio::spawn(async move {
+            while let Some(users) = shared.upgrade().map(Users).filter(Users::keeps_saving) {
+                if let Err(error) = users.save_token_uses().await {
+                    tracing::warn!(%error, "cannot store when tokens were last used");
+                }
+                drop(users);
+                tokio::time::sleep(TOKEN_USE_INTERVAL).await;
+            }
+        });
+    }
+
+    fn keeps_saving(&self) -> bool {
+        let mut uses = self.0.token_uses.lock();
+        uses.is_being_saved = !uses.unsaved.is_empty();
+        uses.is_being_saved
+    }
+
+    pub(crate) async fn save_token_uses(&self) -> Result<(), Error> {
+        let mut draft = self.draft().await;
+        let saving = self.0.token_uses.lock().unsaved.clone();
+        for (token, &at) in &saving {
+            if draft.token(token).is_ok() {
+                draft.put(TokenUse { token: token.clone(), at });
+            }
+        }
+        draft.commit().await?;
+        self.0.token_uses.lock().unsaved.retain(|token, at| saving.get(token) != Some(at));
+        Ok(())
+    }
+}
+
+/// The ids of the groups that `identity` asserts, unless they are noted already.
+fn groups_to_note(directory: &Directory, user: &SubjectId, identity: &Identity) -> Option<Vec<u64>> {
+    let groups: Vec<_> = identity.groups().iter().filter_map(|name| Some(directory.group(name).ok()?.id)).collect();
+    let is_noted = directory.last_logins.get(user).map_or(groups.is_empty(), |login| {
+        login.groups == groups && login.at.elapsed().is_ok_and(|age| age < LAST_LOGIN_PRECISION)
+    });
+    (!is_noted).then_some(groups)
+}

@@ -1,0 +1,82 @@
+//! A copy of a store that any backend can be filled from.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::users::checked;
+use crate::{Change, Error, Record, UserStore, durable};
+
+const FORMAT: u32 = 1;
+
+/// Every record at one moment. Its methods block.
+///
+/// As a file it is two lines of JSON: the format's number with the SHA-256 of the rest, and the records.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    records: Vec<Record>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u32,
+    #[serde(default)]
+    sha256: String,
+}
+
+impl Snapshot {
+    pub(crate) fn new(records: Vec<Record>) -> Self {
+        Self { records }
+    }
+
+    /// Reads and checks all that `store` holds.
+    pub fn of(store: &mut dyn UserStore) -> Result<Self, Error> {
+        Ok(Self::new(checked(&store.load()?)?.records().collect()))
+    }
+
+    /// Writes it durably to a file that only its owner can read.
+    pub fn save(&self, path: &Path) -> Result<(), Error> {
+        let records = json_line(&self.records)?;
+        let header = json_line(&Header { format: FORMAT, sha256: hex::encode(Sha256::digest(&records)) })?;
+        durable::replace(path, &[header, records].concat()).map_err(Error::io(path))
+    }
+
+    /// Reads and checks a file that [`save`](Self::save) wrote.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let bytes = std::fs::read(path).map_err(Error::io(path))?;
+        Self::decode(path, &bytes).and_then(|snapshot| checked(&snapshot.records).map(|_| snapshot))
+    }
+
+    /// Fills an empty store with it, in one batch.
+    pub fn restore(&self, store: &mut dyn UserStore) -> Result<(), Error> {
+        if !store.load()?.is_empty() {
+            return Err(Error::Invalid("the user store is not empty; restore into a new data folder".into()));
+        }
+        store.apply(&self.records.iter().cloned().map(Change::put).collect::<Vec<_>>())
+    }
+
+    /// Checks the file, but not how its records fit together.
+    pub(crate) fn decode(path: &Path, bytes: &[u8]) -> Result<Self, Error> {
+        let damaged = |why: &dyn std::fmt::Display| Error::damaged(path, None, format!("it is damaged: {why}"));
+        let (header, records) = bytes.split_at(bytes.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+        let header: Header = serde_json::from_slice(header).map_err(|error| damaged(&error))?;
+        if header.format != FORMAT {
+            return Err(Error::newer(path, header.format, FORMAT));
+        }
+        if header.sha256 != hex::encode(Sha256::digest(records)) {
+            return Err(damaged(&"its checksum does not match"));
+        }
+        serde_json::from_slice(records).map(Self::new).map_err(|error| damaged(&error))
+    }
+
+    pub(crate) fn into_records(self) -> Vec<Record> {
+        self.records
+    }
+}
+
+fn json_line(value: &impl Serialize) -> Result<Vec<u8>, Error> {
+    let mut line = serde_json::to_vec(value).map_err(|error| Error::Invalid(error.to_string()))?;
+    line.push(b'\n');
+    Ok(line)
+}

@@ -1,0 +1,115 @@
+//! Tokens: `wmq_`, a public id, `_` and a random secret. Only a SHA-256 hash is stored, which is enough for a secret
+//! that cannot be guessed.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+use wardmq_sasl::TOKEN_PREFIX;
+use zeroize::Zeroizing;
+
+use crate::{Error, random, time};
+
+const ID_PREFIX: &str = "token:";
+const ID_BYTES: usize = 6;
+const SECRET_BYTES: usize = 24;
+
+/// A token of one user, without its secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Token {
+    pub(crate) id: String,
+    pub(crate) sha256: TokenHash,
+    /// When it was made.
+    #[serde(with = "time")]
+    pub created: SystemTime,
+    /// When it stops working.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "time::optional")]
+    pub expires: Option<SystemTime>,
+    /// The scopes that it is narrowed to, as text. An empty list allows nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only: Option<Vec<String>>,
+    /// The id of the proxy's user, if it was made for a proxy. Such a token is refused in a direct login.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<u64>,
+    /// What it is for, in its maker's words.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub note: String,
+}
+
+impl Token {
+    /// A new token that neither expires nor narrows, and its text, which is to be shown once.
+    pub fn generate() -> (Self, Zeroizing<String>) {
+        let id = hex::encode(random::bytes::<ID_BYTES>());
+        let secret = Zeroizing::new(hex::encode(random::bytes::<SECRET_BYTES>()));
+        let text = Zeroizing::new([TOKEN_PREFIX, &id, "_", &secret].concat());
+        let token = Self {
+            id: format!("{ID_PREFIX}{id}"),
+            sha256: TokenHash(Sha256::digest(text.as_bytes()).into()),
+            created: time::now(),
+            expires: None,
+            only: None,
+            via: None,
+            note: String::new(),
+        };
+        (token, text)
+    }
+
+    /// The public id, such as `token:ab12cd34ef56`.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub(crate) fn matches(&self, text: &[u8]) -> bool {
+        Sha256::digest(text).as_slice().ct_eq(&self.sha256.0).into()
+    }
+
+    pub(crate) fn has_valid_id(&self) -> bool {
+        self.id.strip_prefix(ID_PREFIX).is_some_and(|id| id.len() == 2 * ID_BYTES && hex::decode(id).is_ok())
+    }
+}
+
+/// The id of the token that `text` claims to be.
+pub(crate) fn id_in(text: &[u8]) -> Option<String> {
+    let (id, _secret) = str::from_utf8(text).ok()?.strip_prefix(TOKEN_PREFIX)?.split_once('_')?;
+    Some(format!("{ID_PREFIX}{id}"))
+}
+
+/// Whether a credential id is a token's.
+pub(crate) fn is_id(credential: &str) -> bool {
+    credential.starts_with(ID_PREFIX)
+}
+
+/// An id with its `token:`, which people may leave out.
+pub(crate) fn full_id(id: &str) -> String {
+    format!("{ID_PREFIX}{}", id.strip_prefix(ID_PREFIX).unwrap_or(id))
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct TokenHash([u8; 32]);
+
+impl TryFrom<String> for TokenHash {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(text, &mut bytes)
+            .map_err(|_| Error::Invalid("a token's hash is 64 hexadecimal digits".into()))?;
+        Ok(Self(bytes))
+    }
+}
+
+impl From<TokenHash> for String {
+    fn from(hash: TokenHash) -> Self {
+        hex::encode(hash.0)
+    }
+}
+
+impl fmt::Debug for TokenHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}

@@ -1,0 +1,89 @@
+//! Reading TOML that people write: errors name the line and the nearest known word, and never quote the line, which
+//! may hold a secret.
+
+use std::fmt;
+
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde::{Deserialize, Deserializer};
+use toml::de::{DeTable, DeValue};
+
+/// What is wrong with a text, and where.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// Counted from 1.
+    pub line: Option<usize>,
+    /// What is wrong.
+    pub message: String,
+}
+
+impl Fault {
+    /// A fault at the byte `offset` of `text`.
+    pub fn at(text: impl AsRef<[u8]>, offset: usize, message: impl fmt::Display) -> Self {
+        let line = text.as_ref().iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1;
+        Self { line: Some(line), message: message.to_string() }
+    }
+}
+
+/// The byte offset of the value at `path`, or of the nearest one around it. Positions in arrays are given as digits.
+pub fn locate(text: &str, path: &[&str]) -> usize {
+    let Ok(root) = DeTable::parse(text) else { return 0 };
+    let root = DeValue::Table(root.into_inner());
+    let (mut value, mut offset) = (&root, 0);
+    for step in path {
+        let Some(found) = value.get(*step).or_else(|| value.get(step.parse::<usize>().ok()?)) else { break };
+        (value, offset) = (found.get_ref(), found.span().start);
+    }
+    offset
+}
+
+/// The text of a file, without its byte order mark and with Unix line ends.
+pub fn decode(bytes: &[u8]) -> Result<String, Fault> {
+    let unreadable = |offset| Fault::at(bytes, offset, "this is not UTF-8 text; save the file as UTF-8");
+    let text = str::from_utf8(bytes).map_err(|error| unreadable(error.valid_up_to()))?;
+    match text.find('\0') {
+        Some(offset) => Err(unreadable(offset)),
+        None => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
+    }
+}
+
+/// Parses a whole document.
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
+    toml::from_str(text).map_err(|error| {
+        let message = error.message().trim_end();
+        let message = with_nearest(message).unwrap_or_else(|| message.into());
+        match error.span() {
+            Some(span) => Fault::at(text, span.start, message),
+            None => Fault { line: None, message },
+        }
+    })
+}
+
+/// Rewords serde's "unknown field `x`, expected one of `a`, `b`".
+fn with_nearest(message: &str) -> Option<String> {
+    let (what, rest) = match message.strip_prefix("unknown field `") {
+        Some(rest) => ("key", rest),
+        None => ("value", message.strip_prefix("unknown variant `")?),
+    };
+    let (found, expected) = rest.rsplit_once("`, expected ")?;
+    let known: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
+    let closeness = |word: &str| strsim::jaro_winkler(&found.to_lowercase(), word);
+    let nearest = known.iter().max_by(|a, b| closeness(a).total_cmp(&closeness(b)))?;
+    Some(format!(
+        "unknown {what} `{}`; did you mean `{nearest}`? Known here: {}",
+        found.escape_debug(),
+        known.join(", ")
+    ))
+}
+
+/// For `deserialize_with`: a list in which a bad entry is reported on its own line, and not on the list's first.
+pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>, L: From<Vec<T>>>(deserializer: D) -> Result<L, D::Error> {
+    #[derive(Deserialize)]
+    struct Entry<T>(T);
+
+    Ok(Vec::<Entry<T>>::deserialize(deserializer)?.into_iter().map(|entry| entry.0).collect::<Vec<_>>().into())
+}
+
+/// For `deserialize_with`: one of an enum's lower-case words, in any letter case.
+pub fn any_case<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+    T::deserialize(String::deserialize(deserializer)?.to_lowercase().into_deserializer())
+}
