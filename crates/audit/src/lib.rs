@@ -1,1 +1,23 @@
-//! The hash-chained audit log.
+//! The audit log: logins, refusals and changes, as JSON Lines chained by hash.
+//!
+//! [`Audit`] writes it from a thread of its own, so recording never waits for the disk. A change can be awaited
+//! until it is synced; all else is summed up when it floods. [`Reader`] searches and verifies it, and [`suggest`]
+//! turns what audit mode saw into commands.
+
+mod chain;
+mod error;
+mod event;
+mod files;
+mod flood;
+mod log;
+mod reader;
+mod suggest;
+mod verify;
+mod writer;
+
+pub use error::Error;
+pub use event::{Event, Record, names};
+pub use log::{Audit, Settings};
+pub use reader::{Filter, Reader};
+pub use suggest::{Suggestions, suggest};
+pub use verify::{Problem, Verification};

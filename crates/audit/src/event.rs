@@ -1,0 +1,171 @@
+//! What is recorded.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use wardmq_access::{ALL_NAMESPACES, Actor, Denied};
+
+/// Longer text is cut, so that a client cannot choose the size of a record.
+const MAX_TEXT_BYTES: usize = 1024;
+
+/// The values of [`Event::event`].
+pub mod names {
+    /// A login succeeded.
+    pub const LOGIN: &str = "login";
+    /// A login was refused.
+    pub const LOGIN_REFUSED: &str = "login-refused";
+    /// An operation was refused.
+    pub const REFUSED: &str = "refused";
+    /// An operation was allowed only because the mode is `audit`.
+    pub const WOULD_REFUSE: &str = "would-refuse";
+    /// Something was changed.
+    pub const CHANGE: &str = "change";
+    /// A standing route lost the right behind it.
+    pub const ROUTE_SUSPENDED: &str = "route-suspended";
+    /// A suspended route is live again.
+    pub const ROUTE_RESUMED: &str = "route-resumed";
+    /// The log's own news: a half-written record was removed, or records were lost.
+    pub const LOG: &str = "log";
+}
+
+/// Something that happened. Start from a constructor, and set what else is known. Never put a secret in one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// One of [`names`].
+    pub event: String,
+    /// Who did it, or the name that a refused login gave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
+    /// The public id of their credential.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
+    /// The proxy that they came through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub via: Option<String>,
+    /// The client's address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<SocketAddr>,
+    /// What was done or tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action: Option<String>,
+    /// The namespace of the target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The kind of the target, such as `queue`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    /// The name of the target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// The routing key, if it was the key that was refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// The rule that decided, or the reason for a refused login.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    /// Anything else, such as the content of a change.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub details: Value,
+}
+
+impl Event {
+    /// An event with only its name, one of [`names`].
+    pub fn new(event: &str) -> Self {
+        Self { event: event.into(), ..Self::default() }
+    }
+
+    /// A login that succeeded.
+    pub fn login(name: &str, credential: &str, address: Option<SocketAddr>) -> Self {
+        Self { actor: Some(name.into()), credential: Some(credential.into()), address, ..Self::new(names::LOGIN) }
+    }
+
+    /// A login that was refused.
+    pub fn login_refused(name: &str, reason: &str, address: Option<SocketAddr>) -> Self {
+        Self { actor: Some(name.into()), address, ..Self::new(names::LOGIN_REFUSED) }.with_rule(reason)
+    }
+
+    /// A change, with an action such as `user.add`.
+    pub fn change(who: &Actor, action: &str) -> Self {
+        Self { action: Some(action.into()), ..Self::new(names::CHANGE) }.by(who)
+    }
+
+    pub(crate) fn refusal(event: &str, denied: &Denied) -> Self {
+        Self {
+            action: Some(denied.need().to_string()),
+            namespace: Some(denied.namespace()).filter(|name| *name != ALL_NAMESPACES).map(str::to_owned),
+            key: denied.key().map(str::to_owned),
+            ..Self::new(event).by(denied.actor()).on(denied.kind().singular(), denied.name()).with_rule(denied.rule())
+        }
+    }
+
+    /// Sets the actor, with their credential id, proxy and address.
+    #[must_use]
+    pub fn by(self, who: &Actor) -> Self {
+        Self {
+            actor: Some(who.name().into()),
+            credential: Some(who.credential()).filter(|id| !id.is_empty()).map(str::to_owned),
+            via: who.via().map(|proxy| proxy.name().into()),
+            address: who.address(),
+            ..self
+        }
+    }
+
+    /// Sets the target.
+    #[must_use]
+    pub fn on(self, kind: &str, name: &str) -> Self {
+        Self { kind: Some(kind.into()), target: Some(name.into()), ..self }
+    }
+
+    /// Sets the target's namespace.
+    #[must_use]
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..self }
+    }
+
+    /// Sets the rule.
+    #[must_use]
+    pub fn with_rule(self, rule: impl ToString) -> Self {
+        Self { rule: Some(rule.to_string()), ..self }
+    }
+
+    /// Sets the details.
+    #[must_use]
+    pub fn with_details(self, details: Value) -> Self {
+        Self { details, ..self }
+    }
+
+    pub(crate) fn trimmed(mut self) -> Self {
+        let Self { actor, credential, via, action, namespace, kind, target, key, rule, .. } = &mut self;
+        for text in [actor, credential, via, action, namespace, kind, target, key, rule].into_iter().flatten() {
+            if text.len() > MAX_TEXT_BYTES {
+                *text = format!("{}…", &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]);
+            }
+        }
+        self
+    }
+}
+
+/// One line of the log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Record {
+    /// The format of this line.
+    pub version: u32,
+    /// Its place in the log, counted from 1.
+    pub seq: u64,
+    /// When it happened, in RFC 3339. For a summary, when it last did.
+    pub time: String,
+    /// What happened.
+    #[serde(flatten)]
+    pub event: Event,
+    /// For a summary: how many times it happened besides those already recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    /// The hash of the record before.
+    pub prev: String,
+    /// The hash of this record.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub hash: String,
+}
