@@ -41,18 +41,12 @@ impl Judge<'_> {
             if is_special && !self.is_full_admin() {
                 return Err(lacking(format_args!("only members of admins hand out {}", wanted.right())));
             }
-            let mut has_source = leeway.has_source || is_special || self.who.is_root();
-            for holder in &self.holders {
-                let held = self.policy.scope_index(holder).into_iter().flat_map(|index| index.iter());
-                for held in held.filter(|held| held.is_about(wanted.kind(), action)) {
-                    if !held.is_deny() {
-                        has_source = has_source || self.includes(held, &wanted);
-                    } else if !leeway.shared.contains(holder) && self.may_clash(held, &wanted) {
-                        return Err(lacking(&wanted));
-                    }
-                }
-            }
-            if !has_source || !self.narrowing_leaves(&wanted, action) {
+            let has_source =
+                leeway.has_source || is_special || self.who.is_root() || self.has_scope_for(&wanted, action);
+            let is_denied = self.denies().iter().any(|(holder, deny)| {
+                deny.is_about(wanted.kind(), action) && !leeway.shared.contains(holder) && self.may_clash(deny, &wanted)
+            });
+            if !has_source || is_denied || !self.narrowing_leaves(&wanted, action) {
                 return Err(lacking(&wanted));
             }
         }
@@ -61,7 +55,7 @@ impl Judge<'_> {
 
     /// Whether any of the actor's denies might bear on a part of `wanted`.
     pub(crate) fn is_denied_anywhere_in(&self, wanted: &Scope) -> bool {
-        let held = self.holders.iter().flat_map(|holder| self.policy.scopes_of(holder));
+        let held = self.denies().iter().map(|(_, deny)| deny);
         held.chain(self.who.narrowing().unwrap_or_default()).any(|held| {
             held.is_deny()
                 && wanted.actions().iter().any(|action| held.is_about(wanted.kind(), action))
@@ -157,6 +151,22 @@ impl Judge<'_> {
         // A scope that denies the other an action leaves nothing of it to take over.
         let is_usable = |action: &Action| !matches!(other.decide(*action, target), Err(Rule::Scope(..)));
         self.holds_actions(share.intersection(target.kind.grantable()).iter().filter(is_usable).collect(), target)
+    }
+
+    fn has_scope_for(&self, wanted: &Scope, action: Action) -> bool {
+        let prefix = wanted.names().map_or("", Pattern::prefix);
+        let indexes = self.holders.iter().filter_map(|holder| self.policy.scope_index(holder));
+        let mut held = indexes.flat_map(|index| index.candidates(wanted.namespace(), prefix));
+        held.any(|held| !held.is_deny() && held.is_about(wanted.kind(), action) && self.includes(held, wanted))
+    }
+
+    /// The actor's denies with their holders, gathered once.
+    fn denies(&self) -> &[(SubjectId, Scope)] {
+        self.denies.get_or_init(|| {
+            let held =
+                self.holders.iter().flat_map(|holder| self.policy.scopes_of(holder).map(move |scope| (holder, scope)));
+            held.filter(|(_, scope)| scope.is_deny()).map(|(holder, scope)| (holder.clone(), scope.clone())).collect()
+        })
     }
 
     fn is_unbounded_root(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The decision itself: a pure function of the policy, the actor and the target.
 
+use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::controller::Effect;
@@ -7,7 +8,7 @@ use crate::keys::KeyFilter;
 use crate::standing::good_until;
 use crate::{
     Acl, Action, ActionSet, Actor, ControllerError, DacController, Lapsed, MacController, Mode, Need, Policy, Request,
-    Rule, SubjectId, Target, Verdict, pin,
+    Rule, Scope, SubjectId, Target, Verdict, pin,
 };
 
 /// Why something is allowed, and for which routing keys.
@@ -31,6 +32,7 @@ pub(crate) struct Judge<'a> {
     pub policy: &'a Policy,
     pub who: &'a Actor,
     pub holders: Vec<SubjectId>,
+    pub denies: OnceCell<Vec<(SubjectId, Scope)>>,
     mac: &'a dyn MacController,
     dac: &'a dyn DacController,
     lapsed: Option<Lapsed>,
@@ -50,6 +52,7 @@ impl<'a> Judge<'a> {
             policy,
             who,
             holders: who.holders(policy),
+            denies: OnceCell::new(),
             mac,
             dac,
             lapsed: good_until(policy, who).err(),

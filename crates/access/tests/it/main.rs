@@ -1,0 +1,10 @@
+//! The decision, through the crate's public interface.
+
+mod climbing;
+mod controllers;
+mod decision;
+mod explain;
+mod modes;
+mod routes;
+mod text;
+mod world;
