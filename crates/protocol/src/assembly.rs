@@ -1,0 +1,138 @@
+//! Messages whose frames arrive apart, at most one for each channel.
+//!
+//! Memory follows the bytes that have arrived, never the size that a header announces.
+
+use std::collections::HashMap;
+use std::mem;
+
+use crate::limits::MAX_HALF_SENT_BYTES;
+use crate::reader::Reader;
+use crate::{ChannelId, Properties, Publish, Refusal, ReplyCode, method};
+
+/// A buffer up to this size is kept for the next message, since most reads end in the middle of one.
+const KEPT_CAPACITY: usize = 4096;
+
+/// The arguments of the publish, then the properties, then the body so far.
+#[derive(Default)]
+struct Partial {
+    bytes: Vec<u8>,
+    properties_at: usize,
+    body_at: usize,
+    missing: usize,
+}
+
+/// How far a message has come.
+pub(crate) enum Progress<'a> {
+    Incomplete,
+    /// Ready for [`Assembly::finished`]. A body that came in one frame is here, and was not copied.
+    Complete(Option<&'a [u8]>),
+}
+
+pub(crate) struct Assembly {
+    partials: HashMap<ChannelId, Partial>,
+    /// The last whole message, which the caller borrows until its next step. Its buffer is then used again.
+    finished: Partial,
+    held: usize,
+    pub max_message_size: usize,
+}
+
+impl Assembly {
+    pub fn new(max_message_size: usize) -> Self {
+        Self { partials: HashMap::new(), finished: Partial::default(), held: 0, max_message_size }
+    }
+
+    pub fn held(&self) -> usize {
+        self.held
+    }
+
+    #[inline(always)]
+    pub fn release_large_buffer(&mut self) {
+        if self.finished.bytes.capacity() > KEPT_CAPACITY {
+            self.finished.bytes = Vec::new();
+        }
+    }
+
+    /// Starts a message from the validated arguments of its `basic.publish`.
+    pub fn begin(&mut self, channel: ChannelId, arguments: &[u8]) -> Result<(), Refusal> {
+        self.charge(arguments.len())?;
+        let mut bytes = mem::take(&mut self.finished.bytes);
+        bytes.clear();
+        bytes.extend_from_slice(arguments);
+        self.partials.insert(channel, Partial { properties_at: bytes.len(), bytes, body_at: 0, missing: 0 });
+        Ok(())
+    }
+
+    pub fn header(&mut self, channel: ChannelId, payload: &[u8]) -> Result<Progress<'static>, Refusal> {
+        let (size, properties) = method::content_header(payload).ok_or_else(|| {
+            Refusal::new(ReplyCode::UnexpectedFrame, "the content header is cut short or not of class 60")
+        })?;
+        let limit = self.max_message_size;
+        if size > limit as u64 {
+            let detail = format!("message size {size} is larger than configured max size {limit}");
+            return Err(Refusal::new(ReplyCode::PreconditionFailed, detail));
+        }
+        Properties::parse(properties)?;
+        self.charge(properties.len())?;
+        let partial = self.partials.entry(channel).or_default();
+        partial.bytes.extend_from_slice(properties);
+        (partial.body_at, partial.missing) = (partial.bytes.len(), size as usize);
+        Ok(if size == 0 { self.complete(channel, None) } else { Progress::Incomplete })
+    }
+
+    pub fn body<'a>(&mut self, channel: ChannelId, chunk: &'a [u8]) -> Result<Progress<'a>, Refusal> {
+        let partial = self.partials.entry(channel).or_default();
+        if chunk.len() > partial.missing {
+            return Err(Refusal::new(ReplyCode::FrameError, "the body is longer than its content header says"));
+        }
+        if chunk.len() == partial.missing && partial.bytes.len() == partial.body_at {
+            return Ok(self.complete(channel, Some(chunk)));
+        }
+        self.charge(chunk.len())?;
+        let partial = self.partials.entry(channel).or_default();
+        if partial.bytes.capacity() - partial.bytes.len() < chunk.len() {
+            let doubled = partial.bytes.len() + 2 * chunk.len();
+            partial.bytes.reserve_exact(doubled.min(partial.missing));
+        }
+        partial.bytes.extend_from_slice(chunk);
+        partial.missing -= chunk.len();
+        Ok(if partial.missing == 0 { self.complete(channel, None) } else { Progress::Incomplete })
+    }
+
+    /// The message that was last reported [complete](Progress::Complete).
+    pub fn finished<'a>(&'a self, whole_body: Option<&'a [u8]>) -> Option<Publish<'a>> {
+        let Partial { bytes, properties_at, body_at, .. } = &self.finished;
+        let (head, body) = bytes.split_at_checked(*body_at)?;
+        let (arguments, properties) = head.split_at_checked(*properties_at)?;
+        let (properties, body) = (Properties::validated(properties), whole_body.unwrap_or(body));
+        Some(Publish { properties, body, ..method::publish(Reader(arguments))? })
+    }
+
+    pub fn discard(&mut self, channel: ChannelId) {
+        self.remove(channel);
+    }
+
+    pub fn discard_all(&mut self) {
+        (self.partials, self.held) = (HashMap::new(), 0);
+    }
+
+    fn complete<'a>(&mut self, channel: ChannelId, whole_body: Option<&'a [u8]>) -> Progress<'a> {
+        self.finished = self.remove(channel);
+        Progress::Complete(whole_body)
+    }
+
+    fn remove(&mut self, channel: ChannelId) -> Partial {
+        let partial = self.partials.remove(&channel).unwrap_or_default();
+        self.held -= partial.bytes.len();
+        partial
+    }
+
+    fn charge(&mut self, bytes: usize) -> Result<(), Refusal> {
+        let limit = self.max_message_size.saturating_add(MAX_HALF_SENT_BYTES);
+        if bytes > limit - self.held {
+            let detail = format!("half-sent messages on this connection take more than {limit} bytes");
+            return Err(Refusal::new(ReplyCode::ResourceError, detail));
+        }
+        self.held += bytes;
+        Ok(())
+    }
+}

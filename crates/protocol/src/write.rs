@@ -1,0 +1,170 @@
+//! Frames that a server sends. Every function appends to `out`, and all but [`method`] allocate nothing else.
+
+use amq_protocol::frame::WriteContext;
+
+use crate::frame::{self, BODY, END, HEADER, METHOD};
+use crate::method::BASIC_CLASS;
+use crate::methods::{AMQPClass, basic, connection, gen_class, queue};
+use crate::reader::put_short;
+use crate::types::ShortString;
+use crate::{ChannelId, MethodId, Refusal, ReplyCode};
+
+/// A message on its way to a client.
+#[derive(Clone, Copy, Debug)]
+pub struct Content<'a> {
+    /// The exchange that it was published to.
+    pub exchange: &'a [u8],
+    /// The key that it was published with.
+    pub routing_key: &'a [u8],
+    /// Encoded properties, flags included.
+    pub properties: &'a [u8],
+    /// The body.
+    pub body: &'a [u8],
+}
+
+/// Any method without content.
+///
+/// Every reply of a server can be encoded. Should a method fail to be, the connection is closed with 541 in its place.
+pub fn method(out: &mut Vec<u8>, channel: ChannelId, method: AMQPClass) {
+    let id = MethodId::of(&method);
+    // These echo a client's text, which may hold a NUL that amq-protocol would refuse.
+    let mut echo = |text: &ShortString, rest: &[u8]| {
+        method_frame(out, channel, id, |out| {
+            put_short(out, text.as_str().as_bytes());
+            out.extend_from_slice(rest);
+        });
+    };
+    match &method {
+        AMQPClass::Basic(basic::AMQPMethod::ConsumeOk(ok)) => echo(&ok.consumer_tag, &[]),
+        AMQPClass::Basic(basic::AMQPMethod::CancelOk(ok)) => echo(&ok.consumer_tag, &[]),
+        AMQPClass::Basic(basic::AMQPMethod::Cancel(cancel)) => echo(&cancel.consumer_tag, &[cancel.nowait.into()]),
+        AMQPClass::Connection(connection::AMQPMethod::Blocked(blocked)) => echo(&blocked.reason, &[]),
+        AMQPClass::Queue(queue::AMQPMethod::DeclareOk(ok)) => {
+            echo(&ok.queue, [ok.message_count.to_be_bytes(), ok.consumer_count.to_be_bytes()].as_flattened());
+        }
+        _ => match gen_class(&method)(WriteContext::from(Vec::new())) {
+            Ok(payload) => frame::put(out, METHOD, channel, |out| out.extend_from_slice(&payload.write)),
+            Err(_) => close(out, 0, id, &Refusal::new(ReplyCode::InternalError, "a method could not be encoded")),
+        },
+    }
+}
+
+/// `basic.deliver` and its content.
+#[inline]
+pub fn deliver(
+    out: &mut Vec<u8>,
+    channel: ChannelId,
+    frame_max: u32,
+    consumer_tag: &[u8],
+    tag: u64,
+    redelivered: bool,
+    content: &Content<'_>,
+) {
+    method_frame(out, channel, MethodId::DELIVER, |out| {
+        put_short(out, consumer_tag);
+        out.extend_from_slice(&tag_and_bits(tag, redelivered));
+        put_address(out, content);
+    });
+    put_content(out, channel, frame_max, content);
+}
+
+/// `basic.get-ok` and its content. `remaining` is the number of messages left in the queue.
+pub fn get_ok(
+    out: &mut Vec<u8>,
+    channel: ChannelId,
+    frame_max: u32,
+    tag: u64,
+    redelivered: bool,
+    remaining: u32,
+    content: &Content<'_>,
+) {
+    method_frame(out, channel, MethodId::GET_OK, |out| {
+        out.extend_from_slice(&tag_and_bits(tag, redelivered));
+        put_address(out, content);
+        out.extend_from_slice(&remaining.to_be_bytes());
+    });
+    put_content(out, channel, frame_max, content);
+}
+
+/// `basic.return` with 312 `NO_ROUTE`, and its content.
+pub fn unroutable(out: &mut Vec<u8>, channel: ChannelId, frame_max: u32, content: &Content<'_>) {
+    method_frame(out, channel, MethodId::RETURN, |out| {
+        out.extend_from_slice(&ReplyCode::NoRoute.number().to_be_bytes());
+        put_short(out, ReplyCode::NoRoute.name().as_bytes());
+        put_address(out, content);
+    });
+    put_content(out, channel, frame_max, content);
+}
+
+/// `basic.ack`, confirming a publish.
+#[inline]
+pub fn ack(out: &mut Vec<u8>, channel: ChannelId, tag: u64, multiple: bool) {
+    raw_method(out, channel, MethodId::ACK, &tag_and_bits(tag, multiple));
+}
+
+/// `basic.nack`, refusing a publish.
+#[inline]
+pub fn nack(out: &mut Vec<u8>, channel: ChannelId, tag: u64, multiple: bool) {
+    raw_method(out, channel, MethodId::NACK, &tag_and_bits(tag, multiple));
+}
+
+/// `connection.close` on channel 0, and `channel.close` on any other.
+pub(crate) fn close(out: &mut Vec<u8>, channel: ChannelId, cause: MethodId, refusal: &Refusal) {
+    let id = if channel == 0 { MethodId::CLOSE } else { MethodId::CHANNEL_CLOSE };
+    method_frame(out, channel, id, |out| {
+        out.extend_from_slice(&refusal.code().number().to_be_bytes());
+        put_short(out, refusal.text().as_bytes());
+        out.extend_from_slice(&cause.to_bytes());
+    });
+}
+
+#[inline(always)]
+pub(crate) fn raw_method(out: &mut Vec<u8>, channel: ChannelId, id: MethodId, arguments: &[u8]) {
+    method_frame(out, channel, id, |out| out.extend_from_slice(arguments));
+}
+
+#[inline(always)]
+pub(crate) fn method_frame(out: &mut Vec<u8>, channel: ChannelId, id: MethodId, fill: impl FnOnce(&mut Vec<u8>)) {
+    frame::put(out, METHOD, channel, |out| {
+        out.extend_from_slice(&id.to_bytes());
+        fill(out);
+    });
+}
+
+#[inline(always)]
+fn tag_and_bits(tag: u64, first_bit: bool) -> [u8; 9] {
+    let mut bytes = [first_bit.into(); 9];
+    bytes[..8].copy_from_slice(&tag.to_be_bytes());
+    bytes
+}
+
+#[inline(always)]
+fn put_address(out: &mut Vec<u8>, content: &Content<'_>) {
+    put_short(out, content.exchange);
+    put_short(out, content.routing_key);
+}
+
+#[inline(always)]
+fn put_content(out: &mut Vec<u8>, channel: ChannelId, frame_max: u32, content: &Content<'_>) {
+    const FIXED: usize = 12;
+    let mut start = [0; frame::HEAD + FIXED];
+    start[..frame::HEAD].copy_from_slice(&frame::head(HEADER, channel, FIXED + content.properties.len()));
+    start[frame::HEAD..][..2].copy_from_slice(&BASIC_CLASS.to_be_bytes());
+    start[frame::HEAD + 4..].copy_from_slice(&(content.body.len() as u64).to_be_bytes());
+    out.extend_from_slice(&start);
+    out.extend_from_slice(content.properties);
+    out.push(END);
+
+    // A frame_max of 0 means no limit, and wraps round to just that.
+    let room = frame_max.wrapping_sub(frame::OVERHEAD as u32).max(1) as usize;
+    let mut rest = content.body;
+    while !rest.is_empty() {
+        let (chunk, later) = rest.split_at(rest.len().min(room));
+        // Room for the end octet too, or that one byte would double a buffer which a large body has just filled.
+        out.reserve(rest.len() + frame::OVERHEAD);
+        out.extend_from_slice(&frame::head(BODY, channel, chunk.len()));
+        out.extend_from_slice(chunk);
+        out.push(END);
+        rest = later;
+    }
+}
