@@ -1,1 +1,39 @@
 //! Namespaces, exchanges, queues, channels and connections.
+//!
+//! A message goes one way: socket, protocol, permit, route, queue and log, the consumer's mailbox, socket. Work is
+//! paid for once a socket read rather than once a message. `docs/architecture.md` follows that path.
+
+mod arguments;
+mod batch;
+mod binding;
+mod broker;
+mod catalog;
+mod clock;
+mod connection;
+mod core;
+mod dead_letter;
+mod delay;
+mod error;
+mod exchange;
+mod mailbox;
+mod memory;
+mod message;
+mod namespace;
+mod publish;
+mod queue;
+mod quota;
+mod refuse;
+mod reply;
+mod resource;
+mod router;
+mod session;
+mod settings;
+mod standing;
+mod timers;
+mod topology;
+
+pub use broker::Broker;
+pub use error::{AclError, Error};
+pub use resource::ResourceRef;
+pub use settings::Settings;
+pub use standing::{RouteInfo, RouteKind, RouteObserver};

@@ -1,0 +1,186 @@
+//! Routed messages on their way into queues: one allocation, one lock for each queue and one log record for all.
+//!
+//! A batch names queues by slot, so it must be committed or cleared before the topology is unlocked.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use wardmq_message_store::{Lsn, Mark, RunBuilder, Txn};
+
+use crate::dead_letter::Followup;
+use crate::mailbox::Parcel;
+use crate::message::Envelope;
+use crate::queue::{Locked, Traits};
+use crate::reply::Recipient;
+use crate::router::{Destination, Router};
+use crate::timers::Job;
+
+/// Bounds the time for which one batch of publishes holds its locks.
+const MAX_APPENDS: usize = 8192;
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    records: RunBuilder,
+    groups: Vec<Group>,
+    destinations: Vec<Destination>,
+    recipients: Vec<Recipient>,
+    /// The distinct queues, in the order in which they are locked.
+    slots: Vec<u32>,
+    /// Which group each full queue turned away, by index into `destinations`.
+    turned_away: Vec<usize>,
+}
+
+/// Neighbouring messages that go to the same places.
+struct Group {
+    end: Mark,
+    destinations: Range<usize>,
+    traits: Traits,
+    /// A queue may turn it away, so it holds one message, of this size.
+    lone_size: Option<u64>,
+}
+
+/// What to do when a queue that refuses publishes is full.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WhenFull {
+    TurnAway,
+    CommitNothing,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Committed {
+    pub(crate) lsn: Lsn,
+    pub(crate) met_full_queue: bool,
+}
+
+impl Batch {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    /// Whether to commit before adding more. A message that may be turned away ends its batch, so that it is the
+    /// only one in doubt, and so that consumers can make room for the next.
+    #[inline]
+    pub(crate) fn is_due(&self) -> bool {
+        self.groups.last().is_some_and(|group| group.lone_size.is_some() || group.destinations.end >= MAX_APPENDS)
+    }
+
+    pub(crate) fn add_recipient(&mut self, recipient: Recipient) -> Destination {
+        if self.recipients.last().is_none_or(|last| last.id != recipient.id) {
+            self.recipients.push(recipient);
+        }
+        Destination::Reply(self.recipients.len() as u32 - 1)
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, router: Router, message: &Envelope, traits: Traits, to: &[Destination]) {
+        message.push_to(&mut self.records);
+        let end = self.records.mark();
+        if let Some(last) = self.groups.last_mut()
+            && last.traits == traits
+            && last.lone_size.is_none()
+            && self.destinations[last.destinations.clone()] == *to
+        {
+            last.end = end;
+            return;
+        }
+        let may_refuse = |destination: &Destination| matches!(*destination, Destination::Queue(slot) if router.topology.queue_at(slot).config.refuses_when_full());
+        let lone_size = to.iter().any(may_refuse).then_some(message.body.len() as u64);
+        let first = self.destinations.len();
+        self.destinations.extend_from_slice(to);
+        self.groups.push(Group { end, destinations: first..self.destinations.len(), traits, lone_size });
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.records.clear();
+        self.groups.clear();
+        self.destinations.clear();
+        self.recipients.clear();
+        self.slots.clear();
+        self.turned_away.clear();
+    }
+
+    /// Appends everything, in one atomic record with whatever `also` does, and hands it to consumers.
+    pub(crate) fn commit(
+        &mut self,
+        router: Router,
+        now: u64,
+        when_full: WhenFull,
+        followup: &mut Followup,
+        also: impl FnOnce(&mut Txn),
+    ) -> Committed {
+        let Router { core, topology } = router;
+        let run = (!self.is_empty()).then(|| self.records.finish(&core.store));
+        self.slots.extend(self.destinations.iter().filter_map(|destination| match destination {
+            Destination::Queue(slot) => Some(slot),
+            _ => None,
+        }));
+        self.slots.sort_unstable();
+        self.slots.dedup();
+        let mut queues: SmallVec<[Locked; 4]> =
+            self.slots.iter().map(|&slot| topology.queue_at(slot).lock(core, now)).collect();
+        self.find_full(&queues);
+        let met_full_queue = !self.turned_away.is_empty();
+        if met_full_queue && when_full == WhenFull::CommitNothing {
+            self.clear();
+            return Committed { lsn: Lsn::default(), met_full_queue };
+        }
+
+        let mut txn = core.store.begin();
+        let mut start = Mark::default();
+        for (group, run) in self.groups.iter().zip(run.iter().cycle()) {
+            let messages = run.slice(std::mem::replace(&mut start, group.end), group.end);
+            for index in group.destinations.clone() {
+                match self.destinations[index] {
+                    Destination::Queue(slot) if self.turned_away.binary_search(&index).is_ok() => {
+                        queues[self.position(slot)].turn_away(&messages);
+                    }
+                    Destination::Queue(slot) => queues[self.position(slot)].append(&mut txn, &messages, group.traits),
+                    Destination::Delay(slot) => {
+                        if let Some(delay) = &topology.exchange_at(slot).0.delay {
+                            txn.append(&delay.log, &messages, group.traits.persistent);
+                        }
+                    }
+                    Destination::Reply(recipient) => {
+                        let Recipient { id, channel, mailbox } = &self.recipients[recipient as usize];
+                        mailbox.post(Parcel::Replies(*channel, *id, messages.clone()));
+                    }
+                }
+            }
+        }
+        also(&mut txn);
+        let lsn = txn.commit();
+
+        queues.into_iter().for_each(|mut queue| queue.advance(followup));
+        for destination in &self.destinations {
+            if let Destination::Delay(slot) = *destination {
+                let exchange = topology.exchange_at(slot).0;
+                core.timers.arm(exchange.id, now, Job::Delay(Arc::downgrade(exchange)));
+            }
+        }
+        self.clear();
+        Committed { lsn, met_full_queue }
+    }
+
+    fn position(&self, slot: u32) -> usize {
+        self.slots.partition_point(|&other| other < slot)
+    }
+
+    fn find_full(&mut self, queues: &[Locked]) {
+        let mut admitted: SmallVec<[(u64, u64); 4]> = SmallVec::new();
+        for group in &self.groups {
+            let Some(size) = group.lone_size else { continue };
+            admitted.resize(queues.len(), (0, 0));
+            for index in group.destinations.clone() {
+                let Destination::Queue(slot) = self.destinations[index] else { continue };
+                let position = self.position(slot);
+                let (queue, (count, bytes)) = (&queues[position], admitted[position]);
+                if queue.queue.config.refuses_when_full() && !queue.has_room_for(count + 1, bytes + size) {
+                    self.turned_away.push(index);
+                } else {
+                    admitted[position] = (count + 1, bytes + size);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The broker's public face: starting, serving, stopping, and what administration does to it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use wardmq_access::{Access, Acl, Kind, Resource, SubjectId, Target};
+use wardmq_message_store::{Lsn, Recovered, Store, Txn};
+use wardmq_transport::Greeted;
+
+use crate::core::Core;
+use crate::error::{AclError, Error};
+use crate::resource::{Node, ResourceRef};
+use crate::settings::Settings;
+use crate::standing::{self, RouteInfo};
+use crate::topology::Edit;
+use crate::{catalog, connection, memory, refuse, timers};
+
+/// How long a shutdown waits for clients to answer its close.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+/// All namespaces, with their queues, exchanges and connections. Clones share one broker.
+#[derive(Clone)]
+pub struct Broker {
+    core: Arc<Core>,
+    intents: Arc<Mutex<BTreeMap<String, Vec<u8>>>>,
+}
+
+impl Broker {
+    /// Loads the stored topology. From here on every change to `access` is in force by the time it returns.
+    pub fn open(store: Store, recovered: Recovered, access: Arc<Access>, settings: Settings) -> Result<Self, Error> {
+        let (core, intents) = catalog::load(store, recovered, access, settings)?;
+        let core = Arc::new(core);
+        let weak = Arc::downgrade(&core);
+        core.access.on_change(move || {
+            let Some(core) = weak.upgrade() else { return };
+            core.namespaces().iter().for_each(|namespace| namespace.tidy(&core, |edit| edit.recheck_rights()));
+        });
+        Ok(Self { core, intents: Arc::new(Mutex::new(intents)) })
+    }
+
+    /// Expires messages and queues, releases delayed messages and watches memory. It never ends: spawn it once.
+    pub async fn run(&self) {
+        tokio::join!(memory::watch(&self.core), timers::run(&self.core));
+    }
+
+    /// Serves one client that has logged in, until its connection ends.
+    pub async fn serve(&self, client: Greeted) {
+        connection::serve(&self.core, client).await;
+    }
+
+    /// Closes all connections with 320, and waits a moment for them to end. The store is the caller's to close.
+    pub async fn shutdown(&self) {
+        self.core.stopping.store(true, Ordering::SeqCst);
+        self.core.namespaces().iter().for_each(|namespace| namespace.evict_connections(&refuse::shutting_down()));
+        _ = tokio::time::timeout(SHUTDOWN_GRACE, self.core.serving.write()).await;
+    }
+
+    /// A queue or an exchange by name, whether it exists or not.
+    pub fn resource(&self, kind: Kind, namespace: &str, name: &str) -> ResourceRef {
+        match self.core.namespace(namespace).and_then(|namespace| namespace.read().node(kind, name)) {
+            Some(node) => ResourceRef::of(&node),
+            None => ResourceRef::named(&Target::new(kind, namespace, name)),
+        }
+    }
+
+    /// Every queue and exchange of a namespace, in no order.
+    pub fn resources(&self, namespace: &str) -> Vec<ResourceRef> {
+        let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
+        namespace.read().nodes().map(|node| ResourceRef::of(&node)).collect()
+    }
+
+    /// Every standing route of a namespace.
+    pub fn routes(&self, namespace: &str) -> Vec<RouteInfo> {
+        let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
+        standing::list(&self.core, &namespace.read())
+    }
+
+    /// Changes a resource's owner or grants. On return the change is in force and synced.
+    ///
+    /// `change` is given the resource as it is now, decides whether its caller may, and returns the new list. It runs
+    /// under the namespace's lock, so it must be quick and must not call the broker.
+    pub async fn change_acl<E>(
+        &self,
+        target: &ResourceRef,
+        change: impl FnOnce(&ResourceRef, &Acl) -> Result<Acl, E>,
+    ) -> Result<(), AclError<E>> {
+        let namespace = self.core.namespace(target.namespace()).ok_or(AclError::Missing)?;
+        let (changed, lsn) = namespace.edit(&self.core, |edit| {
+            let node = edit.node(target.kind(), target.name()).ok_or(AclError::Missing)?;
+            let before = node.acl_cell().load_full();
+            let after = change(&ResourceRef::of(&node), &before).map_err(AclError::Refused)?;
+            if after.owner() != before.owner() && matches!(&node, Node::Exchange(exchange) if exchange.is_built_in()) {
+                return Err(AclError::BuiltIn);
+            }
+            if after != *before {
+                edit.set_acl(&node, after);
+                edit.recheck_rights();
+            }
+            Ok(())
+        });
+        changed?;
+        self.synced(lsn).await.map_err(AclError::Failed)
+    }
+
+    /// Hands the resources and live routes of a user or group that is being deleted to `heir`, and ends its grants.
+    ///
+    /// Call it while `gone` still has its rights, since they decide which routes are live, and once more afterwards
+    /// for whatever was declared in between. Repeating it does no harm.
+    pub async fn retire(&self, gone: &SubjectId, heir: &SubjectId) -> Result<(), Error> {
+        let retire = |edit: &mut Edit| {
+            standing::bequeath(edit, gone, heir);
+            for node in edit.nodes().collect::<Vec<_>>() {
+                let mut acl = Acl::clone(&node.acl_cell().load());
+                if acl.forget(gone, heir) {
+                    edit.set_acl(&node, acl);
+                }
+            }
+            edit.recheck_rights();
+        };
+        let last = self.core.namespaces().iter().map(|namespace| namespace.edit(&self.core, retire).1).max();
+        self.synced(last.unwrap_or_default()).await
+    }
+
+    /// Deletes all that a namespace holds, once the policy no longer has it. Repeating it does no harm.
+    pub async fn delete_namespace(&self, name: &str) -> Result<(), Error> {
+        let Some(namespace) = self.core.remove_namespace(name) else { return Ok(()) };
+        namespace.evict_connections(&refuse::namespace_deleted(name));
+        let ((), lsn) = namespace.edit(&self.core, |edit| edit.delete_everything());
+        self.synced(lsn).await
+    }
+
+    /// Stores that a change which spans both stores is under way, so that it can be finished after a crash.
+    pub async fn put_intent(&self, id: &str, what: &[u8]) -> Result<(), Error> {
+        self.intents.lock().insert(id.into(), what.into());
+        self.synced(self.record(|txn| txn.put(&catalog::intent_key(id), what))).await
+    }
+
+    /// Stores that the change is finished.
+    pub async fn clear_intent(&self, id: &str) -> Result<(), Error> {
+        self.intents.lock().remove(id);
+        self.synced(self.record(|txn| txn.delete(&catalog::intent_key(id)))).await
+    }
+
+    /// The changes that are not finished, in the order of their ids.
+    pub fn intents(&self) -> Vec<(String, Vec<u8>)> {
+        self.intents.lock().clone().into_iter().collect()
+    }
+
+    fn record(&self, change: impl FnOnce(&mut Txn)) -> Lsn {
+        let mut txn = self.core.store.begin();
+        change(&mut txn);
+        txn.commit()
+    }
+
+    async fn synced(&self, lsn: Lsn) -> Result<(), Error> {
+        Ok(self.core.store.wait(lsn).await?)
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,161 @@
+//! The topology as it is stored in the message store's catalog.
+//!
+//! | key | value |
+//! |---|---|
+//! | `format` | the version of these entries and of the message envelope, in decimal |
+//! | `queue/ID`, `exchange/ID`, `binding/ID` | the JSON of the structs below; arguments are an AMQP table in hex |
+//! | `parked/ID` | the id of the log that holds queue ID's waiting dead letters |
+//! | `intent/NAME` | an administrative change that spans two stores and is not finished |
+//!
+//! An ID is 16 hexadecimal digits, so entries load in the order in which they were made. An unknown key or field is
+//! an error, since it might restrict something.
+
+mod load;
+
+use serde::{Deserialize, Serialize};
+use wardmq_access::{Acl, Actor, SubjectId};
+use wardmq_message_store::Log;
+
+pub(crate) use self::load::load;
+use crate::binding::Binding;
+use crate::resource::Node;
+
+const FORMAT_KEY: &str = "format";
+const FORMAT: &str = "1";
+
+pub(crate) struct Entry {
+    pub(crate) key: Vec<u8>,
+    pub(crate) value: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredQueue {
+    namespace: String,
+    name: String,
+    auto_delete: bool,
+    arguments: String,
+    acl: Acl,
+    creator: Option<SubjectId>,
+    dead_letter_author: Option<Actor>,
+    /// One for each priority, lowest first.
+    logs: Vec<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredExchange {
+    namespace: String,
+    name: String,
+    #[serde(rename = "type")]
+    kind: String,
+    auto_delete: bool,
+    internal: bool,
+    arguments: String,
+    acl: Acl,
+    alternate_author: Option<Actor>,
+    delay_log: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredBinding {
+    namespace: String,
+    source: String,
+    destination: StoredDestination,
+    key: String,
+    arguments: String,
+    author: Actor,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum StoredDestination {
+    Queue(String),
+    Exchange(String),
+}
+
+fn key(kind: &str, id: u64) -> Vec<u8> {
+    format!("{kind}/{id:016x}").into_bytes()
+}
+
+fn entry(key: Vec<u8>, value: &impl Serialize) -> Entry {
+    Entry { key, value: serde_json::to_vec(value).expect("stored topology has only strings as keys") }
+}
+
+pub(crate) fn node_key(node: &Node) -> Vec<u8> {
+    key(if matches!(node, Node::Queue(_)) { "queue" } else { "exchange" }, node.id())
+}
+
+pub(crate) fn binding_key(id: u64) -> Vec<u8> {
+    key("binding", id)
+}
+
+pub(crate) fn parked_key(queue_id: u64) -> Vec<u8> {
+    key("parked", queue_id)
+}
+
+pub(crate) fn intent_key(name: &str) -> Vec<u8> {
+    format!("intent/{name}").into_bytes()
+}
+
+pub(crate) fn parked_entry(queue_id: u64, log: &Log) -> Entry {
+    entry(parked_key(queue_id), &log.id())
+}
+
+/// `None` for what does not outlive a restart.
+pub(crate) fn node_entry(node: &Node) -> Option<Entry> {
+    if !node.is_stored() {
+        return None;
+    }
+    let acl = Acl::clone(&node.acl_cell().load());
+    let author = node.named_route().load().as_ref().map(|route| route.author.clone());
+    Some(match node {
+        Node::Queue(queue) => {
+            let stored = StoredQueue {
+                namespace: queue.namespace.name.to_string(),
+                name: queue.name.to_string(),
+                auto_delete: queue.spec.auto_delete,
+                arguments: hex::encode(queue.spec.arguments.as_bytes()),
+                acl,
+                creator: queue.creator.clone(),
+                dead_letter_author: author,
+                logs: queue.lanes.iter().map(Log::id).collect(),
+            };
+            entry(node_key(node), &stored)
+        }
+        Node::Exchange(exchange) => {
+            let stored = StoredExchange {
+                namespace: exchange.namespace.name.to_string(),
+                name: exchange.name.to_string(),
+                kind: exchange.spec.kind.clone(),
+                auto_delete: exchange.spec.auto_delete,
+                internal: exchange.spec.internal,
+                arguments: hex::encode(exchange.spec.arguments.as_bytes()),
+                acl,
+                alternate_author: author,
+                delay_log: exchange.delay.as_ref().map(|delay| delay.log.id()),
+            };
+            entry(node_key(node), &stored)
+        }
+    })
+}
+
+/// `None` for what does not outlive a restart.
+pub(crate) fn binding_entry(binding: &Binding) -> Option<Entry> {
+    if !binding.is_stored() {
+        return None;
+    }
+    let stored = StoredBinding {
+        namespace: binding.source.namespace.name.to_string(),
+        source: binding.source.name.to_string(),
+        destination: match &binding.destination {
+            Node::Queue(queue) => StoredDestination::Queue(queue.name.to_string()),
+            Node::Exchange(exchange) => StoredDestination::Exchange(exchange.name.to_string()),
+        },
+        key: binding.name.key.to_string(),
+        arguments: hex::encode(binding.name.arguments.as_bytes()),
+        author: binding.author(),
+    };
+    Some(entry(binding_key(binding.id), &stored))
+}

@@ -1,0 +1,203 @@
+//! One task for each connection: the socket and the timers around a [`Session`].
+
+mod socket;
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use tokio::time::{Sleep, sleep, timeout};
+use wardmq_access::Actor;
+use wardmq_protocol::{Connection as Wire, Event, Heartbeats, MethodId, Refusal};
+use wardmq_sasl::{Login, Peer};
+use wardmq_transport::Greeted;
+
+use self::socket::Socket;
+use crate::core::{Core, Holdup};
+use crate::refuse;
+use crate::session::{Outgoing, Phase, Room, Session, Wishes, open_namespace};
+
+/// How long a client has to answer the broker's close, and to read the last bytes.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a publisher that is held back looks at the alarms.
+const ALARM_POLL: Duration = Duration::from_millis(100);
+/// Buffers that have grown are given back this often.
+const SHRINK_INTERVAL: Duration = Duration::from_secs(1);
+/// A turn that moves this many bytes lets other connections go next.
+const BUSY_TURN: usize = 16 << 10;
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+
+struct Connection<'a> {
+    core: &'a Core,
+    socket: Socket,
+    wire: Wire,
+    session: Session,
+    login: Login,
+    peer: Peer,
+    heartbeats: Heartbeats,
+    /// The time of the last turn.
+    now: Instant,
+    /// The room to write that the last turn left.
+    room: Room,
+    close_by: Option<Instant>,
+    shrink_at: Option<Instant>,
+}
+
+pub(crate) async fn serve(core: &Arc<Core>, client: Greeted) {
+    let Ok(_serving) = core.serving.try_read() else { return };
+    let Greeted { stream, peer, unread, login, tuning, namespace, wants_cancel_notify, wants_blocked_notify, .. } =
+        client;
+    let wishes = Wishes {
+        frame_max: tuning.frame_max,
+        cancel_notify: wants_cancel_notify,
+        blocked_notify: wants_blocked_notify,
+    };
+    let now = Instant::now();
+    let heartbeats = Heartbeats::new(tuning.heartbeat, now);
+    let wire = Wire::new(tuning, core.settings.max_message_size);
+    let socket = Socket::new(stream, unread, wire.largest_frame());
+    let (user, address) = (login.identity().name().to_owned(), peer.address());
+    let opened = admit(core, &login, &peer)
+        .and_then(|actor| Session::open(core, &open_namespace(core, &actor, &namespace)?, actor, wishes));
+    match opened {
+        Ok(session) => {
+            tracing::debug!(?user, ?address, ?namespace, "connection opened");
+            let mut connection = Connection {
+                core,
+                socket,
+                wire,
+                session,
+                login,
+                peer,
+                heartbeats,
+                now,
+                room: Room::Plenty,
+                close_by: None,
+                shrink_at: None,
+            };
+            match connection.run().await {
+                Ok(()) => tracing::debug!(?user, ?address, "connection closed"),
+                Err(error) => tracing::info!(?user, ?address, %error, "connection lost"),
+            }
+        }
+        Err(refusal) => {
+            tracing::info!(?user, ?address, why = ?refusal.text(), "connection refused");
+            _ = timeout(CLOSE_TIMEOUT, turn_away(socket, wire, &refusal)).await;
+        }
+    }
+}
+
+fn admit(core: &Core, login: &Login, peer: &Peer) -> Result<Actor, Refusal> {
+    Ok(core.access.admit(login.identity()).map_err(refuse::forbidden)?.with_address(peer.address()))
+}
+
+async fn turn_away(mut socket: Socket, mut wire: Wire, refusal: &Refusal) -> io::Result<()> {
+    let mut out = Outgoing::default();
+    wire.refuse(0, MethodId::CONNECTION_OPEN, refusal, out.bytes());
+    loop {
+        let (used, event) = wire.step(socket.input(), out.bytes());
+        if matches!(event, Some(Event::Finished)) {
+            return socket.finish(&mut out).await;
+        }
+        socket.consume(used);
+        poll_fn(|cx| socket.write(cx, &mut out).map_or_else(|error| Poll::Ready(Err(error)), |_| socket.poll_read(cx)))
+            .await?;
+    }
+}
+
+impl Connection<'_> {
+    async fn run(&mut self) -> io::Result<()> {
+        let mut timer = pin!(sleep(LONGEST_SLEEP));
+        loop {
+            let used = self.turn()?;
+            if self.session.phase() == Phase::Finished {
+                return timeout(CLOSE_TIMEOUT, self.socket.finish(&mut self.session.out)).await?;
+            }
+            let written = poll_fn(|cx| Poll::Ready(self.write(cx))).await?;
+            if let Some(secret) = self.session.take_renewal() {
+                let accepted = Box::pin(self.login.renew(&secret)).await.is_ok();
+                let actor = accepted.then(|| admit(self.core, &self.login, &self.peer).ok()).flatten();
+                self.session.finish_renewal(&mut self.wire, actor);
+                self.heartbeats.heard(Instant::now());
+                continue;
+            }
+            if used + written >= BUSY_TURN {
+                tokio::task::yield_now().await;
+            }
+            // Setting a timer costs more than a spare turn, so it only ever moves forward once it has fired.
+            let deadline = self.deadline().into();
+            if timer.is_elapsed() || deadline < timer.deadline() {
+                timer.as_mut().reset(deadline);
+            }
+            poll_fn(|cx| self.poll_news(cx, timer.as_mut())).await?;
+        }
+    }
+
+    /// Returns how many bytes of input it used.
+    fn turn(&mut self) -> io::Result<usize> {
+        self.now = Instant::now();
+        if self.socket.take_was_active() || self.session.is_paused() {
+            self.heartbeats.heard(self.now);
+        }
+        let used = self.session.turn(&mut self.wire, self.socket.input(), self.core.clock.at(self.now));
+        self.socket.consume(used);
+        self.room = self.session.out.room();
+        if self.session.phase() == Phase::Open {
+            self.heartbeats.poll(self.now, self.session.out.bytes()).map_err(io::Error::other)?;
+        } else if *self.close_by.get_or_insert(self.now + CLOSE_TIMEOUT) <= self.now {
+            return Err(io::Error::other("the client did not answer connection.close"));
+        }
+        if self.shrink_at.take_if(|at| *at <= self.now).is_some() {
+            self.socket.shrink();
+            self.session.shrink();
+        }
+        if self.shrink_at.is_none() && self.socket.has_grown(&self.session.out) {
+            self.shrink_at = Some(self.now + SHRINK_INTERVAL);
+        }
+        Ok(used)
+    }
+
+    fn write(&mut self, cx: &mut Context) -> io::Result<usize> {
+        let is_read_from = self.session.takes_input();
+        let written = self.socket.write(cx, &mut self.session.out)?;
+        if written > 0 {
+            self.heartbeats.wrote(self.now);
+            // While its heartbeats lie unread, taking our bytes shows that the client lives.
+            if !is_read_from {
+                self.socket.note_active();
+            }
+        }
+        Ok(written)
+    }
+
+    fn deadline(&self) -> Instant {
+        let session = self.session.next_deadline().map(|ms| self.now + Duration::from_millis(ms).min(LONGEST_SLEEP));
+        let alarms = self.session.is_held_back().then(|| self.now + ALARM_POLL);
+        let liveness = self.close_by.or(self.heartbeats.deadline());
+        [session, alarms, liveness, self.shrink_at].into_iter().flatten().fold(self.now + LONGEST_SLEEP, Instant::min)
+    }
+
+    /// Ready when another turn has something to do.
+    fn poll_news(&mut self, cx: &mut Context, timer: Pin<&mut Sleep>) -> Poll<io::Result<()>> {
+        self.write(cx)?;
+        let store = &self.core.store;
+        let has_news = (self.session.out.room() > self.room)
+            | (self.session.takes_input() && self.socket.poll_read(cx)?.is_ready());
+        let has_news = has_news
+            || self.session.mailbox.poll_signal(cx).is_ready()
+            || self
+                .session
+                .awaited_commit()
+                .map_or(Poll::Pending, |lsn| store.poll_committed(lsn, cx))
+                .map_err(io::Error::other)?
+                .is_ready()
+            || (self.session.is_held_back()
+                && !matches!(self.core.holdup(), Some(Holdup::Alarm(_)))
+                && store.poll_relief(cx).is_ready())
+            || timer.poll(cx).is_ready();
+        if has_news { Poll::Ready(Ok(())) } else { Poll::Pending }
+    }
+}

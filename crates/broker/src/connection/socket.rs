@@ -1,0 +1,108 @@
+//! A client's stream and its read buffer, which grows under load and shrinks after it.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use wardmq_transport::Stream;
+
+use crate::session::Outgoing;
+
+const SMALLEST_READ: usize = 2 << 10;
+const LARGEST_READ: usize = 256 << 10;
+
+pub(super) struct Socket {
+    stream: Stream,
+    input: Vec<u8>,
+    /// What the buffer's capacity is to be at the next read.
+    wanted_capacity: usize,
+    max_capacity: usize,
+    needs_flush: bool,
+    was_active: bool,
+}
+
+impl Socket {
+    pub(super) fn new(stream: Stream, unread: Vec<u8>, largest_frame: usize) -> Self {
+        let max_capacity = LARGEST_READ.max(largest_frame);
+        Self {
+            stream,
+            input: unread,
+            wanted_capacity: SMALLEST_READ,
+            max_capacity,
+            needs_flush: false,
+            was_active: false,
+        }
+    }
+
+    pub(super) fn input(&self) -> &[u8] {
+        &self.input
+    }
+
+    pub(super) fn consume(&mut self, count: usize) {
+        self.input.drain(..count);
+    }
+
+    /// The end of the stream is an error, since a clean end goes through the close handshake.
+    pub(super) fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.input.reserve_exact(self.wanted_capacity.saturating_sub(self.input.len()).max(SMALLEST_READ));
+        if ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx))? == 0 {
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the client closed its socket")));
+        }
+        if self.input.len() == self.input.capacity() {
+            self.wanted_capacity = (self.input.len() * 4).min(self.max_capacity);
+        }
+        self.was_active = true;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Writes as much as the stream takes now, and returns how much that was.
+    pub(super) fn write(&mut self, cx: &mut Context, out: &mut Outgoing) -> io::Result<usize> {
+        let mut written = 0;
+        while !out.unsent().is_empty() {
+            match Pin::new(&mut self.stream).poll_write(cx, out.unsent())? {
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(count) => {
+                    out.mark_sent(count);
+                    written += count;
+                    self.needs_flush = true;
+                }
+                Poll::Pending => return Ok(written),
+            }
+        }
+        if self.needs_flush {
+            self.needs_flush = Pin::new(&mut self.stream).poll_flush(cx)?.is_pending();
+        }
+        Ok(written)
+    }
+
+    /// Sends the rest and waits for the client to hang up. Closing with unread input would reset the connection, and
+    /// the client might lose the reason.
+    pub(super) async fn finish(&mut self, out: &mut Outgoing) -> io::Result<()> {
+        self.stream.write_all(out.unsent()).await?;
+        _ = self.stream.shutdown().await;
+        while poll_fn(|cx| self.poll_read(cx)).await.is_ok() {
+            self.input.clear();
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_active(&mut self) {
+        self.was_active = true;
+    }
+
+    /// Whether the client has shown life since the last call.
+    pub(super) fn take_was_active(&mut self) -> bool {
+        std::mem::take(&mut self.was_active)
+    }
+
+    pub(super) fn has_grown(&self, out: &Outgoing) -> bool {
+        self.input.capacity().max(out.capacity()) > 2 * SMALLEST_READ
+    }
+
+    pub(super) fn shrink(&mut self) {
+        self.wanted_capacity = SMALLEST_READ;
+        self.input.shrink_to(SMALLEST_READ);
+    }
+}

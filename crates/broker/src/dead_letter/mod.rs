@@ -1,0 +1,208 @@
+//! Sending dead letters on. A letter enters its target and leaves its source in one atomic record.
+
+mod history;
+mod outbox;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use wardmq_message_store::{Error, Log, Run};
+use wardmq_protocol::Properties;
+
+use self::history::{Death, would_circle};
+pub(crate) use self::outbox::{Dead, Letter, Outbox, Parked, Reason};
+use crate::batch::{Batch, WhenFull};
+use crate::core::Core;
+use crate::message::Envelope;
+use crate::queue::{Queue, Traits};
+use crate::router::{Closed, Destination, Routable, Router};
+use crate::standing::NamedRoute;
+
+/// Bounds on what one turn sends on. The timer does the rest, as it must for queues that feed each other.
+const ROUNDS: usize = 64;
+const ROUND_COUNT: u32 = 1024;
+const ROUND_BYTES: usize = 1 << 20;
+const RETRY_READ_MS: u64 = 5_000;
+
+/// The queues that have dead letters. They are sent on once all locks are released.
+#[derive(Default)]
+pub(crate) struct Followup(Vec<Arc<Queue>>);
+
+impl Followup {
+    pub(crate) fn add(&mut self, queue: &Arc<Queue>) {
+        if self.0.last().is_none_or(|last| last.id != queue.id) {
+            self.0.push(Arc::clone(queue));
+        }
+    }
+
+    /// The caller holds no lock.
+    pub(crate) fn run(&mut self, core: &Core, now: u64) {
+        for _ in 0..ROUNDS {
+            let Some(queue) = self.0.pop() else { return };
+            send_on(core, &queue, now, self);
+        }
+        self.0.drain(..).for_each(|queue| queue.lock(core, now).wake_at(now));
+    }
+}
+
+/// Letters that have been read, and where they are to be settled.
+struct Bundle {
+    /// `None` for parked letters, which each carry their own.
+    reason: Option<Reason>,
+    run: Run,
+    source: Option<(Log, Range<u64>)>,
+}
+
+impl Bundle {
+    fn letters(&self) -> impl Iterator<Item = Letter<'_>> {
+        self.run.records().filter_map(|record| match self.reason {
+            Some(reason) => Some(Letter { reason, was_refused: false, record }),
+            None => Letter::unpark(record),
+        })
+    }
+}
+
+fn send_on(core: &Core, queue: &Arc<Queue>, now: u64, followup: &mut Followup) {
+    let mut bundles = Vec::new();
+    let gathered = {
+        let mut locked = queue.lock(core, now);
+        if locked.is_deleted() || !locked.outbox().has_work() {
+            return;
+        }
+        locked.outbox().in_hand = true;
+        gather(queue, locked.outbox(), &mut bundles)
+    };
+    deliver(core, queue, &bundles, now, followup);
+    let mut locked = queue.lock(core, now);
+    locked.outbox().in_hand = false;
+    match gathered {
+        Ok(()) if locked.outbox().has_work() => followup.add(queue),
+        Ok(()) => {}
+        Err(error) => {
+            queue.log_unreadable(&error);
+            locked.wake_at(now + RETRY_READ_MS);
+        }
+    }
+}
+
+/// Takes one round's worth from the outbox, the letters that have waited first.
+fn gather(queue: &Queue, outbox: &mut Outbox, bundles: &mut Vec<Bundle>) -> Result<(), Error> {
+    let (mut count, mut bytes) = (0, 0);
+    while count < ROUND_COUNT
+        && bytes < ROUND_BYTES
+        && let Some(bundle) =
+            next_parked(outbox)?.map_or_else(|| next_pending(queue, outbox), |parked| Ok(Some(parked)))?
+    {
+        (count, bytes) = (count + bundle.run.count(), bytes + bundle.run.bytes());
+        bundles.push(bundle);
+    }
+    Ok(())
+}
+
+fn next_parked(outbox: &mut Outbox) -> Result<Option<Bundle>, Error> {
+    let Some(log) = outbox.parked().filter(|_| outbox.to_retry > 0).cloned() else { return Ok(None) };
+    let Some(taken) = log.take(outbox.to_retry.min(ROUND_COUNT.into()) as u32, ROUND_BYTES)? else {
+        outbox.to_retry = 0;
+        return Ok(None);
+    };
+    let count = u64::from(taken.run.count());
+    outbox.to_retry -= count;
+    Ok(Some(Bundle { reason: None, run: taken.run, source: Some((log, taken.first..taken.first + count)) }))
+}
+
+fn next_pending(queue: &Queue, outbox: &mut Outbox) -> Result<Option<Bundle>, Error> {
+    while let Some(Dead { reason, held, run }) = outbox.pop() {
+        let source = |(priority, seqs)| (queue.lane(priority).clone(), seqs);
+        if let Some(run) = run {
+            return Ok(Some(Bundle { reason: Some(reason), run, source: held.map(source) }));
+        }
+        let Some((priority, seqs)) = held else { continue };
+        let read = queue.lane(priority).read(seqs.start);
+        let rest = seqs.start + u64::from(read.is_ok())..seqs.end;
+        if !rest.is_empty() {
+            outbox.push_front(Dead { reason, held: Some((priority, rest)), run: None });
+        }
+        if let Some(taken) = read? {
+            let source = Some(source((priority, seqs.start..seqs.start + 1)));
+            return Ok(Some(Bundle { reason: Some(reason), run: taken.run, source }));
+        }
+    }
+    Ok(None)
+}
+
+fn deliver(core: &Core, queue: &Arc<Queue>, bundles: &[Bundle], now: u64, followup: &mut Followup) {
+    let topology = queue.namespace.read();
+    let Some(route) = queue.dead_letter_route.load_full().filter(|_| topology.has_queue(queue)) else { return };
+    let router = Router { core, topology: &topology };
+    let mut post =
+        Post { router, queue, route: &route, now, batch: Batch::default(), properties: Vec::new(), found: Vec::new() };
+    let mut parked = Vec::new();
+    for letter in bundles.iter().flat_map(Bundle::letters) {
+        match post.stage(letter) {
+            Ok(()) => {}
+            // As in RabbitMQ, a target that does not exist takes nothing.
+            Err(Closed::Missing) if !letter.was_refused => {}
+            Err(_) => parked.push(Letter { was_refused: true, ..letter }.to_parked(&core.store)),
+        }
+    }
+    let parked_log = (!parked.is_empty()).then(|| {
+        queue.namespace.letters_wait.store(true, SeqCst);
+        queue.lock(core, now).outbox().parked_log(&core.store, queue)
+    });
+    post.batch.commit(router, now, WhenFull::TurnAway, followup, |txn| {
+        if let Some(log) = &parked_log {
+            parked.iter().for_each(|letter| letter.append_to(txn, log));
+        }
+        for (log, seqs) in bundles.iter().filter_map(|bundle| bundle.source.as_ref()) {
+            txn.settle(log, seqs.clone());
+        }
+    });
+}
+
+struct Post<'a> {
+    router: Router<'a>,
+    queue: &'a Queue,
+    route: &'a NamedRoute,
+    now: u64,
+    batch: Batch,
+    properties: Vec<u8>,
+    found: Vec<Destination>,
+}
+
+impl Post<'_> {
+    /// What cannot be parsed counts as suspended, so that it is kept.
+    fn stage(&mut self, letter: Letter) -> Result<(), Closed> {
+        let message = Envelope::decode(letter.record).ok_or(Closed::Suspended)?;
+        let original = Properties::parse(message.properties).map_err(|_| Closed::Suspended)?;
+        let new_key = self.route.key.as_deref().map(str::as_bytes);
+        let death = Death { queue: &self.queue.name, reason: letter.reason, now: self.now, rekeyed: new_key.is_some() };
+        self.properties.clear();
+        death.record(&message, &original, &mut self.properties);
+        let properties = Properties::parse(&self.properties).map_err(|_| Closed::Suspended)?;
+        let message = Envelope {
+            time: self.now,
+            expiration: None,
+            dead_lettered: true,
+            exchange: self.route.exchange.as_bytes(),
+            routing_key: new_key.unwrap_or(message.routing_key),
+            blind_keys: if new_key.is_some() { &[] } else { message.blind_keys },
+            properties: &self.properties,
+            ..message
+        };
+        self.found.clear();
+        self.router.follow(
+            self.route,
+            &Routable { keys: &message.keys(&properties), properties: &properties },
+            &mut self.found,
+        )?;
+        self.found.retain(|destination| match *destination {
+            Destination::Queue(slot) => !would_circle(&properties, &self.router.topology.queue_at(slot).name),
+            _ => true,
+        });
+        if !self.found.is_empty() {
+            self.batch.push(self.router, &message, Traits::of(&message, &properties), &self.found);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! The envelope: how one message lies in a log record.
+//!
+//! Integers are little-endian. The catalog's format version covers this layout.
+//!
+//! | bytes | field |
+//! |---|---|
+//! | 1 | flags: 1 has extras, 2 was dead-lettered by this broker |
+//! | 8 | time of arrival, in milliseconds since 1970 |
+//! | 1, 1, 4 | lengths of the exchange name, the routing key and the properties |
+//! | 8, 4, 4 | with extras only: expiration in milliseconds (all ones: none), lengths of the next two |
+//! | | with extras only: the reply queue's owner, such as `user:7`; the BCC keys, each after a length byte |
+//! | | exchange name, routing key, properties as on the wire, body |
+
+use wardmq_message_store::RunBuilder;
+use wardmq_protocol::write::Content;
+use wardmq_protocol::{Properties, PropertyFields, Table};
+
+use crate::router::{Keys, keys_in_header};
+
+const HAS_EXTRAS: u8 = 1;
+const DEAD_LETTERED: u8 = 2;
+const HEAD: usize = 15;
+const NO_EXPIRATION: u64 = u64::MAX;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Envelope<'a> {
+    pub(crate) time: u64,
+    pub(crate) expiration: Option<u64>,
+    /// Only then is its `x-death` header the broker's own work.
+    pub(crate) dead_lettered: bool,
+    /// Empty unless `reply_to` named a queue that the publisher owned.
+    pub(crate) reply_owner: &'a [u8],
+    /// Kept apart from the headers: dead letters follow these keys, and consumers never see them.
+    pub(crate) blind_keys: &'a [u8],
+    pub(crate) exchange: &'a [u8],
+    pub(crate) routing_key: &'a [u8],
+    pub(crate) properties: &'a [u8],
+    pub(crate) body: &'a [u8],
+}
+
+impl<'a> Envelope<'a> {
+    #[inline]
+    pub(crate) fn push_to(&self, builder: &mut RunBuilder) {
+        builder.push(self.body.len() as u32, |out| self.encode(out));
+    }
+
+    /// The lengths fit: names come from short strings, and properties from one frame.
+    #[inline]
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        let has_extras = self.expiration.is_some() || !self.reply_owner.is_empty() || !self.blind_keys.is_empty();
+        let mut head = [0; HEAD];
+        head[0] = u8::from(has_extras) * HAS_EXTRAS + u8::from(self.dead_lettered) * DEAD_LETTERED;
+        head[1..9].copy_from_slice(&self.time.to_le_bytes());
+        head[9] = self.exchange.len() as u8;
+        head[10] = self.routing_key.len() as u8;
+        head[11..].copy_from_slice(&(self.properties.len() as u32).to_le_bytes());
+        out.extend_from_slice(&head);
+        if has_extras {
+            out.extend_from_slice(&self.expiration.unwrap_or(NO_EXPIRATION).to_le_bytes());
+            out.extend_from_slice(&(self.reply_owner.len() as u32).to_le_bytes());
+            out.extend_from_slice(&(self.blind_keys.len() as u32).to_le_bytes());
+            out.extend_from_slice(self.reply_owner);
+            out.extend_from_slice(self.blind_keys);
+        }
+        out.extend_from_slice(self.exchange);
+        out.extend_from_slice(self.routing_key);
+        out.extend_from_slice(self.properties);
+        out.extend_from_slice(self.body);
+    }
+
+    #[inline]
+    pub(crate) fn decode(mut record: &'a [u8]) -> Option<Self> {
+        let rest = &mut record;
+        let [flags] = fixed(rest)?;
+        let time = u64::from_le_bytes(fixed(rest)?);
+        let [exchange_len, key_len] = fixed(rest)?;
+        let properties_len = u32::from_le_bytes(fixed(rest)?);
+        let mut envelope = Self { time, dead_lettered: flags & DEAD_LETTERED != 0, ..Self::default() };
+        if flags & HAS_EXTRAS != 0 {
+            envelope.expiration = Some(u64::from_le_bytes(fixed(rest)?)).filter(|&ms| ms != NO_EXPIRATION);
+            let owner_len = u32::from_le_bytes(fixed(rest)?);
+            let blind_len = u32::from_le_bytes(fixed(rest)?);
+            envelope.reply_owner = rest.split_off(..owner_len as usize)?;
+            envelope.blind_keys = rest.split_off(..blind_len as usize)?;
+        }
+        envelope.exchange = rest.split_off(..usize::from(exchange_len))?;
+        envelope.routing_key = rest.split_off(..usize::from(key_len))?;
+        envelope.properties = rest.split_off(..properties_len as usize)?;
+        envelope.body = record;
+        Some(envelope)
+    }
+
+    /// When it expires in a queue with the given TTL, if ever.
+    pub(crate) fn expires_at(&self, queue_ttl: Option<u64>) -> Option<u64> {
+        self.expiration.into_iter().chain(queue_ttl).min().map(|ttl| self.time.saturating_add(ttl))
+    }
+
+    /// All the keys that it is routed by.
+    #[inline]
+    pub(crate) fn keys(&self, properties: &Properties<'a>) -> Keys<'a> {
+        let mut keys = Keys::new();
+        keys.push(self.routing_key);
+        if properties.headers().is_some() {
+            keys.extend(keys_in_header(properties, "CC").chain(self.blind_keys()));
+        }
+        keys
+    }
+
+    fn blind_keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let mut rest = self.blind_keys;
+        std::iter::from_fn(move || {
+            let [len] = fixed(&mut rest)?;
+            rest.split_off(..usize::from(len))
+        })
+    }
+
+    #[inline]
+    pub(crate) fn content(&self) -> Content<'a> {
+        Content { exchange: self.exchange, routing_key: self.routing_key, properties: self.properties, body: self.body }
+    }
+}
+
+pub(crate) fn with_headers<'a>(properties: &Properties<'a>, headers: &'a Table) -> PropertyFields<'a> {
+    let mut fields = properties.fields();
+    fields.headers = Some(headers.view());
+    fields
+}
+
+#[inline]
+fn fixed<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    let (first, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(*first)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FULL: Envelope = Envelope {
+        time: 0x0102,
+        expiration: Some(0),
+        dead_lettered: true,
+        reply_owner: b"{}",
+        blind_keys: b"\x01a\x00\x02bc",
+        exchange: b"ex",
+        routing_key: b"key",
+        properties: b"\0\0",
+        body: b"body",
+    };
+
+    fn encoded(envelope: &Envelope) -> Vec<u8> {
+        let mut out = Vec::new();
+        envelope.encode(&mut out);
+        out
+    }
+
+    #[test]
+    fn envelopes_read_back_with_and_without_extras() {
+        let plain = Envelope { expiration: None, reply_owner: b"", blind_keys: b"", dead_lettered: false, ..FULL };
+        for envelope in [FULL, plain, Envelope { expiration: None, ..FULL }] {
+            assert_eq!(Envelope::decode(&encoded(&envelope)), Some(envelope));
+        }
+        assert_eq!(encoded(&plain), b"\0\x02\x01\0\0\0\0\0\0\x02\x03\x02\0\0\0exkey\0\0body");
+        assert_eq!(FULL.blind_keys().collect::<Vec<_>>(), [&b"a"[..], b"", b"bc"]);
+    }
+
+    #[test]
+    fn a_record_cut_before_its_body_is_no_envelope() {
+        let bytes = encoded(&FULL);
+        for len in 0..bytes.len() - FULL.body.len() {
+            assert_eq!(Envelope::decode(&bytes[..len]), None);
+        }
+    }
+
+    #[test]
+    fn the_shorter_of_the_two_lifetimes_counts() {
+        let lasting = |expiration| Envelope { time: 100, expiration, ..FULL };
+        assert_eq!(lasting(None).expires_at(None), None);
+        assert_eq!(lasting(Some(5)).expires_at(Some(9)), Some(105));
+        assert_eq!(lasting(Some(9)).expires_at(Some(5)), Some(105));
+    }
+}

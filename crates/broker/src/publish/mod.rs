@@ -1,0 +1,178 @@
+//! A connection's publishes: checked, authorized, routed and gathered into a batch.
+
+mod permits;
+mod prepare;
+
+use wardmq_access::{Actor, Kind, Target};
+use wardmq_protocol::{Properties, Publish, Refusal};
+
+use self::permits::Permits;
+use self::prepare::Scratch;
+use crate::batch::Batch;
+use crate::message::Envelope;
+use crate::namespace::Namespace;
+use crate::queue::Traits;
+use crate::refuse;
+use crate::reply::DIRECT_PREFIX;
+use crate::resource::describe;
+use crate::router::{Destination, Routable, Router, each_once};
+
+/// Who publishes, and under which hold of the topology's lock.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    pub(crate) router: Router<'a>,
+    pub(crate) namespace: &'a Namespace,
+    pub(crate) actor: &'a Actor,
+    pub(crate) stamp: bool,
+    /// The channel's direct reply-to address.
+    pub(crate) reply_address: Option<&'a str>,
+    pub(crate) now: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Publisher {
+    pub(crate) batch: Batch,
+    routes: Routes,
+    scratch: Scratch,
+}
+
+#[derive(Default)]
+struct Routes {
+    permits: Permits,
+    found: Vec<Destination>,
+    /// Whether `found` also holds for the next message with this exchange and key.
+    reusable: bool,
+    exchange: Vec<u8>,
+    routing_key: Vec<u8>,
+}
+
+impl Publisher {
+    /// Call at each taking of the topology's lock.
+    pub(crate) fn begin(&mut self, revision: u64) {
+        self.routes.reusable = false;
+        self.routes.permits.keep_only_for(revision);
+    }
+
+    /// Adds a message to the batch, and returns whether it goes anywhere.
+    #[inline]
+    pub(crate) fn stage(&mut self, origin: Origin, publish: &Publish) -> Result<bool, Refusal> {
+        let (message, properties) = self.scratch.prepare(origin, publish)?;
+        self.routes.find(origin, &message, &properties, &mut self.batch)?;
+        if self.routes.found.is_empty() {
+            return Ok(false);
+        }
+        self.batch.push(origin.router, &message, Traits::of(&message, &properties), &self.routes.found);
+        Ok(true)
+    }
+
+    /// Refuses what [`Self::stage`] would refuse, and adds nothing.
+    pub(crate) fn check(&mut self, origin: Origin, publish: &Publish) -> Result<(), Refusal> {
+        let (message, properties) = self.scratch.prepare(origin, publish)?;
+        self.routes.find(origin, &message, &properties, &mut self.batch)
+    }
+
+    /// Gives back the buffers that a burst has grown. The batch must be empty.
+    pub(crate) fn shrink(&mut self) {
+        self.batch = Batch::default();
+        self.scratch = Scratch::default();
+    }
+}
+
+impl Routes {
+    #[inline]
+    fn find(
+        &mut self,
+        origin: Origin,
+        message: &Envelope,
+        properties: &Properties,
+        batch: &mut Batch,
+    ) -> Result<(), Refusal> {
+        let keys = message.keys(properties);
+        if self.reusable
+            && keys.len() == 1
+            && self.routing_key == message.routing_key
+            && self.exchange == message.exchange
+        {
+            return Ok(());
+        }
+        self.reusable = false;
+        self.found.clear();
+        let routable = Routable { keys: &keys, properties };
+        let keys_decide = match message.exchange {
+            [] => self.find_queues(origin, &routable, batch)?,
+            exchange => self.find_through(origin, exchange, &routable)?,
+        };
+        if keys_decide && keys.len() == 1 {
+            self.reusable = true;
+            message.exchange.clone_into(&mut self.exchange);
+            message.routing_key.clone_into(&mut self.routing_key);
+        }
+        Ok(())
+    }
+
+    /// The default exchange: each key names a queue, or a direct reply's address.
+    fn find_queues(&mut self, origin: Origin, message: &Routable, batch: &mut Batch) -> Result<bool, Refusal> {
+        let Router { core, topology } = origin.router;
+        let mut keys_decide = true;
+        for &key in message.keys {
+            if key.starts_with(DIRECT_PREFIX.as_bytes()) {
+                keys_decide = false;
+                let recipient = origin.namespace.reply_addresses.get(key).filter(|to| to.mailbox.takes_replies());
+                self.found.extend(recipient.map(|recipient| batch.add_recipient(recipient)));
+            } else if let Some(queue) = topology.queue_by_key(key) {
+                let permit = self.permits.queue(&core.access, origin.actor, queue).map_err(refuse::forbidden)?;
+                self.found.push(Destination::Queue(permit.target().slot));
+            }
+        }
+        each_once(&mut self.found);
+        Ok(keys_decide)
+    }
+
+    fn find_through(&mut self, origin: Origin, exchange: &[u8], message: &Routable) -> Result<bool, Refusal> {
+        let Router { core, topology } = origin.router;
+        let Some(exchange) = str::from_utf8(exchange).ok().and_then(|name| topology.exchange(name)) else {
+            let name = String::from_utf8_lossy(exchange);
+            return Err(refuse::missing(
+                &core.access,
+                origin.actor,
+                Target::new(Kind::Exchanges, &origin.namespace.name, &name),
+            ));
+        };
+        let permit = self.permits.exchange(&core.access, origin.actor, exchange).map_err(refuse::forbidden)?;
+        for key in message.keys {
+            core.access.check_key(origin.actor, permit, key).map_err(refuse::forbidden)?;
+        }
+        if exchange.spec.internal {
+            return Err(refuse::forbidden(format_args!("cannot publish to internal {}", describe(exchange))));
+        }
+        Ok(origin.router.publish(permit, message, &mut self.found))
+    }
+}
+
+/// A publish that has to outlast the read buffer: it waits for a commit, or for an alarm to end.
+pub(crate) struct KeptPublish {
+    envelope: Vec<u8>,
+    mandatory: bool,
+    immediate: bool,
+}
+
+impl KeptPublish {
+    pub(crate) fn of(publish: &Publish) -> Self {
+        let Publish { exchange, routing_key, mandatory, immediate, properties, body } = *publish;
+        let mut envelope = Vec::new();
+        Envelope { exchange, routing_key, properties: properties.as_bytes(), body, ..Envelope::default() }
+            .encode(&mut envelope);
+        Self { envelope, mandatory, immediate }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.envelope.capacity() + size_of::<Self>()
+    }
+
+    pub(crate) fn get(&self) -> Result<Publish<'_>, Refusal> {
+        let Envelope { exchange, routing_key, properties, body, .. } =
+            Envelope::decode(&self.envelope).unwrap_or_default();
+        let properties = Properties::parse(properties)?;
+        Ok(Publish { exchange, routing_key, mandatory: self.mandatory, immediate: self.immediate, properties, body })
+    }
+}

@@ -1,0 +1,153 @@
+//! A queue's declaration, and what its arguments mean.
+
+use std::sync::Arc;
+
+use wardmq_access::{Actor, Resource};
+use wardmq_protocol::{Refusal, Table};
+
+use super::Queue;
+use crate::arguments::{Arguments, MAX_LIFETIME_MS};
+use crate::refuse;
+use crate::standing::NamedRoute;
+
+/// RabbitMQ's default. Applications count on it to end a loop of redeliveries.
+const QUORUM_DELIVERY_LIMIT: i64 = 20;
+
+const COMPARED_ARGUMENTS: [&str; 10] = [
+    "x-message-ttl",
+    "x-expires",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-overflow",
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-max-priority",
+    "x-delivery-limit",
+    "x-single-active-consumer",
+];
+
+/// A queue as a client declares it.
+#[derive(Clone, Default)]
+pub(crate) struct QueueSpec {
+    pub(crate) durable: bool,
+    pub(crate) auto_delete: bool,
+    /// The id of the only connection that may use it.
+    pub(crate) exclusive_to: Option<u64>,
+    /// Only then may its name start with `amq.`.
+    pub(crate) server_named: bool,
+    pub(crate) arguments: Table,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Overflow {
+    DropHead,
+    RejectPublish,
+    RejectPublishDlx,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum QueueType {
+    Classic,
+    Quorum,
+    Stream,
+}
+
+/// Times are in milliseconds.
+#[derive(Clone)]
+pub(crate) struct QueueConfig {
+    pub(crate) quorum: bool,
+    pub(crate) message_ttl: Option<u64>,
+    pub(crate) expires: Option<u64>,
+    pub(crate) max_length: Option<u64>,
+    pub(crate) max_bytes: Option<u64>,
+    pub(crate) overflow: Overflow,
+    pub(crate) dead_letter_exchange: Option<Arc<str>>,
+    pub(crate) dead_letter_key: Option<Arc<str>>,
+    pub(crate) max_priority: u8,
+    pub(crate) delivery_limit: Option<u64>,
+    pub(crate) single_active_consumer: bool,
+    pub(crate) consumer_timeout: Option<u64>,
+}
+
+impl QueueConfig {
+    pub(crate) fn dead_letter_route(&self, author: Actor) -> Option<NamedRoute> {
+        Some(NamedRoute::new(author, self.dead_letter_exchange.clone()?, self.dead_letter_key.clone()))
+    }
+
+    pub(crate) fn refuses_when_full(&self) -> bool {
+        self.overflow != Overflow::DropHead && (self.max_length.is_some() || self.max_bytes.is_some())
+    }
+
+    /// Whether deliveries carry `x-delivery-count`.
+    pub(crate) fn counts_deliveries(&self) -> bool {
+        self.quorum || self.delivery_limit.is_some()
+    }
+}
+
+impl QueueSpec {
+    /// An exclusive queue goes with its connection, so it is never stored, durable or not.
+    pub(crate) fn is_stored(&self) -> bool {
+        self.durable && self.exclusive_to.is_none()
+    }
+
+    pub(crate) fn config(&self, of: &impl Resource) -> Result<QueueConfig, Refusal> {
+        let arguments = Arguments { table: &self.arguments, of };
+        let quorum = self.is_quorum(&arguments)?;
+        let overflows = [
+            ("drop-head", Overflow::DropHead),
+            ("reject-publish", Overflow::RejectPublish),
+            ("reject-publish-dlx", Overflow::RejectPublishDlx),
+        ];
+        let delivery_limit = arguments.integer("x-delivery-limit", -1..=i64::MAX)?;
+        let config = QueueConfig {
+            quorum,
+            message_ttl: arguments.amount("x-message-ttl", 0..=MAX_LIFETIME_MS)?,
+            expires: arguments.amount("x-expires", 1..=MAX_LIFETIME_MS)?,
+            max_length: arguments.amount("x-max-length", 0..=i64::MAX)?,
+            max_bytes: arguments.amount("x-max-length-bytes", 0..=i64::MAX)?,
+            overflow: arguments.choice("x-overflow", &overflows)?.unwrap_or(Overflow::DropHead),
+            dead_letter_exchange: arguments.name("x-dead-letter-exchange")?.map(Arc::from),
+            dead_letter_key: arguments.name("x-dead-letter-routing-key")?.map(Arc::from),
+            max_priority: arguments.amount("x-max-priority", 0..=u8::MAX.into())?.unwrap_or(0) as u8,
+            delivery_limit: delivery_limit
+                .or(quorum.then_some(QUORUM_DELIVERY_LIMIT))
+                .and_then(|limit| u64::try_from(limit).ok()),
+            single_active_consumer: arguments.flag("x-single-active-consumer")?,
+            consumer_timeout: arguments.amount("x-consumer-timeout", 1..=i64::MAX)?,
+        };
+        if config.dead_letter_key.is_some() && config.dead_letter_exchange.is_none() {
+            return Err(arguments.invalid("x-dead-letter-routing-key", "it needs x-dead-letter-exchange"));
+        }
+        Ok(config)
+    }
+
+    fn is_quorum(&self, arguments: &Arguments<impl Resource>) -> Result<bool, Refusal> {
+        let types = [("classic", QueueType::Classic), ("quorum", QueueType::Quorum), ("stream", QueueType::Stream)];
+        match arguments.choice("x-queue-type", &types)? {
+            None | Some(QueueType::Classic) => Ok(false),
+            Some(QueueType::Quorum) if self.is_stored() && !self.auto_delete => Ok(true),
+            Some(QueueType::Quorum) => {
+                Err(arguments.invalid("x-queue-type", "a quorum queue is durable, not exclusive and not auto-delete"))
+            }
+            Some(QueueType::Stream) => {
+                Err(arguments.invalid("x-queue-type", "WardMQ has no streams; declare a classic or a quorum queue"))
+            }
+        }
+    }
+
+    pub(crate) fn check_equivalent(&self, existing: &Queue) -> Result<(), Refusal> {
+        let current = &existing.spec;
+        if self.exclusive_to != current.exclusive_to {
+            return Err(existing.locked_out());
+        }
+        let fields =
+            [("durable", self.durable == current.durable), ("auto_delete", self.auto_delete == current.auto_delete)];
+        if let Some((field, _)) = fields.iter().find(|(_, same)| !same) {
+            return Err(refuse::inequivalent(field, existing));
+        }
+        if self.config(existing)?.quorum != existing.config.quorum {
+            return Err(refuse::inequivalent("x-queue-type", existing));
+        }
+        Arguments { table: &self.arguments, of: existing }.match_those_of(&current.arguments, &COMPARED_ARGUMENTS)
+    }
+}

@@ -1,0 +1,191 @@
+//! From an exchange to the places where a message is kept, across exchange bindings and alternate exchanges.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use smallvec::SmallVec;
+use wardmq_access::{Permit, op};
+use wardmq_protocol::{Properties, Value};
+
+use crate::core::Core;
+use crate::delay;
+use crate::exchange::Exchange;
+use crate::resource::Node;
+use crate::standing::NamedRoute;
+use crate::topology::Topology;
+
+/// The routing key, then the keys in CC and BCC.
+pub(crate) type Keys<'a> = SmallVec<[&'a [u8]; 4]>;
+
+/// The strings in the array header `name`.
+pub(crate) fn keys_in_header<'a>(properties: &Properties<'a>, name: &str) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let array = match properties.headers().and_then(|headers| headers.get(name)) {
+        Some(Value::Array(array)) => Some(array),
+        _ => None,
+    };
+    array.into_iter().flat_map(|array| array.iter()).filter_map(|value| match value {
+        Value::Str(key) if key.len() <= usize::from(u8::MAX) => Some(key),
+        _ => None,
+    })
+}
+
+/// What routing may look at.
+pub(crate) struct Routable<'a> {
+    /// Never empty.
+    pub(crate) keys: &'a [&'a [u8]],
+    pub(crate) properties: &'a Properties<'a>,
+}
+
+impl Routable<'_> {
+    pub(crate) fn routing_key(&self) -> &[u8] {
+        self.keys[0]
+    }
+}
+
+/// Slots hold only while the topology stays locked.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Destination {
+    Queue(u32),
+    /// A delayed-message exchange, by its slot.
+    Delay(u32),
+    /// A direct reply's recipient, by its index in the batch.
+    Reply(u32),
+}
+
+/// Why a dead letter or an unroutable message cannot take its route.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Closed {
+    Missing,
+    Suspended,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Router<'a> {
+    pub(crate) core: &'a Core,
+    pub(crate) topology: &'a Topology,
+}
+
+impl Router<'_> {
+    /// Returns whether the keys alone decided, so that the next message with the same ones goes the same way.
+    pub(crate) fn publish(
+        self,
+        permit: &Permit<op::Publish, Arc<Exchange>>,
+        message: &Routable,
+        found: &mut Vec<Destination>,
+    ) -> bool {
+        self.walk(permit.target(), message, found)
+    }
+
+    /// For a message whose delay is over. It was let in when it was published.
+    pub(crate) fn release(self, exchange: &Exchange, message: &Routable, found: &mut Vec<Destination>) {
+        self.walk(exchange, message, found);
+    }
+
+    pub(crate) fn follow(
+        self,
+        route: &NamedRoute,
+        message: &Routable,
+        found: &mut Vec<Destination>,
+    ) -> Result<(), Closed> {
+        match self.enter(route, message, found)? {
+            Some(slot) => _ = self.walk(self.topology.exchange_at(slot).0, message, found),
+            None => each_once(found),
+        }
+        Ok(())
+    }
+
+    /// Checks the author's right, and returns the exchange to go on from. The default exchange ends at once.
+    fn enter(
+        self,
+        route: &NamedRoute,
+        message: &Routable,
+        found: &mut Vec<Destination>,
+    ) -> Result<Option<u32>, Closed> {
+        let (access, author) = (&self.core.access, &route.author);
+        if route.exchange.is_empty() {
+            let queues = || message.keys.iter().filter_map(|key| self.topology.queue_by_key(key));
+            queues().next().ok_or(Closed::Missing)?;
+            if queues().any(|queue| access.check_quietly::<op::Publish, _>(author, queue).is_err()) {
+                return Err(Closed::Suspended);
+            }
+            found.extend(queues().map(|queue| Destination::Queue(queue.slot)));
+            return Ok(None);
+        }
+        let exchange = self.topology.exchange(&route.exchange).ok_or(Closed::Missing)?;
+        let permit = access.check_quietly::<op::Publish, _>(author, exchange).map_err(|_| Closed::Suspended)?;
+        match message.keys.iter().all(|key| access.check_key_quietly(author, &permit, key).is_ok()) {
+            true => Ok(Some(exchange.slot)),
+            false => Err(Closed::Suspended),
+        }
+    }
+
+    fn walk(self, start: &Exchange, message: &Routable, found: &mut Vec<Destination>) -> bool {
+        let revision = start.namespace.revision();
+        let mut keys_decide = true;
+        let mut visits = Visits::default();
+        let mut next = Some(start.slot);
+        visits.is_new(start.slot);
+        while let Some(slot) = next {
+            let (exchange, table) = self.topology.exchange_at(slot);
+            keys_decide &= !table.reads_properties() && exchange.delay.is_none();
+            if exchange.delay.is_some() && delay::requested(message.properties).is_some() {
+                found.push(Destination::Delay(slot));
+            } else {
+                let mut taken = false;
+                table.matches(message, |binding, key| {
+                    let carries = binding.carries(self.core, revision, key);
+                    match &binding.destination {
+                        _ if !carries => {}
+                        Node::Queue(queue) => found.push(Destination::Queue(queue.slot)),
+                        Node::Exchange(onward) => visits.plan(onward.slot),
+                    }
+                    taken |= carries;
+                    carries
+                });
+                if !taken
+                    && let Some(alternate) = exchange.alternate.load().as_deref()
+                    && let Ok(Some(onward)) = self.enter(alternate, message, found)
+                {
+                    visits.plan(onward);
+                }
+            }
+            next = visits.planned.pop();
+        }
+        each_once(found);
+        keys_decide
+    }
+}
+
+pub(crate) fn each_once(found: &mut Vec<Destination>) {
+    if found.len() > 1 {
+        found.sort_unstable();
+        found.dedup();
+    }
+}
+
+/// Each exchange is visited once, which ends cycles. The first few need no allocation.
+#[derive(Default)]
+struct Visits {
+    planned: SmallVec<[u32; 8]>,
+    first: SmallVec<[u32; 16]>,
+    others: Option<HashSet<u32>>,
+}
+
+impl Visits {
+    fn plan(&mut self, slot: u32) {
+        if self.is_new(slot) {
+            self.planned.push(slot);
+        }
+    }
+
+    fn is_new(&mut self, slot: u32) -> bool {
+        if self.first.contains(&slot) {
+            return false;
+        }
+        if self.first.len() < self.first.inline_size() {
+            self.first.push(slot);
+            return true;
+        }
+        self.others.get_or_insert_default().insert(slot)
+    }
+}

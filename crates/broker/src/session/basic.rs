@@ -1,0 +1,174 @@
+//! The methods of class `basic` that are not on the hot path: consuming, getting, prefetch and recovery.
+
+use std::sync::Arc;
+
+use wardmq_access::op;
+use wardmq_protocol::methods::AMQPClass;
+use wardmq_protocol::methods::basic::{self, AMQPMethod};
+use wardmq_protocol::write::{self, Content};
+use wardmq_protocol::{ChannelId, Refusal, Table, short};
+
+use super::Session;
+use super::channel::ReplyConsumer;
+use super::deliver::Handover;
+use super::input::Reply;
+use super::settle::Settlement;
+use super::unacked::Via;
+use crate::arguments::Arguments;
+use crate::core::random_name;
+use crate::mailbox::Parcel;
+use crate::queue::{Consumer, Got, Outcome};
+use crate::refuse;
+use crate::reply::{self, Recipient};
+
+fn reply(method: AMQPMethod) -> Reply {
+    Reply::with(AMQPClass::Basic(method))
+}
+
+impl Session {
+    pub(super) fn call_basic(&mut self, id: ChannelId, method: AMQPMethod) -> Result<Reply, Refusal> {
+        match method {
+            AMQPMethod::Qos(basic::Qos { prefetch_count, global }) => {
+                let channel = self.channel(id)?;
+                if global {
+                    channel.window.set_limit(prefetch_count);
+                    self.mailbox.post(Parcel::WindowOpened(id));
+                } else {
+                    channel.prefetch = prefetch_count;
+                }
+                Ok(reply(AMQPMethod::QosOk(basic::QosOk {})))
+            }
+            AMQPMethod::Consume(consume) => {
+                let tag = self.new_consumer_tag(id, consume.consumer_tag.as_str())?;
+                match consume.queue.as_str() {
+                    reply::DIRECT => self.consume_replies(id, &consume, &tag)?,
+                    _ => self.consume(id, &consume, &tag)?,
+                }
+                Ok(reply(AMQPMethod::ConsumeOk(basic::ConsumeOk { consumer_tag: short(&tag) })).unless(consume.nowait))
+            }
+            AMQPMethod::Cancel(basic::Cancel { consumer_tag, nowait }) => {
+                self.cancel(id, consumer_tag.as_str())?;
+                Ok(reply(AMQPMethod::CancelOk(basic::CancelOk { consumer_tag })).unless(nowait))
+            }
+            // Some clients answer the broker's own basic.cancel.
+            AMQPMethod::CancelOk(_) => Ok(Reply::default()),
+            AMQPMethod::Get(get) => self.get(id, &get),
+            AMQPMethod::Recover(recover) => {
+                self.recover(id, recover.requeue)?;
+                Ok(reply(AMQPMethod::RecoverOk(basic::RecoverOk {})))
+            }
+            AMQPMethod::RecoverAsync(recover) => self.recover(id, recover.requeue).map(|()| Reply::default()),
+            _ => Err(refuse::unexpected_method()),
+        }
+    }
+
+    fn new_consumer_tag(&mut self, id: ChannelId, asked: &str) -> Result<Arc<str>, Refusal> {
+        let limit = self.core.settings.max_consumers;
+        if self.consumer_count >= limit {
+            return Err(refuse::not_allowed(format_args!("consumer limit ({limit}) of this connection is reached")));
+        }
+        if asked.is_empty() {
+            return random_name("amq.ctag-").map(Arc::from);
+        }
+        let channel = self.channel(id)?;
+        if channel.consumers.contains_key(asked)
+            || channel.reply_consumer.as_ref().is_some_and(|other| *other.tag == *asked)
+        {
+            return Err(refuse::not_allowed(format_args!("attempt to reuse consumer tag '{asked}'")));
+        }
+        Ok(asked.into())
+    }
+
+    fn consume(&mut self, id: ChannelId, consume: &basic::Consume, tag: &Arc<str>) -> Result<(), Refusal> {
+        let name = self.queue_name(id, consume.queue.as_str())?;
+        let permit = self.queue_permit::<op::Consume>(&self.namespace.read(), &name)?;
+        let arguments = Arguments { table: &Table::from_fields(&consume.arguments), of: permit.target() };
+        let priority = arguments.integer("x-priority", i64::MIN..=i64::MAX)?.unwrap_or(0);
+        let channel = self.channels.get_mut(&id).ok_or_else(super::channel::not_open)?;
+        let consumer = Arc::new(Consumer {
+            id: self.core.next_id(),
+            tag: Arc::clone(tag),
+            channel: id,
+            permit,
+            no_ack: consume.no_ack,
+            exclusive: consume.exclusive,
+            priority,
+            prefetch: channel.prefetch,
+            window: Arc::clone(&channel.window),
+            mailbox: Arc::clone(&self.mailbox),
+        });
+        let mut locked = consumer.queue().lock(&self.core, self.now);
+        locked.add_consumer(&consumer)?;
+        channel.consumers.insert(Arc::clone(tag), Arc::clone(&consumer));
+        self.consumer_count += 1;
+        locked.advance(&mut self.followup);
+        Ok(())
+    }
+
+    fn consume_replies(&mut self, id: ChannelId, consume: &basic::Consume, tag: &Arc<str>) -> Result<(), Refusal> {
+        if self.channel(id)?.reply_consumer.is_some() {
+            return Err(refuse::precondition("reply consumer already set"));
+        }
+        if !consume.no_ack {
+            return Err(refuse::precondition("reply consumer cannot acknowledge"));
+        }
+        let consumer = ReplyConsumer {
+            id: self.core.next_id(),
+            tag: Arc::clone(tag),
+            address: random_name(reply::DIRECT_PREFIX)?,
+        };
+        let recipient = Recipient { id: consumer.id, channel: id, mailbox: Arc::clone(&self.mailbox) };
+        self.namespace.reply_addresses.insert(&consumer.address, recipient);
+        self.channel(id)?.reply_consumer = Some(Box::new(consumer));
+        Ok(())
+    }
+
+    fn cancel(&mut self, id: ChannelId, tag: &str) -> Result<(), Refusal> {
+        let channel = self.channel(id)?;
+        if let Some(consumer) = channel.reply_consumer.take_if(|consumer| *consumer.tag == *tag) {
+            self.namespace.reply_addresses.remove(&consumer.address);
+        } else if let Some(consumer) = channel.consumers.remove(tag) {
+            if channel.window.is_limited() {
+                self.mailbox.post(Parcel::WindowOpened(id));
+            }
+            self.cancel_consumer(consumer);
+        }
+        Ok(())
+    }
+
+    fn get(&mut self, id: ChannelId, get: &basic::Get) -> Result<Reply, Refusal> {
+        let name = self.queue_name(id, get.queue.as_str())?;
+        let permit = self.queue_permit::<op::Consume>(&self.namespace.read(), &name)?;
+        let Some(got) = Got::from_queue(&self.core, &permit, self.now, &mut self.followup)? else {
+            return Ok(reply(AMQPMethod::GetEmpty(basic::GetEmpty {})));
+        };
+        let queue = permit.into_target();
+        // The message may have arrived after a revocation that came between the permit and the queue's lock.
+        if self.namespace.revision() != self.revision
+            && let Err(refusal) = self.check_standing().and_then(|_| self.permit::<op::Consume, _>(&queue))
+        {
+            got.put_back(&mut queue.lock(&self.core, self.now), &mut self.followup);
+            return Err(refusal);
+        }
+        let Got { priority, taken, remaining } = got;
+        let (frame_max, remaining) = (self.wishes.frame_max, u32::try_from(remaining).unwrap_or(u32::MAX));
+        let write = |out: &mut Vec<u8>, tag, content: &Content| {
+            write::get_ok(out, id, frame_max, tag, taken.redelivered, remaining, content);
+        };
+        self.hand_over(
+            Handover { channel: id, via: Via::Get(queue), no_ack: get.no_ack, priority, taken: &taken },
+            write,
+        )?;
+        Ok(Reply::default())
+    }
+
+    fn recover(&mut self, id: ChannelId, requeue: bool) -> Result<(), Refusal> {
+        if !requeue {
+            return Err(refuse::not_implemented("requeue=false"));
+        }
+        let spans = self.channel(id)?.unacked.take_all();
+        self.settlements.extend(spans.map(|span| Settlement { span, outcome: Some(Outcome::Requeued) }));
+        self.apply_settlements();
+        Ok(())
+    }
+}

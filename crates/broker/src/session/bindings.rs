@@ -1,0 +1,97 @@
+//! Binding and unbinding, for queues and exchanges alike.
+
+use wardmq_access::{Kind, op};
+use wardmq_message_store::Lsn;
+use wardmq_protocol::types::{FieldTable, ShortString};
+use wardmq_protocol::{Refusal, Table};
+
+use super::Session;
+use super::declare::not_default;
+use crate::binding::{Asker, BindRights, BindingName, UnbindRight};
+use crate::refuse;
+use crate::resource::Node;
+
+/// A binding as a client names it.
+#[derive(Clone, Copy)]
+pub(super) struct Ends<'a> {
+    source: &'a str,
+    kind: Kind,
+    destination: &'a str,
+    key: &'a str,
+}
+
+impl<'a> Ends<'a> {
+    /// With neither a queue name nor a key given, the last declared queue's name is both.
+    pub(super) fn to_queue(source: &'a ShortString, given: &ShortString, queue: &'a str, key: &'a ShortString) -> Self {
+        let key = if given.as_str().is_empty() && key.as_str().is_empty() { queue } else { key.as_str() };
+        Self { source: source.as_str(), kind: Kind::Queues, destination: queue, key }
+    }
+
+    pub(super) fn to_exchange(source: &'a ShortString, destination: &'a ShortString, key: &'a ShortString) -> Self {
+        Self { source: source.as_str(), kind: Kind::Exchanges, destination: destination.as_str(), key: key.as_str() }
+    }
+
+    fn check_not_default(self) -> Result<(), Refusal> {
+        not_default(self.source).and(not_default(self.destination)).map(drop)
+    }
+}
+
+impl Session {
+    pub(super) fn bind(&self, ends: Ends, arguments: &FieldTable) -> Result<Lsn, Refusal> {
+        ends.check_not_default()?;
+        let (is_stored, lsn) = self.edit(|edit| {
+            let source =
+                edit.exchange(ends.source).cloned().ok_or_else(|| self.missing(Kind::Exchanges, ends.source))?;
+            let destination =
+                edit.node(ends.kind, ends.destination).ok_or_else(|| self.missing(ends.kind, ends.destination))?;
+            let name = BindingName::new(&source, &destination, ends.key, Table::from_fields(arguments));
+            if let Some(existing) = edit.binding(&name).cloned() {
+                self.permit::<op::Touch, _>(&destination)?;
+                self.check_not_locked(&destination)?;
+                if !existing.is_live(&self.core) && BindRights::check(self.asker(true), &source, &destination).is_ok() {
+                    edit.change_author(&existing, self.actor.as_author());
+                }
+            } else {
+                let rights = BindRights::check(self.asker(false), &source, &destination).map_err(refuse::forbidden)?;
+                self.check_not_locked(&destination)?;
+                edit.bind(&rights, &self.actor, ends.key, name.arguments)?;
+            }
+            Ok(source.spec.durable && destination.is_stored())
+        })?;
+        Ok(if is_stored { lsn } else { Lsn::default() })
+    }
+
+    /// As in RabbitMQ, it is no error if the binding or one of its ends is gone already.
+    pub(super) fn unbind(&self, ends: Ends, arguments: &FieldTable) -> Result<Lsn, Refusal> {
+        ends.check_not_default()?;
+        let ((), lsn) = self.edit(|edit| {
+            let Some(destination) = edit.node(ends.kind, ends.destination) else {
+                return self.permit::<op::Probe, _>(self.target(ends.kind, ends.destination)).map(drop);
+            };
+            let source = edit.exchange(ends.source).cloned();
+            let right =
+                UnbindRight::check(self.asker(false), source.as_ref(), &destination).map_err(refuse::forbidden)?;
+            if !right.overrides_exclusivity() {
+                self.check_not_locked(&destination)?;
+            }
+            let name =
+                source.map(|source| BindingName::new(&source, &destination, ends.key, Table::from_fields(arguments)));
+            if let Some(binding) = name.and_then(|name| edit.binding(&name).cloned()) {
+                edit.unbind(&right, &binding);
+            }
+            Ok(())
+        })?;
+        Ok(lsn)
+    }
+
+    fn asker(&self, quietly: bool) -> Asker<'_> {
+        Asker { access: &self.core.access, actor: &self.actor, quietly }
+    }
+
+    fn check_not_locked(&self, destination: &Node) -> Result<(), Refusal> {
+        match destination {
+            Node::Queue(queue) => queue.check_not_locked(self.id),
+            Node::Exchange(_) => Ok(()),
+        }
+    }
+}

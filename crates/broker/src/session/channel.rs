@@ -1,0 +1,128 @@
+//! The state of one channel, and its end.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use wardmq_protocol::{ChannelId, Refusal, ReplyCode};
+
+use super::Session;
+use super::transaction::Transaction;
+use super::unacked::{Span, Unacked};
+use crate::queue::{ChannelWindow, Consumer, Outcome, Queue};
+
+#[derive(Default)]
+pub(super) struct Channel {
+    pub(super) mode: Mode,
+    pub(super) last_tag: u64,
+    pub(super) unacked: Unacked,
+    pub(super) consumers: BTreeMap<Arc<str>, Arc<Consumer>>,
+    pub(super) reply_consumer: Option<Box<ReplyConsumer>>,
+    /// For consumers yet to come.
+    pub(super) prefetch: u16,
+    pub(super) window: Arc<ChannelWindow>,
+    /// Which consumer is first in line when the window next opens.
+    pub(super) window_turn: usize,
+    /// What an empty queue name stands for.
+    pub(super) last_declared: Option<Arc<str>>,
+}
+
+#[derive(Default)]
+pub(super) enum Mode {
+    #[default]
+    Plain,
+    Confirming {
+        published: u64,
+    },
+    Transactional(Transaction),
+}
+
+/// A consumer of direct replies.
+pub(super) struct ReplyConsumer {
+    pub(super) id: u64,
+    pub(super) tag: Arc<str>,
+    pub(super) address: String,
+}
+
+impl Channel {
+    /// Every message that it holds, those whose acks await a commit included.
+    pub(super) fn held_spans(&self) -> impl Iterator<Item = &Span> {
+        let uncommitted = match &self.mode {
+            Mode::Transactional(transaction) => transaction.settlements.as_slice(),
+            _ => &[],
+        };
+        self.unacked.iter().chain(uncommitted.iter().map(|settlement| &settlement.span))
+    }
+}
+
+/// What a closing channel has from one queue.
+struct Leaving {
+    queue: Arc<Queue>,
+    consumers: Vec<Arc<Consumer>>,
+    unacked: Vec<Span>,
+}
+
+/// The protocol lets nothing through on a channel that is not open, so this is never sent.
+pub(super) fn not_open() -> Refusal {
+    Refusal::new(ReplyCode::ChannelError, "expected 'channel.open'")
+}
+
+impl Session {
+    pub(super) fn channel(&mut self, id: ChannelId) -> Result<&mut Channel, Refusal> {
+        self.channels.get_mut(&id).ok_or_else(not_open)
+    }
+
+    pub(super) fn close_channel(&mut self, id: ChannelId) {
+        self.close_channels(&[id]);
+    }
+
+    pub(super) fn close_channels(&mut self, ids: &[ChannelId]) {
+        let mut by_queue = BTreeMap::new();
+        for id in ids {
+            let Some(mut channel) = self.channels.remove(id) else { continue };
+            self.confirms.forget(*id);
+            self.roll_back(&mut channel);
+            if let Some(reply_consumer) = channel.reply_consumer {
+                self.namespace.reply_addresses.remove(&reply_consumer.address);
+            }
+            for span in channel.unacked.take_all() {
+                leaving(&mut by_queue, span.via.queue()).unacked.push(span);
+            }
+            for consumer in channel.consumers.into_values() {
+                leaving(&mut by_queue, consumer.queue()).consumers.push(consumer);
+            }
+        }
+        by_queue.into_values().for_each(|leaving| self.leave(leaving));
+    }
+
+    /// Its unacked messages stay with the channel.
+    pub(super) fn cancel_consumer(&mut self, consumer: Arc<Consumer>) {
+        self.leave(Leaving { queue: Arc::clone(consumer.queue()), consumers: vec![consumer], unacked: Vec::new() });
+    }
+
+    /// All under one hold of the lock, so that the next consumer gets the messages in their order.
+    fn leave(&mut self, Leaving { queue, consumers, unacked }: Leaving) {
+        self.consumer_count -= consumers.len();
+        let mut locked = queue.lock(&self.core, self.now);
+        consumers.iter().for_each(|consumer| locked.remove_consumer(consumer));
+        let mut txn = self.core.store.begin();
+        unacked.into_iter().for_each(|span| locked.settle(&mut txn, span.priority, span.seqs, Outcome::Requeued));
+        txn.commit();
+        locked.advance(&mut self.followup);
+        let was_last = !consumers.is_empty() && locked.consumer_count() == 0;
+        drop(locked);
+        self.followup.run(&self.core, self.now);
+        // A restart is not the consumers' choice, so it must not cost them a durable queue.
+        if was_last && queue.spec.auto_delete && !self.core.stopping.load(Ordering::SeqCst) {
+            self.namespace.tidy(&self.core, |edit| edit.delete_queue_if(&queue, |locked| locked.consumer_count() == 0));
+        }
+    }
+}
+
+fn leaving<'a>(by_queue: &'a mut BTreeMap<u64, Leaving>, queue: &Arc<Queue>) -> &'a mut Leaving {
+    by_queue.entry(queue.id).or_insert_with(|| Leaving {
+        queue: Arc::clone(queue),
+        consumers: Vec::new(),
+        unacked: Vec::new(),
+    })
+}

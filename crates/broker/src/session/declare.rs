@@ -1,0 +1,209 @@
+//! Declaring, purging and deleting queues and exchanges.
+
+use std::sync::Arc;
+
+use wardmq_access::{Kind, op};
+use wardmq_message_store::Lsn;
+use wardmq_protocol::methods::{AMQPClass, exchange, queue};
+use wardmq_protocol::{ChannelId, Refusal, ReplyCode, Table, short};
+
+use super::Session;
+use super::bindings::Ends;
+use super::input::Reply;
+use crate::core::random_name;
+use crate::exchange::ExchangeSpec;
+use crate::queue::{Queue, QueueSpec, purge};
+use crate::topology::{DeleteIf, Topology};
+use crate::{refuse, reply};
+
+fn count(number: u64) -> u32 {
+    u32::try_from(number).unwrap_or(u32::MAX)
+}
+
+impl Session {
+    pub(super) fn call_queue(&mut self, id: ChannelId, method: queue::AMQPMethod) -> Result<Reply, Refusal> {
+        use queue::AMQPMethod as Method;
+        let (reply, lsn, nowait) = match method {
+            Method::Declare(declare) => {
+                let (declared, lsn) = self.declare_queue(id, &declare)?;
+                (Method::DeclareOk(declared), lsn, declare.nowait)
+            }
+            Method::Purge(request) => {
+                let name = self.queue_name(id, request.queue.as_str())?;
+                let topology = self.namespace.read();
+                let (purged, lsn) = purge(&self.core, &self.queue_permit(&topology, &name)?, self.now);
+                (Method::PurgeOk(queue::PurgeOk { message_count: count(purged) }), lsn, request.nowait)
+            }
+            Method::Delete(delete) => {
+                let name = self.queue_name(id, delete.queue.as_str())?;
+                let (deleted, lsn) =
+                    self.delete_queue(&name, DeleteIf { unused: delete.if_unused, empty: delete.if_empty })?;
+                (Method::DeleteOk(queue::DeleteOk { message_count: count(deleted) }), lsn, delete.nowait)
+            }
+            Method::Bind(bind) => {
+                let name = self.queue_name(id, bind.queue.as_str())?;
+                let ends = Ends::to_queue(&bind.exchange, &bind.queue, &name, &bind.routing_key);
+                (Method::BindOk(queue::BindOk {}), self.bind(ends, &bind.arguments)?, bind.nowait)
+            }
+            Method::Unbind(unbind) => {
+                let name = self.queue_name(id, unbind.queue.as_str())?;
+                let ends = Ends::to_queue(&unbind.exchange, &unbind.queue, &name, &unbind.routing_key);
+                (Method::UnbindOk(queue::UnbindOk {}), self.unbind(ends, &unbind.arguments)?, false)
+            }
+            _ => return Err(refuse::unexpected_method()),
+        };
+        Ok(Reply::with(AMQPClass::Queue(reply)).after(lsn).unless(nowait))
+    }
+
+    pub(super) fn call_exchange(&mut self, method: exchange::AMQPMethod) -> Result<Reply, Refusal> {
+        use exchange::AMQPMethod as Method;
+        let (reply, lsn, nowait) = match method {
+            Method::Declare(declare) => {
+                (Method::DeclareOk(exchange::DeclareOk {}), self.declare_exchange(&declare)?, declare.nowait)
+            }
+            Method::Delete(delete) => {
+                (Method::DeleteOk(exchange::DeleteOk {}), self.delete_exchange(&delete)?, delete.nowait)
+            }
+            Method::Bind(bind) => {
+                let ends = Ends::to_exchange(&bind.source, &bind.destination, &bind.routing_key);
+                (Method::BindOk(exchange::BindOk {}), self.bind(ends, &bind.arguments)?, bind.nowait)
+            }
+            Method::Unbind(unbind) => {
+                let ends = Ends::to_exchange(&unbind.source, &unbind.destination, &unbind.routing_key);
+                (Method::UnbindOk(exchange::UnbindOk {}), self.unbind(ends, &unbind.arguments)?, unbind.nowait)
+            }
+            _ => return Err(refuse::unexpected_method()),
+        };
+        Ok(Reply::with(AMQPClass::Exchange(reply)).after(lsn).unless(nowait))
+    }
+
+    /// An empty name stands for the channel's last declared queue.
+    pub(super) fn queue_name(&mut self, id: ChannelId, given: &str) -> Result<Arc<str>, Refusal> {
+        if !given.is_empty() {
+            return Ok(given.into());
+        }
+        let last = self.channel(id)?.last_declared.clone();
+        last.ok_or_else(|| Refusal::new(ReplyCode::NotFound, "no previously declared queue"))
+    }
+
+    fn declare_queue(&mut self, id: ChannelId, declare: &queue::Declare) -> Result<(queue::DeclareOk, Lsn), Refusal> {
+        let given = declare.queue.as_str();
+        if given == reply::DIRECT || given.starts_with(reply::DIRECT_PREFIX) {
+            if given != reply::DIRECT && self.namespace.reply_addresses.get(given.as_bytes()).is_none() {
+                return Err(refuse::not_found(&self.target(Kind::Queues, given)));
+            }
+            return Ok((queue::DeclareOk { queue: short(given), message_count: 0, consumer_count: 1 }, Lsn::default()));
+        }
+        let (queue, lsn) = match declare.passive {
+            true => {
+                let name = self.queue_name(id, given)?;
+                (self.queue_permit::<op::Touch>(&self.namespace.read(), &name)?.into_target(), Lsn::default())
+            }
+            false => self.find_or_create_queue(declare)?,
+        };
+        if queue.spec.exclusive_to.is_some() {
+            self.remember_exclusive(&queue);
+        }
+        self.channel(id)?.last_declared = Some(Arc::clone(&queue.name));
+        let mut locked = queue.lock(&self.core, self.now);
+        locked.touch();
+        locked.advance(&mut self.followup);
+        let (message_count, consumer_count) = (count(queue.ready()), count(locked.consumer_count() as u64));
+        let lsn = if queue.spec.is_stored() { lsn } else { Lsn::default() };
+        Ok((queue::DeclareOk { queue: short(&queue.name), message_count, consumer_count }, lsn))
+    }
+
+    fn find_or_create_queue(&self, declare: &queue::Declare) -> Result<(Arc<Queue>, Lsn), Refusal> {
+        let spec = QueueSpec {
+            durable: declare.durable,
+            auto_delete: declare.auto_delete,
+            exclusive_to: declare.exclusive.then_some(self.id),
+            server_named: declare.queue.as_str().is_empty(),
+            arguments: Table::from_fields(&declare.arguments),
+        };
+        let name = if spec.server_named { random_name("amq.gen-")? } else { declare.queue.to_string() };
+        let find = |topology: &Topology, spec: &QueueSpec| {
+            topology.queue(&name).map(|queue| {
+                self.permit::<op::Touch, _>(queue)?;
+                spec.check_equivalent(queue).map(|()| Arc::clone(queue))
+            })
+        };
+        // Many clients declare before every use, which should not cost the write lock.
+        let topology = self.namespace.read();
+        if let Some(found) = find(&topology, &spec) {
+            return Ok((found?, topology.stored_at));
+        }
+        drop(topology);
+        self.edit(|edit| match find(edit, &spec) {
+            Some(found) => found,
+            None => edit.declare_queue(&self.permit(self.target(Kind::Queues, &name))?, &self.actor, spec),
+        })
+    }
+
+    fn remember_exclusive(&mut self, queue: &Arc<Queue>) {
+        // Those that have gone by themselves are swept out whenever the map would grow.
+        if self.exclusive_queues.len() == self.exclusive_queues.capacity() {
+            let topology = self.namespace.read();
+            self.exclusive_queues.retain(|_, queue| topology.has_queue(queue));
+            self.exclusive_queues.reserve(self.exclusive_queues.len());
+        }
+        self.exclusive_queues.insert(queue.id, Arc::clone(queue));
+    }
+
+    fn delete_queue(&self, name: &str, only: DeleteIf) -> Result<(u64, Lsn), Refusal> {
+        self.edit(|edit| match edit.queue(name) {
+            Some(_) => edit.delete_queue(&self.queue_permit(edit, name)?, only),
+            None => self.permit::<op::Probe, _>(self.target(Kind::Queues, name)).map(|_| 0),
+        })
+    }
+
+    fn declare_exchange(&self, declare: &exchange::Declare) -> Result<Lsn, Refusal> {
+        let name = not_default(declare.exchange.as_str())?;
+        let spec = ExchangeSpec {
+            kind: declare.kind.to_string(),
+            durable: declare.durable,
+            auto_delete: declare.auto_delete,
+            internal: declare.internal,
+            arguments: Table::from_fields(&declare.arguments),
+        };
+        let find = |topology: &Topology, spec: &ExchangeSpec| {
+            topology.exchange(name).map(|exchange| {
+                self.permit::<op::Touch, _>(exchange)?;
+                if declare.passive { Ok(()) } else { spec.check_equivalent(exchange) }
+            })
+        };
+        let topology = self.namespace.read();
+        let lsn = match find(&topology, &spec) {
+            Some(found) => found.map(|()| topology.stored_at)?,
+            None if declare.passive => return Err(self.missing(Kind::Exchanges, name)),
+            None => {
+                drop(topology);
+                let create = self.edit(|edit| match find(edit, &spec) {
+                    Some(found) => found,
+                    None => edit.declare_exchange(&self.permit(self.target(Kind::Exchanges, name))?, &self.actor, spec),
+                });
+                create?.1
+            }
+        };
+        Ok(if declare.durable && !declare.passive { lsn } else { Lsn::default() })
+    }
+
+    fn delete_exchange(&self, delete: &exchange::Delete) -> Result<Lsn, Refusal> {
+        let name = not_default(delete.exchange.as_str())?;
+        let ((), lsn) = self.edit(|edit| match edit.exchange(name).cloned() {
+            Some(exchange) => {
+                edit.delete_exchange(&self.permit(exchange)?, DeleteIf { unused: delete.if_unused, empty: false })
+            }
+            None => self.permit::<op::Probe, _>(self.target(Kind::Exchanges, name)).map(drop),
+        })?;
+        Ok(lsn)
+    }
+}
+
+pub(super) fn not_default(exchange: &str) -> Result<&str, Refusal> {
+    if exchange.is_empty() {
+        Err(refuse::forbidden("operation not permitted on the default exchange"))
+    } else {
+        Ok(exchange)
+    }
+}

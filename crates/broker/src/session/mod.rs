@@ -1,0 +1,290 @@
+//! All that the broker knows of one connection, apart from its socket. It does no network I/O and never waits.
+
+mod basic;
+mod bindings;
+mod channel;
+mod confirms;
+mod declare;
+mod deliver;
+mod input;
+mod outgoing;
+mod rights;
+mod settle;
+mod transaction;
+mod unacked;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::SystemTime;
+
+use foldhash::HashMap;
+use wardmq_access::{Actor, Permit, op};
+use wardmq_message_store::Lsn;
+use wardmq_protocol::methods::{AMQPClass, connection};
+use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal, short, write};
+use zeroize::Zeroizing;
+
+use self::channel::Channel;
+use self::confirms::Confirms;
+pub(crate) use self::outgoing::{Outgoing, Room};
+pub(crate) use self::rights::open_namespace;
+use self::settle::Settlement;
+use crate::core::{Core, Holdup};
+use crate::dead_letter::Followup;
+use crate::mailbox::{Mailbox, Parcel};
+use crate::namespace::Namespace;
+use crate::publish::{KeptPublish, Publisher};
+use crate::queue::Queue;
+use crate::refuse;
+
+/// What the client asked for in its handshake.
+#[derive(Clone, Copy)]
+pub(crate) struct Wishes {
+    pub(crate) frame_max: u32,
+    pub(crate) cancel_notify: bool,
+    pub(crate) blocked_notify: bool,
+}
+
+pub(crate) struct Session {
+    core: Arc<Core>,
+    namespace: Arc<Namespace>,
+    id: u64,
+    actor: Actor,
+    wishes: Wishes,
+    pub(crate) mailbox: Arc<Mailbox>,
+    pub(crate) out: Outgoing,
+    channels: HashMap<ChannelId, Channel>,
+    exclusive_queues: HashMap<u64, Arc<Queue>>,
+    consumer_count: usize,
+    transaction_bytes: usize,
+
+    /// The revision for which `stamp`, `expires` and all consumers' rights were last checked.
+    revision: u64,
+    stamp: bool,
+    expires: Option<SystemTime>,
+
+    publisher: Publisher,
+    confirms: Confirms,
+    settlements: Vec<Settlement>,
+    parcels: VecDeque<Parcel>,
+    followup: Followup,
+    pause: Option<Pause>,
+    told_blocked: bool,
+    phase: Phase,
+
+    /// The time of this turn.
+    now: u64,
+    /// How long reading has been held back in all. Ack timeouts do not count that time.
+    held_ms: u64,
+    /// No delivery times out before this, on the clock that leaves out `held_ms`.
+    next_ack_timeout: Option<u64>,
+}
+
+/// Why the client's next frame has to wait.
+enum Pause {
+    /// The reply may leave once the change is synced.
+    Sync(Lsn, ChannelId, Box<AMQPClass>),
+    /// Publishers are held back, and this is the message at which the connection stopped.
+    Holdup(ChannelId, KeptPublish),
+    /// The connection's task asks the login chain about this secret.
+    Renewal(Zeroizing<Vec<u8>>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Open,
+    /// All that it held has been let go; only the close handshake remains.
+    Closing,
+    Finished,
+}
+
+impl Session {
+    pub(crate) fn open(
+        core: &Arc<Core>,
+        permit: &Permit<op::Open, String>,
+        actor: Actor,
+        wishes: Wishes,
+    ) -> Result<Self, Refusal> {
+        let name = permit.target();
+        let namespace = core.namespace(name).ok_or_else(|| refuse::namespace_deleted(name))?;
+        let (id, mailbox, policy) = (core.next_id(), Arc::<Mailbox>::default(), core.access.policy());
+        namespace.join(id, &mailbox, policy.namespace(name).and_then(|settings| settings.limits.connections))?;
+        if let Some(user) = actor.subject()
+            && let Err(limit) = core.quotas.connections.take(user, policy.limits_of(user).connections)
+        {
+            namespace.leave(id);
+            return Err(refuse::not_allowed(format_args!(
+                "connection limit ({limit}) of user '{}' is reached",
+                actor.name()
+            )));
+        }
+        let mut session = Self {
+            core: Arc::clone(core),
+            namespace,
+            id,
+            actor,
+            wishes,
+            mailbox,
+            out: Outgoing::default(),
+            channels: HashMap::default(),
+            exclusive_queues: HashMap::default(),
+            consumer_count: 0,
+            transaction_bytes: 0,
+            revision: 0,
+            stamp: false,
+            expires: None,
+            publisher: Publisher::default(),
+            confirms: Confirms::default(),
+            settlements: Vec::new(),
+            parcels: VecDeque::new(),
+            followup: Followup::default(),
+            pause: None,
+            told_blocked: false,
+            phase: Phase::Open,
+            now: core.clock.now(),
+            held_ms: 0,
+            next_ack_timeout: None,
+        };
+        // Asked after joining, so that a shutdown either is seen here or sees this connection.
+        if core.stopping.load(Ordering::SeqCst) {
+            return Err(refuse::shutting_down());
+        }
+        session.send_to_connection(connection::AMQPMethod::OpenOk(connection::OpenOk {}));
+        Ok(session)
+    }
+
+    /// Does all that can be done now, and returns how much of `input` it used.
+    pub(crate) fn turn(&mut self, wire: &mut Wire, input: &[u8], now: u64) -> usize {
+        if self.is_held_back() {
+            self.held_ms += now.saturating_sub(self.now);
+        }
+        self.now = now;
+        if let Some(why) = self.mailbox.begin_turn() {
+            self.confirms.send_committed(self.core.store.committed(), self.out.bytes());
+            self.refuse(wire, 0, MethodId::NONE, &why);
+        }
+        self.check_expiry(wire);
+        self.recheck_if_rights_changed(wire);
+        self.send_if_synced(wire);
+        let used = self.read(wire, input);
+        self.check_ack_timeouts(wire);
+        self.confirms.send_committed(self.core.store.committed(), self.out.bytes());
+        self.deliver(wire);
+        self.announce_holdup();
+        used
+    }
+
+    pub(crate) fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
+    pub(crate) fn is_held_back(&self) -> bool {
+        matches!(self.pause, Some(Pause::Holdup(..)))
+    }
+
+    pub(crate) fn takes_input(&self) -> bool {
+        self.pause.is_none() && self.phase != Phase::Finished && self.out.room() > Room::None
+    }
+
+    /// The next point in the log at which there is something to send.
+    pub(crate) fn awaited_commit(&self) -> Option<Lsn> {
+        let reply = match self.pause {
+            Some(Pause::Sync(lsn, ..)) => Some(lsn),
+            _ => None,
+        };
+        reply.into_iter().chain(self.confirms.awaited()).min()
+    }
+
+    /// In how many milliseconds a turn is due even if nothing happens.
+    pub(crate) fn next_deadline(&self) -> Option<u64> {
+        let acks = self.next_ack_timeout.map(|at| at.saturating_add(self.held_ms).saturating_sub(self.now));
+        acks.into_iter().chain(self.until_expiry_check()).min()
+    }
+
+    /// Gives back the buffers that a burst has grown.
+    pub(crate) fn shrink(&mut self) {
+        self.out.shrink();
+        self.publisher.shrink();
+        self.settlements.shrink_to_fit();
+        self.parcels.shrink_to_fit();
+    }
+
+    fn send(&mut self, channel: ChannelId, method: AMQPClass) {
+        write::method(self.out.bytes(), channel, method);
+    }
+
+    fn send_to_connection(&mut self, method: connection::AMQPMethod) {
+        self.send(0, AMQPClass::Connection(method));
+    }
+
+    fn send_if_synced(&mut self, wire: &Wire) {
+        let committed = self.core.store.committed();
+        let is_synced = |pause: &mut Pause| matches!(pause, Pause::Sync(lsn, ..) if *lsn <= committed);
+        if let Some(Pause::Sync(_, channel, reply)) = self.pause.take_if(is_synced)
+            && wire.is_channel_open(channel)
+        {
+            self.send(channel, *reply);
+        }
+    }
+
+    fn announce_holdup(&mut self) {
+        if !self.wishes.blocked_notify || self.phase != Phase::Open {
+            return;
+        }
+        match (self.is_held_back().then(|| self.core.holdup()), self.told_blocked) {
+            (Some(Some(Holdup::Alarm(reason))), false) => {
+                self.send_to_connection(connection::AMQPMethod::Blocked(connection::Blocked { reason: short(reason) }));
+            }
+            (None, true) => self.send_to_connection(connection::AMQPMethod::Unblocked(connection::Unblocked {})),
+            _ => return,
+        }
+        self.told_blocked = !self.told_blocked;
+    }
+
+    /// Closes the channel or the connection, as the refusal's code says.
+    fn refuse(&mut self, wire: &mut Wire, channel: ChannelId, cause: MethodId, refusal: &Refusal) {
+        if self.phase == Phase::Open {
+            let (user, namespace, why) = (self.actor.name(), &self.namespace.name, refusal.text());
+            match channel == 0 || refusal.code().closes_connection() {
+                true => tracing::info!(?user, ?namespace, ?why, "closing a connection"),
+                false => tracing::debug!(?user, ?namespace, channel, ?why, "closing a channel"),
+            }
+        }
+        self.confirms.send_committed(self.core.store.committed(), self.out.bytes());
+        wire.refuse(channel, cause, refusal, self.out.bytes());
+        if wire.is_closing() { self.let_go() } else { self.close_channel(channel) }
+    }
+
+    /// Returns unacked messages, deletes exclusive queues and leaves the namespace.
+    fn let_go(&mut self) {
+        if self.phase != Phase::Open {
+            return;
+        }
+        self.phase = Phase::Closing;
+        self.pause = None;
+        self.apply_settlements();
+        let channels: Vec<ChannelId> = self.channels.keys().copied().collect();
+        self.close_channels(&channels);
+        if !self.exclusive_queues.is_empty() {
+            self.namespace.tidy(&self.core, |edit| {
+                self.exclusive_queues.drain().for_each(|(_, queue)| edit.delete_queue_if(&queue, |_| true));
+            });
+        }
+        self.namespace.leave(self.id);
+        if let Some(user) = self.actor.subject() {
+            self.core.quotas.connections.give_back(user);
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.now = self.core.clock.now();
+        self.let_go();
+    }
+}

@@ -1,0 +1,150 @@
+//! A connection's rights: asking for permits, and asking again whenever anything changes.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use foldhash::HashSet;
+use wardmq_access::{Actor, Kind, Operation, Permit, Resource, Target, op};
+use wardmq_message_store::Lsn;
+use wardmq_protocol::methods::connection;
+use wardmq_protocol::{Connection as Wire, MethodId, Refusal};
+use zeroize::Zeroizing;
+
+use super::{Pause, Phase, Session};
+use crate::clock::millis;
+use crate::core::Core;
+use crate::publish::Publisher;
+use crate::queue::Queue;
+use crate::refuse;
+use crate::topology::{Edit, Topology};
+
+/// Expiry goes by the wall clock, which can be set while a timer runs. It is looked at this often at least.
+const EXPIRY_CHECK_MS: u64 = 60_000;
+
+pub(crate) fn open_namespace(core: &Core, actor: &Actor, name: &str) -> Result<Permit<op::Open, String>, Refusal> {
+    let namespace = core.namespace(name);
+    let holds_resource = |subject: &_| namespace.as_ref().is_some_and(|namespace| namespace.read().is_held_by(subject));
+    core.access.check_open(actor, name, holds_resource).map_err(refuse::not_allowed)
+}
+
+impl Session {
+    pub(super) fn target<'a>(&'a self, kind: Kind, name: &'a str) -> Target<'a> {
+        Target::new(kind, &self.namespace.name, name)
+    }
+
+    pub(super) fn permit<A: Operation, R: Resource>(&self, target: R) -> Result<Permit<A, R>, Refusal> {
+        self.core.access.check(&self.actor, target).map_err(refuse::forbidden)
+    }
+
+    pub(super) fn missing(&self, kind: Kind, name: &str) -> Refusal {
+        refuse::missing(&self.core.access, &self.actor, self.target(kind, name))
+    }
+
+    /// 403 comes before 405, so that strangers learn nothing of a queue.
+    pub(super) fn queue_permit<A: Operation>(
+        &self,
+        topology: &Topology,
+        name: &str,
+    ) -> Result<Permit<A, Arc<Queue>>, Refusal> {
+        let queue = topology.queue(name).ok_or_else(|| self.missing(Kind::Queues, name))?;
+        let permit = self.permit(Arc::clone(queue))?;
+        queue.check_not_locked(self.id)?;
+        Ok(permit)
+    }
+
+    pub(super) fn edit<T>(&self, change: impl FnOnce(&mut Edit) -> Result<T, Refusal>) -> Result<(T, Lsn), Refusal> {
+        let (result, lsn) = self.namespace.edit(&self.core, |edit| {
+            // A credential may have been revoked while this waited for the lock.
+            if self.namespace.revision() != self.revision {
+                self.check_standing()?;
+            }
+            change(edit)
+        });
+        Ok((result?, lsn))
+    }
+
+    pub(super) fn check_standing(&self) -> Result<Option<SystemTime>, Refusal> {
+        self.core.access.standing(&self.actor, SystemTime::now()).map_err(refuse::forced)
+    }
+
+    pub(super) fn until_expiry_check(&self) -> Option<u64> {
+        let left = self.expires?.duration_since(SystemTime::now()).unwrap_or_default();
+        Some(millis(left).min(EXPIRY_CHECK_MS) + 1)
+    }
+
+    pub(super) fn check_expiry(&mut self, wire: &mut Wire) {
+        if self.expires.is_some_and(|at| at <= SystemTime::now()) {
+            self.recheck(wire);
+        }
+    }
+
+    /// Returns whether they had.
+    #[inline]
+    pub(super) fn recheck_if_rights_changed(&mut self, wire: &mut Wire) -> bool {
+        let changed = self.namespace.revision() != self.revision;
+        if changed {
+            self.recheck(wire);
+        }
+        changed
+    }
+
+    /// Ends the connection if its login has lapsed, and each channel that holds messages which it may not consume.
+    fn recheck(&mut self, wire: &mut Wire) {
+        // Read first: a change that comes during the check then moves it again.
+        self.revision = self.namespace.revision();
+        self.expires = None;
+        if self.phase != Phase::Open {
+            return;
+        }
+        let policy = self.core.access.policy();
+        let settings =
+            policy.namespace(&self.namespace.name).ok_or_else(|| refuse::namespace_deleted(&self.namespace.name));
+        match self.check_standing().and_then(|expires| Ok((expires, settings?.stamp))) {
+            Ok(standing) => (self.expires, self.stamp) = standing,
+            Err(refusal) => return self.refuse(wire, 0, MethodId::NONE, &refusal),
+        }
+        let mut lost = Vec::new();
+        let mut allowed = HashSet::default();
+        for (&id, channel) in &self.channels {
+            let consumed = channel.consumers.values().map(|consumer| consumer.queue());
+            for queue in consumed.chain(channel.held_spans().map(|span| span.via.queue())) {
+                if allowed.contains(&queue.id) {
+                    continue;
+                }
+                match self.permit::<op::Consume, _>(queue) {
+                    Ok(_) => _ = allowed.insert(queue.id),
+                    Err(refusal) => {
+                        lost.push((id, refusal));
+                        break;
+                    }
+                }
+            }
+        }
+        lost.into_iter().for_each(|(id, refusal)| self.refuse(wire, id, MethodId::CONSUME, &refusal));
+    }
+
+    /// The secret of a `connection.update-secret` that waits for [`Self::finish_renewal`].
+    pub(crate) fn take_renewal(&mut self) -> Option<Zeroizing<Vec<u8>>> {
+        match self.pause.take_if(|pause| matches!(pause, Pause::Renewal(_))) {
+            Some(Pause::Renewal(secret)) => Some(secret),
+            _ => None,
+        }
+    }
+
+    /// `renewed` is `None` if the login chain refused.
+    pub(crate) fn finish_renewal(&mut self, wire: &mut Wire, renewed: Option<Actor>) {
+        let cause = MethodId::UPDATE_SECRET;
+        let Some(actor) = renewed.filter(|actor| actor.subject() == self.actor.subject()) else {
+            return self.refuse(wire, 0, cause, &refuse::not_allowed("the new secret was refused"));
+        };
+        if let Err(refusal) = open_namespace(&self.core, &actor, &self.namespace.name) {
+            return self.refuse(wire, 0, cause, &refusal);
+        }
+        self.actor = actor;
+        self.publisher = Publisher::default();
+        self.recheck(wire);
+        if self.phase == Phase::Open {
+            self.send_to_connection(connection::AMQPMethod::UpdateSecretOk(connection::UpdateSecretOk {}));
+        }
+    }
+}

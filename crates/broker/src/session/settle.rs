@@ -1,0 +1,112 @@
+//! Acks, nacks and rejects: gathered over one read, then applied with one lock for each queue.
+
+use std::sync::Arc;
+
+use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal};
+
+use super::Session;
+use super::channel::{Mode, not_open};
+use super::unacked::{Span, Via};
+use crate::mailbox::Parcel;
+use crate::queue::Outcome;
+use crate::refuse;
+
+/// Timeouts that fall this close together are noticed together, so a busy channel is not searched at each.
+const ACK_CHECK_INTERVAL_MS: u64 = 250;
+
+pub(super) struct Settlement {
+    pub(super) span: Span,
+    /// `None` once a transaction has stored it, leaving only the consumer's credit to return.
+    pub(super) outcome: Option<Outcome>,
+}
+
+impl Session {
+    #[inline]
+    pub(super) fn settle(&mut self, id: ChannelId, tag: u64, multiple: bool, outcome: Outcome) -> Result<(), Refusal> {
+        let channel = self.channels.get_mut(&id).ok_or_else(not_open)?;
+        let settlements = match &mut channel.mode {
+            Mode::Transactional(transaction) => &mut transaction.settlements,
+            _ => &mut self.settlements,
+        };
+        let outcome = Some(outcome);
+        channel.unacked.take(tag, multiple, |span| {
+            if !settlements.last_mut().is_some_and(|last| last.outcome == outcome && last.span.absorb(&span)) {
+                settlements.push(Settlement { span, outcome });
+            }
+        })
+    }
+
+    /// The caller holds no lock.
+    pub(super) fn apply_settlements(&mut self) {
+        let queue_id = |settlement: &Settlement| settlement.span.via.queue().id;
+        self.settlements.sort_by_key(queue_id);
+        for of_one_queue in self.settlements.chunk_by(|a, b| queue_id(a) == queue_id(b)) {
+            let mut locked = of_one_queue[0].span.via.queue().lock(&self.core, self.now);
+            let mut txn = self.core.store.begin();
+            for Settlement { span, outcome } in of_one_queue {
+                if let Some(outcome) = *outcome {
+                    locked.settle(&mut txn, span.priority, span.seqs.clone(), outcome);
+                }
+                if let Via::Consumer(consumer) = &span.via {
+                    locked.resume(consumer.id, span.count());
+                }
+            }
+            txn.commit();
+            locked.advance(&mut self.followup);
+        }
+        // Only now, or the queue that was acked would always win the places back from the channel's other queues.
+        let mut opened = None;
+        for Settlement { span, .. } in self.settlements.drain(..) {
+            let Via::Consumer(consumer) = &span.via else { continue };
+            consumer.refund_window(span.count());
+            if consumer.window.is_limited() && opened.replace(consumer.channel) != Some(consumer.channel) {
+                self.mailbox.post(Parcel::WindowOpened(consumer.channel));
+            }
+        }
+        self.followup.run(&self.core, self.now);
+    }
+
+    /// Offers the room in a channel's shared prefetch window to its consumers, a different one first each time.
+    pub(super) fn share_out_window(&mut self, id: ChannelId) {
+        let Some(channel) = self.channels.get_mut(&id) else { return };
+        let count = channel.consumers.len();
+        channel.window_turn = (channel.window_turn + 1) % count.max(1);
+        for consumer in channel.consumers.values().cycle().skip(channel.window_turn).take(count) {
+            consumer.wake(&self.core, self.now, &mut self.followup);
+        }
+    }
+
+    /// Notes a delivery that the client has to acknowledge.
+    pub(super) fn await_ack(&mut self, id: ChannelId, mut span: Span) {
+        let queue = span.via.queue();
+        let timeout = queue.config.consumer_timeout.or(self.core.settings.consumer_timeout.map(crate::clock::millis));
+        span.times_out_at = timeout.map(|timeout| (self.now - self.held_ms).saturating_add(timeout));
+        self.next_ack_timeout = self.next_ack_timeout.into_iter().chain(span.times_out_at).min();
+        if let Some(channel) = self.channels.get_mut(&id) {
+            channel.unacked.insert(span);
+        }
+    }
+
+    pub(super) fn check_ack_timeouts(&mut self, wire: &mut Wire) {
+        let now = self.now - self.held_ms;
+        if self.next_ack_timeout.take_if(|at| *at <= now).is_none() {
+            return;
+        }
+        let mut overdue = Vec::new();
+        for (&id, channel) in &self.channels {
+            match channel.held_spans().filter_map(|span| Some((span.times_out_at?, span))).min_by_key(|(at, _)| *at) {
+                Some((at, span)) if at <= now => overdue.push((id, Arc::clone(&span.via.queue().name))),
+                Some((at, _)) => {
+                    let at = at.max(now + ACK_CHECK_INTERVAL_MS);
+                    self.next_ack_timeout = Some(self.next_ack_timeout.map_or(at, |next| next.min(at)));
+                }
+                None => {}
+            }
+        }
+        for (id, queue) in overdue {
+            tracing::warn!(user = ?self.actor.name(), ?queue, "a consumer took too long to acknowledge");
+            let why = format_args!("delivery acknowledgement on channel {id} timed out, for queue '{queue}'");
+            self.refuse(wire, id, MethodId::NONE, &refuse::precondition(why));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! A channel's unacknowledged deliveries, as ranges of tags. The messages themselves stay in the store.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use wardmq_protocol::Refusal;
+
+use crate::queue::{Consumer, Queue};
+use crate::refuse;
+
+/// How a message was delivered.
+#[derive(Clone)]
+pub(super) enum Via {
+    Consumer(Arc<Consumer>),
+    Get(Arc<Queue>),
+}
+
+impl Via {
+    pub(super) fn queue(&self) -> &Arc<Queue> {
+        match self {
+            Self::Consumer(consumer) => consumer.queue(),
+            Self::Get(queue) => queue,
+        }
+    }
+
+    fn id(&self) -> u64 {
+        match self {
+            Self::Consumer(consumer) => consumer.id,
+            Self::Get(queue) => queue.id,
+        }
+    }
+}
+
+/// Neighbouring tags that stand for neighbouring messages.
+#[derive(Clone)]
+pub(super) struct Span {
+    pub(super) first_tag: u64,
+    pub(super) seqs: Range<u64>,
+    pub(super) priority: u8,
+    pub(super) via: Via,
+    pub(super) times_out_at: Option<u64>,
+}
+
+impl Span {
+    pub(super) fn count(&self) -> u64 {
+        self.seqs.end - self.seqs.start
+    }
+
+    fn last_tag(&self) -> u64 {
+        self.first_tag + self.count() - 1
+    }
+
+    /// Takes `next` in, if it carries on where this one ends.
+    pub(super) fn absorb(&mut self, next: &Self) -> bool {
+        let adjoins = self.last_tag() + 1 == next.first_tag
+            && self.seqs.end == next.seqs.start
+            && (self.priority, self.via.id()) == (next.priority, next.via.id());
+        if adjoins {
+            self.seqs.end = next.seqs.end;
+        }
+        adjoins
+    }
+
+    /// Removes and returns the tags before `tag`.
+    fn split_before(&mut self, tag: u64) -> Self {
+        let middle = self.seqs.start + (tag - self.first_tag);
+        let front = Self { seqs: self.seqs.start..middle, ..self.clone() };
+        (self.first_tag, self.seqs.start) = (tag, middle);
+        front
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Unacked {
+    /// By last tag, so that acking from the front changes no key.
+    spans: BTreeMap<u64, Span>,
+}
+
+impl Unacked {
+    pub(super) fn insert(&mut self, span: Span) {
+        self.spans.insert(span.last_tag(), span);
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Span> {
+        self.spans.values()
+    }
+
+    pub(super) fn take_all(&mut self) -> impl Iterator<Item = Span> + use<> {
+        std::mem::take(&mut self.spans).into_values()
+    }
+
+    /// Removes what an ack, nack or reject names, oldest first.
+    pub(super) fn take(&mut self, tag: u64, multiple: bool, mut each: impl FnMut(Span)) -> Result<(), Refusal> {
+        if multiple && tag == 0 {
+            self.take_all().for_each(each);
+            return Ok(());
+        }
+        let Some((&last_tag, span)) = self.spans.range_mut(tag..).next().filter(|(_, span)| span.first_tag <= tag)
+        else {
+            return Err(refuse::precondition(format_args!("unknown delivery tag {tag}")));
+        };
+        let mut named = span.split_before(tag + 1);
+        if tag == last_tag {
+            self.spans.remove(&last_tag);
+        }
+        if multiple {
+            while let Some(earlier) = self.spans.first_entry().filter(|first| *first.key() < tag) {
+                each(earlier.remove());
+            }
+        } else if named.first_tag < tag {
+            self.insert(named.split_before(tag));
+        }
+        each(named);
+        Ok(())
+    }
+}

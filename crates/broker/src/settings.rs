@@ -1,0 +1,51 @@
+//! What an operator can set.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::standing::RouteObserver;
+
+/// The broker's limits. Start from [`Settings::default`].
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The largest message body, in bytes. A larger one closes its channel with 406.
+    pub max_message_size: usize,
+    /// What the open transactions of one connection may hold, in bytes. More closes the channel with 406.
+    pub max_transaction_size: usize,
+    /// How many consumers one connection may have. One more closes the connection with 530.
+    pub max_consumers: usize,
+    /// How long a delivery may stay unacknowledged before its channel closes with 406. `None` is for ever.
+    pub consumer_timeout: Option<Duration>,
+    /// Publishers are held back while the process has more resident memory than this, in bytes.
+    /// `None` means 60% of what the machine or the container has.
+    pub memory_watermark: Option<u64>,
+    /// Told when a standing route is suspended or live again.
+    pub route_observer: Option<Arc<dyn RouteObserver>>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            max_message_size: 128 << 20,
+            max_transaction_size: 256 << 20,
+            max_consumers: 65_536,
+            consumer_timeout: Some(Duration::from_secs(30 * 60)),
+            memory_watermark: None,
+            route_observer: None,
+        }
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings")
+            .field("max_message_size", &self.max_message_size)
+            .field("max_transaction_size", &self.max_transaction_size)
+            .field("max_consumers", &self.max_consumers)
+            .field("consumer_timeout", &self.consumer_timeout)
+            .field("memory_watermark", &self.memory_watermark)
+            .finish_non_exhaustive()
+    }
+}

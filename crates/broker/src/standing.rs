@@ -1,0 +1,213 @@
+//! Standing routes: bindings, dead-letter targets and alternate exchanges, which act with the current rights of
+//! whoever set them up.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use wardmq_access::{Action, Actor, Denied, Kind, Resource, SubjectId, Target, op};
+
+use crate::core::Core;
+use crate::dead_letter::Followup;
+use crate::namespace::Namespace;
+use crate::resource::{Node, ResourceRef};
+use crate::topology::{Edit, Topology};
+
+/// How many routes are looked at in one hold of the topology's lock.
+const REVIEWED_AT_ONCE: usize = 256;
+
+/// How a standing route moves messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RouteKind {
+    /// From an exchange to a queue or another exchange.
+    Binding,
+    /// From a queue to its dead-letter target.
+    DeadLetter,
+    /// From an exchange to its alternate exchange.
+    Alternate,
+}
+
+/// One standing route, for listings and the audit log.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RouteInfo {
+    /// How it moves messages.
+    pub kind: RouteKind,
+    /// Where they come from.
+    pub source: ResourceRef,
+    /// Where they go. It may not exist; an exchange with an empty name is the default exchange.
+    pub target: ResourceRef,
+    /// The binding key, or the dead-letter routing key.
+    pub key: Option<String>,
+    /// Whose rights it acts with.
+    pub author: Actor,
+    /// False while it is suspended.
+    pub live: bool,
+    /// How many dead letters wait for it.
+    pub waiting: u64,
+}
+
+/// Hears of standing routes that were suspended or are live again.
+pub trait RouteObserver: Send + Sync + 'static {
+    /// Called with the broker's locks held: it must be quick, and must not call the broker.
+    fn changed(&self, route: &RouteInfo);
+}
+
+pub(crate) fn report(core: &Core, route: &RouteInfo) {
+    let RouteInfo { kind, source, target, live, .. } = route;
+    let author = route.author.name();
+    match live {
+        true => tracing::info!(?kind, ?source, ?target, ?author, "a route is live again"),
+        false => tracing::warn!(?kind, ?source, ?target, ?author, "a route is suspended: its author lacks the right"),
+    }
+    if let Some(observer) = &core.settings.route_observer {
+        observer.changed(route);
+    }
+}
+
+/// A dead-letter target or an alternate exchange. It holds a name, so what it leads to can come and go.
+pub(crate) struct NamedRoute {
+    pub(crate) author: Actor,
+    /// Empty for the default exchange.
+    pub(crate) exchange: Arc<str>,
+    /// Replaces each message's own keys.
+    pub(crate) key: Option<Arc<str>>,
+    was_live: AtomicBool,
+}
+
+impl NamedRoute {
+    pub(crate) fn new(author: Actor, exchange: Arc<str>, key: Option<Arc<str>>) -> Self {
+        Self { author, exchange, key, was_live: AtomicBool::new(true) }
+    }
+
+    /// What `publish` is needed on, unless that differs with each message's key.
+    fn target_name(&self) -> Option<(Kind, &str)> {
+        match self.exchange.is_empty() {
+            true => self.key.as_deref().map(|queue| (Kind::Queues, queue)),
+            false => Some((Kind::Exchanges, &self.exchange)),
+        }
+    }
+
+    fn target(&self, topology: &Topology) -> Option<Node> {
+        self.target_name().and_then(|(kind, name)| topology.node(kind, name))
+    }
+
+    pub(crate) fn check_at_declare(&self, core: &Core, topology: &Topology, actor: &Actor) -> Result<(), Denied> {
+        let Some(target) = self.target(topology) else { return Ok(()) };
+        let permit = core.access.check::<op::Publish, _>(actor, &target)?;
+        match (&target, &self.key) {
+            (Node::Exchange(_), Some(key)) => core.access.check_key(actor, &permit, key.as_bytes()),
+            _ => Ok(()),
+        }
+    }
+
+    fn reaches(&self, core: &Core, target: &Node) -> bool {
+        core.access.check_quietly::<op::Publish, _>(&self.author, target).is_ok_and(|permit| {
+            match (target, &self.key) {
+                (Node::Exchange(_), Some(key)) => {
+                    core.access.check_key_quietly(&self.author, &permit, key.as_bytes()).is_ok()
+                }
+                _ => true,
+            }
+        })
+    }
+
+    fn is_live(&self, core: &Core, topology: &Topology) -> bool {
+        self.target(topology).is_none_or(|target| self.reaches(core, &target))
+    }
+
+    /// Whether any message could get through now.
+    pub(crate) fn may_be_open(&self, core: &Core, topology: &Topology) -> bool {
+        self.target_name().is_none() || self.target(topology).is_some_and(|target| self.reaches(core, &target))
+    }
+
+    fn info(&self, core: &Core, topology: &Topology, source: &Node) -> RouteInfo {
+        let (kind, name) = self.target_name().unwrap_or((Kind::Exchanges, ""));
+        let (route_kind, waiting) = match source {
+            Node::Queue(queue) => (RouteKind::DeadLetter, queue.lock(core, 0).outbox().waiting()),
+            Node::Exchange(_) => (RouteKind::Alternate, 0),
+        };
+        RouteInfo {
+            kind: route_kind,
+            source: ResourceRef::of(source),
+            target: match self.target(topology) {
+                Some(target) => ResourceRef::of(&target),
+                None => ResourceRef::named(&Target::new(kind, source.namespace(), name)),
+            },
+            key: self.key.as_deref().map(String::from),
+            author: self.author.clone(),
+            live: self.is_live(core, topology),
+            waiting,
+        }
+    }
+}
+
+fn named_routes(topology: &Topology) -> impl Iterator<Item = (Node, Arc<NamedRoute>)> {
+    topology.nodes().filter_map(|node| node.named_route().load_full().map(|route| (node, route)))
+}
+
+pub(crate) fn list(core: &Core, topology: &Topology) -> Vec<RouteInfo> {
+    let bindings = topology.bindings().map(|binding| binding.info(binding.is_live(core)));
+    bindings.chain(named_routes(topology).map(|(source, route)| route.info(core, topology, &source))).collect()
+}
+
+/// After rights change: reports what was suspended or revived, and sends waiting dead letters on. Routing does not
+/// depend on this, since it asks for itself.
+pub(crate) fn review(core: &Core, namespace: &Namespace, now: u64, followup: &mut Followup) {
+    namespace.letters_wait.store(false, SeqCst);
+    let (bindings, named): (Vec<_>, Vec<_>) = {
+        let topology = namespace.read();
+        (topology.bindings().cloned().collect(), named_routes(&topology).collect())
+    };
+    for bindings in bindings.chunks(REVIEWED_AT_ONCE) {
+        let _topology = namespace.read();
+        bindings.iter().for_each(|binding| _ = binding.is_live(core));
+    }
+    for (source, route) in named {
+        let topology = namespace.read();
+        let live = route.is_live(core, &topology);
+        if route.was_live.swap(live, SeqCst) != live {
+            report(core, &route.info(core, &topology, &source));
+        }
+        let Node::Queue(queue) = &source else { continue };
+        let mut locked = queue.lock(core, now);
+        if locked.outbox().waiting() > 0 {
+            namespace.letters_wait.store(true, SeqCst);
+            if route.may_be_open(core, &topology) {
+                locked.outbox().retry_parked();
+                followup.add(queue);
+            }
+        }
+    }
+}
+
+/// Gives `heir` the live routes of `gone`, pinned to what they reach now. Suspended ones stay suspended.
+pub(crate) fn bequeath(edit: &mut Edit, gone: &SubjectId, heir: &SubjectId) {
+    let core = edit.core;
+    let theirs = |author: &Actor| author.subject() == Some(gone);
+    let bindings: Vec<_> =
+        edit.bindings().filter(|binding| theirs(&binding.author()) && binding.is_live(core)).cloned().collect();
+    for binding in bindings {
+        edit.change_author(&binding, core.access.pin(&binding.author(), heir.clone(), &binding.needs()));
+    }
+    let named: Vec<_> = named_routes(edit).filter(|(_, route)| theirs(&route.author)).collect();
+    for (source, route) in named {
+        let mut targets: Vec<Node> = match route.target_name() {
+            Some(_) => route.target(edit).into_iter().collect(),
+            None => edit.queues().cloned().map(Node::Queue).collect(),
+        };
+        targets.retain(|target| route.reaches(core, target));
+        if targets.is_empty() {
+            continue;
+        }
+        let reach: Vec<(Action, &dyn Resource)> = targets.iter().map(|target| (Action::Publish, target as _)).collect();
+        let author = core.access.pin(&route.author, heir.clone(), &reach);
+        source.named_route().store(Some(Arc::new(NamedRoute::new(
+            author,
+            Arc::clone(&route.exchange),
+            route.key.clone(),
+        ))));
+        edit.store_node(&source);
+    }
+}

@@ -1,0 +1,218 @@
+//! Creating resources and changing who holds them, each in one atomic record with its owner.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::RwLockWriteGuard;
+use wardmq_access::{Acl, Actor, Permit, Resource, Target, op};
+use wardmq_message_store::{Log, Lsn};
+use wardmq_protocol::{Refusal, Table};
+
+use super::{NewExchange, NewQueue, Topology};
+use crate::binding::{BindRights, Binding};
+use crate::catalog::{self, Entry};
+use crate::core::Core;
+use crate::exchange::ExchangeSpec;
+use crate::namespace::Namespace;
+use crate::queue::{Queue, QueueSpec, State};
+use crate::refuse;
+use crate::resource::Node;
+use crate::standing::NamedRoute;
+
+/// The topology under its write lock.
+pub(crate) struct Edit<'a> {
+    pub(crate) core: &'a Core,
+    namespace: &'a Arc<Namespace>,
+    topology: RwLockWriteGuard<'a, Topology>,
+    /// Gathered rather than written at once: the store's lock must come after those of queues.
+    pub(super) changes: Vec<Change>,
+    rights_changed: bool,
+}
+
+pub(super) enum Change {
+    Put(Entry),
+    Delete(Vec<u8>),
+    DropLog(Log),
+}
+
+impl Deref for Edit<'_> {
+    type Target = Topology;
+
+    fn deref(&self) -> &Topology {
+        &self.topology
+    }
+}
+
+impl DerefMut for Edit<'_> {
+    fn deref_mut(&mut self) -> &mut Topology {
+        &mut self.topology
+    }
+}
+
+impl<'a> Edit<'a> {
+    pub(crate) fn new(core: &'a Core, namespace: &'a Arc<Namespace>, topology: RwLockWriteGuard<'a, Topology>) -> Self {
+        Self { core, namespace, topology, changes: Vec::new(), rights_changed: false }
+    }
+
+    pub(crate) fn commit(mut self) -> Lsn {
+        let mut txn = self.core.store.begin();
+        for change in &self.changes {
+            match change {
+                Change::Put(entry) => txn.put(&entry.key, &entry.value),
+                Change::Delete(key) => txn.delete(key),
+                Change::DropLog(log) => txn.drop_log(log),
+            }
+        }
+        self.stored_at = self.stored_at.max(txn.commit());
+        let (namespace, stored_at) = (self.namespace, self.stored_at);
+        if self.rights_changed {
+            namespace.move_revision(&self);
+            drop(self);
+            namespace.nudge_connections();
+        }
+        stored_at
+    }
+
+    /// Has every permit in the namespace asked for anew.
+    pub(crate) fn recheck_rights(&mut self) {
+        self.rights_changed = true;
+    }
+
+    pub(crate) fn declare_queue(
+        &mut self,
+        permit: &Permit<op::Create, Target>,
+        actor: &Actor,
+        spec: QueueSpec,
+    ) -> Result<Arc<Queue>, Refusal> {
+        let (core, namespace, name) = (self.core, self.namespace, permit.target().name());
+        self.check_new_name("queue", name, spec.server_named)?;
+        let config = spec.config(permit.target())?;
+        let dead_letter_route = config.dead_letter_route(actor.as_author());
+        self.check_route(actor, dead_letter_route.as_ref())?;
+        self.count_new_queue(actor)?;
+        if config.quorum {
+            tracing::info!(namespace = ?namespace.name, queue = ?name, "this quorum queue is one synced copy on one node");
+        }
+        let mut acl = Acl::owned_by(permit.owner());
+        namespace.reply_promises.keep(name, &mut acl);
+        let mut txn = core.store.begin();
+        let new = NewQueue {
+            id: core.next_id(),
+            name,
+            lanes: (0..=config.max_priority).map(|_| txn.create_log(spec.is_stored())).collect(),
+            spec,
+            config,
+            creator: actor.subject().cloned(),
+            acl,
+            dead_letter_route,
+            state: State::new(core.clock.now(), None),
+        };
+        let queue = self.insert_queue(namespace, new);
+        if let Some(entry) = catalog::node_entry(&Node::Queue(Arc::clone(&queue))) {
+            txn.put(&entry.key, &entry.value);
+        }
+        self.stored_at = self.stored_at.max(txn.commit());
+        self.offer_to_waiting_letters();
+        Ok(queue)
+    }
+
+    pub(crate) fn declare_exchange(
+        &mut self,
+        permit: &Permit<op::Create, Target>,
+        actor: &Actor,
+        spec: ExchangeSpec,
+    ) -> Result<(), Refusal> {
+        let (core, namespace, name) = (self.core, self.namespace, permit.target().name());
+        self.check_new_name("exchange", name, false)?;
+        let config = spec.config(permit.target())?;
+        let alternate = config.alternate.map(|exchange| NamedRoute::new(actor.as_author(), exchange, None));
+        self.check_route(actor, alternate.as_ref())?;
+        let mut txn = core.store.begin();
+        let new = NewExchange {
+            id: core.next_id(),
+            name,
+            delay: config.delays.then(|| txn.create_log(spec.durable)),
+            spec,
+            routing: config.routing,
+            acl: Acl::owned_by(permit.owner()),
+            alternate,
+        };
+        if let Some(entry) = catalog::node_entry(&Node::Exchange(self.insert_exchange(namespace, new))) {
+            txn.put(&entry.key, &entry.value);
+        }
+        self.stored_at = self.stored_at.max(txn.commit());
+        self.offer_to_waiting_letters();
+        Ok(())
+    }
+
+    fn check_new_name(&self, noun: &str, name: &str, server_named: bool) -> Result<(), Refusal> {
+        if self.deleted {
+            return Err(refuse::namespace_deleted(&self.namespace.name));
+        }
+        if name.starts_with("amq.") && !server_named {
+            return Err(refuse::forbidden(format_args!("{noun} name '{name}' contains reserved prefix 'amq.*'")));
+        }
+        Ok(())
+    }
+
+    fn check_route(&self, actor: &Actor, route: Option<&NamedRoute>) -> Result<(), Refusal> {
+        route.map_or(Ok(()), |route| route.check_at_declare(self.core, self, actor).map_err(refuse::forbidden))
+    }
+
+    fn count_new_queue(&self, actor: &Actor) -> Result<(), Refusal> {
+        let (policy, namespace) = (self.core.access.policy(), &self.namespace.name);
+        let limit = policy.namespace(namespace).and_then(|settings| settings.limits.queues);
+        if let Some(limit) = limit.filter(|&limit| self.queues().len() >= limit as usize) {
+            return Err(refuse::precondition(format_args!("queue limit ({limit}) of vhost '{namespace}' is reached")));
+        }
+        let Some(creator) = actor.subject() else { return Ok(()) };
+        self.core.quotas.queues.take(creator, policy.limits_of(creator).queues).map_err(|limit| {
+            refuse::precondition(format_args!("queue limit ({limit}) of user '{}' is reached", actor.name()))
+        })
+    }
+
+    fn offer_to_waiting_letters(&self) {
+        if self.namespace.letters_wait.load(Ordering::SeqCst) {
+            self.namespace.review_soon(self.core);
+        }
+    }
+
+    pub(crate) fn bind(
+        &mut self,
+        rights: &BindRights,
+        actor: &Actor,
+        key: &str,
+        arguments: Table,
+    ) -> Result<(), Refusal> {
+        let (source, destination) = (Arc::clone(rights.source()), rights.destination());
+        let pattern = self.exchange_at(source.slot).1.pattern(&source, key, &arguments)?;
+        let binding =
+            Binding::new(self.core.next_id(), source, destination, key, arguments, pattern, actor.as_author());
+        self.insert_binding(&binding);
+        self.store_binding(&binding);
+        Ok(())
+    }
+
+    /// From here on the binding acts with the rights of `author`.
+    pub(crate) fn change_author(&mut self, binding: &Binding, author: Actor) {
+        binding.set_author(author);
+        self.store_binding(binding);
+        self.recheck_rights();
+    }
+
+    fn store_binding(&mut self, binding: &Binding) {
+        self.changes.extend(catalog::binding_entry(binding).map(Change::Put));
+    }
+
+    /// The caller also calls [`Self::recheck_rights`], unless the change can take nothing from anyone.
+    pub(crate) fn set_acl(&mut self, node: &Node, acl: Acl) {
+        self.count_holders(&acl);
+        self.discount_holders(&node.acl_cell().swap(Arc::new(acl)));
+        self.store_node(node);
+    }
+
+    pub(crate) fn store_node(&mut self, node: &Node) {
+        self.changes.extend(catalog::node_entry(node).map(Change::Put));
+    }
+}

@@ -1,0 +1,191 @@
+//! The queues, exchanges and bindings of one namespace, in memory. [`Edit`] changes them and stores the change.
+
+mod edit;
+mod removal;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use slab::Slab;
+use wardmq_access::{Acl, Kind, SubjectId};
+use wardmq_message_store::{Log, Lsn};
+
+pub(crate) use self::edit::Edit;
+pub(crate) use self::removal::DeleteIf;
+use crate::binding::{Binding, BindingName};
+use crate::delay::Delay;
+use crate::exchange::{Exchange, ExchangeSpec, Routing, RoutingTable};
+use crate::namespace::Namespace;
+use crate::queue::{Queue, QueueConfig, QueueSpec, State};
+use crate::quota::Tally;
+use crate::resource::Node;
+use crate::standing::NamedRoute;
+
+#[derive(Default)]
+pub(crate) struct Topology {
+    pub(crate) deleted: bool,
+    /// Covers every stored change so far. A declare that finds its work done waits for this.
+    pub(crate) stored_at: Lsn,
+    queues: Slab<Arc<Queue>>,
+    queue_slots: HashMap<Arc<str>, u32>,
+    exchanges: Slab<(Arc<Exchange>, RoutingTable)>,
+    exchange_slots: HashMap<Arc<str>, u32>,
+    bindings: HashMap<BindingName, Arc<Binding>>,
+    outgoing: BindingIndex,
+    incoming: BindingIndex,
+    /// How many resources name each subject as owner or grantee.
+    holders: Tally,
+}
+
+/// By the id of one end, then by the binding's own.
+type BindingIndex = BTreeMap<(u64, u64), Arc<Binding>>;
+
+fn at_end(index: &BindingIndex, id: u64) -> impl Iterator<Item = &Arc<Binding>> {
+    index.range((id, 0)..=(id, u64::MAX)).map(|(_, binding)| binding)
+}
+
+pub(crate) struct NewQueue<'a> {
+    pub(crate) id: u64,
+    pub(crate) name: &'a str,
+    pub(crate) spec: QueueSpec,
+    pub(crate) config: QueueConfig,
+    pub(crate) creator: Option<SubjectId>,
+    pub(crate) acl: Acl,
+    pub(crate) dead_letter_route: Option<NamedRoute>,
+    pub(crate) lanes: Box<[Log]>,
+    pub(crate) state: State,
+}
+
+pub(crate) struct NewExchange<'a> {
+    pub(crate) id: u64,
+    pub(crate) name: &'a str,
+    pub(crate) spec: ExchangeSpec,
+    pub(crate) routing: Routing,
+    pub(crate) acl: Acl,
+    pub(crate) alternate: Option<NamedRoute>,
+    pub(crate) delay: Option<Log>,
+}
+
+impl Topology {
+    pub(crate) fn queue(&self, name: &str) -> Option<&Arc<Queue>> {
+        self.queue_slots.get(name).map(|&slot| self.queue_at(slot))
+    }
+
+    /// Names are UTF-8, so other bytes name nothing.
+    pub(crate) fn queue_by_key(&self, key: &[u8]) -> Option<&Arc<Queue>> {
+        self.queue(str::from_utf8(key).ok()?)
+    }
+
+    pub(crate) fn exchange(&self, name: &str) -> Option<&Arc<Exchange>> {
+        self.exchange_slots.get(name).map(|&slot| self.exchange_at(slot).0)
+    }
+
+    pub(crate) fn node(&self, kind: Kind, name: &str) -> Option<Node> {
+        match kind {
+            Kind::Queues => self.queue(name).cloned().map(Node::Queue),
+            Kind::Exchanges => self.exchange(name).cloned().map(Node::Exchange),
+            _ => None,
+        }
+    }
+
+    /// `slot` must have been read under this same hold of the lock.
+    pub(crate) fn queue_at(&self, slot: u32) -> &Arc<Queue> {
+        &self.queues[slot as usize]
+    }
+
+    pub(crate) fn exchange_at(&self, slot: u32) -> (&Arc<Exchange>, &RoutingTable) {
+        let (exchange, table) = &self.exchanges[slot as usize];
+        (exchange, table)
+    }
+
+    pub(crate) fn has_queue(&self, queue: &Queue) -> bool {
+        self.queues.get(queue.slot as usize).is_some_and(|present| present.id == queue.id)
+    }
+
+    pub(crate) fn queues(&self) -> impl ExactSizeIterator<Item = &Arc<Queue>> {
+        self.queues.iter().map(|(_, queue)| queue)
+    }
+
+    pub(crate) fn exchanges(&self) -> impl Iterator<Item = &Arc<Exchange>> {
+        self.exchanges.iter().map(|(_, (exchange, _))| exchange)
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = Node> {
+        self.queues().cloned().map(Node::Queue).chain(self.exchanges().cloned().map(Node::Exchange))
+    }
+
+    pub(crate) fn binding(&self, name: &BindingName) -> Option<&Arc<Binding>> {
+        self.bindings.get(name)
+    }
+
+    pub(crate) fn bindings(&self) -> impl Iterator<Item = &Arc<Binding>> {
+        self.outgoing.values()
+    }
+
+    pub(crate) fn bindings_from(&self, exchange: &Exchange) -> impl Iterator<Item = &Arc<Binding>> {
+        at_end(&self.outgoing, exchange.id)
+    }
+
+    pub(crate) fn is_held_by(&self, subject: &SubjectId) -> bool {
+        self.holders.has(subject)
+    }
+
+    fn count_holders(&self, acl: &Acl) {
+        acl.subjects().for_each(|subject| _ = self.holders.take(subject, None));
+    }
+
+    fn discount_holders(&self, acl: &Acl) {
+        acl.subjects().for_each(|subject| self.holders.give_back(subject));
+    }
+
+    pub(crate) fn insert_queue(&mut self, namespace: &Arc<Namespace>, new: NewQueue) -> Arc<Queue> {
+        self.count_holders(&new.acl);
+        if new.config.counts_deliveries() {
+            new.lanes.iter().for_each(Log::count_returns);
+        }
+        let entry = self.queues.vacant_entry();
+        let queue = Arc::new(Queue {
+            id: new.id,
+            slot: entry.key() as u32,
+            name: new.name.into(),
+            namespace: Arc::clone(namespace),
+            spec: new.spec,
+            config: new.config,
+            creator: new.creator,
+            acl: ArcSwap::from_pointee(new.acl),
+            dead_letter_route: ArcSwapOption::from_pointee(new.dead_letter_route),
+            lanes: new.lanes,
+            state: Mutex::new(new.state),
+        });
+        self.queue_slots.insert(Arc::clone(&queue.name), queue.slot);
+        Arc::clone(entry.insert(queue))
+    }
+
+    pub(crate) fn insert_exchange(&mut self, namespace: &Arc<Namespace>, new: NewExchange) -> Arc<Exchange> {
+        self.count_holders(&new.acl);
+        let entry = self.exchanges.vacant_entry();
+        let exchange = Arc::new(Exchange {
+            id: new.id,
+            slot: entry.key() as u32,
+            name: new.name.into(),
+            namespace: Arc::clone(namespace),
+            spec: new.spec,
+            acl: ArcSwap::from_pointee(new.acl),
+            alternate: ArcSwapOption::from_pointee(new.alternate),
+            delay: new.delay.map(Delay::new),
+        });
+        self.exchange_slots.insert(Arc::clone(&exchange.name), exchange.slot);
+        entry.insert((Arc::clone(&exchange), RoutingTable::new(new.routing)));
+        exchange
+    }
+
+    pub(crate) fn insert_binding(&mut self, binding: &Arc<Binding>) {
+        self.bindings.insert(binding.name.clone(), Arc::clone(binding));
+        self.outgoing.insert((binding.name.source, binding.id), Arc::clone(binding));
+        self.incoming.insert((binding.name.destination, binding.id), Arc::clone(binding));
+        self.exchanges[binding.source.slot as usize].1.insert(Arc::clone(binding));
+    }
+}

@@ -1,0 +1,142 @@
+//! Deleting resources, with all that goes with them: bindings, messages, and auto-delete exchanges left unused.
+
+use std::sync::Arc;
+
+use wardmq_access::{Permit, op};
+use wardmq_protocol::Refusal;
+
+use super::at_end;
+use super::edit::{Change, Edit};
+use crate::binding::{Binding, UnbindRight};
+use crate::catalog;
+use crate::exchange::Exchange;
+use crate::queue::{Locked, Queue};
+use crate::refuse;
+use crate::resource::{Node, describe};
+
+/// The conditions that a client can put on a delete.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct DeleteIf {
+    pub(crate) unused: bool,
+    pub(crate) empty: bool,
+}
+
+impl Edit<'_> {
+    /// Returns how many messages were ready.
+    pub(crate) fn delete_queue(
+        &mut self,
+        permit: &Permit<op::Delete, Arc<Queue>>,
+        only: DeleteIf,
+    ) -> Result<u64, Refusal> {
+        let queue = permit.target();
+        let mut outcome = Ok(0);
+        self.delete_queue_if(queue, |locked| {
+            outcome = if only.unused && locked.consumer_count() > 0 {
+                Err(refuse::precondition(format_args!("{} in use", describe(queue))))
+            } else if only.empty && queue.ready() + locked.outbox().waiting() > 0 {
+                Err(refuse::precondition(format_args!("{} not empty", describe(queue))))
+            } else {
+                Ok(queue.ready())
+            };
+            outcome.is_ok()
+        });
+        outcome
+    }
+
+    /// For the broker's own deletions, which the queue's declaration asked for. `is_due` runs under the queue's lock.
+    pub(crate) fn delete_queue_if(&mut self, queue: &Arc<Queue>, is_due: impl FnOnce(&mut Locked) -> bool) {
+        let mut locked = queue.lock(self.core, self.core.clock.now());
+        if locked.is_deleted() || !is_due(&mut locked) {
+            return;
+        }
+        self.changes.extend(locked.delete().into_iter().map(Change::DropLog));
+        drop(locked);
+        self.queues.remove(queue.slot as usize);
+        self.queue_slots.remove(&queue.name);
+        if let Some(creator) = &queue.creator {
+            self.core.quotas.queues.give_back(creator);
+        }
+        if queue.spec.is_stored() {
+            self.changes.push(Change::Delete(catalog::parked_key(queue.id)));
+        }
+        let sources = self.forget(&Node::Queue(Arc::clone(queue)));
+        self.delete_if_left_unused(sources);
+    }
+
+    pub(crate) fn delete_exchange(
+        &mut self,
+        permit: &Permit<op::Delete, Arc<Exchange>>,
+        only: DeleteIf,
+    ) -> Result<(), Refusal> {
+        let exchange = permit.target();
+        if exchange.is_built_in() {
+            return Err(refuse::forbidden(format_args!("deletion of system {} not allowed", describe(exchange))));
+        }
+        if only.unused && self.bindings_from(exchange).next().is_some() {
+            return Err(refuse::precondition(format_args!("{} in use", describe(exchange))));
+        }
+        let sources = self.remove_exchange(exchange);
+        self.delete_if_left_unused(sources);
+        Ok(())
+    }
+
+    pub(crate) fn unbind(&mut self, _right: &UnbindRight, binding: &Binding) {
+        self.remove_binding(binding);
+        self.delete_if_left_unused(vec![Arc::clone(&binding.source)]);
+    }
+
+    pub(crate) fn delete_everything(&mut self) {
+        for queue in self.queues().cloned().collect::<Vec<_>>() {
+            self.delete_queue_if(&queue, |_| true);
+        }
+        for exchange in self.exchanges().cloned().collect::<Vec<_>>() {
+            self.remove_exchange(&exchange);
+        }
+        self.deleted = true;
+    }
+
+    /// Returns the exchanges that lost a binding to it.
+    fn remove_exchange(&mut self, exchange: &Arc<Exchange>) -> Vec<Arc<Exchange>> {
+        let sources = self.forget(&Node::Exchange(Arc::clone(exchange)));
+        self.exchanges.remove(exchange.slot as usize);
+        self.exchange_slots.remove(&exchange.name);
+        if let Some(delay) = &exchange.delay {
+            self.core.timers.disarm(exchange.id);
+            self.changes.push(Change::DropLog(delay.log.clone()));
+        }
+        sources
+    }
+
+    /// Removes its entry, its holders and its bindings, and returns the exchanges that lost a binding to it.
+    fn forget(&mut self, node: &Node) -> Vec<Arc<Exchange>> {
+        self.discount_holders(&node.acl_cell().load());
+        if node.is_stored() {
+            self.changes.push(Change::Delete(catalog::node_key(node)));
+        }
+        // Newest first, which is the cheap end of a routing table.
+        let outgoing: Vec<_> = at_end(&self.outgoing, node.id()).cloned().collect();
+        outgoing.iter().rev().for_each(|binding| self.remove_binding(binding));
+        let incoming: Vec<_> = at_end(&self.incoming, node.id()).cloned().collect();
+        incoming.iter().rev().for_each(|binding| self.remove_binding(binding));
+        incoming.iter().map(|binding| Arc::clone(&binding.source)).collect()
+    }
+
+    fn remove_binding(&mut self, binding: &Binding) {
+        self.bindings.remove(&binding.name);
+        self.outgoing.remove(&(binding.name.source, binding.id));
+        self.incoming.remove(&(binding.name.destination, binding.id));
+        self.exchanges[binding.source.slot as usize].1.remove(binding);
+        if binding.is_stored() {
+            self.changes.push(Change::Delete(catalog::binding_key(binding.id)));
+        }
+    }
+
+    fn delete_if_left_unused(&mut self, mut exchanges: Vec<Arc<Exchange>>) {
+        while let Some(exchange) = exchanges.pop() {
+            let is_present = self.exchange(&exchange.name).is_some_and(|present| present.id == exchange.id);
+            if exchange.spec.auto_delete && is_present && self.bindings_from(&exchange).next().is_none() {
+                exchanges.extend(self.remove_exchange(&exchange));
+            }
+        }
+    }
+}
