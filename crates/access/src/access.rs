@@ -101,7 +101,7 @@ impl Revision {
 #[derive(Clone, Copy, PartialEq)]
 enum Report {
     Refusals,
-    Nothing,
+    NoRefusals,
 }
 
 impl Access {
@@ -174,9 +174,10 @@ impl Access {
         Ok(Permit::new(target, keys, owner))
     }
 
-    /// As [`check`](Self::check), but reports nothing: for listings, alternatives and re-checks.
+    /// As [`check`](Self::check), but reports no refusal: for listings, alternatives and re-checks. An action that
+    /// only audit mode lets through is still reported.
     pub fn check_quietly<A: Operation, R: Resource>(&self, who: &Actor, target: R) -> Result<Permit<A, R>, Denied> {
-        let (keys, owner) = self.check_need(who, A::NEED, &Target::of(&target), Report::Nothing)?;
+        let (keys, owner) = self.check_need(who, A::NEED, &Target::of(&target), Report::NoRefusals)?;
         Ok(Permit::new(target, keys, owner))
     }
 
@@ -192,7 +193,7 @@ impl Access {
         self.check_key_against(checks, who, A::NEED, permit.target(), key, Report::Refusals)
     }
 
-    /// As [`check_key`](Self::check_key), but reports nothing.
+    /// As [`check_key`](Self::check_key), but reports no refusal.
     #[inline]
     pub fn check_key_quietly<A: Operation, R: Resource>(
         &self,
@@ -201,7 +202,7 @@ impl Access {
         key: &[u8],
     ) -> Result<(), Denied> {
         let Some(checks) = &permit.keys else { return Ok(()) };
-        self.check_key_against(checks, who, A::NEED, permit.target(), key, Report::Nothing)
+        self.check_key_against(checks, who, A::NEED, permit.target(), key, Report::NoRefusals)
     }
 
     /// Checks opening a namespace. `holds_resource` says whether a subject is named by any [`Acl`](crate::Acl) in it.
@@ -246,8 +247,8 @@ impl Access {
         match need {
             Need::Action(action) => modes.of(target.kind, action),
             Need::AnyAction | Need::AnyScope | Need::Open => modes.laxest(),
-            Need::Ownership => modes.write.unwrap_or_default(),
-            Need::Login => Mode::Enforce,
+            // Ownership is only one of the ways to unbind. The mode applies to the other.
+            Need::Ownership | Need::Login => Mode::Enforce,
         }
     }
 
@@ -316,9 +317,7 @@ impl Access {
         if let Some(rule) = checks.enforced.refusal(key) {
             return Err(self.reported(denied(rule), report));
         }
-        if report == Report::Refusals
-            && let Some(rule) = checks.watched.refusal(key)
-        {
+        if let Some(rule) = checks.watched.refusal(key) {
             self.would_refuse(&denied(rule), report);
         }
         Ok(())
@@ -331,8 +330,11 @@ impl Access {
         denied
     }
 
+    /// Even a quiet check reports an action, since a consumer or a route goes on thanks to the mode alone.
     fn would_refuse(&self, denied: &Denied, report: Report) {
-        if let (Some(observer), Report::Refusals) = (&self.observer, report) {
+        if let Some(observer) = &self.observer
+            && (report == Report::Refusals || matches!(denied.need(), Need::Action(_)))
+        {
             observer.would_refuse(denied);
         }
     }

@@ -100,7 +100,7 @@ impl<'a> Judge<'a> {
                 // Going through `bind` lets a deny or a narrowing bear on the owner too.
                 let allowed = self.decide(Action::Bind, target)?;
                 match target.acl.as_deref().map(Acl::owner) {
-                    _ if self.who.is_root() || self.waiver.is_some() => Ok(allowed.rule.into()),
+                    _ if self.who.is_root() => Ok(allowed.rule.into()),
                     Some(owner) if self.is_or_is_in(owner) => Ok(Rule::Owner(self.policy.name_of(owner)).into()),
                     _ => Err(Rule::Nothing),
                 }

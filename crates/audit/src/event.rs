@@ -27,6 +27,9 @@ pub mod names {
     pub const ROUTE_RESUMED: &str = "route-resumed";
     /// The log's own news: a half-written record was removed, or records were lost.
     pub const LOG: &str = "log";
+    /// All of the above.
+    pub const ALL: &[&str] =
+        &[LOGIN, LOGIN_REFUSED, REFUSED, WOULD_REFUSE, CHANGE, ROUTE_SUSPENDED, ROUTE_RESUMED, LOG];
 }
 
 /// Something that happened. Start from a constructor, and set what else is known. Never put a secret in one.

@@ -127,7 +127,6 @@ impl Plan {
         let holds = |action| self.scratch().explain(&who, action, &self.target(place), None).allowed;
         let action = match seen.need {
             Need::Action(action) => action,
-            Need::Ownership => return self.note(seen, "only the exchange's owner may"),
             Need::Open => return self.allow_open(seen, &who, subject),
             _ if place.kind.grantable().iter().any(holds) => return,
             // Creating it makes them its owner, which is enough to find it missing and to declare it again.

@@ -51,3 +51,14 @@ fn mode_off_leaves_administration_narrowing_and_reservations_in_place() {
     assert_eq!(world.keys::<op::Publish>(&token, &exchange("events"), &["a", "b"]), ["a"]);
     assert_eq!(world.access.check::<op::Create, _>(&bob, queue("team.a")).unwrap().owner(), world.id("group:team"));
 }
+
+#[test]
+fn a_re_check_that_passes_only_in_audit_mode_is_reported() {
+    let world = World::new();
+    world.set_modes(Mode::Audit, Mode::Audit);
+    let (bob, events) = (world.login("bob"), world.owned(exchange("events"), "alice", &[]));
+    assert!(world.access.check_quietly::<op::Own, _>(&bob, &events).is_err());
+    assert!(world.access.check_quietly::<op::Touch, _>(&bob, &events).is_ok());
+    assert!(world.access.check_quietly::<op::Bind, _>(&bob, &events).is_ok());
+    assert_eq!(world.take_reports(), ["would bind events"]);
+}
