@@ -1,0 +1,130 @@
+//! Failures, and how the API reports them.
+
+use std::fmt::Display;
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+use wardmq_access::{Denied, Invalid};
+use wardmq_user_store::Error as StoreError;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an administrative operation was refused or failed. It never holds a secret.
+#[derive(Debug, Serialize, ToSchema, thiserror::Error)]
+#[error("{reason}")]
+pub struct Error {
+    /// The kind of failure, for programs.
+    #[serde(rename = "error")]
+    pub(crate) problem: Problem,
+    /// What went wrong, for people.
+    reason: String,
+    /// What to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hint: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Problem {
+    BadRequest,
+    NotLoggedIn,
+    Forbidden,
+    NotFound,
+    WrongMethod,
+    TooSlow,
+    Conflict,
+    TooLarge,
+    NotJson,
+    Internal,
+    Unavailable,
+}
+
+impl Problem {
+    fn status(self) -> StatusCode {
+        match self {
+            Self::BadRequest => StatusCode::BAD_REQUEST,
+            Self::NotLoggedIn => StatusCode::UNAUTHORIZED,
+            Self::Forbidden => StatusCode::FORBIDDEN,
+            Self::NotFound => StatusCode::NOT_FOUND,
+            Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+            Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
+            Self::Conflict => StatusCode::CONFLICT,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::NotJson => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+}
+
+impl Error {
+    pub(crate) fn new(problem: Problem, reason: impl Display) -> Self {
+        Self { problem, reason: reason.to_string(), hint: None }
+    }
+
+    pub(crate) fn invalid(reason: impl Display) -> Self {
+        Self::new(Problem::BadRequest, reason)
+    }
+
+    /// A fault of the broker and not of the request, so it is logged too.
+    pub(crate) fn internal(what: &str, cause: impl Display) -> Self {
+        tracing::error!(%cause, "{what}");
+        Self::new(Problem::Internal, format_args!("{what}: {cause}"))
+    }
+
+    pub(crate) fn hint(self, hint: impl Display) -> Self {
+        Self { hint: Some(hint.to_string()), ..self }
+    }
+
+    /// Says which part of a larger request is at fault.
+    pub(crate) fn within(self, part: impl Display) -> Self {
+        Self { reason: format!("{part}: {}", self.reason), ..self }
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let mut response = (self.problem.status(), axum::Json(&self)).into_response();
+        if self.problem == Problem::NotLoggedIn {
+            let challenge = HeaderValue::from_static(r#"Basic realm="WardMQ", charset="UTF-8""#);
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+}
+
+impl From<Denied> for Error {
+    fn from(denied: Denied) -> Self {
+        let whom = if denied.kind().grantable().is_empty() { "an administrator" } else { "its owner or an administrator" };
+        Self::new(Problem::Forbidden, denied).hint(format_args!("`wardmq whoami` shows your rights; ask {whom}"))
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::invalid(invalid)
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match &error {
+            StoreError::NotFound { what, .. } => Self::new(Problem::NotFound, &error).hint(format_args!("see `wardmq {what} list`")),
+            StoreError::Exists { what, .. } => {
+                Self::new(Problem::Conflict, &error).hint(format_args!("choose another name, or see `wardmq {what} --help` to change it"))
+            }
+            StoreError::Invalid(_) => Self::invalid(error),
+            StoreError::Edited { .. } => Self::new(Problem::Conflict, error),
+            StoreError::Busy => Self::new(Problem::Unavailable, error),
+            _ => Self::internal("the user store failed", error),
+        }
+    }
+}
+
+impl From<wardmq_broker::Error> for Error {
+    fn from(error: wardmq_broker::Error) -> Self {
+        Self::internal("the message store failed", error)
+    }
+}

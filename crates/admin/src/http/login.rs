@@ -1,0 +1,85 @@
+//! Who is calling. No route runs before this has put an [`Actor`] on the request.
+
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use wardmq_access::Actor;
+use wardmq_sasl::{Authenticator, Credentials, Peer, Proof};
+use zeroize::Zeroizing;
+
+use super::cross_site;
+use crate::Admin;
+use crate::error::{Error, Problem, Result};
+
+/// How the clients of one listener become actors.
+#[derive(Clone)]
+pub(crate) enum Entrance {
+    /// Whoever could connect owns the data folder.
+    Root,
+    /// Each request logs in through the listener's chain.
+    Login(Authenticator),
+}
+
+/// The actor behind a request.
+#[derive(Clone)]
+pub(crate) struct Caller(pub(crate) Actor);
+
+impl<S: Send + Sync> FromRequestParts<S> for Caller {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        parts.extensions.get().cloned().ok_or_else(no_credentials)
+    }
+}
+
+pub(super) async fn identify(
+    State((admin, entrance)): State<(Admin, Entrance)>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let Entrance::Login(authenticator) = entrance else {
+        request.extensions_mut().insert(Caller(Actor::root()));
+        return Ok(next.run(request).await);
+    };
+    let peer: Peer = request.extensions().get().cloned().unwrap_or_default();
+    let credentials = credentials(request.headers(), &peer).ok_or_else(no_credentials)?;
+    request.headers_mut().remove(header::AUTHORIZATION);
+
+    let refused = || Error::new(Problem::NotLoggedIn, "login refused");
+    // The modules' logout runs when this is dropped, after the answer.
+    let login = authenticator.login(&peer, credentials).await.map_err(|_| refused())?;
+    // Every web page knows this password.
+    if login.identity().is_dev_guest() && !cross_site::names_loopback(request.headers()) {
+        return Err(refused());
+    }
+    let actor = admin.access().admit(login.identity()).map_err(|_| refused())?.with_address(peer.address());
+    request.extensions_mut().insert(Caller(actor));
+    Ok(next.run(request).await)
+}
+
+fn no_credentials() -> Error {
+    Error::new(Problem::NotLoggedIn, "log in with one Authorization header, Basic or Bearer")
+}
+
+fn credentials(headers: &HeaderMap, peer: &Peer) -> Option<Credentials> {
+    let mut values = headers.get_all(header::AUTHORIZATION).iter();
+    let value = match (values.next(), values.next()) {
+        (Some(value), None) => value,
+        (None, _) if peer.certificate().is_some() => return Some(Credentials::new("", Proof::External)),
+        _ => return None,
+    };
+    let (scheme, rest) = value.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(Credentials::bearer(rest.trim()));
+    }
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
+    let decoded = Zeroizing::new(STANDARD.decode(rest.trim()).ok()?);
+    let colon = decoded.iter().position(|byte| *byte == b':')?;
+    Some(Credentials::password(str::from_utf8(&decoded[..colon]).ok()?, &decoded[colon + 1..]))
+}

@@ -1,0 +1,59 @@
+//! HTTP around the routes: connections, logins, and the guards that every request passes.
+
+mod connection;
+mod cross_site;
+mod extract;
+mod login;
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, Request};
+use axum::http::{HeaderValue, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+
+pub use self::connection::serve_http;
+pub(crate) use self::connection::{Connections, serve_connection};
+pub(crate) use self::extract::{Json, Path, Query};
+pub(crate) use self::login::{Caller, Entrance};
+use crate::error::{Error, Problem};
+use crate::{Admin, routes};
+
+/// A larger request is answered with 413, unless its route sets its own limit.
+const MAX_BODY_BYTES: usize = 256 << 10;
+
+/// The whole API. Requests pass the layers from the last to the first.
+pub(crate) fn router(admin: Admin, entrance: Entrance) -> Router {
+    let (api, _) = routes::all().split_for_parts();
+    api.route_layer(middleware::from_fn(outlive_the_client))
+        .route_layer(middleware::from_fn_with_state((admin.clone(), entrance), login::identify))
+        .fallback(async || Error::new(Problem::NotFound, "no such route").hint("see /api/ward/openapi.json"))
+        .method_not_allowed_fallback(async || Error::new(Problem::WrongMethod, "this route does not take that method"))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn(cross_site::refuse))
+        .layer(middleware::map_response(harden))
+        .with_state(admin)
+}
+
+/// hyper drops a handler when its client hangs up, which would leave half a change. A task of its own finishes it.
+async fn outlive_the_client(request: Request, next: Next) -> Response {
+    // Work for a client that has gone still counts against the listener's limit.
+    let slot = request.extensions().get::<connection::Slot>().cloned();
+    let handler = tokio::spawn(async move {
+        let response = next.run(request).await;
+        drop(slot);
+        response
+    });
+    handler.await.unwrap_or_else(|failure| Error::internal("the request failed", failure).into_response())
+}
+
+/// Keeps browsers from caching, framing or sniffing an answer. A route may set its own values.
+async fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CACHE_CONTROL, "no-store"),
+        (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,74 @@
+//! Steps as lines for people to review.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+use wardmq_access::{Limits, NamespaceSettings, Scope, SubjectName};
+
+use crate::service::Step;
+use crate::service::namespaces::mode_name;
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct DiffLine {
+    op: Op,
+    /// A subject, `namespace NAME` or `reservation PATTERN in NAMESPACE`.
+    pub(super) target: String,
+    /// What about the target is added, removed or set.
+    detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Op {
+    Add,
+    Set,
+    /// Takes a scope or a membership from the target.
+    Remove,
+    /// Deletes the target itself.
+    Delete,
+}
+
+fn line(op: Op, target: impl Display, detail: impl Into<Option<String>>) -> DiffLine {
+    DiffLine { op, target: target.to_string(), detail: detail.into() }
+}
+
+pub(super) fn lines(step: &Step) -> Vec<DiffLine> {
+    let user = SubjectName::user;
+    let each = |op, subject, scopes: &[Scope]| scopes.iter().map(|scope| line(op, subject, format!("scope {scope}"))).collect();
+    vec![match step {
+        Step::AddScopes { subject, scopes } => return each(Op::Add, subject, scopes),
+        Step::RemoveScopes { subject, scopes } => return each(Op::Remove, subject, scopes),
+        Step::AddUser { name } => line(Op::Add, user(name), "new, without a password".to_owned()),
+        Step::SetEnabled { user: name, enabled } => line(Op::Set, user(name), format!("enabled = {enabled}")),
+        Step::SetAddresses { user: name, addresses } => {
+            let ranges: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+            line(Op::Set, user(name), format!("addresses = {}", if ranges.is_empty() { "any".to_owned() } else { ranges.join(", ") }))
+        }
+        Step::SetLimits { user: name, limits } => line(Op::Set, user(name), limits_text(*limits)),
+        Step::AddGroup { name } => line(Op::Add, SubjectName::group(name), None),
+        Step::Join { group, user: name } => line(Op::Add, user(name), format!("member of {group}")),
+        Step::Leave { group, user: name } => line(Op::Remove, user(name), format!("member of {group}")),
+        Step::DeleteSubject { subject, heir } => line(Op::Delete, subject, format!("deleted; {heir} gets what it owns")),
+        Step::Reserve { namespace, pattern, owner } => {
+            line(Op::Add, format_args!("reservation {pattern} in {namespace}"), format!("for {owner}"))
+        }
+        Step::Unreserve { namespace, pattern } => line(Op::Delete, format_args!("reservation {pattern} in {namespace}"), None),
+        Step::AddNamespace { name, settings } => {
+            let detail = (*settings != NamespaceSettings::default()).then(|| settings_text(*settings));
+            line(Op::Add, format_args!("namespace {name}"), detail)
+        }
+        Step::SetNamespace { name, settings } => line(Op::Set, format_args!("namespace {name}"), settings_text(*settings)),
+        Step::DeleteNamespace { name } => line(Op::Delete, format_args!("namespace {name}"), None),
+    }]
+}
+
+fn limits_text(limits: Limits) -> String {
+    let limit = |limit: Option<u32>| limit.map_or_else(|| "none".to_owned(), |count| count.to_string());
+    format!("max_connections = {}, max_queues = {}", limit(limits.connections), limit(limits.queues))
+}
+
+fn settings_text(settings: NamespaceSettings) -> String {
+    let (read, write) = (mode_name(settings.modes.read), mode_name(settings.modes.write));
+    format!("read_mode = {read}, write_mode = {write}, stamp = {}, {}", settings.stamp, limits_text(settings.limits))
+}

@@ -1,0 +1,106 @@
+//! The state in force, as a manifest.
+
+use serde::Serialize;
+use utoipa::ToSchema;
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Scope, SubjectName};
+use wardmq_user_store::Directory;
+
+use super::{FORMAT, GroupEntry, Manifest, NamespaceEntry, ReservationEntry, UserEntry};
+use crate::Admin;
+use crate::error::{Error, Result};
+use crate::service::{scopes, users};
+
+const HEADER: &str = "# WardMQ's users and rights, for `wardmq apply`. Passwords and tokens are not in here.\n";
+const PARTIAL: &str = "# This is only the part that its author may see.\n";
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Export {
+    /// The file.
+    toml: String,
+    /// The same content as JSON.
+    #[schema(value_type = Object)]
+    manifest: Manifest,
+}
+
+/// What one actor may see of the directory. `apply` compares a file with this, so it leaves the rest alone.
+pub(super) struct Visible {
+    pub(super) manifest: Manifest,
+    is_partial: bool,
+}
+
+impl Visible {
+    pub(super) fn of(directory: &Directory, authority: &Authority<'_>) -> Self {
+        let mut visible = Self { manifest: Manifest { format: Some(FORMAT), ..Manifest::default() }, is_partial: false };
+        for namespace in directory.namespaces() {
+            if visible.admit(authority.allows(Kind::Namespaces, Action::Get, ALL_NAMESPACES, namespace.name())) {
+                visible.manifest.namespaces.insert(namespace.name().to_owned(), NamespaceEntry::of(namespace.settings));
+            }
+        }
+        for group in directory.groups() {
+            if let Some(scopes) = visible.scopes(&SubjectName::group(group.name()), &group.scopes, authority) {
+                visible.manifest.groups.insert(group.name().to_owned(), GroupEntry { scopes });
+            }
+        }
+        for user in directory.users() {
+            if let Some(scopes) = visible.scopes(&SubjectName::user(user.name()), &user.scopes, authority) {
+                let entry = UserEntry {
+                    enabled: Some(user.enabled),
+                    groups: users::group_names(user, directory),
+                    addresses: user.addresses.clone(),
+                    max_connections: user.limits.connections,
+                    max_queues: user.limits.queues,
+                    scopes,
+                };
+                visible.manifest.users.insert(user.name().to_owned(), entry);
+            }
+        }
+        for outsider in directory.outsiders() {
+            if let Some(scopes) = visible.scopes(&SubjectName::user(&outsider.name), &outsider.scopes, authority) {
+                visible.manifest.users.insert(outsider.name.clone(), UserEntry { scopes, ..UserEntry::default() });
+            }
+        }
+        for found in directory.reservations() {
+            let owner = directory.policy().name_of(&found.owner);
+            if visible.admit(scopes::is_visible(&found.namespace, &owner, authority)) {
+                let (namespace, pattern) = (found.namespace.clone(), found.pattern.clone());
+                visible.manifest.reservations.push(ReservationEntry { namespace, pattern, owner });
+            }
+        }
+        visible
+    }
+
+    /// The scopes that may be seen, in a fixed order so that files compare well; `None` if their holder may not be.
+    fn scopes(&mut self, holder: &SubjectName, held: &[Scope], authority: &Authority<'_>) -> Option<Vec<Scope>> {
+        self.admit(users::is_visible(holder, authority)).then(|| {
+            let is_visible = |scope: &&Scope| self.admit(scopes::is_visible(scope.namespace(), holder, authority));
+            let mut scopes: Vec<_> = held.iter().filter(is_visible).cloned().collect();
+            scopes.sort();
+            scopes
+        })
+    }
+
+    fn admit(&mut self, is_visible: bool) -> bool {
+        self.is_partial |= !is_visible;
+        is_visible
+    }
+}
+
+impl Admin {
+    /// Takes `users:get`, or an empty export could pass for the truth.
+    pub(crate) fn may_export(&self, who: &Actor) -> Result<()> {
+        let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
+        let groups = directory.groups().map(|group| SubjectName::group(group.name()));
+        let mut subjects = groups.chain(directory.users().map(|user| SubjectName::user(user.name())));
+        if !subjects.any(|subject| users::is_visible(&subject, &authority)) {
+            authority.may(Kind::Users, Action::Get, ALL_NAMESPACES, "")?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn export(&self, who: &Actor) -> Result<Export> {
+        self.may_export(who)?;
+        let Visible { manifest, is_partial } = Visible::of(&self.user_store().directory(), &self.access().authority(who));
+        let body = toml::to_string_pretty(&manifest).map_err(|error| Error::internal("cannot write the export", error))?;
+        Ok(Export { toml: [HEADER, if is_partial { PARTIAL } else { "" }, &body].concat(), manifest })
+    }
+}

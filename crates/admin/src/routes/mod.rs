@@ -1,0 +1,89 @@
+//! The routes: JSON in, an operation of the service, JSON out. WardMQ's own are under `/api/ward/`.
+//!
+//! To add some, write a file whose handlers carry `#[utoipa::path]` and take a [`Caller`](crate::http::Caller), and
+//! merge its `routes()` in [`all`]. That puts them behind the login and into the OpenAPI document.
+
+mod explain;
+mod groups;
+mod manifest;
+mod namespaces;
+mod openapi;
+mod reservations;
+mod resources;
+mod scopes;
+mod tokens;
+mod users;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use wardmq_access::{Actor, DEFAULT_NAMESPACE, SubjectName};
+
+use crate::Admin;
+use crate::error::Result;
+use crate::service::Step;
+
+type Routes = OpenApiRouter<Admin>;
+
+pub(crate) fn all() -> Routes {
+    Routes::new()
+        .merge(users::routes())
+        .merge(groups::routes())
+        .merge(tokens::routes())
+        .merge(namespaces::routes())
+        .merge(scopes::routes())
+        .merge(reservations::routes())
+        .merge(resources::routes())
+        .merge(explain::routes())
+        .merge(manifest::routes())
+        .merge(openapi::routes())
+}
+
+/// The answer to a change that may have been made before.
+#[derive(Serialize, ToSchema)]
+struct Outcome {
+    /// False if it was so already.
+    changed: bool,
+}
+
+/// The answer to a deletion.
+#[derive(Serialize, ToSchema)]
+struct Deleted {
+    name: String,
+    /// Who has taken over a user's or a group's queues, exchanges and reservations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    heir: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Heir {
+    /// Who gets what it owns. The default is `group:admins`.
+    transfer_to: Option<String>,
+}
+
+/// Makes a change of one step.
+async fn run_step(admin: &Admin, who: &Actor, step: Step) -> Result<Outcome> {
+    let mut change = admin.change(who).await?;
+    change.run(step)?;
+    let changed = change.is_changed();
+    change.commit().await?;
+    Ok(Outcome { changed })
+}
+
+async fn delete_subject(admin: &Admin, who: &Actor, subject: SubjectName, heir: Heir) -> Result<Deleted> {
+    let heir = heir.transfer_to.map_or(Ok(SubjectName::group("admins")), |name| name.parse())?;
+    let deleted = Deleted { name: subject.name().to_owned(), heir: Some(heir.to_string()) };
+    run_step(admin, who, Step::DeleteSubject { subject, heir }).await?;
+    Ok(deleted)
+}
+
+fn default_namespace() -> String {
+    DEFAULT_NAMESPACE.to_owned()
+}
+
+/// With `#[serde(default)]`, tells a field that is `null` (`Some(None)`) from one that is left out (`None`).
+fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(deserializer).map(Some)
+}

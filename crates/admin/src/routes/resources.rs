@@ -1,0 +1,129 @@
+//! `/api/ward/resource`, `resources` and `routes`. A queue's name may be any text, `..` too, so none goes in a path.
+
+use axum::extract::State;
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::{Routes, default_namespace};
+use crate::Admin;
+use crate::error::Result;
+use crate::http::{Caller, Json, Query};
+use crate::service::resources::{AclOutcome, ResourceKind, ResourceView, Revocation, parse_actions};
+use crate::service::standing_routes::{RouteState, RouteView};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_resources))
+        .routes(routes!(show_resource))
+        .routes(routes!(grant))
+        .routes(routes!(revoke))
+        .routes(routes!(transfer))
+        .routes(routes!(list_routes))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct ResourceFilter {
+    /// The default is `/`.
+    #[serde(default = "default_namespace")]
+    namespace: String,
+    #[param(inline)]
+    kind: Option<ResourceKind>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct ResourceName {
+    /// The default is `/`.
+    #[serde(default = "default_namespace")]
+    namespace: String,
+    #[param(inline)]
+    kind: ResourceKind,
+    name: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct RouteFilter {
+    /// The default is `/`.
+    #[serde(default = "default_namespace")]
+    namespace: String,
+    #[param(inline)]
+    state: Option<RouteState>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct GrantEdit {
+    /// The default is `/`.
+    #[serde(default = "default_namespace")]
+    namespace: String,
+    kind: ResourceKind,
+    name: String,
+    /// `NAME`, `user:NAME`, `group:NAME` or `REALM/NAME`.
+    subject: String,
+    /// `*` is every action. In a revocation, `reply` is the subject's reply right, which `publish` ends too.
+    actions: Vec<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewOwner {
+    /// The default is `/`.
+    #[serde(default = "default_namespace")]
+    namespace: String,
+    kind: ResourceKind,
+    name: String,
+    /// `NAME`, `user:NAME`, `group:NAME` or `REALM/NAME`.
+    subject: String,
+}
+
+/// List a namespace's queues and exchanges with their owners and grants
+#[utoipa::path(get, path = "/api/ward/resources", params(ResourceFilter), responses((status = OK, body = Vec<ResourceView>)))]
+async fn list_resources(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Query(filter): Query<ResourceFilter>,
+) -> Result<Json<Vec<ResourceView>>> {
+    admin.resources(&who, &filter.namespace, filter.kind).map(Json)
+}
+
+/// Show the owner and grants of a queue or an exchange
+#[utoipa::path(get, path = "/api/ward/resource", params(ResourceName), responses((status = OK, body = ResourceView)))]
+async fn show_resource(State(admin): State<Admin>, Caller(who): Caller, Query(named): Query<ResourceName>) -> Result<Json<ResourceView>> {
+    admin.resource(&who, &admin.find(named.kind, &named.namespace, &named.name)).map(Json)
+}
+
+/// Grant actions on a queue or an exchange
+#[utoipa::path(post, path = "/api/ward/resource/grant", request_body = GrantEdit, responses((status = OK, body = AclOutcome)))]
+async fn grant(State(admin): State<Admin>, Caller(who): Caller, Json(edit): Json<GrantEdit>) -> Result<Json<AclOutcome>> {
+    let (subject, actions) = (edit.subject.parse()?, parse_actions(edit.kind.into(), &edit.actions)?);
+    let change = admin.change(&who).await?;
+    change.grant(&admin.find(edit.kind, &edit.namespace, &edit.name), &subject, actions).await.map(Json)
+}
+
+/// Take back granted actions or a reply right
+#[utoipa::path(post, path = "/api/ward/resource/revoke", request_body = GrantEdit, responses((status = OK, body = AclOutcome)))]
+async fn revoke(State(admin): State<Admin>, Caller(who): Caller, Json(edit): Json<GrantEdit>) -> Result<Json<AclOutcome>> {
+    let (subject, revocation) = (edit.subject.parse()?, Revocation::parse(edit.kind.into(), &edit.actions)?);
+    let change = admin.change(&who).await?;
+    change.revoke(&admin.find(edit.kind, &edit.namespace, &edit.name), &subject, revocation).await.map(Json)
+}
+
+/// Give a queue or an exchange a new owner
+#[utoipa::path(post, path = "/api/ward/resource/transfer", request_body = NewOwner, responses((status = OK, body = AclOutcome)))]
+async fn transfer(State(admin): State<Admin>, Caller(who): Caller, Json(new): Json<NewOwner>) -> Result<Json<AclOutcome>> {
+    let owner = new.subject.parse()?;
+    let change = admin.change(&who).await?;
+    change.transfer(&admin.find(new.kind, &new.namespace, &new.name), &owner).await.map(Json)
+}
+
+/// List a namespace's standing routes
+#[utoipa::path(get, path = "/api/ward/routes", params(RouteFilter), responses((status = OK, body = Vec<RouteView>)))]
+async fn list_routes(State(admin): State<Admin>, Caller(who): Caller, Query(filter): Query<RouteFilter>) -> Result<Json<Vec<RouteView>>> {
+    admin.standing_routes(&who, &filter.namespace, filter.state).map(Json)
+}

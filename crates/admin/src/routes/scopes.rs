@@ -1,0 +1,111 @@
+//! `/api/ward/scopes`
+
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+use wardmq_access::{ALL_NAMESPACES, DEFAULT_NAMESPACE, Scope, SubjectName};
+
+use super::{Routes, default_namespace, run_step};
+use crate::Admin;
+use crate::error::{Error, Result};
+use crate::http::{Caller, Json, Query};
+use crate::service::Step;
+use crate::service::scopes::ScopeView;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(list_scopes)).routes(routes!(add_scopes)).routes(routes!(remove_scopes))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct ScopeFilter {
+    /// Only those given to this very user or group.
+    subject: Option<String>,
+    /// Only those that hold in this namespace.
+    namespace: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ScopeEdit {
+    /// `NAME`, `user:NAME`, `group:NAME` or `REALM/NAME`.
+    subject: String,
+    /// Each is `KIND:ACTION`, or a whole scope as `export` writes it.
+    scopes: Vec<String>,
+    /// A namespace, or `*` for all. The default is `/`.
+    #[serde(default = "default_namespace")]
+    namespace: String,
+    /// Narrows them to names.
+    on: Option<String>,
+    /// Narrows them to routing keys.
+    key: Option<String>,
+    #[serde(default)]
+    deny: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ScopeOutcome {
+    /// False if it was so already.
+    changed: bool,
+    /// The scopes as they were understood.
+    scopes: Vec<ScopeView>,
+}
+
+pub(super) fn parse_scopes(texts: &[String], namespace: &str) -> Result<Vec<Scope>> {
+    Ok(texts.iter().map(|text| Scope::parse(text, namespace)).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+impl ScopeEdit {
+    fn parse(&self) -> Result<(SubjectName, Vec<Scope>)> {
+        if self.scopes.is_empty() {
+            return Err(Error::invalid("name at least one scope"));
+        }
+        let scopes = parse_scopes(&self.scopes, &self.namespace)?.into_iter().map(|scope| self.narrow(scope));
+        Ok((self.subject.parse()?, scopes.collect::<Result<_>>()?))
+    }
+
+    fn narrow(&self, mut scope: Scope) -> Result<Scope> {
+        // Ignoring the namespace would give far more than was asked for.
+        if scope.kind().is_broker_wide() && ![DEFAULT_NAMESPACE, ALL_NAMESPACES].contains(&self.namespace.as_str()) {
+            return Err(Error::invalid(format_args!("{} holds for the whole broker, not in one namespace", scope.right()))
+                .hint("leave out -n; --on narrows it to names"));
+        }
+        if (self.on.is_some() && scope.names().is_some()) || (self.key.is_some() && scope.keys().is_some()) {
+            return Err(Error::invalid(format_args!("`{scope}` has its own pattern, and another is given beside it")));
+        }
+        if let Some(names) = &self.on {
+            scope = scope.on(names.parse()?)?;
+        }
+        if let Some(keys) = &self.key {
+            scope = scope.key(keys.parse()?)?;
+        }
+        Ok(if self.deny { scope.deny() } else { scope })
+    }
+}
+
+/// List scopes
+#[utoipa::path(get, path = "/api/ward/scopes", params(ScopeFilter), responses((status = OK, body = Vec<ScopeView>)))]
+async fn list_scopes(State(admin): State<Admin>, Caller(who): Caller, Query(filter): Query<ScopeFilter>) -> Result<Json<Vec<ScopeView>>> {
+    let subject = filter.subject.map(|name| name.parse()).transpose()?;
+    admin.scopes(&who, subject.as_ref(), filter.namespace.as_deref()).map(Json)
+}
+
+/// Give scopes, all or none
+#[utoipa::path(post, path = "/api/ward/scopes/add", request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
+async fn add_scopes(State(admin): State<Admin>, Caller(who): Caller, Json(edit): Json<ScopeEdit>) -> Result<Json<ScopeOutcome>> {
+    let (subject, scopes) = edit.parse()?;
+    let views = scopes.iter().map(|scope| ScopeView::of(&subject, scope)).collect();
+    let outcome = run_step(&admin, &who, Step::AddScopes { subject, scopes }).await?;
+    Ok(Json(ScopeOutcome { changed: outcome.changed, scopes: views }))
+}
+
+/// Take scopes away, all or none
+#[utoipa::path(post, path = "/api/ward/scopes/remove", request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
+async fn remove_scopes(State(admin): State<Admin>, Caller(who): Caller, Json(edit): Json<ScopeEdit>) -> Result<Json<ScopeOutcome>> {
+    let (subject, scopes) = edit.parse()?;
+    let views = scopes.iter().map(|scope| ScopeView::of(&subject, scope)).collect();
+    let outcome = run_step(&admin, &who, Step::RemoveScopes { subject, scopes }).await?;
+    Ok(Json(ScopeOutcome { changed: outcome.changed, scopes: views }))
+}

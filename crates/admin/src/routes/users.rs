@@ -1,0 +1,167 @@
+//! `/api/ward/users`
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::{Deserialize, Deserializer, de};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+use wardmq_access::{Limits, SubjectName};
+use wardmq_sasl::AddressRange;
+use zeroize::Zeroizing;
+
+use super::{Deleted, Heir, Routes, delete_subject, nullable};
+use crate::Admin;
+use crate::error::Result;
+use crate::http::{Caller, Json, Path, Query};
+use crate::service::Step;
+use crate::service::users::UserView;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(list_users, add_user)).routes(routes!(show_user, edit_user, delete_user)).routes(routes!(set_password))
+}
+
+/// A password in a request: wiped on drop, and never quoted in an error, as serde would quote a number.
+struct Secret(Zeroizing<String>);
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(|text| Self(text.into())).map_err(|_| de::Error::custom("expected a string"))
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewUser {
+    name: String,
+    /// Without one, the user logs in with a token or a certificate.
+    #[schema(value_type = Option<String>, format = Password)]
+    password: Option<Secret>,
+    #[serde(default)]
+    groups: Vec<String>,
+    /// Where the user may log in from. Empty means anywhere.
+    #[serde(default)]
+    #[schema(value_type = Vec<String>)]
+    addresses: Vec<AddressRange>,
+    max_connections: Option<u32>,
+    max_queues: Option<u32>,
+}
+
+/// What is left out stays as it is. A limit of `null` is no limit.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct UserEdit {
+    enabled: Option<bool>,
+    /// Replaces the list. Empty means anywhere.
+    #[schema(value_type = Option<Vec<String>>)]
+    addresses: Option<Vec<AddressRange>>,
+    #[serde(default, deserialize_with = "nullable")]
+    max_connections: Option<Option<u32>>,
+    #[serde(default, deserialize_with = "nullable")]
+    max_queues: Option<Option<u32>>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewPassword {
+    #[schema(value_type = String, format = Password)]
+    password: Secret,
+    /// For how long the old password goes on working.
+    keep_old_seconds: Option<u64>,
+}
+
+/// List the stored users
+#[utoipa::path(get, path = "/api/ward/users", responses((status = OK, body = Vec<UserView>)))]
+async fn list_users(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<UserView>> {
+    Json(admin.users(&who))
+}
+
+/// Add a user
+#[utoipa::path(post, path = "/api/ward/users", request_body = NewUser, responses((status = CREATED, body = UserView)))]
+async fn add_user(State(admin): State<Admin>, Caller(who): Caller, Json(new): Json<NewUser>) -> Result<(StatusCode, Json<UserView>)> {
+    let NewUser { name, password, groups, addresses, max_connections, max_queues } = new;
+    let password = match password {
+        Some(Secret(password)) => Some(admin.hash_password(&who, &name, &password).await?),
+        None => None,
+    };
+    let mut change = admin.change(&who).await?;
+    change.run(Step::AddUser { name: name.clone() })?;
+    if let Some(password) = password {
+        change.set_password(&name, password, None)?;
+    }
+    for group in groups {
+        change.run(Step::Join { group, user: name.clone() })?;
+    }
+    change.run(Step::SetAddresses { user: name.clone(), addresses })?;
+    change.run(Step::SetLimits { user: name.clone(), limits: Limits::new(max_connections, max_queues) })?;
+    let user = change.user(&name)?;
+    change.commit().await?;
+    Ok((StatusCode::CREATED, Json(user)))
+}
+
+/// Show a user
+#[utoipa::path(get, path = "/api/ward/users/{name}", params(("name" = String, Path)), responses((status = OK, body = UserView)))]
+async fn show_user(State(admin): State<Admin>, Caller(who): Caller, Path(name): Path<String>) -> Result<Json<UserView>> {
+    admin.user(&who, &name).map(Json)
+}
+
+/// Enable or disable a user, or change their addresses or limits
+#[utoipa::path(
+    patch, path = "/api/ward/users/{name}", params(("name" = String, Path)), request_body = UserEdit,
+    responses((status = OK, body = UserView))
+)]
+async fn edit_user(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+    Json(edit): Json<UserEdit>,
+) -> Result<Json<UserView>> {
+    let mut change = admin.change(&who).await?;
+    // Even when it changes nothing, this is what keeps an empty edit from showing the user to anyone.
+    change.edit_limits(&name, |limits| {
+        limits.connections = edit.max_connections.unwrap_or(limits.connections);
+        limits.queues = edit.max_queues.unwrap_or(limits.queues);
+    })?;
+    if let Some(enabled) = edit.enabled {
+        change.run(Step::SetEnabled { user: name.clone(), enabled })?;
+    }
+    if let Some(addresses) = edit.addresses {
+        change.run(Step::SetAddresses { user: name.clone(), addresses })?;
+    }
+    let user = change.user(&name)?;
+    change.commit().await?;
+    Ok(Json(user))
+}
+
+/// Replace a user's password
+#[utoipa::path(
+    put, path = "/api/ward/users/{name}/password", params(("name" = String, Path)), request_body = NewPassword,
+    responses((status = OK, body = UserView))
+)]
+async fn set_password(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+    Json(new): Json<NewPassword>,
+) -> Result<Json<UserView>> {
+    let password = admin.hash_password(&who, &name, &new.password.0).await?;
+    let mut change = admin.change(&who).await?;
+    change.set_password(&name, password, new.keep_old_seconds.map(Duration::from_secs))?;
+    let user = change.user(&name)?;
+    change.commit().await?;
+    Ok(Json(user))
+}
+
+/// Delete a user, and hand on what they own
+#[utoipa::path(
+    delete, path = "/api/ward/users/{name}", params(("name" = String, Path), Heir), responses((status = OK, body = Deleted))
+)]
+async fn delete_user(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+    Query(heir): Query<Heir>,
+) -> Result<Json<Deleted>> {
+    delete_subject(&admin, &who, SubjectName::user(&name), heir).await.map(Json)
+}

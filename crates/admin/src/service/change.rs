@@ -1,0 +1,128 @@
+//! One change in the making, and its way to disk.
+
+use std::sync::OnceLock;
+
+use serde_json::Value;
+use tokio::sync::MutexGuard;
+use wardmq_access::{Actor, Authority, Rule, SubjectId, SubjectName};
+use wardmq_audit::{Audit, Event};
+use wardmq_broker::ResourceRef;
+use wardmq_user_store::{Directory, Draft};
+
+use super::intent::{Deletions, Intent};
+use super::{Admin, Phase, Step};
+use crate::error::{Error, Result};
+
+/// The records of a large change go to the audit log this many at a time, which its queue has room for.
+const AUDIT_BATCH: usize = 4096;
+
+/// Edits that take effect together at [`commit`](Self::commit), or not at all if this is dropped.
+///
+/// Every edit is judged by the rights that the actor had when the change began, so their order does not matter, and
+/// none can lend a right to the next.
+pub(crate) struct Change<'a> {
+    pub(super) admin: &'a Admin,
+    pub(super) who: &'a Actor,
+    pub(super) authority: Authority<'a>,
+    pub(super) draft: Draft,
+    /// What a replay would do again.
+    pub(super) steps: Vec<Step>,
+    pub(super) deletions: Deletions,
+    effects: Vec<Event>,
+    resources: OnceLock<Vec<ResourceRef>>,
+    _turn: Option<MutexGuard<'a, Phase>>,
+}
+
+impl<'a> Change<'a> {
+    pub(super) async fn begin(admin: &'a Admin, who: &'a Actor, turn: Option<MutexGuard<'a, Phase>>) -> Self {
+        let draft = admin.user_store().draft().await;
+        Self {
+            admin,
+            who,
+            authority: admin.access().authority(who),
+            draft,
+            steps: Vec::new(),
+            deletions: Deletions::default(),
+            effects: Vec::new(),
+            resources: OnceLock::new(),
+            _turn: turn,
+        }
+    }
+
+    /// Users, groups and the rest, with the edits so far.
+    pub(crate) fn directory(&self) -> &Directory {
+        &self.draft
+    }
+
+    /// Whether the edits so far amount to anything.
+    pub(crate) fn is_changed(&self) -> bool {
+        !self.effects.is_empty()
+    }
+
+    /// Returns once the change is synced, in force on every connection, and in the audit log.
+    pub(crate) async fn commit(self) -> Result<()> {
+        if self.deletions.is_empty() {
+            return self.carry_out(None).await;
+        }
+        // A deletion spans the user store and the message log, and a crash could come between the two.
+        let intent = Intent::new(self.who, self.steps.clone(), self.deletions.clone());
+        let id = intent.store(self.admin).await?;
+        self.carry_out(Some(&id)).await.map_err(|error| {
+            error.hint("the change is on record, and anything left of it will be finished before the next change or at the next start")
+        })
+    }
+
+    /// Each part can be repeated without harm.
+    pub(super) async fn carry_out(self, intent: Option<&str>) -> Result<()> {
+        let Self { admin, draft, deletions, effects, _turn, .. } = self;
+        let broker = admin.broker();
+        // First, while the user store can still tell which of their routes are live.
+        for (gone, heir) in &deletions.subjects {
+            broker.retire(gone, heir).await?;
+        }
+        draft.commit().await?;
+        let recorded = record(admin.audit(), effects).await;
+        // Again, for what they declared in between.
+        for (gone, heir) in &deletions.subjects {
+            broker.retire(gone, heir).await?;
+        }
+        for name in &deletions.namespaces {
+            broker.delete_namespace(name).await?;
+        }
+        if let Some(id) = intent {
+            broker.clear_intent(id).await?;
+        }
+        recorded
+    }
+
+    /// Notes an edit for the audit log, and returns its record. `details` must hold no secret.
+    pub(super) fn note(&mut self, action: &str, target: (&str, &str), rule: Rule, details: Value) -> &mut Event {
+        let (kind, name) = target;
+        self.effects.push_mut(Event::change(self.who, action).on(kind, name).with_rule(rule).with_details(details))
+    }
+
+    /// As [`note`](Self::note), for an edit to a user or a group.
+    pub(super) fn note_on(&mut self, action: &str, subject: &SubjectName, rule: Rule, details: Value) -> &mut Event {
+        let kind = if matches!(subject, SubjectName::Group(_)) { "group" } else { "user" };
+        self.note(action, (kind, subject.name()), rule, details)
+    }
+
+    /// Every queue and exchange, for deciding whether rights that are taken over exceed the actor's.
+    pub(super) fn resources(&self) -> &[ResourceRef] {
+        self.resources.get_or_init(|| self.admin.all_resources())
+    }
+
+    pub(super) fn resolve(&self, subject: &SubjectName) -> Result<SubjectId> {
+        Ok(self.draft.subject(&subject.to_string())?)
+    }
+}
+
+async fn record(audit: &Audit, events: Vec<Event>) -> Result<()> {
+    for batch in events.chunks(AUDIT_BATCH) {
+        let writes: Vec<_> = batch.iter().map(|event| audit.commit(event.clone())).collect();
+        for write in writes {
+            write.await.map_err(|error| Error::internal("the change is made, but the audit log cannot be written", error))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Namespaces and their settings.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Mode, NamespaceSettings};
+use wardmq_user_store::Namespace;
+
+use super::{Admin, Change, Step, refuse_dot_names};
+use crate::error::Result;
+
+/// The mode of a namespace that sets none.
+const INHERIT: &str = "inherit";
+
+pub(crate) fn mode_name(mode: Option<Mode>) -> String {
+    mode.map_or_else(|| INHERIT.to_owned(), |mode| mode.to_string())
+}
+
+pub(crate) fn parse_mode(name: &str) -> Result<Option<Mode>> {
+    Ok(if name.eq_ignore_ascii_case(INHERIT) { None } else { Some(name.parse()?) })
+}
+
+#[derive(Serialize, ToSchema)]
+pub(crate) struct NamespaceView {
+    name: String,
+    /// `enforce`, `audit`, `off`, or `inherit` for the broker's mode.
+    read_mode: String,
+    /// `enforce`, `audit`, `off`, or `inherit` for the broker's mode.
+    write_mode: String,
+    /// Whether messages get the `x-ward-user` and `x-ward-credential` headers.
+    stamp: bool,
+    max_connections: Option<u32>,
+    max_queues: Option<u32>,
+}
+
+impl NamespaceView {
+    fn of(namespace: &Namespace) -> Self {
+        let NamespaceSettings { stamp, modes, limits, .. } = namespace.settings;
+        Self {
+            name: namespace.name().to_owned(),
+            read_mode: mode_name(modes.read),
+            write_mode: mode_name(modes.write),
+            stamp,
+            max_connections: limits.connections,
+            max_queues: limits.queues,
+        }
+    }
+}
+
+impl Admin {
+    pub(crate) fn namespaces(&self, who: &Actor) -> Vec<NamespaceView> {
+        let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
+        let is_visible = |found: &&Namespace| authority.allows(Kind::Namespaces, Action::Get, ALL_NAMESPACES, found.name());
+        directory.namespaces().filter(is_visible).map(NamespaceView::of).collect()
+    }
+
+    /// Tells those who may know that a namespace does not exist. To others it looks like one where they hold nothing.
+    pub(super) fn point_out_missing(&self, who: &Actor, namespace: &str) -> Result<()> {
+        if self.access().authority(who).allows(Kind::Namespaces, Action::Get, ALL_NAMESPACES, namespace) {
+            self.user_store().directory().namespace(namespace)?;
+        }
+        Ok(())
+    }
+}
+
+impl Change<'_> {
+    /// A namespace that this change has edited.
+    pub(crate) fn namespace(&self, name: &str) -> Result<NamespaceView> {
+        Ok(NamespaceView::of(self.draft.namespace(name)?))
+    }
+
+    /// Edits some of a namespace's settings.
+    pub(crate) fn edit_namespace(&mut self, name: &str, edit: impl FnOnce(&mut NamespaceSettings) -> Result<()>) -> Result<()> {
+        let mut settings = self.draft.namespace(name).map(|namespace| namespace.settings).unwrap_or_default();
+        edit(&mut settings)?;
+        self.run(Step::SetNamespace { name: name.to_owned(), settings })
+    }
+
+    pub(super) fn add_namespace(&mut self, name: &str, settings: NamespaceSettings) -> Result<()> {
+        let rule = self.authority.may_set_namespace(name, settings.modes)?;
+        refuse_dot_names(name)?;
+        self.draft.add_namespace(name)?;
+        self.draft.update_namespace(name, |namespace| namespace.settings = settings)?;
+        self.note("namespace.add", ("namespace", name), rule, json!({"settings": settings}));
+        Ok(())
+    }
+
+    pub(super) fn set_namespace(&mut self, name: &str, settings: NamespaceSettings) -> Result<()> {
+        let rule = self.authority.may_set_namespace(name, settings.modes)?;
+        let before = self.draft.update_namespace(name, |namespace| std::mem::replace(&mut namespace.settings, settings))?;
+        if before != settings {
+            self.note("namespace.set", ("namespace", name), rule, json!({"settings": settings, "was": before}));
+        }
+        Ok(())
+    }
+
+    pub(super) fn delete_namespace(&mut self, name: &str) -> Result<()> {
+        let rule = self.authority.may_delete_namespace(name)?;
+        self.draft.delete_namespace(name)?;
+        self.deletions.namespaces.push(name.to_owned());
+        self.note("namespace.delete", ("namespace", name), rule, Value::Null);
+        Ok(())
+    }
+}

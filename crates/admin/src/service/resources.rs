@@ -1,0 +1,246 @@
+//! The owners, grants and reply rights of queues and exchanges.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+use wardmq_access::{
+    Acl, Action, ActionSet, Actor, Authority, Denied, Kind, Policy, Resource, Rule, SubjectId, SubjectName, Target, op,
+};
+use wardmq_broker::{AclError, ResourceRef};
+
+use super::{Admin, Change};
+use crate::error::{Error, Problem, Result};
+
+/// Stands for a reply right among a subject's actions.
+const REPLY: &str = "reply";
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ResourceKind {
+    Queue,
+    Exchange,
+}
+
+impl From<ResourceKind> for Kind {
+    fn from(kind: ResourceKind) -> Self {
+        match kind {
+            ResourceKind::Queue => Self::Queues,
+            ResourceKind::Exchange => Self::Exchanges,
+        }
+    }
+}
+
+/// A queue or an exchange, with its owner and grants.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ResourceView {
+    namespace: String,
+    /// `queue` or `exchange`.
+    kind: &'static str,
+    name: String,
+    /// `user:NAME` or `group:NAME`.
+    owner: String,
+    grants: Vec<GrantView>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct GrantView {
+    /// `user:NAME` or `group:NAME`.
+    subject: String,
+    /// `reply` among them is a reply right.
+    actions: Vec<&'static str>,
+}
+
+/// The result of a grant, a revocation or a transfer.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct AclOutcome {
+    /// False if it was so already.
+    changed: bool,
+    /// Other rules that make the change mean less than it seems to.
+    notes: Vec<String>,
+}
+
+impl ResourceView {
+    fn of(resource: &impl Resource, policy: &Policy) -> Option<Self> {
+        let acl = resource.acl()?;
+        let mut grants = BTreeMap::<_, Vec<_>>::new();
+        for (subject, actions) in acl.grants() {
+            grants.entry(policy.name_of(subject)).or_default().extend(actions.iter().map(Action::as_str));
+        }
+        for subject in acl.reply_rights() {
+            grants.entry(policy.name_of(subject)).or_default().push(REPLY);
+        }
+        Some(Self {
+            namespace: resource.namespace().to_owned(),
+            kind: resource.kind().singular(),
+            name: resource.name().to_owned(),
+            owner: policy.name_of(acl.owner()).to_string(),
+            grants: grants.into_iter().map(|(subject, actions)| GrantView { subject: subject.to_string(), actions }).collect(),
+        })
+    }
+}
+
+/// What a revocation takes back.
+#[derive(Clone, Copy)]
+pub(crate) struct Revocation {
+    actions: ActionSet,
+    reply_right: bool,
+}
+
+impl Revocation {
+    pub(crate) fn parse(kind: Kind, words: &[String]) -> Result<Self> {
+        let is_reply = |word: &&String| kind == Kind::Queues && word.eq_ignore_ascii_case(REPLY);
+        let (replies, actions): (Vec<_>, Vec<_>) = words.iter().partition(is_reply);
+        let actions = if actions.is_empty() && !replies.is_empty() { ActionSet::NONE } else { parse_actions(kind, actions)? };
+        Ok(Self { actions, reply_right: !replies.is_empty() })
+    }
+
+    /// A reply right is a right to publish.
+    fn affected(self) -> ActionSet {
+        if self.reply_right { self.actions.union(Action::Publish.into()) } else { self.actions }
+    }
+}
+
+pub(crate) fn parse_actions<'a>(kind: Kind, words: impl IntoIterator<Item = &'a String>) -> Result<ActionSet> {
+    Ok(ActionSet::parse_grant(kind, &words.into_iter().map(String::as_str).collect::<Vec<_>>().join(","))?)
+}
+
+pub(super) fn describe(resource: &impl Resource) -> String {
+    format!("{} {:?} in namespace {:?}", resource.kind().singular(), resource.name(), resource.namespace())
+}
+
+fn missing(resource: &impl Resource) -> Error {
+    Error::new(Problem::NotFound, format_args!("there is no {}", describe(resource)))
+        .hint("a client must declare it first; `wardmq scope add --on` gives rights on a name ahead of that")
+}
+
+impl Admin {
+    /// A queue or an exchange by name, whether or not it exists.
+    pub(crate) fn find(&self, kind: ResourceKind, namespace: &str, name: &str) -> ResourceRef {
+        self.broker().resource(kind.into(), namespace, name)
+    }
+
+    pub(crate) fn resources(&self, who: &Actor, namespace: &str, kind: Option<ResourceKind>) -> Result<Vec<ResourceView>> {
+        self.point_out_missing(who, namespace)?;
+        let mut resources = self.broker().resources(namespace);
+        resources.retain(|found| kind.is_none_or(|kind| found.kind() == kind.into()) && self.may_get(who, found));
+        resources.sort_by(|a, b| (a.kind(), a.name()).cmp(&(b.kind(), b.name())));
+        let policy = self.access().policy();
+        Ok(resources.iter().filter_map(|resource| ResourceView::of(resource, &policy)).collect())
+    }
+
+    pub(crate) fn resource(&self, who: &Actor, target: &ResourceRef) -> Result<ResourceView> {
+        self.point_out_absence(who, target)?;
+        self.access().check::<op::Get, _>(who, target)?;
+        ResourceView::of(target, &self.access().policy()).ok_or_else(|| missing(target))
+    }
+
+    pub(super) fn may_get(&self, who: &Actor, target: &ResourceRef) -> bool {
+        self.access().check_quietly::<op::Get, _>(who, target).is_ok()
+    }
+
+    /// As over AMQP, only someone with a scope on the name learns that nothing is there.
+    fn point_out_absence(&self, who: &Actor, target: &ResourceRef) -> Result<()> {
+        self.point_out_missing(who, target.namespace())?;
+        if target.acl().is_none() && self.access().check_quietly::<op::Probe, _>(who, target).is_ok() {
+            return Err(missing(target));
+        }
+        Ok(())
+    }
+}
+
+/// These take effect by themselves, so each ends its change.
+impl Change<'_> {
+    pub(crate) async fn grant(mut self, target: &ResourceRef, subject: &SubjectName, actions: ActionSet) -> Result<AclOutcome> {
+        let edit = |acl: &mut Acl, id: &SubjectId| _ = acl.grant(id.clone(), actions);
+        let edited = self.edit_acl(target, subject, |authority, now| authority.may_grant(now, actions), edit).await?;
+        let notes = self.surprises(target, &edited, actions, true);
+        self.finish_acl("grant", target, edited, json!({"subject": subject, "actions": actions}), notes).await
+    }
+
+    pub(crate) async fn revoke(mut self, target: &ResourceRef, subject: &SubjectName, what: Revocation) -> Result<AclOutcome> {
+        let edit = |acl: &mut Acl, id: &SubjectId| {
+            let kept = acl.granted(id).without(what.actions);
+            acl.revoke(id, what.affected());
+            acl.grant(id.clone(), kept);
+        };
+        let edited = self.edit_acl(target, subject, |authority, now| authority.may_grant(now, what.affected()), edit).await?;
+        let notes = self.surprises(target, &edited, what.affected(), false);
+        let details = json!({"subject": subject, "actions": what.actions, "reply_right": what.reply_right});
+        self.finish_acl("revoke", target, edited, details, notes).await
+    }
+
+    pub(crate) async fn transfer(mut self, target: &ResourceRef, owner: &SubjectName) -> Result<AclOutcome> {
+        let edit = |acl: &mut Acl, id: &SubjectId| _ = acl.transfer(id.clone());
+        let edited = self.edit_acl(target, owner, |authority, now| authority.may_transfer(now), edit).await?;
+        let was = self.draft.policy().name_of(edited.before.owner());
+        self.finish_acl("transfer", target, edited, json!({"subject": owner, "was": was}), Vec::new()).await
+    }
+
+    /// The decision is made under the namespace's lock, since a client may delete and declare the name at any time.
+    async fn edit_acl(
+        &mut self,
+        target: &ResourceRef,
+        subject: &SubjectName,
+        decide: impl Fn(&Authority<'_>, &Target<'_>) -> Result<Rule, Denied>,
+        edit: impl FnOnce(&mut Acl, &SubjectId),
+    ) -> Result<Edited> {
+        self.admin.point_out_absence(self.who, target)?;
+        let (authority, resolved) = (&self.authority, self.resolve(subject));
+        let mut edited = None;
+        let changing = self.admin.broker().change_acl(target, |resource, acl| {
+            let rule = decide(authority, &Target::of(resource).with_acl(acl.clone()))?;
+            let (subject, mut after) = (resolved?, acl.clone());
+            edit(&mut after, &subject);
+            edited = Some(Edited { rule, subject, before: acl.clone(), after: after.clone() });
+            Ok::<_, Error>(after)
+        });
+        match changing.await {
+            Ok(()) => edited.ok_or_else(|| missing(target)),
+            Err(AclError::Refused(refusal)) => Err(refusal),
+            Err(AclError::Missing) => {
+                decide(authority, &Target::new(target.kind(), target.namespace(), target.name()))?;
+                Err(missing(target))
+            }
+            Err(AclError::Failed(failure)) => Err(failure.into()),
+            Err(other) => Err(Error::invalid(other)),
+        }
+    }
+
+    /// The actions on which the decision is not what the edit suggests.
+    fn surprises(&self, target: &ResourceRef, edited: &Edited, actions: ActionSet, expected: bool) -> Vec<String> {
+        let them = Actor::of(self.draft.policy(), edited.subject.clone());
+        let now = Target::of(target).with_acl(edited.after.clone());
+        let surprise = |action| {
+            let found = self.admin.access().explain(&them, action, &now, None);
+            let verb = if expected { "still cannot" } else { "can still" };
+            (found.allowed != expected).then(|| format!("{} {verb} {action}: {}", them.name(), found.rule))
+        };
+        actions.iter().filter_map(surprise).collect()
+    }
+
+    async fn finish_acl(
+        mut self,
+        action: &'static str,
+        target: &ResourceRef,
+        edited: Edited,
+        details: serde_json::Value,
+        notes: Vec<String>,
+    ) -> Result<AclOutcome> {
+        let changed = edited.before != edited.after;
+        if changed {
+            let record = self.note(action, (target.kind().singular(), target.name()), edited.rule, details);
+            record.namespace = Some(target.namespace().to_owned());
+        }
+        self.commit().await?;
+        Ok(AclOutcome { changed, notes })
+    }
+}
+
+struct Edited {
+    rule: Rule,
+    subject: SubjectId,
+    before: Acl,
+    after: Acl,
+}

@@ -1,0 +1,146 @@
+//! A client of the HTTP API. Commands make the same calls whether they reach a running broker through its
+//! control socket, a remote one over HTTP, or stores that this process has opened itself.
+
+mod local;
+mod remote;
+
+use std::fmt::Write as _;
+
+use anyhow::{Context as _, anyhow, bail};
+use hyper::body::Bytes;
+use hyper::{Method, StatusCode};
+use serde_json::Value;
+
+pub(crate) use self::local::Local;
+pub(crate) use self::remote::Remote;
+
+pub(crate) enum Client {
+    Local(Local),
+    Remote(Remote),
+}
+
+impl Client {
+    /// Makes one call, and turns a refusal into an error with the broker's reason and advice.
+    pub(crate) async fn call(&mut self, method: Method, route: &Route, body: Option<&Value>) -> anyhow::Result<Value> {
+        let target = route.target()?;
+        let body = body.map(|body| Bytes::from(body.to_string()));
+        let is_change = method != Method::GET;
+        let answered = match self {
+            Client::Local(local) => local.send(method, target, body).await,
+            Client::Remote(remote) => remote.send(method, target, body).await,
+        };
+        match answered {
+            Ok((status, body)) => interpret(status, &body),
+            Err(Failure::NotSent(error)) => Err(error),
+            Err(Failure::NoAnswer(error)) if is_change => {
+                Err(error.context("the broker did not answer; check whether the change was made before you repeat it"))
+            }
+            Err(Failure::NoAnswer(error)) => Err(error.context("the broker did not answer")),
+        }
+    }
+
+    pub(crate) async fn close(self) -> anyhow::Result<()> {
+        match self {
+            Client::Local(local) => local.close().await,
+            Client::Remote(_) => Ok(()),
+        }
+    }
+}
+
+/// Why a call has no answer, which decides whether the broker may have acted on it.
+enum Failure {
+    NotSent(anyhow::Error),
+    NoAnswer(anyhow::Error),
+}
+
+fn interpret(status: StatusCode, body: &[u8]) -> anyhow::Result<Value> {
+    if status == StatusCode::NO_CONTENT {
+        return Ok(Value::Null);
+    }
+    let foreign = || format!("the answer ({status}) is not from WardMQ's HTTP API; check WARDMQ_URL");
+    let answer: Value = serde_json::from_slice(body).ok().with_context(foreign)?;
+    if status.is_success() {
+        return Ok(answer);
+    }
+    let reason = answer["reason"].as_str().with_context(foreign)?;
+    Err(match answer["hint"].as_str() {
+        _ if status == StatusCode::UNAUTHORIZED => {
+            anyhow!("{reason}\nhint: check WARDMQ_USER and WARDMQ_PASSWORD, or WARDMQ_TOKEN")
+        }
+        Some(hint) => anyhow!("{reason}\nhint: {hint}"),
+        None => anyhow!("{reason}"),
+    })
+}
+
+/// The path and query of a call. Users' text goes in through [`Route::name`] and [`Route::query`], which encode it.
+pub(crate) struct Route {
+    target: String,
+    has_query: bool,
+    unusable_name: Option<String>,
+}
+
+impl Route {
+    /// A route under `/api/`.
+    pub(crate) fn api(path: &'static str) -> Self {
+        Self { target: format!("/api/{path}"), has_query: false, unusable_name: None }
+    }
+
+    /// One of WardMQ's own routes, under `/api/ward/`.
+    pub(crate) fn ward(path: &'static str) -> Self {
+        Self::api("ward").name(path)
+    }
+
+    /// Appends a path segment.
+    pub(crate) fn name(mut self, name: &str) -> Self {
+        // URL parsers resolve these even when they are encoded, so the call would reach another route.
+        if matches!(name, "" | "." | "..") {
+            self.unusable_name = Some(name.to_owned());
+        }
+        self.target.push('/');
+        self.encode(name);
+        self
+    }
+
+    /// Appends a query parameter, unless its value is `None`.
+    pub(crate) fn query<'a>(mut self, key: &'static str, value: impl Into<Option<&'a str>>) -> Self {
+        if let Some(value) = value.into() {
+            let _ = write!(self.target, "{}{key}=", if self.has_query { '&' } else { '?' });
+            self.has_query = true;
+            self.encode(value);
+        }
+        self
+    }
+
+    fn encode(&mut self, text: &str) {
+        self.target.extend(percent_encoding::utf8_percent_encode(text, ENCODED));
+    }
+
+    fn target(&self) -> anyhow::Result<&str> {
+        if let Some(name) = &self.unusable_name {
+            bail!("{name:?} cannot be used as a name");
+        }
+        Ok(&self.target)
+    }
+}
+
+const ENCODED: &percent_encoding::AsciiSet =
+    &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_stay_within_their_segment_or_parameter() {
+        let route = Route::ward("users").name("a/b?c#d é").query("skipped", None).query("to", "x&y=+").query("z", "");
+        assert_eq!(route.target().unwrap(), "/api/ward/users/a%2Fb%3Fc%23d%20%C3%A9?to=x%26y%3D%2B&z=");
+        assert!(Route::ward("groups").name("g").name("members").name("..").target().is_err());
+    }
+
+    #[test]
+    fn an_answer_from_another_server_is_called_that() {
+        for status in [StatusCode::OK, StatusCode::BAD_GATEWAY] {
+            assert!(interpret(status, b"<html>").unwrap_err().to_string().contains("WARDMQ_URL"));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! `wardmq group`
+
+use serde_json::json;
+
+use super::scope;
+use crate::cli::client::Route;
+use crate::cli::context::Context;
+use crate::cli::output::cell;
+use crate::cli::prompt;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Add a group with no members and no rights
+    #[command(after_help = "Example:
+  wardmq group add payments")]
+    Add {
+        /// The group's name
+        name: String,
+    },
+    /// Delete a group, and hand on its queues and exchanges; its members stay
+    #[command(after_help = "Examples:
+  wardmq group delete payments
+  wardmq group delete payments --transfer-to group:billing --yes")]
+    Delete {
+        /// The group's name
+        name: String,
+        /// Who gets what the group owns [default: group:admins]
+        #[arg(long, value_name = "SUBJECT")]
+        transfer_to: Option<String>,
+        /// Do not ask first on a terminal
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// List the groups
+    #[command(after_help = "Example:
+  wardmq group list")]
+    List,
+    /// Show a group's members and scopes
+    #[command(after_help = "Example:
+  wardmq group show apps")]
+    Show {
+        /// The group's name
+        name: String,
+    },
+    /// Make a user a member
+    #[command(after_help = "Example:
+  wardmq group join payments alice")]
+    Join {
+        /// The group's name
+        group: String,
+        /// The user's name
+        user: String,
+    },
+    /// Take a member out
+    #[command(after_help = "Example:
+  wardmq group leave payments alice")]
+    Leave {
+        /// The group's name
+        group: String,
+        /// The user's name
+        user: String,
+    },
+}
+
+fn route(name: &str) -> Route {
+    Route::ward("groups").name(name)
+}
+
+impl Command {
+    pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
+        match self {
+            Self::Add { name } => {
+                let added = cli.post(Route::ward("groups"), json!({"name": name})).await?;
+                cli.out.done(&added, format_args!("Added group {name}."))
+            }
+            Self::Delete { name, transfer_to, yes } => {
+                // No message and no credential goes with a group, so scripts need no --yes.
+                prompt::confirm(yes || !prompt::is_interactive(), &format!("Delete group {name}, with its scopes and grants?"))?;
+                let deleted = cli.delete(route(&name).query("transfer_to", transfer_to.as_deref())).await?;
+                let heir = cell(&deleted["heir"]);
+                cli.out.done(&deleted, format_args!("Deleted group {name}. What it owned now belongs to {heir}."))
+            }
+            Self::List => {
+                let groups = cli.get(Route::ward("groups")).await?;
+                cli.out.table(&groups, &[("NAME", "name"), ("MEMBERS", "members")], "No groups.")
+            }
+            Self::Show { name } => {
+                let found = cli.get(route(&name)).await?;
+                cli.out.show(&found, |page| {
+                    page.fields(&found, &[("Name", "name"), ("Members", "members")]);
+                    page.section("Scopes", &found["scopes"], scope::COLUMNS);
+                })
+            }
+            Self::Join { group, user } => {
+                let joined = cli.put(route(&group).name("members").name(&user), json!({})).await?;
+                let state = if joined["changed"] == true { "now" } else { "already" };
+                cli.out.done(&joined, format_args!("{user} is {state} in {group}."))
+            }
+            Self::Leave { group, user } => {
+                let left = cli.delete(route(&group).name("members").name(&user)).await?;
+                let state = if left["changed"] == true { "is no longer" } else { "was not" };
+                cli.out.done(&left, format_args!("{user} {state} in {group}."))
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! One file to a command or a family of commands.
+//!
+//! To add one: write a file with its clap type and an `async fn run(self, cli: &mut Context)`, then list it in
+//! [`Command`] and in [`Command::run`].
+
+mod config;
+mod explain;
+mod group;
+mod manifest;
+mod namespace;
+mod reservation;
+mod resource;
+mod route;
+mod scope;
+mod token;
+mod user;
+
+use clap::Subcommand;
+
+use super::context::Context;
+use crate::serve;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Run the broker
+    #[command(after_help = "Examples:
+  wardmq serve
+  wardmq serve --dev --amqp 127.0.0.1:5673")]
+    Serve(serve::ServeArgs),
+    /// Add, change and delete users
+    #[command(subcommand)]
+    User(user::Command),
+    /// Add and delete groups, and change their members
+    #[command(subcommand)]
+    Group(group::Command),
+    /// Create, list and revoke tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Add, change and delete namespaces (AMQP virtual hosts)
+    #[command(subcommand)]
+    Namespace(namespace::Command),
+    /// Give or deny rights by name, whoever owns the resource
+    #[command(subcommand)]
+    Scope(scope::Command),
+    Grant(resource::Grant),
+    Revoke(resource::Revoke),
+    Transfer(resource::Transfer),
+    Grants(resource::Grants),
+    Reserve(reservation::Reserve),
+    /// List and remove reservations
+    #[command(subcommand)]
+    Reservation(reservation::Command),
+    /// List bindings and other standing routes, with their authors
+    #[command(subcommand)]
+    Route(route::Command),
+    Can(explain::Can),
+    WhoCan(explain::WhoCan),
+    Whoami(explain::Whoami),
+    Export(manifest::Export),
+    Apply(manifest::Apply),
+    /// Work with the configuration file
+    #[command(subcommand)]
+    Config(config::Command),
+}
+
+impl Command {
+    pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(args) => serve::run(args, cli.config()?, cli.registry()).await,
+            Self::User(command) => command.run(cli).await,
+            Self::Group(command) => command.run(cli).await,
+            Self::Token(command) => command.run(cli).await,
+            Self::Namespace(command) => command.run(cli).await,
+            Self::Scope(command) => command.run(cli).await,
+            Self::Grant(command) => command.run(cli).await,
+            Self::Revoke(command) => command.run(cli).await,
+            Self::Transfer(command) => command.run(cli).await,
+            Self::Grants(command) => command.run(cli).await,
+            Self::Reserve(command) => command.run(cli).await,
+            Self::Reservation(command) => command.run(cli).await,
+            Self::Route(command) => command.run(cli).await,
+            Self::Can(command) => command.run(cli).await,
+            Self::WhoCan(command) => command.run(cli).await,
+            Self::Whoami(command) => command.run(cli).await,
+            Self::Export(command) => command.run(cli).await,
+            Self::Apply(command) => command.run(cli).await,
+            Self::Config(command) => command.run(cli).await,
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! `wardmq token`
+
+use anyhow::bail;
+use serde_json::json;
+
+use crate::cli::{Usage, args};
+use crate::cli::client::Route;
+use crate::cli::context::Context;
+use crate::cli::output::{Column, cell, note};
+
+const COLUMNS: &[Column] = &[
+    ("ID", "id"),
+    ("USER", "user"),
+    ("CREATED", "created"),
+    ("EXPIRES", "expires"),
+    ("LAST USED", "last_used"),
+    ("ONLY", "only"),
+];
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Create a token, and print it this once
+    #[command(after_help = "Examples:
+  wardmq token create billing --ttl 30d > billing.token
+  wardmq token create billing --only queues:publish --only 'exchanges:publish on events' --json")]
+    Create {
+        /// The user whom the token stands for
+        user: String,
+        /// How long the token works, such as 30d [default: until it is revoked]
+        #[arg(long, value_name = "SPAN", value_parser = args::seconds)]
+        ttl: Option<u64>,
+        /// Narrow the token to those of the user's rights that this scope covers, in every namespace unless -n names one; repeat for more
+        #[arg(long, value_name = "SCOPE", value_parser = args::scope)]
+        only: Vec<String>,
+    },
+    /// List tokens by their public ids
+    #[command(after_help = "Examples:
+  wardmq token list
+  wardmq token list billing")]
+    List {
+        /// Only this user's
+        user: Option<String>,
+    },
+    /// Revoke a token, which ends the connections that use it
+    #[command(after_help = "Example:
+  wardmq token revoke 3f9a61c2d07e")]
+    Revoke {
+        /// The token's id, from `wardmq token list`
+        id: String,
+    },
+}
+
+impl Command {
+    pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
+        match self {
+            Self::Create { user, ttl, only } => {
+                let only = Some(only).filter(|only| !only.is_empty());
+                if only.is_none() && cli.chosen_namespace().is_some() {
+                    bail!(Usage::new("-n alone does not narrow a token; add --only for each scope that it needs there"));
+                }
+                let body = json!({"user": user, "ttl_seconds": ttl, "only": only, "namespace": cli.chosen_namespace()});
+                let created = cli.post(Route::ward("tokens"), body).await?;
+                cli.out.show(&created, |page| {
+                    let until = created["expires"].as_str().unwrap_or("it is revoked");
+                    let id = cell(&created["id"]);
+                    note(format_args!("Token {id} for {user} works until {until}. It cannot be shown again."));
+                    page.line(cell(&created["token"]));
+                })
+            }
+            Self::List { user } => {
+                let tokens = cli.get(Route::ward("tokens").query("user", user.as_deref())).await?;
+                cli.out.table(&tokens, COLUMNS, "No tokens.")
+            }
+            Self::Revoke { id } => {
+                // A secret must not travel in a URL, where proxies log it.
+                if id.starts_with(wardmq_sasl::TOKEN_PREFIX) {
+                    bail!(Usage::new("that is a token itself; give its id, from `wardmq token list`"));
+                }
+                let revoked = cli.delete(Route::ward("tokens").name(&id)).await?;
+                cli.out.done(&revoked, format_args!("Revoked token {} of {}.", cell(&revoked["id"]), cell(&revoked["user"])))
+            }
+        }
+    }
+}
