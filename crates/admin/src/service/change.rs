@@ -121,7 +121,9 @@ async fn record(audit: &Audit, events: Vec<Event>) -> Result<()> {
     for batch in events.chunks(AUDIT_BATCH) {
         let writes: Vec<_> = batch.iter().map(|event| audit.commit(event.clone())).collect();
         for write in writes {
-            write.await.map_err(|error| Error::internal("the change is made, but the audit log cannot be written", error))?;
+            write
+                .await
+                .map_err(|error| Error::internal("the change is made, but the audit log cannot be written", error))?;
         }
     }
     Ok(())

@@ -101,13 +101,22 @@ impl Admin {
             Ok(id) if who.subject() == Some(&id) => (who.clone(), self.knows_of(who, target)),
             _ => {
                 if !self.answers_for(who, target) {
-                    self.access().authority(who).may(Kind::Scopes, Action::Get, target.namespace(), &subject.as_target())?;
+                    self.access().authority(who).may(
+                        Kind::Scopes,
+                        Action::Get,
+                        target.namespace(),
+                        &subject.as_target(),
+                    )?;
                 }
                 (Actor::of(directory.policy(), id?), true)
             }
         };
         // The remedy would tell a stranger whether the resource exists.
-        let seen = if is_informed { Target::of(target) } else { Target::new(target.kind(), target.namespace(), target.name()) };
+        let seen = if is_informed {
+            Target::of(target)
+        } else {
+            Target::new(target.kind(), target.namespace(), target.name())
+        };
         let found = self.access().explain(&them, *action, &seen, question.key());
 
         let mut notes = Vec::new();
@@ -136,13 +145,19 @@ impl Admin {
             self.access().check::<op::Get, _>(who, target)?;
         }
         // With `get` alone one sees the owner and the grants, but not which scopes others hold or who is in a group.
-        let is_plain = |subject: &SubjectName, rule: &Rule| {
-            matches!(rule, Rule::Owner(named) | Rule::Grant(named) | Rule::Reply(named) if named == subject)
-        };
+        let is_plain = |subject: &SubjectName, rule: &Rule| matches!(rule, Rule::Owner(named) | Rule::Grant(named) | Rule::Reply(named) if named == subject);
         let holders = self.access().who_can(*action, target, question.key()).into_iter().filter(|holder| {
-            sees_all || is_plain(&holder.subject, &holder.rule) || scopes::is_visible(target.namespace(), &holder.subject, &authority)
+            sees_all
+                || is_plain(&holder.subject, &holder.rule)
+                || scopes::is_visible(target.namespace(), &holder.subject, &authority)
         });
-        Ok(holders.map(|holder| HolderView { subject: holder.subject.to_string(), rule: holder.rule.to_string(), keys: holder.keys }).collect())
+        Ok(holders
+            .map(|holder| HolderView {
+                subject: holder.subject.to_string(),
+                rule: holder.rule.to_string(),
+                keys: holder.keys,
+            })
+            .collect())
     }
 
     pub(crate) fn whoami(&self, who: &Actor) -> Whoami {
@@ -164,7 +179,9 @@ impl Admin {
             only: who.narrowing().map(|scopes| scopes.iter().map(ToString::to_string).collect()),
             scopes: rights.scopes.iter().map(|held| ScopeView::of(&held.holder, &held.scope)).collect(),
             resources: rights.resources.into_iter().map(held).collect(),
-            reservations: reservations.map(|found| ReservationView::of(&found.namespace, &found.pattern, &policy.name_of(&found.owner))).collect(),
+            reservations: reservations
+                .map(|found| ReservationView::of(&found.namespace, &found.pattern, &policy.name_of(&found.owner)))
+                .collect(),
         }
     }
 
@@ -175,6 +192,7 @@ impl Admin {
     /// Whether AMQP would tell the actor if the resource exists.
     fn knows_of(&self, who: &Actor, target: &ResourceRef) -> bool {
         let name = Target::new(target.kind(), target.namespace(), target.name());
-        self.access().check_quietly::<op::Touch, _>(who, target).is_ok() || self.access().check_quietly::<op::Probe, _>(who, name).is_ok()
+        self.access().check_quietly::<op::Touch, _>(who, target).is_ok()
+            || self.access().check_quietly::<op::Probe, _>(who, name).is_ok()
     }
 }

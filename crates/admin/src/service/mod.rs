@@ -13,6 +13,8 @@ pub(crate) mod resources;
 pub(crate) mod scopes;
 pub(crate) mod standing_routes;
 mod step;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tokens;
 pub(crate) mod users;
 
@@ -117,5 +119,9 @@ fn timestamp(time: SystemTime) -> String {
 
 /// URL parsers resolve these path segments, so nothing under such a name could be reached again.
 fn refuse_dot_names(name: &str) -> Result<()> {
-    if matches!(name, "." | "..") { Err(Error::invalid(format_args!("{name:?} cannot be used as a name"))) } else { Ok(()) }
+    if matches!(name, "." | "..") {
+        Err(Error::invalid(format_args!("{name:?} cannot be used as a name")))
+    } else {
+        Ok(())
+    }
 }

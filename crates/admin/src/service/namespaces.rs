@@ -50,7 +50,8 @@ impl NamespaceView {
 impl Admin {
     pub(crate) fn namespaces(&self, who: &Actor) -> Vec<NamespaceView> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
-        let is_visible = |found: &&Namespace| authority.allows(Kind::Namespaces, Action::Get, ALL_NAMESPACES, found.name());
+        let is_visible =
+            |found: &&Namespace| authority.allows(Kind::Namespaces, Action::Get, ALL_NAMESPACES, found.name());
         directory.namespaces().filter(is_visible).map(NamespaceView::of).collect()
     }
 
@@ -70,7 +71,11 @@ impl Change<'_> {
     }
 
     /// Edits some of a namespace's settings.
-    pub(crate) fn edit_namespace(&mut self, name: &str, edit: impl FnOnce(&mut NamespaceSettings) -> Result<()>) -> Result<()> {
+    pub(crate) fn edit_namespace(
+        &mut self,
+        name: &str,
+        edit: impl FnOnce(&mut NamespaceSettings) -> Result<()>,
+    ) -> Result<()> {
         let mut settings = self.draft.namespace(name).map(|namespace| namespace.settings).unwrap_or_default();
         edit(&mut settings)?;
         self.run(Step::SetNamespace { name: name.to_owned(), settings })
@@ -87,7 +92,8 @@ impl Change<'_> {
 
     pub(super) fn set_namespace(&mut self, name: &str, settings: NamespaceSettings) -> Result<()> {
         let rule = self.authority.may_set_namespace(name, settings.modes)?;
-        let before = self.draft.update_namespace(name, |namespace| std::mem::replace(&mut namespace.settings, settings))?;
+        let before =
+            self.draft.update_namespace(name, |namespace| std::mem::replace(&mut namespace.settings, settings))?;
         if before != settings {
             self.note("namespace.set", ("namespace", name), rule, json!({"settings": settings, "was": before}));
         }

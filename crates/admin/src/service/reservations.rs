@@ -47,7 +47,8 @@ impl Change<'_> {
         let id = self.resolve(owner)?;
         self.draft.reserve(namespace, pattern.clone(), id)?;
         if before.as_ref() != Some(owner) {
-            self.note_on("reservation.add", owner, rule, json!({"pattern": pattern, "was": before})).namespace = Some(namespace.to_owned());
+            self.note_on("reservation.add", owner, rule, json!({"pattern": pattern, "was": before})).namespace =
+                Some(namespace.to_owned());
         }
         Ok(())
     }
@@ -59,12 +60,14 @@ impl Change<'_> {
         };
         let rule = self.authority.may_reserve(namespace, pattern, &owner)?;
         self.draft.unreserve(namespace, pattern)?;
-        self.note_on("reservation.remove", &owner, rule, json!({"pattern": pattern})).namespace = Some(namespace.to_owned());
+        self.note_on("reservation.remove", &owner, rule, json!({"pattern": pattern})).namespace =
+            Some(namespace.to_owned());
         Ok(())
     }
 
     fn reserved_for(&self, namespace: &str, pattern: &Pattern) -> Option<SubjectName> {
-        let found = self.draft.reservations().find(|found| found.pattern == *pattern && found.namespace == namespace)?;
+        let found =
+            self.draft.reservations().find(|found| found.pattern == *pattern && found.namespace == namespace)?;
         Some(self.draft.policy().name_of(&found.owner))
     }
 }

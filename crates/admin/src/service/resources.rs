@@ -76,7 +76,10 @@ impl ResourceView {
             kind: resource.kind().singular(),
             name: resource.name().to_owned(),
             owner: policy.name_of(acl.owner()).to_string(),
-            grants: grants.into_iter().map(|(subject, actions)| GrantView { subject: subject.to_string(), actions }).collect(),
+            grants: grants
+                .into_iter()
+                .map(|(subject, actions)| GrantView { subject: subject.to_string(), actions })
+                .collect(),
         })
     }
 }
@@ -92,7 +95,8 @@ impl Revocation {
     pub(crate) fn parse(kind: Kind, words: &[String]) -> Result<Self> {
         let is_reply = |word: &&String| kind == Kind::Queues && word.eq_ignore_ascii_case(REPLY);
         let (replies, actions): (Vec<_>, Vec<_>) = words.iter().partition(is_reply);
-        let actions = if actions.is_empty() && !replies.is_empty() { ActionSet::NONE } else { parse_actions(kind, actions)? };
+        let actions =
+            if actions.is_empty() && !replies.is_empty() { ActionSet::NONE } else { parse_actions(kind, actions)? };
         Ok(Self { actions, reply_right: !replies.is_empty() })
     }
 
@@ -121,7 +125,12 @@ impl Admin {
         self.broker().resource(kind.into(), namespace, name)
     }
 
-    pub(crate) fn resources(&self, who: &Actor, namespace: &str, kind: Option<ResourceKind>) -> Result<Vec<ResourceView>> {
+    pub(crate) fn resources(
+        &self,
+        who: &Actor,
+        namespace: &str,
+        kind: Option<ResourceKind>,
+    ) -> Result<Vec<ResourceView>> {
         self.point_out_missing(who, namespace)?;
         let mut resources = self.broker().resources(namespace);
         resources.retain(|found| kind.is_none_or(|kind| found.kind() == kind.into()) && self.may_get(who, found));
@@ -152,20 +161,31 @@ impl Admin {
 
 /// These take effect by themselves, so each ends its change.
 impl Change<'_> {
-    pub(crate) async fn grant(mut self, target: &ResourceRef, subject: &SubjectName, actions: ActionSet) -> Result<AclOutcome> {
+    pub(crate) async fn grant(
+        mut self,
+        target: &ResourceRef,
+        subject: &SubjectName,
+        actions: ActionSet,
+    ) -> Result<AclOutcome> {
         let edit = |acl: &mut Acl, id: &SubjectId| _ = acl.grant(id.clone(), actions);
         let edited = self.edit_acl(target, subject, |authority, now| authority.may_grant(now, actions), edit).await?;
         let notes = self.surprises(target, &edited, actions, true);
         self.finish_acl("grant", target, edited, json!({"subject": subject, "actions": actions}), notes).await
     }
 
-    pub(crate) async fn revoke(mut self, target: &ResourceRef, subject: &SubjectName, what: Revocation) -> Result<AclOutcome> {
+    pub(crate) async fn revoke(
+        mut self,
+        target: &ResourceRef,
+        subject: &SubjectName,
+        what: Revocation,
+    ) -> Result<AclOutcome> {
         let edit = |acl: &mut Acl, id: &SubjectId| {
             let kept = acl.granted(id).without(what.actions);
             acl.revoke(id, what.affected());
             acl.grant(id.clone(), kept);
         };
-        let edited = self.edit_acl(target, subject, |authority, now| authority.may_grant(now, what.affected()), edit).await?;
+        let edited =
+            self.edit_acl(target, subject, |authority, now| authority.may_grant(now, what.affected()), edit).await?;
         let notes = self.surprises(target, &edited, what.affected(), false);
         let details = json!({"subject": subject, "actions": what.actions, "reply_right": what.reply_right});
         self.finish_acl("revoke", target, edited, details, notes).await

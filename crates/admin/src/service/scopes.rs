@@ -54,7 +54,12 @@ pub(crate) fn is_visible(namespace: &str, holder: &SubjectName, authority: &Auth
 
 impl Admin {
     /// With a namespace, the scopes that hold there, which includes those for all namespaces.
-    pub(crate) fn scopes(&self, who: &Actor, holder: Option<&SubjectName>, namespace: Option<&str>) -> Result<Vec<ScopeView>> {
+    pub(crate) fn scopes(
+        &self,
+        who: &Actor,
+        holder: Option<&SubjectName>,
+        namespace: Option<&str>,
+    ) -> Result<Vec<ScopeView>> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         let holders = match holder.map(|holder| (holder, directory.subject(&holder.to_string()))) {
             Some((_, Ok(id))) => vec![id],
@@ -67,7 +72,8 @@ impl Admin {
             }
         };
         let list = |id| ScopeView::list(&directory.policy().name_of(id), directory.scopes(id), &authority);
-        let holds_there = |view: &ScopeView| namespace.is_none_or(|name| view.namespace == name || view.namespace == ALL_NAMESPACES);
+        let holds_there =
+            |view: &ScopeView| namespace.is_none_or(|name| view.namespace == name || view.namespace == ALL_NAMESPACES);
         Ok(holders.iter().flat_map(list).filter(holds_there).collect())
     }
 }
@@ -79,18 +85,21 @@ impl Change<'_> {
     }
 
     pub(super) fn add_scopes(&mut self, holder: &SubjectName, scopes: &[Scope]) -> Result<()> {
-        let rules: Vec<_> = scopes.iter().map(|scope| self.authority.may_add_scope(holder, scope)).collect::<Result<_, _>>()?;
+        let rules: Vec<_> =
+            scopes.iter().map(|scope| self.authority.may_add_scope(holder, scope)).collect::<Result<_, _>>()?;
         let (id, mut held) = (self.resolve(holder)?, self.scopes_of(holder));
         self.draft.update_scopes(&id, |held| held.extend_from_slice(scopes))?;
         for (scope, rule) in scopes.iter().zip(rules).filter(|(scope, _)| held.insert(Scope::clone(scope))) {
-            self.note_on("scope.add", holder, rule, json!({"scope": scope})).namespace = Some(scope.namespace().to_owned());
+            self.note_on("scope.add", holder, rule, json!({"scope": scope})).namespace =
+                Some(scope.namespace().to_owned());
         }
         Ok(())
     }
 
     /// One that is not held is an error, or a forgotten `--on` would pass for a revocation.
     pub(super) fn remove_scopes(&mut self, holder: &SubjectName, scopes: &[Scope]) -> Result<()> {
-        let rules: Vec<_> = scopes.iter().map(|scope| self.authority.may_remove_scope(holder, scope)).collect::<Result<_, _>>()?;
+        let rules: Vec<_> =
+            scopes.iter().map(|scope| self.authority.may_remove_scope(holder, scope)).collect::<Result<_, _>>()?;
         let (id, mut held) = (self.resolve(holder)?, self.scopes_of(holder));
         if let Some(missing) = scopes.iter().find(|scope| !held.contains(scope)) {
             let list = format!("wardmq scope list {}", shell_quote(&holder.as_target()));
@@ -98,7 +107,8 @@ impl Change<'_> {
                 .hint(format_args!("-n, --on, --key and --deny must be as `{list}` shows them")));
         }
         for (scope, rule) in scopes.iter().zip(rules).filter(|(scope, _)| held.remove(scope)) {
-            self.note_on("scope.remove", holder, rule, json!({"scope": scope})).namespace = Some(scope.namespace().to_owned());
+            self.note_on("scope.remove", holder, rule, json!({"scope": scope})).namespace =
+                Some(scope.namespace().to_owned());
         }
         Ok(self.draft.update_scopes(&id, |scopes| scopes.retain(|scope| held.contains(scope)))?)
     }

@@ -55,10 +55,16 @@ impl RouteView {
 
 impl Admin {
     /// The routes with an end that the actor may inspect.
-    pub(crate) fn standing_routes(&self, who: &Actor, namespace: &str, state: Option<RouteState>) -> Result<Vec<RouteView>> {
+    pub(crate) fn standing_routes(
+        &self,
+        who: &Actor,
+        namespace: &str,
+        state: Option<RouteState>,
+    ) -> Result<Vec<RouteView>> {
         self.point_out_missing(who, namespace)?;
         let is_visible = |route: &RouteInfo| self.may_get(who, &route.source) || self.may_get(who, &route.target);
-        let mut routes: Vec<_> = self.broker().routes(namespace).into_iter().filter(is_visible).map(RouteView::of).collect();
+        let mut routes: Vec<_> =
+            self.broker().routes(namespace).into_iter().filter(is_visible).map(RouteView::of).collect();
         routes.retain(|route| state.is_none_or(|state| route.state == state));
         routes.sort();
         Ok(routes)

@@ -110,7 +110,11 @@ impl Change<'_> {
 
     pub(super) fn set_enabled(&mut self, user: &str, enabled: bool) -> Result<()> {
         let subject = SubjectName::user(user);
-        let rule = if enabled { self.authority.may_enable(user, self.resources()) } else { self.authority.may_update(&subject) }?;
+        let rule = if enabled {
+            self.authority.may_enable(user, self.resources())
+        } else {
+            self.authority.may_update(&subject)
+        }?;
         if self.draft.update_user(user, |user| std::mem::replace(&mut user.enabled, enabled))? != enabled {
             self.note_on(if enabled { "user.enable" } else { "user.disable" }, &subject, rule, Value::Null);
         }
@@ -121,8 +125,13 @@ impl Change<'_> {
         let subject = SubjectName::user(user);
         let before = self.draft.user(user).map(|user| user.addresses.clone()).unwrap_or_default();
         // Letting a user in from a new place gives their rights back there, as enabling them does everywhere.
-        let widens = !before.is_empty() && (addresses.is_empty() || addresses.iter().any(|range| !before.contains(range)));
-        let rule = if widens { self.authority.may_enable(user, self.resources()) } else { self.authority.may_update(&subject) }?;
+        let widens =
+            !before.is_empty() && (addresses.is_empty() || addresses.iter().any(|range| !before.contains(range)));
+        let rule = if widens {
+            self.authority.may_enable(user, self.resources())
+        } else {
+            self.authority.may_update(&subject)
+        }?;
         self.draft.update_user(user, |user| user.addresses = addresses.to_vec())?;
         if before != addresses {
             self.note_on("user.addresses", &subject, rule, json!({"addresses": addresses}));
@@ -147,7 +156,8 @@ impl Change<'_> {
             SubjectName::Group(name) => ("group.delete", self.draft.group(name)?.subject()),
         };
         if gone == heir_id {
-            return Err(Error::invalid(format_args!("{subject} cannot be its own heir")).hint("name another with --transfer-to"));
+            return Err(Error::invalid(format_args!("{subject} cannot be its own heir"))
+                .hint("name another with --transfer-to"));
         }
         match subject {
             SubjectName::User(name) => self.draft.delete_user(name, &heir_id)?,

@@ -1,0 +1,150 @@
+//! Changes that are cut short, by a crash or by a client that hangs up, against the real stores.
+
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use wardmq_access::{Access, Action, Actor, Kind, NamespaceSettings, Policy, Resource, SubjectId, SubjectName};
+use wardmq_audit::Audit;
+use wardmq_broker::Broker;
+use wardmq_message_store::Store;
+use wardmq_user_store::{FileStore, Users};
+
+use super::intent::Intent;
+use super::{Admin, Change, Step};
+use crate::error::{Problem, Result};
+
+struct Rig {
+    admin: Admin,
+    store: Store,
+}
+
+impl Rig {
+    async fn open(dir: &Path) -> Result<Self> {
+        let access = Access::new(Policy::default());
+        let users = Users::open(Box::new(FileStore::new(dir.join("users.toml"))), access.clone(), &[]).await.unwrap();
+        let (store, recovered) = Store::open(&dir.join("messages"), Default::default()).unwrap();
+        let broker = Broker::open(store.clone(), recovered, access.clone(), Default::default()).unwrap();
+        let audit = Audit::open(&dir.join("audit"), Default::default()).unwrap();
+        Ok(Self { admin: Admin::open(users, access, broker, audit).await?, store })
+    }
+
+    /// With the namespace `lab`, and a user `alice` who has a grant on its `amq.direct`.
+    async fn populated(dir: &Path) -> Self {
+        let (rig, root) = (Self::open(dir).await.unwrap(), Actor::root());
+        rig.staged(&root, [add_lab(), Step::AddUser { name: "alice".into() }]).await.commit().await.unwrap();
+        let exchange = rig.admin.broker().resource(Kind::Exchanges, "lab", "amq.direct");
+        rig.staged(&root, []).await.grant(&exchange, &SubjectName::user("alice"), Action::Bind.into()).await.unwrap();
+        assert_eq!(rig.grantees().len(), 1);
+        rig
+    }
+
+    async fn staged<'a>(&'a self, who: &'a Actor, steps: impl IntoIterator<Item = Step>) -> Change<'a> {
+        let mut change = self.admin.change(who).await.unwrap();
+        steps.into_iter().for_each(|step| change.run(step).unwrap());
+        change
+    }
+
+    /// Stops a change once its intent is stored, and perhaps once the user store has taken it.
+    async fn cut_short(&self, steps: impl IntoIterator<Item = Step>, after_user_store: bool) {
+        let root = Actor::root();
+        let change = self.staged(&root, steps).await;
+        Intent::new(&root, change.steps.clone(), change.deletions.clone()).store(&self.admin).await.unwrap();
+        if after_user_store {
+            change.draft.commit().await.unwrap();
+        }
+    }
+
+    async fn reopen(self, dir: &Path) -> Result<Self> {
+        self.admin.user_store().close().await.unwrap();
+        self.admin.audit().close().unwrap();
+        self.store.close().unwrap();
+        drop(self);
+        Self::open(dir).await
+    }
+
+    fn grantees(&self) -> Vec<SubjectId> {
+        let acl = self.admin.broker().resource(Kind::Exchanges, "lab", "amq.direct").acl().unwrap();
+        acl.grants().map(|(subject, _)| subject.clone()).collect()
+    }
+
+    fn has(&self, subject: &str) -> bool {
+        self.admin.user_store().directory().subject(subject).is_ok()
+    }
+}
+
+fn add_lab() -> Step {
+    Step::AddNamespace { name: "lab".into(), settings: NamespaceSettings::default() }
+}
+
+fn delete_alice() -> Step {
+    Step::DeleteSubject { subject: SubjectName::user("alice"), heir: SubjectName::group("admins") }
+}
+
+#[tokio::test]
+async fn a_change_with_a_deletion_is_finished_whole_wherever_it_was_cut_short() {
+    for after_user_store in [false, true] {
+        let dir = tempfile::tempdir().unwrap();
+        let rig = Rig::populated(dir.path()).await;
+        rig.cut_short([Step::AddGroup { name: "team".into() }, delete_alice()], after_user_store).await;
+
+        let rig = rig.reopen(dir.path()).await.unwrap();
+        assert!(rig.has("group:team") && !rig.has("alice"));
+        assert_eq!(rig.grantees(), []);
+        assert_eq!(rig.admin.broker().intents(), []);
+    }
+}
+
+#[tokio::test]
+async fn a_namespace_that_is_added_again_inherits_nothing_from_an_unfinished_deletion() {
+    for (after_user_store, restart) in [(false, false), (false, true), (true, false), (true, true)] {
+        let dir = tempfile::tempdir().unwrap();
+        let mut rig = Rig::populated(dir.path()).await;
+        rig.cut_short([Step::DeleteNamespace { name: "lab".into() }], after_user_store).await;
+        if restart {
+            rig = rig.reopen(dir.path()).await.unwrap();
+        }
+        rig.staged(&Actor::root(), [add_lab()]).await.commit().await.unwrap();
+
+        let rig = rig.reopen(dir.path()).await.unwrap();
+        assert_eq!(rig.grantees(), []);
+    }
+}
+
+#[tokio::test]
+async fn an_intent_in_format_1_is_replayed_and_a_newer_one_is_left_alone() {
+    let dir = tempfile::tempdir().unwrap();
+    let rig = Rig::populated(dir.path()).await;
+    let alice = rig.grantees().remove(0);
+    let stored = format!(
+        r#"{{"format":1,"author":"root","steps":[{{"delete_subject":{{"subject":"user:alice","heir":"group:admins"}}}}],
+            "deletions":{{"subjects":[["{alice}","group:1"]],"namespaces":[]}}}}"#
+    );
+    rig.admin.broker().put_intent("change", stored.as_bytes()).await.unwrap();
+    let rig = rig.reopen(dir.path()).await.unwrap();
+    assert!(!rig.has("alice"));
+
+    rig.admin.broker().put_intent("change", br#"{"format":2,"other":true}"#).await.unwrap();
+    let refusal = rig.admin.change(&Actor::root()).await.err().unwrap();
+    assert!(refusal.to_string().contains("newer WardMQ"), "{refusal}");
+    assert_eq!(rig.admin.broker().intents().len(), 1);
+}
+
+#[tokio::test]
+async fn a_change_is_finished_for_a_client_that_hangs_up() {
+    let dir = tempfile::tempdir().unwrap();
+    let rig = Rig::populated(dir.path()).await;
+    let hang_up_while_waiting = async {
+        let mut client = rig.admin.connect_as_root();
+        client.write_all(b"DELETE /api/ward/users/alice HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
+        assert!(tokio::time::timeout(Duration::from_millis(100), client.read_u8()).await.is_err());
+        client.shutdown().await.unwrap();
+        assert!(client.read_u8().await.is_err(), "the server drops the connection");
+    };
+    rig.admin.exclusive(hang_up_while_waiting).await;
+
+    // Turns are taken in order, so this waits for the deletion.
+    rig.admin.close().await;
+    assert!(!rig.has("alice"));
+    assert_eq!(rig.admin.change(&Actor::root()).await.err().unwrap().problem, Problem::Unavailable);
+}
