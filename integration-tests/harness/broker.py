@@ -3,13 +3,13 @@
 import json
 import os
 import secrets
-import signal
 import socket
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from signal import SIGKILL, SIGTERM
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -84,7 +84,7 @@ class Wardmq:
     def signal(self, number: int) -> None:
         os.kill(self.pid, number)
 
-    def stop(self, number: int = signal.SIGTERM) -> int:
+    def stop(self, number: int = SIGTERM) -> int:
         """Returns the exit status."""
         assert self.process is not None, "it does not run"
         self.process.send_signal(number)
@@ -93,7 +93,7 @@ class Wardmq:
         return status
 
     def kill(self) -> None:
-        self.stop(signal.SIGKILL)
+        self.stop(SIGKILL)
 
     def restart(self, crash: bool = False) -> Self:
         """On the same ports, with the same flags."""
