@@ -1,18 +1,19 @@
 //! Listeners with TLS and the PROXY protocol, and the AMQP login over them.
+//!
+//! A [`Listener`] turns sockets into a [`Stream`] and a [`Peer`](wardmq_sasl::Peer), for any protocol. [`greet`] takes
+//! an AMQP client from there to `connection.open`, and [`serve_amqp`] does so for all the clients of a listener.
 
-/// A client's byte stream.
-pub type Stream = tokio::net::TcpStream;
+mod certificate;
+mod greet;
+mod listener;
+mod proxy_protocol;
+mod serve;
+mod server_properties;
+mod stream;
+mod tls;
 
-/// A client that has logged in and asked for a namespace.
-#[allow(missing_docs)]
-#[non_exhaustive]
-pub struct Greeted {
-    pub stream: Stream,
-    pub peer: wardmq_sasl::Peer,
-    pub unread: Vec<u8>,
-    pub login: wardmq_sasl::Login,
-    pub tuning: wardmq_protocol::Tuning,
-    pub namespace: String,
-    pub wants_cancel_notify: bool,
-    pub wants_blocked_notify: bool,
-}
+pub use greet::{GreetError, Greeted, Greeting, greet};
+pub use listener::{BindError, EstablishError, Incoming, Listener, ListenerSettings};
+pub use serve::serve_amqp;
+pub use stream::Stream;
+pub use tls::{ClientCert, Tls, TlsError, TlsSettings};

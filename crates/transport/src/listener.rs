@@ -1,0 +1,169 @@
+//! Accepting sockets, and learning who is at the other end.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::{sleep, timeout};
+use wardmq_sasl::{AddressRange, Peer};
+
+use crate::{Stream, Tls, certificate, proxy_protocol};
+
+/// Connections that the kernel holds for us, so that all clients can come back at once after a restart.
+const BACKLOG: u32 = 4096;
+/// How long a client has for the PROXY header and the TLS handshake. Then it is dropped.
+const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(10);
+/// The pause after `accept` fails for want of descriptors or memory.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// Failures of `accept` in a row between two lines in the log.
+const FAILURES_PER_WARNING: u64 = 100;
+
+/// Where and how to listen.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ListenerSettings {
+    /// The address to bind.
+    pub bind: SocketAddr,
+    /// With this, every client must speak TLS.
+    pub tls: Option<Tls>,
+    /// Load balancers. A connection from one of them must start with a PROXY header, and no other may.
+    pub proxy_protocol_from: Vec<AddressRange>,
+}
+
+impl ListenerSettings {
+    /// Plain TCP on `bind`.
+    pub fn new(bind: SocketAddr) -> Self {
+        Self { bind, tls: None, proxy_protocol_from: Vec::new() }
+    }
+}
+
+/// An address could not be bound.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}{}", advice(.cause))]
+pub struct BindError {
+    address: SocketAddr,
+    cause: io::Error,
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::AddrInUse => "; stop the program that uses the port, or choose another",
+        io::ErrorKind::AddrNotAvailable => "; choose an address that this machine has",
+        _ => "",
+    }
+}
+
+/// Why an accepted socket did not become a [`Stream`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum EstablishError {
+    /// The client went away, or the socket failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// A load balancer sent no PROXY header, or a malformed one.
+    #[error("a connection from a load balancer's address did not start with a valid PROXY header")]
+    ProxyHeader,
+    /// TLS refused the client, or the client refused us.
+    #[error("the TLS handshake failed: {0}")]
+    Tls(io::Error),
+    /// The client's certificate was verified, but its names cannot be read.
+    #[error("the client certificate cannot be read")]
+    Certificate,
+    /// The client took too long.
+    #[error("the PROXY header or the TLS handshake took too long")]
+    TimedOut,
+}
+
+/// A bound TCP port.
+#[derive(Debug)]
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    settings: ListenerSettings,
+}
+
+impl Listener {
+    /// Starts to listen. Call it inside a tokio runtime.
+    pub fn bind(settings: ListenerSettings) -> Result<Self, BindError> {
+        let wanted = settings.bind;
+        let open = || {
+            let socket = if wanted.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(cfg!(unix))?;
+            socket.bind(wanted)?;
+            Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
+        };
+        let (address, socket) = open().map_err(|cause| BindError { address: wanted, cause })?;
+        Ok(Self { socket, address, settings })
+    }
+
+    /// The bound address, with the real port if 0 was asked for.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Whether clients must speak TLS.
+    pub fn is_tls(&self) -> bool {
+        self.settings.tls.is_some()
+    }
+
+    /// The next client, of whom nothing has been read yet. Failures are waited out. It is safe to cancel.
+    pub async fn accept(&self) -> Incoming {
+        let mut failures = 0;
+        loop {
+            match self.socket.accept().await {
+                Ok((socket, address)) => {
+                    let ip = address.ip().to_canonical();
+                    let proxied = self.settings.proxy_protocol_from.iter().any(|range| range.contains(ip));
+                    return Incoming { socket, address, proxied, tls: self.settings.tls.clone() };
+                }
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if failures % FAILURES_PER_WARNING == 0 {
+                        tracing::warn!(listener = %self.address, %error, "cannot accept connections; trying again");
+                    }
+                    failures += 1;
+                    sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+    }
+}
+
+/// An accepted socket. [Establish](Self::establish) it in a task of its own, since that waits for the client.
+#[derive(Debug)]
+pub struct Incoming {
+    socket: TcpStream,
+    address: SocketAddr,
+    proxied: bool,
+    tls: Option<Tls>,
+}
+
+impl Incoming {
+    /// The other end of the socket, which may be a load balancer.
+    pub fn remote_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Reads the PROXY header and does the TLS handshake, as far as the listener asks for them.
+    pub async fn establish(self) -> Result<(Stream, Peer), EstablishError> {
+        timeout(ESTABLISH_TIMEOUT, self.negotiate()).await.unwrap_or(Err(EstablishError::TimedOut))
+    }
+
+    async fn negotiate(mut self) -> Result<(Stream, Peer), EstablishError> {
+        self.socket.set_nodelay(true)?;
+        let named = if self.proxied { proxy_protocol::read(&mut self.socket).await? } else { None };
+        let peer = Peer::new(named.unwrap_or(self.address));
+        let Some(tls) = self.tls else { return Ok((Stream::Plain(self.socket), peer)) };
+
+        let stream = Box::pin(tls.acceptor().await.accept(self.socket)).await.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => EstablishError::Tls(error),
+            _ => EstablishError::Io(error),
+        })?;
+        let peer = match stream.get_ref().1.peer_certificates() {
+            Some([own, ..]) => peer.with_certificate(certificate::describe(own).ok_or(EstablishError::Certificate)?),
+            _ => peer.with_tls(),
+        };
+        Ok((Stream::Tls(Box::new(stream)), peer))
+    }
+}
