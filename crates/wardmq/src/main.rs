@@ -1,3 +1,5 @@
-//! The `wardmq` command.
+//! The `wardmq` binary.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    wardmq::Builder::new().run()
+}

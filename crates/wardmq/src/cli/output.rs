@@ -33,7 +33,10 @@ impl Output {
 
     /// Prints a list, or says `when_empty`.
     pub(crate) fn table(self, answer: &Value, columns: &[Column], when_empty: &str) -> anyhow::Result<()> {
-        self.show(answer, |page| if rows(answer).is_empty() { page.line(when_empty) } else { page.table(answer, columns) })
+        self.show(
+            answer,
+            |page| if rows(answer).is_empty() { page.line(when_empty) } else { page.table(answer, columns) },
+        )
     }
 
     /// Prints text in a format that does its own escaping.
@@ -160,7 +163,8 @@ mod tests {
     #[test]
     fn columns_line_up_by_display_width() {
         let mut page = Page::default();
-        let list = json!([{"name": "注文", "on": true}, {"name": "a\tb", "on": null}, {"name": "orders", "on": ["x", "y"]}]);
+        let list =
+            json!([{"name": "注文", "on": true}, {"name": "a\tb", "on": null}, {"name": "orders", "on": ["x", "y"]}]);
         page.table(&list, &[("NAME", "name"), ("ON", "on")]);
         assert_eq!(page.text, "NAME    ON\n注文    yes\na\\tb    -\norders  x,y\n");
     }

@@ -53,18 +53,27 @@ impl Local {
         }
     }
 
-    async fn over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, node: Option<Node>) -> anyhow::Result<Self> {
+    async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        node: Option<Node>,
+    ) -> anyhow::Result<Self> {
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.context("cannot talk to the broker")?;
         tokio::spawn(connection);
         Ok(Self { sender, node })
     }
 
-    pub(super) async fn send(&mut self, method: Method, target: &str, body: Option<Bytes>) -> Result<(StatusCode, Bytes), Failure> {
+    pub(super) async fn send(
+        &mut self,
+        method: Method,
+        target: &str,
+        body: Option<Bytes>,
+    ) -> Result<(StatusCode, Bytes), Failure> {
         let mut request = Request::builder().method(method).uri(target).header(HOST, "localhost");
         if body.is_some() {
             request = request.header(CONTENT_TYPE, "application/json");
         }
-        let request = request.body(Full::new(body.unwrap_or_default())).map_err(|error| Failure::NotSent(error.into()))?;
+        let request =
+            request.body(Full::new(body.unwrap_or_default())).map_err(|error| Failure::NotSent(error.into()))?;
         self.sender.ready().await.context("the broker hung up; try again").map_err(Failure::NotSent)?;
         let no_answer = |error: hyper::Error| Failure::NoAnswer(error.into());
         let response = self.sender.send_request(request).await.map_err(no_answer)?;

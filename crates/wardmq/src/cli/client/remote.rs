@@ -60,7 +60,8 @@ impl Remote {
         if let Some(path) = variable("WARDMQ_CA_FILE")? {
             let pem = std::fs::read(&path).with_context(|| format!("cannot read WARDMQ_CA_FILE {path}"))?;
             let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-            http = http.tls_certs_only(roots.with_context(|| format!("WARDMQ_CA_FILE {path} holds no PEM certificate"))?);
+            http =
+                http.tls_certs_only(roots.with_context(|| format!("WARDMQ_CA_FILE {path} holds no PEM certificate"))?);
         } else if url.scheme() == "http" {
             // Plain HTTP must work on a machine that has no certificate store.
             http = http.tls_certs_only([]);
@@ -69,7 +70,12 @@ impl Remote {
         Ok(Some(Self { http, base: url.as_str().trim_end_matches('/').to_owned(), credential }))
     }
 
-    pub(super) async fn send(&self, method: Method, target: &str, body: Option<Bytes>) -> Result<(StatusCode, Bytes), Failure> {
+    pub(super) async fn send(
+        &self,
+        method: Method,
+        target: &str,
+        body: Option<Bytes>,
+    ) -> Result<(StatusCode, Bytes), Failure> {
         let mut request = self.http.request(method, format!("{}{target}", self.base));
         request = match &self.credential {
             Credential::Password { user, password } => request.basic_auth(user, Some(password.as_str())),
@@ -88,7 +94,8 @@ impl Remote {
         if !unsent {
             return Failure::NoAnswer(error);
         }
-        let trust = if self.base.starts_with("https:") { ", and WARDMQ_CA_FILE if its certificate is private" } else { "" };
+        let trust =
+            if self.base.starts_with("https:") { ", and WARDMQ_CA_FILE if its certificate is private" } else { "" };
         Failure::NotSent(anyhow!(
             "cannot reach {}: {}\nhint: check that the broker runs and that WARDMQ_URL names its HTTP listener{trust}",
             self.base,
@@ -105,7 +112,9 @@ impl Credential {
             (_, Some(_), Some(_)) => bail!(Usage::new("both WARDMQ_PASSWORD and WARDMQ_TOKEN are set; unset one")),
             (None, None, Some(token)) => Ok(Self::Token(Zeroizing::new(token.trim().to_owned()))),
             // Sent with the name, so that the broker refuses a token that belongs to someone else.
-            (Some(user), None, Some(token)) => Ok(Self::Password { user, password: Zeroizing::new(token.trim().to_owned()) }),
+            (Some(user), None, Some(token)) => {
+                Ok(Self::Password { user, password: Zeroizing::new(token.trim().to_owned()) })
+            }
             (Some(user), Some(password), None) => Ok(Self::Password { user, password }),
             (Some(user), None, None) if prompt::is_interactive() => {
                 Ok(Self::Password { password: prompt::secret(&format!("Password for {user}: "))?, user })

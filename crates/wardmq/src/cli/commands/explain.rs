@@ -92,8 +92,13 @@ impl Whoami {
             ("Expires", "expires"),
             ("Narrowed to", "only"),
         ];
-        const HELD: &[Column] =
-            &[("NAMESPACE", "namespace"), ("KIND", "kind"), ("NAME", "name"), ("OWNED", "owned"), ("ACTIONS", "actions")];
+        const HELD: &[Column] = &[
+            ("NAMESPACE", "namespace"),
+            ("KIND", "kind"),
+            ("NAME", "name"),
+            ("OWNED", "owned"),
+            ("ACTIONS", "actions"),
+        ];
         let me = cli.get(Route::ward("whoami")).await?;
         cli.out.show(&me, |page| {
             page.fields(&me, FIELDS);

@@ -75,7 +75,10 @@ impl Command {
             }
             Self::Delete { name, transfer_to, yes } => {
                 // No message and no credential goes with a group, so scripts need no --yes.
-                prompt::confirm(yes || !prompt::is_interactive(), &format!("Delete group {name}, with its scopes and grants?"))?;
+                prompt::confirm(
+                    yes || !prompt::is_interactive(),
+                    &format!("Delete group {name}, with its scopes and grants?"),
+                )?;
                 let deleted = cli.delete(route(&name).query("transfer_to", transfer_to.as_deref())).await?;
                 let heir = cell(&deleted["heir"]);
                 cli.out.done(&deleted, format_args!("Deleted group {name}. What it owned now belongs to {heir}."))

@@ -108,7 +108,8 @@ impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
             Self::Add { name, settings } => {
-                let added = cli.post(Route::ward("namespaces"), json!({"name": name, "settings": settings.to_json()})).await?;
+                let added =
+                    cli.post(Route::ward("namespaces"), json!({"name": name, "settings": settings.to_json()})).await?;
                 cli.out.done(&added, format_args!("Added namespace {name}."))
             }
             Self::Set { name, settings } => {

@@ -48,7 +48,8 @@ impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
             Self::List => {
-                let reservations = cli.get(Route::ward("reservations").query("namespace", cli.chosen_namespace())).await?;
+                let reservations =
+                    cli.get(Route::ward("reservations").query("namespace", cli.chosen_namespace())).await?;
                 cli.out.table(&reservations, COLUMNS, "No reservations.")
             }
             Self::Remove { pattern } => {

@@ -134,7 +134,8 @@ impl Transfer {
 
 impl Grants {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
-        let within = |route: Route| route.query("namespace", cli.namespace()).query("kind", self.kind.map(ResourceKind::as_str));
+        let within =
+            |route: Route| route.query("namespace", cli.namespace()).query("kind", self.kind.map(ResourceKind::as_str));
         let Some(name) = &self.name else {
             let resources = cli.get(within(Route::ward("resources"))).await?;
             let mut summary = resources.clone();
@@ -144,7 +145,11 @@ impl Grants {
                 resource["grants"] = if grants.is_empty() { Value::Null } else { grants.join(" ").into() };
             }
             let columns = [("KIND", "kind"), ("NAME", "name"), ("OWNER", "owner"), ("GRANTS", "grants")];
-            return cli.out.table(if cli.out.json { &resources } else { &summary }, &columns, "Nothing that you may see.");
+            return cli.out.table(
+                if cli.out.json { &resources } else { &summary },
+                &columns,
+                "Nothing that you may see.",
+            );
         };
         let found = cli.get(within(Route::ward("resource")).query("name", name.as_str())).await?;
         cli.out.show(&found, |page| {

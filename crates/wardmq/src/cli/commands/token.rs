@@ -3,10 +3,10 @@
 use anyhow::bail;
 use serde_json::json;
 
-use crate::cli::{Usage, args};
 use crate::cli::client::Route;
 use crate::cli::context::Context;
 use crate::cli::output::{Column, cell, note};
+use crate::cli::{Usage, args};
 
 const COLUMNS: &[Column] = &[
     ("ID", "id"),
@@ -56,7 +56,9 @@ impl Command {
             Self::Create { user, ttl, only } => {
                 let only = Some(only).filter(|only| !only.is_empty());
                 if only.is_none() && cli.chosen_namespace().is_some() {
-                    bail!(Usage::new("-n alone does not narrow a token; add --only for each scope that it needs there"));
+                    bail!(Usage::new(
+                        "-n alone does not narrow a token; add --only for each scope that it needs there"
+                    ));
                 }
                 let body = json!({"user": user, "ttl_seconds": ttl, "only": only, "namespace": cli.chosen_namespace()});
                 let created = cli.post(Route::ward("tokens"), body).await?;
@@ -77,7 +79,10 @@ impl Command {
                     bail!(Usage::new("that is a token itself; give its id, from `wardmq token list`"));
                 }
                 let revoked = cli.delete(Route::ward("tokens").name(&id)).await?;
-                cli.out.done(&revoked, format_args!("Revoked token {} of {}.", cell(&revoked["id"]), cell(&revoked["user"])))
+                cli.out.done(
+                    &revoked,
+                    format_args!("Revoked token {} of {}.", cell(&revoked["id"]), cell(&revoked["user"])),
+                )
             }
         }
     }

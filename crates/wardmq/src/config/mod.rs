@@ -1,0 +1,165 @@
+//! `broker.toml`. Every key is optional, and an unknown one is an error.
+
+mod listener;
+mod sections;
+mod source;
+mod units;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::ensure;
+use serde::Deserialize;
+use wardmq_sasl::{Chains, Logins, LoginsBuilder, NoUsers, ScramHash, ThrottleSettings, UserDirectory};
+
+pub(crate) use self::listener::{Listener, Protocol};
+use self::sections::{AccessSection, AmqpSection, LogSection, MemorySection, StorageSection, UserStoreSection};
+use self::source::Source;
+pub(crate) use self::units::Address;
+use crate::{Options, Registry, listeners, user_backend};
+
+const DEFAULT_FILE: &str = "broker.toml";
+const DEFAULT_DATA_DIR: &str = "data";
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub(crate) data_dir: PathBuf,
+    #[serde(rename = "listener")]
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) user_store: UserStoreSection,
+    throttle: ThrottleSettings,
+    login: Chains,
+    pub(crate) access: AccessSection,
+    pub(crate) amqp: AmqpSection,
+    memory: MemorySection,
+    storage: StorageSection,
+    pub(crate) log: LogSection,
+    pub(crate) audit: wardmq_audit::Settings,
+    #[serde(skip)]
+    pub(crate) source: Source,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data_dir: DEFAULT_DATA_DIR.into(),
+            listeners: [Protocol::Amqp, Protocol::Http].map(Listener::new).into(),
+            user_store: UserStoreSection::default(),
+            throttle: ThrottleSettings::default(),
+            login: Chains::new(),
+            access: AccessSection::default(),
+            amqp: AmqpSection::default(),
+            memory: MemorySection::default(),
+            storage: StorageSection::default(),
+            log: LogSection::default(),
+            audit: wardmq_audit::Settings::default(),
+            source: Source::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads `file`, or else `./broker.toml` if there is one. `data_dir` replaces the file's.
+    pub(crate) fn load(file: Option<&Path>, data_dir: Option<&Path>) -> anyhow::Result<Self> {
+        // A dangling link is an error, and no reason to run on the defaults.
+        let nearby = || Some(Path::new(DEFAULT_FILE)).filter(|path| path.symlink_metadata().is_ok());
+        let source = file.or_else(nearby).map(Source::read).transpose()?.unwrap_or_default();
+        let mut config: Self = source.parse()?;
+        config.source = source;
+        config.check_values()?;
+        config.data_dir = data_dir.map_or_else(|| config.source.folder().join(&config.data_dir), Path::to_path_buf);
+        ensure!(!config.data_dir.as_os_str().is_empty(), "the data folder's path is empty");
+        Ok(config)
+    }
+
+    /// Replaces the address of the first listener of `protocol`, or adds a listener if there is none.
+    pub(crate) fn listen_at(&mut self, protocol: Protocol, address: Address) {
+        match self.listeners.iter_mut().find(|listener| listener.protocol == protocol) {
+            Some(listener) => listener.bind = Some(address),
+            None => self.listeners.push(Listener { bind: Some(address), ..Listener::new(protocol) }),
+        }
+    }
+
+    /// All that logins need but for observers, `--dev` and `--root-tokens`. Finish it with [`Self::build_logins`].
+    pub(crate) fn logins(&self, registry: &Registry, directory: Arc<dyn UserDirectory>) -> LoginsBuilder {
+        let builder = Logins::builder(&registry.logins).base_dir(self.source.folder());
+        builder.directory(directory).throttle(self.throttle.clone())
+    }
+
+    pub(crate) fn build_logins(&self, builder: LoginsBuilder) -> anyhow::Result<Logins> {
+        builder.build(&self.login).map_err(|error| self.source.login_fault(&error))
+    }
+
+    /// The hashes of the SCRAM mechanisms that any listener offers.
+    pub(crate) fn scram_hashes(&self) -> Vec<ScramHash> {
+        let mechanisms = self.listeners.iter().flat_map(Listener::mechanisms);
+        mechanisms.filter_map(|name| ScramHash::of_mechanism(&name)).collect()
+    }
+
+    pub(crate) fn options<'a>(&'a self, table: &'a toml::Table) -> Options<'a> {
+        Options { table, base_dir: self.source.folder(), data_dir: &self.data_dir }
+    }
+}
+
+/// Checks the configuration and the files that it names, and returns warnings. It changes nothing.
+pub(crate) async fn check(config: &Config, registry: &Registry) -> anyhow::Result<Vec<String>> {
+    user_backend::check(config, registry)?;
+    drop(config.access_builder(registry)?);
+    let logins = config.build_logins(config.logins(registry, Arc::new(NoUsers)))?;
+    let plans = listeners::plan(config, &logins)?;
+    Ok(plans.iter().filter_map(listeners::Plan::warning).chain(config.mode_warning()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use wardmq_sasl::testing;
+    use wardmq_transport::Greeting;
+
+    use super::*;
+
+    fn load(text: &str) -> anyhow::Result<Config> {
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join(DEFAULT_FILE), text)?;
+        Config::load(Some(&folder.path().join(DEFAULT_FILE)), None)
+    }
+
+    /// The shipped file shows each default as `# key = value`, with nothing after it.
+    #[test]
+    fn the_shipped_file_shows_the_real_defaults() {
+        let shipped = include_str!("../../../../broker.toml");
+        let is_default = |line: &&str| {
+            line.split_once(" = ").is_some_and(|(key, value)| !key.contains(' ') && !value.contains(" # "))
+        };
+        let uncommented: Vec<_> =
+            shipped.lines().map(|line| line.strip_prefix("# ").filter(is_default).unwrap_or(line)).collect();
+        assert!(uncommented.contains(&"heartbeat = \"60s\""));
+
+        let effect = |config: Config| {
+            let listeners: Vec<_> = config
+                .listeners
+                .iter()
+                .map(|each| (each.protocol, each.address(), each.chain(), each.mechanisms()))
+                .collect();
+            let mode = config.access.modes().of(wardmq_access::Kind::Queues, wardmq_access::Action::Consume);
+            let mut greeting = Greeting::new(testing::authenticator(testing::MemoryDirectory::new()));
+            config.amqp.apply_to(&mut greeting);
+            let amqp = (config.broker_settings(), greeting.offer, greeting.timeout, greeting.max_pending);
+            format!(
+                "{:?}",
+                (listeners, amqp, config.store_options(), mode, &config.throttle, config.audit, &config.log)
+            )
+        };
+        assert_eq!(effect(load(shipped).unwrap()), effect(Config::default()));
+        assert_eq!(effect(load(&uncommented.join("\n")).unwrap()), effect(Config::default()));
+    }
+
+    #[test]
+    fn a_flag_replaces_the_first_listener_of_its_protocol() {
+        let mut config = load("[[listener]]\nbind = '[::1]:1'\n[[listener]]\nbind = '[::1]:2'").unwrap();
+        config.listen_at(Protocol::Amqp, Address::loopback(3));
+        config.listen_at(Protocol::Http, Address::loopback(4));
+        let addresses: Vec<_> = config.listeners.iter().map(|listener| listener.address().to_string()).collect();
+        assert_eq!(addresses, ["127.0.0.1:3", "[::1]:2", "127.0.0.1:4"]);
+    }
+}

@@ -1,0 +1,125 @@
+//! Sizes and addresses as people write them.
+
+use std::fmt;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+
+use anyhow::Context;
+use serde::{Deserialize, Deserializer, de};
+
+/// A number of bytes: `4096`, `"64 MiB"` or `"2GB"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Size(pub(crate) u64);
+
+impl Size {
+    pub(crate) fn bytes(self) -> usize {
+        self.0.try_into().unwrap_or(usize::MAX)
+    }
+}
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+        let unit: Option<u64> = match unit.trim().to_ascii_lowercase().as_str() {
+            "" | "b" => Some(1),
+            "kb" => Some(1_000),
+            "mb" => Some(1_000_000),
+            "gb" => Some(1_000_000_000),
+            "tb" => Some(1_000_000_000_000),
+            "kib" => Some(1 << 10),
+            "mib" => Some(1 << 20),
+            "gib" => Some(1 << 30),
+            "tib" => Some(1 << 40),
+            _ => None,
+        };
+        let bytes = unit.and_then(|unit| unit.checked_mul(number.parse().ok()?));
+        bytes
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a size; write a whole number and a unit, such as \"64 MiB\""))
+    }
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => text.parse(),
+            other => other.to_string().parse(),
+        }
+        .map_err(de::Error::custom)
+    }
+}
+
+/// `HOST:PORT`. A host name is looked up only when it is bound.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Address(String);
+
+impl Address {
+    pub(crate) fn loopback(port: u16) -> Self {
+        Self(format!("127.0.0.1:{port}"))
+    }
+
+    /// Prefers IPv4, as most clients do for `localhost`.
+    pub(crate) fn resolve(&self) -> anyhow::Result<SocketAddr> {
+        let unknown = || format!("cannot find the address of {self}");
+        self.0.to_socket_addrs().with_context(unknown)?.min_by_key(SocketAddr::is_ipv6).with_context(unknown)
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_host_name = |host: &str| {
+            host.contains(|c: char| c.is_ascii_alphabetic())
+                && host.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c))
+        };
+        let is_named =
+            text.rsplit_once(':').is_some_and(|(host, port)| is_host_name(host) && port.parse::<u16>().is_ok());
+        if is_named || text.parse::<SocketAddr>().is_ok() {
+            return Ok(Self(text.into()));
+        }
+        Err(format!("{text:?} is not an address; write HOST:PORT, such as 127.0.0.1:5672, 0.0.0.0:5672 or [::1]:5672"))
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes() {
+        for (text, bytes) in [("12", 12), ("64 MiB", 64 << 20), ("2gb", 2_000_000_000)] {
+            assert_eq!(text.parse(), Ok(Size(bytes)));
+        }
+        for text in ["", "MiB", "-1", "1.5 GB", "1,000", "5 M", "99999999999 TiB"] {
+            assert!(text.parse::<Size>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn addresses() {
+        for text in ["0.0.0.0:0", "[::1]:5672", "mq-1.example:5672"] {
+            assert!(text.parse::<Address>().is_ok(), "{text}");
+        }
+        for text in ["5672", ":5672", "localhost", "127.0.0.1:99999", "127.1:5672", "::1:5672", "amqp://host:5672"] {
+            assert!(text.parse::<Address>().is_err(), "{text}");
+        }
+    }
+}

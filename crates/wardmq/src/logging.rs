@@ -1,0 +1,114 @@
+//! The log, on standard error.
+
+use std::io::{self, IsTerminal};
+use std::str::FromStr;
+
+use serde::Deserialize;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, fmt, reload};
+
+/// These log what passes through them, so they say no more than warnings unless they are named.
+const DEPENDENCIES: [&str; 9] = ["axum", "h2", "hyper", "ldap3", "mio", "reqwest", "rsasl", "rustls", "sled"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// A level, and levels for parts: `info,wardmq_sasl=debug`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Levels(Targets);
+
+impl Levels {
+    fn new(default: LevelFilter) -> Self {
+        let dependencies = DEPENDENCIES.map(|name| (name, default.min(LevelFilter::WARN)));
+        Self(Targets::new().with_default(default).with_targets(dependencies))
+    }
+}
+
+impl Default for Levels {
+    fn default() -> Self {
+        Self::new(LevelFilter::INFO)
+    }
+}
+
+impl FromStr for Levels {
+    type Err = String;
+
+    /// `Targets` has a parser of its own, but it takes a misspelt level for a part's name and then logs nothing.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let level = |word: &str| {
+            let word = word.trim();
+            let level = word.parse::<LevelFilter>().ok().filter(|_| !word.is_empty());
+            level.ok_or_else(|| format!("{word:?} is not a log level: write off, error, warn, info, debug or trace"))
+        };
+        let mut default = LevelFilter::INFO;
+        let mut parts = Vec::new();
+        for directive in text.split(',') {
+            match directive.split_once('=') {
+                Some((part, word)) => parts.push((part.trim(), level(word)?)),
+                None => default = level(directive)?,
+            }
+        }
+        Ok(Self(Self::new(default).0.with_targets(parts)))
+    }
+}
+
+impl TryFrom<String> for Levels {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// Changes the levels of the running log.
+#[derive(Clone)]
+pub(crate) struct Logging(reload::Handle<Targets, Registry>);
+
+impl Logging {
+    /// Starts the log, unless the program that embeds the broker has started its own.
+    pub(crate) fn start(format: Format, levels: &Levels) -> Self {
+        let (filter, handle) = reload::Layer::new(levels.0.clone());
+        let lines = fmt::layer().with_writer(io::stderr);
+        let lines = match format {
+            Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+            Format::Text if io::stderr().is_terminal() => lines.boxed(),
+            Format::Text => lines.with_ansi(false).boxed(),
+        };
+        let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();
+        Self(handle)
+    }
+
+    pub(crate) fn set_levels(&self, levels: &Levels) {
+        let _ = self.0.reload(levels.0.clone());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tracing::Level;
+
+    use super::*;
+
+    #[test]
+    fn dependencies_stay_quiet_unless_named() {
+        let Levels(targets) = "TRACE, rustls=debug".parse().unwrap();
+        assert!(targets.would_enable("my_module", &Level::TRACE));
+        assert!(targets.would_enable("rustls::server", &Level::DEBUG));
+        assert!(!targets.would_enable("ldap3::conn", &Level::INFO));
+    }
+
+    #[test]
+    fn a_misspelt_level_is_an_error() {
+        for text in ["inof", "", "info,wardmq=loud"] {
+            assert!(text.parse::<Levels>().unwrap_err().contains("is not a log level"));
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! A broker with its stores open, and no listeners: all that `serve` and the offline commands share.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use wardmq_access::{Access, Policy};
+use wardmq_admin::Admin;
+use wardmq_audit::Audit;
+use wardmq_broker::Broker;
+use wardmq_message_store::Store;
+use wardmq_user_store::Users;
+
+use crate::auditing::Auditor;
+use crate::config::Config;
+use crate::data_dir::{AUDIT, DataDir, MESSAGES};
+use crate::{Registry, user_backend};
+
+pub(crate) struct Node {
+    admin: Admin,
+    pub(crate) broker: Broker,
+    pub(crate) store: Store,
+    pub(crate) users: Users,
+    pub(crate) access: Arc<Access>,
+    pub(crate) audit: Audit,
+    /// Last, so that the lock is the last to go.
+    pub(crate) data_dir: DataDir,
+}
+
+impl Node {
+    /// If another process has the data folder, the error is a [`Locked`](crate::data_dir::Locked).
+    pub(crate) async fn open(config: &Config, registry: &Registry) -> anyhow::Result<Self> {
+        Self::open_in(DataDir::lock(&config.data_dir)?, config, registry).await
+    }
+
+    pub(crate) async fn open_in(data_dir: DataDir, config: &Config, registry: &Registry) -> anyhow::Result<Self> {
+        let backend = user_backend::open(config, registry, data_dir.path())?;
+        let audit = Audit::open(&data_dir.join(AUDIT), config.audit).context("cannot open the audit log")?;
+        let access = config.access_builder(registry)?.observer(Arc::new(audit.clone())).build(Policy::default());
+        let users = Users::open(backend, access.clone(), &config.scram_hashes()).await?;
+
+        let (store, recovered) = Store::open(&data_dir.join(MESSAGES), config.store_options())?;
+        let mut settings = config.broker_settings();
+        settings.route_observer = Some(Arc::new(Auditor(audit.clone())));
+        let broker = Broker::open(store.clone(), recovered, access.clone(), settings)?;
+        let admin = Admin::open(users.clone(), access.clone(), broker.clone(), audit.clone()).await?;
+        Ok(Self { admin, broker, store, users, access, audit, data_dir })
+    }
+
+    pub(crate) fn admin(&self) -> &Admin {
+        &self.admin
+    }
+
+    /// Closes every store, whichever of them fails.
+    pub(crate) async fn close(self) -> anyhow::Result<()> {
+        self.admin.close().await;
+        let users = self.users.close().await.context("cannot close the user store");
+        let store = self.store.close().context("cannot close the message store");
+        let audit = self.audit.close().context("cannot close the audit log");
+        store.and(users).and(audit)
+    }
+}
