@@ -1,0 +1,8 @@
+//! The protocol core through its public API, with `amq-protocol` as the second opinion.
+
+mod client;
+mod codec;
+mod connection;
+mod handshake;
+mod heartbeats;
+mod strategies;
