@@ -1,0 +1,5 @@
+//! Listeners on loopback, with real sockets.
+
+mod amqp;
+mod proxy_protocol;
+mod tls;
