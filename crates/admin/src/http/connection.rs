@@ -22,7 +22,7 @@ use crate::Admin;
 
 /// For each listener. Further clients wait in its backlog.
 const MAX_CONNECTIONS: usize = 512;
-/// A client that takes longer over TLS or a request's head, or idles this long between requests, is dropped.
+/// A client that takes longer over a request's head, or idles this long between requests, is dropped.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// A longer request head is answered with 431. This leaves room for a large JWT.
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -40,10 +40,9 @@ pub async fn serve_http(listener: Listener, authenticator: Authenticator, admin:
         let incoming = listener.accept().await;
         let router = router.clone();
         connections.spawn(async move {
-            match timeout(HEAD_TIMEOUT, incoming.establish()).await {
-                Ok(Ok((stream, peer))) => serve_connection(stream, router, peer, Some(slot)).await,
-                Ok(Err(error)) => tracing::info!(%error, "an HTTP client failed before its first request"),
-                Err(_) => tracing::debug!("an HTTP client timed out before its first request"),
+            match incoming.establish().await {
+                Ok((stream, peer)) => serve_connection(stream, router, peer, Some(slot)).await,
+                Err(error) => tracing::info!(%error, "an HTTP client failed before its first request"),
             }
         });
     }
@@ -92,7 +91,7 @@ where
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES)
+            .max_header_size(MAX_HEAD_BYTES)
             .serve_connection(TokioIo::new(stream), service)
     );
     let mut ended = timeout(LIFETIME, connection.as_mut()).await;

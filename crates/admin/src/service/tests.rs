@@ -22,7 +22,7 @@ struct Rig {
 impl Rig {
     async fn open(dir: &Path) -> Result<Self> {
         let access = Access::new(Policy::default());
-        let users = Users::open(Box::new(FileStore::new(dir.join("users.toml"))), access.clone(), &[]).await.unwrap();
+        let users = Users::open(Box::new(FileStore::new(&dir.join("users.toml"))), access.clone(), &[]).await.unwrap();
         let (store, recovered) = Store::open(&dir.join("messages"), Default::default()).unwrap();
         let broker = Broker::open(store.clone(), recovered, access.clone(), Default::default()).unwrap();
         let audit = Audit::open(&dir.join("audit"), Default::default()).unwrap();

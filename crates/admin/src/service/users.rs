@@ -11,7 +11,7 @@ use wardmq_user_store::{Directory, Password, User};
 
 use super::scopes::ScopeView;
 use super::{Admin, Change, Step, refuse_dot_names, timestamp};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// A stored user, without any secret.
 #[derive(Serialize, ToSchema)]
@@ -152,17 +152,17 @@ impl Change<'_> {
         let rule = self.authority.may_delete(subject, heir, self.resources())?;
         let heir_id = self.resolve(heir)?;
         let (action, gone) = match subject {
-            SubjectName::User(name) => ("user.delete", self.draft.user(name)?.subject()),
-            SubjectName::Group(name) => ("group.delete", self.draft.group(name)?.subject()),
+            SubjectName::User(name) => {
+                let gone = self.draft.user(name)?.subject();
+                self.draft.delete_user(name, &heir_id)?;
+                ("user.delete", gone)
+            }
+            SubjectName::Group(name) => {
+                let gone = self.draft.group(name)?.subject();
+                self.draft.delete_group(name, &heir_id)?;
+                ("group.delete", gone)
+            }
         };
-        if gone == heir_id {
-            return Err(Error::invalid(format_args!("{subject} cannot be its own heir"))
-                .hint("name another with --transfer-to"));
-        }
-        match subject {
-            SubjectName::User(name) => self.draft.delete_user(name, &heir_id)?,
-            SubjectName::Group(name) => self.draft.delete_group(name, &heir_id)?,
-        }
         self.deletions.subjects.push((gone, heir_id));
         self.note_on(action, subject, rule, json!({"heir": heir}));
         Ok(())
