@@ -111,6 +111,7 @@ impl Broker {
     /// Call it while `gone` still has its rights, since they decide which routes are live, and once more afterwards
     /// for whatever was declared in between. Repeating it does no harm.
     pub async fn retire(&self, gone: &SubjectId, heir: &SubjectId) -> Result<(), Error> {
+        self.core.mark_departing(gone);
         let retire = |edit: &mut Edit| {
             standing::bequeath(edit, gone, heir);
             for node in edit.nodes().collect::<Vec<_>>() {

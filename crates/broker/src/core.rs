@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
-use wardmq_access::Access;
+use wardmq_access::{Access, Actor, Lapsed, SubjectId};
 use wardmq_message_store::{Pressure, Store};
 
 use crate::clock::Clock;
@@ -27,6 +27,8 @@ pub(crate) struct Core {
     /// Every connection holds it for reading, so taking it for writing waits for the last to end.
     pub(crate) serving: tokio::sync::RwLock<()>,
     namespaces: RwLock<HashMap<Arc<str>, Arc<Namespace>>>,
+    /// Users whose deletion is under way. The policy still has them, but they have lost their resources.
+    departing: RwLock<Vec<SubjectId>>,
     next_id: AtomicU64,
 }
 
@@ -51,6 +53,7 @@ impl Core {
             stopping: AtomicBool::new(false),
             serving: tokio::sync::RwLock::new(()),
             namespaces: RwLock::default(),
+            departing: RwLock::default(),
             next_id: AtomicU64::new(first_id),
         }
     }
@@ -58,6 +61,22 @@ impl Core {
     /// One series for everything that has an id, so that ids of different kinds never collide.
     pub(crate) fn next_id(&self) -> u64 {
         self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Whether a login is still good, and until when.
+    pub(crate) fn standing(&self, actor: &Actor) -> Result<Option<SystemTime>, Lapsed> {
+        if actor.subject().is_some_and(|subject| self.departing.read().contains(subject)) {
+            return Err(Lapsed::Deleted);
+        }
+        self.access.standing(actor, SystemTime::now())
+    }
+
+    /// From the next revision on, the subject's own connections end as those of a deleted user do.
+    pub(crate) fn mark_departing(&self, gone: &SubjectId) {
+        let policy = self.access.policy();
+        let mut departing = self.departing.write();
+        departing.push(gone.clone());
+        departing.retain(|subject| matches!(subject, SubjectId::User(_)) && policy.contains(subject));
     }
 
     pub(crate) fn namespaces(&self) -> Vec<Arc<Namespace>> {

@@ -64,7 +64,7 @@ impl Session {
     }
 
     pub(super) fn check_standing(&self) -> Result<Option<SystemTime>, Refusal> {
-        self.core.access.standing(&self.actor, SystemTime::now()).map_err(refuse::forced)
+        self.core.standing(&self.actor).map_err(refuse::forced)
     }
 
     pub(super) fn until_expiry_check(&self) -> Option<u64> {
