@@ -3,6 +3,7 @@
 //! To add some, write a file whose handlers carry `#[utoipa::path]` and take a [`Caller`](crate::http::Caller), and
 //! merge its `routes()` in [`all`]. That puts them behind the login and into the OpenAPI document.
 
+mod audit;
 mod explain;
 mod groups;
 mod manifest;
@@ -36,6 +37,7 @@ pub(crate) fn all() -> Routes {
         .merge(resources::routes())
         .merge(explain::routes())
         .merge(manifest::routes())
+        .merge(audit::routes())
         .merge(openapi::routes())
 }
 

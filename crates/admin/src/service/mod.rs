@@ -3,6 +3,7 @@
 //! Reading is a method of [`Admin`]; a listing leaves out what the actor may not see. Changing is a method of
 //! [`Change`], which [`Admin::change`] hands out one at a time.
 
+mod audit;
 mod change;
 pub(crate) mod explain;
 pub(crate) mod groups;

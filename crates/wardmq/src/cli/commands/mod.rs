@@ -3,6 +3,7 @@
 //! To add one: write a file with its clap type and an `async fn run(self, cli: &mut Context)`, then list it in
 //! [`Command`] and in [`Command::run`].
 
+mod audit;
 mod config;
 mod explain;
 mod group;
@@ -56,6 +57,9 @@ pub(super) enum Command {
     Can(explain::Can),
     WhoCan(explain::WhoCan),
     Whoami(explain::Whoami),
+    /// Read and verify the audit log, and learn from audit mode
+    #[command(subcommand)]
+    Audit(audit::Command),
     Export(manifest::Export),
     Apply(manifest::Apply),
     /// Work with the configuration file
@@ -82,6 +86,7 @@ impl Command {
             Self::Can(command) => command.run(cli).await,
             Self::WhoCan(command) => command.run(cli).await,
             Self::Whoami(command) => command.run(cli).await,
+            Self::Audit(command) => command.run(cli).await,
             Self::Export(command) => command.run(cli).await,
             Self::Apply(command) => command.run(cli).await,
             Self::Config(command) => command.run(cli).await,
