@@ -1,0 +1,73 @@
+"""Whoever is delivered a request may answer it."""
+
+import pika
+import pytest
+from access_site import Consumer, code_of, drain
+
+
+@pytest.fixture
+def caller(site):
+    """Owns `replies`, and may publish to the worker's durable `requests`."""
+    for user in ("caller", "worker", "victim"):
+        site.add_user(user, "apps")
+    site.channel("worker").queue_declare("requests", durable=True)
+    site.grant("caller", "publish", "queue", "requests")
+    channel = site.channel("caller")
+    channel.queue_declare("replies")
+    return channel
+
+
+def ask(channel, reply_to="replies"):
+    channel.basic_publish("", "requests", b"?", pika.BasicProperties(reply_to=reply_to, delivery_mode=2))
+
+
+def answer(site, queue="replies", user="worker"):
+    return code_of(lambda: site.channel(user).basic_publish("", queue, b"!"))
+
+
+@pytest.mark.parametrize(
+    "receive", [drain, lambda channel, queue: Consumer(channel, queue).wait_for(1)], ids=["get", "consume"]
+)
+def test_delivery_gives_publish_and_nothing_else_until_it_is_revoked(site, caller, receive):
+    ask(caller)
+    assert answer(site) == 403
+    assert receive(site.channel("worker"), "requests") == [b"?"]
+    assert (answer(site), drain(caller, "replies")) == (200, [b"!"])
+    assert (code_of(lambda: site.channel("worker").basic_get("replies")), answer(site, user="victim")) == (403, 403)
+    assert "reply right" in site.run("can worker publish queue replies")
+    site.run("revoke worker reply queue replies", user="caller")
+    assert answer(site) == 403
+
+
+def test_a_queue_that_the_publisher_does_not_own_gives_nothing(site, caller):
+    site.channel("victim").queue_declare("private")
+    site.grant("caller", "*", "queue", "private")
+    ask(caller, "private")
+    ask(caller, "not yet")
+    site.channel("victim").queue_declare("not yet")
+    assert drain(site.channel("worker"), "requests") == [b"?", b"?"]
+    assert (answer(site, "private"), answer(site, "not yet")) == (403, 403)
+
+
+def test_a_deny_beats_a_reply_right(site, caller):
+    site.add_scope("worker", "deny queues:publish on replies")
+    ask(caller)
+    assert (drain(site.channel("worker"), "requests"), answer(site)) == ([b"?"], 403)
+
+
+@pytest.mark.parametrize("worker_is_first", [False, True])
+@pytest.mark.parametrize(("declarer", "expected"), [("caller", 200), ("victim", 403)])
+def test_after_a_restart_it_holds_only_for_the_same_owner(site, caller, declarer, expected, worker_is_first):
+    ask(caller)
+    site.restart()
+    steps = [lambda: site.channel(declarer).queue_declare("replies"), lambda: drain(site.channel("worker"), "requests")]
+    for step in reversed(steps) if worker_is_first else steps:
+        assert step()
+    assert answer(site) == expected
+
+
+def test_direct_reply_to_needs_no_right(site, caller):
+    replies = Consumer(caller, "amq.rabbitmq.reply-to")
+    ask(caller, "amq.rabbitmq.reply-to")
+    _, request, _ = site.channel("worker").basic_get("requests", auto_ack=True)
+    assert (answer(site, request.reply_to), replies.wait_for(1)) == (200, [b"!"])
