@@ -1,11 +1,7 @@
-import os
-
 import pytest
-from support import Broker
+from support import OTHER_BROKER, Broker
 
 from harness import Wardmq
-
-OTHER_BROKER = os.environ.get("AMQP_URL")
 
 
 @pytest.fixture(scope="session")

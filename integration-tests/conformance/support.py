@@ -1,13 +1,18 @@
 """Shorthands over pika's blocking client."""
 
+import os
 import time
 import uuid
 from contextlib import suppress
 from typing import NamedTuple
 
 import pika
+import pytest
 from pika.exceptions import AMQPError, ChannelClosedByBroker, NackError, UnroutableError
 from wire import PATIENCE, QUIET, Wire
+
+OTHER_BROKER = os.environ.get("AMQP_URL")
+only_wardmq = pytest.mark.skipif(bool(OTHER_BROKER), reason="RabbitMQ differs, or needs a plugin that it does not ship")
 
 
 def eventually(probe, expected):

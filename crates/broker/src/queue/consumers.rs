@@ -134,7 +134,7 @@ impl Consumers {
         self.seats.into_values().map(|seat| seat.consumer)
     }
 
-    pub(super) fn is_exclusive(&self) -> bool {
+    fn is_exclusive(&self) -> bool {
         self.all().next().is_some_and(|consumer| consumer.exclusive)
     }
 

@@ -13,7 +13,6 @@ use crate::core::Core;
 use crate::dead_letter::Followup;
 use crate::mailbox::{Delivery, Parcel};
 use crate::refuse;
-use crate::resource::describe;
 
 /// Up to this many waiting messages are dealt out one by one, as from RabbitMQ. More go in equal shares.
 const DEALT_SINGLY: u64 = 32;
@@ -43,9 +42,6 @@ impl Got {
             let mut locked = queue.lock(core, now);
             if locked.state.deleted {
                 return Err(refuse::not_found(queue));
-            }
-            if locked.state.consumers.is_exclusive() {
-                return Err(refuse::forbidden(format_args!("{} in exclusive use", describe(queue))));
             }
             locked.touch();
             let next = locked.take_next(1, 1, &mut Budget::default());

@@ -207,7 +207,7 @@ impl Locked<'_> {
         if self.state.deleted {
             return Err(refuse::not_found(self.queue));
         }
-        if !self.state.consumers.admits(consumer) {
+        if !self.state.consumers.admits(consumer) || (consumer.exclusive && self.queue.config.single_active_consumer) {
             return Err(refuse::forbidden(format_args!("{} in exclusive use", describe(self.queue))));
         }
         self.state.consumers.add(Arc::clone(consumer), self.queue.config.single_active_consumer);

@@ -160,7 +160,8 @@ impl Session {
             Interruption::OutOfInput => return false,
             Interruption::BatchDue(_) => {}
             Interruption::Pause(pause) => self.pause = Some(pause),
-            Interruption::Method(channel, method) => {
+            Interruption::Method(channel, mut method) => {
+                super::names::strip_line_breaks(&mut method);
                 let cause = MethodId::of(&method);
                 match self.call(channel, *method) {
                     Ok(Reply { method: None, .. }) => {}

@@ -7,6 +7,7 @@ mod confirms;
 mod declare;
 mod deliver;
 mod input;
+mod names;
 mod outgoing;
 mod rights;
 mod settle;
