@@ -48,12 +48,16 @@ struct Connection<'a> {
 
 pub(crate) async fn serve(core: &Arc<Core>, client: Greeted) {
     let Ok(_serving) = core.serving.try_read() else { return };
+    // On top of py-amqp, kombu and Celery assume this of any server that does not call itself RabbitMQ. A worker raises
+    // its prefetch for each task that waits for its time, and would stall if that had no effect.
+    let live_prefetch = client.client_properties.get("product").and_then(|name| name.as_str()) == Some("py-amqp");
     let Greeted { stream, peer, unread, login, tuning, namespace, wants_cancel_notify, wants_blocked_notify, .. } =
         client;
     let wishes = Wishes {
         frame_max: tuning.frame_max,
         cancel_notify: wants_cancel_notify,
         blocked_notify: wants_blocked_notify,
+        live_prefetch,
     };
     let now = Instant::now();
     let heartbeats = Heartbeats::new(tuning.heartbeat, now);

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU16, AtomicU64};
 
 use wardmq_access::{Permit, op};
 use wardmq_protocol::ChannelId;
@@ -25,7 +25,7 @@ pub(crate) struct Consumer {
     pub(crate) exclusive: bool,
     pub(crate) priority: i64,
     /// 0 is no limit.
-    pub(crate) prefetch: u16,
+    pub(crate) prefetch: AtomicU16,
     pub(crate) window: Arc<ChannelWindow>,
     pub(crate) mailbox: Arc<Mailbox>,
 }
@@ -33,6 +33,14 @@ pub(crate) struct Consumer {
 impl Consumer {
     pub(crate) fn queue(&self) -> &Arc<Queue> {
         self.permit.target()
+    }
+
+    /// Under the queue's lock, so that the limit never moves in the middle of a turn.
+    pub(crate) fn set_prefetch(&self, prefetch: u16, core: &Core, now: u64, followup: &mut Followup) {
+        let mut locked = self.queue().lock(core, now);
+        self.prefetch.store(prefetch, SeqCst);
+        locked.state.consumers.review_credit(self.id);
+        locked.advance(followup);
     }
 
     /// Puts it back in line, now that its socket or its channel has room.
@@ -98,7 +106,7 @@ pub(super) struct Seat {
 
 impl Seat {
     pub(super) fn credit(&self) -> u32 {
-        match self.consumer.prefetch {
+        match self.consumer.prefetch.load(SeqCst) {
             0 => u32::MAX,
             prefetch => u64::from(prefetch).saturating_sub(self.unacked) as u32,
         }
@@ -172,6 +180,19 @@ impl Consumers {
         seat.unacked = seat.unacked.saturating_sub(settled);
         if matches!(seat.wait, Wait::PrefetchFull | Wait::SocketFull) && seat.credit() > 0 {
             self.join_line(id);
+        }
+    }
+
+    /// Whoever stands in line must have room.
+    fn review_credit(&mut self, id: u64) {
+        let Some(seat) = self.seats.get_mut(&id) else { return };
+        if seat.wait == Wait::Empty && seat.credit() == 0 {
+            seat.wait = Wait::PrefetchFull;
+            if let Some(line) = self.lines.get_mut(&Reverse(seat.consumer.priority)) {
+                line.waiting.retain(|&other| other != id);
+            }
+        } else if seat.wait == Wait::PrefetchFull {
+            self.resume(id, 0);
         }
     }
 

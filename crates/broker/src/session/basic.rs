@@ -29,12 +29,17 @@ impl Session {
     pub(super) fn call_basic(&mut self, id: ChannelId, method: AMQPMethod) -> Result<Reply, Refusal> {
         match method {
             AMQPMethod::Qos(basic::Qos { prefetch_count, global }) => {
-                let channel = self.channel(id)?;
+                let channel = self.channels.get_mut(&id).ok_or_else(super::channel::not_open)?;
                 if global {
                     channel.window.set_limit(prefetch_count);
                     self.mailbox.post(Parcel::WindowOpened(id));
                 } else {
                     channel.prefetch = prefetch_count;
+                    if self.wishes.live_prefetch {
+                        for consumer in channel.consumers.values().filter(|consumer| !consumer.no_ack) {
+                            consumer.set_prefetch(prefetch_count, &self.core, self.now, &mut self.followup);
+                        }
+                    }
                 }
                 Ok(reply(AMQPMethod::QosOk(basic::QosOk {})))
             }
@@ -93,7 +98,7 @@ impl Session {
             no_ack: consume.no_ack,
             exclusive: consume.exclusive,
             priority,
-            prefetch: channel.prefetch,
+            prefetch: channel.prefetch.into(),
             window: Arc::clone(&channel.window),
             mailbox: Arc::clone(&self.mailbox),
         });

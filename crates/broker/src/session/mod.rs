@@ -45,6 +45,8 @@ pub(crate) struct Wishes {
     pub(crate) frame_max: u32,
     pub(crate) cancel_notify: bool,
     pub(crate) blocked_notify: bool,
+    /// Whether a new per-consumer prefetch also applies to the consumers that a channel has already.
+    pub(crate) live_prefetch: bool,
 }
 
 pub(crate) struct Session {
