@@ -1,0 +1,4 @@
+//! The real binary, driven from Rust.
+
+mod first_steps;
+mod server;
