@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 use wardmq_access::{Denied, Invalid};
+use wardmq_protocol::{Refusal, ReplyCode};
 use wardmq_user_store::Error as StoreError;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -97,8 +98,23 @@ impl IntoResponse for Error {
 
 impl From<Denied> for Error {
     fn from(denied: Denied) -> Self {
-        let whom = if denied.kind().grantable().is_empty() { "an administrator" } else { "its owner or an administrator" };
+        let whom =
+            if denied.kind().grantable().is_empty() { "an administrator" } else { "its owner or an administrator" };
         Self::new(Problem::Forbidden, denied).hint(format_args!("`wardmq whoami` shows your rights; ask {whom}"))
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        let problem = match refusal.code() {
+            ReplyCode::AccessRefused | ReplyCode::NotAllowed => Problem::Forbidden,
+            ReplyCode::NotFound => Problem::NotFound,
+            ReplyCode::ResourceLocked => Problem::Conflict,
+            ReplyCode::ConnectionForced | ReplyCode::ResourceError => Problem::Unavailable,
+            ReplyCode::InternalError => Problem::Internal,
+            _ => Problem::BadRequest,
+        };
+        Self::new(problem, refusal.text().split_once(" - ").map_or(refusal.text(), |(_, detail)| detail))
     }
 }
 
@@ -111,10 +127,11 @@ impl From<Invalid> for Error {
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         match &error {
-            StoreError::NotFound { what, .. } => Self::new(Problem::NotFound, &error).hint(format_args!("see `wardmq {what} list`")),
-            StoreError::Exists { what, .. } => {
-                Self::new(Problem::Conflict, &error).hint(format_args!("choose another name, or see `wardmq {what} --help` to change it"))
+            StoreError::NotFound { what, .. } => {
+                Self::new(Problem::NotFound, &error).hint(format_args!("see `wardmq {what} list`"))
             }
+            StoreError::Exists { what, .. } => Self::new(Problem::Conflict, &error)
+                .hint(format_args!("choose another name, or see `wardmq {what} --help` to change it")),
             StoreError::Invalid(_) => Self::invalid(error),
             StoreError::Edited { .. } => Self::new(Problem::Conflict, error),
             StoreError::Busy => Self::new(Problem::Unavailable, error),

@@ -11,6 +11,7 @@ mod control;
 mod error;
 mod http;
 mod manifest;
+mod rabbit;
 mod routes;
 mod service;
 

@@ -70,9 +70,13 @@ mod tests {
 
     #[test]
     fn loopback_is_told_from_names_that_resemble_it() {
-        for (host, loopback) in
-            [("localhost:1", true), ("127.0.0.1", true), ("[::1]:2", true), ("localhost.example", false), ("10.0.0.1", false)]
-        {
+        for (host, loopback) in [
+            ("localhost:1", true),
+            ("127.0.0.1", true),
+            ("[::1]:2", true),
+            ("localhost.example", false),
+            ("10.0.0.1", false),
+        ] {
             assert_eq!(names_loopback(&headers(&[("host", host)])), loopback, "{host}");
         }
     }

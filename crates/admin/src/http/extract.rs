@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use crate::error::{Error, Problem, Result};
 
 /// A body that takes longer to arrive is answered with 408.
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A JSON request or answer.
 pub(crate) struct Json<T>(pub(crate) T);

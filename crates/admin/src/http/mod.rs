@@ -13,10 +13,10 @@ use axum::response::{IntoResponse, Response};
 
 pub use self::connection::serve_http;
 pub(crate) use self::connection::{Connections, serve_connection};
-pub(crate) use self::extract::{Json, Path, Query};
+pub(crate) use self::extract::{BODY_TIMEOUT, Json, Path, Query};
 pub(crate) use self::login::{Caller, Entrance};
 use crate::error::{Error, Problem};
-use crate::{Admin, routes};
+use crate::{Admin, rabbit, routes};
 
 /// A larger request is answered with 413, unless its route sets its own limit.
 const MAX_BODY_BYTES: usize = 256 << 10;
@@ -24,14 +24,17 @@ const MAX_BODY_BYTES: usize = 256 << 10;
 /// The whole API. Requests pass the layers from the last to the first.
 pub(crate) fn router(admin: Admin, entrance: Entrance) -> Router {
     let (api, _) = routes::all().split_for_parts();
-    api.route_layer(middleware::from_fn(outlive_the_client))
+    let routed = api
+        .route_layer(middleware::from_fn(outlive_the_client))
         .route_layer(middleware::from_fn_with_state((admin.clone(), entrance), login::identify))
         .fallback(async || Error::new(Problem::NotFound, "no such route").hint("see /api/ward/openapi.json"))
         .method_not_allowed_fallback(async || Error::new(Problem::WrongMethod, "this route does not take that method"))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn(cross_site::refuse))
         .layer(middleware::map_response(harden))
-        .with_state(admin)
+        .with_state(admin);
+    // A router's own layers run only after it has matched the path.
+    Router::new().fallback_service(routed).layer(middleware::map_request(rabbit::normalize))
 }
 
 /// hyper drops a handler when its client hangs up, which would leave half a change. A task of its own finishes it.

@@ -72,7 +72,8 @@ fn line_of(step: &Step, wanted: &Manifest, text: &str) -> Option<usize> {
         },
         Step::Reserve { namespace, pattern, .. } => {
             let mut entries = wanted.reservations.iter();
-            position = entries.position(|entry| entry.namespace == *namespace && entry.pattern == *pattern)?.to_string();
+            position =
+                entries.position(|entry| entry.namespace == *namespace && entry.pattern == *pattern)?.to_string();
             &["reservations", &position]
         }
         Step::AddNamespace { name, .. } | Step::SetNamespace { name, .. } => &["namespaces", name],

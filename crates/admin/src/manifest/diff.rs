@@ -35,7 +35,9 @@ fn line(op: Op, target: impl Display, detail: impl Into<Option<String>>) -> Diff
 
 pub(super) fn lines(step: &Step) -> Vec<DiffLine> {
     let user = SubjectName::user;
-    let each = |op, subject, scopes: &[Scope]| scopes.iter().map(|scope| line(op, subject, format!("scope {scope}"))).collect();
+    let each = |op, subject, scopes: &[Scope]| {
+        scopes.iter().map(|scope| line(op, subject, format!("scope {scope}"))).collect()
+    };
     vec![match step {
         Step::AddScopes { subject, scopes } => return each(Op::Add, subject, scopes),
         Step::RemoveScopes { subject, scopes } => return each(Op::Remove, subject, scopes),
@@ -43,22 +45,32 @@ pub(super) fn lines(step: &Step) -> Vec<DiffLine> {
         Step::SetEnabled { user: name, enabled } => line(Op::Set, user(name), format!("enabled = {enabled}")),
         Step::SetAddresses { user: name, addresses } => {
             let ranges: Vec<_> = addresses.iter().map(ToString::to_string).collect();
-            line(Op::Set, user(name), format!("addresses = {}", if ranges.is_empty() { "any".to_owned() } else { ranges.join(", ") }))
+            line(
+                Op::Set,
+                user(name),
+                format!("addresses = {}", if ranges.is_empty() { "any".to_owned() } else { ranges.join(", ") }),
+            )
         }
         Step::SetLimits { user: name, limits } => line(Op::Set, user(name), limits_text(*limits)),
         Step::AddGroup { name } => line(Op::Add, SubjectName::group(name), None),
         Step::Join { group, user: name } => line(Op::Add, user(name), format!("member of {group}")),
         Step::Leave { group, user: name } => line(Op::Remove, user(name), format!("member of {group}")),
-        Step::DeleteSubject { subject, heir } => line(Op::Delete, subject, format!("deleted; {heir} gets what it owns")),
+        Step::DeleteSubject { subject, heir } => {
+            line(Op::Delete, subject, format!("deleted; {heir} gets what it owns"))
+        }
         Step::Reserve { namespace, pattern, owner } => {
             line(Op::Add, format_args!("reservation {pattern} in {namespace}"), format!("for {owner}"))
         }
-        Step::Unreserve { namespace, pattern } => line(Op::Delete, format_args!("reservation {pattern} in {namespace}"), None),
+        Step::Unreserve { namespace, pattern } => {
+            line(Op::Delete, format_args!("reservation {pattern} in {namespace}"), None)
+        }
         Step::AddNamespace { name, settings } => {
             let detail = (*settings != NamespaceSettings::default()).then(|| settings_text(*settings));
             line(Op::Add, format_args!("namespace {name}"), detail)
         }
-        Step::SetNamespace { name, settings } => line(Op::Set, format_args!("namespace {name}"), settings_text(*settings)),
+        Step::SetNamespace { name, settings } => {
+            line(Op::Set, format_args!("namespace {name}"), settings_text(*settings))
+        }
         Step::DeleteNamespace { name } => line(Op::Delete, format_args!("namespace {name}"), None),
     }]
 }

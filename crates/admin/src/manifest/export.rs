@@ -30,7 +30,8 @@ pub(super) struct Visible {
 
 impl Visible {
     pub(super) fn of(directory: &Directory, authority: &Authority<'_>) -> Self {
-        let mut visible = Self { manifest: Manifest { format: Some(FORMAT), ..Manifest::default() }, is_partial: false };
+        let mut visible =
+            Self { manifest: Manifest { format: Some(FORMAT), ..Manifest::default() }, is_partial: false };
         for namespace in directory.namespaces() {
             if visible.admit(authority.allows(Kind::Namespaces, Action::Get, ALL_NAMESPACES, namespace.name())) {
                 visible.manifest.namespaces.insert(namespace.name().to_owned(), NamespaceEntry::of(namespace.settings));
@@ -99,8 +100,10 @@ impl Admin {
 
     pub(crate) fn export(&self, who: &Actor) -> Result<Export> {
         self.may_export(who)?;
-        let Visible { manifest, is_partial } = Visible::of(&self.user_store().directory(), &self.access().authority(who));
-        let body = toml::to_string_pretty(&manifest).map_err(|error| Error::internal("cannot write the export", error))?;
+        let Visible { manifest, is_partial } =
+            Visible::of(&self.user_store().directory(), &self.access().authority(who));
+        let body =
+            toml::to_string_pretty(&manifest).map_err(|error| Error::internal("cannot write the export", error))?;
         Ok(Export { toml: [HEADER, if is_partial { PARTIAL } else { "" }, &body].concat(), manifest })
     }
 }

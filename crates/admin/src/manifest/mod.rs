@@ -107,7 +107,9 @@ impl Manifest {
         if let Versioned { format: Some(format) } = toml_text::parse(text).map_err(faulty)?
             && format != FORMAT
         {
-            return Err(Error::invalid(format_args!("the file has format {format}, and this version of WardMQ reads format {FORMAT}")));
+            return Err(Error::invalid(format_args!(
+                "the file has format {format}, and this version of WardMQ reads format {FORMAT}"
+            )));
         }
         let manifest: Self = toml_text::parse(text).map_err(faulty)?;
         if (Self { format: manifest.format, ..Self::default() }) == manifest {
@@ -120,7 +122,13 @@ impl Manifest {
 impl NamespaceEntry {
     fn of(settings: NamespaceSettings) -> Self {
         let NamespaceSettings { stamp, modes, limits, .. } = settings;
-        Self { read_mode: modes.read, write_mode: modes.write, stamp, max_connections: limits.connections, max_queues: limits.queues }
+        Self {
+            read_mode: modes.read,
+            write_mode: modes.write,
+            stamp,
+            max_connections: limits.connections,
+            max_queues: limits.queues,
+        }
     }
 
     fn settings(&self) -> NamespaceSettings {

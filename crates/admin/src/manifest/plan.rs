@@ -58,10 +58,13 @@ impl Plan {
             self.steps.push(Step::SetAddresses { user: user(), addresses: wanted.addresses.clone() });
         }
         if (held.max_connections, held.max_queues) != (wanted.max_connections, wanted.max_queues) {
-            self.steps.push(Step::SetLimits { user: user(), limits: Limits::new(wanted.max_connections, wanted.max_queues) });
+            self.steps
+                .push(Step::SetLimits { user: user(), limits: Limits::new(wanted.max_connections, wanted.max_queues) });
         }
-        self.steps.extend(lacking(&held.groups, &wanted.groups).into_iter().map(|group| Step::Join { group, user: user() }));
-        self.steps.extend(lacking(&wanted.groups, &held.groups).into_iter().map(|group| Step::Leave { group, user: user() }));
+        self.steps
+            .extend(lacking(&held.groups, &wanted.groups).into_iter().map(|group| Step::Join { group, user: user() }));
+        self.steps
+            .extend(lacking(&wanted.groups, &held.groups).into_iter().map(|group| Step::Leave { group, user: user() }));
         self.scopes(SubjectName::user(name), &held.scopes, &wanted.scopes);
         Ok(())
     }
@@ -77,7 +80,8 @@ impl Plan {
     }
 
     fn reservations(&mut self, now: &Manifest, wanted: &Manifest, prune: bool) -> Result<()> {
-        let mut held: BTreeMap<_, _> = now.reservations.iter().map(|entry| ((&entry.namespace, &entry.pattern), &entry.owner)).collect();
+        let mut held: BTreeMap<_, _> =
+            now.reservations.iter().map(|entry| ((&entry.namespace, &entry.pattern), &entry.owner)).collect();
         let mut seen = BTreeSet::new();
         for entry in &wanted.reservations {
             let (namespace, pattern) = (&entry.namespace, &entry.pattern);
@@ -85,7 +89,11 @@ impl Plan {
                 return Err(Error::invalid(format_args!("{pattern} is reserved twice in namespace {namespace:?}")));
             }
             if held.remove(&(namespace, pattern)) != Some(&entry.owner) {
-                self.steps.push(Step::Reserve { namespace: namespace.clone(), pattern: pattern.clone(), owner: entry.owner.clone() });
+                self.steps.push(Step::Reserve {
+                    namespace: namespace.clone(),
+                    pattern: pattern.clone(),
+                    owner: entry.owner.clone(),
+                });
             }
         }
         for (namespace, pattern) in held.into_keys() {
@@ -99,20 +107,27 @@ impl Plan {
     }
 
     fn unlisted_subjects(&mut self, now: &Manifest, wanted: &Manifest, prune: bool) -> Result<()> {
-        let users = now.users.keys().filter(|name| !wanted.users.contains_key(*name)).map(|name| SubjectName::user(name));
-        let groups = now.groups.keys().filter(|name| !wanted.groups.contains_key(*name) && !BUILT_IN_GROUPS.contains(&name.as_str()));
+        let users =
+            now.users.keys().filter(|name| !wanted.users.contains_key(*name)).map(|name| SubjectName::user(name));
+        let groups = now
+            .groups
+            .keys()
+            .filter(|name| !wanted.groups.contains_key(*name) && !BUILT_IN_GROUPS.contains(&name.as_str()));
         let unlisted = users.chain(groups.map(|name| SubjectName::group(name)));
         if !prune {
             self.kept.extend(unlisted.map(|subject| subject.to_string()));
             return Ok(());
         }
         let memberships = wanted.users.values().flat_map(|user| &user.groups).map(|name| SubjectName::group(name));
-        let named: BTreeSet<_> = memberships.chain(wanted.reservations.iter().map(|entry| entry.owner.clone())).collect();
+        let named: BTreeSet<_> =
+            memberships.chain(wanted.reservations.iter().map(|entry| entry.owner.clone())).collect();
         for subject in unlisted {
             if is_outside(subject.name()) {
                 self.scopes(subject.clone(), &now.users[subject.name()].scopes, &[]);
             } else if named.contains(&subject) {
-                return Err(Error::invalid(format_args!("the file uses {subject} without listing it, so --prune would delete it")));
+                return Err(Error::invalid(format_args!(
+                    "the file uses {subject} without listing it, so --prune would delete it"
+                )));
             } else {
                 self.steps.push(Step::DeleteSubject { subject, heir: SubjectName::group(BUILT_IN_GROUPS[0]) });
             }

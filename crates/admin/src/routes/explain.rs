@@ -52,7 +52,11 @@ async fn can(
 
 /// List the users and groups that hold a right
 #[utoipa::path(get, path = "/api/ward/who-can", params(Asked), responses((status = OK, body = Vec<HolderView>)))]
-async fn who_can(State(admin): State<Admin>, Caller(who): Caller, Query(asked): Query<Asked>) -> Result<Json<Vec<HolderView>>> {
+async fn who_can(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Query(asked): Query<Asked>,
+) -> Result<Json<Vec<HolderView>>> {
     admin.who_can(&who, &asked.question(&admin)?).map(Json)
 }
 

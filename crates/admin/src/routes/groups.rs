@@ -15,7 +15,10 @@ use crate::service::Step;
 use crate::service::groups::GroupView;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_groups, add_group)).routes(routes!(show_group, delete_group)).routes(routes!(join_group, leave_group))
+    Routes::new()
+        .routes(routes!(list_groups, add_group))
+        .routes(routes!(show_group, delete_group))
+        .routes(routes!(join_group, leave_group))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -40,7 +43,11 @@ async fn list_groups(State(admin): State<Admin>, Caller(who): Caller) -> Json<Ve
 
 /// Add a group
 #[utoipa::path(post, path = "/api/ward/groups", request_body = NewGroup, responses((status = CREATED, body = GroupView)))]
-async fn add_group(State(admin): State<Admin>, Caller(who): Caller, Json(new): Json<NewGroup>) -> Result<(StatusCode, Json<GroupView>)> {
+async fn add_group(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(new): Json<NewGroup>,
+) -> Result<(StatusCode, Json<GroupView>)> {
     let mut change = admin.change(&who).await?;
     change.run(Step::AddGroup { name: new.name.clone() })?;
     let group = change.group(&new.name)?;
@@ -50,7 +57,11 @@ async fn add_group(State(admin): State<Admin>, Caller(who): Caller, Json(new): J
 
 /// Show a group
 #[utoipa::path(get, path = "/api/ward/groups/{name}", params(("name" = String, Path)), responses((status = OK, body = GroupView)))]
-async fn show_group(State(admin): State<Admin>, Caller(who): Caller, Path(name): Path<String>) -> Result<Json<GroupView>> {
+async fn show_group(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+) -> Result<Json<GroupView>> {
     admin.group(&who, &name).map(Json)
 }
 
@@ -69,12 +80,20 @@ async fn delete_group(
 
 /// Make a user a member
 #[utoipa::path(put, path = "/api/ward/groups/{name}/members/{user}", params(Membership), responses((status = OK, body = Outcome)))]
-async fn join_group(State(admin): State<Admin>, Caller(who): Caller, Path(member): Path<Membership>) -> Result<Json<Outcome>> {
+async fn join_group(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(member): Path<Membership>,
+) -> Result<Json<Outcome>> {
     run_step(&admin, &who, Step::Join { group: member.name, user: member.user }).await.map(Json)
 }
 
 /// Take a member out
 #[utoipa::path(delete, path = "/api/ward/groups/{name}/members/{user}", params(Membership), responses((status = OK, body = Outcome)))]
-async fn leave_group(State(admin): State<Admin>, Caller(who): Caller, Path(member): Path<Membership>) -> Result<Json<Outcome>> {
+async fn leave_group(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(member): Path<Membership>,
+) -> Result<Json<Outcome>> {
     run_step(&admin, &who, Step::Leave { group: member.name, user: member.user }).await.map(Json)
 }

@@ -39,6 +39,7 @@ pub(crate) fn all() -> Routes {
         .merge(manifest::routes())
         .merge(audit::routes())
         .merge(openapi::routes())
+        .merge(crate::rabbit::routes())
 }
 
 /// The answer to a change that may have been made before.

@@ -94,7 +94,11 @@ async fn edit_namespace(
 
 /// Delete a namespace with its queues, messages, scopes and reservations
 #[utoipa::path(delete, path = "/api/ward/namespaces/{name}", params(("name" = String, Path)), responses((status = OK, body = Deleted)))]
-async fn delete_namespace(State(admin): State<Admin>, Caller(who): Caller, Path(name): Path<String>) -> Result<Json<Deleted>> {
+async fn delete_namespace(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+) -> Result<Json<Deleted>> {
     run_step(&admin, &who, Step::DeleteNamespace { name: name.clone() }).await?;
     Ok(Json(Deleted { name, heir: None }))
 }

@@ -31,7 +31,9 @@ async fn describe_api() -> Json<openapi::OpenApi> {
         .content("application/json", Content::new(Some(Ref::from_schema_name(Error::name()))))
         .build();
     for item in document.paths.paths.values_mut() {
-        for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten() {
+        for operation in
+            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
+        {
             operation.responses.responses.insert("default".to_owned(), failure.clone().into());
         }
     }

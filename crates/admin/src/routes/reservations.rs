@@ -13,7 +13,10 @@ use crate::service::Step;
 use crate::service::reservations::ReservationView;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_reservations)).routes(routes!(add_reservation)).routes(routes!(remove_reservation))
+    Routes::new()
+        .routes(routes!(list_reservations))
+        .routes(routes!(add_reservation))
+        .routes(routes!(remove_reservation))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -56,13 +59,21 @@ async fn list_reservations(
 
 /// Reserve a pattern, or give its reservation to another owner
 #[utoipa::path(post, path = "/api/ward/reservations/add", request_body = NewReservation, responses((status = OK, body = Outcome)))]
-async fn add_reservation(State(admin): State<Admin>, Caller(who): Caller, Json(new): Json<NewReservation>) -> Result<Json<Outcome>> {
+async fn add_reservation(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(new): Json<NewReservation>,
+) -> Result<Json<Outcome>> {
     let step = Step::Reserve { namespace: new.namespace, pattern: new.pattern.parse()?, owner: new.owner.parse()? };
     run_step(&admin, &who, step).await.map(Json)
 }
 
 /// Remove a reservation
 #[utoipa::path(post, path = "/api/ward/reservations/remove", request_body = ReservedPattern, responses((status = OK, body = Outcome)))]
-async fn remove_reservation(State(admin): State<Admin>, Caller(who): Caller, Json(old): Json<ReservedPattern>) -> Result<Json<Outcome>> {
+async fn remove_reservation(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(old): Json<ReservedPattern>,
+) -> Result<Json<Outcome>> {
     run_step(&admin, &who, Step::Unreserve { namespace: old.namespace, pattern: old.pattern.parse()? }).await.map(Json)
 }

@@ -94,13 +94,21 @@ async fn list_resources(
 
 /// Show the owner and grants of a queue or an exchange
 #[utoipa::path(get, path = "/api/ward/resource", params(ResourceName), responses((status = OK, body = ResourceView)))]
-async fn show_resource(State(admin): State<Admin>, Caller(who): Caller, Query(named): Query<ResourceName>) -> Result<Json<ResourceView>> {
+async fn show_resource(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Query(named): Query<ResourceName>,
+) -> Result<Json<ResourceView>> {
     admin.resource(&who, &admin.find(named.kind, &named.namespace, &named.name)).map(Json)
 }
 
 /// Grant actions on a queue or an exchange
 #[utoipa::path(post, path = "/api/ward/resource/grant", request_body = GrantEdit, responses((status = OK, body = AclOutcome)))]
-async fn grant(State(admin): State<Admin>, Caller(who): Caller, Json(edit): Json<GrantEdit>) -> Result<Json<AclOutcome>> {
+async fn grant(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(edit): Json<GrantEdit>,
+) -> Result<Json<AclOutcome>> {
     let (subject, actions) = (edit.subject.parse()?, parse_actions(edit.kind.into(), &edit.actions)?);
     let change = admin.change(&who).await?;
     change.grant(&admin.find(edit.kind, &edit.namespace, &edit.name), &subject, actions).await.map(Json)
@@ -108,7 +116,11 @@ async fn grant(State(admin): State<Admin>, Caller(who): Caller, Json(edit): Json
 
 /// Take back granted actions or a reply right
 #[utoipa::path(post, path = "/api/ward/resource/revoke", request_body = GrantEdit, responses((status = OK, body = AclOutcome)))]
-async fn revoke(State(admin): State<Admin>, Caller(who): Caller, Json(edit): Json<GrantEdit>) -> Result<Json<AclOutcome>> {
+async fn revoke(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(edit): Json<GrantEdit>,
+) -> Result<Json<AclOutcome>> {
     let (subject, revocation) = (edit.subject.parse()?, Revocation::parse(edit.kind.into(), &edit.actions)?);
     let change = admin.change(&who).await?;
     change.revoke(&admin.find(edit.kind, &edit.namespace, &edit.name), &subject, revocation).await.map(Json)
@@ -116,7 +128,11 @@ async fn revoke(State(admin): State<Admin>, Caller(who): Caller, Json(edit): Jso
 
 /// Give a queue or an exchange a new owner
 #[utoipa::path(post, path = "/api/ward/resource/transfer", request_body = NewOwner, responses((status = OK, body = AclOutcome)))]
-async fn transfer(State(admin): State<Admin>, Caller(who): Caller, Json(new): Json<NewOwner>) -> Result<Json<AclOutcome>> {
+async fn transfer(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(new): Json<NewOwner>,
+) -> Result<Json<AclOutcome>> {
     let owner = new.subject.parse()?;
     let change = admin.change(&who).await?;
     change.transfer(&admin.find(new.kind, &new.namespace, &new.name), &owner).await.map(Json)
@@ -124,6 +140,10 @@ async fn transfer(State(admin): State<Admin>, Caller(who): Caller, Json(new): Js
 
 /// List a namespace's standing routes
 #[utoipa::path(get, path = "/api/ward/routes", params(RouteFilter), responses((status = OK, body = Vec<RouteView>)))]
-async fn list_routes(State(admin): State<Admin>, Caller(who): Caller, Query(filter): Query<RouteFilter>) -> Result<Json<Vec<RouteView>>> {
+async fn list_routes(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Query(filter): Query<RouteFilter>,
+) -> Result<Json<Vec<RouteView>>> {
     admin.standing_routes(&who, &filter.namespace, filter.state).map(Json)
 }

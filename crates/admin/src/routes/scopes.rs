@@ -69,8 +69,11 @@ impl ScopeEdit {
     fn narrow(&self, mut scope: Scope) -> Result<Scope> {
         // Ignoring the namespace would give far more than was asked for.
         if scope.kind().is_broker_wide() && ![DEFAULT_NAMESPACE, ALL_NAMESPACES].contains(&self.namespace.as_str()) {
-            return Err(Error::invalid(format_args!("{} holds for the whole broker, not in one namespace", scope.right()))
-                .hint("leave out -n; --on narrows it to names"));
+            return Err(Error::invalid(format_args!(
+                "{} holds for the whole broker, not in one namespace",
+                scope.right()
+            ))
+            .hint("leave out -n; --on narrows it to names"));
         }
         if (self.on.is_some() && scope.names().is_some()) || (self.key.is_some() && scope.keys().is_some()) {
             return Err(Error::invalid(format_args!("`{scope}` has its own pattern, and another is given beside it")));
@@ -87,14 +90,22 @@ impl ScopeEdit {
 
 /// List scopes
 #[utoipa::path(get, path = "/api/ward/scopes", params(ScopeFilter), responses((status = OK, body = Vec<ScopeView>)))]
-async fn list_scopes(State(admin): State<Admin>, Caller(who): Caller, Query(filter): Query<ScopeFilter>) -> Result<Json<Vec<ScopeView>>> {
+async fn list_scopes(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Query(filter): Query<ScopeFilter>,
+) -> Result<Json<Vec<ScopeView>>> {
     let subject = filter.subject.map(|name| name.parse()).transpose()?;
     admin.scopes(&who, subject.as_ref(), filter.namespace.as_deref()).map(Json)
 }
 
 /// Give scopes, all or none
 #[utoipa::path(post, path = "/api/ward/scopes/add", request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
-async fn add_scopes(State(admin): State<Admin>, Caller(who): Caller, Json(edit): Json<ScopeEdit>) -> Result<Json<ScopeOutcome>> {
+async fn add_scopes(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(edit): Json<ScopeEdit>,
+) -> Result<Json<ScopeOutcome>> {
     let (subject, scopes) = edit.parse()?;
     let views = scopes.iter().map(|scope| ScopeView::of(&subject, scope)).collect();
     let outcome = run_step(&admin, &who, Step::AddScopes { subject, scopes }).await?;
@@ -103,7 +114,11 @@ async fn add_scopes(State(admin): State<Admin>, Caller(who): Caller, Json(edit):
 
 /// Take scopes away, all or none
 #[utoipa::path(post, path = "/api/ward/scopes/remove", request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
-async fn remove_scopes(State(admin): State<Admin>, Caller(who): Caller, Json(edit): Json<ScopeEdit>) -> Result<Json<ScopeOutcome>> {
+async fn remove_scopes(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(edit): Json<ScopeEdit>,
+) -> Result<Json<ScopeOutcome>> {
     let (subject, scopes) = edit.parse()?;
     let views = scopes.iter().map(|scope| ScopeView::of(&subject, scope)).collect();
     let outcome = run_step(&admin, &who, Step::RemoveScopes { subject, scopes }).await?;

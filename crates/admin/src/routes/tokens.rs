@@ -50,7 +50,11 @@ struct CreatedToken {
 
 /// List tokens, without their secrets
 #[utoipa::path(get, path = "/api/ward/tokens", params(TokenFilter), responses((status = OK, body = Vec<TokenView>)))]
-async fn list_tokens(State(admin): State<Admin>, Caller(who): Caller, Query(filter): Query<TokenFilter>) -> Result<Json<Vec<TokenView>>> {
+async fn list_tokens(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Query(filter): Query<TokenFilter>,
+) -> Result<Json<Vec<TokenView>>> {
     admin.tokens(&who, filter.user.as_deref()).map(Json)
 }
 
@@ -64,14 +68,19 @@ async fn create_token(
     let namespace = new.namespace.as_deref().unwrap_or(ALL_NAMESPACES);
     let only = new.only.map(|texts| parse_scopes(&texts, namespace)).transpose()?;
     let mut change = admin.change(&who).await?;
-    let (details, secret) = change.create_token(&new.user, new.ttl_seconds.map(Duration::from_secs), only.as_deref())?;
+    let (details, secret) =
+        change.create_token(&new.user, new.ttl_seconds.map(Duration::from_secs), only.as_deref())?;
     change.commit().await?;
     Ok((StatusCode::CREATED, Json(CreatedToken { token: secret.to_string(), details })))
 }
 
 /// Revoke a token, which ends the connections that use it
 #[utoipa::path(delete, path = "/api/ward/tokens/{id}", params(("id" = String, Path)), responses((status = OK, body = TokenView)))]
-async fn revoke_token(State(admin): State<Admin>, Caller(who): Caller, Path(id): Path<String>) -> Result<Json<TokenView>> {
+async fn revoke_token(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(id): Path<String>,
+) -> Result<Json<TokenView>> {
     let mut change = admin.change(&who).await?;
     let revoked = change.revoke_token(&id)?;
     change.commit().await?;

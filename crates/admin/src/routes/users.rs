@@ -19,7 +19,10 @@ use crate::service::Step;
 use crate::service::users::UserView;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_users, add_user)).routes(routes!(show_user, edit_user, delete_user)).routes(routes!(set_password))
+    Routes::new()
+        .routes(routes!(list_users, add_user))
+        .routes(routes!(show_user, edit_user, delete_user))
+        .routes(routes!(set_password))
 }
 
 /// A password in a request: wiped on drop, and never quoted in an error, as serde would quote a number.
@@ -27,7 +30,9 @@ struct Secret(Zeroizing<String>);
 
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer).map(|text| Self(text.into())).map_err(|_| de::Error::custom("expected a string"))
+        String::deserialize(deserializer)
+            .map(|text| Self(text.into()))
+            .map_err(|_| de::Error::custom("expected a string"))
     }
 }
 
@@ -79,7 +84,11 @@ async fn list_users(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec
 
 /// Add a user
 #[utoipa::path(post, path = "/api/ward/users", request_body = NewUser, responses((status = CREATED, body = UserView)))]
-async fn add_user(State(admin): State<Admin>, Caller(who): Caller, Json(new): Json<NewUser>) -> Result<(StatusCode, Json<UserView>)> {
+async fn add_user(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(new): Json<NewUser>,
+) -> Result<(StatusCode, Json<UserView>)> {
     let NewUser { name, password, groups, addresses, max_connections, max_queues } = new;
     let password = match password {
         Some(Secret(password)) => Some(admin.hash_password(&who, &name, &password).await?),
@@ -102,7 +111,11 @@ async fn add_user(State(admin): State<Admin>, Caller(who): Caller, Json(new): Js
 
 /// Show a user
 #[utoipa::path(get, path = "/api/ward/users/{name}", params(("name" = String, Path)), responses((status = OK, body = UserView)))]
-async fn show_user(State(admin): State<Admin>, Caller(who): Caller, Path(name): Path<String>) -> Result<Json<UserView>> {
+async fn show_user(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+) -> Result<Json<UserView>> {
     admin.user(&who, &name).map(Json)
 }
 

@@ -96,7 +96,7 @@ impl Admin {
         &self.0.audit
     }
 
-    fn broker(&self) -> &Broker {
+    pub(crate) fn broker(&self) -> &Broker {
         &self.0.broker
     }
 

@@ -56,7 +56,7 @@ impl Admin {
     }
 
     /// Tells those who may know that a namespace does not exist. To others it looks like one where they hold nothing.
-    pub(super) fn point_out_missing(&self, who: &Actor, namespace: &str) -> Result<()> {
+    pub(crate) fn point_out_missing(&self, who: &Actor, namespace: &str) -> Result<()> {
         if self.access().authority(who).allows(Kind::Namespaces, Action::Get, ALL_NAMESPACES, namespace) {
             self.user_store().directory().namespace(namespace)?;
         }

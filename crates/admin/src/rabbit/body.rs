@@ -1,0 +1,45 @@
+//! Request bodies, read as leniently as RabbitMQ reads them.
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::{Failure, Result};
+use crate::error::{Error, Problem};
+use crate::http::BODY_TIMEOUT;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// A JSON body of any content type. An empty one is `{}`.
+pub(super) struct Body<T>(pub(super) T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let bytes = match tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await {
+            Ok(Ok(bytes)) => bytes,
+            Ok(Err(rejection)) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
+                return Err(Error::new(Problem::TooLarge, "the body is too large for this route").into());
+            }
+            Ok(Err(rejection)) => return Err(Failure::invalid(rejection.body_text())),
+            Err(_) => return Err(Error::new(Problem::TooSlow, "the body did not arrive in time").into()),
+        };
+        let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes).trim_ascii();
+        let parsed = serde_json::from_slice(if text.is_empty() { b"{}" } else { text });
+        parsed.map(Self).map_err(|error| Failure::invalid(format_args!("the body cannot be used: {error}")))
+    }
+}
+
+/// For `deserialize_with`: a boolean, or its name as a string in any letter case.
+pub(crate) fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::Bool(flag) => Ok(flag),
+        Value::String(word) if word.eq_ignore_ascii_case("true") => Ok(true),
+        Value::String(word) if word.eq_ignore_ascii_case("false") => Ok(false),
+        _ => Err(D::Error::custom("expected true or false")),
+    }
+}

@@ -1,0 +1,31 @@
+//! RabbitMQ's management routes under `/api`, with its JSON shapes, status codes and paging.
+//!
+//! They pass the same login and decisions as the routes under `/api/ward/`. Unlike those they are lenient in what they
+//! read, as RabbitMQ is: unknown fields and parameters are ignored, since tools send back what they were given.
+
+mod body;
+mod failure;
+mod listing;
+mod paths;
+pub(crate) mod table;
+
+use axum::http::StatusCode;
+use utoipa_axum::router::OpenApiRouter;
+
+use self::body::Body;
+pub(crate) use self::body::flag;
+use self::failure::{Failure, Result};
+use self::listing::Listing;
+pub(crate) use self::paths::normalize;
+use crate::Admin;
+
+type Routes = OpenApiRouter<Admin>;
+
+pub(crate) fn routes() -> Routes {
+    Routes::new()
+}
+
+/// The answer to a `PUT`.
+fn put_status(created: bool) -> StatusCode {
+    if created { StatusCode::CREATED } else { StatusCode::NO_CONTENT }
+}
