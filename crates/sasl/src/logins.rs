@@ -49,9 +49,14 @@ pub struct LoginsBuilder {
     root_tokens: Option<PathBuf>,
 }
 
+fn flag_in_any_case<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Flag, D::Error> {
+    Flag::deserialize(serde::de::value::StringDeserializer::new(String::deserialize(deserializer)?.to_lowercase()))
+}
+
 #[derive(Deserialize)]
 struct Common {
     module: String,
+    #[serde(deserialize_with = "flag_in_any_case")]
     flag: Flag,
     realm: Option<String>,
     #[serde(default)]
@@ -174,6 +179,7 @@ impl LoginsBuilder {
         }
         let Common { module: name, flag, realm, groups, timeout } = parse(common)?;
         let known = &self.registry.modules;
+        let name = if known.contains_key(&name) { name } else { name.to_lowercase() };
         let make = known.get(&name).ok_or_else(|| unknown("module", &name, known.keys()).at_option("module"))?;
         if timeout.is_zero() {
             return Err(SetupError::option("timeout", "must be more than zero"));

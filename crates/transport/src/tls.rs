@@ -45,8 +45,10 @@ pub struct TlsSettings {
 #[non_exhaustive]
 pub enum ClientCert {
     /// The handshake fails without one.
+    #[serde(alias = "Required", alias = "REQUIRED")]
     Required,
     /// A client without one goes on to log in by other means.
+    #[serde(alias = "Optional", alias = "OPTIONAL")]
     Optional,
 }
 

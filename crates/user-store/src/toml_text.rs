@@ -52,10 +52,19 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
         let message = error.message().trim_end();
         let message = with_nearest(message).unwrap_or_else(|| message.into());
         match error.span() {
-            Some(span) => Fault::at(text, span.start, message),
+            Some(span) => Fault::at(text, span.start, message + &lookalike_near(text, span.start).unwrap_or_default()),
             None => Fault { line: None, message },
         }
     })
+}
+
+/// Text pasted from a page or a word processor has spaces and quotes that only look like TOML's.
+fn lookalike_near(text: &str, offset: usize) -> Option<String> {
+    let start = text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1);
+    let is_lookalike =
+        |c: &char| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{2018}'..='\u{201f}');
+    let found = text[start..].lines().next()?.chars().find(is_lookalike)?;
+    Some(format!(" (the line holds U+{:04X}, which is not a plain space or quote)", u32::from(found)))
 }
 
 /// Rewords serde's "unknown field `x`, expected one of `a`, `b`".

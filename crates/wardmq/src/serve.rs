@@ -16,7 +16,7 @@ use crate::config::{Address, Config, Protocol};
 use crate::data_dir::DataDir;
 use crate::logging::Logging;
 use crate::node::Node;
-use crate::{Registry, first_start, listeners, reload};
+use crate::{Registry, first_start, listeners, reload, user_backend};
 
 /// Where the system sets no hard limit, it still refuses an unlimited soft one.
 const DESCRIPTORS_IF_UNLIMITED: u64 = 65_536;
@@ -58,6 +58,8 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
     if args.dev {
         plans.iter().try_for_each(listeners::Plan::require_loopback)?;
     }
+    user_backend::check(&config, registry)?;
+    drop(config.access_builder(registry)?);
     let data_dir = DataDir::lock(&config.data_dir)?;
     plans.into_iter().try_for_each(|plan| plan.require_free())?;
 
