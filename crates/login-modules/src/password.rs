@@ -19,7 +19,7 @@ impl LoginModule for Password {
     async fn login(&self, attempt: &mut Attempt) -> Result<Verdict, Outage> {
         let check = match (attempt.proof(), attempt.password()) {
             (Proof::Scram(Check::Unknown), _) => {
-                return Ok(Verdict::reject("no such user, or the password was last set before SCRAM was enabled"));
+                return Ok(Verdict::reject("no such user, or the user has no SCRAM verifier yet"));
             }
             (Proof::Scram(check), _) => check.clone(),
             (_, Some(password)) => self.0.check_password(attempt.name(), password.expose()).await?,

@@ -29,7 +29,7 @@ const LANES: usize = 1024;
 const OPEN_CHECKS: usize = 8;
 /// How long such an attempt queues before it goes ahead regardless.
 const OPEN_WAIT: Duration = Duration::from_secs(1);
-/// Checks at once for a throttled address. One user name takes only one of them.
+/// Checks at once for a throttled address. New guesses at one user name take only one of them.
 const THROTTLED_CHECKS: usize = 2;
 /// The least time for which a failed check keeps its place. It caps the guesses a second, however many run at once.
 const THROTTLED_PACE: Duration = Duration::from_millis(50);
@@ -84,6 +84,7 @@ struct Tables {
     addresses: Recent<u64, Failures>,
     names: Recent<u64, Failures>,
     trusted: Recent<[u8; 16], Instant>,
+    refused: Recent<[u8; 16], ()>,
 }
 
 #[derive(Clone, Copy)]
@@ -136,7 +137,7 @@ impl Throttle {
             return Some(turn);
         }
         let queue = async {
-            let name = self.throttled_names.enter(self.hasher.hash_one((turn.address, turn.name))).await;
+            let name = self.throttled_names.enter(turn.name_lane()).await;
             [name, self.throttled_addresses.enter(turn.address).await]
         };
         let places = timeout(THROTTLED_WAIT, queue).await;
@@ -201,6 +202,13 @@ impl Turn {
         since.is_some_and(|since| since.elapsed() < TRUST_FOR)
     }
 
+    /// Credentials that were refused before queue apart, so that a fleet retrying a stale password does not crowd out
+    /// a client that has the new one.
+    fn name_lane(&self) -> u64 {
+        let refused = self.fingerprint.and_then(|fingerprint| self.throttle.tables.lock().refused.get(&fingerprint));
+        self.throttle.hasher.hash_one((self.address, self.name)) ^ u64::from(refused.is_some())
+    }
+
     fn address_delay(&self) -> Duration {
         self.throttle.delay(self.throttle.tables.lock().addresses.get(&self.address))
     }
@@ -222,7 +230,7 @@ impl Turn {
         if !throttle.settings.enabled {
             return;
         }
-        let Tables { addresses, names, trusted } = &mut *throttle.tables.lock();
+        let Tables { addresses, names, trusted, refused } = &mut *throttle.tables.lock();
         for (table, key) in [(addresses, Some(address)), (names, name)] {
             if let Some(key) = key {
                 let count = throttle.count(table.get(&key)).saturating_add(1);
@@ -231,6 +239,7 @@ impl Turn {
         }
         if let Some(fingerprint) = fingerprint {
             trusted.remove(&fingerprint);
+            refused.insert(fingerprint, ());
         }
         if let Some(until) = paced_until {
             tokio::spawn(async move {

@@ -63,6 +63,15 @@ async fn a_burst_from_one_address_is_checked_a_few_at_a_time() {
 }
 
 #[tokio::test]
+async fn retries_of_a_stale_password_do_not_queue_with_a_new_one() {
+    let throttle = throttle();
+    let lane = |password| turn(&throttle, "192.0.2.1", "alice", password).name_lane() as usize % LANES;
+    assert_eq!(lane("stale"), lane("new"));
+    turn(&throttle, "192.0.2.1", "alice", "stale").failed();
+    assert_ne!(lane("stale"), lane("new"));
+}
+
+#[tokio::test]
 async fn failures_are_forgotten_and_a_disabled_throttle_counts_none() {
     let forgetful = ThrottleSettings { forget_after: Duration::ZERO, ..Default::default() };
     for settings in [forgetful, ThrottleSettings { enabled: false, ..Default::default() }] {
