@@ -109,6 +109,7 @@ async fn start(
     let logins = config.logins(registry, users.clone()).observer(users).observer(Arc::new(Auditor(node.audit.clone())));
     let logins = config.build_logins(args.apply_to(logins))?;
     let plans = listeners::plan(config, &logins)?;
+    node.admin().set_logins(logins);
 
     for warning in plans.iter().filter_map(listeners::Plan::warning).chain(config.mode_warning()) {
         tracing::warn!("{warning}");

@@ -6,6 +6,7 @@
 mod audit;
 mod explain;
 mod groups;
+mod login_test;
 mod manifest;
 mod namespaces;
 mod openapi;
@@ -36,6 +37,7 @@ pub(crate) fn all() -> Routes {
         .merge(reservations::routes())
         .merge(resources::routes())
         .merge(explain::routes())
+        .merge(login_test::routes())
         .merge(manifest::routes())
         .merge(audit::routes())
         .merge(openapi::routes())

@@ -8,6 +8,7 @@ mod change;
 pub(crate) mod explain;
 pub(crate) mod groups;
 mod intent;
+pub(crate) mod login_test;
 pub(crate) mod namespaces;
 pub(crate) mod reservations;
 pub(crate) mod resources;
@@ -20,13 +21,14 @@ pub(crate) mod tokens;
 pub(crate) mod users;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::Mutex;
 use wardmq_access::{Access, Actor};
 use wardmq_audit::Audit;
 use wardmq_broker::{Broker, ResourceRef};
+use wardmq_sasl::Logins;
 use wardmq_user_store::Users;
 
 pub(crate) use self::change::Change;
@@ -42,6 +44,7 @@ struct Parts {
     access: Arc<Access>,
     broker: Broker,
     audit: Audit,
+    logins: OnceLock<Logins>,
     /// Held from a change's first check until it is recorded.
     turn: Mutex<Phase>,
 }
@@ -55,7 +58,14 @@ enum Phase {
 impl Admin {
     /// Starts the service, after finishing any change that a crash cut short. Call it before listeners open.
     pub async fn open(users: Users, access: Arc<Access>, broker: Broker, audit: Audit) -> Result<Self> {
-        let admin = Self(Arc::new(Parts { users, access, broker, audit, turn: Mutex::new(Phase::Open) }));
+        let admin = Self(Arc::new(Parts {
+            users,
+            access,
+            broker,
+            audit,
+            logins: OnceLock::new(),
+            turn: Mutex::new(Phase::Open),
+        }));
         admin.finish_intents().await?;
         Ok(admin)
     }

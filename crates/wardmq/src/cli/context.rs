@@ -79,7 +79,20 @@ impl Context {
         self.call(Method::DELETE, route, None).await
     }
 
+    /// Sets up the configuration's login chains, unless a running broker answers, which has its own.
+    pub(crate) async fn load_chains(&mut self) -> anyhow::Result<()> {
+        self.client().await?;
+        match &self.client {
+            Some(Client::Local(local)) => local.load_chains(&self.config()?, &self.registry),
+            _ => Ok(()),
+        }
+    }
+
     async fn call(&mut self, method: Method, route: Route, body: Option<Value>) -> anyhow::Result<Value> {
+        self.client().await?.call(method, &route, body.as_ref()).await
+    }
+
+    async fn client(&mut self) -> anyhow::Result<&mut Client> {
         let client = match self.client.take() {
             Some(client) => client,
             None => match Remote::from_environment()? {
@@ -87,7 +100,7 @@ impl Context {
                 None => Client::Local(Local::connect(&self.config()?, &self.registry).await?),
             },
         };
-        self.client.insert(client).call(method, &route, body.as_ref()).await
+        Ok(self.client.insert(client))
     }
 
     /// Lets go of the broker or the data folder. A later call connects again.

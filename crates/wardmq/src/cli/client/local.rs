@@ -1,5 +1,6 @@
 //! Acting as root on a data folder: through the broker that runs on it, or else on its stores directly.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow};
@@ -51,6 +52,14 @@ impl Local {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Only on demand, so that a broken chain stops no other offline command.
+    pub(crate) fn load_chains(&self, config: &Config, registry: &Registry) -> anyhow::Result<()> {
+        if let Some(node) = &self.node {
+            node.admin().set_logins(config.build_logins(config.logins(registry, Arc::new(node.users.clone())))?);
+        }
+        Ok(())
     }
 
     async fn over(

@@ -7,6 +7,7 @@ mod audit;
 mod config;
 mod explain;
 mod group;
+mod login;
 mod manifest;
 mod namespace;
 mod reservation;
@@ -62,6 +63,9 @@ pub(super) enum Command {
     Audit(audit::Command),
     Export(manifest::Export),
     Apply(manifest::Apply),
+    /// Try a login chain
+    #[command(subcommand)]
+    Login(login::Command),
     /// Work with the configuration file
     #[command(subcommand)]
     Config(config::Command),
@@ -89,6 +93,7 @@ impl Command {
             Self::Audit(command) => command.run(cli).await,
             Self::Export(command) => command.run(cli).await,
             Self::Apply(command) => command.run(cli).await,
+            Self::Login(command) => command.run(cli).await,
             Self::Config(command) => command.run(cli).await,
         }
     }
