@@ -1,0 +1,101 @@
+"""Credentials that end, and connection.update-secret."""
+
+import time
+
+import pytest
+from logging_in import JWT_SECRET, Client, assert_no_secret_kept, jwt_module, module, refusal, start
+from logging_in import shared_secret_token as token
+from pika.spec import Basic, Channel, Connection
+
+from harness import PATIENCE, refused
+
+SHORT = 3  # seconds that a credential lasts: enough to log in on a busy machine
+
+
+@pytest.fixture(scope="module")
+def broker(make_shared_wardmq):
+    chain = [module("token"), jwt_module(secret_file="secret"), module("password")]
+    broker = start(make_shared_wardmq, *chain, files={"secret": JWT_SECRET})
+    yield broker
+    assert_no_secret_kept(broker)
+
+
+def opened(broker, name, secret):
+    client = Client(broker).plain(name, secret)
+    client.open()
+    return client
+
+
+def test_idle_connections_end_when_their_credentials_do_and_renewed_ones_stay(broker):
+    old = broker.add_user("rotating", "apps")
+    on_old_password, renewed = opened(broker, "rotating", old), opened(broker, "rotating", old)
+    started = time.time()
+    broker.cli("user", "passwd", "rotating", "--password-stdin", "--keep-old", f"{SHORT}s", stdin="new-s3cret")
+    renewed.call(Connection.UpdateSecret("new-s3cret", "rotation"), 0)
+    during_rotation = opened(broker, "rotating", old)
+    short_token = broker.json("token", "create", "rotating", "--ttl", f"{SHORT}s")["token"]
+    clients = [on_old_password, during_rotation, opened(broker, "", short_token), opened(broker, "", token("a", SHORT))]
+
+    for client in clients:
+        client.expect_end()
+        assert time.time() >= started + SHORT - 1  # expiries are kept in whole seconds
+    renewed.sync()
+    for secret in [old, short_token]:
+        with refusal(broker):
+            Client(broker).plain("rotating", secret)
+
+
+def test_a_busy_connection_ends_too(broker):
+    expiry = time.time() + SHORT
+    channel = broker.channel("-", token("busy", SHORT))
+    queue = channel.queue_declare("", exclusive=True).method.queue
+    with refused(320, "expired"):
+        while time.time() < expiry + PATIENCE:
+            sent = time.time()
+            channel.basic_publish("", queue, b"m")
+            assert sent < expiry + 1, "a message was accepted after the expiry"
+            channel.connection.sleep(0.005)
+    assert time.time() >= expiry
+
+
+def test_update_secret_renews_in_place(broker):
+    connection = broker.connect("-", token("renewing", SHORT))
+    channel = connection.channel()
+    queue = channel.queue_declare("", exclusive=True).method.queue
+    deliveries = channel.consume(queue, auto_ack=True)
+    connection.update_secret(token("renewing"), "refresh")
+    connection.sleep(SHORT)
+    channel.basic_publish("", queue, b"still here")
+    assert next(deliveries)[2] == b"still here"
+
+    connection.update_secret(token("renewing", 1), "a renewal can also bring the end nearer")
+    with refused(320, "expired"):
+        connection.sleep(PATIENCE)
+
+
+@pytest.mark.parametrize("case", ["another user", "the stored namesake", "expired", "nonsense"])
+def test_a_bad_renewal_ends_the_connection(broker, case):
+    secret = {"another user": token("bob"), "expired": token("ann", -5), "nonsense": "wrong-s3cret"}.get(case)
+    client = opened(broker, "ann", token("ann"))
+    client.send(Connection.UpdateSecret(secret or broker.add_user("ann", "apps"), "refresh"), 0)
+    assert client.expect(Connection.Close, 0).method.reply_code == 530
+
+
+def test_rights_are_checked_again_before_the_reply(broker):
+    opened(broker, "", token("owner")).declare("jobs")
+    broker.cli("grant", "group:apps", "consume", "queue", "jobs")
+    broker.cli("scope", "add", "sso/worker", "queues:create")
+    worker = opened(broker, "", token("worker"))
+    worker.call(Basic.Consume(queue="jobs"))
+    worker.send(Connection.UpdateSecret(token("worker", groups=[]), "left the team"), 0)
+    first, second = worker.read_command().method, worker.read_command().method
+    assert isinstance(first, Channel.Close) and first.reply_code == 403
+    assert isinstance(second, Connection.UpdateSecretOk)
+
+
+def test_a_replaced_password_ends_its_connections_and_no_others(broker):
+    on_password = opened(broker, "replaced", broker.add_user("replaced", "apps"))
+    on_token = opened(broker, "", broker.json("token", "create", "replaced")["token"])
+    broker.cli("user", "passwd", "replaced", "--password-stdin", stdin="new-s3cret")
+    on_password.expect_end()
+    on_token.sync()
