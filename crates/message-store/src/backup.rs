@@ -1,7 +1,9 @@
 //! A consistent copy of a running store: its snapshot, the segments that this lists, and the WAL up to one point.
 
-use std::io;
 use std::path::Path;
+use std::{fmt, io};
+
+use parking_lot::RwLockReadGuard;
 
 use crate::Error;
 use crate::disk::Mode;
@@ -9,43 +11,61 @@ use crate::engine::Engine;
 use crate::folder::{File, Folder};
 use crate::replay::Replay;
 use crate::snapshot::Image;
+use crate::wal::{BATCH_HEADER, Tail, WalWriter};
 
-pub(crate) fn backup(engine: &Engine, to: &Path) -> Result<(), Error> {
-    let source = &engine.shared.folder;
-    let target = source.sibling(to);
-    if !target.list(to)?.is_empty() {
-        return Err(Error::io("back up to", to, io::ErrorKind::DirectoryNotEmpty.into()));
-    }
-    let _files_stay = engine.deletions.read();
-    let (image, tail) = {
+/// The store as it was at one moment, ready to be copied. The store goes on working, but frees no disk space while this
+/// lives.
+pub struct Backup<'a> {
+    source: &'a Folder,
+    image: Image,
+    tail: Tail,
+    _files_stay: RwLockReadGuard<'a, ()>,
+}
+
+impl<'a> Backup<'a> {
+    pub(crate) fn begin(engine: &'a Engine) -> Result<Self, Error> {
+        let (source, _files_stay) = (&engine.shared.folder, engine.deletions.read());
         let _no_checkpoint = engine.keeper.lock();
-        (Image::read(source, &mut Vec::new())?, engine.journal.flush()?)
-    };
+        Ok(Self { source, image: Image::read(source, &mut Vec::new())?, tail: engine.journal.flush()?, _files_stay })
+    }
 
-    target.create()?;
-    for number in image.wal..=tail.number {
-        let from = source.open_expected(&source.wal(number))?;
-        if number < tail.number {
-            copy(&from, from.size()?, &target, &target.wal(number))?.sync()?;
-        } else {
-            tail.seal(&copy(&from, tail.offset, &target, &target.wal(number))?)?;
+    /// Writes the copy, durably, to a new or empty folder. It opens as a store would after a crash.
+    pub fn write_to(self, to: &Path) -> Result<(), Error> {
+        let Self { source, image, tail, _files_stay } = self;
+        let target = source.sibling(to);
+        if !target.list(to)?.is_empty() {
+            return Err(Error::io("back up to", to, io::ErrorKind::DirectoryNotEmpty.into()));
         }
-    }
-    target.sync_dir(&target.wal_dir())?;
-    // The WAL tells which of the listed segments have been emptied since, and may be gone.
-    for (id, log) in Replay::onto(&target, image.clone())?.sound()?.image.logs {
-        for extent in log.segments.iter().filter(|extent| log.kept.overlaps(&extent.seqs)) {
-            let from = source.open_expected(&source.segment(id, extent.number))?;
-            copy(&from, extent.size, &target, &target.segment(id, extent.number))?.sync()?;
+        target.create()?;
+        for number in image.wal..=tail.number {
+            let from = source.open_expected(&source.wal(number))?;
+            let size = if number < tail.number { from.size()? } else { tail.offset };
+            copy(&from, size, &target, &target.wal(number))?.sync()?;
         }
+        // With an empty batch after it, damage to the last one cannot be taken for a torn tail.
+        WalWriter::resume(&target, tail, tail.offset)?.append(&mut vec![0; BATCH_HEADER])?;
+        target.sync_dir(&target.wal_dir())?;
+        // The WAL tells which of the listed segments have been emptied since, and may be gone.
+        for (id, log) in Replay::onto(&target, image.clone())?.sound()?.image.logs {
+            for extent in log.live_segments() {
+                let from = source.open_expected(&source.segment(id, extent.number))?;
+                copy(&from, extent.size, &target, &target.segment(id, extent.number))?.sync()?;
+            }
+        }
+        target.sync_dir(&target.segment_dir())?;
+        // Last, so that a backup that was cut short does not open.
+        image.write(&target).map(drop)
     }
-    target.sync_dir(&target.segment_dir())?;
-    // Last, so that a backup that was cut short does not open.
-    image.write(&target).map(drop)
 }
 
 fn copy(from: &File, size: u64, target: &Folder, to: &Path) -> Result<File, Error> {
     let file = target.open(to, Mode::Create)?;
     file.copy_from(from, 0..size)?;
     Ok(file)
+}
+
+impl fmt::Debug for Backup<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Backup").field(&self.source.root()).finish()
+    }
 }

@@ -103,6 +103,14 @@ impl Shared {
         self.has_reserve.swap(false, SeqCst) && self.folder.remove(&self.folder.reserve()).is_ok()
     }
 
+    /// Keeps segments from taking the space that the reserve has given up.
+    pub fn require_room(&self, bytes: u64) -> Result<(), Error> {
+        if self.has_reserve.load(SeqCst) || self.folder.free_space()? >= bytes + self.options.tuning.reserve {
+            return Ok(());
+        }
+        Err(Error::io("write to", &self.folder.segment_dir(), std::io::ErrorKind::StorageFull.into()))
+    }
+
     /// Deals with the outcome of background work, which is tried again unless a sync failed.
     pub fn report(&self, outcome: &Result<(), Error>, full: Flag, failing: &AtomicBool) {
         self.signals.set(full, outcome.as_ref().is_err_and(Error::is_disk_full));

@@ -31,6 +31,9 @@ pub enum Error {
     /// Stored data is not what was written.
     #[error("{0}; stop the broker and run `wardmq repair` to set the damage aside and save the rest")]
     Damaged(Damage),
+    /// The snapshot is lost, and without it nothing can be saved.
+    #[error("{0}; this cannot be repaired, so restore a backup")]
+    BeyondRepair(Damage),
     /// A file comes from a later version. Nothing was changed.
     #[error("{} has format version {found}, which is newer than this program; upgrade WardMQ", path.display())]
     #[non_exhaustive]
@@ -70,7 +73,7 @@ impl Damage {
 impl Error {
     /// Whether stored data cannot be read, so that trying again is of no use.
     pub fn is_damage(&self) -> bool {
-        matches!(self, Self::Damaged(_) | Self::NewerVersion { .. })
+        matches!(self, Self::Damaged(_) | Self::BeyondRepair(_) | Self::NewerVersion { .. })
     }
 
     pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Self {

@@ -87,7 +87,11 @@ impl Folder {
             self.create_dir(&dir)?;
         }
         self.sync_dir(&self.root)?;
-        match self.root.parent() {
+        self.sync_parent(&self.root)
+    }
+
+    pub fn sync_parent(&self, path: &Path) -> Result<(), Error> {
+        match path.parent() {
             Some(parent) if parent.as_os_str().is_empty() => self.sync_dir(Path::new(".")),
             Some(parent) => self.sync_dir(parent),
             None => Ok(()),

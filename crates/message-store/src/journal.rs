@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -12,7 +13,7 @@ use crate::engine::Shared;
 use crate::op::Op;
 use crate::signals::Flag;
 use crate::wal::{BATCH_HEADER, Tail, WalWriter};
-use crate::{Error, Log};
+use crate::{Error, Log, Stats};
 
 /// A pending batch of this size is written without waiting for anyone to ask.
 const EAGER_BATCH: usize = 512 << 10;
@@ -48,6 +49,8 @@ struct Output {
     wal: WalWriter,
     /// The batch being written. It stays here while the disk is full.
     batch: Vec<u8>,
+    /// Nothing has been written since the last empty batch.
+    vouched: bool,
 }
 
 pub(crate) struct Journal {
@@ -62,21 +65,21 @@ pub(crate) struct Journal {
     committed: AtomicU64,
     /// The bytes that a restart would replay.
     pub unsnapshotted: AtomicU64,
-    pub syncs: AtomicU64,
+    pub stats: Mutex<Stats>,
 }
 
 impl Journal {
     pub fn new(shared: Arc<Shared>, wal: WalWriter, logs: BTreeMap<u64, Log>, replayed: u64) -> Self {
         Self {
             shared,
-            output: Mutex::new(Output { wal, batch: Vec::new() }),
+            output: Mutex::new(Output { wal, batch: Vec::new(), vouched: replayed == 0 }),
             pending: Mutex::new(Pending { logs, ..Pending::default() }),
             bell: Bell::default(),
             latest: AtomicU64::new(0),
             requested: AtomicU64::new(0),
             committed: AtomicU64::new(0),
             unsnapshotted: AtomicU64::new(replayed),
-            syncs: AtomicU64::new(0),
+            stats: Mutex::new(Stats::new()),
         }
     }
 
@@ -155,9 +158,15 @@ impl Journal {
         written.map(drop)
     }
 
-    /// Frees the batch buffers, for an idle store.
-    pub fn shrink(&self) {
-        self.output.lock().batch.shrink_to_fit();
+    /// Frees the buffers of an idle store, and writes an empty batch. With that after it, damage to the last real batch
+    /// cannot be taken for a torn tail.
+    pub fn rest(&self) {
+        let mut output = self.output.lock();
+        if !output.vouched && output.batch.is_empty() && self.shared.signals.check().is_ok() {
+            output.batch.resize(BATCH_HEADER, 0);
+            output.vouched = self.write(&mut output).is_ok();
+        }
+        output.batch.shrink_to_fit();
         self.pending.lock().batch.shrink_to_fit();
     }
 
@@ -186,6 +195,8 @@ impl Journal {
 
     fn write(&self, output: &mut Output) -> Result<(), Error> {
         let shared = &*self.shared;
+        let began = Instant::now();
+        output.vouched = false;
         let mut written = output.wal.append(&mut output.batch);
         if written.as_ref().is_err_and(Error::is_disk_full) && shared.spend_reserve() {
             written = output.wal.append(&mut output.batch);
@@ -194,7 +205,7 @@ impl Journal {
         match written {
             Ok(size) => {
                 self.unsnapshotted.fetch_add(size, SeqCst);
-                self.syncs.fetch_add(1, SeqCst);
+                self.stats.lock().count_sync(began.elapsed());
                 output.batch.clear();
                 output.batch.shrink_to(2 * shared.options.tuning.writer_lag);
                 shared.signals.set(Flag::WriterFull, false);
@@ -204,7 +215,6 @@ impl Journal {
                 if shared.signals.set(Flag::WriterFull, true) {
                     tracing::error!(%error, "the disk is full; confirms wait until there is space again");
                 }
-                self.bell.nudge();
                 Err(error)
             }
             Err(error) => {

@@ -39,11 +39,20 @@ impl Keeper {
         let outcome = worst.map_or(Ok(()), Err);
         shared.report(&outcome, Flag::KeeperFull, &self.failing);
         shared.check_space();
+        let writer_waits = shared.signals.is_raised(Flag::WriterFull);
+        if writer_waits {
+            engine.journal.bell.nudge();
+        }
         let files_wait = !self.emptied.is_empty() || !self.obsolete.is_empty();
-        if outcome.is_err() || files_wait || self.checkpointer.is_busy() || !shared.watched.lock().is_empty() {
+        if outcome.is_err()
+            || writer_waits
+            || files_wait
+            || self.checkpointer.is_busy()
+            || !shared.watched.lock().is_empty()
+        {
             shared.keeper_bell.nudge();
         } else {
-            engine.journal.shrink();
+            engine.journal.rest();
             *engine.spiller.files.lock() = Vec::new();
         }
     }

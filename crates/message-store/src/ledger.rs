@@ -83,15 +83,21 @@ impl Ledger {
 
     /// Removes the taken records in `seqs`, and tells `removed` of the kept ones and their weight.
     pub fn settle(&mut self, seqs: &Seqs, mut removed: impl FnMut(Seqs, u64)) {
+        // One acknowledgement may cover many takes, which need not each cost an op.
+        let mut joined: Option<(Seqs, u64)> = None;
         self.each_taken(seqs, |ledger, stretch| {
             for part in ledger.kept.ranges_within(stretch.seqs.clone()) {
                 let weight = stretch.weight_of(part.clone());
                 ledger.kept_weight = ledger.kept_weight.saturating_sub(weight);
-                removed(part, weight);
+                match &mut joined {
+                    Some((seqs, sum)) if seqs.end == part.start => (seqs.end, *sum) = (part.end, *sum + weight),
+                    _ => joined.replace((part, weight)).into_iter().for_each(|(seqs, sum)| removed(seqs, sum)),
+                }
             }
             ledger.live_weight = ledger.live_weight.saturating_sub(stretch.weight_of(stretch.seqs.clone()));
             ledger.forget(stretch.seqs);
         });
+        joined.into_iter().for_each(|(seqs, sum)| removed(seqs, sum));
     }
 
     /// Makes the taken records in `seqs` ready, and tells `counted` of those whose new return count must be stored.

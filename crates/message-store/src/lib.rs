@@ -44,6 +44,7 @@ mod disk;
 mod engine;
 mod error;
 mod folder;
+mod inspect;
 mod journal;
 mod keeper;
 mod ledger;
@@ -59,17 +60,24 @@ mod shelf;
 mod signals;
 mod snapshot;
 mod spill;
+mod stats;
 mod store;
 mod txn;
 mod wal;
 mod weights;
 
+#[cfg(test)]
+mod tests;
+
+pub use backup::Backup;
 pub use codec::FORMAT_VERSION;
 pub use error::{Damage, Error};
+pub use inspect::{Report, repair, verify};
 pub use journal::Lsn;
 pub use log::{Log, Taken};
 pub use options::Options;
 pub use run::{Mark, Run, RunBuilder};
 pub use signals::Pressure;
-pub use store::{Recovered, Stats, Store};
+pub use stats::Stats;
+pub use store::{Recovered, Store};
 pub use txn::Txn;

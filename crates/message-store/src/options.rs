@@ -45,7 +45,8 @@ pub(crate) struct Tuning {
     pub checkpoint_grace: u32,
     /// A log or the WAL is idle after this long without use.
     pub idle: u32,
-    /// Space that is given up when the disk fills, so that acknowledgements can still be written and free more.
+    /// Space that is given up when the disk fills, so that the pending batch and then acknowledgements can still be
+    /// written, and free more.
     pub reserve: u64,
 }
 
@@ -63,7 +64,7 @@ impl Default for Tuning {
             idle_checkpoint: 256 << 10,
             checkpoint_grace: 2,
             idle: 10,
-            reserve: 4 << 20,
+            reserve: 8 << 20,
         }
     }
 }

@@ -16,22 +16,20 @@ use crate::log::State;
 use crate::ranges::RangeSet;
 use crate::replay::Replay;
 use crate::shelf::Segment;
-use crate::snapshot::Image;
+use crate::snapshot::{FIRST_WAL, Image};
 use crate::spill::Spiller;
 use crate::wal::{Item, WalReader, WalWriter};
 use crate::{Error, Log, Options, Recovered, Run};
 
-const FIRST_WAL: u64 = 1;
-
 /// Makes an empty store.
-pub(crate) fn initialize(folder: &Folder) -> Result<(), Error> {
+fn initialize(folder: &Folder) -> Result<(), Error> {
     folder.create()?;
     WalWriter::create(folder, FIRST_WAL)?;
-    Image { wal: FIRST_WAL, next_log: 1, next_segment: 1, ..Image::default() }.write(folder).map(drop)
+    Image::first().write(folder).map(drop)
 }
 
 /// Whether there is no store yet, or only one that a crash left half made. A store that lost its snapshot is not new.
-pub(crate) fn is_new(folder: &Folder) -> Result<bool, Error> {
+fn is_new(folder: &Folder) -> Result<bool, Error> {
     if folder.list(folder.root())?.iter().any(|name| folder.root().join(name) == folder.snapshot()) {
         return Ok(false);
     }
@@ -79,7 +77,7 @@ pub(crate) fn open(folder: Folder, options: Options) -> Result<(Engine, Recovere
 }
 
 /// Deletes all that the state does not need, and trims what was spilled after the snapshot.
-fn delete_leftovers(folder: &Folder, replay: &Replay) -> Result<(), Error> {
+pub(crate) fn delete_leftovers(folder: &Folder, replay: &Replay) -> Result<(), Error> {
     let needed_wal = replay.image.wal..=replay.tail.number;
     for number in folder.wal_numbers()?.into_iter().rev().filter(|number| !needed_wal.contains(number)) {
         folder.remove(&folder.wal(number))?;
@@ -88,8 +86,7 @@ fn delete_leftovers(folder: &Folder, replay: &Replay) -> Result<(), Error> {
     folder.remove(&folder.next_snapshot())?;
     let mut needed = HashSet::new();
     for (&id, log) in &replay.image.logs {
-        let live = log.segments.iter().filter(|extent| log.kept.overlaps(&extent.seqs));
-        needed.extend(live.map(|extent| folder.segment(id, extent.number)));
+        needed.extend(log.live_segments().map(|extent| folder.segment(id, extent.number)));
         // A file that cannot be opened is reported when it is read, and stops no other log.
         if let Some(last) = log.segments.last()
             && let Ok(file) = folder.open(&folder.segment(id, last.number), Mode::Write)
@@ -106,8 +103,7 @@ fn revive_logs(shared: &Arc<Shared>, replay: &Replay) -> BTreeMap<u64, Log> {
     for (&id, image) in &replay.image.logs {
         let delivered = replay.delivered.as_ref().map(|delivered| delivered.get(&id).unwrap_or(&none));
         let mut state = State { ledger: Ledger::recover(image, delivered), ..State::default() };
-        let live = image.segments.iter().filter(|extent| image.kept.overlaps(&extent.seqs));
-        state.shelf.segments = live.cloned().map(Segment::recovered).collect();
+        state.shelf.segments = image.live_segments().cloned().map(Segment::recovered).collect();
         let log = Log::new(id, true, shared, state);
         if !image.kept.is_empty() {
             log.touch(&mut log.lock());

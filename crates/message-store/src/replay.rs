@@ -130,7 +130,7 @@ impl Replay {
         }
     }
 
-    /// An op on an unknown log does nothing: damage may have taken the log's creation.
+    /// A log may be unknown, since damage may have taken its creation.
     fn apply(&mut self, op: Op) -> Option<()> {
         let image = &mut self.image;
         match op {
@@ -144,14 +144,10 @@ impl Replay {
             Op::Append { log, first, records } => {
                 let end = Run::measure(records)?;
                 image.next_log = image.next_log.max(log + 1);
-                if let Some(log) = image.logs.get_mut(&log) {
-                    if first < log.next {
-                        return None;
-                    }
-                    log.next = first + u64::from(end.count());
-                    log.kept.insert(first..log.next);
-                    log.weight = log.weight.saturating_add(end.weight());
-                }
+                let log = Some(image.logs.entry(log).or_default()).filter(|log| first >= log.next)?;
+                log.next = first + u64::from(end.count());
+                log.kept.insert(first..log.next);
+                log.weight = log.weight.saturating_add(end.weight());
             }
             Op::AppendAgain { .. } => return None,
             Op::Remove { log, seqs, weight } => {

@@ -14,6 +14,8 @@ use crate::{Damage, Error};
 
 const MAGIC: &[u8; 8] = b"WardMQsn";
 
+pub(crate) const FIRST_WAL: u64 = 1;
+
 pub(crate) type Catalog = BTreeMap<Vec<u8>, Vec<u8>>;
 
 /// The durable state of one log.
@@ -39,6 +41,11 @@ pub(crate) struct Image {
 }
 
 impl LogImage {
+    /// The segments that still hold a kept record. The files of the others may be gone.
+    pub fn live_segments(&self) -> impl Iterator<Item = &Extent> {
+        self.segments.iter().filter(|extent| self.kept.overlaps(&extent.seqs))
+    }
+
     /// Past the last record in a segment.
     pub fn spilled_end(&self) -> u64 {
         self.segments.last().map_or(0, |extent| extent.seqs.end)
@@ -78,6 +85,11 @@ impl LogImage {
 }
 
 impl Image {
+    /// The snapshot of a new store.
+    pub fn first() -> Self {
+        Self { wal: FIRST_WAL, next_log: 1, next_segment: 1, ..Self::default() }
+    }
+
     fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         put_numbers(&mut out, &[self.wal, self.next_log, self.next_segment, self.catalog.len() as u64]);

@@ -91,6 +91,7 @@ impl Spiller {
         let open = state.shelf.segments.last().filter(|last| !last.sealed && last.extent.size < tuning.segment);
         let before = open.map_or_else(|| self.new_extent(), |segment| segment.extent.clone());
         drop(state);
+        shared.require_room(size as u64)?;
 
         let (path, is_new) = (shared.folder.segment(log.id(), before.number), before.size == 0);
         let mut encoder = Encoder::new(log.id(), before.clone(), tuning.block, &mut buffer);
@@ -118,6 +119,7 @@ impl Spiller {
 
     /// Copies the records of a sealed segment that are in `live` to a new file, which is not synced.
     pub fn rewrite(&self, shared: &Shared, log: u64, old: &Extent, live: &RangeSet) -> Result<Extent, Error> {
+        shared.require_room(old.size)?;
         let reader = SegmentReader::open(&shared.folder, log, old)?;
         let mut extent = self.new_extent();
         let file = shared.folder.open(&shared.folder.segment(log, extent.number), Mode::Create)?;

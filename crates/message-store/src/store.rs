@@ -19,7 +19,7 @@ use crate::engine::Engine;
 use crate::folder::Folder;
 use crate::run::Meter;
 use crate::signals::Flag;
-use crate::{Error, Log, Lsn, Options, Pressure, Txn, backup, recovery};
+use crate::{Backup, Error, Log, Lsn, Options, Pressure, Stats, Txn, recovery};
 
 /// A transaction that nobody waits for is committed within this time. One that is waited for is committed at once.
 const UNASKED_COMMIT: Duration = Duration::from_millis(10);
@@ -45,20 +45,6 @@ pub struct Recovered {
     pub logs: Vec<Log>,
 }
 
-/// Figures for monitoring.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Stats {
-    /// The bytes of records in memory.
-    pub memory_bytes: u64,
-    /// The bytes of WAL that a restart would replay.
-    pub wal_bytes: u64,
-    /// The group commits since the store was opened, each of one sync.
-    pub syncs: u64,
-    /// The bytes free on the disk, when last measured.
-    pub free_disk_bytes: u64,
-}
-
 impl Store {
     /// Opens the store in `dir`, or makes one. The caller sees to it that no other process has it open.
     ///
@@ -75,7 +61,7 @@ impl Store {
     }
 
     pub(crate) fn start_threads(&self) -> Result<(), Error> {
-        // A failed flush has been dealt with: it has stopped the store, or asked for another turn.
+        // A failed flush has been dealt with: it has stopped the store, or the keeper will ask for another.
         self.spawn(
             "store-writer",
             |engine| &engine.journal.bell,
@@ -180,10 +166,9 @@ impl Store {
         self.0.close()
     }
 
-    /// Copies the store to a new or empty folder, as it is at one moment during the call. It blocks the calling thread
-    /// alone. The copy opens as a store would after a crash.
-    pub fn backup(&self, to: &Path) -> Result<(), Error> {
-        backup::backup(self.engine(), to)
+    /// Fixes the present moment for a backup. It blocks while the WAL is synced and a checkpoint in hand ends.
+    pub fn begin_backup(&self) -> Result<Backup<'_>, Error> {
+        Backup::begin(self.engine())
     }
 
     /// Figures for monitoring.
@@ -192,8 +177,8 @@ impl Store {
         Stats {
             memory_bytes: shared.meter.used() as u64,
             wal_bytes: journal.unsnapshotted.load(SeqCst),
-            syncs: journal.syncs.load(SeqCst),
             free_disk_bytes: shared.free_space.load(SeqCst),
+            ..journal.stats.lock().clone()
         }
     }
 

@@ -36,15 +36,6 @@ pub(crate) struct Tail {
     pub offset: u64,
 }
 
-impl Tail {
-    /// Ends `file` here, durably.
-    pub fn seal(&self, file: &File) -> Result<(), Error> {
-        file.write_at(&(!self.salt).to_le_bytes(), self.offset)?;
-        file.truncate(self.offset + END_MARK)?;
-        file.sync()
-    }
-}
-
 /// The WAL file that is being written.
 pub(crate) struct WalWriter {
     file: File,
@@ -77,7 +68,9 @@ impl WalWriter {
         let file = folder.open(&folder.wal(tail.number), Mode::Write)?;
         // After a failed sync the kernel can serve pages that it will never write. Writing them again makes it.
         file.copy_from(&file, last_batch..tail.offset)?;
-        tail.seal(&file)?;
+        file.write_at(&(!tail.salt).to_le_bytes(), tail.offset)?;
+        file.truncate(tail.offset + END_MARK)?;
+        file.sync()?;
         Ok(Self { file, tail })
     }
 

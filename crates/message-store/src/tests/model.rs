@@ -1,0 +1,224 @@
+//! The store as plain maps, and random operations that are done to both and compared.
+
+use std::collections::BTreeMap;
+
+use super::Rng;
+use crate::snapshot::Catalog;
+use crate::{Log, Lsn, Recovered, RunBuilder, Store, Taken, Txn};
+
+pub type Outcome<T = ()> = Result<T, String>;
+
+pub fn ensure(holds: bool, complaint: impl FnOnce() -> String) -> Outcome {
+    if holds { Ok(()) } else { Err(complaint()) }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    /// Decides the payload and the weight.
+    stamp: u32,
+    persistent: bool,
+    taken: bool,
+    pub redelivered: bool,
+    returns: u32,
+}
+
+impl Record {
+    fn weight(&self) -> u32 {
+        if self.stamp % 64 < 32 { 5 } else { self.stamp % 23 }
+    }
+
+    fn payload(&self) -> Vec<u8> {
+        let mut payload = self.stamp.to_le_bytes().to_vec();
+        payload.resize(4 + self.weight() as usize, self.stamp as u8);
+        payload
+    }
+
+    pub fn may_be_delivered(&self) -> bool {
+        self.taken || self.redelivered
+    }
+}
+
+pub struct ModelLog {
+    log: Log,
+    pub records: BTreeMap<u64, Record>,
+}
+
+/// What must outlive a crash: the catalog, and each log's sequence numbers, stamps and return counts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Durable(Catalog, BTreeMap<u64, Vec<(u64, u32, u32)>>);
+
+#[derive(Default)]
+pub struct Model {
+    catalog: Catalog,
+    pub logs: BTreeMap<u64, ModelLog>,
+}
+
+fn counts_returns(log: &Log) -> bool {
+    log.id().is_multiple_of(2)
+}
+
+impl Model {
+    /// Reads a recovered store, and leaves its records ready.
+    pub fn read(store: &Store, recovered: Recovered) -> Outcome<Self> {
+        let mut model = Model { catalog: recovered.catalog, logs: BTreeMap::new() };
+        for log in recovered.logs {
+            let (figures, mut records) = ((log.ready(), log.ready_weight()), BTreeMap::new());
+            while let Some(taken) = log.take(u32::MAX, usize::MAX).map_err(|error| error.to_string())? {
+                for (seq, payload) in (taken.first..).zip(taken.run.records()) {
+                    let stamp = u32::from_le_bytes(*payload.first_chunk().ok_or("a short payload")?);
+                    let (redelivered, returns) = (taken.redelivered, taken.returns);
+                    let record = Record { stamp, persistent: true, taken: false, redelivered, returns };
+                    ensure(record.payload() == payload, || format!("record {seq} is garbled"))?;
+                    records.insert(seq, record);
+                }
+            }
+            store.begin().release(&log, 0..u64::MAX, false);
+            if counts_returns(&log) {
+                log.count_returns();
+            }
+            let log = ModelLog { log, records };
+            ensure(figures == log.figures(), || format!("{figures:?} is not {:?}", log.figures()))?;
+            model.logs.insert(log.log.id(), log);
+        }
+        Ok(model)
+    }
+
+    pub fn durable(&self) -> Durable {
+        let logs = self.logs.iter().filter(|(_, model)| model.log.is_durable()).map(|(&id, model)| {
+            let kept = model.records.iter().filter(|(_, record)| record.persistent);
+            let returns = |record: &Record| if counts_returns(&model.log) { record.returns } else { 0 };
+            (id, kept.map(|(&seq, record)| (seq, record.stamp, returns(record))).collect())
+        });
+        Durable(self.catalog.clone(), logs.collect())
+    }
+
+    /// Does one random transaction or read.
+    pub fn act(&mut self, store: &Store, rng: &mut Rng) -> Outcome<Lsn> {
+        let mut lsn = Lsn::default();
+        if let Some(log) = rng.pick(self.logs.values_mut()).filter(|_| rng.one_in(3)) {
+            log.read_some(rng)?;
+        } else {
+            let mut txn = store.begin();
+            for _ in 0..=rng.below(3) {
+                self.step(store, &mut txn, rng)?;
+            }
+            lsn = txn.commit();
+        }
+        for model in self.logs.values() {
+            let figures = (model.log.ready(), model.log.ready_weight());
+            ensure(figures == model.figures(), || format!("{figures:?} is not {:?}", model.figures()))?;
+            ensure(model.log.is_empty() == model.records.is_empty(), || "is_empty is wrong".into())?;
+        }
+        Ok(lsn)
+    }
+
+    fn step(&mut self, store: &Store, txn: &mut Txn, rng: &mut Rng) -> Outcome {
+        let (choice, key) = (rng.below(100), vec![rng.below(5) as u8]);
+        let Some(id) = rng.pick(self.logs.keys().copied()).filter(|_| choice >= 8 || self.logs.len() >= 4) else {
+            let log = txn.create_log(!rng.one_in(5));
+            if counts_returns(&log) {
+                log.count_returns();
+            }
+            let old = self.logs.insert(log.id(), ModelLog { log, records: BTreeMap::new() });
+            return ensure(old.is_none(), || "a log's id was used again".into());
+        };
+        let model = self.logs.get_mut(&id).unwrap();
+        let start = rng.pick(model.records.iter().filter(|(_, record)| record.taken)).map_or(0, |(&seq, _)| seq);
+        let seqs = start.saturating_sub(rng.below(8))..start + 1 + rng.below(8);
+        match choice {
+            0..2 => {
+                txn.drop_log(&model.log);
+                self.logs.remove(&id);
+            }
+            2..10 => {
+                let value = rng.below(1 << 32).to_le_bytes();
+                txn.put(&key, &value);
+                self.catalog.insert(key, value.to_vec());
+            }
+            10..14 => {
+                txn.delete(&key);
+                self.catalog.remove(&key);
+            }
+            14..16 => {
+                let (purged, ready) = (txn.purge(&model.log), model.figures().0);
+                model.records.retain(|_, record| record.taken);
+                ensure(purged == ready, || format!("purged {purged} of {ready}"))?;
+            }
+            16..28 => {
+                let delivered = !rng.one_in(3);
+                txn.release(&model.log, seqs.clone(), delivered);
+                for (_, record) in model.records.range_mut(seqs).filter(|(_, record)| record.taken) {
+                    record.taken = false;
+                    record.redelivered |= delivered;
+                    record.returns += u32::from(delivered);
+                }
+            }
+            28..72 => {
+                txn.settle(&model.log, seqs.clone());
+                model.records.retain(|seq, record| !(record.taken && seqs.contains(seq)));
+            }
+            _ => return self.fan_out(store, txn, id, rng),
+        }
+        Ok(())
+    }
+
+    fn fan_out(&mut self, store: &Store, txn: &mut Txn, target: u64, rng: &mut Rng) -> Outcome {
+        let (stamp, persistent) = (rng.below(1 << 31) as u32, !rng.one_in(5));
+        let stamps = stamp..=stamp + rng.below(6) as u32;
+        let records: Vec<Record> = stamps.map(|stamp| Record { stamp, persistent, ..Record::default() }).collect();
+        let mut builder = RunBuilder::default();
+        builder.push(1, |out| out.extend(b"not part of the slice"));
+        let from = builder.mark();
+        records.iter().for_each(|record| builder.push(record.weight(), |out| out.extend(record.payload())));
+        let to = builder.mark();
+        let run = builder.finish(store).slice(from, to);
+        for (_, model) in self.logs.iter_mut().filter(|(id, _)| **id == target || rng.one_in(5)) {
+            let first = txn.append(&model.log, &run, persistent);
+            ensure(model.records.range(first..).next().is_none(), || format!("{first} was used again"))?;
+            model.records.extend((first..).zip(records.iter().cloned()));
+        }
+        Ok(())
+    }
+}
+
+impl ModelLog {
+    fn ready(&self) -> impl Iterator<Item = (&u64, &Record)> {
+        self.records.iter().filter(|(_, record)| !record.taken)
+    }
+
+    fn figures(&self) -> (u64, u64) {
+        (self.ready().count() as u64, self.ready().map(|(_, record)| u64::from(record.weight())).sum())
+    }
+
+    fn read_some(&mut self, rng: &mut Rng) -> Outcome {
+        if let Some((&seq, record)) = rng.pick(&self.records) {
+            let read = self.log.read(seq).map_err(|error| error.to_string())?;
+            let found = read.as_ref().map(|taken| (taken.first, taken.run.count()));
+            ensure(found == record.taken.then_some((seq, 1)), || format!("read({seq}) gave {read:?}"))?;
+            read.iter().try_for_each(|taken| self.compare(taken))?;
+        }
+        for _ in 0..=rng.below(5) {
+            let (count, bytes, peek) = (1 + rng.below(8) as u32, rng.below(200) as usize, rng.one_in(6));
+            let taken = if peek { self.log.peek(count, bytes) } else { self.log.take(count, bytes) };
+            let taken = taken.map_err(|error| error.to_string())?;
+            let lowest = self.ready().next().map(|(&seq, _)| seq);
+            ensure(taken.as_ref().map(|taken| taken.first) == lowest, || format!("{taken:?} is not {lowest:?}"))?;
+            let Some(taken) = taken else { break };
+            ensure((1..=count).contains(&taken.run.count()), || format!("{taken:?} is not up to {count}"))?;
+            self.compare(&taken)?;
+            for (_, record) in self.records.range_mut(taken.first..).take(taken.run.count() as usize) {
+                ensure(!std::mem::replace(&mut record.taken, !peek), || "a record was taken twice".into())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn compare(&self, taken: &Taken) -> Outcome {
+        for (seq, payload) in (taken.first..).zip(taken.run.records()) {
+            let expected = self.records.get(&seq).map(|record| (record.payload(), record.redelivered, record.returns));
+            let found = Some((payload.to_vec(), taken.redelivered, taken.returns));
+            ensure(found == expected, || format!("record {seq} is {found:?}, not {expected:?}"))?;
+        }
+        Ok(())
+    }
+}
