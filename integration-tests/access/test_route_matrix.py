@@ -77,6 +77,9 @@ CASES = [
     ("GET audit", {}, "audit:get", SCOPED),
     ("GET audit/verify", {}, "audit:get", SCOPED),
     ("GET audit/suggest", {}, "audit:get", SCOPED),
+    ("GET log-level", {}, "loggers:get", SCOPED),
+    ("PUT log-level", {"level": "info"}, "loggers:update", SCOPED),
+    ("POST backups", {"folder": "relative"}, "", set()),
     ("GET whoami", {}, "", EVERYONE),
     ("GET openapi.json", {}, "", EVERYONE),
 ]

@@ -9,6 +9,7 @@
 
 mod control;
 mod error;
+mod host;
 mod http;
 mod manifest;
 mod rabbit;
@@ -17,5 +18,6 @@ mod service;
 
 pub use control::ControlSocket;
 pub use error::Error;
+pub use host::Host;
 pub use http::serve_http;
 pub use service::Admin;

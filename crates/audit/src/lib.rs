@@ -5,6 +5,7 @@
 //! turns what audit mode saw into commands.
 
 mod chain;
+mod copy;
 mod error;
 mod event;
 mod files;

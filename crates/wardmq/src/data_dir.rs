@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 
-const LOCK: &str = "lock";
+pub(crate) const LOCK: &str = "lock";
 pub(crate) const USER_DATABASE: &str = "users";
 pub(crate) const USER_FILE: &str = "users.toml";
 pub(crate) const MESSAGES: &str = "messages";
 pub(crate) const AUDIT: &str = "audit";
+/// With a time after it, the name of a folder in which a repair keeps damaged files.
+pub(crate) const DAMAGED: &str = "damaged";
 pub(crate) const FIRST_PASSWORD: &str = "admin-password";
 
 /// A data folder that this process has to itself until this is dropped.
@@ -67,7 +69,7 @@ impl DataDir {
 }
 
 /// Each new folder is synced into its parent, or a power cut could take it away with all that was confirmed in it.
-fn create(path: &Path) -> std::io::Result<()> {
+pub(crate) fn create(path: &Path) -> std::io::Result<()> {
     let path = std::path::absolute(path)?;
     let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
     DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
@@ -87,7 +89,7 @@ fn refuse_to_leave_files_of_root(path: &Path) -> anyhow::Result<()> {
 
 /// A folder that also holds other things, such as a home folder, keeps its mode.
 fn close_to_others(path: &Path) {
-    let ours = [LOCK, USER_DATABASE, USER_FILE, MESSAGES, AUDIT, FIRST_PASSWORD, "control.sock", "lost+found"];
+    let ours = [LOCK, USER_DATABASE, USER_FILE, MESSAGES, AUDIT, DAMAGED, FIRST_PASSWORD, "control.sock", "lost+found"];
     let is_ours = |entry: fs::DirEntry| ours.iter().any(|name| entry.file_name().to_string_lossy().starts_with(name));
     let is_dedicated = fs::read_dir(path).is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_ours)));
     if !is_dedicated || fs::set_permissions(path, fs::Permissions::from_mode(0o700)).is_err() {

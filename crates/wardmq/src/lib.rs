@@ -24,11 +24,13 @@ mod cli;
 mod config;
 mod data_dir;
 mod first_start;
+mod host;
 mod listeners;
 mod logging;
 mod node;
 mod reload;
 mod serve;
+mod storage;
 mod user_backend;
 
 pub(crate) use builder::Registry;

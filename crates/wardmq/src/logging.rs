@@ -60,6 +60,17 @@ impl FromStr for Levels {
     }
 }
 
+impl std::fmt::Display for Levels {
+    /// Leaves out what the first level implies.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let default = self.0.default_level().unwrap_or(LevelFilter::OFF);
+        let implied = Self::new(default).0;
+        let mut parts = self.0.iter().filter(|part| !implied.iter().any(|other| other == *part));
+        write!(f, "{default}")?;
+        parts.try_for_each(|(part, level)| write!(f, ",{part}={level}"))
+    }
+}
+
 impl TryFrom<String> for Levels {
     type Error = String;
 
@@ -84,6 +95,10 @@ impl Logging {
         };
         let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();
         Self(handle)
+    }
+
+    pub(crate) fn levels(&self) -> Option<Levels> {
+        self.0.clone_current().map(Levels)
     }
 
     pub(crate) fn set_levels(&self, levels: &Levels) {

@@ -1,6 +1,6 @@
 //! A broker with its stores open, and no listeners: all that `serve` and the offline commands share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use wardmq_access::{Access, Policy};
@@ -13,6 +13,9 @@ use wardmq_user_store::Users;
 use crate::auditing::Auditor;
 use crate::config::Config;
 use crate::data_dir::{AUDIT, DataDir, MESSAGES};
+use crate::host::Process;
+use crate::logging::Logging;
+use crate::storage::{self, Stores};
 use crate::{Registry, user_backend};
 
 pub(crate) struct Node {
@@ -22,6 +25,7 @@ pub(crate) struct Node {
     pub(crate) users: Users,
     pub(crate) access: Arc<Access>,
     pub(crate) audit: Audit,
+    pub(crate) logging: Arc<OnceLock<Logging>>,
     /// Last, so that the lock is the last to go.
     pub(crate) data_dir: DataDir,
 }
@@ -33,6 +37,7 @@ impl Node {
     }
 
     pub(crate) async fn open_in(data_dir: DataDir, config: &Config, registry: &Registry) -> anyhow::Result<Self> {
+        storage::refuse_unfinished_restore(&data_dir)?;
         let backend = user_backend::open(config, registry, data_dir.path())?;
         let audit = Audit::open(&data_dir.join(AUDIT), config.audit).context("cannot open the audit log")?;
         let access = config.access_builder(registry)?.observer(Arc::new(audit.clone())).build(Policy::default());
@@ -43,7 +48,10 @@ impl Node {
         settings.route_observer = Some(Arc::new(Auditor(audit.clone())));
         let broker = Broker::open(store.clone(), recovered, access.clone(), settings)?;
         let admin = Admin::open(users.clone(), access.clone(), broker.clone(), audit.clone()).await?;
-        Ok(Self { admin, broker, store, users, access, audit, data_dir })
+        let stores = Stores { messages: store.clone(), users: users.clone(), audit: audit.clone() };
+        let logging = Arc::default();
+        admin.attach(Process { stores, logging: Arc::clone(&logging) });
+        Ok(Self { admin, broker, store, users, access, audit, logging, data_dir })
     }
 
     pub(crate) fn admin(&self) -> &Admin {

@@ -64,6 +64,7 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
     plans.into_iter().try_for_each(|plan| plan.require_free())?;
 
     let node = Node::open_in(data_dir, &config, registry).await?;
+    node.logging.get_or_init(|| logging.clone());
     let mut tasks = JoinSet::new();
     let outcome = async {
         let certificates = start(&args, &config, registry, &node, &mut tasks).await?;

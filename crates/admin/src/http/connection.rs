@@ -80,6 +80,8 @@ pub(crate) async fn serve_connection<S>(stream: S, router: Router, peer: Peer, s
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
+    // A backup over the control socket takes as long as it takes.
+    let is_local = peer.address().is_none();
     let service = service_fn(move |mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
         if let Some(slot) = &slot {
@@ -97,7 +99,7 @@ where
     let mut ended = timeout(LIFETIME, connection.as_mut()).await;
     if ended.is_err() {
         connection.as_mut().graceful_shutdown();
-        ended = timeout(LAST_REQUEST_TIMEOUT, connection).await;
+        ended = if is_local { Ok(connection.await) } else { timeout(LAST_REQUEST_TIMEOUT, connection).await };
     }
     if let Ok(Err(error)) = ended {
         tracing::debug!(%error, "an HTTP connection ended early");

@@ -36,6 +36,21 @@ impl<S: Send + Sync> FromRequestParts<S> for Caller {
     }
 }
 
+/// Root on the control socket, for what reads or writes the machine's files. A root token is not enough.
+#[derive(Clone)]
+pub(crate) struct LocalCaller(pub(crate) Actor);
+
+impl<S: Send + Sync> FromRequestParts<S> for LocalCaller {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        parts.extensions.get().cloned().ok_or_else(|| {
+            Error::new(Problem::Forbidden, "this works only on the control socket")
+                .hint("run the command on the broker's machine, as the data folder's owner")
+        })
+    }
+}
+
 pub(super) async fn identify(
     State((admin, entrance)): State<(Admin, Entrance)>,
     mut request: Request,
@@ -43,6 +58,7 @@ pub(super) async fn identify(
 ) -> Result<Response> {
     let Entrance::Login(authenticator) = entrance else {
         request.extensions_mut().insert(Caller(Actor::root()));
+        request.extensions_mut().insert(LocalCaller(Actor::root()));
         return Ok(next.run(request).await);
     };
     let peer: Peer = request.extensions().get().cloned().unwrap_or_default();

@@ -14,7 +14,7 @@ use axum::response::{IntoResponse, Response};
 pub use self::connection::serve_http;
 pub(crate) use self::connection::{Connections, serve_connection};
 pub(crate) use self::extract::{BODY_TIMEOUT, Json, Path, Query};
-pub(crate) use self::login::{Caller, Entrance};
+pub(crate) use self::login::{Caller, Entrance, LocalCaller};
 use crate::error::{Error, Problem};
 use crate::{Admin, rabbit, routes};
 

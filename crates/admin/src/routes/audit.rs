@@ -57,7 +57,10 @@ struct Observed {
 impl Search {
     fn filter(self) -> Result<Filter> {
         if let Some(event) = self.event.as_deref().filter(|event| !names::ALL.contains(event)) {
-            return Err(Error::invalid(format_args!("unknown event {event:?}; the events are {}", names::ALL.join(", "))));
+            return Err(Error::invalid(format_args!(
+                "unknown event {event:?}; the events are {}",
+                names::ALL.join(", ")
+            )));
         }
         let mut filter = Filter::default();
         (filter.event, filter.actor, filter.text) = (self.event, self.actor, self.text);
@@ -82,7 +85,11 @@ fn parse_time(text: &str) -> Result<SystemTime> {
 
 /// Find the newest audit records that match, oldest first
 #[utoipa::path(get, path = "/api/ward/audit", params(Search), responses((status = OK, body = Vec<Object>)))]
-async fn search_audit(State(admin): State<Admin>, Caller(who): Caller, Query(search): Query<Search>) -> Result<Json<Vec<Record>>> {
+async fn search_audit(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Query(search): Query<Search>,
+) -> Result<Json<Vec<Record>>> {
     let limit = search.limit.unwrap_or(DEFAULT_RECORDS);
     if limit > MAX_RECORDS {
         return Err(Error::invalid(format_args!("at most {MAX_RECORDS} records can be read at once"))
@@ -99,7 +106,11 @@ async fn verify_audit(State(admin): State<Admin>, Caller(who): Caller) -> Result
 
 /// Get the commands that would allow what audit mode let through
 #[utoipa::path(get, path = "/api/ward/audit/suggest", params(Observed), responses((status = OK, body = Object)))]
-async fn suggest_rights(State(admin): State<Admin>, Caller(who): Caller, Query(seen): Query<Observed>) -> Result<Json<Suggestions>> {
+async fn suggest_rights(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Query(seen): Query<Observed>,
+) -> Result<Json<Suggestions>> {
     let Observed { actor, namespace, since } = seen;
     admin.suggest_rights(&who, Search { actor, namespace, since, ..Search::default() }.filter()?).await.map(Json)
 }

@@ -10,6 +10,7 @@ mod login_test;
 mod manifest;
 mod namespaces;
 mod openapi;
+mod process;
 mod reservations;
 mod resources;
 mod scopes;
@@ -40,6 +41,7 @@ pub(crate) fn all() -> Routes {
         .merge(login_test::routes())
         .merge(manifest::routes())
         .merge(audit::routes())
+        .merge(process::routes())
         .merge(openapi::routes())
         .merge(crate::rabbit::routes())
 }

@@ -10,6 +10,7 @@ pub(crate) mod groups;
 mod intent;
 pub(crate) mod login_test;
 pub(crate) mod namespaces;
+mod process;
 pub(crate) mod reservations;
 pub(crate) mod resources;
 pub(crate) mod scopes;
@@ -33,6 +34,7 @@ use wardmq_user_store::Users;
 
 pub(crate) use self::change::Change;
 pub(crate) use self::step::Step;
+use crate::Host;
 use crate::error::{Error, Problem, Result};
 
 /// The administration service. A clone is the same service.
@@ -45,6 +47,7 @@ struct Parts {
     broker: Broker,
     audit: Audit,
     logins: OnceLock<Logins>,
+    host: OnceLock<Box<dyn Host>>,
     /// Held from a change's first check until it is recorded.
     turn: Mutex<Phase>,
 }
@@ -64,6 +67,7 @@ impl Admin {
             broker,
             audit,
             logins: OnceLock::new(),
+            host: OnceLock::new(),
             turn: Mutex::new(Phase::Open),
         }));
         admin.finish_intents().await?;

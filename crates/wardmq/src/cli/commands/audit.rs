@@ -81,7 +81,10 @@ pub(crate) struct Search {
 
 impl Observed {
     fn narrow(&self, route: Route, cli: &Context) -> Route {
-        route.query("actor", self.actor.as_deref()).query("since", self.since.as_deref()).query("namespace", cli.chosen_namespace())
+        route
+            .query("actor", self.actor.as_deref())
+            .query("since", self.since.as_deref())
+            .query("namespace", cli.chosen_namespace())
     }
 }
 
@@ -129,8 +132,20 @@ fn show(cli: &Context, records: &Value) -> anyhow::Result<()> {
 
 /// One line. Values that are not plain words are quoted, so that a name cannot pass for another field.
 fn describe(record: &Value) -> String {
-    const FIELDS: &[&str] =
-        &["actor", "via", "action", "kind", "target", "namespace", "key", "count", "credential", "address", "rule", "details"];
+    const FIELDS: &[&str] = &[
+        "actor",
+        "via",
+        "action",
+        "kind",
+        "target",
+        "namespace",
+        "key",
+        "count",
+        "credential",
+        "address",
+        "rule",
+        "details",
+    ];
     let is_plain = |text: &str| !text.is_empty() && !text.contains(|c: char| c.is_whitespace() || "\"=\\".contains(c));
     let field = |name: &&str| match &record[*name] {
         Value::Null => None,
@@ -145,7 +160,8 @@ async fn follow(cli: &mut Context, limit: u64) -> anyhow::Result<()> {
     let mut seen = None::<u64>;
     loop {
         // One record is always fetched at first, to learn where the log ends.
-        let route = seen.map_or_else(|| newest(limit.max(1)), |seq| newest(FOLLOW_BATCH).query("after", seq.to_string().as_str()));
+        let route = seen
+            .map_or_else(|| newest(limit.max(1)), |seq| newest(FOLLOW_BATCH).query("after", seq.to_string().as_str()));
         let records = cli.get(route.query("namespace", cli.chosen_namespace())).await?;
         let records = rows(&records);
         if seen.is_some() && records.len() as u64 == FOLLOW_BATCH {

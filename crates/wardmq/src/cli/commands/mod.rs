@@ -7,6 +7,7 @@ mod audit;
 mod config;
 mod explain;
 mod group;
+mod log_level;
 mod login;
 mod manifest;
 mod namespace;
@@ -14,6 +15,7 @@ mod reservation;
 mod resource;
 mod route;
 mod scope;
+mod storage;
 mod token;
 mod user;
 
@@ -66,6 +68,11 @@ pub(super) enum Command {
     /// Try a login chain
     #[command(subcommand)]
     Login(login::Command),
+    Backup(storage::Backup),
+    Restore(storage::Restore),
+    Verify(storage::Verify),
+    Repair(storage::Repair),
+    LogLevel(log_level::LogLevel),
     /// Work with the configuration file
     #[command(subcommand)]
     Config(config::Command),
@@ -94,6 +101,11 @@ impl Command {
             Self::Export(command) => command.run(cli).await,
             Self::Apply(command) => command.run(cli).await,
             Self::Login(command) => command.run(cli).await,
+            Self::Backup(command) => command.run(cli).await,
+            Self::Restore(command) => command.run(cli),
+            Self::Verify(command) => command.run(cli),
+            Self::Repair(command) => command.run(cli).await,
+            Self::LogLevel(command) => command.run(cli).await,
             Self::Config(command) => command.run(cli).await,
         }
     }

@@ -1,0 +1,59 @@
+//! `/api/ward/backups` and `/api/ward/log-level`
+
+use std::path::PathBuf;
+
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::Routes;
+use crate::Admin;
+use crate::error::Result;
+use crate::http::{Caller, Json, LocalCaller};
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(make_backup)).routes(routes!(show_log_level, set_log_level))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewBackup {
+    /// The absolute path of a new or empty folder on the broker's machine.
+    #[schema(value_type = String)]
+    folder: PathBuf,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct LogLevel {
+    /// A level, and levels for parts: `info,wardmq_sasl=debug`.
+    level: String,
+}
+
+/// Write a backup; on the control socket only
+#[utoipa::path(post, path = "/api/ward/backups", request_body = NewBackup, responses((status = OK, body = Object)))]
+async fn make_backup(
+    State(admin): State<Admin>,
+    LocalCaller(who): LocalCaller,
+    Json(new): Json<NewBackup>,
+) -> Result<Json<Value>> {
+    admin.back_up(&who, new.folder).await.map(Json)
+}
+
+/// Show the level of the broker's log
+#[utoipa::path(get, path = "/api/ward/log-level", responses((status = OK, body = LogLevel)))]
+async fn show_log_level(State(admin): State<Admin>, Caller(who): Caller) -> Result<Json<LogLevel>> {
+    Ok(Json(LogLevel { level: admin.log_levels(&who)? }))
+}
+
+/// Change the level of the broker's log, until the next restart or SIGHUP
+#[utoipa::path(put, path = "/api/ward/log-level", request_body = LogLevel, responses((status = OK, body = LogLevel)))]
+async fn set_log_level(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(new): Json<LogLevel>,
+) -> Result<Json<LogLevel>> {
+    Ok(Json(LogLevel { level: admin.set_log_levels(&who, &new.level).await? }))
+}

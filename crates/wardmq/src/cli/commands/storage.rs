@@ -1,0 +1,153 @@
+//! `wardmq backup`, `restore`, `verify` and `repair`
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, bail};
+use serde_json::{Value, json};
+
+use crate::cli::client::Route;
+use crate::cli::context::Context;
+use crate::cli::output::{Page, cell, note, rows};
+use crate::cli::{AnsweredNo, Usage, prompt};
+use crate::config::Config;
+use crate::storage::{self, Findings};
+
+const LOST_CHANGES: &str = "The write-ahead log is damaged. All that was in the damaged part is lost too: messages and \
+    acknowledgements, but also declares, deletes, grants and revocations. Review queues and rights before you serve again.";
+
+/// Copy messages, topology, users and the audit log to a folder, whether or not the broker runs
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  wardmq backup /var/backups/wardmq/monday")]
+pub(crate) struct Backup {
+    /// A new or empty folder that the broker's system user can write to
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+}
+
+/// Fill a new or empty data folder from a backup
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  wardmq restore /var/backups/wardmq/monday --data-dir /var/lib/wardmq")]
+pub(crate) struct Restore {
+    /// The backup
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+}
+
+/// Check every checksum of a stopped broker's data, or of a backup; exit status 1 if anything is damaged
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  wardmq verify
+  wardmq verify /var/backups/wardmq/monday")]
+pub(crate) struct Verify {
+    /// A backup to check in place of the data folder
+    #[arg(value_name = "DIR")]
+    backup: Option<PathBuf>,
+}
+
+/// Set a stopped broker's damaged message files aside, and save all that is whole
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  wardmq repair
+  wardmq repair --yes")]
+pub(crate) struct Repair {
+    /// Do not ask
+    #[arg(long)]
+    yes: bool,
+}
+
+/// With WARDMQ_URL set, people would take these commands to act on that broker.
+fn local_config(cli: &Context) -> anyhow::Result<Config> {
+    if std::env::var_os("WARDMQ_URL").is_some_and(|url| !url.is_empty()) {
+        bail!(Usage::new(
+            "this command works on a local data folder only; unset WARDMQ_URL and run it as the folder's owner"
+        ));
+    }
+    cli.config()
+}
+
+fn list_problems(page: &mut Page, findings: &Value) {
+    rows(&findings["problems"]).iter().for_each(|problem| page.line(cell(&problem["problem"])));
+}
+
+fn report_copy(cli: &Context, findings: &Value, verb: &str, place: &str) -> anyhow::Result<()> {
+    cli.out.show(findings, |page| {
+        list_problems(page, findings);
+        let (messages, created) = (cell(&findings["messages"]), cell(&findings["created"]));
+        page.line(format_args!(
+            "{verb} users, topology, the audit log and {messages} messages as of {created} to {place}."
+        ));
+    })
+}
+
+fn losses(findings: &Findings) -> String {
+    let counts = format!("{} messages are whole, and {} are lost.", findings.messages, findings.lost_messages);
+    if findings.lost_changes { format!("{counts} {LOST_CHANGES}") } else { counts }
+}
+
+impl Backup {
+    pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
+        storage::require_data(&local_config(cli)?)?;
+        let folder = std::path::absolute(&self.folder).context("cannot use that folder")?;
+        let folder = folder.to_str().context("the folder's name must be UTF-8")?;
+        let findings = cli.post(Route::ward("backups"), json!({ "folder": folder })).await?;
+        report_copy(cli, &findings, "Backed up", folder)
+    }
+}
+
+impl Restore {
+    pub(super) fn run(self, cli: &Context) -> anyhow::Result<()> {
+        let config = local_config(cli)?;
+        let findings = storage::restore(&self.folder, &config, cli.registry())?;
+        report_copy(cli, &serde_json::to_value(findings)?, "Restored", &config.data_dir.to_string_lossy())
+    }
+}
+
+impl Verify {
+    pub(super) fn run(self, cli: &Context) -> anyhow::Result<()> {
+        let findings = match &self.backup {
+            Some(backup) => storage::verify_backup(backup)?,
+            None => storage::verify_data(&local_config(cli)?, cli.registry())?,
+        };
+        let answer = serde_json::to_value(&findings)?;
+        cli.out.show(&answer, |page| {
+            list_problems(page, &answer);
+            if findings.torn_tail {
+                page.line("The last write was cut short, as by a crash. The next start drops it.");
+            }
+            if findings.problems.is_empty() {
+                page.line(format_args!(
+                    "No damage in users, topology, the audit log or {} messages.",
+                    findings.messages
+                ));
+            } else if findings.is_repairable() {
+                page.line(losses(&findings));
+                if self.backup.is_none() {
+                    page.line("Restore a backup, or run `wardmq repair` to set the damage aside and save the rest.");
+                }
+            }
+        })?;
+        if findings.problems.is_empty() { Ok(()) } else { bail!(AnsweredNo) }
+    }
+}
+
+impl Repair {
+    pub(super) async fn run(self, cli: &Context) -> anyhow::Result<()> {
+        let agree = |found: &Findings| {
+            if !self.yes {
+                found.problems.iter().for_each(|problem| note(&problem.problem));
+                note(losses(found));
+            }
+            prompt::confirm(self.yes, "Set the damaged files aside and go on without what is lost?")
+        };
+        let findings = storage::repair(&local_config(cli)?, agree).await?;
+        cli.out.show(&serde_json::to_value(&findings)?, |page| match &findings.set_aside {
+            Some(aside) => {
+                page.line(format_args!("Repaired. The damaged files are in {}.", aside.display()));
+                page.line(losses(&findings));
+            }
+            None => page.line("The message store has no damage, so nothing was changed."),
+        })
+    }
+}

@@ -1,0 +1,168 @@
+//! Checking a stopped data folder or a backup, and repairing the message store.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, ensure};
+use serde::Serialize;
+use serde_json::json;
+use wardmq_access::Actor;
+use wardmq_audit::{Audit, Event, Reader};
+use wardmq_message_store::{self as message_store, Report};
+use wardmq_user_store::Snapshot;
+
+use super::backup::{Label, USERS};
+use super::refuse_unfinished_restore;
+use crate::config::Config;
+use crate::data_dir::{AUDIT, DAMAGED, DataDir, MESSAGES};
+use crate::{Registry, user_backend};
+
+/// What the storage commands report. It is their `--json` output.
+#[derive(Default, Serialize)]
+pub(crate) struct Findings {
+    /// When a backup was made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    created: Option<String>,
+    /// The persistent messages that are whole.
+    pub(crate) messages: u64,
+    pub(crate) lost_messages: u64,
+    /// Whether changes of any kind may be lost, on top of `lost_messages`.
+    pub(crate) lost_changes: bool,
+    audit_records: u64,
+    /// Whether the next start will cut off a write that a crash interrupted.
+    pub(crate) torn_tail: bool,
+    pub(crate) problems: Vec<Problem>,
+    /// Where a repair put the damaged files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) set_aside: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Problem {
+    pub(crate) store: Part,
+    pub(crate) problem: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Part {
+    Messages,
+    Users,
+    Audit,
+}
+
+impl Findings {
+    fn of(report: Report) -> Self {
+        let problems = report.damage.into_iter().map(|damage| Problem {
+            store: Part::Messages,
+            problem: damage.to_string(),
+            file: Some(damage.path),
+            offset: Some(damage.offset),
+        });
+        Self {
+            messages: report.records,
+            lost_messages: report.lost_records,
+            lost_changes: report.lost_transactions,
+            torn_tail: report.torn_tail.is_some(),
+            problems: problems.collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The first problem that is not the audit log's. A broken chain is evidence, and is copied as it is.
+    pub(super) fn data_fault(&self) -> Option<&str> {
+        self.problems.iter().find(|problem| problem.store != Part::Audit).map(|problem| problem.problem.as_str())
+    }
+
+    pub(crate) fn is_repairable(&self) -> bool {
+        self.problems.iter().any(|problem| problem.store == Part::Messages)
+    }
+
+    fn note(&mut self, store: Part, problem: String) {
+        self.problems.push(Problem { store, problem, file: None, offset: None });
+    }
+}
+
+fn check(folder: &Path, users: anyhow::Result<Snapshot>) -> anyhow::Result<Findings> {
+    let mut findings = Findings::of(message_store::verify(&folder.join(MESSAGES))?);
+    if let Err(error) = users {
+        findings.note(Part::Users, format!("{error:#}"));
+    }
+    match Reader::new(&folder.join(AUDIT)).verify() {
+        Ok(audit) => {
+            findings.audit_records = audit.records;
+            for found in audit.problems {
+                let file = folder.join(AUDIT).join(found.file);
+                findings.note(Part::Audit, format!("{}, line {}: {}", file.display(), found.line, found.problem));
+            }
+        }
+        Err(error) => findings.note(Part::Audit, format!("{:#}", anyhow::Error::from(error))),
+    }
+    Ok(findings)
+}
+
+pub(super) fn check_backup(backup: &Path, label: &Label) -> anyhow::Result<Findings> {
+    let mut findings = check(backup, Snapshot::read(&backup.join(USERS)).map_err(Into::into))?;
+    // No crash ever interrupts a finished backup.
+    if std::mem::take(&mut findings.torn_tail) {
+        findings.lost_changes = true;
+        findings.note(
+            Part::Messages,
+            format!("the last file in {} is cut short", backup.join(MESSAGES).join("wal").display()),
+        );
+    }
+    Ok(Findings { created: Some(label.created.clone()), ..findings })
+}
+
+pub(crate) fn verify_backup(backup: &Path) -> anyhow::Result<Findings> {
+    check_backup(backup, &Label::read(backup)?)
+}
+
+/// A mistyped path must not pass for an empty broker.
+pub(crate) fn require_data(config: &Config) -> anyhow::Result<()> {
+    let path = &config.data_dir;
+    let exists = path.join(MESSAGES).try_exists().with_context(|| format!("cannot look into {}", path.display()))?;
+    ensure!(exists, "{} is not a WardMQ data folder; check --config and --data-dir", path.display());
+    Ok(())
+}
+
+fn lock_stopped(config: &Config) -> anyhow::Result<DataDir> {
+    require_data(config)?;
+    let folder = DataDir::lock(&config.data_dir)?;
+    refuse_unfinished_restore(&folder)?;
+    Ok(folder)
+}
+
+pub(crate) fn verify_data(config: &Config, registry: &Registry) -> anyhow::Result<Findings> {
+    let folder = lock_stopped(config)?;
+    let users =
+        user_backend::open(config, registry, folder.path()).and_then(|mut users| Ok(Snapshot::of(&mut *users)?));
+    check(folder.path(), users)
+}
+
+/// Repairs the message store, if it is damaged and `agree` accepts what would be lost.
+pub(crate) async fn repair(
+    config: &Config,
+    agree: impl FnOnce(&Findings) -> anyhow::Result<()>,
+) -> anyhow::Result<Findings> {
+    let folder = lock_stopped(config)?;
+    let found = Findings::of(message_store::verify(&folder.join(MESSAGES))?);
+    if found.problems.is_empty() {
+        return Ok(found);
+    }
+    agree(&found)?;
+    let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "");
+    let aside = folder.join(&format!("{DAMAGED}-{time}"));
+    let audit = Audit::open(&folder.join(AUDIT), config.audit).context("cannot open the audit log")?;
+    let details = json!({ "lost_messages": found.lost_messages, "lost_changes": found.lost_changes });
+    audit
+        .commit(Event::change(&Actor::root(), "repair").on("folder", &aside.to_string_lossy()).with_details(details))
+        .await?;
+    audit.close()?;
+    let repaired = Findings::of(message_store::repair(&folder.join(MESSAGES), &aside)?);
+    Ok(Findings { set_aside: Some(aside), ..repaired })
+}

@@ -1,0 +1,50 @@
+"""Data of every released format must open. scripts/make_format_fixture.py made the archives; never remake one."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import refused
+
+ARCHIVES = sorted((Path(__file__).parent / "formats").glob("*.tar.gz"))
+
+
+def take_all(channel, queue):
+    return list(iter(lambda: channel.basic_get(queue, auto_ack=True), (None, None, None)))
+
+
+@pytest.mark.parametrize("part", ["sled", "file", "backup"])
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_stored_data_opens_with_all_that_it_held(make_wardmq, tmp_path, archive, part):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", archive, "-C", tmp_path], check=True)
+    wardmq = make_wardmq()
+    if part == "backup":
+        wardmq.cli("restore", tmp_path / part)
+    else:
+        (tmp_path / part).rename(wardmq.data_dir)
+    assert wardmq.json("verify")["problems"] == []
+    wardmq.start()
+
+    alice = wardmq.channel("alice", namespace="shop")
+    with refused(403):
+        wardmq.channel("bob", namespace="shop").queue_purge("orders")
+    token = (tmp_path / f"{part}.token").read_text()
+    orders = take_all(wardmq.channel("bob", token, "shop"), "orders")
+    assert [content for _, _, content in orders] == [(b"order %d" % n).ljust(1000) for n in range(10, 305)]
+    method, properties, _ = orders[0]
+    assert (method.exchange, method.routing_key, properties.headers) == ("events", "order.paid", {"n": 10})
+
+    assert [content for _, _, content in take_all(alice, "urgent")] == [b"high", b"low"]
+    [(_, properties, content)] = take_all(alice, "dead")
+    assert (content, properties.headers["x-death"][0]["reason"]) == (b"rejected", "rejected")
+    [(_, properties, content)] = take_all(alice, "retried")
+    assert (content, properties.headers["x-delivery-count"], properties.reply_to) == (b"twice", 2, "urgent")
+    alice.basic_publish("front", "order.new", b"routed")
+    alice.basic_publish("front", "other", b"not routed")
+    assert [content for _, _, content in take_all(alice, "orders")] == [b"routed"]
+    assert wardmq.cli("can", "bob", "publish", "queue", "public.news", "-n", "shop").returncode == 0
+
+
+def test_the_first_format_has_its_archive():
+    assert ARCHIVES[0].name == "1.tar.gz"
