@@ -84,7 +84,7 @@ impl Batch {
             last.end = end;
             return;
         }
-        let may_refuse = |destination: &Destination| matches!(*destination, Destination::Queue(slot) if router.topology.queue_at(slot).config.refuses_when_full());
+        let may_refuse = |destination: &Destination| matches!(*destination, Destination::Queue(slot) if router.topology.queue_at(slot).config.load().refuses_when_full());
         let lone_size = to.iter().any(may_refuse).then_some(message.body.len() as u64);
         let first = self.destinations.len();
         self.destinations.extend_from_slice(to);
@@ -175,7 +175,7 @@ impl Batch {
                 let Destination::Queue(slot) = self.destinations[index] else { continue };
                 let position = self.position(slot);
                 let (queue, (count, bytes)) = (&queues[position], admitted[position]);
-                if queue.queue.config.refuses_when_full() && !queue.has_room_for(count + 1, bytes + size) {
+                if queue.config.refuses_when_full() && !queue.has_room_for(count + 1, bytes + size) {
                     self.turned_away.push(index);
                 } else {
                     admitted[position] = (count + 1, bytes + size);

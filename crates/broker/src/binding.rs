@@ -139,6 +139,8 @@ impl Binding {
             source: ResourceRef::of(&Node::Exchange(Arc::clone(&self.source))),
             target: ResourceRef::of(&self.destination),
             key: Some(self.name.key.to_string()),
+            arguments: self.name.arguments.clone(),
+            policy: None,
             author: self.author(),
             live,
             waiting: 0,

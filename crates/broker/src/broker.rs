@@ -17,7 +17,7 @@ use crate::resource::{Node, ResourceRef};
 use crate::settings::Settings;
 use crate::standing::{self, RouteInfo};
 use crate::topology::Edit;
-use crate::{catalog, connection, memory, refuse, timers};
+use crate::{catalog, connection, memory, policy, refuse, timers};
 
 /// How long a shutdown waits for clients to answer its close.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -25,7 +25,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 /// All namespaces, with their queues, exchanges and connections. Clones share one broker.
 #[derive(Clone)]
 pub struct Broker {
-    core: Arc<Core>,
+    pub(crate) core: Arc<Core>,
     intents: Arc<Mutex<BTreeMap<String, Vec<u8>>>>,
 }
 
@@ -114,6 +114,7 @@ impl Broker {
         self.core.mark_departing(gone);
         let retire = |edit: &mut Edit| {
             standing::bequeath(edit, gone, heir);
+            policy::bequeath(edit, gone, heir);
             for node in edit.nodes().collect::<Vec<_>>() {
                 let mut acl = Acl::clone(&node.acl_cell().load());
                 if acl.forget(gone, heir) {

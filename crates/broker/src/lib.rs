@@ -8,6 +8,7 @@ mod batch;
 mod binding;
 mod broker;
 mod catalog;
+mod client;
 mod clock;
 mod connection;
 mod core;
@@ -15,14 +16,17 @@ mod dead_letter;
 mod delay;
 mod error;
 mod exchange;
+mod inspect;
 mod mailbox;
 mod memory;
 mod message;
 mod namespace;
+mod policy;
 mod publish;
 mod queue;
 mod quota;
 mod refuse;
+mod rehearsal;
 mod reply;
 mod resource;
 mod router;
@@ -33,7 +37,14 @@ mod timers;
 mod topology;
 
 pub use broker::Broker;
+pub use client::{BindingSpec, Client, Declaration, ExchangeOptions, Fate, Message, QueueOptions};
 pub use error::{AclError, Error};
+pub use inspect::{
+    Alarms, ChannelInfo, ConnectionDetails, ConnectionRef, ConsumerInfo, ExchangeInfo, Flow, Handshake, QueueInfo,
+    Totals, Traffic,
+};
+pub use policy::{ApplyTo, PolicyInfo, PolicySpec};
+pub use queue::Wait;
 pub use resource::ResourceRef;
 pub use settings::Settings;
 pub use standing::{RouteInfo, RouteKind, RouteObserver};

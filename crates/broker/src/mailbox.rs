@@ -6,9 +6,11 @@ use std::task::{Context, Poll, Waker};
 
 use foldhash::HashSet;
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::oneshot;
 use wardmq_message_store::{Run, Taken};
 use wardmq_protocol::{ChannelId, Refusal};
 
+use crate::inspect::ConnectionDetails;
 use crate::queue::Consumer;
 
 /// How far queues may run ahead of a connection's socket. Past it, their messages stay queued.
@@ -43,6 +45,13 @@ impl Parcel {
     }
 }
 
+/// Unlike a parcel, it does not wait for room in the socket.
+pub(crate) enum Order {
+    /// Channel 0 is the connection.
+    Close(ChannelId, Refusal),
+    Describe(oneshot::Sender<ConnectionDetails>),
+}
+
 #[derive(Default)]
 pub(crate) struct Mailbox(Mutex<Contents>);
 
@@ -53,7 +62,7 @@ struct Contents {
     /// Consumers that found no room, in the order in which they get the next.
     starved: VecDeque<Arc<Consumer>>,
     starved_ids: HashSet<u64>,
-    eviction: Option<Refusal>,
+    orders: Vec<Order>,
     signalled: bool,
     waker: Option<Waker>,
 }
@@ -94,10 +103,9 @@ impl Mailbox {
         signal(self.0.lock());
     }
 
-    /// Asks the connection to close.
-    pub(crate) fn evict(&self, why: Refusal) {
+    pub(crate) fn order(&self, order: Order) {
         let mut contents = self.0.lock();
-        contents.eviction.get_or_insert(why);
+        contents.orders.push(order);
         signal(contents);
     }
 
@@ -113,11 +121,11 @@ impl Mailbox {
     }
 
     /// Clears the signal, and the waker with it: a running connection need not wake itself.
-    pub(crate) fn begin_turn(&self) -> Option<Refusal> {
+    pub(crate) fn begin_turn(&self) -> Vec<Order> {
         let mut contents = self.0.lock();
         contents.signalled = false;
         contents.waker = None;
-        contents.eviction.take()
+        std::mem::take(&mut contents.orders)
     }
 
     /// Swaps all parcels into `empty`, unless `still_allowed` says no. That is asked under the lock, so that it is

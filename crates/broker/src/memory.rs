@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crate::core::Core;
+use crate::settings::Settings;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const DEFAULT_PERCENT: u64 = 60;
 
 /// Holds publishers back while the process is over its watermark. It never ends.
 pub(crate) async fn watch(core: &Core) {
-    let watermark = core.settings.memory_watermark.or_else(|| Some(available()? / 100 * DEFAULT_PERCENT));
-    let Some(watermark) = watermark.filter(|_| resident().is_some()) else {
+    let Some(watermark) = watermark(&core.settings).filter(|_| resident().is_some()) else {
         tracing::warn!("this system does not tell how much memory is in use, so there is no memory watermark");
         return std::future::pending().await;
     };
@@ -31,12 +31,16 @@ pub(crate) async fn watch(core: &Core) {
     }
 }
 
+pub(crate) fn watermark(settings: &Settings) -> Option<u64> {
+    settings.memory_watermark.or_else(|| Some(available()? / 100 * DEFAULT_PERCENT))
+}
+
 /// The number that is the `index`th word of a file.
 fn number_in(path: &str, index: usize) -> Option<u64> {
     fs::read_to_string(path).ok()?.split_whitespace().nth(index)?.parse().ok()
 }
 
-fn resident() -> Option<u64> {
+pub(crate) fn resident() -> Option<u64> {
     Some(number_in("/proc/self/statm", 1)? * rustix::param::page_size() as u64)
 }
 

@@ -15,7 +15,8 @@ use wardmq_protocol::Refusal;
 
 use crate::core::Core;
 use crate::exchange::{BUILT_IN, ExchangeSpec, Routing};
-use crate::mailbox::Mailbox;
+use crate::inspect::{ConnectionRef, Meters};
+use crate::mailbox::Order;
 use crate::refuse;
 use crate::reply::{Addresses, Promises};
 use crate::timers::Job;
@@ -29,7 +30,8 @@ pub(crate) struct Namespace {
     pub(crate) name: Arc<str>,
     topology: RwLock<Topology>,
     revision: AtomicU64,
-    connections: Mutex<HashMap<u64, Arc<Mailbox>>>,
+    connections: Mutex<HashMap<u64, ConnectionRef>>,
+    pub(crate) meters: Meters,
     pub(crate) reply_addresses: Addresses,
     pub(crate) reply_promises: Promises,
     /// Whether dead letters wait that a new queue or exchange might free.
@@ -44,6 +46,7 @@ impl Namespace {
             topology: RwLock::default(),
             revision: AtomicU64::new(1),
             connections: Mutex::default(),
+            meters: Meters::default(),
             reply_addresses: Addresses::default(),
             reply_promises: Promises::default(),
             letters_wait: AtomicBool::new(false),
@@ -101,13 +104,13 @@ impl Namespace {
         core.timers.arm(self.id, core.clock.now() + REVIEW_DELAY_MS, Job::Review(Arc::downgrade(self)));
     }
 
-    pub(crate) fn join(&self, id: u64, mailbox: &Arc<Mailbox>, limit: Option<u32>) -> Result<(), Refusal> {
+    pub(crate) fn join(&self, connection: ConnectionRef, limit: Option<u32>) -> Result<(), Refusal> {
         let mut connections = self.connections.lock();
         if let Some(limit) = limit.filter(|&limit| connections.len() >= limit as usize) {
             let name = &self.name;
             return Err(refuse::not_allowed(format_args!("connection limit ({limit}) of vhost '{name}' is reached")));
         }
-        connections.insert(id, Arc::clone(mailbox));
+        connections.insert(connection.id(), connection);
         Ok(())
     }
 
@@ -115,11 +118,22 @@ impl Namespace {
         self.connections.lock().remove(&id);
     }
 
+    pub(crate) fn connection(&self, id: u64) -> Option<ConnectionRef> {
+        self.connections.lock().get(&id).cloned()
+    }
+
+    pub(crate) fn connections(&self) -> Vec<ConnectionRef> {
+        self.connections.lock().values().cloned().collect()
+    }
+
     pub(crate) fn nudge_connections(&self) {
-        self.connections.lock().values().for_each(|mailbox| mailbox.nudge());
+        self.connections.lock().values().for_each(|connection| connection.0.mailbox.nudge());
     }
 
     pub(crate) fn evict_connections(&self, why: &Refusal) {
-        self.connections.lock().values().for_each(|mailbox| mailbox.evict(why.clone()));
+        self.connections
+            .lock()
+            .values()
+            .for_each(|connection| connection.0.mailbox.order(Order::Close(0, why.clone())));
     }
 }

@@ -64,3 +64,7 @@ pub(crate) fn unexpected_method() -> Refusal {
 pub(crate) fn garbled_message() -> Refusal {
     Refusal::new(ReplyCode::InternalError, "a stored message cannot be decoded")
 }
+
+pub(crate) fn too_many_policies() -> Refusal {
+    precondition(format_args!("a namespace has at most {} policies", crate::policy::MAX_POLICIES))
+}

@@ -83,6 +83,7 @@ pub struct ResourceRef {
     name: Arc<str>,
     acl: Option<Arc<Acl>>,
     is_durable: bool,
+    id: Option<u64>,
 }
 
 impl ResourceRef {
@@ -96,12 +97,18 @@ impl ResourceRef {
             Node::Queue(queue) => queue.spec.auto_delete,
             Node::Exchange(exchange) => exchange.spec.auto_delete,
         };
-        Self { is_durable: node.is_stored() && !auto_delete, ..Self::named(node) }
+        Self { is_durable: node.is_stored() && !auto_delete, id: Some(node.id()), ..Self::named(node) }
+    }
+
+    /// Whether it is this very resource, and not a later one of the same name.
+    pub(crate) fn is(&self, node: &Node) -> bool {
+        self.id == Some(node.id())
     }
 
     pub(crate) fn named(resource: &impl Resource) -> Self {
         Self {
             is_durable: false,
+            id: None,
             kind: resource.kind(),
             namespace: resource.namespace().into(),
             name: resource.name().into(),

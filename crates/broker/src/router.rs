@@ -102,6 +102,9 @@ impl Router<'_> {
         found: &mut Vec<Destination>,
     ) -> Result<Option<u32>, Closed> {
         let (access, author) = (&self.core.access, &route.author);
+        if !route.entitled {
+            return Err(Closed::Suspended);
+        }
         if route.exchange.is_empty() {
             let queues = || message.keys.iter().filter_map(|key| self.topology.queue_by_key(key));
             queues().next().ok_or(Closed::Missing)?;

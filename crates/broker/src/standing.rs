@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use wardmq_access::{Action, Actor, Denied, Kind, Resource, SubjectId, Target, op};
+use wardmq_protocol::Table;
 
 use crate::core::Core;
 use crate::dead_letter::Followup;
@@ -40,6 +41,10 @@ pub struct RouteInfo {
     pub target: ResourceRef,
     /// The binding key, or the dead-letter routing key.
     pub key: Option<String>,
+    /// A binding's arguments.
+    pub arguments: Table,
+    /// The policy that set it up, if one did.
+    pub policy: Option<String>,
     /// Whose rights it acts with.
     pub author: Actor,
     /// False while it is suspended.
@@ -73,12 +78,42 @@ pub(crate) struct NamedRoute {
     pub(crate) exchange: Arc<str>,
     /// Replaces each message's own keys.
     pub(crate) key: Option<Arc<str>>,
+    /// The policy that set it up, if one did.
+    pub(crate) policy: Option<Arc<str>>,
+    /// False while that policy's author may not take messages from the source.
+    pub(crate) entitled: bool,
     was_live: AtomicBool,
+}
+
+impl PartialEq for NamedRoute {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.author, &self.exchange, &self.key, &self.policy, self.entitled)
+            == (&other.author, &other.exchange, &other.key, &other.policy, other.entitled)
+    }
 }
 
 impl NamedRoute {
     pub(crate) fn new(author: Actor, exchange: Arc<str>, key: Option<Arc<str>>) -> Self {
-        Self { author, exchange, key, was_live: AtomicBool::new(true) }
+        Self { author, exchange, key, policy: None, entitled: true, was_live: AtomicBool::new(true) }
+    }
+
+    pub(crate) fn of_policy(self, policy: &str, entitled: bool) -> Self {
+        Self { policy: Some(policy.into()), entitled, ..self }
+    }
+
+    /// Carries on from `old`, so that the next review reports a change from it.
+    pub(crate) fn replacing(self, old: Option<&Self>) -> Self {
+        Self { was_live: old.is_none_or(|old| old.was_live.load(SeqCst)).into(), ..self }
+    }
+
+    /// All that it may publish to now.
+    pub(crate) fn reachable(&self, core: &Core, topology: &Topology) -> Vec<Node> {
+        let mut targets: Vec<Node> = match self.target_name() {
+            Some(_) => self.target(topology).into_iter().collect(),
+            None => topology.queues().cloned().map(Node::Queue).collect(),
+        };
+        targets.retain(|target| self.reaches(core, target));
+        targets
     }
 
     /// What `publish` is needed on, unless that differs with each message's key.
@@ -114,12 +149,13 @@ impl NamedRoute {
     }
 
     fn is_live(&self, core: &Core, topology: &Topology) -> bool {
-        self.target(topology).is_none_or(|target| self.reaches(core, &target))
+        self.entitled && self.target(topology).is_none_or(|target| self.reaches(core, &target))
     }
 
     /// Whether any message could get through now.
     pub(crate) fn may_be_open(&self, core: &Core, topology: &Topology) -> bool {
-        self.target_name().is_none() || self.target(topology).is_some_and(|target| self.reaches(core, &target))
+        self.entitled
+            && (self.target_name().is_none() || self.target(topology).is_some_and(|target| self.reaches(core, &target)))
     }
 
     fn info(&self, core: &Core, topology: &Topology, source: &Node) -> RouteInfo {
@@ -136,6 +172,8 @@ impl NamedRoute {
                 None => ResourceRef::named(&Target::new(kind, source.namespace(), name)),
             },
             key: self.key.as_deref().map(String::from),
+            arguments: Table::default(),
+            policy: self.policy.as_deref().map(String::from),
             author: self.author.clone(),
             live: self.is_live(core, topology),
             waiting,
@@ -191,13 +229,10 @@ pub(crate) fn bequeath(edit: &mut Edit, gone: &SubjectId, heir: &SubjectId) {
     for binding in bindings {
         edit.change_author(&binding, core.access.pin(&binding.author(), heir.clone(), &binding.needs()));
     }
-    let named: Vec<_> = named_routes(edit).filter(|(_, route)| theirs(&route.author)).collect();
+    let named: Vec<_> =
+        named_routes(edit).filter(|(_, route)| route.policy.is_none() && theirs(&route.author)).collect();
     for (source, route) in named {
-        let mut targets: Vec<Node> = match route.target_name() {
-            Some(_) => route.target(edit).into_iter().collect(),
-            None => edit.queues().cloned().map(Node::Queue).collect(),
-        };
-        targets.retain(|target| route.reaches(core, target));
+        let targets = route.reachable(core, edit);
         if targets.is_empty() {
             continue;
         }

@@ -8,11 +8,12 @@ use wardmq_access::{Access, Kind, Target};
 use wardmq_message_store::{Log, Recovered, Store};
 use wardmq_protocol::Table;
 
-use super::{FORMAT, FORMAT_KEY, StoredBinding, StoredDestination, StoredExchange, StoredQueue};
+use super::{FORMAT, FORMAT_KEY, StoredBinding, StoredDestination, StoredExchange, StoredPolicy, StoredQueue};
 use crate::binding::Binding;
 use crate::core::Core;
 use crate::error::Error;
 use crate::exchange::ExchangeSpec;
+use crate::policy::{Policy, PolicySpec};
 use crate::queue::{QueueSpec, State};
 use crate::settings::Settings;
 use crate::standing::NamedRoute;
@@ -27,6 +28,7 @@ struct Sorted {
     queues: Entries,
     exchanges: Entries,
     bindings: Entries,
+    policies: Entries,
     parked: Entries,
     intents: BTreeMap<String, Vec<u8>>,
 }
@@ -42,16 +44,19 @@ pub(crate) fn load(
     if let Some(found) = format.as_ref().filter(|found| *found != FORMAT.as_bytes()) {
         return Err(Error::NewerFormat { found: String::from_utf8_lossy(found).into() });
     }
-    let Sorted { queues, exchanges, bindings, parked, intents } = sort(catalog)?;
-    let last_id =
-        [&queues, &exchanges, &bindings].iter().filter_map(|entries| entries.keys().next_back().copied()).max();
+    let Sorted { queues, exchanges, bindings, policies, parked, intents } = sort(catalog)?;
+    let last_id = [&queues, &exchanges, &bindings, &policies]
+        .iter()
+        .filter_map(|entries| entries.keys().next_back().copied())
+        .max();
     let core = Core::new(store, access, settings, last_id.unwrap_or(0) + 1);
     let mut loader = Loader { core: &core, logs: logs.into_iter().map(|log| (log.id(), log)).collect(), parked };
     load_each("queue", queues, |id, value| loader.queue(id, value))?;
     load_each("exchange", exchanges, |id, value| loader.exchange(id, value))?;
+    load_each("policy", policies, |id, value| loader.policy(id, value))?;
     core.namespaces().iter().for_each(|namespace| namespace.add_built_in_exchanges(&core));
     load_each("binding", bindings, |id, value| loader.binding(id, value))?;
-    core.namespaces().iter().for_each(|namespace| namespace.review_soon(&core));
+    core.namespaces().iter().for_each(|namespace| namespace.tidy(&core, |edit| edit.apply_policies()));
     if let Some(log) = loader.logs.values().find(|log| !log.is_empty()) {
         return Err(Error::Catalog {
             key: format!("log {}", log.id()),
@@ -78,6 +83,7 @@ fn sort(catalog: BTreeMap<Vec<u8>, Vec<u8>>) -> Result<Sorted, Error> {
             "queue" => &mut sorted.queues,
             "exchange" => &mut sorted.exchanges,
             "binding" => &mut sorted.bindings,
+            "policy" => &mut sorted.policies,
             "parked" => &mut sorted.parked,
             "intent" => {
                 sorted.intents.insert(name.into(), value);
@@ -165,6 +171,15 @@ impl Loader<'_> {
         if exchange.delay.is_some() {
             core.timers.arm(id, 0, Job::Delay(Arc::downgrade(&exchange)));
         }
+        Ok(())
+    }
+
+    fn policy(&self, id: u64, value: &[u8]) -> Result<(), Why> {
+        let StoredPolicy { namespace, name, pattern, apply_to, priority, definition, author } =
+            serde_json::from_slice(value)?;
+        let spec = PolicySpec { name, pattern, apply_to, priority, definition: table(&definition)? };
+        let policy = Policy::new(id, &namespace, spec, author)?;
+        self.core.stored_namespace(&namespace).tidy(self.core, |edit| edit.insert_policy(policy));
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 //! | key | value |
 //! |---|---|
 //! | `format` | the version of these entries and of the message envelope, in decimal |
-//! | `queue/ID`, `exchange/ID`, `binding/ID` | the JSON of the structs below; arguments are an AMQP table in hex |
+//! | `queue/ID`, `exchange/ID`, `binding/ID`, `policy/ID` | the JSON of the structs below; arguments are an AMQP table in hex |
 //! | `parked/ID` | the id of the log that holds queue ID's waiting dead letters |
 //! | `intent/NAME` | an administrative change that spans two stores and is not finished |
 //!
@@ -18,6 +18,7 @@ use wardmq_message_store::Log;
 
 pub(crate) use self::load::load;
 use crate::binding::Binding;
+use crate::policy::{ApplyTo, Policy};
 use crate::resource::Node;
 
 const FORMAT_KEY: &str = "format";
@@ -75,6 +76,18 @@ enum StoredDestination {
     Exchange(String),
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredPolicy {
+    namespace: String,
+    name: String,
+    pattern: String,
+    apply_to: ApplyTo,
+    priority: i64,
+    definition: String,
+    author: Actor,
+}
+
 fn key(kind: &str, id: u64) -> Vec<u8> {
     format!("{kind}/{id:016x}").into_bytes()
 }
@@ -109,7 +122,8 @@ pub(crate) fn node_entry(node: &Node) -> Option<Entry> {
         return None;
     }
     let acl = Acl::clone(&node.acl_cell().load());
-    let author = node.named_route().load().as_ref().map(|route| route.author.clone());
+    let author =
+        node.named_route().load_full().filter(|route| route.policy.is_none()).map(|route| route.author.clone());
     Some(match node {
         Node::Queue(queue) => {
             let stored = StoredQueue {
@@ -158,4 +172,21 @@ pub(crate) fn binding_entry(binding: &Binding) -> Option<Entry> {
         author: binding.author(),
     };
     Some(entry(binding_key(binding.id), &stored))
+}
+
+pub(crate) fn policy_key(id: u64) -> Vec<u8> {
+    key("policy", id)
+}
+
+pub(crate) fn policy_entry(namespace: &str, policy: &Policy) -> Entry {
+    let stored = StoredPolicy {
+        namespace: namespace.into(),
+        name: policy.spec.name.clone(),
+        pattern: policy.spec.pattern.clone(),
+        apply_to: policy.spec.apply_to,
+        priority: policy.spec.priority,
+        definition: hex::encode(policy.spec.definition.as_bytes()),
+        author: policy.author.clone(),
+    };
+    entry(policy_key(policy.id), &stored)
 }

@@ -7,7 +7,7 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::time::{Sleep, sleep, timeout};
 use wardmq_access::Actor;
@@ -17,6 +17,7 @@ use wardmq_transport::Greeted;
 
 use self::socket::Socket;
 use crate::core::{Core, Holdup};
+use crate::inspect::Handshake;
 use crate::refuse;
 use crate::session::{Outgoing, Phase, Room, Session, Wishes, open_namespace};
 
@@ -51,8 +52,19 @@ pub(crate) async fn serve(core: &Arc<Core>, client: Greeted) {
     // On top of py-amqp, kombu and Celery assume this of any server that does not call itself RabbitMQ. A worker raises
     // its prefetch for each task that waits for its time, and would stall if that had no effect.
     let live_prefetch = client.client_properties.get("product").and_then(|name| name.as_str()) == Some("py-amqp");
-    let Greeted { stream, peer, unread, login, tuning, namespace, wants_cancel_notify, wants_blocked_notify, .. } =
-        client;
+    let Greeted {
+        stream,
+        peer,
+        unread,
+        login,
+        tuning,
+        namespace,
+        mechanism,
+        client_properties,
+        wants_cancel_notify,
+        wants_blocked_notify,
+        ..
+    } = client;
     let wishes = Wishes {
         frame_max: tuning.frame_max,
         cancel_notify: wants_cancel_notify,
@@ -64,8 +76,10 @@ pub(crate) async fn serve(core: &Arc<Core>, client: Greeted) {
     let wire = Wire::new(tuning, core.settings.max_message_size);
     let socket = Socket::new(stream, unread, wire.largest_frame());
     let (user, address) = (login.identity().name().to_owned(), peer.address());
+    let handshake =
+        Handshake { peer: peer.clone(), mechanism, tuning, client_properties, connected_at: SystemTime::now() };
     let opened = admit(core, &login, &peer)
-        .and_then(|actor| Session::open(core, &open_namespace(core, &actor, &namespace)?, actor, wishes));
+        .and_then(|actor| Session::open(core, &open_namespace(core, &actor, &namespace)?, actor, wishes, handshake));
     match opened {
         Ok(session) => {
             tracing::debug!(?user, ?address, ?namespace, "connection opened");

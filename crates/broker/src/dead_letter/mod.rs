@@ -133,10 +133,20 @@ fn next_pending(queue: &Queue, outbox: &mut Outbox) -> Result<Option<Bundle>, Er
 
 fn deliver(core: &Core, queue: &Arc<Queue>, bundles: &[Bundle], now: u64, followup: &mut Followup) {
     let topology = queue.namespace.read();
-    let Some(route) = queue.dead_letter_route.load_full().filter(|_| topology.has_queue(queue)) else { return };
+    if !topology.has_queue(queue) {
+        return;
+    }
+    let route = queue.dead_letter_route.load_full();
     let router = Router { core, topology: &topology };
-    let mut post =
-        Post { router, queue, route: &route, now, batch: Batch::default(), properties: Vec::new(), found: Vec::new() };
+    let mut post = Post {
+        router,
+        queue,
+        route: route.as_deref(),
+        now,
+        batch: Batch::default(),
+        properties: Vec::new(),
+        found: Vec::new(),
+    };
     let mut parked = Vec::new();
     for letter in bundles.iter().flat_map(Bundle::letters) {
         match post.stage(letter) {
@@ -163,7 +173,8 @@ fn deliver(core: &Core, queue: &Arc<Queue>, bundles: &[Bundle], now: u64, follow
 struct Post<'a> {
     router: Router<'a>,
     queue: &'a Queue,
-    route: &'a NamedRoute,
+    /// `None` once the policy that set it up is gone.
+    route: Option<&'a NamedRoute>,
     now: u64,
     batch: Batch,
     properties: Vec<u8>,
@@ -173,9 +184,10 @@ struct Post<'a> {
 impl Post<'_> {
     /// What cannot be parsed counts as suspended, so that it is kept.
     fn stage(&mut self, letter: Letter) -> Result<(), Closed> {
+        let route = self.route.ok_or(Closed::Missing)?;
         let message = Envelope::decode(letter.record).ok_or(Closed::Suspended)?;
         let original = Properties::parse(message.properties).map_err(|_| Closed::Suspended)?;
-        let new_key = self.route.key.as_deref().map(str::as_bytes);
+        let new_key = route.key.as_deref().map(str::as_bytes);
         let death = Death { queue: &self.queue.name, reason: letter.reason, now: self.now, rekeyed: new_key.is_some() };
         self.properties.clear();
         death.record(&message, &original, &mut self.properties);
@@ -184,7 +196,7 @@ impl Post<'_> {
             time: self.now,
             expiration: None,
             dead_lettered: true,
-            exchange: self.route.exchange.as_bytes(),
+            exchange: route.exchange.as_bytes(),
             routing_key: new_key.unwrap_or(message.routing_key),
             blind_keys: if new_key.is_some() { &[] } else { message.blind_keys },
             properties: &self.properties,
@@ -192,7 +204,7 @@ impl Post<'_> {
         };
         self.found.clear();
         self.router.follow(
-            self.route,
+            route,
             &Routable { keys: &message.keys(&properties), properties: &properties },
             &mut self.found,
         )?;

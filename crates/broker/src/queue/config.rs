@@ -53,8 +53,10 @@ enum QueueType {
 }
 
 /// Times are in milliseconds.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct QueueConfig {
+    /// The policy that has been merged in.
+    pub(crate) policy: Option<Arc<str>>,
     pub(crate) quorum: bool,
     pub(crate) message_ttl: Option<u64>,
     pub(crate) expires: Option<u64>,
@@ -100,6 +102,7 @@ impl QueueSpec {
         ];
         let delivery_limit = arguments.integer("x-delivery-limit", -1..=i64::MAX)?;
         let config = QueueConfig {
+            policy: None,
             quorum,
             message_ttl: arguments.amount("x-message-ttl", 0..=MAX_LIFETIME_MS)?,
             expires: arguments.amount("x-expires", 1..=MAX_LIFETIME_MS)?,
@@ -145,7 +148,7 @@ impl QueueSpec {
         if let Some((field, _)) = fields.iter().find(|(_, same)| !same) {
             return Err(refuse::inequivalent(field, existing));
         }
-        if self.config(existing)?.quorum != existing.config.quorum {
+        if self.config(existing)?.quorum != existing.declared.quorum {
             return Err(refuse::inequivalent("x-queue-type", existing));
         }
         Arguments { table: &self.arguments, of: existing }.match_those_of(&current.arguments, &COMPARED_ARGUMENTS)

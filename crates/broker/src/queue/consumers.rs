@@ -18,6 +18,7 @@ use crate::mailbox::Mailbox;
 pub(crate) struct Consumer {
     pub(crate) id: u64,
     pub(crate) tag: Arc<str>,
+    pub(crate) connection: u64,
     pub(crate) channel: ChannelId,
     /// Asked for anew whenever rights change, before anything more leaves for the socket.
     pub(crate) permit: Permit<op::Consume, Arc<Queue>>,
@@ -74,6 +75,10 @@ impl ChannelWindow {
         self.limit.store(limit.into(), SeqCst);
     }
 
+    pub(crate) fn limit(&self) -> u16 {
+        self.limit.load(SeqCst) as u16
+    }
+
     pub(crate) fn is_limited(&self) -> bool {
         self.limit.load(SeqCst) != 0
     }
@@ -88,20 +93,24 @@ impl ChannelWindow {
 }
 
 /// Why a consumer is not being handed messages.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Wait {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wait {
     /// It has room, and is in line for the next message.
     Empty,
+    /// It, or its channel, holds as many unacked messages as it asked for.
     PrefetchFull,
+    /// It does not read its socket fast enough.
     SocketFull,
     /// Another is the single active consumer.
     Standby,
 }
 
-pub(super) struct Seat {
-    pub(super) consumer: Arc<Consumer>,
-    unacked: u64,
-    wait: Wait,
+#[derive(Clone)]
+pub(crate) struct Seat {
+    pub(crate) consumer: Arc<Consumer>,
+    pub(crate) unacked: u64,
+    pub(crate) wait: Wait,
 }
 
 impl Seat {
@@ -132,6 +141,10 @@ struct Line {
 impl Consumers {
     pub(super) fn len(&self) -> usize {
         self.seats.len()
+    }
+
+    pub(super) fn seats(&self) -> impl Iterator<Item = &Seat> {
+        self.seats.values()
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Arc<Consumer>> {

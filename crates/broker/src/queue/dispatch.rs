@@ -102,7 +102,7 @@ impl Locked<'_> {
 
     /// The next messages that are fit to deliver, from the highest priority that has any.
     fn take_next(&mut self, count: u32, bytes: usize, budget: &mut Budget) -> Result<Option<(u8, Taken)>, Stop> {
-        for priority in (0..=self.queue.config.max_priority).rev() {
+        for priority in (0..=self.config.max_priority).rev() {
             // A message that expires this very millisecond still goes to a consumer: that is what a TTL of 0 means.
             let fit = match self.needs_vetting() {
                 true => self.clear_front(priority, self.now, count, budget)?.map_or(0, |front| front.fit),

@@ -51,7 +51,7 @@ impl Queue {
 
 impl Locked<'_> {
     pub(super) fn needs_vetting(&self) -> bool {
-        let config = &self.queue.config;
+        let config = &self.config;
         self.state.has_expirations || config.message_ttl.is_some() || config.delivery_limit.is_some()
     }
 
@@ -63,15 +63,13 @@ impl Locked<'_> {
         wanted: u32,
         budget: &mut Budget,
     ) -> Result<Option<Front>, Stop> {
-        let queue = self.queue;
+        let (queue, message_ttl) = (self.queue, self.config.message_ttl);
         let expiry = |record: &[u8]| {
-            Envelope::decode(record)
-                .and_then(|message| message.expires_at(queue.config.message_ttl))
-                .unwrap_or(u64::MAX)
+            Envelope::decode(record).and_then(|message| message.expires_at(message_ttl)).unwrap_or(u64::MAX)
         };
         let mut look_at = wanted;
         while let Some(front) = queue.lane(priority).peek(look_at, STRETCH_BYTES)? {
-            if queue.config.delivery_limit.is_some_and(|limit| u64::from(front.returns) > limit) {
+            if self.config.delivery_limit.is_some_and(|limit| u64::from(front.returns) > limit) {
                 self.discard(priority, front.run.count(), Reason::DeliveryLimit, budget)?;
                 continue;
             }
@@ -106,7 +104,7 @@ impl Locked<'_> {
     /// Applies lifetimes and length limits to what no consumer took.
     pub(super) fn trim(&mut self, budget: &mut Budget) -> Result<(), Stop> {
         self.expire(budget)?;
-        if self.queue.config.overflow == Overflow::DropHead && !self.has_room_for(0, 0) {
+        if self.config.overflow == Overflow::DropHead && !self.has_room_for(0, 0) {
             self.drop_excess(budget)?;
             self.expire(budget)?;
         }
@@ -120,7 +118,7 @@ impl Locked<'_> {
         let mut next = self.state.next_expiry.unwrap_or(0);
         if next <= self.now {
             next = u64::MAX;
-            for priority in 0..=self.queue.config.max_priority {
+            for priority in 0..=self.config.max_priority {
                 if let Some(front) = self.clear_front(priority, self.now + 1, 1, budget)? {
                     next = next.min(front.expires_at);
                 }
@@ -138,9 +136,9 @@ impl Locked<'_> {
     /// The front is what would be delivered next, so the highest priority goes first, as in RabbitMQ.
     fn drop_excess(&mut self, budget: &mut Budget) -> Result<(), Stop> {
         let queue = self.queue;
-        for priority in (0..=queue.config.max_priority).rev() {
+        for priority in (0..=self.config.max_priority).rev() {
             while queue.lane(priority).ready() > 0 && !self.has_room_for(0, 0) {
-                let too_many = queue.config.max_length.map_or(0, |max| queue.ready().saturating_sub(max));
+                let too_many = self.config.max_length.map_or(0, |max| queue.ready().saturating_sub(max));
                 let count = match too_many {
                     0 => self.count_covering_excess_bytes(priority)?,
                     _ => too_many.min(STRETCH_COUNT.into()) as u32,
@@ -152,7 +150,7 @@ impl Locked<'_> {
     }
 
     fn count_covering_excess_bytes(&self, priority: u8) -> Result<u32, Stop> {
-        let mut excess = self.queue.config.max_bytes.map_or(0, |max| self.queue.ready_bytes().saturating_sub(max));
+        let mut excess = self.config.max_bytes.map_or(0, |max| self.queue.ready_bytes().saturating_sub(max));
         let look_at = excess.clamp(1, STRETCH_COUNT.into()) as u32;
         let Some(front) = self.queue.lane(priority).peek(look_at, STRETCH_BYTES)? else { return Ok(1) };
         let needed = front.run.records().take_while(|record| {

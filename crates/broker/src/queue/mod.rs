@@ -12,19 +12,22 @@ mod head;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
-use arc_swap::{ArcSwap, ArcSwapOption};
+use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 use parking_lot::{Mutex, MutexGuard};
 use wardmq_access::{Acl, Kind, Permit, Resource, SubjectId, op};
 use wardmq_message_store::{Log, Lsn, Run, Taken, Txn};
 use wardmq_protocol::{Properties, Refusal, ReplyCode};
 
 pub(crate) use self::config::{Overflow, QueueConfig, QueueSpec};
-use self::consumers::Consumers;
+pub use self::consumers::Wait;
 pub(crate) use self::consumers::{ChannelWindow, Consumer};
+use self::consumers::{Consumers, Seat};
 pub(crate) use self::dispatch::Got;
 use crate::core::Core;
 use crate::dead_letter::{Dead, Followup, Outbox, Reason};
+use crate::inspect::{Meters, Step};
 use crate::mailbox::Parcel;
 use crate::message::Envelope;
 use crate::namespace::Namespace;
@@ -40,7 +43,10 @@ pub(crate) struct Queue {
     pub(crate) name: Arc<str>,
     pub(crate) namespace: Arc<Namespace>,
     pub(crate) spec: QueueSpec,
-    pub(crate) config: QueueConfig,
+    /// What its own arguments say.
+    pub(crate) declared: Arc<QueueConfig>,
+    /// That, with its policy merged in. It changes only under the topology's write lock.
+    pub(crate) config: ArcSwap<QueueConfig>,
     /// Whose limit on queues it counts against.
     pub(crate) creator: Option<SubjectId>,
     pub(crate) acl: ArcSwap<Acl>,
@@ -48,6 +54,8 @@ pub(crate) struct Queue {
     /// Indexed by priority.
     pub(crate) lanes: Box<[Log]>,
     pub(crate) state: Mutex<State>,
+    pub(crate) unacked: AtomicU64,
+    pub(crate) meters: Meters,
 }
 
 #[derive(Default)]
@@ -74,6 +82,7 @@ impl State {
 /// A queue, locked at one moment.
 pub(crate) struct Locked<'a> {
     pub(crate) queue: &'a Arc<Queue>,
+    pub(crate) config: Guard<Arc<QueueConfig>>,
     core: &'a Core,
     state: MutexGuard<'a, State>,
     now: u64,
@@ -85,11 +94,20 @@ pub(crate) enum Outcome {
     Acked,
     Rejected,
     Requeued,
+    /// They go back as if they had never left.
+    Peeked,
 }
 
 impl Queue {
     pub(crate) fn lock<'a>(self: &'a Arc<Self>, core: &'a Core, now: u64) -> Locked<'a> {
-        Locked { queue: self, core, state: self.state.lock(), now }
+        let state = self.state.lock();
+        Locked { queue: self, config: self.config.load(), core, state, now }
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, step: Step, count: u64, now: u64) {
+        self.meters.add(step, count, now);
+        self.namespace.meters.add(step, count, now);
     }
 
     pub(crate) fn lane(&self, priority: u8) -> &Log {
@@ -141,6 +159,20 @@ impl Locked<'_> {
         self.state.consumers.len()
     }
 
+    pub(crate) fn seats(&self) -> impl Iterator<Item = &Seat> {
+        self.state.consumers.seats()
+    }
+
+    /// The timer applies the new limits to what is there.
+    pub(crate) fn reconfigure(mut self, config: Arc<QueueConfig>) {
+        if config.counts_deliveries() {
+            self.queue.lanes.iter().for_each(Log::count_returns);
+        }
+        self.queue.config.store(config);
+        self.state.next_expiry = None;
+        self.wake_at(self.now);
+    }
+
     pub(crate) fn outbox(&mut self) -> &mut Outbox {
         &mut self.state.outbox
     }
@@ -156,12 +188,12 @@ impl Locked<'_> {
     }
 
     fn abandoned_at(&self) -> Option<u64> {
-        self.queue.config.expires.filter(|_| self.consumer_count() == 0).map(|unused| self.state.last_used + unused)
+        self.config.expires.filter(|_| self.consumer_count() == 0).map(|unused| self.state.last_used + unused)
     }
 
     /// Whether `count` more messages of `bytes` in all stay within the length limits.
     pub(crate) fn has_room_for(&self, count: u64, bytes: u64) -> bool {
-        let config = &self.queue.config;
+        let config = &self.config;
         config.max_length.is_none_or(|max| self.queue.ready() + count <= max)
             && config.max_bytes.is_none_or(|max| self.queue.ready_bytes() + bytes <= max)
     }
@@ -173,11 +205,12 @@ impl Locked<'_> {
             self.state.next_expiry = None;
         }
         txn.append(lane, run, traits.persistent);
+        self.queue.count(Step::Published, run.count().into(), self.now);
     }
 
     /// Messages that did not fit, under `reject-publish` or `reject-publish-dlx`.
     pub(crate) fn turn_away(&mut self, run: &Run) {
-        if self.queue.config.overflow == Overflow::RejectPublishDlx && self.queue.dead_letter_route.load().is_some() {
+        if self.config.overflow == Overflow::RejectPublishDlx && self.queue.dead_letter_route.load().is_some() {
             self.state.outbox.push(Dead { reason: Reason::MaxLength, held: None, run: Some(run.clone()) });
         }
     }
@@ -187,8 +220,8 @@ impl Locked<'_> {
         match outcome {
             Outcome::Acked => txn.settle(lane, seqs),
             Outcome::Rejected => self.bury(txn, priority, seqs, None, Reason::Rejected),
-            Outcome::Requeued => {
-                txn.release(lane, seqs, true);
+            Outcome::Requeued | Outcome::Peeked => {
+                txn.release(lane, seqs, outcome == Outcome::Requeued);
                 self.state.next_expiry = None;
             }
         }
@@ -207,10 +240,10 @@ impl Locked<'_> {
         if self.state.deleted {
             return Err(refuse::not_found(self.queue));
         }
-        if !self.state.consumers.admits(consumer) || (consumer.exclusive && self.queue.config.single_active_consumer) {
+        if !self.state.consumers.admits(consumer) || (consumer.exclusive && self.config.single_active_consumer) {
             return Err(refuse::forbidden(format_args!("{} in exclusive use", describe(self.queue))));
         }
-        self.state.consumers.add(Arc::clone(consumer), self.queue.config.single_active_consumer);
+        self.state.consumers.add(Arc::clone(consumer), self.config.single_active_consumer);
         Ok(())
     }
 

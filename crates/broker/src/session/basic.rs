@@ -10,6 +10,7 @@ use wardmq_protocol::{ChannelId, Refusal, Table, short};
 
 use super::Session;
 use super::channel::ReplyConsumer;
+use super::declare::count;
 use super::deliver::Handover;
 use super::input::Reply;
 use super::settle::Settlement;
@@ -57,7 +58,13 @@ impl Session {
             }
             // Some clients answer the broker's own basic.cancel.
             AMQPMethod::CancelOk(_) => Ok(Reply::default()),
-            AMQPMethod::Get(get) => self.get(id, &get),
+            AMQPMethod::Get(get) => {
+                let (name, frame_max) = (self.queue_name(id, get.queue.as_str())?, self.wishes.frame_max);
+                let found = self.get(id, &name, get.no_ack, |out, tag, redelivered, remaining, content| {
+                    write::get_ok(out, id, frame_max, tag, redelivered, count(remaining), content);
+                })?;
+                Ok(reply(AMQPMethod::GetEmpty(basic::GetEmpty {})).unless(found))
+            }
             AMQPMethod::Recover(recover) => {
                 self.recover(id, recover.requeue)?;
                 Ok(reply(AMQPMethod::RecoverOk(basic::RecoverOk {})))
@@ -93,6 +100,7 @@ impl Session {
         let consumer = Arc::new(Consumer {
             id: self.core.next_id(),
             tag: Arc::clone(tag),
+            connection: self.id,
             channel: id,
             permit,
             no_ack: consume.no_ack,
@@ -141,12 +149,16 @@ impl Session {
         Ok(())
     }
 
-    fn get(&mut self, id: ChannelId, get: &basic::Get) -> Result<Reply, Refusal> {
-        let name = self.queue_name(id, get.queue.as_str())?;
-        let permit = self.queue_permit::<op::Consume>(&self.namespace.read(), &name)?;
-        let Some(got) = Got::from_queue(&self.core, &permit, self.now, &mut self.followup)? else {
-            return Ok(reply(AMQPMethod::GetEmpty(basic::GetEmpty {})));
-        };
+    /// Returns whether there was a message. `write` is given its tag, whether it is redelivered, and how many remain.
+    pub(super) fn get(
+        &mut self,
+        id: ChannelId,
+        name: &str,
+        no_ack: bool,
+        mut write: impl FnMut(&mut Vec<u8>, u64, bool, u64, &Content),
+    ) -> Result<bool, Refusal> {
+        let permit = self.queue_permit::<op::Consume>(&self.namespace.read(), name)?;
+        let Some(got) = Got::from_queue(&self.core, &permit, self.now, &mut self.followup)? else { return Ok(false) };
         let queue = permit.into_target();
         // The message may have arrived after a revocation that came between the permit and the queue's lock.
         if self.namespace.revision() != self.revision
@@ -156,15 +168,9 @@ impl Session {
             return Err(refusal);
         }
         let Got { priority, taken, remaining } = got;
-        let (frame_max, remaining) = (self.wishes.frame_max, u32::try_from(remaining).unwrap_or(u32::MAX));
-        let write = |out: &mut Vec<u8>, tag, content: &Content| {
-            write::get_ok(out, id, frame_max, tag, taken.redelivered, remaining, content);
-        };
-        self.hand_over(
-            Handover { channel: id, via: Via::Get(queue), no_ack: get.no_ack, priority, taken: &taken },
-            write,
-        )?;
-        Ok(Reply::default())
+        let handover = Handover { channel: id, via: Via::Get(queue), no_ack, priority, taken: &taken };
+        self.hand_over(handover, |out, tag, content| write(out, tag, taken.redelivered, remaining, content))?;
+        Ok(true)
     }
 
     fn recover(&mut self, id: ChannelId, requeue: bool) -> Result<(), Refusal> {
@@ -172,7 +178,7 @@ impl Session {
             return Err(refuse::not_implemented("requeue=false"));
         }
         let spans = self.channel(id)?.unacked.take_all();
-        self.settlements.extend(spans.map(|span| Settlement { span, outcome: Some(Outcome::Requeued) }));
+        self.settlements.extend(spans.map(|span| Settlement { span, outcome: Outcome::Requeued, is_stored: false }));
         self.apply_settlements();
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use wardmq_access::{Kind, op};
 use wardmq_message_store::Lsn;
-use wardmq_protocol::types::{FieldTable, ShortString};
+use wardmq_protocol::types::ShortString;
 use wardmq_protocol::{Refusal, Table};
 
 use super::Session;
@@ -13,11 +13,11 @@ use crate::resource::Node;
 
 /// A binding as a client names it.
 #[derive(Clone, Copy)]
-pub(super) struct Ends<'a> {
-    source: &'a str,
-    kind: Kind,
-    destination: &'a str,
-    key: &'a str,
+pub(crate) struct Ends<'a> {
+    pub(crate) source: &'a str,
+    pub(crate) kind: Kind,
+    pub(crate) destination: &'a str,
+    pub(crate) key: &'a str,
 }
 
 impl<'a> Ends<'a> {
@@ -31,20 +31,20 @@ impl<'a> Ends<'a> {
         Self { source: source.as_str(), kind: Kind::Exchanges, destination: destination.as_str(), key: key.as_str() }
     }
 
-    fn check_not_default(self) -> Result<(), Refusal> {
+    pub(crate) fn check_not_default(self) -> Result<(), Refusal> {
         not_default(self.source).and(not_default(self.destination)).map(drop)
     }
 }
 
 impl Session {
-    pub(super) fn bind(&self, ends: Ends, arguments: &FieldTable) -> Result<Lsn, Refusal> {
+    pub(crate) fn bind(&self, ends: Ends, arguments: Table) -> Result<Lsn, Refusal> {
         ends.check_not_default()?;
         let (is_stored, lsn) = self.edit(|edit| {
             let source =
                 edit.exchange(ends.source).cloned().ok_or_else(|| self.missing(Kind::Exchanges, ends.source))?;
             let destination =
                 edit.node(ends.kind, ends.destination).ok_or_else(|| self.missing(ends.kind, ends.destination))?;
-            let name = BindingName::new(&source, &destination, ends.key, Table::from_fields(arguments));
+            let name = BindingName::new(&source, &destination, ends.key, arguments);
             if let Some(existing) = edit.binding(&name).cloned() {
                 self.permit::<op::Touch, _>(&destination)?;
                 self.check_not_locked(&destination)?;
@@ -62,7 +62,7 @@ impl Session {
     }
 
     /// As in RabbitMQ, it is no error if the binding or one of its ends is gone already.
-    pub(super) fn unbind(&self, ends: Ends, arguments: &FieldTable) -> Result<Lsn, Refusal> {
+    pub(crate) fn unbind(&self, ends: Ends, arguments: Table) -> Result<Lsn, Refusal> {
         ends.check_not_default()?;
         let ((), lsn) = self.edit(|edit| {
             let Some(destination) = edit.node(ends.kind, ends.destination) else {
@@ -74,8 +74,7 @@ impl Session {
             if !right.overrides_exclusivity() {
                 self.check_not_locked(&destination)?;
             }
-            let name =
-                source.map(|source| BindingName::new(&source, &destination, ends.key, Table::from_fields(arguments)));
+            let name = source.map(|source| BindingName::new(&source, &destination, ends.key, arguments));
             if let Some(binding) = name.and_then(|name| edit.binding(&name).cloned()) {
                 edit.unbind(&right, &binding);
             }

@@ -92,6 +92,7 @@ impl Session {
                 leaving(&mut by_queue, consumer.queue()).consumers.push(consumer);
             }
         }
+        self.publish_channel_count();
         by_queue.into_values().for_each(|leaving| self.leave(leaving));
     }
 
@@ -103,6 +104,7 @@ impl Session {
     /// All under one hold of the lock, so that the next consumer gets the messages in their order.
     fn leave(&mut self, Leaving { queue, consumers, unacked }: Leaving) {
         self.consumer_count -= consumers.len();
+        queue.unacked.fetch_sub(unacked.iter().map(Span::count).sum(), Ordering::Relaxed);
         let mut locked = queue.lock(&self.core, self.now);
         consumers.iter().for_each(|consumer| locked.remove_consumer(consumer));
         let mut txn = self.core.store.begin();

@@ -66,6 +66,11 @@ impl Confirms {
         }
     }
 
+    pub(super) fn waiting_on(&self, channel: ChannelId) -> u64 {
+        let tags = self.waiting.iter().filter(|confirm| confirm.channel == channel).map(|confirm| &confirm.tags);
+        tags.map(|tags| tags.end() - tags.start() + 1).sum()
+    }
+
     pub(super) fn forget(&mut self, channel: ChannelId) {
         self.waiting.retain(|confirm| confirm.channel != channel);
     }

@@ -16,7 +16,8 @@ use crate::queue::{Queue, QueueSpec, purge};
 use crate::topology::{DeleteIf, Topology};
 use crate::{refuse, reply};
 
-fn count(number: u64) -> u32 {
+/// As AMQP carries it.
+pub(super) fn count(number: u64) -> u32 {
     u32::try_from(number).unwrap_or(u32::MAX)
 }
 
@@ -30,8 +31,7 @@ impl Session {
             }
             Method::Purge(request) => {
                 let name = self.queue_name(id, request.queue.as_str())?;
-                let topology = self.namespace.read();
-                let (purged, lsn) = purge(&self.core, &self.queue_permit(&topology, &name)?, self.now);
+                let (purged, lsn) = self.purge(&name)?;
                 (Method::PurgeOk(queue::PurgeOk { message_count: count(purged) }), lsn, request.nowait)
             }
             Method::Delete(delete) => {
@@ -43,12 +43,12 @@ impl Session {
             Method::Bind(bind) => {
                 let name = self.queue_name(id, bind.queue.as_str())?;
                 let ends = Ends::to_queue(&bind.exchange, &bind.queue, &name, &bind.routing_key);
-                (Method::BindOk(queue::BindOk {}), self.bind(ends, &bind.arguments)?, bind.nowait)
+                (Method::BindOk(queue::BindOk {}), self.bind(ends, Table::from_fields(&bind.arguments))?, bind.nowait)
             }
             Method::Unbind(unbind) => {
                 let name = self.queue_name(id, unbind.queue.as_str())?;
                 let ends = Ends::to_queue(&unbind.exchange, &unbind.queue, &name, &unbind.routing_key);
-                (Method::UnbindOk(queue::UnbindOk {}), self.unbind(ends, &unbind.arguments)?, false)
+                (Method::UnbindOk(queue::UnbindOk {}), self.unbind(ends, Table::from_fields(&unbind.arguments))?, false)
             }
             _ => return Err(refuse::unexpected_method()),
         };
@@ -59,18 +59,35 @@ impl Session {
         use exchange::AMQPMethod as Method;
         let (reply, lsn, nowait) = match method {
             Method::Declare(declare) => {
-                (Method::DeclareOk(exchange::DeclareOk {}), self.declare_exchange(&declare)?, declare.nowait)
+                let spec = (!declare.passive).then(|| ExchangeSpec {
+                    kind: declare.kind.to_string(),
+                    durable: declare.durable,
+                    auto_delete: declare.auto_delete,
+                    internal: declare.internal,
+                    arguments: Table::from_fields(&declare.arguments),
+                });
+                let (_, lsn) = self.declare_exchange(declare.exchange.as_str(), spec)?;
+                (Method::DeclareOk(exchange::DeclareOk {}), lsn, declare.nowait)
             }
             Method::Delete(delete) => {
-                (Method::DeleteOk(exchange::DeleteOk {}), self.delete_exchange(&delete)?, delete.nowait)
+                let lsn = self.delete_exchange(delete.exchange.as_str(), delete.if_unused)?;
+                (Method::DeleteOk(exchange::DeleteOk {}), lsn, delete.nowait)
             }
             Method::Bind(bind) => {
                 let ends = Ends::to_exchange(&bind.source, &bind.destination, &bind.routing_key);
-                (Method::BindOk(exchange::BindOk {}), self.bind(ends, &bind.arguments)?, bind.nowait)
+                (
+                    Method::BindOk(exchange::BindOk {}),
+                    self.bind(ends, Table::from_fields(&bind.arguments))?,
+                    bind.nowait,
+                )
             }
             Method::Unbind(unbind) => {
                 let ends = Ends::to_exchange(&unbind.source, &unbind.destination, &unbind.routing_key);
-                (Method::UnbindOk(exchange::UnbindOk {}), self.unbind(ends, &unbind.arguments)?, unbind.nowait)
+                (
+                    Method::UnbindOk(exchange::UnbindOk {}),
+                    self.unbind(ends, Table::from_fields(&unbind.arguments))?,
+                    unbind.nowait,
+                )
             }
             _ => return Err(refuse::unexpected_method()),
         };
@@ -99,33 +116,47 @@ impl Session {
                 let name = self.queue_name(id, given)?;
                 (self.queue_permit::<op::Touch>(&self.namespace.read(), &name)?.into_target(), Lsn::default())
             }
-            false => self.find_or_create_queue(declare)?,
+            false => {
+                let spec = QueueSpec {
+                    durable: declare.durable,
+                    auto_delete: declare.auto_delete,
+                    exclusive_to: declare.exclusive.then_some(self.id),
+                    server_named: given.is_empty(),
+                    arguments: Table::from_fields(&declare.arguments),
+                };
+                let name = if spec.server_named { random_name("amq.gen-")? } else { given.into() };
+                let ((queue, _), lsn) = self.find_or_create_queue(&name, spec)?;
+                (queue, lsn)
+            }
         };
         if queue.spec.exclusive_to.is_some() {
             self.remember_exclusive(&queue);
         }
         self.channel(id)?.last_declared = Some(Arc::clone(&queue.name));
-        let mut locked = queue.lock(&self.core, self.now);
-        locked.touch();
-        locked.advance(&mut self.followup);
-        let (message_count, consumer_count) = (count(queue.ready()), count(locked.consumer_count() as u64));
+        let consumer_count = count(self.count_as_use(&queue) as u64);
+        let message_count = count(queue.ready());
         let lsn = if queue.spec.is_stored() { lsn } else { Lsn::default() };
         Ok((queue::DeclareOk { queue: short(&queue.name), message_count, consumer_count }, lsn))
     }
 
-    fn find_or_create_queue(&self, declare: &queue::Declare) -> Result<(Arc<Queue>, Lsn), Refusal> {
-        let spec = QueueSpec {
-            durable: declare.durable,
-            auto_delete: declare.auto_delete,
-            exclusive_to: declare.exclusive.then_some(self.id),
-            server_named: declare.queue.as_str().is_empty(),
-            arguments: Table::from_fields(&declare.arguments),
-        };
-        let name = if spec.server_named { random_name("amq.gen-")? } else { declare.queue.to_string() };
+    /// Puts off `x-expires`, and returns how many consumers it has.
+    pub(crate) fn count_as_use(&mut self, queue: &Arc<Queue>) -> usize {
+        let mut locked = queue.lock(&self.core, self.now);
+        locked.touch();
+        locked.advance(&mut self.followup);
+        locked.consumer_count()
+    }
+
+    /// Also returns whether it is new.
+    pub(crate) fn find_or_create_queue(
+        &self,
+        name: &str,
+        spec: QueueSpec,
+    ) -> Result<((Arc<Queue>, bool), Lsn), Refusal> {
         let find = |topology: &Topology, spec: &QueueSpec| {
-            topology.queue(&name).map(|queue| {
+            topology.queue(name).map(|queue| {
                 self.permit::<op::Touch, _>(queue)?;
-                spec.check_equivalent(queue).map(|()| Arc::clone(queue))
+                spec.check_equivalent(queue).map(|()| (Arc::clone(queue), false))
             })
         };
         // Many clients declare before every use, which should not cost the write lock.
@@ -136,8 +167,13 @@ impl Session {
         drop(topology);
         self.edit(|edit| match find(edit, &spec) {
             Some(found) => found,
-            None => edit.declare_queue(&self.permit(self.target(Kind::Queues, &name))?, &self.actor, spec),
+            None => Ok((edit.declare_queue(&self.permit(self.target(Kind::Queues, name))?, &self.actor, spec)?, true)),
         })
+    }
+
+    pub(crate) fn purge(&self, name: &str) -> Result<(u64, Lsn), Refusal> {
+        let topology = self.namespace.read();
+        Ok(purge(&self.core, &self.queue_permit(&topology, name)?, self.now))
     }
 
     fn remember_exclusive(&mut self, queue: &Arc<Queue>) {
@@ -150,49 +186,45 @@ impl Session {
         self.exclusive_queues.insert(queue.id, Arc::clone(queue));
     }
 
-    fn delete_queue(&self, name: &str, only: DeleteIf) -> Result<(u64, Lsn), Refusal> {
+    pub(crate) fn delete_queue(&self, name: &str, only: DeleteIf) -> Result<(u64, Lsn), Refusal> {
         self.edit(|edit| match edit.queue(name) {
             Some(_) => edit.delete_queue(&self.queue_permit(edit, name)?, only),
             None => self.permit::<op::Probe, _>(self.target(Kind::Queues, name)).map(|_| 0),
         })
     }
 
-    fn declare_exchange(&self, declare: &exchange::Declare) -> Result<Lsn, Refusal> {
-        let name = not_default(declare.exchange.as_str())?;
-        let spec = ExchangeSpec {
-            kind: declare.kind.to_string(),
-            durable: declare.durable,
-            auto_delete: declare.auto_delete,
-            internal: declare.internal,
-            arguments: Table::from_fields(&declare.arguments),
-        };
-        let find = |topology: &Topology, spec: &ExchangeSpec| {
+    /// Without a `spec` it is passive. Returns whether the exchange is new.
+    pub(crate) fn declare_exchange(&self, name: &str, spec: Option<ExchangeSpec>) -> Result<(bool, Lsn), Refusal> {
+        not_default(name)?;
+        let find = |topology: &Topology, spec: Option<&ExchangeSpec>| {
             topology.exchange(name).map(|exchange| {
                 self.permit::<op::Touch, _>(exchange)?;
-                if declare.passive { Ok(()) } else { spec.check_equivalent(exchange) }
+                spec.map_or(Ok(()), |spec| spec.check_equivalent(exchange)).map(|()| false)
             })
         };
+        let is_stored = spec.as_ref().is_some_and(|spec| spec.durable);
         let topology = self.namespace.read();
-        let lsn = match find(&topology, &spec) {
-            Some(found) => found.map(|()| topology.stored_at)?,
-            None if declare.passive => return Err(self.missing(Kind::Exchanges, name)),
-            None => {
+        let (created, lsn) = match (find(&topology, spec.as_ref()), spec) {
+            (Some(found), _) => (found?, topology.stored_at),
+            (None, None) => return Err(self.missing(Kind::Exchanges, name)),
+            (None, Some(spec)) => {
                 drop(topology);
-                let create = self.edit(|edit| match find(edit, &spec) {
-                    Some(found) => found,
-                    None => edit.declare_exchange(&self.permit(self.target(Kind::Exchanges, name))?, &self.actor, spec),
-                });
-                create?.1
+                self.edit(|edit| {
+                    find(edit, Some(&spec)).unwrap_or_else(|| {
+                        let permit = self.permit(self.target(Kind::Exchanges, name))?;
+                        edit.declare_exchange(&permit, &self.actor, spec).map(|()| true)
+                    })
+                })?
             }
         };
-        Ok(if declare.durable && !declare.passive { lsn } else { Lsn::default() })
+        Ok((created, if is_stored { lsn } else { Lsn::default() }))
     }
 
-    fn delete_exchange(&self, delete: &exchange::Delete) -> Result<Lsn, Refusal> {
-        let name = not_default(delete.exchange.as_str())?;
+    pub(crate) fn delete_exchange(&self, name: &str, if_unused: bool) -> Result<Lsn, Refusal> {
+        not_default(name)?;
         let ((), lsn) = self.edit(|edit| match edit.exchange(name).cloned() {
             Some(exchange) => {
-                edit.delete_exchange(&self.permit(exchange)?, DeleteIf { unused: delete.if_unused, empty: false })
+                edit.delete_exchange(&self.permit(exchange)?, DeleteIf { unused: if_unused, empty: false })
             }
             None => self.permit::<op::Probe, _>(self.target(Kind::Exchanges, name)).map(drop),
         })?;
@@ -200,7 +232,7 @@ impl Session {
     }
 }
 
-pub(super) fn not_default(exchange: &str) -> Result<&str, Refusal> {
+pub(crate) fn not_default(exchange: &str) -> Result<&str, Refusal> {
     if exchange.is_empty() {
         Err(refuse::forbidden("operation not permitted on the default exchange"))
     } else {

@@ -10,6 +10,7 @@ use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Properties, Refus
 
 use super::unacked::{Span, Via};
 use super::{Phase, Room, Session};
+use crate::inspect::Step;
 use crate::mailbox::{Delivery, Parcel};
 use crate::message::{Envelope, with_headers};
 use crate::queue::Consumer;
@@ -72,12 +73,16 @@ impl Session {
     pub(super) fn hand_over(
         &mut self,
         Handover { channel, via, no_ack, priority, taken }: Handover,
-        write: impl Fn(&mut Vec<u8>, u64, &Content),
+        mut write: impl FnMut(&mut Vec<u8>, u64, &Content),
     ) -> Result<(), Refusal> {
         let count = u64::from(taken.run.count());
         let tags = self.next_tags(channel, count)?;
         let queue = via.queue();
-        let returns = Some(taken.returns).filter(|&returns| returns > 0 && queue.config.counts_deliveries());
+        let returns = Some(taken.returns).filter(|&returns| returns > 0 && queue.config.load().counts_deliveries());
+        queue.count(if matches!(via, Via::Get(_)) { Step::Fetched } else { Step::Delivered }, count, self.now);
+        if taken.redelivered {
+            queue.count(Step::Redelivered, count, self.now);
+        }
         let written = taken.run.records().zip(tags.clone()).try_for_each(|(record, tag)| {
             let message = Envelope::decode(record)?;
             if !message.reply_owner.is_empty() {

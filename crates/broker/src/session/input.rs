@@ -174,7 +174,10 @@ impl Session {
                     Err(refusal) => self.refuse(wire, channel, cause, &refusal),
                 }
             }
-            Interruption::ChannelOpened(channel) => _ = self.channels.insert(channel, Channel::default()),
+            Interruption::ChannelOpened(channel) => {
+                self.channels.insert(channel, Channel::default());
+                self.publish_channel_count();
+            }
             Interruption::ChannelClose(channel) => {
                 self.confirms.send_committed(self.core.store.committed(), self.out.bytes());
                 self.close_channel(channel);

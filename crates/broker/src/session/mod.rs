@@ -7,8 +7,10 @@ mod confirms;
 mod declare;
 mod deliver;
 mod input;
+mod local;
 mod names;
 mod outgoing;
+mod presence;
 mod rights;
 mod settle;
 mod transaction;
@@ -16,7 +18,7 @@ mod unacked;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use std::time::SystemTime;
 
 use foldhash::HashMap;
@@ -26,13 +28,16 @@ use wardmq_protocol::methods::{AMQPClass, connection};
 use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal, short, write};
 use zeroize::Zeroizing;
 
+pub(crate) use self::bindings::Ends;
 use self::channel::Channel;
 use self::confirms::Confirms;
+pub(crate) use self::declare::not_default;
 pub(crate) use self::outgoing::{Outgoing, Room};
 pub(crate) use self::rights::open_namespace;
 use self::settle::Settlement;
 use crate::core::{Core, Holdup};
 use crate::dead_letter::Followup;
+use crate::inspect::Link;
 use crate::mailbox::{Mailbox, Parcel};
 use crate::namespace::Namespace;
 use crate::publish::{KeptPublish, Publisher};
@@ -40,7 +45,7 @@ use crate::queue::Queue;
 use crate::refuse;
 
 /// What the client asked for in its handshake.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Wishes {
     pub(crate) frame_max: u32,
     pub(crate) cancel_notify: bool,
@@ -56,6 +61,9 @@ pub(crate) struct Session {
     actor: Actor,
     wishes: Wishes,
     pub(crate) mailbox: Arc<Mailbox>,
+    /// How operators see it. A session without a socket has none.
+    link: Option<Arc<Link>>,
+    bytes_in: u64,
     pub(crate) out: Outgoing,
     channels: HashMap<ChannelId, Channel>,
     exclusive_queues: HashMap<u64, Arc<Queue>>,
@@ -103,32 +111,18 @@ pub(crate) enum Phase {
 }
 
 impl Session {
-    pub(crate) fn open(
-        core: &Arc<Core>,
-        permit: &Permit<op::Open, String>,
-        actor: Actor,
-        wishes: Wishes,
-    ) -> Result<Self, Refusal> {
+    fn new(core: &Arc<Core>, permit: &Permit<op::Open, String>, actor: Actor, wishes: Wishes) -> Result<Self, Refusal> {
         let name = permit.target();
         let namespace = core.namespace(name).ok_or_else(|| refuse::namespace_deleted(name))?;
-        let (id, mailbox, policy) = (core.next_id(), Arc::<Mailbox>::default(), core.access.policy());
-        namespace.join(id, &mailbox, policy.namespace(name).and_then(|settings| settings.limits.connections))?;
-        if let Some(user) = actor.subject()
-            && let Err(limit) = core.quotas.connections.take(user, policy.limits_of(user).connections)
-        {
-            namespace.leave(id);
-            return Err(refuse::not_allowed(format_args!(
-                "connection limit ({limit}) of user '{}' is reached",
-                actor.name()
-            )));
-        }
-        let mut session = Self {
+        Ok(Self {
             core: Arc::clone(core),
             namespace,
-            id,
+            id: core.next_id(),
             actor,
             wishes,
-            mailbox,
+            mailbox: Arc::default(),
+            link: None,
+            bytes_in: 0,
             out: Outgoing::default(),
             channels: HashMap::default(),
             exclusive_queues: HashMap::default(),
@@ -148,13 +142,7 @@ impl Session {
             now: core.clock.now(),
             held_ms: 0,
             next_ack_timeout: None,
-        };
-        // Asked after joining, so that a shutdown either is seen here or sees this connection.
-        if core.stopping.load(Ordering::SeqCst) {
-            return Err(refuse::shutting_down());
-        }
-        session.send_to_connection(connection::AMQPMethod::OpenOk(connection::OpenOk {}));
-        Ok(session)
+        })
     }
 
     /// Does all that can be done now, and returns how much of `input` it used.
@@ -163,14 +151,12 @@ impl Session {
             self.held_ms += now.saturating_sub(self.now);
         }
         self.now = now;
-        if let Some(why) = self.mailbox.begin_turn() {
-            self.confirms.send_committed(self.core.store.committed(), self.out.bytes());
-            self.refuse(wire, 0, MethodId::NONE, &why);
-        }
+        self.mailbox.begin_turn().into_iter().for_each(|order| self.obey(wire, order));
         self.check_expiry(wire);
         self.recheck_if_rights_changed(wire);
         self.send_if_synced(wire);
         let used = self.read(wire, input);
+        self.bytes_in += used as u64;
         self.check_ack_timeouts(wire);
         self.confirms.send_committed(self.core.store.committed(), self.out.bytes());
         self.deliver(wire);
@@ -278,10 +264,7 @@ impl Session {
                 self.exclusive_queues.drain().for_each(|(_, queue)| edit.delete_queue_if(&queue, |_| true));
             });
         }
-        self.namespace.leave(self.id);
-        if let Some(user) = self.actor.subject() {
-            self.core.quotas.connections.give_back(user);
-        }
+        self.part();
     }
 }
 

@@ -16,6 +16,7 @@ pub(crate) enum Room {
 pub(crate) struct Outgoing {
     bytes: Vec<u8>,
     sent: usize,
+    total_sent: u64,
     /// What lies before this does not count as replies, so that a slow consumer's acks are still read.
     deliveries_end: usize,
 }
@@ -30,12 +31,17 @@ impl Outgoing {
         &self.bytes[self.sent..]
     }
 
+    pub(super) fn total_sent(&self) -> u64 {
+        self.total_sent
+    }
+
     pub(crate) fn capacity(&self) -> usize {
         self.bytes.capacity()
     }
 
     pub(crate) fn mark_sent(&mut self, count: usize) {
         self.sent += count;
+        self.total_sent += count as u64;
         // Moving the rest down only once half has gone keeps the copying linear.
         if self.sent * 2 >= self.bytes.len() {
             self.bytes.drain(..self.sent);

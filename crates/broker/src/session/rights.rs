@@ -88,20 +88,20 @@ impl Session {
         changed
     }
 
-    /// Ends the connection if its login has lapsed, and each channel that holds messages which it may not consume.
-    fn recheck(&mut self, wire: &mut Wire) {
+    pub(super) fn renew_standing(&mut self) -> Result<(), Refusal> {
         // Read first: a change that comes during the check then moves it again.
         self.revision = self.namespace.revision();
         self.expires = None;
-        if self.phase != Phase::Open {
-            return;
-        }
-        let policy = self.core.access.policy();
-        let settings =
-            policy.namespace(&self.namespace.name).ok_or_else(|| refuse::namespace_deleted(&self.namespace.name));
-        match self.check_standing().and_then(|expires| Ok((expires, settings?.stamp))) {
-            Ok(standing) => (self.expires, self.stamp) = standing,
-            Err(refusal) => return self.refuse(wire, 0, MethodId::NONE, &refusal),
+        let (policy, name) = (self.core.access.policy(), &self.namespace.name);
+        self.stamp = policy.namespace(name).ok_or_else(|| refuse::namespace_deleted(name))?.stamp;
+        self.expires = self.check_standing()?;
+        Ok(())
+    }
+
+    /// Ends the connection if its login has lapsed, and each channel that holds messages which it may not consume.
+    fn recheck(&mut self, wire: &mut Wire) {
+        if let Err(refusal) = self.renew_standing() {
+            return self.refuse(wire, 0, MethodId::NONE, &refusal);
         }
         let mut lost = Vec::new();
         let mut allowed = HashSet::default();
@@ -140,6 +140,7 @@ impl Session {
         if let Err(refusal) = open_namespace(&self.core, &actor, &self.namespace.name) {
             return self.refuse(wire, 0, cause, &refusal);
         }
+        self.link.iter().for_each(|link| link.actor.store(Arc::new(actor.clone())));
         self.actor = actor;
         self.publisher = Publisher::default();
         self.recheck(wire);

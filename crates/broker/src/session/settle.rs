@@ -1,12 +1,14 @@
 //! Acks, nacks and rejects: gathered over one read, then applied with one lock for each queue.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal};
 
 use super::Session;
 use super::channel::{Mode, not_open};
 use super::unacked::{Span, Via};
+use crate::inspect::Step;
 use crate::mailbox::Parcel;
 use crate::queue::Outcome;
 use crate::refuse;
@@ -16,8 +18,9 @@ const ACK_CHECK_INTERVAL_MS: u64 = 250;
 
 pub(super) struct Settlement {
     pub(super) span: Span,
-    /// `None` once a transaction has stored it, leaving only the consumer's credit to return.
-    pub(super) outcome: Option<Outcome>,
+    pub(super) outcome: Outcome,
+    /// A transaction has stored it, leaving only the counts and the consumer's credit.
+    pub(super) is_stored: bool,
 }
 
 impl Session {
@@ -28,10 +31,10 @@ impl Session {
             Mode::Transactional(transaction) => &mut transaction.settlements,
             _ => &mut self.settlements,
         };
-        let outcome = Some(outcome);
+
         channel.unacked.take(tag, multiple, |span| {
             if !settlements.last_mut().is_some_and(|last| last.outcome == outcome && last.span.absorb(&span)) {
-                settlements.push(Settlement { span, outcome });
+                settlements.push(Settlement { span, outcome, is_stored: false });
             }
         })
     }
@@ -43,9 +46,13 @@ impl Session {
         for of_one_queue in self.settlements.chunk_by(|a, b| queue_id(a) == queue_id(b)) {
             let mut locked = of_one_queue[0].span.via.queue().lock(&self.core, self.now);
             let mut txn = self.core.store.begin();
-            for Settlement { span, outcome } in of_one_queue {
-                if let Some(outcome) = *outcome {
-                    locked.settle(&mut txn, span.priority, span.seqs.clone(), outcome);
+            for Settlement { span, outcome, is_stored } in of_one_queue {
+                if !is_stored {
+                    locked.settle(&mut txn, span.priority, span.seqs.clone(), *outcome);
+                }
+                locked.queue.unacked.fetch_sub(span.count(), Relaxed);
+                if *outcome == Outcome::Acked {
+                    locked.queue.count(Step::Acked, span.count(), self.now);
                 }
                 if let Via::Consumer(consumer) = &span.via {
                     locked.resume(consumer.id, span.count());
@@ -79,7 +86,9 @@ impl Session {
     /// Notes a delivery that the client has to acknowledge.
     pub(super) fn await_ack(&mut self, id: ChannelId, mut span: Span) {
         let queue = span.via.queue();
-        let timeout = queue.config.consumer_timeout.or(self.core.settings.consumer_timeout.map(crate::clock::millis));
+        queue.unacked.fetch_add(span.count(), Relaxed);
+        let timeout =
+            queue.config.load().consumer_timeout.or(self.core.settings.consumer_timeout.map(crate::clock::millis));
         span.times_out_at = timeout.map(|timeout| (self.now - self.held_ms).saturating_add(timeout));
         self.next_ack_timeout = self.next_ack_timeout.into_iter().chain(span.times_out_at).min();
         if let Some(channel) = self.channels.get_mut(&id) {

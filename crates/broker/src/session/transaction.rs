@@ -42,6 +42,10 @@ impl Transaction {
         Ok(())
     }
 
+    pub(super) fn publish_count(&self) -> u64 {
+        self.publishes.len() as u64
+    }
+
     /// Empties it, and returns its acks.
     fn end(&mut self, held: &mut usize) -> Vec<Settlement> {
         let Self { publishes, settlements } = std::mem::take(self);
@@ -53,9 +57,9 @@ impl Transaction {
     /// bring them back to their queue.
     fn dead_letters(&self, core: &Core) -> Result<Vec<LettersOf>, Refusal> {
         let (mut all, mut bytes) = (Vec::new(), 0);
-        for Settlement { span, outcome } in &self.settlements {
+        for Settlement { span, outcome, .. } in &self.settlements {
             let queue = span.via.queue();
-            if *outcome != Some(Outcome::Rejected) || queue.dead_letter_route.load().is_none() {
+            if *outcome != Outcome::Rejected || queue.dead_letter_route.load().is_none() {
                 continue;
             }
             let mut letters = Vec::new();
@@ -137,7 +141,7 @@ impl Session {
             .iter()
             .map(|(queue, _)| queue.lock(core, now).outbox().parked_log(&core.store, queue))
             .collect();
-        let is_final = |settlement: &Settlement| settlement.outcome != Some(Outcome::Requeued);
+        let is_final = |settlement: &Settlement| settlement.outcome != Outcome::Requeued;
         let committed = self.publisher.batch.commit(router, now, WhenFull::CommitNothing, &mut self.followup, |txn| {
             for ((_, letters), log) in dead_letters.iter().zip(&parked_logs) {
                 letters.iter().for_each(|letter| letter.append_to(txn, log));
@@ -154,9 +158,7 @@ impl Session {
         self.out.bytes().append(&mut returns);
         dead_letters.iter().for_each(|(queue, _)| queue.lock(core, now).outbox().retry_parked());
         for mut settlement in transaction.end(&mut self.transaction_bytes) {
-            if is_final(&settlement) {
-                settlement.outcome = None;
-            }
+            settlement.is_stored = is_final(&settlement);
             self.settlements.push(settlement);
         }
         self.apply_settlements();

@@ -15,6 +15,7 @@ use crate::catalog::{self, Entry};
 use crate::core::Core;
 use crate::exchange::ExchangeSpec;
 use crate::namespace::Namespace;
+use crate::policy::{self, MAX_POLICIES, Policy, PolicySpec};
 use crate::queue::{Queue, QueueSpec, State};
 use crate::refuse;
 use crate::resource::Node;
@@ -28,6 +29,7 @@ pub(crate) struct Edit<'a> {
     /// Gathered rather than written at once: the store's lock must come after those of queues.
     pub(super) changes: Vec<Change>,
     rights_changed: bool,
+    policies_changed: bool,
 }
 
 pub(super) enum Change {
@@ -52,7 +54,7 @@ impl DerefMut for Edit<'_> {
 
 impl<'a> Edit<'a> {
     pub(crate) fn new(core: &'a Core, namespace: &'a Arc<Namespace>, topology: RwLockWriteGuard<'a, Topology>) -> Self {
-        Self { core, namespace, topology, changes: Vec::new(), rights_changed: false }
+        Self { core, namespace, topology, changes: Vec::new(), rights_changed: false, policies_changed: false }
     }
 
     pub(crate) fn commit(mut self) -> Lsn {
@@ -66,6 +68,10 @@ impl<'a> Edit<'a> {
         }
         self.stored_at = self.stored_at.max(txn.commit());
         let (namespace, stored_at) = (self.namespace, self.stored_at);
+        if self.policies_changed || (self.rights_changed && !self.policies.is_empty()) {
+            self.nodes().for_each(|node| policy::apply(self.core, &self.policies, &node));
+            namespace.review_soon(self.core);
+        }
         if self.rights_changed {
             namespace.move_revision(&self);
             drop(self);
@@ -113,7 +119,7 @@ impl<'a> Edit<'a> {
             txn.put(&entry.key, &entry.value);
         }
         self.stored_at = self.stored_at.max(txn.commit());
-        self.offer_to_waiting_letters();
+        self.welcome(&Node::Queue(Arc::clone(&queue)));
         Ok(queue)
     }
 
@@ -138,11 +144,12 @@ impl<'a> Edit<'a> {
             acl: Acl::owned_by(permit.owner()),
             alternate,
         };
-        if let Some(entry) = catalog::node_entry(&Node::Exchange(self.insert_exchange(namespace, new))) {
+        let exchange = Node::Exchange(self.insert_exchange(namespace, new));
+        if let Some(entry) = catalog::node_entry(&exchange) {
             txn.put(&entry.key, &entry.value);
         }
         self.stored_at = self.stored_at.max(txn.commit());
-        self.offer_to_waiting_letters();
+        self.welcome(&exchange);
         Ok(())
     }
 
@@ -150,10 +157,7 @@ impl<'a> Edit<'a> {
         if self.deleted {
             return Err(refuse::namespace_deleted(&self.namespace.name));
         }
-        if name.starts_with("amq.") && !server_named {
-            return Err(refuse::forbidden(format_args!("{noun} name '{name}' contains reserved prefix 'amq.*'")));
-        }
-        Ok(())
+        if server_named { Ok(()) } else { check_not_reserved(noun, name) }
     }
 
     fn check_route(&self, actor: &Actor, route: Option<&NamedRoute>) -> Result<(), Refusal> {
@@ -172,7 +176,9 @@ impl<'a> Edit<'a> {
         })
     }
 
-    fn offer_to_waiting_letters(&self) {
+    /// Policies apply to it, and waiting dead letters may be for it.
+    fn welcome(&self, node: &Node) {
+        policy::apply(self.core, &self.policies, node);
         if self.namespace.letters_wait.load(Ordering::SeqCst) {
             self.namespace.review_soon(self.core);
         }
@@ -192,6 +198,36 @@ impl<'a> Edit<'a> {
         self.insert_binding(&binding);
         self.store_binding(&binding);
         Ok(())
+    }
+
+    /// Returns whether it is new.
+    pub(crate) fn set_policy(&mut self, spec: PolicySpec, author: Actor) -> Result<bool, Refusal> {
+        let policy = Policy::new(self.core.next_id(), &self.namespace.name, spec, author)?;
+        if self.deleted {
+            return Err(refuse::namespace_deleted(&self.namespace.name));
+        }
+        let is_new = !self.delete_policy(&policy.spec.name);
+        if self.policies.len() >= MAX_POLICIES {
+            return Err(refuse::too_many_policies());
+        }
+        self.changes.push(Change::Put(catalog::policy_entry(&self.namespace.name, &policy)));
+        self.insert_policy(policy);
+        self.apply_policies();
+        Ok(is_new)
+    }
+
+    /// Returns whether it was there.
+    pub(crate) fn delete_policy(&mut self, name: &str) -> bool {
+        let Some(index) = self.policies.iter().position(|policy| policy.spec.name == name) else { return false };
+        let id = self.policies.remove(index).id;
+        self.changes.push(Change::Delete(catalog::policy_key(id)));
+        self.apply_policies();
+        true
+    }
+
+    /// At the commit, to every resource.
+    pub(crate) fn apply_policies(&mut self) {
+        self.policies_changed = true;
     }
 
     /// From here on the binding acts with the rights of `author`.
@@ -214,5 +250,12 @@ impl<'a> Edit<'a> {
 
     pub(crate) fn store_node(&mut self, node: &Node) {
         self.changes.extend(catalog::node_entry(node).map(Change::Put));
+    }
+}
+
+pub(crate) fn check_not_reserved(noun: &str, name: &str) -> Result<(), Refusal> {
+    match name.starts_with("amq.") {
+        true => Err(refuse::forbidden(format_args!("{noun} name '{name}' contains reserved prefix 'amq.*'"))),
+        false => Ok(()),
     }
 }

@@ -13,12 +13,14 @@ use slab::Slab;
 use wardmq_access::{Acl, Kind, SubjectId};
 use wardmq_message_store::{Log, Lsn};
 
-pub(crate) use self::edit::Edit;
+pub(crate) use self::edit::{Edit, check_not_reserved};
 pub(crate) use self::removal::DeleteIf;
 use crate::binding::{Binding, BindingName};
 use crate::delay::Delay;
 use crate::exchange::{Exchange, ExchangeSpec, Routing, RoutingTable};
+use crate::inspect::Meters;
 use crate::namespace::Namespace;
+use crate::policy::Policy;
 use crate::queue::{Queue, QueueConfig, QueueSpec, State};
 use crate::quota::Tally;
 use crate::resource::Node;
@@ -38,6 +40,8 @@ pub(crate) struct Topology {
     incoming: BindingIndex,
     /// How many resources name each subject as owner or grantee.
     holders: Tally,
+    /// The highest priority first, and then by name.
+    policies: Vec<Policy>,
 }
 
 /// By the id of one end, then by the binding's own.
@@ -129,6 +133,16 @@ impl Topology {
         at_end(&self.outgoing, exchange.id)
     }
 
+    pub(crate) fn policies(&self) -> &[Policy] {
+        &self.policies
+    }
+
+    pub(crate) fn insert_policy(&mut self, policy: Policy) {
+        let comes_before =
+            |other: &Policy| (policy.spec.priority, &other.spec.name) < (other.spec.priority, &policy.spec.name);
+        self.policies.insert(self.policies.partition_point(comes_before), policy);
+    }
+
     pub(crate) fn is_held_by(&self, subject: &SubjectId) -> bool {
         self.holders.has(subject)
     }
@@ -146,14 +160,17 @@ impl Topology {
         if new.config.counts_deliveries() {
             new.lanes.iter().for_each(Log::count_returns);
         }
-        let entry = self.queues.vacant_entry();
+        let (entry, declared) = (self.queues.vacant_entry(), Arc::new(new.config));
         let queue = Arc::new(Queue {
             id: new.id,
             slot: entry.key() as u32,
             name: new.name.into(),
             namespace: Arc::clone(namespace),
             spec: new.spec,
-            config: new.config,
+            config: ArcSwap::new(Arc::clone(&declared)),
+            declared,
+            unacked: 0.into(),
+            meters: Meters::default(),
             creator: new.creator,
             acl: ArcSwap::from_pointee(new.acl),
             dead_letter_route: ArcSwapOption::from_pointee(new.dead_letter_route),

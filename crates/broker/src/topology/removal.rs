@@ -92,6 +92,9 @@ impl Edit<'_> {
         for exchange in self.exchanges().cloned().collect::<Vec<_>>() {
             self.remove_exchange(&exchange);
         }
+        while let Some(name) = self.policies.last().map(|policy| policy.spec.name.clone()) {
+            self.delete_policy(&name);
+        }
         self.deleted = true;
     }
 

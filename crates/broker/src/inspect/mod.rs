@@ -1,0 +1,225 @@
+//! What operators can see of a running broker.
+
+mod connections;
+mod meter;
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use wardmq_access::{Permit, Resource, op};
+use wardmq_message_store::Pressure;
+use wardmq_protocol::{ChannelId, Table};
+
+pub(crate) use self::connections::Link;
+pub use self::connections::{ChannelInfo, ConnectionDetails, ConnectionRef, Handshake};
+pub use self::meter::{Flow, Traffic};
+pub(crate) use self::meter::{Meters, Step};
+use crate::queue::Wait;
+use crate::resource::{Node, ResourceRef};
+use crate::{Broker, memory};
+
+/// A queue at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QueueInfo {
+    /// As declared.
+    pub durable: bool,
+    /// As declared.
+    pub auto_delete: bool,
+    /// As declared.
+    pub exclusive: bool,
+    /// Whether it was declared with the type `quorum`.
+    pub quorum: bool,
+    /// As declared.
+    pub arguments: Table,
+    /// Messages that wait for a consumer.
+    pub ready: u64,
+    /// The size of their bodies.
+    pub ready_bytes: u64,
+    /// Messages that were delivered and are not acknowledged.
+    pub unacked: u64,
+    /// Dead letters that wait for a suspended route.
+    pub dead_letters_waiting: u64,
+    /// How many consumers it has.
+    pub consumers: usize,
+    /// The policy in force on it.
+    pub policy: Option<String>,
+    /// Its flows.
+    pub traffic: Traffic,
+}
+
+/// An exchange at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ExchangeInfo {
+    /// Its type.
+    pub kind: String,
+    /// As declared.
+    pub durable: bool,
+    /// As declared.
+    pub auto_delete: bool,
+    /// As declared.
+    pub internal: bool,
+    /// As declared.
+    pub arguments: Table,
+    /// The policy in force on it.
+    pub policy: Option<String>,
+}
+
+/// A consumer at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ConsumerInfo {
+    /// Its tag.
+    pub tag: String,
+    /// Its connection.
+    pub connection: ConnectionRef,
+    /// Its channel.
+    pub channel: ChannelId,
+    /// Whether it takes messages without acknowledging them.
+    pub no_ack: bool,
+    /// Whether it keeps all others out.
+    pub exclusive: bool,
+    /// Its `x-priority`.
+    pub priority: i64,
+    /// Its limit on unacked messages. 0 is none.
+    pub prefetch: u16,
+    /// How many it holds.
+    pub unacked: u64,
+    /// Why it is not being handed a message.
+    pub wait: Wait,
+}
+
+/// Sums over one namespace.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Totals {
+    /// How many there are.
+    pub queues: usize,
+    /// How many there are, without the default exchange.
+    pub exchanges: usize,
+    /// How many are open.
+    pub connections: usize,
+    /// How many are open.
+    pub channels: usize,
+    /// How many there are.
+    pub consumers: usize,
+    /// Messages that wait for a consumer.
+    pub ready: u64,
+    /// Messages that were delivered and are not acknowledged.
+    pub unacked: u64,
+    /// The flows through all its queues, deleted ones included.
+    pub traffic: Traffic,
+}
+
+/// The watermarks.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Alarms {
+    /// Whether publishers are held back for memory.
+    pub memory: bool,
+    /// Whether they are held back for disk space, or because the store has failed.
+    pub disk: bool,
+    /// The process's resident memory in bytes, if the system tells.
+    pub resident: Option<u64>,
+    /// The memory watermark in bytes, if there is one.
+    pub watermark: Option<u64>,
+}
+
+impl Broker {
+    /// `None` if it is gone, even if another has taken its name.
+    fn permitted(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<Node> {
+        let target = permit.target();
+        let node = self.core.namespace(target.namespace())?.read().node(target.kind(), target.name())?;
+        target.is(&node).then_some(node)
+    }
+
+    /// `None` if it is no queue, or is gone.
+    pub fn queue_info(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<QueueInfo> {
+        let Node::Queue(queue) = self.permitted(permit)? else { return None };
+        let now = self.core.clock.now();
+        let mut locked = queue.lock(&self.core, now);
+        Some(QueueInfo {
+            durable: queue.spec.durable,
+            auto_delete: queue.spec.auto_delete,
+            exclusive: queue.spec.exclusive_to.is_some(),
+            quorum: queue.declared.quorum,
+            arguments: queue.spec.arguments.clone(),
+            ready: queue.ready(),
+            ready_bytes: queue.ready_bytes(),
+            unacked: queue.unacked.load(Relaxed),
+            dead_letters_waiting: locked.outbox().waiting(),
+            consumers: locked.consumer_count(),
+            policy: locked.config.policy.as_deref().map(String::from),
+            traffic: queue.meters.read(now),
+        })
+    }
+
+    /// `None` if it is no exchange, or is gone.
+    pub fn exchange_info(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<ExchangeInfo> {
+        let Node::Exchange(exchange) = self.permitted(permit)? else { return None };
+        let route = exchange.alternate.load_full();
+        Some(ExchangeInfo {
+            kind: exchange.spec.kind.clone(),
+            durable: exchange.spec.durable,
+            auto_delete: exchange.spec.auto_delete,
+            internal: exchange.spec.internal,
+            arguments: exchange.spec.arguments.clone(),
+            policy: route.filter(|route| route.entitled).and_then(|route| route.policy.as_deref().map(String::from)),
+        })
+    }
+
+    /// A queue's consumers, oldest first.
+    pub fn consumers(&self, permit: &Permit<op::Get, ResourceRef>) -> Vec<ConsumerInfo> {
+        let Some(Node::Queue(queue)) = self.permitted(permit) else { return Vec::new() };
+        let seats: Vec<_> = queue.lock(&self.core, self.core.clock.now()).seats().cloned().collect();
+        let describe = seats.into_iter().filter_map(|seat| {
+            Some(ConsumerInfo {
+                tag: seat.consumer.tag.to_string(),
+                connection: queue.namespace.connection(seat.consumer.connection)?,
+                channel: seat.consumer.channel,
+                no_ack: seat.consumer.no_ack,
+                exclusive: seat.consumer.exclusive,
+                priority: seat.consumer.priority,
+                prefetch: seat.consumer.prefetch.load(Relaxed),
+                unacked: seat.unacked,
+                wait: seat.wait,
+            })
+        });
+        describe.collect()
+    }
+
+    /// The open connections of a namespace, in no order. The caller filters them by `connections:get`.
+    pub fn connections(&self, namespace: &str) -> Vec<ConnectionRef> {
+        self.core.namespace(namespace).map(|namespace| namespace.connections()).unwrap_or_default()
+    }
+
+    /// Sums over all of a namespace, for those who may see all of it.
+    pub fn totals(&self, namespace: &str) -> Totals {
+        let Some(namespace) = self.core.namespace(namespace) else { return Totals::default() };
+        let (now, connections) = (self.core.clock.now(), namespace.connections());
+        let (queues, exchanges): (Vec<_>, _) = {
+            let topology = namespace.read();
+            (topology.queues().cloned().collect(), topology.exchanges().count())
+        };
+        Totals {
+            queues: queues.len(),
+            exchanges,
+            connections: connections.len(),
+            channels: connections.iter().map(ConnectionRef::channel_count).sum(),
+            consumers: queues.iter().map(|queue| queue.lock(&self.core, now).consumer_count()).sum(),
+            ready: queues.iter().map(|queue| queue.ready()).sum(),
+            unacked: queues.iter().map(|queue| queue.unacked.load(Relaxed)).sum(),
+            traffic: namespace.meters.read(now),
+        }
+    }
+
+    /// Whether publishers are held back, and why.
+    pub fn alarms(&self) -> Alarms {
+        Alarms {
+            memory: self.core.memory_alarm.load(Relaxed),
+            disk: self.core.store.pressure().is_some_and(|pressure| pressure != Pressure::Behind),
+            resident: memory::resident(),
+            watermark: memory::watermark(&self.core.settings),
+        }
+    }
+}
