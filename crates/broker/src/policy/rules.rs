@@ -59,7 +59,7 @@ impl Rules {
             let key = String::from_utf8_lossy(key);
             if let Some((_, action)) = QUEUE_KEYS.iter().find(|(known, _)| *known == key) {
                 arguments.push(format!("x-{key}"), value);
-                queue_needs.extend(Some(action).filter(|action| !queue_needs.contains(action)));
+                queue_needs.extend(Some(*action).filter(|action| !queue_needs.contains(action)));
             } else if key != ALTERNATE && !IGNORED_KEYS.contains(&&*key) {
                 let known: Vec<&str> = QUEUE_KEYS.iter().map(|(known, _)| *known).collect();
                 let known = known.join(", ");
