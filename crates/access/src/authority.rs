@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
+use crate::cover::Taken;
 use crate::decision::Judge;
 use crate::standing::good_until;
 use crate::{
@@ -68,7 +69,7 @@ impl Authority<'_> {
     /// Adding `user` to a group, which hands out its scopes, resources, grants and reservations.
     pub fn may_join<R: Resource>(&self, group: &str, user: &str, resources: &[R]) -> Result<Rule, Denied> {
         let group = SubjectName::group(group);
-        self.update(&group, |judge| self.if_known(&group, |id| judge.holds_rights_of(id, Some(user), resources)))
+        self.update(&group, |judge| self.if_known(&group, |id| judge.holds_rights_of(id, Taken::As(user), resources)))
     }
 
     /// Taking `user` out of a group, which lifts the group's denies.
@@ -93,7 +94,7 @@ impl Authority<'_> {
                 if self.policy.resolve(heir) == Ok(SubjectId::ADMINS) {
                     return Ok(());
                 }
-                judge.holds_rights_of(id, subject.user_name(), resources)
+                judge.holds_rights_of(id, Taken::ByHeir(subject.user_name()), resources)
             })
         })
     }
@@ -241,11 +242,12 @@ impl Authority<'_> {
     }
 
     fn holds_user<R: Resource>(&self, judge: &Judge<'_>, user: &str, resources: &[R]) -> Result<(), Rule> {
-        self.if_known(&SubjectName::user(user), |id| judge.holds_rights_of(id, Some(user), resources))
+        self.if_known(&SubjectName::user(user), |id| judge.holds_rights_of(id, Taken::As(user), resources))
     }
 
     /// Whether a credential for `user` that lasts until `expires` gives the actor nothing new. One who was let in
-    /// by an outside source does not qualify: a stored credential would outlast that source's say.
+    /// by an outside source does not qualify: a stored credential would outlast that source's say, and shed the
+    /// denies of the groups that it asserts.
     fn serves_self(&self, user: &str, expires: Option<SystemTime>) -> bool {
         let who = self.who;
         let own_account = place(Kind::Users, ALL_NAMESPACES, user);
@@ -253,7 +255,7 @@ impl Authority<'_> {
             && who.name() == user
             && who.narrowing().is_none()
             && who.via().is_none()
-            && who.0.login.as_ref().is_some_and(|login| !login.stored_credentials.is_empty())
+            && who.0.login.as_ref().is_some_and(|login| !login.stored_credentials.is_empty() && login.groups.is_empty())
             && good_until(&self.policy, who)
                 .is_ok_and(|own| own.is_none_or(|own| expires.is_some_and(|new| new <= own)))
             && matches!(self.judge().decide(Action::Update, &own_account), Ok(_) | Err(Rule::Nothing))

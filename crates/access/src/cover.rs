@@ -3,10 +3,9 @@
 //! Patterns are compared by their form, and in doubt the right counts as not held. The error is always the
 //! [`Rule::Climbing`] that names the first right that is lacking.
 
+use crate::actor::{Parts, Who};
 use crate::decision::Judge;
-use crate::{
-    ALL_NAMESPACES, Action, ActionSet, Actor, Kind, Pattern, Reservation, Resource, Rule, Scope, SubjectId, Target,
-};
+use crate::{ALL_NAMESPACES, Action, ActionSet, Kind, Pattern, Reservation, Resource, Rule, Scope, SubjectId, Target};
 
 const RESOURCE_KINDS: [Kind; 2] = [Kind::Queues, Kind::Exchanges];
 
@@ -21,6 +20,15 @@ struct Leeway<'a> {
     has_source: bool,
     /// The recipient is bound by these holders' denies as well, so the actor gives away no more than they hold.
     shared: &'a [SubjectId],
+}
+
+/// How a subject's rights come to be used by someone else.
+#[derive(Clone, Copy)]
+pub(crate) enum Taken<'a> {
+    /// Under this user's name, by logging in as them or by their joining the group. The subject's denies still bind.
+    As(&'a str),
+    /// By the heir of this user, or of a group. The subject's denies are gone.
+    ByHeir(Option<&'a str>),
 }
 
 impl Judge<'_> {
@@ -44,7 +52,9 @@ impl Judge<'_> {
             let has_source =
                 leeway.has_source || is_special || self.who.is_root() || self.has_scope_for(&wanted, action);
             let is_denied = self.denies().iter().any(|(holder, deny)| {
-                deny.is_about(wanted.kind(), action) && !leeway.shared.contains(holder) && self.may_clash(deny, &wanted)
+                deny.is_about(wanted.kind(), action)
+                    && self.may_clash(deny, &wanted)
+                    && !(leeway.shared.contains(holder) && self.binds_alike(deny, recipient))
             });
             if !has_source || is_denied || !self.narrowing_leaves(&wanted, action) {
                 return Err(lacking(&wanted));
@@ -107,35 +117,41 @@ impl Judge<'_> {
             .try_for_each(|scope| self.holds_scope(scope, recipient))
     }
 
-    /// All that `subject` holds, itself and through its groups, when `recipient` comes to use it.
+    /// All that `subject` holds, itself and through its groups, when someone else comes to use it.
     pub(crate) fn holds_rights_of<R: Resource>(
         &self,
         subject: SubjectId,
-        recipient: Option<&str>,
+        taken: Taken<'_>,
         resources: &[R],
     ) -> Result<(), Rule> {
         if self.is_unbounded_root() {
             return Ok(());
         }
-        let other = Actor::of(self.policy, subject);
+        let (recipient, denies_follow) = match taken {
+            // A group that a login module asserts, and its denies, may be missing from the next login.
+            Taken::As(user) => (Some(user), self.policy.login_groups(&subject).is_empty()),
+            Taken::ByHeir(user) => (user, false),
+        };
+        let other = Parts::new(Who::Subject(subject), recipient.unwrap_or_default()).into_actor();
         let other = self.for_actor(&other).revived();
         if other.holders.contains(&SubjectId::ADMINS) && !self.is_full_admin() {
             return Err(lacking("membership of admins"));
         }
-        let shared = &other.holders[..];
-        for scope in shared.iter().flat_map(|holder| self.policy.scopes_of(holder)).filter(|scope| !scope.is_deny()) {
+        let shared = if denies_follow { &other.holders[..] } else { &[] };
+        let scopes = other.holders.iter().flat_map(|holder| self.policy.scopes_of(holder));
+        for scope in scopes.filter(|scope| !scope.is_deny()) {
             self.holds_scope_with(scope, recipient, Leeway { has_source: false, shared })?;
         }
         for Reservation { namespace, pattern, owner } in self.policy.reservations() {
-            if shared.contains(owner) {
+            if other.holders.contains(owner) {
                 self.holds_names_with(namespace, pattern, Leeway { has_source: self.is_or_is_in(owner), shared })?;
             }
         }
-        resources.iter().try_for_each(|resource| self.holds_share_of(&other, &Target::of(resource)))
+        resources.iter().try_for_each(|resource| self.holds_share_of(&other, denies_follow, &Target::of(resource)))
     }
 
     /// All that a resource's owner and grants give to `other`.
-    fn holds_share_of(&self, other: &Judge<'_>, target: &Target<'_>) -> Result<(), Rule> {
+    fn holds_share_of(&self, other: &Judge<'_>, denies_follow: bool, target: &Target<'_>) -> Result<(), Rule> {
         let Some(acl) = &target.acl else { return Ok(()) };
         let mut share = ActionSet::NONE;
         for holder in &other.holders {
@@ -148,9 +164,15 @@ impl Judge<'_> {
                 share = target.kind.grantable();
             }
         }
-        // A scope that denies the other an action leaves nothing of it to take over.
-        let is_usable = |action: &Action| !matches!(other.decide(*action, target), Err(Rule::Scope(..)));
-        self.holds_actions(share.intersection(target.kind.grantable()).iter().filter(is_usable).collect(), target)
+        let stays_denied = |action| denies_follow && matches!(other.decide(action, target), Err(Rule::Scope(..)));
+        let usable = share.intersection(target.kind.grantable()).iter().filter(|action| !stays_denied(*action));
+        self.holds_actions(usable.collect(), target)
+    }
+
+    /// Whether a deny binds the recipient exactly as it binds the actor. One with `{user}` in it may not.
+    fn binds_alike(&self, deny: &Scope, recipient: Option<&str>) -> bool {
+        let own = deny.expand(Some(self.who.name()), ALL_NAMESPACES);
+        own.is_ok() && own == deny.expand(recipient, ALL_NAMESPACES)
     }
 
     fn has_scope_for(&self, wanted: &Scope, action: Action) -> bool {

@@ -141,6 +141,25 @@ fn a_member_can_bring_in_another_despite_the_groups_own_deny() {
 }
 
 #[test]
+fn a_deny_excuses_nothing_unless_it_goes_on_binding() {
+    let (world, alice) = delegate("queues:*; deny queues:consume");
+    let resources = [world.owned(queue("q"), "bob", &[])];
+    world.give("bob", "deny queues:consume");
+    assert!(!climbs(world.access.authority(&alice).may_set_password("bob", &resources)));
+    assert!(climbs(world.access.authority(&alice).may_delete(&name("bob"), &name("carol"), &resources)));
+
+    let resources = [world.owned(queue("q"), "carol", &[])];
+    world.give("group:team", "deny queues:consume");
+    world.edit(|policy| policy.set_login_groups(world.id("carol"), &[3]));
+    assert!(climbs(world.access.authority(&alice).may_set_password("carol", &resources)));
+
+    let (world, alice) = delegate("exchanges:get");
+    world.give("group:team", "queues:*; deny queues:* on not:{user}.*");
+    world.join("team", "alice");
+    assert!(climbs(world.access.authority(&alice).may_join("team", "bob", NO_RESOURCES)));
+}
+
+#[test]
 fn a_deny_is_not_shed_by_leaving_or_deleting() {
     let (world, alice) = delegate("queues:* in *");
     world.give("group:team", "deny queues:consume in other");
@@ -202,6 +221,7 @@ fn self_service_never_outgrows_the_credential_that_was_used() {
     assert_eq!(outcomes(world.narrowed("bob", "queues:get")), [false; 3]);
     assert_eq!(outcomes(world.admit(IdentityBuilder::stored(11, "bob"))), [false; 3]);
     assert_eq!(outcomes(world.admit(world.identity("bob").expires(soon))), [false, false, true]);
+    assert_eq!(outcomes(world.admit(world.identity("bob").groups(["team"]))), [false; 3]);
     world.give("bob", "deny users:update");
     assert_eq!(outcomes(world.login("bob")), [false; 3]);
 }
