@@ -251,8 +251,9 @@ def test_quorum_queue_gives_up_after_twenty_redeliveries_by_default(b):
     assert deaths(b.get(dead)) == [(q, "delivery_limit", 1)]
 
 
-def test_delivery_limit_of_minus_one_is_no_limit(b):
-    consumer = b.consume(b.queue(x(queue_type="quorum", delivery_limit=-1), "m", durable=True), prefetch=1)
+@pytest.mark.parametrize("limit", [-1, -5])
+def test_negative_delivery_limit_is_no_limit(b, limit):
+    consumer = b.consume(b.queue(x(queue_type="quorum", delivery_limit=limit), "m", durable=True), prefetch=1)
     for _ in range(25):
         consumer.ch.basic_nack(consumer.take(1)[0].tag)
     assert consumer.take(1)[0].headers["x-delivery-count"] == 25

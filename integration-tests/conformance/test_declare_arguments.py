@@ -86,6 +86,11 @@ def test_redeclare_cannot_change_exclusiveness(b, w):
     w.channel_error(405, Queue.Declare(queue=w.declare(b.queue_name(), exclusive=True).queue))
 
 
+def test_durability_means_nothing_for_an_exclusive_queue(b, w):
+    q = w.declare(b.queue_name(), exclusive=True).queue
+    assert w.declare(q, exclusive=True, durable=True).queue == q
+
+
 def test_exclusive_queue_cannot_be_bound_purged_or_read_by_others(b, w):
     q = b.queue(exclusive=True)
     w.channel_error(405, Queue.Bind(queue=q, exchange="amq.direct"))

@@ -1,4 +1,5 @@
 import time
+from contextlib import suppress
 
 import pytest
 from pika.spec import Channel, Connection
@@ -88,3 +89,18 @@ def test_silent_client_is_dropped_after_missed_heartbeats(b):
 
 def test_connection_close_is_answered_with_close_ok(w):
     w.call(Connection.Close(200, "bye", 0, 0), 0)
+
+
+def test_client_gets_to_hang_up_first_after_close_ok(w):
+    started = time.monotonic()
+    w.call(Connection.Close(200, "bye", 0, 0), 0)
+    with suppress(TimeoutError, EOFError):
+        w.read_frame(timeout=0.3)
+    assert time.monotonic() - started >= 0.3
+
+
+def test_server_says_what_it_is(b):
+    properties = b.socket().greet().server_properties
+    assert properties["product"] in ("WardMQ", "RabbitMQ") and properties["version"][0].isdigit()
+    for name in "connection.blocked", "consumer_priorities", "direct_reply_to":
+        assert properties["capabilities"][name] is True

@@ -1,4 +1,4 @@
-"""Exchange-to-exchange bindings, alternates, sender-selected keys, and the exchange types that RabbitMQ has as plugins."""
+"""Exchange bindings, alternates, CC and BCC, and the exchange types that RabbitMQ has as plugins."""
 
 import time
 from collections import Counter

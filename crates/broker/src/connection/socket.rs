@@ -4,12 +4,16 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
 use wardmq_transport::Stream;
 
 use crate::session::Outgoing;
 
+/// The client gets to hang up first: some report an error if the stream ends before they have handled `close-ok`.
+const HANG_UP_GRACE: Duration = Duration::from_secs(1);
 const SMALLEST_READ: usize = 2 << 10;
 const LARGEST_READ: usize = 256 << 10;
 
@@ -81,11 +85,19 @@ impl Socket {
     /// the client might lose the reason.
     pub(super) async fn finish(&mut self, out: &mut Outgoing) -> io::Result<()> {
         self.stream.write_all(out.unsent()).await?;
+        _ = self.stream.flush().await;
+        let hung_up = timeout(HANG_UP_GRACE, self.discard_input()).await.is_ok();
         _ = self.stream.shutdown().await;
+        if !hung_up {
+            self.discard_input().await;
+        }
+        Ok(())
+    }
+
+    async fn discard_input(&mut self) {
         while poll_fn(|cx| self.poll_read(cx)).await.is_ok() {
             self.input.clear();
         }
-        Ok(())
     }
 
     pub(super) fn note_active(&mut self) {

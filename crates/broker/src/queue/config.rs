@@ -100,7 +100,7 @@ impl QueueSpec {
             ("reject-publish", Overflow::RejectPublish),
             ("reject-publish-dlx", Overflow::RejectPublishDlx),
         ];
-        let delivery_limit = arguments.integer("x-delivery-limit", -1..=i64::MAX)?;
+        let delivery_limit = arguments.integer("x-delivery-limit", i64::MIN..=i64::MAX)?;
         let config = QueueConfig {
             policy: None,
             quorum,
@@ -143,8 +143,10 @@ impl QueueSpec {
         if self.exclusive_to != current.exclusive_to {
             return Err(existing.locked_out());
         }
-        let fields =
-            [("durable", self.durable == current.durable), ("auto_delete", self.auto_delete == current.auto_delete)];
+        let fields = [
+            ("durable", self.is_stored() == current.is_stored()),
+            ("auto_delete", self.auto_delete == current.auto_delete),
+        ];
         if let Some((field, _)) = fields.iter().find(|(_, same)| !same) {
             return Err(refuse::inequivalent(field, existing));
         }
