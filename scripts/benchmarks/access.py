@@ -1,8 +1,8 @@
 """What access control costs with 10,000 users and 100,000 rules.
 
-    python3 scripts/benchmarks/access.py target/release/wardmq target/load
+    python3 scripts/benchmarks/access.py target/release/wardmq
 
-`load` is scripts/benchmarks/load.rs, compiled with `rustc -O --edition 2021`. Prints one JSON object:
+Prints one JSON object:
 
 - throughput in mode `enforce` against mode `off`, on one broker, in alternating rounds;
 - how long a change takes from request to acknowledgement, by when it is synced and in force, while 1,000 connections
@@ -54,8 +54,8 @@ def free_port() -> int:
 
 
 class Broker:
-    def __init__(self, load: Path) -> None:
-        self.load, self.amqp_port, self.http_port = load, free_port(), free_port()
+    def __init__(self, binary: Path) -> None:
+        self.binary, self.amqp_port, self.http_port = binary, free_port(), free_port()
         self.root_token, self.load_token = secrets.token_hex(24), ""
 
     def call(self, method: str, path: str, body: object = None) -> Any:
@@ -75,7 +75,8 @@ class Broker:
         self.call("PATCH", "namespaces/%2F", {"read_mode": mode, "write_mode": mode})
 
     def stream(self, *options: str) -> list[str]:
-        return [str(self.load), f"amqp://load:{self.load_token}@127.0.0.1:{self.amqp_port}", "stream", *options]
+        url = f"amqp://load:{self.load_token}@127.0.0.1:{self.amqp_port}"
+        return [str(self.binary), "perf", "stream", "--json", f"--url={url}", *(f"--{option}" for option in options)]
 
     def listens(self) -> bool:
         with socket.socket() as probe:
@@ -92,8 +93,8 @@ def process(command: list[str], **options: Any) -> Iterator[subprocess.Popen[byt
 
 
 @contextmanager
-def serve(binary: Path, load: Path, folder: Path) -> Iterator[Broker]:
-    broker, root_tokens, log = Broker(load), folder / "root-tokens", folder / "broker.log"
+def serve(binary: Path, folder: Path) -> Iterator[Broker]:
+    broker, root_tokens, log = Broker(binary), folder / "root-tokens", folder / "broker.log"
     root_tokens.touch(0o600)
     root_tokens.write_text(broker.root_token)
     command = [str(binary), "serve", "--data-dir", str(folder / "data"), "--root-tokens", str(root_tokens)]
@@ -164,14 +165,13 @@ def change_times(broker: Broker) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary", type=Path)
-    parser.add_argument("load", type=Path)
     arguments = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        serve(arguments.binary.resolve(), arguments.load.resolve(), Path(folder)) as broker,
+        serve(arguments.binary.resolve(), Path(folder)) as broker,
     ):
         began = time.monotonic()
         broker.call("POST", "apply", {"toml": manifest()})

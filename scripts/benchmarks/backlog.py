@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
 """Measures memory with a backlog, the time to restart on it, and memory with many idle queues. Prints JSON.
 
-    rustc -O --edition 2021 scripts/benchmarks/load.rs -o target/load
-    target/venv/bin/python scripts/benchmarks/backlog.py target/release/wardmq target/load 10000000
+    target/venv/bin/python scripts/benchmarks/backlog.py target/release/wardmq 10000000
 
 It needs about 100 bytes of disk for each message, under $TMPDIR.
 """
@@ -41,11 +40,10 @@ def memory_mb(wardmq: Wardmq, field: str = "VmRSS") -> float:
     return round(next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024, 1)
 
 
-def load(program: Path, wardmq: Wardmq, scenario: str, **options: int) -> dict[str, float]:
-    words = [f"{key}={value}" for key, value in (options | {"pid": wardmq.pid}).items()]
-    url = f"amqp://guest:guest@127.0.0.1:{wardmq.amqp_port}"
-    figures: dict[str, float] = json.loads(subprocess.check_output([program, url, scenario, *words], timeout=3600))
-    return figures
+def load(wardmq: Wardmq, scenario: str, count: int) -> dict[str, float]:
+    options = [f"--count={count}", f"--pid={wardmq.pid}", f"--url={wardmq.url()}", "--json"]
+    figures = json.loads(subprocess.check_output([wardmq.binary, "perf", scenario, *options], timeout=3600))
+    return {f"{scenario}_{name}": figure for name, figure in figures.items()}
 
 
 def restart_seconds(wardmq: Wardmq, count: int) -> float:
@@ -59,10 +57,10 @@ def restart_seconds(wardmq: Wardmq, count: int) -> float:
     return round(seconds, 3)
 
 
-def backlog(binary: Path, program: Path, count: int) -> dict[str, float]:
+def backlog(binary: Path, count: int) -> dict[str, float]:
     with broker(binary) as wardmq:
         figures = {"empty_rss_mb": memory_mb(wardmq)}
-        figures |= load(program, wardmq, "fill", count=count)
+        figures |= load(wardmq, "fill", count)
         figures["peak_rss_mb"] = memory_mb(wardmq, "VmHWM")
         wardmq.kill()
         figures["restart_after_kill_s"] = restart_seconds(wardmq, count)
@@ -71,7 +69,7 @@ def backlog(binary: Path, program: Path, count: int) -> dict[str, float]:
         assert wardmq.stop() == 0
         figures["restart_s"] = restart_seconds(wardmq, count)
         figures["disk_mb"] = disk_mb(wardmq)
-        figures |= load(program, wardmq, "drain", count=int(figures["sent"]))
+        figures |= load(wardmq, "drain", count)
         time.sleep(REST_SECONDS)
         return figures | {"disk_after_drain_mb": disk_mb(wardmq)}
 
@@ -98,12 +96,11 @@ def idle_queues(binary: Path, count: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary", type=Path, help="a release build of wardmq")
-    parser.add_argument("load", type=Path, help="load.rs, compiled")
     parser.add_argument("count", type=int, help="the number of 16-byte messages")
     parser.add_argument("--queues", type=int, default=10_000, help="the number of idle queues")
     args = parser.parse_args()
-    binary, program = args.binary.resolve(), args.load.resolve()
-    figures = {"backlog": backlog(binary, program, args.count), "idle_queues": idle_queues(binary, args.queues)}
+    binary = args.binary.resolve()
+    figures = {"backlog": backlog(binary, args.count), "idle_queues": idle_queues(binary, args.queues)}
     print(json.dumps(figures, indent=2))
 
 

@@ -11,6 +11,7 @@ mod log_level;
 mod login;
 mod manifest;
 mod namespace;
+mod perf;
 mod reservation;
 mod resource;
 mod route;
@@ -68,6 +69,7 @@ pub(super) enum Command {
     /// Try a login chain
     #[command(subcommand)]
     Login(login::Command),
+    Perf(perf::Perf),
     Backup(storage::Backup),
     Restore(storage::Restore),
     Verify(storage::Verify),
@@ -101,6 +103,7 @@ impl Command {
             Self::Export(command) => command.run(cli).await,
             Self::Apply(command) => command.run(cli).await,
             Self::Login(command) => command.run(cli).await,
+            Self::Perf(command) => command.run(cli),
             Self::Backup(command) => command.run(cli).await,
             Self::Restore(command) => command.run(cli),
             Self::Verify(command) => command.run(cli),

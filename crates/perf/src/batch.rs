@@ -1,0 +1,80 @@
+//! Publishes that are built once, and only renumbered before each write.
+
+use std::time::Instant;
+
+use crate::Error;
+use crate::client::Client;
+use crate::wire::{BODY, FRAME_HEAD, FRAME_OVERHEAD, Fields, HEADER, METHOD, method, put_frame};
+
+const BATCH_BYTES: usize = 65_536;
+/// How many of the key's last bytes change from message to message.
+const VARYING: usize = 4;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Shape<'a> {
+    pub(crate) exchange: &'a str,
+    pub(crate) key: &'a str,
+    pub(crate) vary_key: bool,
+    pub(crate) size: u32,
+    pub(crate) persistent: bool,
+    pub(crate) headers: u8,
+}
+
+pub(crate) struct Batch {
+    bytes: Vec<u8>,
+    stride: usize,
+    body_at: usize,
+    varying_key_at: Option<usize>,
+    /// How many messages have been written.
+    pub(crate) sent: u64,
+}
+
+impl Batch {
+    /// Of up to `most` messages.
+    pub(crate) fn new(shape: Shape, frame_max: usize, most: usize) -> Self {
+        let mut one = Vec::new();
+        put_frame(&mut one, METHOD, 1, &method(60, 40).short(0).name(shape.exchange).name(shape.key).raw(&[0]).0);
+        // Behind the key come the flags and the frame's end.
+        let varying_key_at = shape.vary_key.then(|| one.len() - 2 - VARYING);
+        let header = method(60, 0).raw(&u64::from(shape.size).to_be_bytes());
+        let header = match shape.headers {
+            0 => header.short(0x1000),
+            count => {
+                let table =
+                    (0..count).fold(Fields::default(), |table, i| table.entry(&format!("header-{i}"), "some value"));
+                header.short(0x3000).blob(&table.0)
+            }
+        };
+        put_frame(&mut one, HEADER, 1, &header.raw(&[1 + u8::from(shape.persistent)]).0);
+        let body_at = one.len() + FRAME_HEAD;
+        let noise = |i: u64| (i.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as u8;
+        let body: Vec<u8> = (0..shape.size.into()).map(noise).collect();
+        body.chunks(frame_max - FRAME_OVERHEAD).for_each(|part| put_frame(&mut one, BODY, 1, part));
+        let bytes = one.repeat((BATCH_BYTES / one.len()).min(most).max(1));
+        Self { bytes, stride: one.len(), body_at, varying_key_at, sent: 0 }
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        (self.bytes.len() / self.stride) as u64
+    }
+
+    /// Makes it no longer than `count` messages.
+    pub(crate) fn limit_to(&mut self, count: u64) {
+        self.bytes.truncate(count.min(self.count()) as usize * self.stride);
+    }
+
+    /// Each body starts with its number, from 1, and the nanoseconds since `epoch`.
+    pub(crate) fn write(&mut self, client: &mut Client, epoch: Instant) -> Result<(), Error> {
+        let now = (epoch.elapsed().as_nanos() as u64).to_be_bytes();
+        for message in self.bytes.chunks_exact_mut(self.stride) {
+            self.sent += 1;
+            message[self.body_at..][..8].copy_from_slice(&self.sent.to_be_bytes());
+            message[self.body_at + 8..][..8].copy_from_slice(&now);
+            if let Some(at) = self.varying_key_at {
+                let letters = [0, 4, 8, 12].map(|shift| b'a' + (self.sent >> shift & 15) as u8);
+                message[at..][..VARYING].copy_from_slice(&letters);
+            }
+        }
+        client.write(&self.bytes)
+    }
+}

@@ -1,0 +1,46 @@
+//! The load generator behind `wardmq perf`, for any AMQP 0-9-1 broker.
+//!
+//! It must be cheap enough to share two cores with the broker, so it speaks just enough of the protocol by itself,
+//! over blocking sockets, and sends batches of frames that it built once. Every message carries a sequence number, and
+//! one that is lost, repeated or out of order ends the run with an error.
+
+mod batch;
+mod client;
+mod confirms;
+mod latency;
+mod options;
+mod receiver;
+mod scenarios;
+mod stream;
+mod target;
+mod wire;
+
+use std::io;
+
+pub use options::Options;
+
+/// The figures of one run, by name.
+pub type Figures = serde_json::Map<String, serde_json::Value>;
+
+/// Why a run gave no figures.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The options make no sense. The text never holds the URL, which holds a password.
+    #[error("{0}")]
+    Usage(String),
+    /// The broker could not be reached, or stopped answering.
+    #[error("the connection to the broker failed: {0}")]
+    Io(#[from] io::Error),
+    /// The broker closed a channel or the connection, or refused a publish.
+    #[error("the broker refused: {0:?}")]
+    Refused(String),
+    /// What came back is not what was sent.
+    #[error("the check failed: {0}")]
+    Check(String),
+}
+
+/// Runs the scenario that `options` name. `progress` is given a line about every second.
+pub fn run(options: &Options, progress: &dyn Fn(&str)) -> Result<Figures, Error> {
+    scenarios::run(options, progress)
+}

@@ -1,0 +1,128 @@
+//! The arguments of `wardmq perf`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand, value_parser};
+
+/// The sequence number and the time of sending take this much of each body.
+pub(crate) const SMALLEST_BODY: u32 = 16;
+
+/// What to run, and against which broker. It holds a password, so it does not print.
+#[derive(Args)]
+pub struct Options {
+    #[command(subcommand)]
+    pub(crate) scenario: Scenario,
+    /// The broker, as amqp[s]://USER:PASSWORD@HOST:PORT/VHOST. Others can see a flag, so prefer the variable
+    #[arg(
+        long,
+        global = true,
+        env = "AMQP_URL",
+        hide_env_values = true,
+        default_value = "amqp://guest:guest@127.0.0.1"
+    )]
+    pub(crate) url: String,
+    /// The CA to trust for amqps, instead of the system's
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) ca_file: Option<PathBuf>,
+    /// Also report the resident memory of this local process
+    #[arg(long, global = true)]
+    pub(crate) pid: Option<u32>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Scenario {
+    /// Publish and consume at full speed, and report the rate and the latency
+    #[command(after_help = "Examples:
+  wardmq perf stream --size 1024 --prefetch 1000
+  wardmq perf stream --persistent --confirm 1000 --secs 30 --json")]
+    Stream(Stream),
+    /// Send one message at a time, and report the time from publish to delivery
+    #[command(after_help = "Example:\n  wardmq perf latency --count 10000")]
+    Latency(Count),
+    /// Log in again and again, and hold the connections
+    #[command(after_help = "Example:\n  wardmq perf connections --count 1000")]
+    Connections(Count),
+    /// Declare durable queues one after another, then delete them
+    #[command(after_help = "Example:\n  wardmq perf queues --count 1000")]
+    Queues(Count),
+    /// Leave confirmed persistent messages in a new durable queue
+    #[command(after_help = "Example:\n  wardmq perf fill --count 1000000")]
+    Fill(Backlog),
+    /// Consume and check what `fill` left, then delete the queue
+    #[command(after_help = "Example:\n  wardmq perf drain --count 1000000")]
+    Drain(Backlog),
+    /// Send the same bytes through a relay that only copies: this machine's limit. It needs no broker
+    #[command(after_help = "Example:\n  wardmq perf floor --size 1024")]
+    Floor(Floor),
+}
+
+#[derive(Args)]
+pub(crate) struct Count {
+    /// How many
+    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..))]
+    pub(crate) count: u32,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Size {
+    /// The size of each body, in bytes
+    #[arg(long = "size", default_value_t = SMALLEST_BODY, value_parser = value_parser!(u32).range(i64::from(SMALLEST_BODY)..=1 << 27))]
+    pub(crate) bytes: u32,
+}
+
+#[derive(Args)]
+pub(crate) struct Backlog {
+    /// How many messages
+    #[arg(long, default_value_t = 1_000_000)]
+    pub(crate) count: u64,
+    #[command(flatten)]
+    pub(crate) size: Size,
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Floor {
+    #[command(flatten)]
+    pub(crate) size: Size,
+    /// How long to measure, after one second of warming up
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    pub(crate) secs: u32,
+}
+
+#[derive(Args)]
+pub(crate) struct Stream {
+    #[command(flatten)]
+    pub(crate) run: Floor,
+    /// How many publishers, each with its own queues and consuming connection
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=5000))]
+    pub(crate) pairs: u32,
+    /// Ack, with this many unacked messages allowed. Without it there are no acks
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    pub(crate) prefetch: u16,
+    /// Ask for confirms, with this many outstanding
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    pub(crate) confirm: u32,
+    /// Send persistent messages
+    #[arg(long)]
+    pub(crate) persistent: bool,
+    /// Declare quorum queues
+    #[arg(long)]
+    pub(crate) quorum: bool,
+    /// Route through a topic exchange with this many bindings
+    #[arg(long, default_value_t = 0, hide_default_value = true, conflicts_with = "fanout")]
+    pub(crate) bindings: u32,
+    /// Give each message another routing key
+    #[arg(long, requires = "bindings")]
+    pub(crate) vary_keys: bool,
+    /// Route through a fanout exchange to this many queues
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub(crate) fanout: u32,
+    /// How many consumers share each queue
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
+    pub(crate) consumers: u32,
+    /// How many headers each message has
+    #[arg(long, default_value_t = 0)]
+    pub(crate) headers: u8,
+    /// Queue this many messages before consuming starts, and keep the publisher that far ahead
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    pub(crate) backlog: u64,
+}

@@ -1,0 +1,206 @@
+//! Setting each scenario up, running it, and cleaning up after it.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::time::Instant;
+
+use crate::batch::{Batch, Shape};
+use crate::client::Client;
+use crate::latency::Latencies;
+use crate::options::{Backlog, Floor, Options, Scenario, Stream};
+use crate::receiver::Receiver;
+use crate::stream::{Load, Publisher};
+use crate::target::{Target, tuned};
+use crate::wire::LARGEST_FRAME;
+use crate::{Error, Figures};
+
+const BACKLOG_QUEUE: &str = "load.backlog";
+const FILL_WINDOW: u32 = 10_000;
+
+struct Run<'a> {
+    target: Target,
+    pid: Option<u32>,
+    progress: &'a dyn Fn(&str),
+    epoch: Instant,
+    /// To be deleted at the end, however the run ends.
+    queues: Vec<String>,
+}
+
+pub(crate) fn run(options: &Options, progress: &dyn Fn(&str)) -> Result<Figures, Error> {
+    let target = Target::parse(&options.url, options.ca_file.as_deref())?;
+    let mut run = Run { target, pid: options.pid, progress, epoch: Instant::now(), queues: Vec::new() };
+    let figures = match &options.scenario {
+        Scenario::Stream(stream) => run.stream(stream),
+        Scenario::Latency(of) => run.latency(of.count),
+        Scenario::Connections(of) => run.connections(of.count),
+        Scenario::Queues(of) => run.declare_queues(of.count),
+        Scenario::Fill(backlog) => run.fill(backlog),
+        Scenario::Drain(backlog) => run.drain(backlog.count),
+        Scenario::Floor(floor) => run.floor(*floor),
+    };
+    let cleaned = run.clean_up();
+    figures.and_then(|figures| cleaned.map(|()| figures))
+}
+
+impl Run<'_> {
+    fn connect(&self) -> Result<Client, Error> {
+        Client::open(&self.target)
+    }
+
+    fn declare(&mut self, client: &mut Client, quorum: bool) -> Result<String, Error> {
+        let name = format!("load.{}.{}", std::process::id(), self.queues.len());
+        client.declare(&name, quorum)?;
+        self.queues.push(name.clone());
+        Ok(name)
+    }
+
+    fn clean_up(&self) -> Result<(), Error> {
+        if self.queues.is_empty() {
+            return Ok(());
+        }
+        let mut client = self.connect()?;
+        self.queues.iter().try_for_each(|queue| client.delete(queue))?;
+        client.close()
+    }
+
+    fn with_memory(&self, mut figures: Figures) -> Result<Figures, Error> {
+        if let Some(pid) = self.pid {
+            let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+            let kib = status
+                .lines()
+                .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok());
+            let kib = kib.ok_or_else(|| Error::Usage(format!("cannot read the memory of process {pid}")))?;
+            figures.insert("rss_mb".into(), ((kib / 102.4).round() / 10.0).into());
+        }
+        Ok(figures)
+    }
+
+    fn rate(&self, count: u64, began: Instant) -> Result<Figures, Error> {
+        let per_second = (count as f64 / began.elapsed().as_secs_f64()) as u64;
+        self.with_memory(Figures::from_iter([("per_s".into(), per_second.into())]))
+    }
+
+    fn stream(&mut self, stream: &Stream) -> Result<Figures, Error> {
+        let mut admin = self.connect()?;
+        let pairs = (0..stream.pairs).map(|_| self.pair(&mut admin, stream)).collect::<Result<_, _>>()?;
+        admin.close()?;
+        let mut load =
+            Load { pairs, run: stream.run, copies: stream.fanout.into(), backlog: stream.backlog, epoch: self.epoch };
+        let figures = self.with_memory(load.drive(self.progress)?)?;
+        load.pairs
+            .into_iter()
+            .try_for_each(|(publisher, receiver)| publisher.client.close().and(receiver.client.close()))?;
+        Ok(figures)
+    }
+
+    fn pair(&mut self, admin: &mut Client, stream: &Stream) -> Result<(Publisher, Receiver), Error> {
+        let queues = (0..stream.fanout).map(|_| self.declare(admin, stream.quorum)).collect::<Result<Vec<_>, _>>()?;
+        let name = queues[0].as_str();
+        let (exchange, key) = if stream.bindings > 0 {
+            admin.declare_exchange(name, "topic")?;
+            (0..stream.bindings).try_for_each(|i| admin.bind(name, name, &format!("region{}.*.shop{i}.#", i % 10)))?;
+            (name, "region0.order.shop0.paid")
+        } else if stream.fanout > 1 {
+            admin.declare_exchange(name, "fanout")?;
+            queues.iter().try_for_each(|queue| admin.bind(queue, name, ""))?;
+            (name, "")
+        } else {
+            ("", name)
+        };
+        let Stream { vary_keys: vary_key, persistent, headers, confirm, .. } = *stream;
+        let shape = Shape { exchange, key, vary_key, size: stream.run.size.bytes, persistent, headers };
+        let mut publisher = self.publisher(shape, confirm)?;
+        while publisher.batch.sent < stream.backlog {
+            publisher.step(self.epoch)?;
+        }
+        Ok((publisher, Receiver::consume(self.connect()?, &queues, stream.consumers as usize, stream.prefetch)?))
+    }
+
+    fn publisher(&self, shape: Shape, window: u32) -> Result<Publisher, Error> {
+        let client = self.connect()?;
+        let batch =
+            Batch::new(shape, client.frame_max, if window == 0 { usize::MAX } else { window.div_ceil(4) as usize });
+        Publisher::new(client, batch, window)
+    }
+
+    fn floor(&self, floor: Floor) -> Result<Figures, Error> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let dial = || -> Result<_, Error> {
+            let near = tuned(TcpStream::connect(listener.local_addr()?)?)?;
+            Ok((Client::over(Box::new(near)), tuned(listener.accept()?.0)?))
+        };
+        let ((publisher, mut from), (consumer, mut to)) = (dial()?, dial()?);
+        std::thread::spawn(move || {
+            let mut buffer = vec![0; LARGEST_FRAME];
+            while from.read(&mut buffer).is_ok_and(|count| count > 0 && to.write_all(&buffer[..count]).is_ok()) {}
+        });
+        let batch = Batch::new(
+            Shape { key: BACKLOG_QUEUE, size: floor.size.bytes, ..Shape::default() },
+            LARGEST_FRAME,
+            usize::MAX,
+        );
+        let pairs = vec![(Publisher::new(publisher, batch, 0)?, Receiver::of_relay(consumer))];
+        Load { pairs, run: floor, copies: 1, backlog: 0, epoch: self.epoch }.drive(self.progress)
+    }
+
+    fn latency(&mut self, count: u32) -> Result<Figures, Error> {
+        let mut client = self.connect()?;
+        let queue = [self.declare(&mut client, false)?];
+        let mut receiver = Receiver::consume(self.connect()?, &queue, 1, 0)?;
+        let shape = Shape { key: &queue[0], size: crate::options::SMALLEST_BODY, ..Shape::default() };
+        let (mut batch, mut latencies) = (Batch::new(shape, client.frame_max, 1), Latencies::default());
+        for _ in 0..count {
+            batch.write(&mut client, self.epoch)?;
+            let sent_at = receiver.receive()?;
+            latencies.offer(|| (self.epoch.elapsed().as_nanos() as u64).saturating_sub(sent_at));
+        }
+        client.close().and(receiver.client.close())?;
+        let mut figures = Figures::new();
+        Latencies::report([latencies], &mut figures);
+        self.with_memory(figures)
+    }
+
+    fn connections(&self, count: u32) -> Result<Figures, Error> {
+        let began = Instant::now();
+        let held = (0..count).map(|_| self.connect()).collect::<Result<Vec<_>, _>>()?;
+        let figures = self.rate(count.into(), began);
+        held.into_iter().try_for_each(Client::close).and(figures)
+    }
+
+    fn declare_queues(&mut self, count: u32) -> Result<Figures, Error> {
+        let (mut client, began) = (self.connect()?, Instant::now());
+        (0..count).try_for_each(|_| self.declare(&mut client, false).map(drop))?;
+        let figures = self.rate(count.into(), began);
+        client.close().and(figures)
+    }
+
+    fn fill(&self, backlog: &Backlog) -> Result<Figures, Error> {
+        let mut admin = self.connect()?;
+        if admin.declare(BACKLOG_QUEUE, false)? > 0 {
+            return Err(Error::Usage(format!("the queue {BACKLOG_QUEUE} is not empty; drain or delete it first")));
+        }
+        admin.close()?;
+        let shape = Shape { key: BACKLOG_QUEUE, size: backlog.size.bytes, persistent: true, ..Shape::default() };
+        let (mut publisher, began) = (self.publisher(shape, FILL_WINDOW)?, Instant::now());
+        while publisher.batch.sent < backlog.count {
+            publisher.batch.limit_to(backlog.count - publisher.batch.sent);
+            publisher.step(self.epoch)?;
+        }
+        publisher.wait_for_confirms(backlog.count)?;
+        let figures = self.rate(backlog.count, began);
+        publisher.client.close().and(figures)
+    }
+
+    fn drain(&mut self, count: u64) -> Result<Figures, Error> {
+        let mut client = self.connect()?;
+        let held = client.declare(BACKLOG_QUEUE, false)?;
+        if u64::from(held) != count.min(u32::MAX.into()) {
+            return Err(Error::Check(format!("the queue {BACKLOG_QUEUE} holds {held} messages, not {count}")));
+        }
+        self.queues.push(BACKLOG_QUEUE.into());
+        let (mut receiver, began) = (Receiver::consume(client, &self.queues, 1, 0)?, Instant::now());
+        (0..count).try_for_each(|_| receiver.receive().map(drop))?;
+        let figures = self.rate(count, began);
+        receiver.client.close().and(figures)
+    }
+}

@@ -1,0 +1,47 @@
+"""`wardmq perf` works and checks what it receives. No test here depends on how fast it is."""
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def broker(make_shared_wardmq):
+    broker = make_shared_wardmq().start()
+    broker.add_user("load", "apps")
+    broker.env["AMQP_URL"] = broker.url("load")
+    return broker
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "--size 200000 --persistent --confirm 8 --prefetch 10 --quorum",
+        "--pairs 2 --fanout 3 --consumers 2 --prefetch 1 --headers 2",
+    ],
+)
+def test_a_stream_reports_its_figures_and_cleans_up(broker, shape):
+    figures = broker.json("perf", "stream", "--secs", "1", *shape.split())
+    assert "per_s" in figures and figures.get("p50_us", 0) <= figures.get("p99_us", 0)
+    assert broker.json("route", "list") == []
+
+
+def test_counted_scenarios_report_their_figures(broker):
+    assert broker.json("perf", "latency", "--count", "20")["p50_us"] > 0
+    assert broker.json("perf", "connections", "--count", "5", "--pid", str(broker.pid))["rss_mb"] > 1
+    assert "a second" in broker.cli("perf", "queues", "--count", "5").stdout
+
+
+def test_draining_finds_a_message_out_of_place(broker):
+    broker.cli("perf", "fill", "--count", "2500")
+    broker.cli("perf", "drain", "--count", "2500")
+
+    broker.cli("perf", "fill", "--count", "10")
+    channel = broker.channel("load")
+    channel.basic_publish("", "load.backlog", channel.basic_get("load.backlog", auto_ack=True)[2])
+    failed = broker.cli("perf", "drain", "--count", "10", check=False)
+    assert failed.returncode == 1 and "message 2 came after 0" in failed.stderr
+
+
+def test_refusals_are_reported_without_the_password(broker):
+    for url, status in (broker.url("load", "not-it-at-all"), 1), ("http://load:not-it-at-all@127.0.0.1", 2):
+        failed = broker.cli("perf", "latency", "--url", url, check=False)
+        assert failed.returncode == status and "not-it-at-all" not in failed.stderr
