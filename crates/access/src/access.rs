@@ -162,7 +162,11 @@ impl Access {
 
     /// Whether a login is still good, and until when. Expiry is judged here alone, since no decision reads a clock.
     pub fn standing(&self, who: &Actor, now: SystemTime) -> Result<Option<SystemTime>, Lapsed> {
-        match good_until(&self.policy.load(), who)? {
+        let policy = self.policy.load();
+        if who.0.asserted {
+            self.judge(&policy, who).lapsed.map_or(Ok(()), Err)?;
+        }
+        match good_until(&policy, who)? {
             Some(until) if until <= now => Err(Lapsed::Expired),
             until => Ok(until),
         }

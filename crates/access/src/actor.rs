@@ -29,6 +29,8 @@ pub(crate) struct Parts {
     pub address: Option<SocketAddr>,
     pub narrowing: Option<Vec<Scope>>,
     pub via: Option<Actor>,
+    /// Whether its name and groups rest on the word of `via`.
+    pub asserted: bool,
     pub pins: Option<Vec<Pin>>,
 }
 
@@ -50,7 +52,7 @@ pub(crate) struct Login {
 
 impl Parts {
     pub(crate) fn new(who: Who, name: &str) -> Self {
-        Self { who, name: name.into(), login: None, address: None, narrowing: None, via: None, pins: None }
+        Self { who, name: name.into(), login: None, address: None, narrowing: None, via: None, asserted: false, pins: None }
     }
 
     pub(crate) fn into_actor(self) -> Actor {
@@ -95,6 +97,11 @@ impl Actor {
             outcome = scopes.as_ref().map(drop).map_err(Clone::clone);
             parts.narrowing = Some(scopes.unwrap_or_default().concat());
         }
+        if let Some(via) = identity.via() {
+            let (proxy, narrowing) = Self::from_identity(policy, &via.proxy);
+            (parts.via, parts.asserted) = (Some(proxy.with_address(via.address)), via.is_asserted);
+            outcome = outcome.and(narrowing);
+        }
         (parts.into_actor(), outcome)
     }
 
@@ -112,6 +119,13 @@ impl Actor {
             None => proxy,
         };
         Parts { via: Some(via), ..Arc::unwrap_or_clone(self.0) }.into_actor()
+    }
+
+    /// As [`through`](Self::through), and standing only while `proxy` may assert its name. Of its asserted groups,
+    /// only those count that `proxy` may assert.
+    #[must_use]
+    pub fn asserted_by(self, proxy: Self) -> Self {
+        Parts { asserted: true, ..Arc::unwrap_or_clone(self.through(proxy).0) }.into_actor()
     }
 
     /// This actor as the author of a standing route. The narrowing and the proxy stay. The credential no longer
@@ -164,6 +178,16 @@ impl Actor {
         self.0.pins.is_some()
     }
 
+    /// Whether it is `holder`, or a member of it whatever any login says.
+    pub(crate) fn is_stored_member(&self, policy: &Policy, holder: &SubjectId) -> bool {
+        match (self.subject(), holder) {
+            (Some(SubjectId::User(user)), SubjectId::Group(group)) => {
+                policy.user(*user).is_some_and(|user| user.groups.contains(group))
+            }
+            (subject, _) => subject == Some(holder),
+        }
+    }
+
     /// Its subject, then each of its groups that exists.
     pub(crate) fn holders(&self, policy: &Policy) -> Vec<SubjectId> {
         let Some(subject) = self.subject() else { return Vec::new() };
@@ -171,7 +195,12 @@ impl Actor {
             SubjectId::User(id) => policy.user(*id).map(|user| &*user.groups).unwrap_or_default(),
             _ => &[],
         };
-        let asserted = self.0.login.as_ref().map_or_else(|| policy.login_groups(subject), |login| &login.groups);
+        let asserted = match (&self.0.login, self.via().and_then(Self::subject)) {
+            (Some(login), _) => &login.groups,
+            (None, None) => policy.login_groups(subject),
+            (None, Some(proxy)) if self.0.asserted => policy.login_groups(&subject.as_seen_by(proxy)),
+            (None, Some(_)) => &[][..],
+        };
         let mut holders = vec![subject.clone()];
         for group in stored.iter().chain(asserted).map(|id| SubjectId::Group(*id)) {
             if policy.contains(&group) && !holders.contains(&group) {
@@ -192,14 +221,16 @@ struct Stored {
     narrowing: Option<Vec<Scope>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     via: Option<Actor>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    asserted: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pins: Option<Vec<Pin>>,
 }
 
 impl From<Actor> for Stored {
     fn from(actor: Actor) -> Self {
-        let Parts { who, name, narrowing, via, pins, login: _, address: _ } = Arc::unwrap_or_clone(actor.0);
-        Self { version: FORMAT_VERSION, who, name, narrowing, via, pins }
+        let Parts { who, name, narrowing, via, asserted, pins, login: _, address: _ } = Arc::unwrap_or_clone(actor.0);
+        Self { version: FORMAT_VERSION, who, name, narrowing, via, asserted, pins }
     }
 }
 
@@ -207,10 +238,10 @@ impl TryFrom<Stored> for Actor {
     type Error = Invalid;
 
     fn try_from(stored: Stored) -> Result<Self, Invalid> {
-        let Stored { version, who, name, narrowing, via, pins } = stored;
+        let Stored { version, who, name, narrowing, via, asserted, pins } = stored;
         if version > FORMAT_VERSION {
             return Err(invalid!("a route's author is stored in format {version}, which needs a newer WardMQ"));
         }
-        Ok(Parts { narrowing, via, pins, ..Parts::new(who, &name) }.into_actor())
+        Ok(Parts { narrowing, via, asserted, pins, ..Parts::new(who, &name) }.into_actor())
     }
 }

@@ -256,6 +256,7 @@ impl Authority<'_> {
             && who.narrowing().is_none()
             && who.via().is_none()
             && who.0.login.as_ref().is_some_and(|login| !login.stored_credentials.is_empty() && login.groups.is_empty())
+            && !self.judge().is_proxy()
             && good_until(&self.policy, who)
                 .is_ok_and(|own| own.is_none_or(|own| expires.is_some_and(|new| new <= own)))
             && matches!(self.judge().decide(Action::Update, &own_account), Ok(_) | Err(Rule::Nothing))

@@ -35,7 +35,7 @@ pub(crate) struct Judge<'a> {
     pub denies: OnceCell<Vec<(SubjectId, Scope)>>,
     mac: &'a dyn MacController,
     dac: &'a dyn DacController,
-    lapsed: Option<Lapsed>,
+    pub lapsed: Option<Lapsed>,
     /// Under a lax mode everyone is taken to hold every right. What bounds a login (its standing, its narrowing
     /// and its proxy) still applies, since it was set for that very login.
     waiver: Option<Mode>,
@@ -58,6 +58,7 @@ impl<'a> Judge<'a> {
             lapsed: good_until(policy, who).err(),
             waiver: None,
         }
+        .within_the_proxys_say()
     }
 
     pub(crate) fn for_actor<'b>(&'b self, who: &'b Actor) -> Judge<'b> {
@@ -65,7 +66,7 @@ impl<'a> Judge<'a> {
     }
 
     pub(crate) fn waived(&self, mode: Mode) -> Self {
-        Self { waiver: Some(mode), ..self.clone() }
+        Self { waiver: (!self.is_proxy()).then_some(mode), ..self.clone() }
     }
 
     /// The same, as if the user were enabled: the rights that enabling or taking over the user would bring.

@@ -180,6 +180,7 @@ fn remedy(who: &SubjectName, action: Action, target: &Target<'_>, rule: &Rule) -
         (Rule::Reserved(_, SubjectName::Group(group)), SubjectName::User(user)) if !user.contains('/') => {
             (None, Some(Remedy::join(group, user)))
         }
+        (Rule::Proxy(proxy), _) => remedy(&SubjectName::user(proxy), Action::Proxy, target, &Rule::Nothing),
         (Rule::Reserved(..), _) => add(scope_for(Action::Get)),
         (Rule::OtherKeys(inner), _) if !matches!(**inner, Rule::Scope(..)) => (None, None),
         (Rule::Nothing | Rule::OtherKeys(_), _) if target.acl.is_some() && kind.grantable().contains(action) => {

@@ -19,6 +19,7 @@ mod authority;
 mod controller;
 mod cover;
 mod decision;
+mod delegation;
 mod denied;
 mod error;
 mod explain;

@@ -23,6 +23,12 @@ pub enum Lapsed {
     /// A proxy can never act for a member of `admins`.
     #[error("a member of admins cannot connect through a proxy")]
     AdminThroughProxy,
+    /// An administrator's credential does not belong on a proxy.
+    #[error("a member of admins cannot be a proxy")]
+    AdminAsProxy,
+    /// The proxy lacks `users:impersonate` on the name.
+    #[error("the proxy may not act for this user")]
+    NotVouchedFor,
 }
 
 /// When the first credential behind `who` expires, or why it has lapsed whatever the time.
@@ -44,12 +50,21 @@ pub(crate) fn good_until(policy: &Policy, who: &Actor) -> Result<Option<SystemTi
         _ => {}
     }
     if let Some(proxy) = who.via() {
-        if !who.is_pinned() && (who.is_root() || who.holders(policy).contains(&SubjectId::ADMINS)) {
+        if !who.is_pinned() && is_admin(policy, who) {
             return Err(Lapsed::AdminThroughProxy);
+        }
+        if is_admin(policy, proxy) {
+            return Err(Lapsed::AdminAsProxy);
         }
         until = earlier(until, good_until(policy, proxy)?);
     }
     Ok(until)
+}
+
+/// A proxy can leave a group out, so the user's own last login counts too.
+fn is_admin(policy: &Policy, who: &Actor) -> bool {
+    who.subject().is_none_or(|subject| policy.login_groups(subject).contains(&SubjectId::ADMINS_ID))
+        || who.holders(policy).contains(&SubjectId::ADMINS)
 }
 
 fn earlier(a: Option<SystemTime>, b: Option<SystemTime>) -> Option<SystemTime> {

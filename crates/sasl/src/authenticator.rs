@@ -7,13 +7,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
+use crate::assertion::Assertion;
 use crate::chain::Chain;
 use crate::contain::contain;
-use crate::credentials::MAX_NAME_BYTES;
-use crate::identity::Principal;
+use crate::credentials::{MAX_NAME_BYTES, loggable};
+use crate::delegation::client_of;
+use crate::identity::Parties;
 use crate::login::Origin;
 use crate::throttle::{Throttle, Turn};
-use crate::{Attempt, Credentials, Exchange, Identity, Login, LoginError, Mechanism, Outage, Peer, Trial};
+use crate::{Attempt, Credentials, Delegation, Exchange, Identity, Login, LoginError, Mechanism, Outage, Peer, Trial};
 
 /// How long an observer may take before the login is refused.
 const OBSERVER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,6 +28,18 @@ pub trait LoginObserver: Send + Sync + 'static {
 
     /// A login was refused. `name` is the client's own text, and may be empty.
     fn refused(&self, name: &str, reason: &str, peer: &Peer);
+
+    /// A proxy, given by its name and its connection, logged in as itself, and the client that it named was refused.
+    fn refused_via(&self, _proxy: (&str, &Peer), name: &str, reason: &str, peer: &Peer) {
+        self.refused(name, reason, peer);
+    }
+}
+
+/// The client that a proxy named, for the log.
+struct Proxied {
+    name: String,
+    peer: Peer,
+    proxy: String,
 }
 
 /// Logs in the clients of one listener. Made by [`Logins::authenticator`](crate::Logins::authenticator).
@@ -39,6 +53,7 @@ pub(crate) struct Parts {
     pub(crate) mechanisms: Vec<Arc<dyn Mechanism>>,
     pub(crate) throttle: Arc<Throttle>,
     pub(crate) observers: Vec<Arc<dyn LoginObserver>>,
+    pub(crate) delegation: Option<Arc<dyn Delegation>>,
 }
 
 impl Authenticator {
@@ -88,7 +103,7 @@ impl Authenticator {
         &self,
         credentials: Credentials,
         peer: &Peer,
-        renewing: Option<Principal>,
+        renewing: Option<Parties>,
     ) -> Result<Login, LoginError> {
         let name = credentials.loggable_name().to_owned();
         if credentials.name.len() > MAX_NAME_BYTES {
@@ -108,47 +123,78 @@ impl Authenticator {
         decided
     }
 
-    async fn decide(self, mut attempt: Attempt, renewing: Option<Principal>, turn: Turn) -> Result<Login, LoginError> {
+    async fn decide(self, mut attempt: Attempt, renewing: Option<Parties>, turn: Turn) -> Result<Login, LoginError> {
         let trial = self.0.chain.login(&mut attempt).await;
         let peer = attempt.peer().clone();
-        match self.conclude(&mut attempt, &trial, renewing).await {
+        let mut client = None;
+        match self.conclude(&mut attempt, &trial, renewing, &mut client).await {
             Ok((identity, committed)) => {
                 turn.succeeded();
                 let (user, credential) = (identity.name(), identity.credential());
                 tracing::debug!(?user, ?credential, peer = %Address(&peer), "login accepted");
-                let origin = Origin { authenticator: self, peer, claimed_name: attempt.credentials.name, committed };
+                let (claimed_name, passed_on) = (attempt.credentials.name, attempt.passed_on);
+                let client = client.map(|client| client.peer);
+                let origin = Origin { authenticator: self, peer, claimed_name, committed, client, passed_on };
                 Ok(Login { identity, origin: Some(origin) })
             }
             Err(reason) => {
-                if !trial.is_outage() {
+                // Or one client with a bad token would slow down everyone who comes through its proxy.
+                if client.is_some() {
+                    turn.succeeded();
+                } else if !trial.is_outage() {
                     turn.failed();
                 }
                 self.0.chain.abort(&mut attempt, &trial.answers).await;
-                Err(self.report(attempt.credentials.loggable_name(), reason, &peer))
+                Err(match client {
+                    Some(client) => self.report_proxied(&client, reason, &peer),
+                    None => self.report(attempt.credentials.loggable_name(), reason, &peer),
+                })
             }
         }
     }
 
-    /// All that stands between a first phase and a login.
+    /// All that stands between a first phase and a login. It sets `client` once a proxy has proved who it is.
     async fn conclude(
         &self,
         attempt: &mut Attempt,
         trial: &Trial,
-        renewing: Option<Principal>,
+        renewing: Option<Parties>,
+        client: &mut Option<Proxied>,
     ) -> Result<(Identity, Vec<usize>), String> {
-        let identity = trial.outcome.clone()?;
-        if attempt.credentials.authorization.as_ref().is_some_and(|name| !identity.answers_to(name)) {
-            return Err(format!("{:?} asked to act as someone else", identity.name()));
+        let mut identity = trial.outcome.clone()?;
+        if let Some(text) = attempt.credentials.authorization.as_ref().filter(|name| !identity.answers_to(name)) {
+            let (Some(delegation), Some(directory)) = (&self.0.delegation, &self.0.chain.directory) else {
+                return Err(format!("{:?} asked to act as someone else", identity.name()));
+            };
+            let assertion = Assertion::decode(text)?;
+            let (name, peer) = (loggable(&assertion.name).into(), assertion.peer(attempt.peer()));
+            *client = Some(Proxied { name, peer, proxy: identity.name().into() });
+            let named = client_of(&identity, attempt.peer(), &assertion, &**directory, &**delegation).await;
+            identity = named.map_err(|why| format!("{:?} asked to act as someone else: {why}", identity.name()))?;
         }
-        if let Some(before) = renewing.filter(|before| *before != identity.principal) {
-            return Err(format!("the new secret belongs to {:?}, not to {:?}", identity.name(), before.name()));
+        match renewing {
+            Some((before, _)) if before != identity.principal => {
+                return Err(format!("the new secret belongs to {:?}, not to {:?}", identity.name(), before.name()));
+            }
+            Some(before) if before != identity.parties() => return Err("a renewal cannot change the proxy".into()),
+            _ => {}
         }
-        let committed = self.0.chain.commit(attempt, &trial.answers, &identity).await?;
+        let committed = self.0.chain.commit(attempt, &trial.answers, identity.of_the_chain()).await?;
+        let peer = client.as_ref().map_or(attempt.peer(), |client| &client.peer);
         for observer in &self.0.observers {
-            let told = contain(OBSERVER_TIMEOUT, async { observer.accepted(&identity, attempt.peer()).await }).await;
+            let told = contain(OBSERVER_TIMEOUT, async { observer.accepted(&identity, peer).await }).await;
             told.flatten().map_err(|outage| format!("the login could not be recorded: {outage}"))?;
         }
         Ok((identity, committed))
+    }
+
+    fn report_proxied(&self, Proxied { name, peer, proxy }: &Proxied, reason: String, from: &Peer) -> LoginError {
+        let (client, via_peer) = (Address(peer), Address(from));
+        tracing::warn!(user = ?name, peer = %client, via = ?proxy, %via_peer, ?reason, "login refused");
+        for observer in &self.0.observers {
+            observer.refused_via((proxy, from), name, &reason, peer);
+        }
+        LoginError::new(reason)
     }
 
     /// Refuses an attempt that never reached the chain, no sooner than one that did.

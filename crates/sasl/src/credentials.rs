@@ -67,7 +67,7 @@ pub enum Proof {
 pub struct Credentials {
     pub(crate) name: String,
     pub(crate) proof: Proof,
-    pub(crate) authorization: Option<String>,
+    pub(crate) authorization: Option<Zeroizing<String>>,
 }
 
 impl Credentials {
@@ -87,21 +87,25 @@ impl Credentials {
     }
 
     /// Adds the SASL authorization identity; an empty one means none. The login is refused unless it turns out to be
-    /// the name that the chain authenticates.
+    /// the name that the chain authenticates, or a client for whom that user may act as a proxy.
     pub fn acting_as(mut self, name: &str) -> Self {
-        self.authorization = (!name.is_empty()).then(|| name.into());
+        self.authorization = (!name.is_empty()).then(|| Zeroizing::new(name.into()));
         self
     }
 
     /// The name as it may be logged: people do put tokens in the wrong field.
     pub(crate) fn loggable_name(&self) -> &str {
-        if self.name.starts_with(TOKEN_PREFIX) || self.name.starts_with("eyJ") {
-            "(a token)"
-        } else if self.name.len() > MAX_NAME_BYTES {
-            "(too long)"
-        } else {
-            &self.name
-        }
+        loggable(&self.name)
+    }
+}
+
+pub(crate) fn loggable(name: &str) -> &str {
+    if name.starts_with(TOKEN_PREFIX) || name.starts_with("eyJ") {
+        "(a token)"
+    } else if name.len() > MAX_NAME_BYTES {
+        "(too long)"
+    } else {
+        name
     }
 }
 

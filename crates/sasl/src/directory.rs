@@ -23,6 +23,11 @@ pub trait UserDirectory: Send + Sync + 'static {
     /// Checks a token, which names its own user.
     async fn check_token(&self, token: &[u8]) -> Result<Check, Outage>;
 
+    /// Checks a token that came through the proxy whose user has this id. Only one made for that proxy is valid.
+    async fn check_token_via(&self, _token: &[u8], _proxy: u64) -> Result<Check, Outage> {
+        Ok(Check::Unknown)
+    }
+
     /// The user's verifiers, the current password's first; empty if there is no such user. A client is told one salt,
     /// so a password kept from a rotation works only if its verifier shares the first one's.
     async fn scram_verifiers(

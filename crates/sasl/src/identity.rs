@@ -2,6 +2,8 @@
 
 use std::time::SystemTime;
 
+use crate::Via;
+
 /// The result of a successful chain. Outside tests, nothing else makes one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -11,6 +13,7 @@ pub struct Identity {
     pub(crate) stored_credentials: Vec<String>,
     pub(crate) expires: Option<SystemTime>,
     pub(crate) narrowing: Option<Vec<String>>,
+    pub(crate) via: Option<Box<Via>>,
 }
 
 /// Two logins are the same person exactly when their principals are equal.
@@ -21,6 +24,8 @@ pub(crate) enum Principal {
     Root,
     DevGuest,
 }
+
+pub(crate) type Parties = (Principal, Option<Principal>);
 
 impl Principal {
     pub(crate) fn name(&self) -> &str {
@@ -34,7 +39,7 @@ impl Principal {
 
 impl Identity {
     pub(crate) fn new(principal: Principal, credential: String) -> Self {
-        Self { principal, credential, groups: vec![], stored_credentials: vec![], expires: None, narrowing: None }
+        Self { principal, credential, groups: vec![], stored_credentials: vec![], expires: None, narrowing: None, via: None }
     }
 
     /// `alice` for a stored user, `corp/alice` for an outside one.
@@ -73,6 +78,21 @@ impl Identity {
     /// The scopes that this login is narrowed to. An empty list allows nothing.
     pub fn narrowing(&self) -> Option<&[String]> {
         self.narrowing.as_deref()
+    }
+
+    /// The proxy that it came through.
+    pub fn via(&self) -> Option<&Via> {
+        self.via.as_deref()
+    }
+
+    /// Whom the login modules judged: the proxy, if there is one.
+    pub(crate) fn of_the_chain(&self) -> &Self {
+        self.via().map_or(self, |via| &via.proxy)
+    }
+
+    /// Its principal and its proxy's, neither of which a renewal may change.
+    pub(crate) fn parties(&self) -> Parties {
+        (self.principal.clone(), self.via().map(|via| via.proxy.principal.clone()))
     }
 
     /// Whether it logged in with a root token.

@@ -20,10 +20,12 @@
 //! ```
 
 mod address;
+mod assertion;
 mod authenticator;
 mod chain;
 mod contain;
 mod credentials;
+mod delegation;
 mod directory;
 mod error;
 mod exchange;
@@ -46,6 +48,7 @@ pub use async_trait::async_trait;
 pub use authenticator::{Authenticator, LoginObserver};
 pub use chain::{Answer, Flag, ModuleAnswer, Trial};
 pub use credentials::{Credentials, Proof, Secret};
+pub use delegation::{Delegation, Via};
 pub use directory::{Check, NoUsers, StoredCredential, StoredUser, TOKEN_PREFIX, UserDirectory};
 pub use error::{LoginError, Outage, SetupError};
 pub use exchange::{Exchange, Step};

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::{Authenticator, Credentials, Identity, LoginError, Peer};
+use crate::assertion::{Assertion, PassedOn};
+use crate::{Authenticator, Credentials, Identity, LoginError, Peer, Proof, Secret};
 
 /// A live login. Dropping it runs the modules' `logout`.
 pub struct Login {
@@ -17,6 +18,9 @@ pub(crate) struct Origin {
     pub(crate) peer: Peer,
     pub(crate) claimed_name: String,
     pub(crate) committed: Vec<usize>,
+    /// Through a proxy, `peer` is the proxy and this is the client.
+    pub(crate) client: Option<Peer>,
+    pub(crate) passed_on: Option<PassedOn>,
 }
 
 impl Login {
@@ -25,24 +29,62 @@ impl Login {
         &self.identity
     }
 
+    /// For a login through a proxy: the client's end of its connection, as the proxy describes it.
+    pub fn proxied_peer(&self) -> Option<&Peer> {
+        self.origin.as_ref()?.client.as_ref()
+    }
+
+    /// In a proxy: the SASL authorization identity that names this login to the broker. It never holds a password.
+    pub fn assertion(&self) -> Secret {
+        let identity = &self.identity;
+        let assertion = match &self.origin {
+            Some(Origin { passed_on: token @ Some(_), claimed_name, peer, .. }) => {
+                Assertion::new(claimed_name, token.as_ref(), identity, peer)
+            }
+            Some(Origin { peer, .. }) => Assertion::new(identity.name(), None, identity, peer),
+            None => Assertion::new(identity.name(), None, identity, &Peer::default()),
+        };
+        assertion.encode()
+    }
+
     /// Runs the chain again with a new password or token, for `connection.update-secret`. It must name the same
     /// principal; groups, expiry and narrowing are then replaced. A refusal leaves the login as it was.
+    ///
+    /// A proxy sends a whole login: an [assertion](Self::assertion), a NUL, and its own secret, which is empty if it
+    /// is known by its certificate. Neither party may change.
     pub async fn renew(&mut self, secret: &[u8]) -> Result<(), LoginError> {
         let origin = self.origin.as_ref().ok_or_else(|| LoginError::new("this login has no chain"))?;
-        let name = match self.identity.stored_id() {
-            Some(_) => self.identity.name(),
+        let holder = self.identity.of_the_chain();
+        let name = match holder.stored_id() {
+            Some(_) => holder.name(),
             None => &origin.claimed_name,
         };
-        let renewing = Some(self.identity.principal.clone());
-        *self = origin.authenticator.judge(Credentials::password(name, secret), &origin.peer, renewing).await?;
+        let credentials = match self.identity.via() {
+            None => Some(Credentials::password(name, secret)),
+            Some(_) => of_a_proxy(name, secret),
+        };
+        let Some(credentials) = credentials else {
+            let reason = format!("this proxy sent no assertion to renew {:?}", self.identity.name());
+            return Err(origin.authenticator.refuse(name, reason, &origin.peer).await);
+        };
+        *self = origin.authenticator.judge(credentials, &origin.peer, Some(self.identity.parties())).await?;
         Ok(())
     }
+}
+
+fn of_a_proxy(name: &str, renewal: &[u8]) -> Option<Credentials> {
+    let (assertion, secret) = renewal.split_at(renewal.iter().position(|byte| *byte == 0)?);
+    let credentials = match &secret[1..] {
+        [] => Credentials::new("", Proof::External),
+        secret => Credentials::password(name, secret),
+    };
+    Some(credentials.acting_as(str::from_utf8(assertion).ok()?))
 }
 
 impl Drop for Login {
     fn drop(&mut self) {
         if let (Some(origin), Ok(runtime)) = (self.origin.take(), tokio::runtime::Handle::try_current()) {
-            let identity = self.identity.clone();
+            let identity = self.identity.of_the_chain().clone();
             runtime.spawn(async move { origin.authenticator.0.chain.logout(&origin.committed, &identity).await });
         }
     }

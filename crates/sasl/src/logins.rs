@@ -11,11 +11,11 @@ use serde::Deserialize;
 use crate::authenticator::Parts;
 use crate::chain::{Chain, Link};
 use crate::overrides::{DevGuest, RootTokens};
-use crate::resolve::{LOCAL_REALM, Naming};
+use crate::resolve::{LOCAL_REALM, Naming, is_realm};
 use crate::setup::{COMMON_OPTIONS, parse, unknown};
 use crate::throttle::Throttle;
 use crate::{
-    Authenticator, Flag, LoginModule, LoginObserver, Registry, ScramHash, Setup, SetupError, ThrottleSettings,
+    Authenticator, Delegation, Flag, LoginModule, LoginObserver, Registry, ScramHash, Setup, SetupError, ThrottleSettings,
     UserDirectory,
 };
 
@@ -35,6 +35,7 @@ pub struct Logins {
     chains: BTreeMap<String, Arc<Chain>>,
     throttle: Arc<Throttle>,
     observers: Vec<Arc<dyn LoginObserver>>,
+    delegation: Option<Arc<dyn Delegation>>,
 }
 
 /// Collects what [`Logins`] is made of.
@@ -44,6 +45,7 @@ pub struct LoginsBuilder {
     base_dir: PathBuf,
     directory: Option<Arc<dyn UserDirectory>>,
     observers: Vec<Arc<dyn LoginObserver>>,
+    delegation: Option<Arc<dyn Delegation>>,
     throttle: ThrottleSettings,
     dev: bool,
     root_tokens: Option<PathBuf>,
@@ -78,6 +80,7 @@ impl Logins {
             directory: None,
             observers: Vec::new(),
             throttle: ThrottleSettings::default(),
+            delegation: None,
             dev: false,
             root_tokens: None,
         }
@@ -100,7 +103,7 @@ impl Logins {
         };
         let mechanisms = names.iter().map(find).collect::<Result<_, _>>()?;
         let (throttle, observers) = (self.throttle.clone(), self.observers.clone());
-        Ok(Authenticator(Arc::new(Parts { chain, names, mechanisms, throttle, observers })))
+        Ok(Authenticator(Arc::new(Parts { chain, names, mechanisms, throttle, observers, delegation: self.delegation.clone() })))
     }
 }
 
@@ -120,6 +123,12 @@ impl LoginsBuilder {
     /// Adds an observer. They are told in the order in which they were added.
     pub fn observer(mut self, observer: Arc<dyn LoginObserver>) -> Self {
         self.observers.push(observer);
+        self
+    }
+
+    /// Lets proxies log in for their clients, as far as `delegation` allows. It needs the stored users.
+    pub fn delegation(mut self, delegation: Arc<dyn Delegation>) -> Self {
+        self.delegation = Some(delegation);
         self
     }
 
@@ -164,7 +173,7 @@ impl LoginsBuilder {
             built.insert(name.clone(), Arc::new(Chain { name, links, directory: self.directory.clone() }));
         }
         let throttle = Arc::new(Throttle::new(self.throttle));
-        Ok(Logins { registry: self.registry, chains: built, throttle, observers: self.observers })
+        Ok(Logins { registry: self.registry, chains: built, throttle, observers: self.observers, delegation: self.delegation })
     }
 
     fn link(&self, table: toml::Table) -> Result<Link, SetupError> {
@@ -193,7 +202,7 @@ impl LoginsBuilder {
             directory: self.directory.clone(),
         };
         let realm = realm.unwrap_or_else(|| name.clone());
-        if realm.is_empty() || !realm.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) {
+        if !is_realm(&realm) {
             return Err(SetupError::option("realm", "use letters, digits, '.', '_' and '-'"));
         }
         if realm == LOCAL_REALM {

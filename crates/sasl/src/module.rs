@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 
+use crate::assertion::PassedOn;
 use crate::{Credentials, Identity, Outage, Peer, Proof, Secret, StoredCredential};
 
 /// One link of a login chain. One value serves all attempts, at the same time: keep what belongs to one attempt in
@@ -128,13 +129,14 @@ pub(crate) fn narrow(narrowing: &mut Option<Vec<String>>, scopes: Vec<String>) {
 pub struct Attempt {
     pub(crate) credentials: Credentials,
     pub(crate) mandatory: bool,
+    pub(crate) passed_on: Option<PassedOn>,
     peer: Peer,
     shared: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
 }
 
 impl Attempt {
     pub(crate) fn new(credentials: Credentials, peer: Peer) -> Self {
-        Self { credentials, peer, mandatory: false, shared: HashMap::new() }
+        Self { credentials, peer, mandatory: false, passed_on: None, shared: HashMap::new() }
     }
 
     /// The name that the client claims, unchecked. It is empty if the client gave none.
@@ -166,6 +168,12 @@ impl Attempt {
     /// Replaces the password that later modules see, say after taking a one-time code off its end.
     pub fn set_password(&mut self, password: Secret) {
         self.credentials.proof = Proof::Password(password);
+    }
+
+    /// In a proxy: leaves a stored token for the broker to check. Return the verdict, which names a placeholder.
+    pub fn pass_on(&mut self, token: Secret) -> Verdict {
+        self.passed_on = Some(PassedOn(token));
+        Verdict::Accept(Claims::user("(holder)"))
     }
 
     /// The client's connection.

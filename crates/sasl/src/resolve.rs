@@ -60,11 +60,15 @@ impl Naming {
     }
 }
 
-fn is_usable(name: &str) -> bool {
+pub(crate) fn is_realm(realm: &str) -> bool {
+    !realm.is_empty() && realm.chars().all(|c| c.is_alphanumeric() || "._-".contains(c))
+}
+
+pub(crate) fn is_usable(name: &str) -> bool {
     !name.is_empty() && name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control)
 }
 
-fn admissible(user: Option<StoredUser>, peer: &Peer) -> Result<Principal, String> {
+pub(crate) fn admissible(user: Option<StoredUser>, peer: &Peer) -> Result<Principal, String> {
     let user = user.ok_or("no such stored user")?;
     if !user.enabled {
         return Err("the user is disabled".into());

@@ -43,7 +43,7 @@ impl Greeting {
 pub struct Greeted {
     /// The connection.
     pub stream: Stream,
-    /// Who is at its other end.
+    /// Who is at its other end, or behind the proxy that is.
     pub peer: Peer,
     /// What the client sent after `connection.open`.
     pub unread: Vec<u8>,
@@ -101,8 +101,8 @@ pub async fn greet(mut stream: Stream, peer: Peer, greeting: &Greeting) -> Resul
                 tuning: opening.tuning,
                 namespace: opening.virtual_host,
                 client_properties: opening.client_properties,
+                peer: login.proxied_peer().cloned().unwrap_or(peer),
                 stream,
-                peer,
                 unread,
                 login,
                 mechanism,

@@ -15,7 +15,8 @@ use crate::record::TokenUse;
 use crate::{Directory, Error, MAX_PASSWORD_BYTES, Password, PasswordHash, User, Users, time, token};
 
 /// Beyond this many users, the asserted groups of the one who logged in longest ago are forgotten. That user's
-/// standing routes lose those groups' rights until the next login.
+/// standing routes lose those groups' rights until the next login. Each proxy has a count of its own, so that
+/// it cannot push out what others recorded.
 const MAX_LAST_LOGINS: usize = 20_000;
 /// Unchanged groups are written again this seldom, to show that their user still logs in.
 const LAST_LOGIN_PRECISION: Duration = Duration::from_secs(24 * 60 * 60);
@@ -57,17 +58,11 @@ impl UserDirectory for Users {
     }
 
     async fn check_token(&self, text: &[u8]) -> Result<Check, Outage> {
-        let directory = self.directory();
-        let Some((user, token)) = token::id_in(text).and_then(|id| directory.token(&id).ok()) else {
-            return Ok(Check::Unknown);
-        };
-        if !token.matches(text) || token.via.is_some() {
-            return Ok(Check::Wrong);
-        }
-        let mut credential = StoredCredential::new(user.without_secrets(), token.id());
-        credential.expires = token.expires;
-        credential.narrowing.clone_from(&token.only);
-        Ok(Check::Valid(credential))
+        Ok(self.check_token_for(text, None))
+    }
+
+    async fn check_token_via(&self, text: &[u8], proxy: u64) -> Result<Check, Outage> {
+        Ok(self.check_token_for(text, Some(proxy)))
     }
 
     async fn scram_verifiers(
@@ -98,8 +93,10 @@ fn credential(user: &User, password: &Password) -> StoredCredential {
 impl LoginObserver for Users {
     /// A login whose changed groups cannot be stored is refused: its routes would keep rights that it has lost.
     async fn accepted(&self, identity: &Identity, _peer: &Peer) -> Result<(), Outage> {
-        self.note_groups(identity).await?;
-        identity.stored_credentials().iter().for_each(|id| self.note_token_use(id));
+        for party in identity.via().map(|via| &via.proxy).into_iter().chain([identity]) {
+            self.note_groups(party).await?;
+            party.stored_credentials().iter().for_each(|id| self.note_token_use(id));
+        }
         Ok(())
     }
 
@@ -107,6 +104,20 @@ impl LoginObserver for Users {
 }
 
 impl Users {
+    fn check_token_for(&self, text: &[u8], via: Option<u64>) -> Check {
+        let directory = self.directory();
+        let Some((user, token)) = token::id_in(text).and_then(|id| directory.token(&id).ok()) else {
+            return Check::Unknown;
+        };
+        if !token.matches(text) || token.via != via {
+            return Check::Wrong;
+        }
+        let mut credential = StoredCredential::new(user.without_secrets(), token.id());
+        credential.expires = token.expires;
+        credential.narrowing.clone_from(&token.only);
+        Check::Valid(credential)
+    }
+
     /// Replaces an imported hash and adds missing verifiers, now that the password is at hand.
     async fn start_upgrade(&self, user: &User, old: &PasswordHash, password: &[u8]) {
         if !self.0.upgrading.lock().insert(user.id) {
@@ -140,21 +151,24 @@ impl Users {
     }
 
     async fn note_groups(&self, identity: &Identity) -> Result<(), Error> {
-        let user = match identity.stored_id() {
-            Some(id) => SubjectId::User(id),
-            None if identity.is_root() || identity.is_dev_guest() => return Ok(()),
-            None => SubjectId::Outside(identity.name().into()),
+        let Some(subject) = subject_of(identity) else { return Ok(()) };
+        let user = match identity.via().map(|via| subject_of(&via.proxy).filter(|_| via.is_asserted)) {
+            None => subject.clone(),
+            Some(Some(proxy)) => subject.as_seen_by(&proxy),
+            Some(None) => return Ok(()),
         };
         if groups_to_note(&self.directory(), &user, identity).is_none() {
             return Ok(());
         }
         let mut draft = self.draft().await;
         let Some(groups) = groups_to_note(&draft, &user, identity) else { return Ok(()) };
-        draft.check_subject(&user)?;
+        draft.check_subject(&subject)?;
         draft.set_last_login(user.clone(), groups);
         if draft.last_logins.len() > MAX_LAST_LOGINS {
             let others = draft.last_logins.values().filter(|login| login.user != user);
-            if let Some(oldest) = others.min_by_key(|login| login.at).cloned() {
+            let others: Vec<_> = others.filter(|login| login.user.seen_by() == user.seen_by()).collect();
+            let oldest = others.iter().copied().min_by_key(|login| login.at).cloned();
+            if let Some(oldest) = oldest.filter(|_| others.len() >= MAX_LAST_LOGINS) {
                 draft.remove(oldest);
             }
         }
@@ -199,6 +213,14 @@ impl Users {
         draft.commit().await?;
         self.0.token_uses.lock().unsaved.retain(|token, at| saving.get(token) != Some(at));
         Ok(())
+    }
+}
+
+fn subject_of(identity: &Identity) -> Option<SubjectId> {
+    match identity.stored_id() {
+        Some(id) => Some(SubjectId::User(id)),
+        None if identity.is_root() || identity.is_dev_guest() => None,
+        None => Some(SubjectId::Outside(identity.name().into())),
     }
 }
 

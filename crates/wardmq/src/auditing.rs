@@ -11,12 +11,23 @@ pub(crate) struct Auditor(pub(crate) Audit);
 #[async_trait]
 impl LoginObserver for Auditor {
     async fn accepted(&self, identity: &Identity, peer: &Peer) -> Result<(), Outage> {
-        self.0.record(Event::login(identity.name(), identity.credential(), peer.address()));
+        let mut event = Event::login(identity.name(), identity.credential(), peer.address());
+        if let Some(via) = identity.via() {
+            event = event.with_details(json!({"via_credential": via.proxy.credential(), "via_address": via.address.map(|address| address.ip())}));
+            event.via = Some(via.proxy.name().into());
+        }
+        self.0.record(event);
         Ok(())
     }
 
     fn refused(&self, name: &str, reason: &str, peer: &Peer) {
         self.0.record(Event::login_refused(name, reason, peer.address()));
+    }
+
+    fn refused_via(&self, (proxy, from): (&str, &Peer), name: &str, reason: &str, peer: &Peer) {
+        let mut event = Event::login_refused(name, reason, peer.address()).with_details(json!({"via_address": from.ip()}));
+        event.via = Some(proxy.into());
+        self.0.record(event);
     }
 }
 

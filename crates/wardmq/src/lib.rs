@@ -28,6 +28,7 @@ mod host;
 mod listeners;
 mod logging;
 mod node;
+mod proxy;
 mod reload;
 mod serve;
 mod storage;

@@ -13,9 +13,9 @@ use crate::node::Node;
 
 /// A listener that has been checked, and not yet bound.
 pub(crate) struct Plan {
-    protocol: Protocol,
-    settings: ListenerSettings,
-    authenticator: Authenticator,
+    pub(crate) protocol: Protocol,
+    pub(crate) settings: ListenerSettings,
+    pub(crate) authenticator: Authenticator,
 }
 
 pub(crate) fn plan(config: &Config, logins: &Logins) -> anyhow::Result<Vec<Plan>> {
@@ -45,7 +45,7 @@ pub(crate) fn plan(config: &Config, logins: &Logins) -> anyhow::Result<Vec<Plan>
 }
 
 impl Plan {
-    fn is_loopback(&self) -> bool {
+    pub(crate) fn is_loopback(&self) -> bool {
         self.settings.bind.ip().to_canonical().is_loopback()
     }
 

@@ -108,7 +108,7 @@ async fn start(
     node.users.drop_unused_verifiers().await?;
     let users = Arc::new(node.users.clone());
     let logins = config.logins(registry, users.clone()).observer(users).observer(Arc::new(Auditor(node.audit.clone())));
-    let logins = config.build_logins(args.apply_to(logins))?;
+    let logins = config.build_logins(args.apply_to(logins).delegation(node.access.clone()))?;
     let plans = listeners::plan(config, &logins)?;
     node.admin().set_logins(logins);
 
@@ -145,7 +145,7 @@ async fn hang_up(node: &Node, config: &Config, logging: &Logging, certificates: 
 }
 
 /// Each connection takes a descriptor, and the usual soft limit is 1,024.
-fn raise_descriptor_limit() {
+pub(crate) fn raise_descriptor_limit() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.unwrap_or(DESCRIPTORS_IF_UNLIMITED);
     if current.is_some_and(|current| current < wanted)
@@ -155,18 +155,18 @@ fn raise_descriptor_limit() {
     }
 }
 
-struct Signals {
-    stop: StopSignals,
-    hangup: Signal,
+pub(crate) struct Signals {
+    pub(crate) stop: StopSignals,
+    pub(crate) hangup: Signal,
 }
 
-struct StopSignals {
+pub(crate) struct StopSignals {
     terminate: Signal,
     interrupt: Signal,
 }
 
 impl Signals {
-    fn listen() -> std::io::Result<Self> {
+    pub(crate) fn listen() -> std::io::Result<Self> {
         let stop =
             StopSignals { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? };
         Ok(Self { stop, hangup: signal(SignalKind::hangup())? })
@@ -174,7 +174,7 @@ impl Signals {
 }
 
 impl StopSignals {
-    async fn next(&mut self) -> &'static str {
+    pub(crate) async fn next(&mut self) -> &'static str {
         tokio::select! {
             _ = self.terminate.recv() => "SIGTERM",
             _ = self.interrupt.recv() => "SIGINT",

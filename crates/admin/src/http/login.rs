@@ -73,6 +73,9 @@ pub(super) async fn identify(
         return Err(refused());
     }
     let actor = admin.access().admit(login.identity()).map_err(|_| refused())?.with_address(peer.address());
+    if admin.access().is_proxy(&actor) {
+        return Err(Error::new(Problem::Forbidden, "a user who holds a proxy scope cannot use the HTTP API"));
+    }
     request.extensions_mut().insert(Caller(actor));
     Ok(next.run(request).await)
 }

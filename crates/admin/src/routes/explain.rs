@@ -7,7 +7,7 @@ use utoipa_axum::routes;
 
 use super::{Routes, default_namespace};
 use crate::Admin;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::http::{Caller, Json, Path, Query};
 use crate::service::explain::{Answer, HolderView, Question, Whoami};
 use crate::service::resources::ResourceKind;
@@ -29,6 +29,8 @@ struct Asked {
     name: String,
     /// One routing key to ask about.
     key: Option<String>,
+    /// For `can`: the proxy through which the user comes.
+    via: Option<String>,
 }
 
 impl Asked {
@@ -47,7 +49,8 @@ async fn can(
     Path(subject): Path<String>,
     Query(asked): Query<Asked>,
 ) -> Result<Json<Answer>> {
-    admin.can(&who, &subject.parse()?, &asked.question(&admin)?).map(Json)
+    let via = asked.via.as_deref().map(str::parse::<wardmq_access::SubjectName>).transpose()?;
+    admin.can(&who, &subject.parse()?, via.as_ref(), &asked.question(&admin)?).map(Json)
 }
 
 /// List the users and groups that hold a right
@@ -57,6 +60,9 @@ async fn who_can(
     Caller(who): Caller,
     Query(asked): Query<Asked>,
 ) -> Result<Json<Vec<HolderView>>> {
+    if asked.via.is_some() {
+        return Err(Error::invalid("`via` is for `can`, which asks about one user"));
+    }
     admin.who_can(&who, &asked.question(&admin)?).map(Json)
 }
 

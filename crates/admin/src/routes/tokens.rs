@@ -38,6 +38,8 @@ struct NewToken {
     only: Option<Vec<String>>,
     /// Where the scopes in `only` hold, unless they say. The default is every namespace.
     namespace: Option<String>,
+    /// The user of the proxy through which alone the token works.
+    via: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -69,7 +71,7 @@ async fn create_token(
     let only = new.only.map(|texts| parse_scopes(&texts, namespace)).transpose()?;
     let mut change = admin.change(&who).await?;
     let (details, secret) =
-        change.create_token(&new.user, new.ttl_seconds.map(Duration::from_secs), only.as_deref())?;
+        change.create_token(&new.user, new.ttl_seconds.map(Duration::from_secs), only.as_deref(), new.via.as_deref())?;
     change.commit().await?;
     Ok((StatusCode::CREATED, Json(CreatedToken { token: secret.to_string(), details })))
 }

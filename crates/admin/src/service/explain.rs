@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 use utoipa::ToSchema;
-use wardmq_access::{Action, Actor, HeldResource, Kind, Mode, Resource, Rule, SubjectName, Target, op};
+use wardmq_access::{Action, Actor, HeldResource, Kind, Mode, Resource, Rule, SubjectId, SubjectName, Target, op};
 use wardmq_broker::ResourceRef;
 
 use super::reservations::ReservationView;
@@ -92,7 +92,7 @@ struct HeldView {
 }
 
 impl Admin {
-    pub(crate) fn can(&self, who: &Actor, subject: &SubjectName, question: &Question) -> Result<Answer> {
+    pub(crate) fn can(&self, who: &Actor, subject: &SubjectName, via: Option<&SubjectName>, question: &Question) -> Result<Answer> {
         let Question { action, target, .. } = question;
         self.point_out_missing(who, target.namespace())?;
         let directory = self.user_store().directory();
@@ -111,6 +111,10 @@ impl Admin {
                 (Actor::of(directory.policy(), id?), true)
             }
         };
+        let them = match via {
+            Some(proxy) => self.through(who, &them, proxy, target)?,
+            None => them,
+        };
         // The remedy would tell a stranger whether the resource exists.
         let seen = if is_informed {
             Target::of(target)
@@ -123,7 +127,8 @@ impl Admin {
         if is_informed && target.acl().is_none() && *action != Action::Create {
             notes.push(format!("there is no {}", describe(target)));
         }
-        if !found.allowed && found.mode != Mode::Enforce {
+        // A mode lifts neither a proxy's bounds nor a lapse.
+        if !found.allowed && found.mode != Mode::Enforce && !matches!(found.rule, Rule::Proxy(_) | Rule::Lapsed(_)) {
             notes.push(format!("the mode is {}, so the broker lets it through", found.mode));
         }
         Ok(Answer {
@@ -134,6 +139,19 @@ impl Admin {
             missing: found.missing.map(|scope| scope.to_string()),
             remedy: found.remedy.map(|remedy| remedy.to_string()),
             notes,
+        })
+    }
+
+    /// An outside user comes on the proxy's word, and a stored one with a token made for it.
+    fn through(&self, who: &Actor, them: &Actor, proxy: &SubjectName, target: &ResourceRef) -> Result<Actor> {
+        if !self.answers_for(who, target) {
+            self.access().authority(who).may(Kind::Scopes, Action::Get, target.namespace(), &proxy.as_target())?;
+        }
+        let directory = self.user_store().directory();
+        let proxy = Actor::of(directory.policy(), directory.subject(&proxy.to_string())?);
+        Ok(match them.subject() {
+            Some(SubjectId::Outside(_)) => them.as_author().asserted_by(proxy),
+            _ => them.as_author().through(proxy),
         })
     }
 

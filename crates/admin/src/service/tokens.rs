@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
-use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Scope, SubjectName};
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Scope, SubjectId, SubjectName};
 use wardmq_user_store::{Error as StoreError, Token, User};
 use zeroize::Zeroizing;
 
@@ -22,6 +22,8 @@ pub(crate) struct TokenView {
     last_used: Option<String>,
     /// The scopes that it is narrowed to. Without them it has all of the user's rights.
     only: Option<Vec<String>>,
+    /// The proxy that it was made for. It works nowhere else.
+    via: Option<String>,
 }
 
 /// Whether the actor may see a user's tokens. People see their own, unless their credential is narrowed.
@@ -53,6 +55,7 @@ impl Admin {
             expires: token.expires.map(timestamp),
             last_used: self.user_store().token_last_use(token.id()).map(timestamp),
             only: token.only.clone(),
+            via: token.via.map(|id| self.access().policy().name_of(&SubjectId::User(id)).name().to_owned()),
         }
     }
 }
@@ -64,17 +67,29 @@ impl Change<'_> {
         user: &str,
         lifetime: Option<Duration>,
         only: Option<&[Scope]>,
+        via: Option<&str>,
     ) -> Result<(TokenView, Zeroizing<String>)> {
         let (mut token, text) = Token::generate();
         token.expires = lifetime.map(end_of).transpose()?;
         token.only = only.map(|scopes| scopes.iter().map(Scope::to_string).collect());
         let rule = self.authority.may_create_token(user, only, token.expires, self.resources())?;
+        token.via = via.map(|proxy| self.proxy_id(proxy)).transpose()?;
 
         let view = self.admin.token_view(user, &token);
         self.draft.update_user(user, |user| user.tokens.push(token))?;
-        let details = json!({"credential": view.id, "expires": view.expires, "only": view.only});
+        let details = json!({"credential": view.id, "expires": view.expires, "only": view.only, "via": view.via});
         self.note_on("token.create", &SubjectName::user(user), rule, details);
         Ok((view, text))
+    }
+
+    /// One answer for a missing user and one who is no proxy, since anyone may ask.
+    fn proxy_id(&self, name: &str) -> Result<u64> {
+        let is_proxy = |subject: &SubjectId| self.admin.access().is_proxy(&Actor::of(self.draft.policy(), subject.clone()));
+        match self.draft.user(name).map(User::subject).ok().filter(is_proxy) {
+            Some(SubjectId::User(id)) => Ok(id),
+            _ => Err(Error::invalid(format_args!("there is no proxy {name:?}"))
+                .hint("a proxy is a stored user, outside admins, who holds queues:proxy or exchanges:proxy")),
+        }
     }
 
     pub(crate) fn revoke_token(&mut self, id: &str) -> Result<TokenView> {

@@ -46,6 +46,10 @@ impl Context {
         Config::load(self.options.config.as_deref(), self.options.data_dir.as_deref())
     }
 
+    pub(crate) fn config_file(&self) -> Option<&std::path::Path> {
+        self.options.config.as_deref()
+    }
+
     pub(crate) fn registry(&self) -> &Registry {
         &self.registry
     }

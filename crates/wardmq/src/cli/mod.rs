@@ -14,7 +14,9 @@ use clap::Parser;
 use tokio::runtime::{self, Runtime};
 
 use self::commands::Command;
-use self::context::{Context, Options};
+pub(crate) use self::context::Context;
+use self::context::Options;
+pub(crate) use self::output::note;
 use crate::Registry;
 
 const FAILED: u8 = 1;
@@ -63,7 +65,7 @@ pub(crate) fn run(registry: Registry) -> ExitCode {
 
 fn runtime_for(command: &Command) -> io::Result<Runtime> {
     let mut builder = runtime::Builder::new_multi_thread();
-    if !matches!(command, Command::Serve(_)) {
+    if !matches!(command, Command::Serve(_) | Command::Proxy(_)) {
         builder.worker_threads(1);
     }
     builder.enable_all().build()

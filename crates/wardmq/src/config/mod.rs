@@ -1,6 +1,7 @@
 //! `broker.toml`. Every key is optional, and an unknown one is an error.
 
 mod listener;
+pub(crate) mod proxy;
 mod sections;
 mod source;
 mod units;

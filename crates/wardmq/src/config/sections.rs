@@ -61,6 +61,17 @@ pub(crate) struct AmqpSection {
 }
 
 impl AmqpSection {
+    /// A key that is set, and that a proxy cannot honour.
+    pub(super) fn key_of_the_broker(&self) -> Option<&'static str> {
+        let keys = [
+            ("max_message_size", self.max_message_size.is_some()),
+            ("max_transaction_size", self.max_transaction_size.is_some()),
+            ("max_consumers", self.max_consumers.is_some()),
+            ("consumer_timeout", self.consumer_timeout.is_some()),
+        ];
+        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
+    }
+
     /// The casts are within the ranges that `check_values` allows.
     pub(crate) fn apply_to(&self, greeting: &mut Greeting) {
         let offer = &mut greeting.offer;

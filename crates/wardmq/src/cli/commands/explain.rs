@@ -11,12 +11,16 @@ use crate::cli::output::{Column, cell, rows};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wardmq can bob consume queue orders
-  wardmq can corp/alice publish exchange events --key orders.created")]
+  wardmq can corp/alice publish exchange events --key orders.created
+  wardmq can sso/alice consume queue public.news --via edge")]
 pub(crate) struct Can {
     /// A user's name, or REALM/NAME for an outside user
     user: String,
     #[command(flatten)]
     question: Question,
+    /// Ask about a connection through this proxy
+    #[arg(long, value_name = "PROXY")]
+    via: Option<String>,
 }
 
 /// List everyone who may do something, each with the deciding rule
@@ -59,7 +63,7 @@ impl Question {
 
 impl Can {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
-        let answer = cli.get(self.question.ask_at(Route::ward("can").name(&self.user), cli)).await?;
+        let answer = cli.get(self.question.ask_at(Route::ward("can").name(&self.user).query("via", self.via.as_deref()), cli)).await?;
         cli.out.show(&answer, |page| {
             page.line(format_args!("{}: {}", cell(&answer["allowed"]), cell(&answer["rule"])));
             for note in rows(&answer["notes"]) {

@@ -32,6 +32,7 @@ pub(super) enum Command {
   wardmq serve
   wardmq serve --dev --amqp 127.0.0.1:5673")]
     Serve(serve::ServeArgs),
+    Proxy(crate::proxy::ProxyArgs),
     /// Add, change and delete users
     #[command(subcommand)]
     User(user::Command),
@@ -84,6 +85,7 @@ impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
             Self::Serve(args) => serve::run(args, cli.config()?, cli.registry()).await,
+            Self::Proxy(args) => crate::proxy::run(args, cli).await,
             Self::User(command) => command.run(cli).await,
             Self::Group(command) => command.run(cli).await,
             Self::Token(command) => command.run(cli).await,

@@ -14,6 +14,7 @@ const COLUMNS: &[Column] = &[
     ("CREATED", "created"),
     ("EXPIRES", "expires"),
     ("LAST USED", "last_used"),
+    ("VIA", "via"),
     ("ONLY", "only"),
 ];
 
@@ -22,6 +23,7 @@ pub(crate) enum Command {
     /// Create a token, and print it this once
     #[command(after_help = "Examples:
   wardmq token create billing --ttl 30d > billing.token
+  wardmq token create courier --via edge --ttl 7d
   wardmq token create billing --only queues:publish --only 'exchanges:publish on events' --json")]
     Create {
         /// The user whom the token stands for
@@ -32,6 +34,9 @@ pub(crate) enum Command {
         /// Narrow the token to those of the user's rights that this scope covers, in every namespace unless -n names one; repeat for more
         #[arg(long, value_name = "SCOPE", value_parser = args::scope)]
         only: Vec<String>,
+        /// Make a token that works through this proxy, and nowhere else
+        #[arg(long, value_name = "PROXY")]
+        via: Option<String>,
     },
     /// List tokens by their public ids
     #[command(after_help = "Examples:
@@ -53,14 +58,14 @@ pub(crate) enum Command {
 impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
-            Self::Create { user, ttl, only } => {
+            Self::Create { user, ttl, only, via } => {
                 let only = Some(only).filter(|only| !only.is_empty());
                 if only.is_none() && cli.chosen_namespace().is_some() {
                     bail!(Usage::new(
                         "-n alone does not narrow a token; add --only for each scope that it needs there"
                     ));
                 }
-                let body = json!({"user": user, "ttl_seconds": ttl, "only": only, "namespace": cli.chosen_namespace()});
+                let body = json!({"user": user, "ttl_seconds": ttl, "only": only, "via": via, "namespace": cli.chosen_namespace()});
                 let created = cli.post(Route::ward("tokens"), body).await?;
                 cli.out.show(&created, |page| {
                     let until = created["expires"].as_str().unwrap_or("it is revoked");
