@@ -133,8 +133,19 @@ impl Throttle {
             }
         }
         sleep(turn.delay()).await;
-        if turn.is_trusted() || turn.address_delay().is_zero() {
+        if turn.is_trusted() {
             return Some(turn);
+        }
+        if turn.address_delay().is_zero() {
+            // Only the name is slowed. A burst has slept side by side, so its address has had no failure yet.
+            let place = timeout(OPEN_WAIT, self.open.enter(turn.address)).await.ok();
+            if turn.is_trusted() {
+                return Some(turn);
+            }
+            if turn.address_delay().is_zero() {
+                turn.places.extend(place);
+                return Some(turn);
+            }
         }
         let queue = async {
             let name = self.throttled_names.enter(turn.name_lane()).await;

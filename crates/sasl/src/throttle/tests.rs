@@ -63,6 +63,28 @@ async fn a_burst_from_one_address_is_checked_a_few_at_a_time() {
 }
 
 #[tokio::test]
+async fn a_burst_at_a_slowed_name_from_a_new_address_is_checked_a_few_at_a_time() {
+    let settings = ThrottleSettings { max_delay: Duration::from_millis(1), ..Default::default() };
+    let throttle = Arc::new(Throttle::new(settings));
+    (0..10).for_each(|_| turn(&throttle, "192.0.2.1", "alice", "guess").failed());
+    let (credentials, peer) = (Credentials::password("alice", "guess"), from("192.0.2.2"));
+    let mut waiting: Vec<_> = (0..20).map(|_| Box::pin(throttle.admit("default", &credentials, &peer))).collect();
+    let mut admitted: Vec<Turn> = Vec::new();
+    // The first round starts the delays, and the second comes after them.
+    for _ in 0..2 {
+        waiting.retain_mut(|attempt| match attempt.as_mut().now_or_never() {
+            Some(outcome) => {
+                admitted.extend(outcome);
+                false
+            }
+            None => true,
+        });
+        sleep(Duration::from_millis(20)).await;
+    }
+    assert_eq!(admitted.len(), OPEN_CHECKS);
+}
+
+#[tokio::test]
 async fn retries_of_a_stale_password_do_not_queue_with_a_new_one() {
     let throttle = throttle();
     let lane = |password| turn(&throttle, "192.0.2.1", "alice", password).name_lane() as usize % LANES;
