@@ -1,12 +1,14 @@
 """Damaged files, wardmq verify and wardmq repair."""
 
 import json
+import re
 import struct
 import zlib
 from pathlib import Path
 
 import pytest
-from storage_support import Publisher, body, contents, drain, files, fill, is_checkpointed, number_of, spoil
+from pika.spec import Queue
+from storage_support import Publisher, body, connect, contents, drain, files, fill, is_checkpointed, number_of, spoil
 
 from harness import eventually, refused
 
@@ -68,6 +70,42 @@ def test_a_damaged_wal_stops_the_start_until_it_is_repaired(filled):
     assert "revocations" in filled.cli("repair", "--yes").stdout
     filled.start("--dev")
     assert (drain(filled, "new"), drain(filled, "old")) == ([1000, 1002], list(range(300)))
+
+
+def test_the_broker_starts_after_a_repair_that_lost_declares_and_deletes(make_wardmq):
+    wardmq = make_wardmq().start("--dev")
+    wardmq.add_user("bob")
+    wire = connect(wardmq)
+
+    def lose(method):
+        """Does it in a commit of its own, and returns where in the WAL that ends."""
+        wire.call(method)
+        [wal] = files(wardmq.data_dir, "*.wal")
+        return wal, len(wal.read_bytes()) - 17
+
+    fill(wardmq, "twice", 1)
+    wire.call(Queue.Bind(queue="twice", exchange="amq.fanout", routing_key=""))
+    places = [lose(Queue.Declare(queue=name, durable=True)) for name in ("orphaned", "granted")]
+    places.append(lose(Queue.Delete(queue="twice")))
+    fill(wardmq, "twice", 2)
+    fill(wardmq, "orphaned", 3)
+    wire.call(Queue.Bind(queue="orphaned", exchange="amq.direct", routing_key="k"))
+    wardmq.cli("grant", "bob", "publish", "queue", "granted")
+    wardmq.kill()
+    for wal, place in places:
+        data = bytearray(wal.read_bytes())
+        data[place] ^= 1
+        wal.write_bytes(data)
+
+    mended = "\n".join(wardmq.json("repair", "--yes")["mended"])
+    assert mended.count("stale binding") == 2 and 'earlier queue "twice"' in mended and "Put 3 messages" in mended
+    assert "mended" not in wardmq.json("repair")
+    wardmq.start("--dev").channel().basic_publish("amq.fanout", "", b"for the queue that was deleted")
+    wardmq.channel("bob").basic_publish("", "granted", body(7))
+    assert (drain(wardmq, "twice"), drain(wardmq, "granted")) == ([0, 1], [7])
+    wardmq.cli("namespace", "add", "recovered")
+    channel, name = wardmq.channel(namespace="recovered"), re.search(r"log-\d+", mended)[0]
+    assert [number_of(channel.basic_get(name)[2]) for _ in range(3)] == [0, 1, 2]
 
 
 def test_a_torn_tail_is_cut_off_and_logged(filled):

@@ -14,7 +14,7 @@ pub enum Error {
         found: String,
     },
     /// An entry of the stored topology makes no sense.
-    #[error("the stored topology entry {key:?} cannot be loaded: {why}; restore a backup")]
+    #[error("the stored topology entry {key:?} cannot be loaded: {why}; run `wardmq repair`, or restore a backup")]
     Catalog {
         /// The entry.
         key: String,

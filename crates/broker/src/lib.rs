@@ -37,6 +37,7 @@ mod timers;
 mod topology;
 
 pub use broker::Broker;
+pub use catalog::mend_topology;
 pub use client::{BindingSpec, Client, Declaration, ExchangeOptions, Fate, Message, QueueOptions};
 pub use error::{AclError, Error};
 pub use inspect::{

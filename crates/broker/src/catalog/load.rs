@@ -21,35 +21,36 @@ use crate::timers::Job;
 use crate::topology::{NewExchange, NewQueue};
 
 type Why = Box<dyn std::error::Error>;
-type Entries = BTreeMap<u64, Vec<u8>>;
+pub(super) type Entries = BTreeMap<u64, Vec<u8>>;
 
 #[derive(Default)]
-struct Sorted {
-    queues: Entries,
-    exchanges: Entries,
-    bindings: Entries,
-    policies: Entries,
-    parked: Entries,
-    intents: BTreeMap<String, Vec<u8>>,
+pub(super) struct Sorted {
+    pub(super) queues: Entries,
+    pub(super) exchanges: Entries,
+    pub(super) bindings: Entries,
+    pub(super) policies: Entries,
+    pub(super) parked: Entries,
+    pub(super) intents: BTreeMap<String, Vec<u8>>,
+}
+
+impl Sorted {
+    pub(super) fn last_id(&self) -> u64 {
+        let kinds = [&self.queues, &self.exchanges, &self.bindings, &self.policies];
+        kinds.iter().filter_map(|entries| entries.keys().next_back().copied()).max().unwrap_or(0)
+    }
 }
 
 /// Returns the broker's core and the unfinished intents.
 pub(crate) fn load(
     store: Store,
-    Recovered { mut catalog, logs, .. }: Recovered,
+    Recovered { catalog, logs, .. }: Recovered,
     access: Arc<Access>,
     settings: Settings,
 ) -> Result<(Core, BTreeMap<String, Vec<u8>>), Error> {
-    let format = catalog.remove(FORMAT_KEY.as_bytes());
-    if let Some(found) = format.as_ref().filter(|found| *found != FORMAT.as_bytes()) {
-        return Err(Error::NewerFormat { found: String::from_utf8_lossy(found).into() });
-    }
-    let Sorted { queues, exchanges, bindings, policies, parked, intents } = sort(catalog)?;
-    let last_id = [&queues, &exchanges, &bindings, &policies]
-        .iter()
-        .filter_map(|entries| entries.keys().next_back().copied())
-        .max();
-    let core = Core::new(store, access, settings, last_id.unwrap_or(0) + 1);
+    let is_new = !catalog.contains_key(FORMAT_KEY.as_bytes());
+    let sorted = sort(catalog)?;
+    let core = Core::new(store, access, settings, sorted.last_id() + 1);
+    let Sorted { queues, exchanges, bindings, policies, parked, intents } = sorted;
     let mut loader = Loader { core: &core, logs: logs.into_iter().map(|log| (log.id(), log)).collect(), parked };
     load_each("queue", queues, |id, value| loader.queue(id, value))?;
     load_each("exchange", exchanges, |id, value| loader.exchange(id, value))?;
@@ -65,7 +66,7 @@ pub(crate) fn load(
     }
 
     let mut txn = core.store.begin();
-    if format.is_none() {
+    if is_new {
         txn.put(FORMAT_KEY.as_bytes(), FORMAT.as_bytes());
     }
     loader.logs.values().for_each(|unused| txn.drop_log(unused));
@@ -73,7 +74,10 @@ pub(crate) fn load(
     Ok((core, intents))
 }
 
-fn sort(catalog: BTreeMap<Vec<u8>, Vec<u8>>) -> Result<Sorted, Error> {
+pub(super) fn sort(mut catalog: BTreeMap<Vec<u8>, Vec<u8>>) -> Result<Sorted, Error> {
+    if let Some(found) = catalog.remove(FORMAT_KEY.as_bytes()).filter(|found| found != FORMAT.as_bytes()) {
+        return Err(Error::NewerFormat { found: String::from_utf8_lossy(&found).into() });
+    }
     let mut sorted = Sorted::default();
     for (key, value) in catalog {
         let key = String::from_utf8_lossy(&key);

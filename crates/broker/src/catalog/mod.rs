@@ -11,12 +11,14 @@
 //! an error, since it might restrict something.
 
 mod load;
+mod mend;
 
 use serde::{Deserialize, Serialize};
 use wardmq_access::{Acl, Actor, SubjectId};
 use wardmq_message_store::Log;
 
 pub(crate) use self::load::load;
+pub use self::mend::mend_topology;
 use crate::binding::Binding;
 use crate::policy::{ApplyTo, Policy};
 use crate::resource::Node;

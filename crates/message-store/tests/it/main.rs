@@ -30,7 +30,7 @@ fn records_move_between_logs_atomically_while_backups_are_taken() {
     const TOTAL: u64 = 10_000;
     let dir = tempfile::tempdir().unwrap();
     let (store, _) = open(&dir.path().join("live"));
-    let (source, target) = (store.begin().create_log(true), store.begin().create_log(true));
+    let [source, target] = [(); 2].map(|()| store.begin().create_log(true));
     let append = |txn: &mut wardmq_message_store::Txn, log: &Log, numbers: &[u64]| {
         let mut builder = RunBuilder::default();
         numbers.iter().for_each(|number| builder.push(512, |out| out.extend(number.to_le_bytes().repeat(64))));

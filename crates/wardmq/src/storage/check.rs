@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 use wardmq_access::Actor;
 use wardmq_audit::{Audit, Event, Reader};
-use wardmq_message_store::{self as message_store, Report};
+use wardmq_message_store::{self as message_store, Report, Store};
 use wardmq_user_store::Snapshot;
 
 use super::backup::{Label, USERS};
@@ -35,6 +35,9 @@ pub(crate) struct Findings {
     /// Where a repair put the damaged files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) set_aside: Option<PathBuf>,
+    /// What a repair changed in the topology, to make up for lost changes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) mended: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -152,7 +155,8 @@ pub(crate) async fn repair(
     let folder = lock_stopped(config)?;
     let found = Findings::of(message_store::verify(&folder.join(MESSAGES))?);
     if found.problems.is_empty() {
-        return Ok(found);
+        // An earlier repair may have been interrupted just before this step.
+        return Ok(Findings { mended: mend_topology(&folder, config)?, ..found });
     }
     agree(&found)?;
     let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "");
@@ -164,5 +168,12 @@ pub(crate) async fn repair(
         .await?;
     audit.close()?;
     let repaired = Findings::of(message_store::repair(&folder.join(MESSAGES), &aside)?);
-    Ok(Findings { set_aside: Some(aside), ..repaired })
+    Ok(Findings { set_aside: Some(aside), mended: mend_topology(&folder, config)?, ..repaired })
+}
+
+fn mend_topology(folder: &DataDir, config: &Config) -> anyhow::Result<Vec<String>> {
+    let (store, recovered) = Store::open(&folder.join(MESSAGES), config.store_options())?;
+    let mended = wardmq_broker::mend_topology(&store, recovered)?;
+    store.close()?;
+    Ok(mended)
 }

@@ -146,8 +146,12 @@ impl Repair {
             Some(aside) => {
                 page.line(format_args!("Repaired. The damaged files are in {}.", aside.display()));
                 page.line(losses(&findings));
+                findings.mended.iter().for_each(|change| page.line(change));
             }
-            None => page.line("The message store has no damage, so nothing was changed."),
+            None => {
+                page.line("The message store has no damage.");
+                findings.mended.iter().for_each(|change| page.line(change));
+            }
         })
     }
 }
