@@ -79,6 +79,7 @@ CASES = [
     ("GET audit/suggest", {}, "audit:get", SCOPED),
     ("GET log-level", {}, "loggers:get", SCOPED),
     ("PUT log-level", {"level": "info"}, "loggers:update", SCOPED),
+    ("GET /metrics", {}, "metrics:get", SCOPED),
     ("POST backups", {"folder": "relative"}, "", set()),
     ("GET whoami", {}, "", EVERYONE),
     ("GET openapi.json", {}, "", EVERYONE),
@@ -187,6 +188,8 @@ def test_a_listing_leaves_out_what_may_not_be_seen(site, case):
 
 def routes_of(site):
     paths = site.call("GET", "openapi.json")["paths"]
+    # The two probes alone are open to all.
+    del paths["/health/live"], paths["/health/ready"]
     return {f"{method.upper()} {path.removeprefix('/api/ward/')}" for path, item in paths.items() for method in item}
 
 

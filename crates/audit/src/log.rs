@@ -80,6 +80,8 @@ struct Queue {
     entries: Vec<Entry>,
     flood: Flood,
     lost: u64,
+    /// How often each of [`names::ALL`] was passed to [`Audit::record`].
+    counts: [u64; names::ALL.len()],
     waiters: Vec<oneshot::Sender<Result<(), Error>>>,
     closing: bool,
 }
@@ -104,12 +106,20 @@ impl Audit {
     pub fn record(&self, event: Event) {
         let (event, time) = (event.trimmed(), SystemTime::now());
         let mut queue = self.0.shared.queue.lock();
+        if let Some(index) = names::ALL.iter().position(|name| *name == event.event) {
+            queue.counts[index] += 1;
+        }
         if queue.closing || queue.entries.len() >= MAX_WAITING {
             queue.lost += 1;
         } else if let Some(entry) = queue.flood.admit(event, time) {
             queue.entries.push(entry);
             self.0.shared.work.notify_one();
         }
+    }
+
+    /// How many events of that name have been passed to [`record`](Self::record) since the log was opened.
+    pub fn count(&self, event: &str) -> u64 {
+        names::ALL.iter().position(|name| *name == event).map_or(0, |index| self.0.shared.queue.lock().counts[index])
     }
 
     /// Records an event by itself, never summed up: for changes. It takes its place in the log at once, whether or

@@ -27,6 +27,7 @@ pub(crate) fn router(admin: Admin, entrance: Entrance) -> Router {
     let routed = api
         .route_layer(middleware::from_fn(outlive_the_client))
         .route_layer(middleware::from_fn_with_state((admin.clone(), entrance), login::identify))
+        .merge(routes::probes().split_for_parts().0)
         .fallback(async || Error::new(Problem::NotFound, "no such route").hint("see /api/ward/openapi.json"))
         .method_not_allowed_fallback(async || Error::new(Problem::WrongMethod, "this route does not take that method"))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))

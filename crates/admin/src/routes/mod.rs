@@ -8,6 +8,7 @@ mod explain;
 mod groups;
 mod login_test;
 mod manifest;
+mod monitoring;
 mod namespaces;
 mod openapi;
 mod process;
@@ -22,6 +23,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use wardmq_access::{Actor, DEFAULT_NAMESPACE, SubjectName};
 
+pub(crate) use self::monitoring::probes;
 use crate::Admin;
 use crate::error::Result;
 use crate::service::Step;
@@ -42,6 +44,7 @@ pub(crate) fn all() -> Routes {
         .merge(manifest::routes())
         .merge(audit::routes())
         .merge(process::routes())
+        .merge(monitoring::routes())
         .merge(openapi::routes())
         .merge(crate::rabbit::routes())
 }

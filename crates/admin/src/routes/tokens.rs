@@ -70,8 +70,12 @@ async fn create_token(
     let namespace = new.namespace.as_deref().unwrap_or(ALL_NAMESPACES);
     let only = new.only.map(|texts| parse_scopes(&texts, namespace)).transpose()?;
     let mut change = admin.change(&who).await?;
-    let (details, secret) =
-        change.create_token(&new.user, new.ttl_seconds.map(Duration::from_secs), only.as_deref(), new.via.as_deref())?;
+    let (details, secret) = change.create_token(
+        &new.user,
+        new.ttl_seconds.map(Duration::from_secs),
+        only.as_deref(),
+        new.via.as_deref(),
+    )?;
     change.commit().await?;
     Ok((StatusCode::CREATED, Json(CreatedToken { token: secret.to_string(), details })))
 }

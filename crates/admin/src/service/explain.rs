@@ -92,7 +92,13 @@ struct HeldView {
 }
 
 impl Admin {
-    pub(crate) fn can(&self, who: &Actor, subject: &SubjectName, via: Option<&SubjectName>, question: &Question) -> Result<Answer> {
+    pub(crate) fn can(
+        &self,
+        who: &Actor,
+        subject: &SubjectName,
+        via: Option<&SubjectName>,
+        question: &Question,
+    ) -> Result<Answer> {
         let Question { action, target, .. } = question;
         self.point_out_missing(who, target.namespace())?;
         let directory = self.user_store().directory();

@@ -9,6 +9,7 @@ pub(crate) mod explain;
 pub(crate) mod groups;
 mod intent;
 pub(crate) mod login_test;
+mod metrics;
 pub(crate) mod namespaces;
 mod process;
 pub(crate) mod reservations;

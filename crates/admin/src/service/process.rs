@@ -1,10 +1,11 @@
-//! The running process: backups and the levels of its log.
+//! The running process: its health, backups, and the levels of its log.
 
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind};
 use wardmq_audit::Event;
+use wardmq_message_store::Pressure;
 
 use super::{Admin, Phase};
 use crate::Host;
@@ -16,8 +17,16 @@ impl Admin {
         self.0.host.get_or_init(|| Box::new(host));
     }
 
-    fn host(&self) -> Result<&dyn Host> {
+    pub(super) fn host(&self) -> Result<&dyn Host> {
         self.0.host.get().map(Box::as_ref).ok_or_else(not_serving)
+    }
+
+    /// A watermark does not count: consumers must reach the broker to clear it.
+    pub(crate) fn require_ready(&self) -> Result<()> {
+        match self.host()?.message_store().pressure() {
+            Some(Pressure::Failed) => Err(Error::new(Problem::Unavailable, "the broker is stopping")),
+            _ => Ok(()),
+        }
     }
 
     /// The caller sees to it that `who` came through the control socket.

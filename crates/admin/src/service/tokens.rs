@@ -84,7 +84,8 @@ impl Change<'_> {
 
     /// One answer for a missing user and one who is no proxy, since anyone may ask.
     fn proxy_id(&self, name: &str) -> Result<u64> {
-        let is_proxy = |subject: &SubjectId| self.admin.access().is_proxy(&Actor::of(self.draft.policy(), subject.clone()));
+        let is_proxy =
+            |subject: &SubjectId| self.admin.access().is_proxy(&Actor::of(self.draft.policy(), subject.clone()));
         match self.draft.user(name).map(User::subject).ok().filter(is_proxy) {
             Some(SubjectId::User(id)) => Ok(id),
             _ => Err(Error::invalid(format_args!("there is no proxy {name:?}"))
