@@ -94,6 +94,11 @@ pub(crate) fn open(
     // AMQP's is the port that scripts wait for.
     plans.sort_by_key(|plan| plan.protocol == Protocol::Amqp);
     let bound = plans.iter().map(|plan| Listener::bind(plan.settings.clone())).collect::<Result<Vec<_>, _>>()?;
+    let describe = |(listener, plan): (&Listener, &Plan)| {
+        let [plain, secure] = if plan.protocol == Protocol::Amqp { ["amqp", "amqp/ssl"] } else { ["http", "https"] };
+        (if listener.is_tls() { secure } else { plain }, listener.local_addr())
+    };
+    node.admin().set_listeners(bound.iter().zip(&plans).map(describe).collect());
     for (listener, Plan { protocol, authenticator, .. }) in bound.into_iter().zip(plans) {
         tracing::info!(%protocol, address = %listener.local_addr(), tls = listener.is_tls(), "listening");
         match protocol {

@@ -43,3 +43,17 @@ pub(crate) fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D
         _ => Err(D::Error::custom("expected true or false")),
     }
 }
+
+/// For `deserialize_with`: `null` is the same as a field that is left out.
+pub(super) fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// For `deserialize_with`: a number, or its digits as a string.
+pub(super) fn number<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    let parsed = value.as_str().and_then(|digits| digits.parse::<i64>().ok());
+    T::deserialize(parsed.map_or(value, Value::from)).map_err(D::Error::custom)
+}

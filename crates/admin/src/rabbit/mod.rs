@@ -3,10 +3,23 @@
 //! They pass the same login and decisions as the routes under `/api/ward/`. Unlike those they are lenient in what they
 //! read, as RabbitMQ is: unknown fields and parameters are ignored, since tools send back what they were given.
 
+mod acting;
+mod bindings;
 mod body;
+mod channels;
+mod connections;
+mod consumers;
+mod exchanges;
 mod failure;
+mod health;
 mod listing;
+mod messages;
+mod node;
 mod paths;
+mod policies;
+mod queues;
+mod sight;
+mod stats;
 pub(crate) mod table;
 
 use axum::http::StatusCode;
@@ -23,6 +36,16 @@ type Routes = OpenApiRouter<Admin>;
 
 pub(crate) fn routes() -> Routes {
     Routes::new()
+        .merge(bindings::routes())
+        .merge(channels::routes())
+        .merge(connections::routes())
+        .merge(consumers::routes())
+        .merge(exchanges::routes())
+        .merge(health::routes())
+        .merge(messages::routes())
+        .merge(node::routes())
+        .merge(policies::routes())
+        .merge(queues::routes())
 }
 
 /// The answer to a `PUT`.

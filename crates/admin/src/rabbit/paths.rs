@@ -5,6 +5,11 @@ use axum::extract::Request;
 /// How the default exchange, whose name is empty, is written in a path.
 pub(super) const DEFAULT_EXCHANGE: &str = "amq.default";
 
+/// The exchange that a name in a path stands for.
+pub(super) fn exchange_name(in_path: &str) -> &str {
+    if in_path == DEFAULT_EXCHANGE { "" } else { in_path }
+}
+
 /// Drops a trailing slash and names the default exchange. It has to run before routing.
 pub(crate) async fn normalize(mut request: Request) -> Request {
     if let Some(mut target) = normalized(request.uri().path()) {

@@ -23,8 +23,9 @@ pub(crate) mod tokens;
 pub(crate) mod users;
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Mutex;
 use wardmq_access::{Access, Actor};
@@ -49,6 +50,8 @@ struct Parts {
     audit: Audit,
     logins: OnceLock<Logins>,
     host: OnceLock<Box<dyn Host>>,
+    listeners: OnceLock<Vec<(&'static str, SocketAddr)>>,
+    started: Instant,
     /// Held from a change's first check until it is recorded.
     turn: Mutex<Phase>,
 }
@@ -69,6 +72,8 @@ impl Admin {
             audit,
             logins: OnceLock::new(),
             host: OnceLock::new(),
+            listeners: OnceLock::new(),
+            started: Instant::now(),
             turn: Mutex::new(Phase::Open),
         }));
         admin.finish_intents().await?;
@@ -97,6 +102,20 @@ impl Admin {
         // The credential may have been revoked, or have expired, during the wait.
         self.access().standing(who, SystemTime::now()).map_err(|lapsed| Error::new(Problem::NotLoggedIn, lapsed))?;
         Ok(Change::begin(self, who, Some(turn)).await)
+    }
+
+    /// Says, once, where the broker listens. The protocols are `amqp`, `amqp/ssl`, `http` and `https`.
+    pub fn set_listeners(&self, listeners: Vec<(&'static str, SocketAddr)>) {
+        _ = self.0.listeners.set(listeners);
+    }
+
+    /// Empty unless a broker is serving.
+    pub(crate) fn listeners(&self) -> &[(&'static str, SocketAddr)] {
+        self.0.listeners.get().map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn uptime(&self) -> Duration {
+        self.0.started.elapsed()
     }
 
     pub(crate) fn access(&self) -> &Access {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use hyper::Method;
 use serde_json::Value;
+use wardmq_admin::ControlSocket;
 
 use super::client::{Client, Local, Remote, Route};
 use super::output::Output;
@@ -105,6 +106,13 @@ impl Context {
             },
         };
         Ok(self.client.insert(client))
+    }
+
+    /// Whether calls go to a running broker, rather than to stores that this process would open.
+    pub(crate) async fn has_broker(&self) -> anyhow::Result<bool> {
+        // A socket that cannot be opened is left for the call to explain.
+        Ok(std::env::var_os("WARDMQ_URL").is_some_and(|url| !url.is_empty())
+            || !matches!(ControlSocket::connect(&self.config()?.data_dir).await, Ok(None)))
     }
 
     /// Lets go of the broker or the data folder. A later call connects again.

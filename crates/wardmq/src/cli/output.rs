@@ -6,7 +6,7 @@ use std::io::{self, Write as _};
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
-/// A heading, and the field of the API's answer that is shown under it.
+/// A heading, and the field of the API's answer that is shown under it, with dots for a nested one.
 pub(crate) type Column = (&'static str, &'static str);
 
 /// Standard output. Everything that passes through here is escaped for terminals.
@@ -64,13 +64,13 @@ impl Page {
 
     /// One object, a field to a line.
     pub(crate) fn fields(&mut self, object: &Value, fields: &[Column]) {
-        self.grid(fields.iter().map(|(label, field)| vec![format!("{label}:"), cell(&object[field])]).collect());
+        self.grid(fields.iter().map(|(label, field)| vec![format!("{label}:"), cell(nested(object, field))]).collect());
     }
 
     /// A list of objects, one to a line.
     pub(crate) fn table(&mut self, list: &Value, columns: &[Column]) {
         let headings = columns.iter().map(|(heading, _)| (*heading).to_owned()).collect();
-        let body = rows(list).iter().map(|row| columns.iter().map(|(_, field)| cell(&row[field])).collect());
+        let body = rows(list).iter().map(|row| columns.iter().map(|(_, field)| cell(nested(row, field))).collect());
         self.grid(std::iter::once(headings).chain(body).collect());
     }
 
@@ -99,6 +99,10 @@ impl Page {
     }
 }
 
+fn nested<'a>(object: &'a Value, field: &str) -> &'a Value {
+    field.split('.').fold(object, |parent, name| &parent[name])
+}
+
 /// The items of a JSON array; none for anything else.
 pub(crate) fn rows(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
@@ -112,6 +116,8 @@ pub(crate) fn cell(value: &Value) -> String {
         Value::String(text) => text.clone(),
         Value::Array(items) if items.is_empty() => "-".to_owned(),
         Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
+        Value::Number(number) if number.is_f64() => format!("{:.1}", number.as_f64().unwrap_or_default()),
+        Value::Object(fields) if fields.is_empty() => "-".to_owned(),
         Value::Number(_) | Value::Object(_) => value.to_string(),
     }
 }

@@ -54,7 +54,7 @@ enum Failure {
 }
 
 fn interpret(status: StatusCode, body: &[u8]) -> anyhow::Result<Value> {
-    if status == StatusCode::NO_CONTENT {
+    if status == StatusCode::NO_CONTENT || (status == StatusCode::CREATED && body.is_empty()) {
         return Ok(Value::Null);
     }
     let foreign = || format!("the answer ({status}) is not from WardMQ's HTTP API; check WARDMQ_URL");
@@ -64,7 +64,7 @@ fn interpret(status: StatusCode, body: &[u8]) -> anyhow::Result<Value> {
     }
     let reason = answer["reason"].as_str().with_context(foreign)?;
     Err(match answer["hint"].as_str() {
-        _ if status == StatusCode::UNAUTHORIZED => {
+        _ if status == StatusCode::UNAUTHORIZED && answer["error"] != "not_authorised" => {
             anyhow!("{reason}\nhint: check WARDMQ_USER and WARDMQ_PASSWORD, or WARDMQ_TOKEN")
         }
         Some(hint) => anyhow!("{reason}\nhint: {hint}"),

@@ -4,20 +4,30 @@
 //! [`Command`] and in [`Command::run`].
 
 mod audit;
+mod binding;
+mod completions;
 mod config;
+mod connection;
+mod consumer;
+mod exchange;
 mod explain;
 mod group;
 mod log_level;
 mod login;
 mod manifest;
+mod message;
 mod namespace;
 mod perf;
+mod policy;
+mod queue;
 mod reservation;
 mod resource;
 mod route;
 mod scope;
+mod status;
 mod storage;
 mod token;
+mod topology;
 mod user;
 
 use clap::Subcommand;
@@ -62,6 +72,31 @@ pub(super) enum Command {
     Can(explain::Can),
     WhoCan(explain::WhoCan),
     Whoami(explain::Whoami),
+    /// List, create, purge and delete queues
+    #[command(subcommand)]
+    Queue(queue::Command),
+    /// List, create and delete exchanges
+    #[command(subcommand)]
+    Exchange(exchange::Command),
+    /// List, create and delete bindings
+    #[command(subcommand)]
+    Binding(binding::Command),
+    /// Set limits and dead-lettering by pattern
+    #[command(subcommand)]
+    Policy(policy::Command),
+    Publish(message::Publish),
+    Peek(message::Peek),
+    /// List and close connections
+    #[command(subcommand)]
+    Connection(connection::Connection),
+    /// List and close channels
+    #[command(subcommand)]
+    Channel(connection::Channel),
+    /// List consumers, and why each waits
+    #[command(subcommand)]
+    Consumer(consumer::Command),
+    Status(status::Status),
+    Completions(completions::Completions),
     /// Read and verify the audit log, and learn from audit mode
     #[command(subcommand)]
     Audit(audit::Command),
@@ -101,6 +136,17 @@ impl Command {
             Self::Can(command) => command.run(cli).await,
             Self::WhoCan(command) => command.run(cli).await,
             Self::Whoami(command) => command.run(cli).await,
+            Self::Queue(command) => command.run(cli).await,
+            Self::Exchange(command) => command.run(cli).await,
+            Self::Binding(command) => command.run(cli).await,
+            Self::Policy(command) => command.run(cli).await,
+            Self::Publish(command) => command.run(cli).await,
+            Self::Peek(command) => command.run(cli).await,
+            Self::Connection(command) => command.run(cli).await,
+            Self::Channel(command) => command.run(cli).await,
+            Self::Consumer(command) => command.run(cli).await,
+            Self::Status(command) => command.run(cli).await,
+            Self::Completions(command) => command.run(cli),
             Self::Audit(command) => command.run(cli).await,
             Self::Export(command) => command.run(cli).await,
             Self::Apply(command) => command.run(cli).await,

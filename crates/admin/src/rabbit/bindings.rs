@@ -1,0 +1,364 @@
+//! `/api/bindings`, and the bindings of one queue or exchange.
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+use wardmq_access::{Actor, Kind, Resource};
+use wardmq_broker::{BindingSpec, RouteInfo, RouteKind};
+use wardmq_protocol::{Table, Value};
+
+use super::acting::Acting;
+use super::exchanges::Listed;
+use super::paths::exchange_name;
+use super::sight::{Sight, key_of};
+use super::table::{self, Object};
+use super::{Body, Failure, Listing, Result, Routes};
+use crate::Admin;
+use crate::http::{Caller, Json, Path};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const DIGEST_BYTES: usize = 9;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_all_bindings))
+        .routes(routes!(list_bindings))
+        .routes(routes!(list_bindings_between, add_binding))
+        .routes(routes!(show_binding, delete_binding))
+        .routes(routes!(list_queue_bindings))
+        .routes(routes!(list_exchange_bindings))
+}
+
+#[derive(Serialize, ToSchema)]
+struct BindingView {
+    /// Empty for the default exchange, to which every queue is bound by its name.
+    source: String,
+    vhost: String,
+    destination: String,
+    /// `queue` or `exchange`.
+    destination_type: &'static str,
+    routing_key: String,
+    #[schema(value_type = Object)]
+    arguments: Object,
+    /// Stands for the key and the arguments in a path.
+    properties_key: String,
+    /// Whose rights it acts with.
+    author: Option<String>,
+    /// Whether its author lacks a right that it needs.
+    suspended: bool,
+}
+
+impl BindingView {
+    fn of(route: &RouteInfo) -> Self {
+        let key = route.key.as_deref().unwrap_or_default();
+        Self {
+            source: route.source.name().to_owned(),
+            destination_type: route.target.kind().singular(),
+            routing_key: key.to_owned(),
+            arguments: table::to_json(route.arguments.view()),
+            properties_key: pack(key, &route.arguments),
+            author: Some(route.author.name().to_owned()),
+            suspended: !route.live,
+            ..Self::implicit((route.target.namespace(), route.target.name()))
+        }
+    }
+
+    fn implicit((vhost, queue): (&str, &str)) -> Self {
+        Self {
+            source: String::new(),
+            vhost: vhost.to_owned(),
+            destination: queue.to_owned(),
+            destination_type: "queue",
+            routing_key: queue.to_owned(),
+            arguments: Object::new(),
+            properties_key: pack(queue, &Table::default()),
+            author: None,
+            suspended: false,
+        }
+    }
+
+    fn leads_to(&self, kind: Kind, name: &str) -> bool {
+        self.destination_type == kind.singular() && self.destination == name
+    }
+}
+
+/// The escaped key, then `~` and a digest if there are arguments. With neither it is `~`.
+fn pack(key: &str, arguments: &Table) -> String {
+    let escaped = escape(key).replace("%20", "+");
+    match digest(arguments) {
+        digest if digest.is_empty() && !key.is_empty() => escaped,
+        digest => format!("{escaped}~{digest}"),
+    }
+}
+
+/// The key and the digest.
+fn unpack(packed: &str) -> (String, &str) {
+    let (key, digest) = packed.split_once('~').unwrap_or((packed, ""));
+    (percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned(), digest)
+}
+
+fn digest(arguments: &Table) -> String {
+    if arguments.is_empty() {
+        return String::new();
+    }
+    URL_SAFE_NO_PAD.encode(&Sha256::digest(arguments.as_bytes())[..DIGEST_BYTES])
+}
+
+fn escape(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string()
+}
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+enum DestinationType {
+    #[serde(rename = "q")]
+    Queue,
+    #[serde(rename = "e")]
+    Exchange,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct Ends {
+    vhost: String,
+    source: String,
+    /// `q` for a queue, `e` for an exchange.
+    #[param(inline)]
+    kind: DestinationType,
+    destination: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct Chosen {
+    /// The binding's `properties_key`.
+    props: String,
+}
+
+impl Ends {
+    fn kind(&self) -> Kind {
+        match self.kind {
+            DestinationType::Queue => Kind::Queues,
+            DestinationType::Exchange => Kind::Exchanges,
+        }
+    }
+
+    fn hold(&self, binding: &BindingView) -> bool {
+        binding.source == exchange_name(&self.source) && binding.leads_to(self.kind(), &self.destination)
+    }
+
+    fn spec(&self, key: String, arguments: Table) -> BindingSpec {
+        let mut spec = BindingSpec::default();
+        (spec.source, spec.destination) = (exchange_name(&self.source).to_owned(), self.destination.clone());
+        (spec.to_exchange, spec.key, spec.arguments) = (self.kind() == Kind::Exchanges, key, arguments);
+        spec
+    }
+
+    fn note(&self, acting: &mut Acting, action: &str, spec: &BindingSpec) {
+        let arguments = table::to_json(spec.arguments.view());
+        let details = json!({"source": spec.source, "routing_key": spec.key, "arguments": arguments});
+        acting.note(action, self.kind(), &self.destination, details);
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+struct NewBinding {
+    #[serde(default, deserialize_with = "super::body::or_default")]
+    routing_key: String,
+    #[serde(default, deserialize_with = "table::object")]
+    #[schema(value_type = Object)]
+    arguments: Object,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum End {
+    Source,
+    Destination,
+}
+
+fn stored(admin: &Admin, vhost: &str) -> impl Iterator<Item = RouteInfo> + use<> {
+    admin.broker().routes(vhost).into_iter().filter(|route| route.kind == RouteKind::Binding)
+}
+
+/// Those with an end that the caller may inspect.
+fn visible(
+    admin: &Admin,
+    who: &Actor,
+    vhost: Option<&str>,
+    wanted: impl Fn(&BindingView) -> bool,
+) -> Result<Vec<BindingView>> {
+    let sight = Sight::of(admin, who);
+    let implicit = sight.resources(Kind::Queues, vhost)?.into_iter().map(|queue| BindingView::implicit(key_of(&queue)));
+    let routes = sight.namespaces(vhost)?.into_iter().flat_map(|vhost| stored(admin, &vhost));
+    let routes = routes.filter(|route| sight.glance(&route.source).or_else(|| sight.glance(&route.target)).is_some());
+    let mut bindings: Vec<_> = implicit.chain(routes.map(|route| BindingView::of(&route))).filter(wanted).collect();
+    bindings.sort_by(|a, b| (&a.destination, &a.properties_key).cmp(&(&b.destination, &b.properties_key)));
+    Ok(bindings)
+}
+
+fn respond(listing: &Listing, bindings: &[BindingView]) -> Result<Response> {
+    listing.respond(bindings.iter().collect(), |binding| (&binding.vhost, &binding.source), |binding| Some(*binding))
+}
+
+fn no_such_binding() -> Failure {
+    Failure::not_found("there is no such binding")
+}
+
+/// List the bindings of every namespace
+#[utoipa::path(get, path = "/api/bindings", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<BindingView>)))]
+async fn list_all_bindings(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
+    respond(&listing, &visible(&admin, &who, None, |_| true)?)
+}
+
+/// List the bindings of a namespace
+#[utoipa::path(
+    get, path = "/api/bindings/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path), Listing),
+    responses((status = OK, body = Vec<BindingView>))
+)]
+async fn list_bindings(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(vhost): Path<String>,
+    listing: Listing,
+) -> Result<Response> {
+    respond(&listing, &visible(&admin, &who, Some(&vhost), |_| true)?)
+}
+
+/// List the bindings to a queue
+#[utoipa::path(
+    get, path = "/api/queues/{vhost}/{name}/bindings", tag = "rabbitmq",
+    params(("vhost" = String, Path), ("name" = String, Path), Listing), responses((status = OK, body = Vec<BindingView>))
+)]
+async fn list_queue_bindings(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((vhost, name)): Path<(String, String)>,
+    listing: Listing,
+) -> Result<Response> {
+    Sight::of(&admin, &who).resource(Kind::Queues, &vhost, &name)?;
+    respond(&listing, &visible(&admin, &who, Some(&vhost), |binding| binding.leads_to(Kind::Queues, &name))?)
+}
+
+/// List the bindings of which an exchange is the source, or the destination
+#[utoipa::path(
+    get, path = "/api/exchanges/{vhost}/{name}/bindings/{end}", tag = "rabbitmq",
+    params(("vhost" = String, Path), ("name" = String, Path), ("end" = inline(End), Path), Listing),
+    responses((status = OK, body = Vec<BindingView>))
+)]
+async fn list_exchange_bindings(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((vhost, name, end)): Path<(String, String, End)>,
+    listing: Listing,
+) -> Result<Response> {
+    Listed::one(&admin, &who, &vhost, &name)?;
+    let wanted = |binding: &BindingView| match end {
+        End::Source => binding.source == exchange_name(&name),
+        End::Destination => binding.leads_to(Kind::Exchanges, &name),
+    };
+    respond(&listing, &visible(&admin, &who, Some(&vhost), wanted)?)
+}
+
+/// List the bindings from one exchange to one queue or exchange
+#[utoipa::path(
+    get, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}", tag = "rabbitmq", params(Ends, Listing),
+    responses((status = OK, body = Vec<BindingView>))
+)]
+async fn list_bindings_between(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(ends): Path<Ends>,
+    listing: Listing,
+) -> Result<Response> {
+    respond(&listing, &visible(&admin, &who, Some(&ends.vhost), |binding| ends.hold(binding))?)
+}
+
+/// Bind a queue or an exchange to an exchange
+#[utoipa::path(
+    post, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}", tag = "rabbitmq", params(Ends),
+    request_body = NewBinding, responses((status = CREATED))
+)]
+async fn add_binding(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(ends): Path<Ends>,
+    Body(new): Body<NewBinding>,
+) -> Result<Response> {
+    let spec = ends.spec(new.routing_key, table::from_json(&new.arguments)?);
+    let mut acting = Acting::begin(&admin, &who, &ends.vhost)?;
+    acting.client.bind(&spec)?;
+    ends.note(&mut acting, "binding.create", &spec);
+    acting.finish().await?;
+    let location = format!("{}/{}", escape(&ends.destination), escape(&pack(&spec.key, &spec.arguments)));
+    Ok((StatusCode::CREATED, [(header::LOCATION, location)]).into_response())
+}
+
+/// Show a binding
+#[utoipa::path(
+    get, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{props}", tag = "rabbitmq", params(Ends, Chosen),
+    responses((status = OK, body = BindingView))
+)]
+async fn show_binding(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(ends): Path<Ends>,
+    Path(chosen): Path<Chosen>,
+) -> Result<Json<BindingView>> {
+    let wanted = |binding: &BindingView| ends.hold(binding) && unpack(&binding.properties_key) == unpack(&chosen.props);
+    visible(&admin, &who, Some(&ends.vhost), wanted)?.pop().map(Json).ok_or_else(no_such_binding)
+}
+
+/// Remove a binding
+#[utoipa::path(
+    delete, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{props}", tag = "rabbitmq", params(Ends, Chosen),
+    responses((status = NO_CONTENT))
+)]
+async fn delete_binding(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(ends): Path<Ends>,
+    Path(chosen): Path<Chosen>,
+) -> Result<StatusCode> {
+    let mut acting = Acting::begin(&admin, &who, &ends.vhost)?;
+    let (key, wanted) = unpack(&chosen.props);
+    let found = stored(&admin, &ends.vhost).find(|route| {
+        route.key.as_deref().unwrap_or_default() == key
+            && digest(&route.arguments) == wanted
+            && ends.hold(&BindingView::of(route))
+    });
+    let Some(found) = found else {
+        // Only those who could have removed it learn that it is missing, so ask for one that nobody has made.
+        let mut unheard_of = Table::default();
+        unheard_of.push("x-ward-no-such-binding", Value::Void);
+        acting.client.unbind(&ends.spec(key, unheard_of))?;
+        return Err(no_such_binding());
+    };
+    let spec = ends.spec(key, found.arguments);
+    acting.client.unbind(&spec)?;
+    ends.note(&mut acting, "binding.delete", &spec);
+    acting.finish().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_key_survives_packing() {
+        let arguments = table::from_json(json!({"x-match": "all"}).as_object().unwrap()).unwrap();
+        for key in ["", "~", "a b+c", "logs.#", "%20", "a/é~b"] {
+            for arguments in [&Table::default(), &arguments] {
+                assert_eq!(unpack(&pack(key, arguments)), (key.to_owned(), digest(arguments).as_str()));
+            }
+        }
+    }
+}

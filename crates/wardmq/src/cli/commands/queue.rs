@@ -1,0 +1,150 @@
+//! `wardmq queue`
+
+use serde_json::json;
+
+use super::topology::{Field, Reach, field, object};
+use super::{binding, consumer};
+use crate::cli::client::Route;
+use crate::cli::context::Context;
+use crate::cli::output::Column;
+use crate::cli::prompt;
+
+const COLUMNS: &[Column] = &[
+    ("NAME", "name"),
+    ("READY", "messages_ready"),
+    ("UNACKED", "messages_unacknowledged"),
+    ("CONSUMERS", "consumers"),
+    ("DURABLE", "durable"),
+    ("POLICY", "policy"),
+    ("OWNER", "owner"),
+];
+
+const FIELDS: &[Column] = &[
+    ("Name", "name"),
+    ("Namespace", "vhost"),
+    ("Owner", "owner"),
+    ("Type", "type"),
+    ("Durable", "durable"),
+    ("Auto-delete", "auto_delete"),
+    ("Exclusive", "exclusive"),
+    ("Arguments", "arguments"),
+    ("Policy", "policy"),
+    ("Set by the policy", "effective_policy_definition"),
+    ("Ready", "messages_ready"),
+    ("Ready bytes", "message_bytes_ready"),
+    ("Unacked", "messages_unacknowledged"),
+    ("Dead letters waiting", "dead_letters_waiting"),
+    ("Published a second", "message_stats.publish_details.rate"),
+    ("Delivered a second", "message_stats.deliver_get_details.rate"),
+];
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List queues with their depth
+    #[command(after_help = "Examples:
+  wardmq queue list
+  wardmq queue list --all --name orders --deepest")]
+    List {
+        /// Only names that contain this
+        #[arg(long, value_name = "TEXT")]
+        name: Option<String>,
+        /// Sort by the number of messages, most first
+        #[arg(long)]
+        deepest: bool,
+        #[command(flatten)]
+        reach: Reach,
+    },
+    /// Show a queue with its bindings and consumers
+    #[command(after_help = "Example:
+  wardmq queue show orders")]
+    Show {
+        /// The queue's name
+        name: String,
+    },
+    /// Create a queue, unless the same one exists
+    #[command(after_help = "Examples:
+  wardmq queue create orders
+  wardmq queue create retries --arg x-message-ttl=60000 --arg x-dead-letter-exchange=work")]
+    Create {
+        /// The queue's name
+        name: String,
+        /// Do not keep it across a restart
+        #[arg(long)]
+        transient: bool,
+        /// Delete it when its last consumer leaves
+        #[arg(long)]
+        auto_delete: bool,
+        /// An argument; the value is JSON if it reads as JSON, and else text
+        #[arg(long = "arg", value_name = "KEY=VALUE", value_parser = field)]
+        arguments: Vec<Field>,
+    },
+    /// Delete a queue with its messages
+    #[command(after_help = "Examples:
+  wardmq queue delete orders
+  wardmq queue delete orders --if-empty --yes")]
+    Delete {
+        /// The queue's name
+        name: String,
+        /// Refuse if it has messages
+        #[arg(long)]
+        if_empty: bool,
+        /// Refuse if it has consumers
+        #[arg(long)]
+        if_unused: bool,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Remove all of a queue's ready messages
+    #[command(after_help = "Example:
+  wardmq queue purge orders --yes")]
+    Purge {
+        /// The queue's name
+        name: String,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+impl Command {
+    pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
+        let namespace = cli.namespace().to_owned();
+        let route = |name: &str| Route::api("queues").name(&namespace).name(name);
+        match self {
+            Self::List { name, deepest, reach } => {
+                let mut route = reach.route(cli, "queues").query("name", name.as_deref());
+                if deepest {
+                    route = route.query("sort", "messages").query("sort_reverse", "true");
+                }
+                let queues = cli.get(route).await?;
+                reach.print(cli, &queues, COLUMNS, "queues")
+            }
+            Self::Show { name } => {
+                let mut queue = cli.get(route(&name)).await?;
+                queue["bindings"] = cli.get(route(&name).name("bindings")).await?;
+                cli.out.show(&queue, |page| {
+                    page.fields(&queue, FIELDS);
+                    page.section("Bindings", &queue["bindings"], binding::COLUMNS);
+                    page.section("Consumers", &queue["consumer_details"], consumer::COLUMNS);
+                })
+            }
+            Self::Create { name, transient, auto_delete, arguments } => {
+                let body = json!({"durable": !transient, "auto_delete": auto_delete, "arguments": object(&arguments)});
+                cli.put(route(&name), body).await?;
+                cli.out.done(&json!({"name": name}), format_args!("Declared queue {name}."))
+            }
+            Self::Delete { name, if_empty, if_unused, yes } => {
+                prompt::confirm(yes, &format!("Delete queue {name} in namespace {namespace}, with its messages?"))?;
+                let route = route(&name).query("if-empty", if_empty.then_some("true"));
+                cli.delete(route.query("if-unused", if_unused.then_some("true"))).await?;
+                cli.out.done(&json!({"name": name}), format_args!("Deleted queue {name}."))
+            }
+            Self::Purge { name, yes } => {
+                prompt::confirm(yes, &format!("Remove all ready messages of queue {name} in namespace {namespace}?"))?;
+                cli.delete(route(&name).name("contents")).await?;
+                cli.out.done(&json!({"name": name}), format_args!("Purged queue {name}."))
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! `wardmq status`
+
+use std::time::Duration;
+
+use anyhow::bail;
+use serde_json::json;
+
+use crate::cli::AnsweredNo;
+use crate::cli::client::Route;
+use crate::cli::context::Context;
+use crate::cli::output::{Column, cell};
+
+const TOTALS: &[Column] = &[
+    ("Version", "product_version"),
+    ("Alarms", "alarms"),
+    ("Connections", "object_totals.connections"),
+    ("Channels", "object_totals.channels"),
+    ("Consumers", "object_totals.consumers"),
+    ("Exchanges", "object_totals.exchanges"),
+    ("Queues", "object_totals.queues"),
+    ("Ready", "queue_totals.messages_ready"),
+    ("Unacked", "queue_totals.messages_unacknowledged"),
+    ("Published a second", "message_stats.publish_details.rate"),
+    ("Delivered a second", "message_stats.deliver_get_details.rate"),
+];
+const LISTENERS: &[Column] = &[("PROTOCOL", "protocol"), ("ADDRESS", "ip_address"), ("PORT", "port")];
+
+/// Show whether the broker runs, and its totals; fails if it is stopped or has an alarm
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  wardmq status
+  wardmq status --json")]
+pub(crate) struct Status {}
+
+impl Status {
+    pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
+        if !cli.has_broker().await? {
+            let folder = cli.config()?.data_dir;
+            let sentence = format_args!("No broker runs on {}; `wardmq serve` starts one.", folder.display());
+            cli.out.done(&json!({"serving": false}), sentence)?;
+            bail!(AnsweredNo);
+        }
+        let mut status = cli.get(Route::api("overview")).await?;
+        // Both take `metrics:get`.
+        if status["listeners"] != json!([]) {
+            status["nodes"] = cli.get(Route::api("nodes")).await?;
+        }
+        cli.out.show(&status, |page| {
+            let (name, node) = (cell(&status["node"]), &status["nodes"][0]);
+            match node["uptime"].as_u64().map(|millis| humantime::format_duration(Duration::from_secs(millis / 1000))) {
+                Some(uptime) => {
+                    page.line(format_args!("{name} has run for {uptime}, as process {}.", cell(&node["os_pid"])))
+                }
+                None => page.line(format_args!("{name} runs. The totals are of what you may see.")),
+            }
+            if let Some(bytes) = node["mem_used"].as_u64() {
+                page.line(format_args!("It uses {} MiB of memory.", bytes >> 20));
+            }
+            page.line("");
+            page.fields(&status, TOTALS);
+            page.section("Listeners", &status["listeners"], LISTENERS);
+        })?;
+        if status["alarms"] != json!([]) || status["serving"] != true {
+            bail!(AnsweredNo);
+        }
+        Ok(())
+    }
+}
