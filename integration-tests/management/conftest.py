@@ -47,9 +47,13 @@ def ports(make_shared_wardmq):
 def either(ports):
     """The API of either broker, in a fresh namespace."""
     api = Api(f"http://127.0.0.1:{ports[1]}", vhost=f"shapes-{os.getpid()}-{next(NUMBERS)}")
-    api.call("PUT", "vhosts/{v}")
-    yield api
-    api.call("DELETE", "vhosts/{v}")
+    if "RABBITMQ_PORTS" in os.environ:
+        api.call("PUT", "vhosts/{v}")
+        yield api
+        api.call("DELETE", "vhosts/{v}")
+    else:
+        api.call("POST", "ward/namespaces", {"name": api.vhost})
+        yield api
 
 
 @pytest.fixture

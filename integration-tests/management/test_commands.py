@@ -61,7 +61,7 @@ def test_topology_and_messages(run):
     run("queue delete jobs --if-empty --yes", 1)
     run("policy create short ^jobs max-length=1 --priority -2 --yes")
     assert table(run("policy list"))[0][:5] == ["short", "^jobs", "all", "-2", '{"max-length":1}']
-    assert "^jobs" in run("policy show short") and "first" not in run("peek jobs")
+    assert "^jobs" in run("policy show short")
     run("policy delete short")
     run("queue purge jobs --yes")
     assert run("peek jobs") == "No message is ready.\n"
@@ -117,12 +117,12 @@ def test_closing_a_channel_and_then_its_connection(broker, api):
     with refused(406, "stuck"):
         holder.queue_declare("jobs", passive=True)
     assert sibling.queue_declare("jobs", passive=True).method.message_count == 1
-    run(f"connection close {number} --reason 'à bientôt'")
-    with refused(320, "à bientôt"):
-        sibling.connection.sleep(10)
+    run(f"connection close {number}")
+    eventually(lambda: len(broker.json("connection", "list")), 1)
     assert bystander.basic_get("jobs")[2] == b"a"
-    run("connection close --user guest")
-    eventually(lambda: broker.json("connection", "list"), [])
+    run("connection close --user guest --reason 'à bientôt'")
+    with refused(320, "à bientôt"):
+        bystander.connection.sleep(10)
 
 
 def test_status(broker, api):

@@ -77,6 +77,15 @@ def test_the_highest_priority_and_the_lower_limit_count(api):
     eventually(lambda: api.bodies("loose"), list("cd"))
 
 
+def test_a_limit_set_while_stopped_applies_at_the_next_start(broker, api):
+    api.queue("jobs")
+    api.publish("jobs", "a", "b")
+    broker.stop()
+    broker.cli("policy", "set", "short", "^jobs$", "max-length=1", "--yes")
+    broker.start("--dev")
+    eventually(lambda: api.bodies("jobs"), ["b"])
+
+
 @pytest.mark.parametrize("crash", [False, True])
 def test_policies_outlive_a_restart(broker, api, dead, crash):
     api.queue("jobs")
