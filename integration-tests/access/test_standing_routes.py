@@ -151,3 +151,18 @@ def test_deleting_a_user_loses_no_flow_and_gains_no_reach(site, alice, heir):
         admin.basic_publish("amq.fanout", queue, b"dead")
     eventually(lambda: drain(admin, "inbox") == [b"dead"])
     assert drain(admin, "private") == []
+
+
+@pytest.mark.parametrize("header", ["CC", "BCC"])
+def test_an_exchange_binding_needs_publish_for_every_key_of_a_message(site, alice, header):
+    alice.exchange_declare("orders", "direct")
+    alice.queue_declare("all")
+    for key in ("open", "secret"):
+        alice.queue_bind("all", "orders", key)
+    site.add_scope("bob", "exchanges:publish on orders key open")
+    bob = site.channel("bob")
+    bob.exchange_declare("own", "fanout")
+    bob.exchange_bind("orders", "own")
+    bob.basic_publish("own", "open", b"refused", pika.BasicProperties(headers={header: ["secret"]}))
+    bob.basic_publish("own", "open", b"allowed")
+    assert drain(alice, "all") == [b"allowed"]

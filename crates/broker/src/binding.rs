@@ -91,14 +91,15 @@ impl Binding {
         [(Action::Bind, &self.source), (on_destination, &self.destination)]
     }
 
-    /// The caller holds the topology's lock, under which `revision` cannot move.
+    /// The caller holds the topology's lock, under which `revision` cannot move. `key` is the one of the message's
+    /// `keys` that matched.
     #[inline]
-    pub(crate) fn carries(&self, core: &Core, revision: u64, key: &[u8]) -> bool {
+    pub(crate) fn carries(&self, core: &Core, revision: u64, key: &[u8], keys: &[&[u8]]) -> bool {
         match self.verdict_at(core, revision) {
             LIVE => true,
             LIVE_FOR_SOME_KEYS => {
                 let rights = self.keyed_rights.load();
-                rights.as_ref().is_some_and(|rights| rights.allow_key(&core.access, &self.author.load(), key))
+                rights.as_ref().is_some_and(|rights| rights.allow_key(&core.access, &self.author.load(), key, keys))
             }
             _ => false,
         }
@@ -210,11 +211,12 @@ impl BindRights {
             }
     }
 
-    fn allow_key(&self, access: &Access, author: &Actor, key: &[u8]) -> bool {
+    fn allow_key(&self, access: &Access, author: &Actor, key: &[u8], keys: &[&[u8]]) -> bool {
         access.check_key_quietly(author, &self.source, key).is_ok()
             && match &self.destination {
                 Feed::Queue(permit) => access.check_key_quietly(author, permit, key).is_ok(),
-                Feed::Exchange(permit) => access.check_key_quietly(author, permit, key).is_ok(),
+                // The next exchange routes by all of them.
+                Feed::Exchange(permit) => keys.iter().all(|key| access.check_key_quietly(author, permit, key).is_ok()),
             }
     }
 }

@@ -136,7 +136,7 @@ impl Router<'_> {
             } else {
                 let mut taken = false;
                 table.matches(message, |binding, key| {
-                    let carries = binding.carries(self.core, revision, key);
+                    let carries = binding.carries(self.core, revision, key, message.keys);
                     match &binding.destination {
                         _ if !carries => {}
                         Node::Queue(queue) => found.push(Destination::Queue(queue.slot)),
