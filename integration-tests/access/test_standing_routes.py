@@ -166,3 +166,18 @@ def test_an_exchange_binding_needs_publish_for_every_key_of_a_message(site, alic
     bob.basic_publish("own", "open", b"refused", pika.BasicProperties(headers={header: ["secret"]}))
     bob.basic_publish("own", "open", b"allowed")
     assert drain(alice, "all") == [b"allowed"]
+
+
+@pytest.mark.parametrize(("kind", "action"), [("queue", "consume"), ("exchange", "bind")])
+def test_a_creator_cannot_divert_what_they_could_not_take(site, alice, kind, action):
+    site.run("reserve team.* alice")
+    site.add_scope("bob", f"{kind}s:publish on team.*")
+    site.channel("bob").exchange_declare("own", "fanout")
+    arguments = {"x-dead-letter-exchange" if kind == "queue" else "alternate-exchange": "own"}
+
+    def declare():
+        getattr(site.channel("bob"), f"{kind}_declare")("team.jobs", arguments=arguments)
+
+    assert code_of(declare) == 403
+    site.add_scope("bob", f"{kind}s:{action} on team.*")
+    assert code_of(declare) == 200

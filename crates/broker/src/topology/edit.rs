@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use parking_lot::RwLockWriteGuard;
-use wardmq_access::{Acl, Actor, Permit, Resource, Target, op};
+use wardmq_access::{Acl, Actor, Operation, Permit, Resource, Target, op};
 use wardmq_message_store::{Log, Lsn};
 use wardmq_protocol::{Refusal, Table};
 
@@ -18,7 +18,7 @@ use crate::namespace::Namespace;
 use crate::policy::{self, MAX_POLICIES, Policy, PolicySpec};
 use crate::queue::{Queue, QueueSpec, State};
 use crate::refuse;
-use crate::resource::Node;
+use crate::resource::{Node, describe};
 use crate::standing::NamedRoute;
 
 /// The topology under its write lock.
@@ -96,6 +96,9 @@ impl<'a> Edit<'a> {
         let config = spec.config(permit.target())?;
         let dead_letter_route = config.dead_letter_route(actor.as_author());
         self.check_route(actor, dead_letter_route.as_ref())?;
+        if dead_letter_route.is_some() {
+            self.check_may_divert::<op::Consume>(permit, actor)?;
+        }
         self.count_new_queue(actor)?;
         if config.quorum {
             tracing::info!(namespace = ?namespace.name, queue = ?name, "this quorum queue is one synced copy on one node");
@@ -134,6 +137,9 @@ impl<'a> Edit<'a> {
         let config = spec.config(permit.target())?;
         let alternate = config.alternate.map(|exchange| NamedRoute::new(actor.as_author(), exchange, None));
         self.check_route(actor, alternate.as_ref())?;
+        if alternate.is_some() {
+            self.check_may_divert::<op::Bind>(permit, actor)?;
+        }
         let mut txn = core.store.begin();
         let new = NewExchange {
             id: core.next_id(),
@@ -162,6 +168,24 @@ impl<'a> Edit<'a> {
 
     fn check_route(&self, actor: &Actor, route: Option<&NamedRoute>) -> Result<(), Refusal> {
         route.map_or(Ok(()), |route| route.check_at_declare(self.core, self, actor).map_err(refuse::forbidden))
+    }
+
+    /// A creator does not always come to own a resource, and must not send on messages that they could not take.
+    fn check_may_divert<A: Operation>(
+        &self,
+        permit: &Permit<op::Create, Target>,
+        actor: &Actor,
+    ) -> Result<(), Refusal> {
+        let as_created = Target::of(permit.target()).with_acl(Acl::owned_by(permit.owner()));
+        let right = self.core.access.check::<A, _>(actor, as_created).map_err(refuse::forbidden)?;
+        if right.any_key() {
+            return Ok(());
+        }
+        Err(refuse::forbidden(format_args!(
+            "user '{}' needs bind for every routing key to give {} an alternate exchange",
+            actor.name(),
+            describe(permit.target())
+        )))
     }
 
     fn count_new_queue(&self, actor: &Actor) -> Result<(), Refusal> {
