@@ -71,3 +71,15 @@ def test_direct_reply_to_needs_no_right(site, caller):
     ask(caller, "amq.rabbitmq.reply-to")
     _, request, _ = site.channel("worker").basic_get("requests", auto_ack=True)
     assert (answer(site, request.reply_to), replies.wait_for(1)) == (200, [b"!"])
+
+
+def test_a_direct_reply_arrives_once_however_often_its_address_is_named(site, caller):
+    channels = [caller, site.channel("caller")]
+    consumers = [Consumer(channel, "amq.rabbitmq.reply-to") for channel in channels]
+    for channel in channels:
+        ask(channel, "amq.rabbitmq.reply-to")
+    worker = site.channel("worker")
+    addresses = [worker.basic_get("requests", auto_ack=True)[1].reply_to for _ in channels]
+    for body in (b"first", b"second"):
+        worker.basic_publish("", addresses[0], body, pika.BasicProperties(headers={"CC": addresses * 3}))
+    assert [consumer.wait_for(2) for consumer in consumers] == [[b"first", b"second"]] * 2

@@ -66,9 +66,10 @@ impl Batch {
     }
 
     pub(crate) fn add_recipient(&mut self, recipient: Recipient) -> Destination {
-        if self.recipients.last().is_none_or(|last| last.id != recipient.id) {
-            self.recipients.push(recipient);
+        if let Some(known) = self.recipients.iter().rposition(|other| other.id == recipient.id) {
+            return Destination::Reply(known as u32);
         }
+        self.recipients.push(recipient);
         Destination::Reply(self.recipients.len() as u32 - 1)
     }
 
@@ -143,7 +144,10 @@ impl Batch {
                     }
                     Destination::Reply(recipient) => {
                         let Recipient { id, channel, mailbox } = &self.recipients[recipient as usize];
-                        mailbox.post(Parcel::Replies(*channel, *id, messages.clone()));
+                        // Asked again, since one message can name many addresses of the same connection.
+                        if mailbox.takes_replies() {
+                            mailbox.post(Parcel::Replies(*channel, *id, messages.clone()));
+                        }
                     }
                 }
             }
