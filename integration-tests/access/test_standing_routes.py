@@ -181,3 +181,13 @@ def test_a_creator_cannot_divert_what_they_could_not_take(site, alice, kind, act
     assert code_of(declare) == 403
     site.add_scope("bob", f"{kind}s:{action} on team.*")
     assert code_of(declare) == 200
+
+
+def test_dead_letters_wait_for_a_suspended_binding_of_their_exchange(site, alice):
+    site.channel("bob").queue_bind("inbox", "events")
+    alice.queue_declare("work", arguments={"x-dead-letter-exchange": "events", "x-message-ttl": 0})
+    site.run("revoke bob bind exchange events")
+    alice.basic_publish("", "work", b"m")
+    eventually(lambda: sum(route["waiting"] for route in site.call("GET", "routes")) == 1)
+    site.grant("bob", "bind", "exchange", "events")
+    eventually(lambda: drain(alice, "inbox") == [b"m"])

@@ -59,6 +59,12 @@ pub(crate) enum Closed {
     Suspended,
 }
 
+struct Walked {
+    keys_decide: bool,
+    /// Whether a suspended binding or alternate exchange would have taken the message.
+    met_suspended: bool,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Router<'a> {
     pub(crate) core: &'a Core,
@@ -73,7 +79,7 @@ impl Router<'_> {
         message: &Routable,
         found: &mut Vec<Destination>,
     ) -> bool {
-        self.walk(permit.target(), message, found)
+        self.walk(permit.target(), message, found).keys_decide
     }
 
     /// For a message whose delay is over. It was let in when it was published.
@@ -88,7 +94,12 @@ impl Router<'_> {
         found: &mut Vec<Destination>,
     ) -> Result<(), Closed> {
         match self.enter(route, message, found)? {
-            Some(slot) => _ = self.walk(self.topology.exchange_at(slot).0, message, found),
+            Some(slot) => {
+                let walked = self.walk(self.topology.exchange_at(slot).0, message, found);
+                if walked.met_suspended && found.is_empty() {
+                    return Err(Closed::Suspended);
+                }
+            }
             None => each_once(found),
         }
         Ok(())
@@ -122,9 +133,9 @@ impl Router<'_> {
         }
     }
 
-    fn walk(self, start: &Exchange, message: &Routable, found: &mut Vec<Destination>) -> bool {
+    fn walk(self, start: &Exchange, message: &Routable, found: &mut Vec<Destination>) -> Walked {
         let revision = start.namespace.revision();
-        let mut keys_decide = true;
+        let (mut keys_decide, mut met_suspended) = (true, false);
         let mut visits = Visits::default();
         let mut next = Some(start.slot);
         visits.is_new(start.slot);
@@ -138,24 +149,25 @@ impl Router<'_> {
                 table.matches(message, |binding, key| {
                     let carries = binding.carries(self.core, revision, key, message.keys);
                     match &binding.destination {
-                        _ if !carries => {}
+                        _ if !carries => met_suspended |= !binding.is_live(self.core),
                         Node::Queue(queue) => found.push(Destination::Queue(queue.slot)),
                         Node::Exchange(onward) => visits.plan(onward.slot),
                     }
                     taken |= carries;
                     carries
                 });
-                if !taken
-                    && let Some(alternate) = exchange.alternate.load().as_deref()
-                    && let Ok(Some(onward)) = self.enter(alternate, message, found)
-                {
-                    visits.plan(onward);
+                if !taken && let Some(alternate) = exchange.alternate.load().as_deref() {
+                    match self.enter(alternate, message, found) {
+                        Ok(Some(onward)) => visits.plan(onward),
+                        Err(Closed::Suspended) => met_suspended = true,
+                        Ok(None) | Err(Closed::Missing) => {}
+                    }
                 }
             }
             next = visits.planned.pop();
         }
         each_once(found);
-        keys_decide
+        Walked { keys_decide, met_suspended }
     }
 }
 
