@@ -173,6 +173,24 @@ def test_the_groups_that_it_asserts_bear_only_on_routes_made_through_it(broker):
     assert live() == {"queue:public.erin"}
 
 
+def test_it_cannot_get_a_user_a_reply_right_on_an_unmarked_queue(broker):
+    owner = Client(broker, broker.tokens["owner"])
+    for name in ["public.requests", "public.inbox", "inbox"]:
+        owner.declare(name)
+    broker.cli("grant", "group:apps", "consume", "queue", "public.requests")
+    thief = stolen(broker, assertion("sso/oscar", groups=["apps"]))
+    for inbox in ["public.inbox", "inbox"]:
+        owner.publish("public.requests", props=properties(reply_to=inbox))
+        thief.get("public.requests")
+
+    oscar = Client(broker, sso("oscar", "nothing"))
+    oscar.publish("public.inbox", b"reply")
+    assert owner.get("public.inbox").body == b"reply"
+    oscar.publish("inbox")
+    with pytest.raises(Closed, match=r"^403"):
+        oscar.read_command()
+
+
 def test_what_it_makes_up_is_marked_in_the_audit_log(broker):
     stolen(
         broker,

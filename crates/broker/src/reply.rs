@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
-use wardmq_access::{Acl, Actor, SubjectId, op};
+use wardmq_access::{Acl, Action, Actor, Kind, SubjectId, op};
 use wardmq_protocol::{ChannelId, Properties};
 
 use crate::core::Core;
@@ -98,6 +98,12 @@ pub(crate) fn entitle(core: &Core, namespace: &Arc<Namespace>, message: &Envelop
     let replier = recipient.subject()?;
     let owner: SubjectId = str::from_utf8(message.reply_owner).ok()?.parse().ok()?;
     let name = str::from_utf8(Properties::parse(message.properties).ok()?.reply_to()?).ok()?;
+    // The right would also hold on the user's direct connections, where the proxy's scopes no longer bound it.
+    if let Some(proxy) = recipient.via()
+        && !core.access.authority(proxy).allows(Kind::Queues, Action::Proxy, &namespace.name, name)
+    {
+        return None;
+    }
     let lacking = |topology: &Topology| {
         let Some(queue) = topology.queue(name) else {
             namespace.reply_promises.make((name.into(), owner.clone()), replier.clone());
