@@ -4,6 +4,7 @@ import time
 from collections import Counter
 
 import pytest
+from pika.exceptions import ChannelClosedByBroker
 from pika.spec import Basic, Confirm, Exchange, Queue
 from support import bodies, eventually, only_wardmq, x
 from wire import properties
@@ -263,3 +264,12 @@ def test_delay_applies_when_the_exchange_is_reached_by_a_binding_or_a_dead_lette
 def test_delayed_exchange_needs_a_real_underlying_type(b, w, kind):
     arguments = x(delayed_type=kind) if kind else {}
     w.channel_error(406, Exchange.Declare(exchange=b.exchange_name(), type="x-delayed-message", arguments=arguments))
+
+
+@only_wardmq
+def test_more_than_1024_routing_keys_get_406(b):
+    q = b.queue()
+    b.publish(q, "most", headers={"CC": ["other"] * 1023})
+    with pytest.raises(ChannelClosedByBroker, match="406.*1024 routing keys"):
+        b.publish(q, "too many", headers={"CC": ["other"] * 1023, "BCC": ["one more"]})
+    assert b.get(q, b.channel()).body == "most"

@@ -52,7 +52,16 @@ pub(crate) struct Login {
 
 impl Parts {
     pub(crate) fn new(who: Who, name: &str) -> Self {
-        Self { who, name: name.into(), login: None, address: None, narrowing: None, via: None, asserted: false, pins: None }
+        Self {
+            who,
+            name: name.into(),
+            login: None,
+            address: None,
+            narrowing: None,
+            via: None,
+            asserted: false,
+            pins: None,
+        }
     }
 
     pub(crate) fn into_actor(self) -> Actor {

@@ -264,7 +264,10 @@ impl Policy {
 
     /// Everyone who is named anywhere in it, some more than once.
     pub(crate) fn subjects(&self) -> impl Iterator<Item = &SubjectId> {
-        self.ids.values().chain(self.scopes.keys()).chain(self.login_groups.keys().filter(|user| user.seen_by().is_none()))
+        self.ids
+            .values()
+            .chain(self.scopes.keys())
+            .chain(self.login_groups.keys().filter(|user| user.seen_by().is_none()))
     }
 
     pub(crate) fn all_scopes(&self) -> impl Iterator<Item = (&SubjectId, &Scope)> {

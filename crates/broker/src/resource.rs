@@ -48,6 +48,11 @@ impl Node {
         }
     }
 
+    /// The policy that set that route up, if one did.
+    pub(crate) fn route_policy(&self) -> Option<String> {
+        self.named_route().load().as_ref()?.policy.as_deref().map(String::from)
+    }
+
     fn as_resource(&self) -> &dyn Resource {
         match self {
             Self::Queue(queue) => queue,

@@ -63,7 +63,9 @@ impl Files {
     pub(crate) fn read(&self) -> Result<Contents, SettingError> {
         let read = |key, path: &Option<PathBuf>| {
             let fail = |path: &Path, error| SettingError::new(key, format_args!("{}: {error}", path.display()));
-            path.as_ref().map(|path| std::fs::read(path).map(Zeroizing::new).map_err(|error| fail(path, error))).transpose()
+            path.as_ref()
+                .map(|path| std::fs::read(path).map(Zeroizing::new).map_err(|error| fail(path, error)))
+                .transpose()
         };
         Ok(Contents {
             password: read("password_file", &self.password)?,

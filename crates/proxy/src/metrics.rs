@@ -48,7 +48,12 @@ impl Metrics {
             }
         };
         let (is_ready, is_stale) = (monitor.health() == Health::Ready, monitor.is_behind_files());
-        family("upstream_ready", "Whether the broker answers and takes the proxy's login.", "", &[("", is_ready.into())]);
+        family(
+            "upstream_ready",
+            "Whether the broker answers and takes the proxy's login.",
+            "",
+            &[("", is_ready.into())],
+        );
         family("credential_stale", "Whether a changed credential cannot be used.", "", &[("", is_stale.into())]);
         family("connections", "Clients that have logged in.", "", &[("", connections.into())]);
         family("connections_total", "Clients that were passed on to the broker.", "", &[("", self.opened.get())]);

@@ -113,7 +113,8 @@ impl Proxy {
     ) -> Result<(Seat<'_>, Link), Refusal> {
         let Shared { monitor, admission, metrics, .. } = &*self.0;
         let seat = admission.admit(client.peer.ip()).await.map_err(|excess| {
-            let counter = if excess == Excess::Rate { &metrics.over_login_rate } else { &metrics.over_connection_limit };
+            let counter =
+                if excess == Excess::Rate { &metrics.over_login_rate } else { &metrics.over_connection_limit };
             counter.add(1);
             Refusal::new(ReplyCode::NotAllowed, excess)
         })?;

@@ -76,7 +76,8 @@ impl<'a> Relay<'a> {
             }
         };
         if let Ok(Ok(last_words)) = last_words {
-            let close = last_words.map(|why| wire::close(MethodId::NONE, &Refusal::new(ReplyCode::ConnectionForced, why)));
+            let close =
+                last_words.map(|why| wire::close(MethodId::NONE, &Refusal::new(ReplyCode::ConnectionForced, why)));
             Box::pin(part(from_client, to_client, close.as_deref().map_or(&[][..], Vec::as_slice))).await;
         }
     }

@@ -34,9 +34,15 @@ impl Proxy {
             let (incoming, proxy) = (listener.accept().await, self.clone());
             connections.spawn(timeout(LIFETIME, async move {
                 let Ok((stream, _)) = incoming.establish().await else { return };
-                let service = service_fn(|request: Request<Incoming>| std::future::ready(Ok::<_, Infallible>(proxy.answer(&request))));
+                let service = service_fn(|request: Request<Incoming>| {
+                    std::future::ready(Ok::<_, Infallible>(proxy.answer(&request)))
+                });
                 let mut http = http1::Builder::new();
-                _ = http.keep_alive(false).max_buf_size(MAX_HEAD_BYTES).serve_connection(TokioIo::new(stream), service).await;
+                _ = http
+                    .keep_alive(false)
+                    .max_buf_size(MAX_HEAD_BYTES)
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await;
             }));
         }
     }
@@ -56,7 +62,9 @@ impl Proxy {
         };
         let mut response = Response::new(text);
         *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
         response
     }
 }

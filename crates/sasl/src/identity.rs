@@ -39,7 +39,15 @@ impl Principal {
 
 impl Identity {
     pub(crate) fn new(principal: Principal, credential: String) -> Self {
-        Self { principal, credential, groups: vec![], stored_credentials: vec![], expires: None, narrowing: None, via: None }
+        Self {
+            principal,
+            credential,
+            groups: vec![],
+            stored_credentials: vec![],
+            expires: None,
+            narrowing: None,
+            via: None,
+        }
     }
 
     /// `alice` for a stored user, `corp/alice` for an outside one.

@@ -15,8 +15,8 @@ use crate::resolve::{LOCAL_REALM, Naming, is_realm};
 use crate::setup::{COMMON_OPTIONS, parse, unknown};
 use crate::throttle::Throttle;
 use crate::{
-    Authenticator, Delegation, Flag, LoginModule, LoginObserver, Registry, ScramHash, Setup, SetupError, ThrottleSettings,
-    UserDirectory,
+    Authenticator, Delegation, Flag, LoginModule, LoginObserver, Registry, ScramHash, Setup, SetupError,
+    ThrottleSettings, UserDirectory,
 };
 
 /// The chain of a listener that names none. Unless configured, it is `token` and then `password`, both `sufficient`.
@@ -103,7 +103,14 @@ impl Logins {
         };
         let mechanisms = names.iter().map(find).collect::<Result<_, _>>()?;
         let (throttle, observers) = (self.throttle.clone(), self.observers.clone());
-        Ok(Authenticator(Arc::new(Parts { chain, names, mechanisms, throttle, observers, delegation: self.delegation.clone() })))
+        Ok(Authenticator(Arc::new(Parts {
+            chain,
+            names,
+            mechanisms,
+            throttle,
+            observers,
+            delegation: self.delegation.clone(),
+        })))
     }
 }
 
@@ -173,7 +180,13 @@ impl LoginsBuilder {
             built.insert(name.clone(), Arc::new(Chain { name, links, directory: self.directory.clone() }));
         }
         let throttle = Arc::new(Throttle::new(self.throttle));
-        Ok(Logins { registry: self.registry, chains: built, throttle, observers: self.observers, delegation: self.delegation })
+        Ok(Logins {
+            registry: self.registry,
+            chains: built,
+            throttle,
+            observers: self.observers,
+            delegation: self.delegation,
+        })
     }
 
     fn link(&self, table: toml::Table) -> Result<Link, SetupError> {

@@ -25,7 +25,8 @@ impl LoginObserver for Auditor {
     }
 
     fn refused_via(&self, (proxy, from): (&str, &Peer), name: &str, reason: &str, peer: &Peer) {
-        let mut event = Event::login_refused(name, reason, peer.address()).with_details(json!({"via_address": from.ip()}));
+        let mut event =
+            Event::login_refused(name, reason, peer.address()).with_details(json!({"via_address": from.ip()}));
         event.via = Some(proxy.into());
         self.0.record(event);
     }

@@ -42,7 +42,8 @@ pub(crate) async fn run(args: ProxyArgs, cli: &Context) -> anyhow::Result<()> {
     let warnings = warnings(&plans, &proxy);
     if args.check {
         warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-        let listeners: Vec<_> = plans.iter().map(|plan| format!("{} on {}", plan.protocol, plan.settings.bind)).collect();
+        let listeners: Vec<_> =
+            plans.iter().map(|plan| format!("{} on {}", plan.protocol, plan.settings.bind)).collect();
         let answer = json!({"valid": true, "listeners": listeners, "warnings": warnings});
         return cli.out.done(&answer, format_args!("The configuration is valid: {}.", listeners.join(", ")));
     }

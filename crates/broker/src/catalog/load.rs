@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use wardmq_access::{Access, Kind, Target};
+use wardmq_access::{Access, Actor, Kind, Target};
 use wardmq_message_store::{Log, Recovered, Store};
 use wardmq_protocol::Table;
 
@@ -110,6 +110,11 @@ fn table(hex: &str) -> Result<Table, Why> {
     Ok(Table::from_bytes(hex::decode(hex)?)?)
 }
 
+/// A closed route that only names its policy. Applying the policies replaces it.
+fn stand_in(policy: String) -> NamedRoute {
+    NamedRoute::new(Actor::root(), "".into(), None).of_policy(&policy, false)
+}
+
 struct Loader<'a> {
     core: &'a Core,
     /// Those that nothing has claimed yet.
@@ -140,7 +145,10 @@ impl Loader<'_> {
         let new = NewQueue {
             id,
             name,
-            dead_letter_route: stored.dead_letter_author.and_then(|author| config.dead_letter_route(author)),
+            dead_letter_route: stored
+                .dead_letter_author
+                .and_then(|author| config.dead_letter_route(author))
+                .or(stored.route_policy.map(stand_in)),
             spec,
             config,
             creator: stored.creator,
@@ -166,8 +174,11 @@ impl Loader<'_> {
             arguments: table(&stored.arguments)?,
         };
         let config = spec.config(&Target::new(Kind::Exchanges, &stored.namespace, name))?;
-        let alternate =
-            stored.alternate_author.zip(config.alternate).map(|(author, to)| NamedRoute::new(author, to, None));
+        let alternate = stored
+            .alternate_author
+            .zip(config.alternate)
+            .map(|(author, to)| NamedRoute::new(author, to, None))
+            .or(stored.route_policy.map(stand_in));
         let delay = stored.delay_log.map(|log| self.claim(log)).transpose()?;
         let new = NewExchange { id, name, spec, routing: config.routing, acl: stored.acl, alternate, delay };
         let namespace = core.stored_namespace(&stored.namespace);

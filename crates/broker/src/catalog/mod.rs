@@ -41,6 +41,8 @@ struct StoredQueue {
     acl: Acl,
     creator: Option<SubjectId>,
     dead_letter_author: Option<Actor>,
+    /// The policy that its dead-letter route comes from, so that a suspended one stays so over a restart.
+    route_policy: Option<String>,
     /// One for each priority, lowest first.
     logs: Vec<u64>,
 }
@@ -57,6 +59,7 @@ struct StoredExchange {
     arguments: String,
     acl: Acl,
     alternate_author: Option<Actor>,
+    route_policy: Option<String>,
     delay_log: Option<u64>,
 }
 
@@ -136,6 +139,7 @@ pub(crate) fn node_entry(node: &Node) -> Option<Entry> {
                 acl,
                 creator: queue.creator.clone(),
                 dead_letter_author: author,
+                route_policy: node.route_policy(),
                 logs: queue.lanes.iter().map(Log::id).collect(),
             };
             entry(node_key(node), &stored)
@@ -150,6 +154,7 @@ pub(crate) fn node_entry(node: &Node) -> Option<Entry> {
                 arguments: hex::encode(exchange.spec.arguments.as_bytes()),
                 acl,
                 alternate_author: author,
+                route_policy: node.route_policy(),
                 delay_log: exchange.delay.as_ref().map(|delay| delay.log.id()),
             };
             entry(node_key(node), &stored)

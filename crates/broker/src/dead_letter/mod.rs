@@ -102,12 +102,11 @@ fn gather(queue: &Queue, outbox: &mut Outbox, bundles: &mut Vec<Bundle>) -> Resu
 
 fn next_parked(outbox: &mut Outbox) -> Result<Option<Bundle>, Error> {
     let Some(log) = outbox.parked().filter(|_| outbox.to_retry > 0).cloned() else { return Ok(None) };
-    let Some(taken) = log.take(outbox.to_retry.min(ROUND_COUNT.into()) as u32, ROUND_BYTES)? else {
-        outbox.to_retry = 0;
-        return Ok(None);
-    };
+    // If the log cannot be read, this pass ends, so that new letters do not wait behind it.
+    let to_retry = std::mem::take(&mut outbox.to_retry);
+    let Some(taken) = log.take(to_retry.min(ROUND_COUNT.into()) as u32, ROUND_BYTES)? else { return Ok(None) };
     let count = u64::from(taken.run.count());
-    outbox.to_retry -= count;
+    outbox.to_retry = to_retry - count;
     Ok(Some(Bundle { reason: None, run: taken.run, source: Some((log, taken.first..taken.first + count)) }))
 }
 

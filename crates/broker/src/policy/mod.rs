@@ -15,7 +15,7 @@ use wardmq_protocol::{Refusal, Table};
 use self::rules::Rules;
 use crate::client::check_name;
 use crate::core::Core;
-use crate::queue::QueueConfig;
+use crate::queue::{Queue, QueueConfig};
 use crate::refuse;
 use crate::resource::Node;
 use crate::standing::NamedRoute;
@@ -144,16 +144,20 @@ impl Policy {
     }
 }
 
-/// Brings one resource in line with `policies`, which are in order of priority.
-pub(crate) fn apply(core: &Core, policies: &[Policy], node: &Node) {
+/// Brings one resource in line with `policies`, which are in order of priority. Returns whether its route now
+/// comes from another policy, which has to be stored.
+pub(crate) fn apply(core: &Core, policies: &[Policy], node: &Node) -> bool {
+    let routed_by = node.route_policy();
     let (mut in_force, mut suspended_route) = (None, None);
     for policy in policies.iter().filter(|policy| policy.bears_on(node)) {
         if policy.is_entitled(&core.access, node) {
             in_force = Some(policy);
             break;
         }
-        // The route stays, suspended, so that dead letters wait instead of being dropped.
-        suspended_route = suspended_route.or_else(|| policy.route(node, false));
+        // A route that was in force stays, suspended, so that dead letters wait instead of being dropped.
+        if routed_by.as_deref() == Some(&policy.spec.name) {
+            suspended_route = policy.route(node, false);
+        }
     }
 
     let current = node.named_route().load_full();
@@ -163,7 +167,13 @@ pub(crate) fn apply(core: &Core, policies: &[Policy], node: &Node) {
             node.named_route().store(route.map(|route| Arc::new(route.replacing(current.as_deref()))));
         }
     }
-    let Node::Queue(queue) = node else { return };
+    if let Node::Queue(queue) = node {
+        configure(core, queue, in_force);
+    }
+    node.route_policy() != routed_by
+}
+
+fn configure(core: &Core, queue: &Arc<Queue>, in_force: Option<&Policy>) {
     let config = match in_force {
         Some(policy) => {
             let merged = policy.rules.merged_with(&queue.declared, &queue.spec.arguments);

@@ -17,6 +17,9 @@ use crate::reply::DIRECT_PREFIX;
 use crate::resource::describe;
 use crate::router::{Destination, Routable, Router, each_once};
 
+/// Routing a message costs its keys times the bindings that match each.
+const MAX_KEYS: usize = 1024;
+
 /// Who publishes, and under which hold of the topology's lock.
 #[derive(Clone, Copy)]
 pub(crate) struct Origin<'a> {
@@ -94,6 +97,11 @@ impl Routes {
             && self.exchange == message.exchange
         {
             return Ok(());
+        }
+        if keys.len() > MAX_KEYS {
+            return Err(refuse::precondition(format_args!(
+                "a message has at most {MAX_KEYS} routing keys, with CC and BCC"
+            )));
         }
         self.reusable = false;
         self.found.clear();

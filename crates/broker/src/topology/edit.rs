@@ -58,6 +58,10 @@ impl<'a> Edit<'a> {
     }
 
     pub(crate) fn commit(mut self) -> Lsn {
+        if self.policies_changed || (self.rights_changed && !self.policies.is_empty()) {
+            self.nodes().collect::<Vec<_>>().iter().for_each(|node| self.apply_policies_to(node));
+            self.namespace.review_soon(self.core);
+        }
         let mut txn = self.core.store.begin();
         for change in &self.changes {
             match change {
@@ -68,10 +72,7 @@ impl<'a> Edit<'a> {
         }
         self.stored_at = self.stored_at.max(txn.commit());
         let (namespace, stored_at) = (self.namespace, self.stored_at);
-        if self.policies_changed || (self.rights_changed && !self.policies.is_empty()) {
-            self.nodes().for_each(|node| policy::apply(self.core, &self.policies, &node));
-            namespace.review_soon(self.core);
-        }
+
         if self.rights_changed {
             namespace.move_revision(&self);
             drop(self);
@@ -201,8 +202,8 @@ impl<'a> Edit<'a> {
     }
 
     /// Policies apply to it, and waiting dead letters may be for it.
-    fn welcome(&self, node: &Node) {
-        policy::apply(self.core, &self.policies, node);
+    fn welcome(&mut self, node: &Node) {
+        self.apply_policies_to(node);
         if self.namespace.letters_wait.load(Ordering::SeqCst) {
             self.namespace.review_soon(self.core);
         }
@@ -247,6 +248,12 @@ impl<'a> Edit<'a> {
         self.changes.push(Change::Delete(catalog::policy_key(id)));
         self.apply_policies();
         true
+    }
+
+    fn apply_policies_to(&mut self, node: &Node) {
+        if policy::apply(self.core, &self.policies, node) {
+            self.store_node(node);
+        }
     }
 
     /// At the commit, to every resource.

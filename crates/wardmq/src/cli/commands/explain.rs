@@ -63,7 +63,9 @@ impl Question {
 
 impl Can {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
-        let answer = cli.get(self.question.ask_at(Route::ward("can").name(&self.user).query("via", self.via.as_deref()), cli)).await?;
+        let answer = cli
+            .get(self.question.ask_at(Route::ward("can").name(&self.user).query("via", self.via.as_deref()), cli))
+            .await?;
         cli.out.show(&answer, |page| {
             page.line(format_args!("{}: {}", cell(&answer["allowed"]), cell(&answer["rule"])));
             for note in rows(&answer["notes"]) {
