@@ -192,3 +192,18 @@ def test_an_inherited_policy_gains_no_reach(broker, api, as_user):
     broker.cli("user", "delete", "ops", "--yes")
     api.queue("jobs.later")
     assert [policy_of(api, f"jobs.{name}") for name in ("ours", "theirs", "later")] == ["short", None, None]
+
+
+def test_only_a_route_that_was_in_force_keeps_dead_letters_waiting(broker, api, as_user, dead):
+    author = as_user("ops", "policies:* exchanges:publish")
+    for queue in "once", "never":
+        api.queue(queue)
+    broker.cli("grant", "ops", "consume", "queue", "once")
+    author.policy("keep", "^(once|never)$", dead_letter_exchange="lost")
+    broker.cli("revoke", "ops", "consume", "queue", "once")
+    broker.restart()
+    for queue, waiting in ("once", 1), ("never", 0):
+        api.publish(queue, "a")
+        api.fetch(queue, "reject_requeue_false")
+        assert api.get(f"queues/{{v}}/{queue}")["dead_letters_waiting"] == waiting
+    assert dead() == []

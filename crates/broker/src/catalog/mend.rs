@@ -141,6 +141,7 @@ impl Mender<'_> {
             acl: Acl::owned_by(SubjectId::ADMINS),
             creator: None,
             dead_letter_author: None,
+            route_policy: None,
             logs: vec![log.id()],
         };
         self.put("queue", id, &queue);
