@@ -59,7 +59,7 @@ def test_pyrabbit2(broker):
     api.purge_queue("shop", "jobs")
     api.delete_binding("shop", "events", "jobs", "key")
     assert not api.publish("shop", "events", "", "lost")
-    assert api.publish("shop", "", "jobs", "direct")
+    assert api.publish("shop", "amq.default", "jobs", "direct")
     api.delete_policy("shop", "short")
     api.delete_exchange("shop", "events")
     api.delete_queue("shop", "jobs")
