@@ -98,6 +98,8 @@ LISTINGS = [
 ]
 # A token's id says nothing of its user, so those who may not see the token are told that there is none.
 REFUSALS = {"DELETE tokens/{id}": [403, 404]}
+# These are a login, and take no right. console/test_sessions.py covers them.
+SIGNING_IN = {"POST session", "DELETE session"}
 NUMBERS = itertools.count()
 
 
@@ -191,7 +193,8 @@ def routes_of(site):
     paths = site.call("GET", "openapi.json")["paths"]
     # The two probes alone are open to all.
     del paths["/health/live"], paths["/health/ready"]
-    return {f"{method.upper()} {path.removeprefix('/api/ward/')}" for path, item in paths.items() for method in item}
+    routes = {f"{method.upper()} {path.removeprefix('/api/ward/')}" for path, item in paths.items() for method in item}
+    return routes - SIGNING_IN
 
 
 def test_the_matrix_has_every_route(site):

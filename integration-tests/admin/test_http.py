@@ -21,6 +21,7 @@ def broker(make_shared_wardmq):
 def test_every_described_route_needs_a_login(broker):
     document = request(broker, "GET", "openapi.json", user="operator").body
     ours = {path: item for path, item in document["paths"].items() if path.startswith("/api/ward/")}
+    del ours["/api/ward/session"]["post"]
     assert {"get", "post"} == set(ours["/api/ward/users"])
     for path, item in ours.items():
         for method in item:

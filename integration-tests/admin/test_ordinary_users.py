@@ -50,14 +50,15 @@ def test_a_reply_right_is_listed_and_revoked(broker):
     alice.basic_publish("", "work", b"?", pika.BasicProperties(reply_to="answers"))
     assert bob.basic_get("work", auto_ack=True)[2] == b"?"
     bob.basic_publish("", "answers", b"!")
-    broker.cli("grant", "bob", "get", "queue", "answers", user="alice")
+    broker.cli("grant", "bob", "publish", "queue", "answers", user="alice")
 
     def grants():
         return broker.json("grants", "queue", "answers", user="alice")["grants"]
 
-    assert grants() == [{"subject": "user:bob", "actions": ["get", "reply"]}]
+    assert grants() == [{"subject": "user:bob", "actions": ["publish", "reply"]}]
     broker.cli("revoke", "bob", "reply", "queue", "answers", user="alice")
-    assert grants() == [{"subject": "user:bob", "actions": ["get"]}]
+    assert grants() == [{"subject": "user:bob", "actions": ["publish"]}]
+    broker.cli("revoke", "bob", "publish", "queue", "answers", user="alice")
     with refused(403):
         bob.basic_publish("", "answers", b"!")
 

@@ -1,4 +1,4 @@
-//! The administration service and its HTTP API.
+//! The administration service, its HTTP API and the web console.
 //!
 //! [`Admin`] is the one way to change users, rights and namespaces. It is reached through one router, which is served
 //! as root on the [`ControlSocket`], to those who log in by [`serve_http`], and in-process by
@@ -7,6 +7,7 @@
 //! Inside, a request passes `http` (limits, login), a handler in `routes` (JSON in and out), and an operation in
 //! `service`, which takes the actor, asks `wardmq-access`, and only then reads or changes anything.
 
+mod console;
 mod control;
 mod error;
 mod host;

@@ -19,6 +19,7 @@ use wardmq_transport::Listener;
 
 use super::Entrance;
 use crate::Admin;
+use crate::console::Sessions;
 
 /// For each listener. Further clients wait in its backlog.
 const MAX_CONNECTIONS: usize = 512;
@@ -33,7 +34,8 @@ const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Serves the API on `listener` to those whom `authenticator` lets in, until the future is dropped.
 pub async fn serve_http(listener: Listener, authenticator: Authenticator, admin: Admin) {
-    let router = super::router(admin, Entrance::Login(authenticator));
+    let sessions = Sessions::new(admin.access().clone());
+    let router = super::router(admin, Entrance::Login(authenticator, sessions));
     let mut connections = Connections::new(MAX_CONNECTIONS);
     loop {
         let slot = connections.free_slot().await;

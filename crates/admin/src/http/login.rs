@@ -1,5 +1,8 @@
 //! Who is calling. No route runs before this has put an [`Actor`] on the request.
 
+use std::sync::Arc;
+use std::time::Instant;
+
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
@@ -7,12 +10,13 @@ use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use wardmq_access::Actor;
-use wardmq_sasl::{Authenticator, Credentials, Peer, Proof};
+use wardmq_access::{Access, Actor};
+use wardmq_sasl::{Authenticator, Credentials, Login, Peer, Proof};
 use zeroize::Zeroizing;
 
 use super::cross_site;
 use crate::Admin;
+use crate::console::{PROOF_HEADER, Secrets, Sessions};
 use crate::error::{Error, Problem, Result};
 
 /// How the clients of one listener become actors.
@@ -20,8 +24,8 @@ use crate::error::{Error, Problem, Result};
 pub(crate) enum Entrance {
     /// Whoever could connect owns the data folder.
     Root,
-    /// Each request logs in through the listener's chain.
-    Login(Authenticator),
+    /// Each request logs in through the listener's chain, or presents a session that began that way.
+    Login(Authenticator, Arc<Sessions>),
 }
 
 /// The actor behind a request.
@@ -56,28 +60,45 @@ pub(super) async fn identify(
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    let Entrance::Login(authenticator) = entrance else {
+    let Entrance::Login(authenticator, sessions) = entrance else {
         request.extensions_mut().insert(Caller(Actor::root()));
         request.extensions_mut().insert(LocalCaller(Actor::root()));
         return Ok(next.run(request).await);
     };
     let peer: Peer = request.extensions().get().cloned().unwrap_or_default();
+    if request.headers().contains_key(PROOF_HEADER) {
+        let actor = Secrets::of(request.headers()).and_then(|secrets| sessions.resume(&secrets, &peer, Instant::now()));
+        let actor = actor.ok_or_else(|| Error::new(Problem::NotLoggedIn, "the session has ended"))?;
+        request.extensions_mut().insert(Caller(actor));
+        return Ok(next.run(request).await);
+    }
     let credentials = credentials(request.headers(), &peer).ok_or_else(no_credentials)?;
     request.headers_mut().remove(header::AUTHORIZATION);
-
-    let refused = || Error::new(Problem::NotLoggedIn, "login refused");
-    // The modules' logout runs when this is dropped, after the answer.
-    let login = authenticator.login(&peer, credentials).await.map_err(|_| refused())?;
-    // Every web page knows this password.
-    if login.identity().is_dev_guest() && !cross_site::names_loopback(request.headers()) {
-        return Err(refused());
-    }
-    let actor = admin.access().admit(login.identity()).map_err(|_| refused())?.with_address(peer.address());
-    if admin.access().is_proxy(&actor) {
-        return Err(Error::new(Problem::Forbidden, "a user who holds a proxy scope cannot use the HTTP API"));
-    }
+    // The modules' logout runs when the login is dropped, after the answer.
+    let (_login, actor) = log_in(&authenticator, admin.access(), &peer, request.headers(), credentials).await?;
     request.extensions_mut().insert(Caller(actor));
     Ok(next.run(request).await)
+}
+
+/// Runs the listener's chain. Every refusal reads the same.
+pub(crate) async fn log_in(
+    authenticator: &Authenticator,
+    access: &Access,
+    peer: &Peer,
+    headers: &HeaderMap,
+    credentials: Credentials,
+) -> Result<(Login, Actor)> {
+    let refused = || Error::new(Problem::NotLoggedIn, "login refused");
+    let login = authenticator.login(peer, credentials).await.map_err(|_| refused())?;
+    // Every web page knows this password.
+    if login.identity().is_dev_guest() && !cross_site::names_loopback(headers) {
+        return Err(refused());
+    }
+    let actor = access.admit(login.identity()).map_err(|_| refused())?.with_address(peer.address());
+    if access.is_proxy(&actor) {
+        return Err(Error::new(Problem::Forbidden, "a user who holds a proxy scope cannot use the HTTP API"));
+    }
+    Ok((login, actor))
 }
 
 fn no_credentials() -> Error {

@@ -4,6 +4,7 @@ mod connection;
 mod cross_site;
 mod extract;
 mod login;
+mod secret;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request};
@@ -14,9 +15,10 @@ use axum::response::{IntoResponse, Response};
 pub use self::connection::serve_http;
 pub(crate) use self::connection::{Connections, serve_connection};
 pub(crate) use self::extract::{BODY_TIMEOUT, Json, Path, Query};
-pub(crate) use self::login::{Caller, Entrance, LocalCaller};
+pub(crate) use self::login::{Caller, Entrance, LocalCaller, log_in};
+pub(crate) use self::secret::Secret;
 use crate::error::{Error, Problem};
-use crate::{Admin, rabbit, routes};
+use crate::{Admin, console, rabbit, routes};
 
 /// A larger request is answered with 413, unless its route sets its own limit.
 const MAX_BODY_BYTES: usize = 256 << 10;
@@ -24,14 +26,20 @@ const MAX_BODY_BYTES: usize = 256 << 10;
 /// The whole API. Requests pass the layers from the last to the first.
 pub(crate) fn router(admin: Admin, entrance: Entrance) -> Router {
     let (api, _) = routes::all().split_for_parts();
+    let console = match &entrance {
+        Entrance::Root => Router::new(),
+        Entrance::Login(authenticator, sessions) => console::router(authenticator.clone(), sessions.clone()),
+    };
     let routed = api
         .route_layer(middleware::from_fn(outlive_the_client))
         .route_layer(middleware::from_fn_with_state((admin.clone(), entrance), login::identify))
         .merge(routes::probes().split_for_parts().0)
+        .merge(console)
         .fallback(async || Error::new(Problem::NotFound, "no such route").hint("see /api/ward/openapi.json"))
         .method_not_allowed_fallback(async || Error::new(Problem::WrongMethod, "this route does not take that method"))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn(cross_site::refuse))
+        .layer(middleware::from_fn(console::spare_the_prompt))
         .layer(middleware::map_response(harden))
         .with_state(admin);
     // A router's own layers run only after it has matched the path.

@@ -4,17 +4,16 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::{Limits, SubjectName};
 use wardmq_sasl::AddressRange;
-use zeroize::Zeroizing;
 
 use super::{Deleted, Heir, Routes, delete_subject, nullable};
 use crate::Admin;
 use crate::error::Result;
-use crate::http::{Caller, Json, Path, Query};
+use crate::http::{Caller, Json, Path, Query, Secret};
 use crate::service::Step;
 use crate::service::users::UserView;
 
@@ -23,17 +22,6 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_users, add_user))
         .routes(routes!(show_user, edit_user, delete_user))
         .routes(routes!(set_password))
-}
-
-/// A password in a request: wiped on drop, and never quoted in an error, as serde would quote a number.
-struct Secret(Zeroizing<String>);
-
-impl<'de> Deserialize<'de> for Secret {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)
-            .map(|text| Self(text.into()))
-            .map_err(|_| de::Error::custom("expected a string"))
-    }
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -91,7 +79,7 @@ async fn add_user(
 ) -> Result<(StatusCode, Json<UserView>)> {
     let NewUser { name, password, groups, addresses, max_connections, max_queues } = new;
     let password = match password {
-        Some(Secret(password)) => Some(admin.hash_password(&who, &name, &password).await?),
+        Some(password) => Some(admin.hash_password(&who, &name, password.expose()).await?),
         None => None,
     };
     let mut change = admin.change(&who).await?;
@@ -158,7 +146,7 @@ async fn set_password(
     Path(name): Path<String>,
     Json(new): Json<NewPassword>,
 ) -> Result<Json<UserView>> {
-    let password = admin.hash_password(&who, &name, &new.password.0).await?;
+    let password = admin.hash_password(&who, &name, new.password.expose()).await?;
     let mut change = admin.change(&who).await?;
     change.set_password(&name, password, new.keep_old_seconds.map(Duration::from_secs))?;
     let user = change.user(&name)?;

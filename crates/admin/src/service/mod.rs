@@ -118,7 +118,7 @@ impl Admin {
         self.0.started.elapsed()
     }
 
-    pub(crate) fn access(&self) -> &Access {
+    pub(crate) fn access(&self) -> &Arc<Access> {
         &self.0.access
     }
 

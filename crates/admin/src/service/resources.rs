@@ -42,6 +42,9 @@ pub(crate) struct ResourceView {
     /// `user:NAME` or `group:NAME`.
     owner: String,
     grants: Vec<GrantView>,
+    /// What the caller may do on it, all rules considered. Listings leave it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    your_actions: Option<Vec<&'static str>>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -80,6 +83,7 @@ impl ResourceView {
                 .into_iter()
                 .map(|(subject, actions)| GrantView { subject: subject.to_string(), actions })
                 .collect(),
+            your_actions: None,
         })
     }
 }
@@ -142,7 +146,10 @@ impl Admin {
     pub(crate) fn resource(&self, who: &Actor, target: &ResourceRef) -> Result<ResourceView> {
         self.point_out_absence(who, target)?;
         self.access().check::<op::Get, _>(who, target)?;
-        ResourceView::of(target, &self.access().policy()).ok_or_else(|| missing(target))
+        let view = ResourceView::of(target, &self.access().policy()).ok_or_else(|| missing(target))?;
+        let held =
+            target.kind().grantable().iter().filter(|action| self.access().explain(who, *action, target, None).allowed);
+        Ok(ResourceView { your_actions: Some(held.map(Action::as_str).collect()), ..view })
     }
 
     pub(super) fn may_get(&self, who: &Actor, target: &ResourceRef) -> bool {
