@@ -82,6 +82,7 @@ CASES = [
     ("PUT log-level", {"level": "info"}, "loggers:update", SCOPED),
     ("GET /metrics", {}, "metrics:get", SCOPED),
     ("POST backups", {"folder": "relative"}, "", set()),
+    ("POST login-test", {"user": "@"}, "", set()),
     ("GET whoami", {}, "", EVERYONE),
     ("GET openapi.json", {}, "", EVERYONE),
 ]
