@@ -154,6 +154,12 @@ def test_the_audit_log_shows_both_parties_and_the_real_address(broker, proxy):
     assert (refusal["event"], refusal["via"]) == ("login-refused", "edge")
 
 
+def test_listings_show_both_parties_and_the_real_address(broker, proxy):
+    client = Client(proxy, sso("lister"))
+    [listed] = [each for each in broker.json("connection", "list") if each["user"] == "sso/lister"]
+    assert (listed["via"], listed["peer_host"], listed["peer_port"]) == ("edge", *client.sock.getsockname())
+
+
 def test_can_via_answers_for_both_parties(broker):
     add_proxy_user(broker, "gate")
     add_user(broker, "carl", "apps")

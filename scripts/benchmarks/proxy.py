@@ -34,7 +34,10 @@ def free_port() -> int:
 
 
 def output(folder: Path, *command: str | Path) -> str:
-    return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True, timeout=40).stdout.strip()
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=40)
+    if done.returncode != 0:
+        sys.exit(f"wardmq {command[1]} failed: {done.stderr}")
+    return done.stdout.strip()
 
 
 @contextlib.contextmanager
