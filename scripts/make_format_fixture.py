@@ -19,6 +19,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "integration-tests"
 from harness import Wardmq, eventually  # noqa: E402
 
 LEFT_OUT = {"reserve", "lock", "control.sock", "admin-password"}
+# Longer than it takes to stop the broker.
+DELAY_MS = 10_000
 
 
 def add_people(wardmq: Wardmq) -> str:
@@ -70,6 +72,20 @@ def add_messages(wardmq: Wardmq) -> None:
     eventually(lambda: channel.queue_declare("dead", passive=True).method.message_count, 1)
     channel.queue_declare("deleted", durable=True)
     channel.queue_delete("deleted")
+
+    # A dead letter that waits for a suspended route, a delayed message, and a policy.
+    channel.exchange_declare("graveyard", "fanout", durable=True)
+    channel.queue_bind("dead", "graveyard")
+    channel.queue_declare("parked", durable=True, arguments={"x-dead-letter-exchange": "graveyard"})
+    wardmq.cli("scope", "add", "alice", "exchanges:publish", "--on", "graveyard", "--deny", "-n", "shop")
+    publish("", "parked", b"waited")
+    channel.basic_reject(channel.basic_get("parked")[0].delivery_tag, requeue=False)
+    channel.exchange_declare("later", "x-delayed-message", durable=True, arguments={"x-delayed-type": "fanout"})
+    channel.queue_declare("due", durable=True)
+    channel.queue_bind("due", "later")
+    wardmq.cli("policy", "create", "short", "^due$", "max-length=1", "--yes", "-n", "shop")
+    publish("later", "", b"dropped", headers={"x-delay": DELAY_MS})
+    publish("later", "", b"delayed", headers={"x-delay": DELAY_MS})
 
 
 def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import refused
+from harness import eventually, refused
 
 ARCHIVES = sorted((Path(__file__).parent / "formats").glob("*.tar.gz"))
 
@@ -44,6 +44,11 @@ def test_stored_data_opens_with_all_that_it_held(make_wardmq, tmp_path, archive,
     alice.basic_publish("front", "other", b"not routed")
     assert [content for _, _, content in take_all(alice, "orders")] == [b"routed"]
     assert wardmq.cli("can", "bob", "publish", "queue", "public.news", "-n", "shop").returncode == 0
+
+    eventually(lambda: alice.basic_get("due", auto_ack=True)[2], b"delayed")
+    assert [policy["name"] for policy in wardmq.json("policy", "list", "-n", "shop")] == ["short"]
+    wardmq.cli("scope", "remove", "alice", "exchanges:publish", "--on", "graveyard", "--deny", "-n", "shop")
+    eventually(lambda: alice.basic_get("dead", auto_ack=True)[2], b"waited")
 
 
 def test_the_first_format_has_its_archive():

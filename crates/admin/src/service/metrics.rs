@@ -44,7 +44,7 @@ const PER_QUEUE: &[Column<QueueInfo>] = &[
     }),
 ];
 
-/// Written by hand, because the prometheus-client crate leaves label values unescaped, and these are users' text.
+/// Each scrape writes what its caller may see, so there is no registry. Label values are users' text, and are escaped.
 #[derive(Default)]
 struct Page {
     text: String,
