@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+from test_account_route_matrix import ACCOUNT_ROUTES
 from test_broker_route_matrix import BROKER_ROUTES
 
 ROLES = ("owner", "grantee", "scoped", "denied", "stranger")
@@ -199,7 +200,7 @@ def routes_of(site):
 
 
 def test_the_matrix_has_every_route(site):
-    assert {case[0] for case in CASES + LISTINGS} | BROKER_ROUTES == routes_of(site)
+    assert {case[0] for case in CASES + LISTINGS} | ACCOUNT_ROUTES | BROKER_ROUTES == routes_of(site)
 
 
 def test_no_route_answers_without_a_login(site):

@@ -9,6 +9,7 @@ mod body;
 mod channels;
 mod connections;
 mod consumers;
+mod definitions;
 mod exchanges;
 mod failure;
 mod health;
@@ -16,11 +17,14 @@ mod listing;
 mod messages;
 mod node;
 mod paths;
+mod permissions;
 mod policies;
 mod queues;
 mod sight;
 mod stats;
 pub(crate) mod table;
+mod users;
+mod vhosts;
 
 use axum::http::StatusCode;
 use utoipa_axum::router::OpenApiRouter;
@@ -46,6 +50,10 @@ pub(crate) fn routes() -> Routes {
         .merge(node::routes())
         .merge(policies::routes())
         .merge(queues::routes())
+        .merge(users::routes())
+        .merge(vhosts::routes())
+        .merge(permissions::routes())
+        .merge(definitions::routes())
 }
 
 /// The answer to a `PUT`.

@@ -94,6 +94,8 @@ fn default_namespace() -> String {
 }
 
 /// With `#[serde(default)]`, tells a field that is `null` (`Some(None)`) from one that is left out (`None`).
-fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<Option<T>>, D::Error> {
+pub(crate) fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<Option<T>>, D::Error> {
     Option::deserialize(deserializer).map(Some)
 }

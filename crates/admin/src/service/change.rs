@@ -72,6 +72,11 @@ impl<'a> Change<'a> {
         })
     }
 
+    /// Keeps later changes waiting for as long as the result is held, also after this one is carried out.
+    pub(super) fn take_turn(&mut self) -> Option<MutexGuard<'a, Phase>> {
+        self._turn.take()
+    }
+
     /// Each part can be repeated without harm.
     pub(super) async fn carry_out(self, intent: Option<&str>) -> Result<()> {
         let Self { admin, draft, deletions, effects, _turn, .. } = self;

@@ -76,6 +76,10 @@ impl Admin {
     /// The caller holds the turn, or is alone.
     pub(super) async fn finish_intents(&self) -> Result<()> {
         for (id, stored) in self.broker().intents() {
+            if id == super::rabbitmq::unfinished::INTENT_ID {
+                self.finish_import(&stored).await?;
+                continue;
+            }
             let Intent { author, steps, deletions, .. } = Intent::decode(&stored)?;
             tracing::warn!(?author, "finishing a change that was cut short");
             let root = Actor::root();

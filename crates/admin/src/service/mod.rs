@@ -12,6 +12,7 @@ pub(crate) mod login_test;
 mod metrics;
 pub(crate) mod namespaces;
 mod process;
+pub(crate) mod rabbitmq;
 pub(crate) mod reservations;
 pub(crate) mod resources;
 pub(crate) mod scopes;

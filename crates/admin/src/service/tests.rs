@@ -148,3 +148,22 @@ async fn a_change_is_finished_for_a_client_that_hangs_up() {
     assert!(!rig.has("alice"));
     assert_eq!(rig.admin.change(&Actor::root()).await.err().unwrap().problem, Problem::Unavailable);
 }
+
+#[tokio::test]
+async fn an_import_is_dropped_before_the_user_store_takes_it_and_finished_after() {
+    let file = r#"{"users": [{"name": "bob"}], "queues": [{"vhost": "lab", "name": "jobs"}]}"#;
+    for after_user_store in [false, true] {
+        let dir = tempfile::tempdir().unwrap();
+        let (rig, root) = (Rig::populated(dir.path()).await, Actor::root());
+        {
+            let change = rig.staged(&root, []).await.begin_import(file).await.unwrap();
+            if after_user_store {
+                change.draft.commit().await.unwrap();
+            }
+        }
+        let rig = rig.reopen(dir.path()).await.unwrap();
+        let has_queue = rig.admin.broker().resource(Kind::Queues, "lab", "jobs").acl().is_some();
+        assert_eq!((rig.has("bob"), has_queue), (after_user_store, after_user_store));
+        assert_eq!(rig.admin.broker().intents(), []);
+    }
+}

@@ -44,6 +44,13 @@ const IGNORED_KEYS: [&str; 14] = [
     "target-group-size",
 ];
 
+impl super::PolicySpec {
+    /// Whether a definition may hold `key`.
+    pub fn is_key(key: &str) -> bool {
+        key == ALTERNATE || IGNORED_KEYS.contains(&key) || QUEUE_KEYS.iter().any(|(known, _)| *known == key)
+    }
+}
+
 pub(super) struct Rules {
     /// The definition's queue keys, as arguments.
     arguments: Table,
@@ -60,7 +67,7 @@ impl Rules {
             if let Some((_, action)) = QUEUE_KEYS.iter().find(|(known, _)| *known == key) {
                 arguments.push(format!("x-{key}"), value);
                 queue_needs.extend(Some(*action).filter(|action| !queue_needs.contains(action)));
-            } else if key != ALTERNATE && !IGNORED_KEYS.contains(&&*key) {
+            } else if !super::PolicySpec::is_key(&key) {
                 let known: Vec<&str> = QUEUE_KEYS.iter().map(|(known, _)| *known).collect();
                 let known = known.join(", ");
                 return Err(refuse::precondition(format_args!(

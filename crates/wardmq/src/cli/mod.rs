@@ -5,6 +5,7 @@ mod client;
 mod commands;
 mod context;
 mod output;
+mod progress;
 mod prompt;
 
 use std::process::ExitCode;

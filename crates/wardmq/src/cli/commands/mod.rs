@@ -12,6 +12,7 @@ mod consumer;
 mod exchange;
 mod explain;
 mod group;
+mod import;
 mod log_level;
 mod login;
 mod manifest;
@@ -100,6 +101,7 @@ pub(super) enum Command {
     /// Read and verify the audit log, and learn from audit mode
     #[command(subcommand)]
     Audit(audit::Command),
+    Import(import::Import),
     Export(manifest::Export),
     Apply(manifest::Apply),
     /// Try a login chain
@@ -148,6 +150,7 @@ impl Command {
             Self::Status(command) => command.run(cli).await,
             Self::Completions(command) => command.run(cli),
             Self::Audit(command) => command.run(cli).await,
+            Self::Import(command) => command.run(cli).await,
             Self::Export(command) => command.run(cli).await,
             Self::Apply(command) => command.run(cli).await,
             Self::Login(command) => command.run(cli).await,

@@ -1,0 +1,119 @@
+//! The scopes and groups that RabbitMQ's permissions and tags stand for.
+
+use wardmq_access::{Action, Kind, Pattern, Scope};
+use wardmq_user_store::{Permission, TopicPermission};
+
+use super::expression::Matcher;
+use crate::error::{Error, Result};
+
+/// What RabbitMQ calls the default exchange in permissions.
+const DEFAULT_EXCHANGE: &str = "amq.default";
+/// These two tags reach only the namespaces where their user has a permission, so they become scopes of that user.
+const MANAGEMENT: &str = "management";
+const POLICYMAKER: &str = "policymaker";
+
+/// A tag whose rights are the same in every namespace, and so are a group's.
+pub(super) struct TagGroup {
+    pub(super) tag: &'static str,
+    pub(super) group: &'static str,
+    /// What the group is made with when it is first needed.
+    pub(super) scopes: &'static [&'static str],
+}
+
+/// The names have a prefix, so that a tag never leads into a group that somebody made for another purpose.
+pub(super) const TAG_GROUPS: [TagGroup; 3] = [
+    TagGroup { tag: "administrator", group: "admins", scopes: &[] },
+    TagGroup {
+        tag: "monitoring",
+        group: "rabbitmq-monitoring",
+        scopes: &[
+            "queues:get in *",
+            "exchanges:get in *",
+            "connections:get in *",
+            "channels:get in *",
+            "policies:get in *",
+            "namespaces:get",
+            "metrics:get",
+        ],
+    },
+    TagGroup { tag: "impersonator", group: "rabbitmq-impersonator", scopes: &["users:impersonate"] },
+];
+
+pub(super) fn is_known_tag(tag: &str) -> bool {
+    matches!(tag, MANAGEMENT | POLICYMAKER) || TAG_GROUPS.iter().any(|known| known.tag == tag)
+}
+
+/// All of a user's settings in RabbitMQ's terms.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Settings {
+    pub(super) tags: Vec<String>,
+    pub(super) permissions: Vec<Permission>,
+    pub(super) topic_permissions: Vec<TopicPermission>,
+}
+
+impl Settings {
+    /// The user's own scopes in one namespace.
+    pub(super) fn scopes_in(&self, namespace: &str) -> Result<Vec<Scope>> {
+        let mut scopes = Vec::new();
+        for permission in self.permissions.iter().filter(|permission| permission.namespace == namespace) {
+            scopes.extend(self.allowed_by(permission)?);
+        }
+        for permission in self.topic_permissions.iter().filter(|permission| permission.namespace == namespace) {
+            scopes.extend(denied_by(permission)?);
+        }
+        Ok(scopes)
+    }
+
+    fn allowed_by(&self, permission: &Permission) -> Result<Vec<Scope>> {
+        use {Action::*, Kind::*};
+        let matcher = |expression: &str| Matcher::of_names(expression).map_err(Error::invalid);
+        let (configure, write) = (matcher(&permission.configure)?, matcher(&permission.write)?);
+        let read = matcher(&permission.read)?;
+        let all_if = |condition: bool| if condition { Matcher::Everything } else { Matcher::Nothing };
+        let has = |tag: &str| self.tags.iter().any(|held| held == tag);
+        let (sees, sets_policies) = (all_if(has(MANAGEMENT) || has(POLICYMAKER)), all_if(has(POLICYMAKER)));
+
+        let mut scopes = Vec::new();
+        for (kind, action, names) in [
+            (Queues, Create, &configure),
+            (Queues, Delete, &configure),
+            (Exchanges, Create, &configure),
+            (Exchanges, Delete, &configure),
+            (Exchanges, Publish, &write),
+            (Queues, Bind, &write),
+            (Queues, Publish, &all_if(write.matches(DEFAULT_EXCHANGE))),
+            (Queues, Consume, &read),
+            (Queues, Purge, &read),
+            (Exchanges, Bind, &read),
+            (Queues, Get, &sees),
+            (Exchanges, Get, &sees),
+            (Policies, Get, &sees),
+            (Policies, Update, &sets_policies),
+        ] {
+            let scope = Scope::new(kind, Some(action), &permission.namespace)?;
+            // Or whoever may configure a queue would own it, and so could read it.
+            let scope = if action == Create { scope.unowned()? } else { scope };
+            match names {
+                Matcher::Nothing => {}
+                Matcher::Everything => scopes.push(scope),
+                Matcher::Some(names) => scopes.push(scope.on(names.clone())?),
+            }
+        }
+        if scopes.is_empty() {
+            // Any permission lets its user connect. Here that takes a scope, so this is one over no queue.
+            scopes.push(Scope::new(Queues, Some(Get), &permission.namespace)?.on("re:^$".parse()?)?);
+        }
+        Ok(scopes)
+    }
+}
+
+/// A topic permission only restricts.
+fn denied_by(permission: &TopicPermission) -> Result<Vec<Scope>> {
+    let mut scopes = Vec::new();
+    for (action, expression) in [(Action::Publish, &permission.write), (Action::Bind, &permission.read)] {
+        let Matcher::Some(others) = Matcher::of_keys(expression).map_err(Error::invalid)?.inverted()? else { continue };
+        let scope = Scope::new(Kind::Exchanges, Some(action), &permission.namespace)?;
+        scopes.push(scope.on(Pattern::literal(&permission.exchange)?)?.key(others)?.deny());
+    }
+    Ok(scopes)
+}

@@ -1,0 +1,71 @@
+//! `wardmq import`
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, anyhow, ensure};
+use serde_json::{Value, json};
+use wardmq_user_store::toml_text;
+
+use crate::cli::client::Route;
+use crate::cli::context::Context;
+use crate::cli::output::{Page, cell, rows};
+use crate::cli::progress;
+
+/// A larger file is refused here, as the broker would refuse it.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+const LISTS: [&str; 8] =
+    ["vhosts", "users", "permissions", "topic_permissions", "exchanges", "queues", "bindings", "policies"];
+
+/// Import a RabbitMQ definitions export, all or nothing, and list what cannot be carried over
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  wardmq import definitions.json --dry-run
+  wardmq import definitions.json
+  wardmq import one-vhost.json --namespace shop")]
+pub(crate) struct Import {
+    /// The JSON file from `rabbitmqctl export_definitions` or GET /api/definitions, or - for standard input
+    file: PathBuf,
+    /// Check the file and report, without changing anything
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Import {
+    pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
+        let text = read(&self.file).with_context(|| format!("cannot read {}", self.file.display()))?;
+        let request = json!({"definitions": text, "namespace": cli.chosen_namespace(), "dry_run": self.dry_run});
+        let report = progress::during("Importing", cli.post(Route::ward("import"), request)).await;
+        let report = report.with_context(|| format!("cannot import {}", self.file.display()))?;
+        cli.out.show(&report, |page| describe(page, &report))
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    let input: Box<dyn Read> = if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than {} MiB", MAX_FILE_BYTES >> 20);
+    toml_text::decode(&bytes).map_err(|fault| anyhow!(fault.message))
+}
+
+fn describe(page: &mut Page, report: &Value) {
+    let counts = LISTS.iter().filter_map(|list| {
+        let count = report["imported"].get(list)?;
+        Some(json!({"list": list.replace('_', " "), "new": count["new"], "existing": count["existing"]}))
+    });
+    page.table(&counts.collect(), &[("", "list"), ("NEW", "new"), ("EXISTING", "existing")]);
+    let omissions =
+        rows(&report["not_carried"]).iter().map(|each| format!("{}: {}", cell(&each["what"]), cell(&each["reason"])));
+    let notes = rows(&report["notes"]).iter().map(cell);
+    for (title, lines) in [("Not carried over:", omissions.collect::<Vec<_>>()), ("Notes:", notes.collect())] {
+        if !lines.is_empty() {
+            page.line("");
+            page.line(title);
+            lines.iter().for_each(|line| page.line(format_args!("  {line}")));
+        }
+    }
+    page.line("");
+    page.line(if report["dry_run"] == true { "This was a dry run: nothing was changed." } else { "Imported." });
+}
