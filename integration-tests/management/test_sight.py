@@ -33,6 +33,7 @@ def test_a_stranger_cannot_tell_what_exists(broker, api, as_user):
     broker.cli("namespace", "add", "here")
     for route in [
         "GET queues/{v}/@",
+        "DELETE queues/{v}/@",
         "GET queues/@",
         "GET queues/@/jobs",
         "PUT queues/@/jobs",

@@ -173,7 +173,7 @@ pub(crate) enum Feed {
 }
 
 impl Feed {
-    fn check(asker: Asker, destination: &Node) -> Result<Self, Denied> {
+    pub(crate) fn check(asker: Asker, destination: &Node) -> Result<Self, Denied> {
         match destination {
             Node::Queue(queue) => asker.check(queue).map(Self::Queue),
             Node::Exchange(exchange) => asker.check(exchange).map(Self::Exchange),

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use wardmq_access::{Access, Actor, Resource, Target, op};
+use wardmq_access::{Access, Actor, Operation, Resource, Target, op};
 use wardmq_protocol::{Refusal, ReplyCode};
 
 use crate::resource::describe;
@@ -19,9 +19,15 @@ pub(crate) fn not_found(resource: &impl Resource) -> Refusal {
     Refusal::new(ReplyCode::NotFound, format_args!("no {}", describe(resource)))
 }
 
-/// 404 for whoever may learn that it is missing, and 403 for all others.
-pub(crate) fn missing(access: &Access, actor: &Actor, name: Target) -> Refusal {
-    access.check::<op::Probe, _>(actor, name).map_or_else(forbidden, |permit| not_found(permit.target()))
+/// Passes for whoever may learn that it is missing. All others get the very 403 that they would get if it were there.
+pub(crate) fn probe<A: Operation>(access: &Access, actor: &Actor, name: &Target) -> Result<(), Refusal> {
+    let Err(denied) = access.check_quietly::<op::Probe, _>(actor, name) else { return Ok(()) };
+    Err(forbidden(access.check::<A, _>(actor, name).err().unwrap_or(denied)))
+}
+
+/// 404, or the 403 of [`probe`].
+pub(crate) fn missing<A: Operation>(access: &Access, actor: &Actor, name: Target) -> Refusal {
+    probe::<A>(access, actor, &name).err().unwrap_or_else(|| not_found(&name))
 }
 
 pub(crate) fn forced(why: impl Display) -> Refusal {

@@ -3,7 +3,7 @@
 mod permits;
 mod prepare;
 
-use wardmq_access::{Actor, Kind, Target};
+use wardmq_access::{Actor, Kind, Target, op};
 use wardmq_protocol::{Properties, Publish, Refusal};
 
 use self::permits::Permits;
@@ -140,7 +140,7 @@ impl Routes {
         let Router { core, topology } = origin.router;
         let Some(exchange) = str::from_utf8(exchange).ok().and_then(|name| topology.exchange(name)) else {
             let name = String::from_utf8_lossy(exchange);
-            return Err(refuse::missing(
+            return Err(refuse::missing::<op::Publish>(
                 &core.access,
                 origin.actor,
                 Target::new(Kind::Exchanges, &origin.namespace.name, &name),

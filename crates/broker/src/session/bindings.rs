@@ -7,7 +7,7 @@ use wardmq_protocol::{Refusal, Table};
 
 use super::Session;
 use super::declare::not_default;
-use crate::binding::{Asker, BindRights, BindingName, UnbindRight};
+use crate::binding::{Asker, BindRights, BindingName, Feed, UnbindRight};
 use crate::refuse;
 use crate::resource::Node;
 
@@ -40,13 +40,18 @@ impl Session {
     pub(crate) fn bind(&self, ends: Ends, arguments: Table) -> Result<Lsn, Refusal> {
         ends.check_not_default()?;
         let (is_stored, lsn) = self.edit(|edit| {
-            let source =
-                edit.exchange(ends.source).cloned().ok_or_else(|| self.missing(Kind::Exchanges, ends.source))?;
-            let destination =
-                edit.node(ends.kind, ends.destination).ok_or_else(|| self.missing(ends.kind, ends.destination))?;
+            // The destination is always asked about first, so that the order of refusals tells nothing either.
+            let Some(destination) = edit.node(ends.kind, ends.destination) else {
+                self.probe_destination(ends)?;
+                return Err(refuse::not_found(&self.target(ends.kind, ends.destination)));
+            };
+            let Some(source) = edit.exchange(ends.source).cloned() else {
+                Feed::check(self.asker(false), &destination).map_err(refuse::forbidden)?;
+                return Err(self.missing::<op::Bind>(Kind::Exchanges, ends.source));
+            };
             let name = BindingName::new(&source, &destination, ends.key, arguments);
-            if let Some(existing) = edit.binding(&name).cloned() {
-                self.permit::<op::Touch, _>(&destination)?;
+            let may_repeat = || self.core.access.check_quietly::<op::Touch, _>(&self.actor, &destination).is_ok();
+            if let Some(existing) = edit.binding(&name).filter(|_| may_repeat()).cloned() {
                 self.check_not_locked(&destination)?;
                 if !existing.is_live(&self.core) && BindRights::check(self.asker(true), &source, &destination).is_ok() {
                     edit.change_author(&existing, self.actor.as_author());
@@ -66,7 +71,7 @@ impl Session {
         ends.check_not_default()?;
         let ((), lsn) = self.edit(|edit| {
             let Some(destination) = edit.node(ends.kind, ends.destination) else {
-                return self.permit::<op::Probe, _>(self.target(ends.kind, ends.destination)).map(drop);
+                return self.probe_destination(ends);
             };
             let source = edit.exchange(ends.source).cloned();
             let right =
@@ -81,6 +86,13 @@ impl Session {
             Ok(())
         })?;
         Ok(lsn)
+    }
+
+    fn probe_destination(&self, ends: Ends) -> Result<(), Refusal> {
+        match ends.kind {
+            Kind::Queues => self.probe::<op::Bind>(ends.kind, ends.destination),
+            _ => self.probe::<op::Publish>(ends.kind, ends.destination),
+        }
     }
 
     fn asker(&self, quietly: bool) -> Asker<'_> {

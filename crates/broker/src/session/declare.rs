@@ -155,7 +155,7 @@ impl Session {
     ) -> Result<((Arc<Queue>, bool), Lsn), Refusal> {
         let find = |topology: &Topology, spec: &QueueSpec| {
             topology.queue(name).map(|queue| {
-                self.permit::<op::Touch, _>(queue)?;
+                self.may_declare_again(queue)?;
                 spec.check_equivalent(queue).map(|()| (Arc::clone(queue), false))
             })
         };
@@ -189,7 +189,7 @@ impl Session {
     pub(crate) fn delete_queue(&self, name: &str, only: DeleteIf) -> Result<(u64, Lsn), Refusal> {
         self.edit(|edit| match edit.queue(name) {
             Some(_) => edit.delete_queue(&self.queue_permit(edit, name)?, only),
-            None => self.permit::<op::Probe, _>(self.target(Kind::Queues, name)).map(|_| 0),
+            None => self.probe::<op::Delete>(Kind::Queues, name).map(|()| 0),
         })
     }
 
@@ -198,15 +198,18 @@ impl Session {
         not_default(name)?;
         let find = |topology: &Topology, spec: Option<&ExchangeSpec>| {
             topology.exchange(name).map(|exchange| {
-                self.permit::<op::Touch, _>(exchange)?;
-                spec.map_or(Ok(()), |spec| spec.check_equivalent(exchange)).map(|()| false)
+                match spec {
+                    Some(spec) => self.may_declare_again(exchange).and_then(|()| spec.check_equivalent(exchange))?,
+                    None => _ = self.permit::<op::Touch, _>(exchange)?,
+                }
+                Ok(false)
             })
         };
         let is_stored = spec.as_ref().is_some_and(|spec| spec.durable);
         let topology = self.namespace.read();
         let (created, lsn) = match (find(&topology, spec.as_ref()), spec) {
             (Some(found), _) => (found?, topology.stored_at),
-            (None, None) => return Err(self.missing(Kind::Exchanges, name)),
+            (None, None) => return Err(self.missing::<op::Touch>(Kind::Exchanges, name)),
             (None, Some(spec)) => {
                 drop(topology);
                 self.edit(|edit| {
@@ -226,7 +229,7 @@ impl Session {
             Some(exchange) => {
                 edit.delete_exchange(&self.permit(exchange)?, DeleteIf { unused: if_unused, empty: false })
             }
-            None => self.permit::<op::Probe, _>(self.target(Kind::Exchanges, name)).map(drop),
+            None => self.probe::<op::Delete>(Kind::Exchanges, name),
         })?;
         Ok(lsn)
     }

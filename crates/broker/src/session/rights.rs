@@ -36,8 +36,23 @@ impl Session {
         self.core.access.check(&self.actor, target).map_err(refuse::forbidden)
     }
 
-    pub(super) fn missing(&self, kind: Kind, name: &str) -> Refusal {
-        refuse::missing(&self.core.access, &self.actor, self.target(kind, name))
+    pub(super) fn missing<A: Operation>(&self, kind: Kind, name: &str) -> Refusal {
+        refuse::missing::<A>(&self.core.access, &self.actor, self.target(kind, name))
+    }
+
+    pub(super) fn probe<A: Operation>(&self, kind: Kind, name: &str) -> Result<(), Refusal> {
+        refuse::probe::<A>(&self.core.access, &self.actor, &self.target(kind, name))
+    }
+
+    /// For declaring what exists. Whoever could not have created it either is told only that.
+    pub(super) fn may_declare_again(&self, resource: &impl Resource) -> Result<(), Refusal> {
+        let Err(refusal) = self.permit::<op::Touch, _>(resource) else { return Ok(()) };
+        let as_new = self.target(resource.kind(), resource.name());
+        Err(self
+            .core
+            .access
+            .check_quietly::<op::Create, _>(&self.actor, as_new)
+            .map_or_else(refuse::forbidden, |_| refusal))
     }
 
     /// 403 comes before 405, so that strangers learn nothing of a queue.
@@ -46,7 +61,7 @@ impl Session {
         topology: &Topology,
         name: &str,
     ) -> Result<Permit<A, Arc<Queue>>, Refusal> {
-        let queue = topology.queue(name).ok_or_else(|| self.missing(Kind::Queues, name))?;
+        let queue = topology.queue(name).ok_or_else(|| self.missing::<A>(Kind::Queues, name))?;
         let permit = self.permit(Arc::clone(queue))?;
         queue.check_not_locked(self.id)?;
         Ok(permit)
