@@ -15,8 +15,11 @@ pub(crate) struct Perf {
 
 impl Perf {
     pub(super) fn run(self, cli: &Context) -> anyhow::Result<()> {
-        let is_for_people = !cli.out.json;
-        let progress = |line: &str| is_for_people.then(|| output::note(line)).unwrap_or_default();
+        let progress = |line: &str| {
+            if !cli.out.json {
+                output::note(line);
+            }
+        };
         let figures = match wardmq_perf::run(&self.options, &progress) {
             Err(wardmq_perf::Error::Usage(advice)) => return Err(Usage::new(advice).into()),
             outcome => outcome?,
