@@ -187,10 +187,10 @@ def test_addresses_and_limits_take_effect(broker):
 
 
 def test_names_cannot_drive_the_terminal(broker):
-    name = "a\x1b[2J\x9b\u202e\n../b"
+    name = "a\x1b[2J\x9b\u202e\t../b"
     broker.channel("bob").queue_declare(name)
     assert name in names(broker.json("grants", user="bob"))
     for args in (["grants"], ["whoami"], ["grant", "alice", "get", "queue", name], ["grants", "queue", name + "?"]):
         done = broker.cli(*args, user="bob", check=False)
-        assert r"a\u{1b}[2J\u{9b}\u{202e}\n../b" in done.stdout + done.stderr
+        assert r"a\u{1b}[2J\u{9b}\u{202e}\t../b" in done.stdout + done.stderr
         assert not set(done.stdout + done.stderr) & set("\x1b\x9b\u202e")

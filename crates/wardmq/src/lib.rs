@@ -18,6 +18,7 @@
 //! }
 //! ```
 
+mod admin_threads;
 mod auditing;
 mod builder;
 mod cli;

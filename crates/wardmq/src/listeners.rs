@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 use wardmq_sasl::{Authenticator, Logins};
 use wardmq_transport::{Greeting, Listener, ListenerSettings, Tls, serve_amqp};
 
+use crate::admin_threads::AdminThreads;
 use crate::config::{Config, Protocol};
 use crate::node::Node;
 
@@ -88,12 +89,17 @@ pub(crate) fn open(
     mut plans: Vec<Plan>,
     config: &Config,
     node: &Node,
+    admin_threads: &AdminThreads,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Vec<Tls>> {
     let certificates = plans.iter().filter_map(|plan| plan.settings.tls.clone()).collect();
     // AMQP's is the port that scripts wait for.
     plans.sort_by_key(|plan| plan.protocol == Protocol::Amqp);
-    let bound = plans.iter().map(|plan| Listener::bind(plan.settings.clone())).collect::<Result<Vec<_>, _>>()?;
+    let bind = |plan: &Plan| match plan.protocol {
+        Protocol::Http => admin_threads.within(|| Listener::bind(plan.settings.clone())),
+        Protocol::Amqp => Listener::bind(plan.settings.clone()),
+    };
+    let bound = plans.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
     let describe = |(listener, plan): (&Listener, &Plan)| {
         let [plain, secure] = if plan.protocol == Protocol::Amqp { ["amqp", "amqp/ssl"] } else { ["http", "https"] };
         (if listener.is_tls() { secure } else { plain }, listener.local_addr())
@@ -102,7 +108,8 @@ pub(crate) fn open(
     for (listener, Plan { protocol, authenticator, .. }) in bound.into_iter().zip(plans) {
         tracing::info!(%protocol, address = %listener.local_addr(), tls = listener.is_tls(), "listening");
         match protocol {
-            Protocol::Http => tasks.spawn(wardmq_admin::serve_http(listener, authenticator, node.admin().clone())),
+            Protocol::Http => admin_threads
+                .within(|| tasks.spawn(wardmq_admin::serve_http(listener, authenticator, node.admin().clone()))),
             Protocol::Amqp => {
                 let mut greeting = Greeting::new(authenticator);
                 config.amqp.apply_to(&mut greeting);

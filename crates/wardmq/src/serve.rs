@@ -11,6 +11,7 @@ use wardmq_admin::ControlSocket;
 use wardmq_sasl::{LoginsBuilder, NoUsers};
 use wardmq_transport::Tls;
 
+use crate::admin_threads::AdminThreads;
 use crate::auditing::Auditor;
 use crate::config::{Address, Config, Protocol};
 use crate::data_dir::DataDir;
@@ -65,9 +66,10 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
 
     let node = Node::open_in(data_dir, &config, registry).await?;
     node.logging.get_or_init(|| logging.clone());
+    let admin_threads = AdminThreads::start().context("cannot start the threads for administration")?;
     let mut tasks = JoinSet::new();
     let outcome = async {
-        let certificates = start(&args, &config, registry, &node, &mut tasks).await?;
+        let certificates = start(&args, &config, registry, &node, &admin_threads, &mut tasks).await?;
         loop {
             tokio::select! {
                 name = signals.stop.next() => {
@@ -102,6 +104,7 @@ async fn start(
     config: &Config,
     registry: &Registry,
     node: &Node,
+    admin_threads: &AdminThreads,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Vec<Tls>> {
     first_start::create_admin(&node.users, &node.data_dir).await.context("cannot create the first administrator")?;
@@ -122,9 +125,10 @@ async fn start(
 
     let broker = node.broker.clone();
     tasks.spawn(async move { broker.run().await });
-    let control = ControlSocket::bind(node.data_dir.path()).context("cannot open the control socket")?;
-    tasks.spawn(control.serve(node.admin().clone()));
-    let certificates = listeners::open(plans, config, node, tasks)?;
+    let control =
+        admin_threads.within(|| ControlSocket::bind(node.data_dir.path())).context("cannot open the control socket")?;
+    admin_threads.within(|| tasks.spawn(control.serve(node.admin().clone())));
+    let certificates = listeners::open(plans, config, node, admin_threads, tasks)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?node.data_dir.path(), "ready");
     Ok(certificates)
 }

@@ -93,8 +93,8 @@ impl Routes {
         let keys = message.keys(properties);
         if self.reusable
             && keys.len() == 1
-            && self.routing_key == message.routing_key
-            && self.exchange == message.exchange
+            && is_same(&self.routing_key, message.routing_key)
+            && is_same(&self.exchange, message.exchange)
         {
             return Ok(());
         }
@@ -155,6 +155,12 @@ impl Routes {
         }
         Ok(origin.router.publish(permit, message, &mut self.found))
     }
+}
+
+/// Empty names are common, and `memcmp` on an empty vector's dangling pointer traps to microcode on some processors.
+#[inline]
+fn is_same(known: &[u8], name: &[u8]) -> bool {
+    if known.is_empty() { name.is_empty() } else { known == name }
 }
 
 /// A publish that has to outlast the read buffer: it waits for a commit, or for an alarm to end.
