@@ -165,13 +165,15 @@ impl Authority<'_> {
     /// Adding a namespace or changing its settings, after which it has `modes`. Relaxing a mode hands everybody
     /// the actions that the mode governs.
     pub fn may_set_namespace(&self, name: &str, modes: Modes) -> Result<Rule, Denied> {
-        let before =
-            self.policy.namespace(name).map(|settings| settings.modes).unwrap_or_default().or(self.access.modes());
-        let after = modes.or(self.access.modes());
+        let own = self.policy.namespace(name).map(|settings| settings.modes).unwrap_or_default();
+        let (before, after) = (own.or(self.access.modes()), modes.or(self.access.modes()));
+        // A lax mode of its own outlasts the broker's, so it counts even while the broker's is as lax.
+        let relaxes = |kind: Kind, action: Action| {
+            after.of(kind, action) > before.of(kind, action) || modes.of(kind, action) > own.of(kind, action)
+        };
         self.check(Action::Update, &place(Kind::Namespaces, name, name), |judge| {
             for kind in [Kind::Queues, Kind::Exchanges] {
-                for action in kind.actions().iter().filter(|action| after.of(kind, *action) > before.of(kind, *action))
-                {
+                for action in kind.actions().iter().filter(|action| relaxes(kind, *action)) {
                     judge.holds_scope(&Scope::unchecked(kind, Some(action), name, None), None)?;
                 }
             }
