@@ -132,8 +132,11 @@ impl Authority<'_> {
                     .filter(|scope| !scope.is_deny())
                     .try_for_each(|scope| judge.holds_scope(scope, Some(user)))
             };
+            // However narrow, the token speaks in the user's name: in stamps, `user_id` and the audit log.
+            let may_impersonate =
+                || judge.decide(Action::Impersonate, &place(Kind::Users, ALL_NAMESPACES, user)).is_ok();
             match only.map(holds_all) {
-                Some(Ok(())) => Ok(()),
+                Some(Ok(())) if may_impersonate() => Ok(()),
                 _ => self.holds_user(judge, user, resources),
             }
         })

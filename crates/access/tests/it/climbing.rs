@@ -199,11 +199,13 @@ fn grants_and_transfers_stay_within_what_is_held() {
 }
 
 #[test]
-fn a_token_for_another_may_be_narrowed_to_what_one_holds() {
+fn a_token_for_one_whom_one_may_impersonate_may_be_narrowed_to_what_one_holds() {
     let (world, alice) = delegate("queues:get");
     let token = |only| {
         climbs(world.access.authority(&alice).may_create_token("admin", Some(&[scope(only)]), None, NO_RESOURCES))
     };
+    assert!(token("queues:get"));
+    world.give("alice", "users:impersonate");
     assert_eq!([token("queues:get"), token("queues:consume")], [false, true]);
 }
 
