@@ -14,7 +14,7 @@ use crate::core::Core;
 use crate::dead_letter::Followup;
 use crate::exchange::Exchange;
 use crate::message::{Envelope, with_headers};
-use crate::queue::Traits;
+use crate::queue::{Traits, seqs_of};
 use crate::router::{Routable, Router};
 use crate::timers::Job;
 
@@ -110,7 +110,7 @@ fn release(core: &Core, exchange: &Exchange, delay: &Delay, now: u64, followup: 
         stage(router, exchange, record, now, &mut batch);
     }
     batch.commit(router, now, WhenFull::TurnAway, followup, |txn| {
-        due.iter().for_each(|taken| txn.settle(&delay.log, taken.first..taken.first + 1));
+        due.iter().for_each(|taken| txn.settle(&delay.log, seqs_of(taken)));
     });
     Ok(())
 }

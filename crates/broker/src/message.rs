@@ -120,6 +120,17 @@ impl<'a> Envelope<'a> {
     }
 }
 
+/// A copy of the headers, without those whose names `is_dropped` picks.
+pub(crate) fn headers_except(properties: &Properties, is_dropped: impl Fn(&[u8]) -> bool) -> Table {
+    let mut kept = Table::default();
+    for (name, value) in properties.headers().into_iter().flat_map(|headers| headers.iter()) {
+        if !is_dropped(name) {
+            kept.push(name, value);
+        }
+    }
+    kept
+}
+
 pub(crate) fn with_headers<'a>(properties: &Properties<'a>, headers: &'a Table) -> PropertyFields<'a> {
     let mut fields = properties.fields();
     fields.headers = Some(headers.view());

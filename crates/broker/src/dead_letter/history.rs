@@ -3,7 +3,7 @@
 use wardmq_protocol::{Array, Properties, Table, TableRef, Value};
 
 use super::Reason;
-use crate::message::{Envelope, with_headers};
+use crate::message::{Envelope, headers_except, with_headers};
 use crate::router::keys_in_header;
 
 const DEATHS: &str = "x-death";
@@ -57,12 +57,7 @@ impl Death<'_> {
         let is_replaced = |name: &[u8]| {
             [&[DEATHS], first, &LAST, cc].iter().flat_map(|names| *names).any(|known| known.as_bytes() == name)
         };
-        let mut headers = Table::default();
-        for (name, value) in properties.headers().into_iter().flat_map(|headers| headers.iter()) {
-            if !is_replaced(name) {
-                headers.push(name, value);
-            }
-        }
+        let mut headers = headers_except(properties, is_replaced);
         headers.push(DEATHS, Value::Array(history.view()));
         let summary = [self.queue.as_bytes(), self.reason.word().as_bytes(), message.exchange];
         for (name, text) in first.iter().chain(&LAST).zip(summary.iter().cycle()) {

@@ -15,7 +15,7 @@ pub(crate) use self::outbox::{Dead, Letter, Outbox, Parked, Reason};
 use crate::batch::{Batch, WhenFull};
 use crate::core::Core;
 use crate::message::Envelope;
-use crate::queue::{Queue, Traits};
+use crate::queue::{Queue, Traits, seqs_of};
 use crate::router::{Closed, Destination, Routable, Router};
 use crate::standing::NamedRoute;
 
@@ -105,9 +105,8 @@ fn next_parked(outbox: &mut Outbox) -> Result<Option<Bundle>, Error> {
     // If the log cannot be read, this pass ends, so that new letters do not wait behind it.
     let to_retry = std::mem::take(&mut outbox.to_retry);
     let Some(taken) = log.take(to_retry.min(ROUND_COUNT.into()) as u32, ROUND_BYTES)? else { return Ok(None) };
-    let count = u64::from(taken.run.count());
-    outbox.to_retry = to_retry - count;
-    Ok(Some(Bundle { reason: None, run: taken.run, source: Some((log, taken.first..taken.first + count)) }))
+    outbox.to_retry = to_retry - u64::from(taken.run.count());
+    Ok(Some(Bundle { reason: None, source: Some((log, seqs_of(&taken))), run: taken.run }))
 }
 
 fn next_pending(queue: &Queue, outbox: &mut Outbox) -> Result<Option<Bundle>, Error> {

@@ -1,10 +1,10 @@
 //! From a publish to an envelope. Properties stay the publisher's own bytes unless the broker has to change them.
 
-use wardmq_protocol::{Properties, Publish, Refusal, Table, Value};
+use wardmq_protocol::{Properties, Publish, Refusal, Value};
 
 use super::Origin;
 use crate::arguments::MAX_LIFETIME_MS;
-use crate::message::Envelope;
+use crate::message::{Envelope, headers_except};
 use crate::refuse;
 use crate::reply;
 use crate::router::keys_in_header;
@@ -102,12 +102,7 @@ fn check_headers(properties: &Properties) -> Result<bool, Refusal> {
 }
 
 fn rewrite(origin: Origin, given: &Properties, reply_address: Option<&str>, out: &mut Vec<u8>) {
-    let mut headers = Table::default();
-    for (name, value) in given.headers().into_iter().flat_map(|headers| headers.iter()) {
-        if !is_hidden(name) {
-            headers.push(name, value);
-        }
-    }
+    let mut headers = headers_except(given, is_hidden);
     if origin.stamp {
         headers.push("x-ward-user", Value::Str(origin.actor.name().as_bytes()));
         headers.push("x-ward-credential", Value::Str(origin.actor.credential().as_bytes()));

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use wardmq_message_store::{Run, Taken};
 use wardmq_protocol::methods::{AMQPClass, basic};
 use wardmq_protocol::write::{self, Content};
-use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Properties, Refusal, Table, Value, short};
+use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Properties, Refusal, Value, short};
 
 use super::unacked::{Span, Via};
 use super::{Phase, Room, Session};
 use crate::inspect::Step;
 use crate::mailbox::{Delivery, Parcel};
-use crate::message::{Envelope, with_headers};
-use crate::queue::Consumer;
+use crate::message::{Envelope, headers_except, with_headers};
+use crate::queue::{Consumer, seqs_of};
 use crate::{refuse, reply};
 
 const DELIVERY_COUNT: &str = "x-delivery-count";
@@ -100,7 +100,7 @@ impl Session {
             }
             Some(())
         });
-        let seqs = taken.first..taken.first + count;
+        let seqs = seqs_of(taken);
         if no_ack && written.is_some() {
             let mut txn = self.core.store.begin();
             txn.settle(queue.lane(priority), seqs);
@@ -152,12 +152,7 @@ impl Session {
 /// The message's properties, with how often it came back.
 fn counted(message: &Envelope, returns: u32) -> Option<Vec<u8>> {
     let properties = Properties::parse(message.properties).ok()?;
-    let mut headers = Table::default();
-    for (name, value) in properties.headers().into_iter().flat_map(|headers| headers.iter()) {
-        if name != DELIVERY_COUNT.as_bytes() {
-            headers.push(name, value);
-        }
-    }
+    let mut headers = headers_except(&properties, |name| name == DELIVERY_COUNT.as_bytes());
     headers.push(DELIVERY_COUNT, Value::I64(returns.into()));
     let mut encoded = Vec::new();
     with_headers(&properties, &headers).encode(&mut encoded);

@@ -179,12 +179,12 @@ impl Session {
                 self.publish_channel_count();
             }
             Interruption::ChannelClose(channel) => {
-                self.confirms.send_committed(self.core.store.committed(), self.out.bytes());
+                self.send_confirms();
                 self.close_channel(channel);
                 wire.confirm_channel_close(channel, self.out.bytes());
             }
             Interruption::Close => {
-                self.confirms.send_committed(self.core.store.committed(), self.out.bytes());
+                self.send_confirms();
                 self.let_go();
                 wire.confirm_close(self.out.bytes());
             }

@@ -158,7 +158,7 @@ impl Session {
         let used = self.read(wire, input);
         self.bytes_in += used as u64;
         self.check_ack_timeouts(wire);
-        self.confirms.send_committed(self.core.store.committed(), self.out.bytes());
+        self.send_confirms();
         self.deliver(wire);
         self.announce_holdup();
         used
@@ -211,6 +211,10 @@ impl Session {
         self.send(0, AMQPClass::Connection(method));
     }
 
+    fn send_confirms(&mut self) {
+        self.confirms.send_committed(self.core.store.committed(), self.out.bytes());
+    }
+
     fn send_if_synced(&mut self, wire: &Wire) {
         let committed = self.core.store.committed();
         let is_synced = |pause: &mut Pause| matches!(pause, Pause::Sync(lsn, ..) if *lsn <= committed);
@@ -244,7 +248,7 @@ impl Session {
                 false => tracing::debug!(?user, ?namespace, channel, ?why, "closing a channel"),
             }
         }
-        self.confirms.send_committed(self.core.store.committed(), self.out.bytes());
+        self.send_confirms();
         wire.refuse(channel, cause, refusal, self.out.bytes());
         if wire.is_closing() { self.let_go() } else { self.close_channel(channel) }
     }
