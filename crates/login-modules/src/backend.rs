@@ -36,9 +36,13 @@ impl Server {
         matches!(self.url.scheme(), "https" | "ldaps")
     }
 
+    /// An IPv6 address comes without its brackets.
+    pub(crate) fn host(&self) -> &str {
+        self.url.host_str().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
     pub(crate) fn is_loopback(&self) -> bool {
-        let host = self.url.host_str().unwrap_or_default();
-        host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+        self.host() == "localhost" || self.host().parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
     }
 
     /// The URL for a log, without its query, which may hold a key.
@@ -58,7 +62,7 @@ impl Server {
         let builder = if self.has_tls() && !self.is_loopback() { builder } else { builder.no_proxy() };
         Ok(match ca_file {
             Some(_) if !self.has_tls() => return Err(SetupError::option("ca_file", "has no effect without https")),
-            Some(file) => builder.tls_backend_preconfigured(trusting(setup, file)?),
+            Some(file) => builder.tls_backend_preconfigured(trusting(setup, Some(file))?),
             None if self.has_tls() => builder,
             // Plain HTTP must work on a machine that has no system roots.
             None => builder.tls_certs_only([]),
@@ -66,20 +70,26 @@ impl Server {
     }
 }
 
-/// A TLS client that trusts the authorities in `ca_file`, and no others.
-pub(crate) fn trusting(setup: &Setup, ca_file: &Path) -> Result<ClientConfig, SetupError> {
-    let path = setup.path(ca_file);
-    let fail = |why: &dyn std::fmt::Display| SetupError::option("ca_file", format!("{}: {why}", path.display()));
+/// A TLS client that trusts the authorities in `ca_file` and no others, or else the system's.
+pub(crate) fn trusting(setup: &Setup, ca_file: Option<&Path>) -> Result<ClientConfig, SetupError> {
     let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_file_iter(&path).map_err(|error| fail(&error))? {
-        roots.add(certificate.map_err(|error| fail(&error))?).map_err(|error| fail(&error))?;
-    }
-    if roots.is_empty() {
-        return Err(fail(&"it holds no PEM certificate"));
+    match ca_file {
+        Some(file) => roots = authorities_in(&setup.path(file))?,
+        None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
     }
     let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| fail(&error))?;
+    let builder = builder.with_safe_default_protocol_versions().map_err(SetupError::new)?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+fn authorities_in(path: &Path) -> Result<RootCertStore, SetupError> {
+    let fail = |why: &dyn std::fmt::Display| SetupError::option("ca_file", format!("{}: {why}", path.display()));
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_file_iter(path).map_err(|error| fail(&error))? {
+        // The parser's own errors are left out, because they can quote a line of a key.
+        roots.add(certificate.map_err(|_| fail(&"it is not valid PEM"))?).map_err(|error| fail(&error))?;
+    }
+    if roots.is_empty() { Err(fail(&"it holds no PEM certificate")) } else { Ok(roots) }
 }
 
 /// The body of a successful response, which may be at most `limit` bytes long.
@@ -110,7 +120,8 @@ pub(crate) async fn call<T>(
 }
 
 /// The password to show an outside server. Never an empty one, which LDAP takes as an anonymous bind and lets pass,
-/// and never one of this broker's own tokens.
+/// and never one of this broker's own tokens, in either field.
 pub(crate) fn outside_password(attempt: &Attempt) -> Option<&str> {
-    attempt.password()?.expose_str().filter(|password| !password.starts_with(TOKEN_PREFIX))
+    let password = attempt.password()?.expose_str()?;
+    [attempt.name(), password].iter().all(|field| !field.trim_start().starts_with(TOKEN_PREFIX)).then_some(password)
 }

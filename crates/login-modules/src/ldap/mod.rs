@@ -1,10 +1,14 @@
 //! `ldap`: finds the user's entry, binds as it, and reads its groups.
 
+mod ber;
+mod link;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ldap3::{LdapConnAsync, LdapConnSettings, Scope, SearchEntry, ldap_escape};
+use ldap3::{Scope, SearchEntry, ldap_escape};
+use rustls::ClientConfig;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 use wardmq_sasl::{Attempt, Claims, LoginModule, Outage, Secret, Setup, SetupError, Verdict, async_trait};
@@ -39,7 +43,7 @@ struct Options {
 
 pub(crate) struct Ldap {
     server: Server,
-    settings: LdapConnSettings,
+    tls: Option<Arc<ClientConfig>>,
     /// Who searches. Nobody means an anonymous bind.
     searcher: Option<(String, Secret)>,
     users: Search,
@@ -61,14 +65,15 @@ impl Ldap {
         let options: Options = setup.options()?;
         setup.require_realm()?;
         let server = Server::parse("url", &options.url, ["ldap", "ldaps"])?;
-        let mut settings = LdapConnSettings::new().set_starttls(options.starttls);
-        match (server.has_tls(), options.starttls, &options.ca_file) {
+        let tls = match (server.has_tls(), options.starttls, &options.ca_file) {
             (true, true, _) => return Err(SetupError::option("starttls", "is for ldap://; ldaps:// has TLS already")),
             (false, false, Some(_)) => return Err(SetupError::option("ca_file", "needs ldaps:// or `starttls`")),
-            (false, false, None) => server.warn_of_clear_passwords(),
-            (_, _, Some(file)) => settings = settings.set_config(Arc::new(trusting(setup, file)?)),
-            (_, _, None) => {}
-        }
+            (false, false, None) => {
+                server.warn_of_clear_passwords();
+                None
+            }
+            (_, _, file) => Some(Arc::new(trusting(setup, file.as_deref())?)),
+        };
         let searcher = match (options.bind_dn, options.bind_password_file) {
             (Some(dn), Some(file)) => Some((dn, setup.read_secret("bind_password_file", file)?)),
             (None, None) => None,
@@ -91,30 +96,22 @@ impl Ldap {
         let usual_attribute = if groups.is_some() { "cn" } else { "memberOf" };
         let group_attribute = options.group_attribute.unwrap_or_else(|| usual_attribute.into());
         let (timeout, connections) = (setup.timeout(), Semaphore::new(MAX_OPEN_REQUESTS));
-        Ok(Self { server, settings, searcher, users, name_attribute, groups, group_attribute, timeout, connections })
+        Ok(Self { server, tls, searcher, users, name_attribute, groups, group_attribute, timeout, connections })
     }
 
     /// Each login has a connection of its own, so that one user's bind is never another's.
     async fn ask(&self, name: &str, password: &str) -> Result<Verdict, Outage> {
         let _slot = self.connections.acquire().await?;
-        let (driver, mut ldap) = LdapConnAsync::from_url_with_settings(self.settings.clone(), &self.server.url).await?;
-        let conversation = async move {
-            let verdict = self.judge(&mut ldap, name, password).await;
-            let _ = ldap.unbind().await;
-            verdict
-        };
-        // Driven here and not spawned, so that a timeout closes the socket.
-        let driven = async {
-            let _ = driver.drive().await;
-            std::future::pending().await
-        };
-        tokio::select! { verdict = conversation => verdict, never = driven => never }
+        let talk = |mut ldap| async move { self.judge(&mut ldap, name, password).await };
+        link::converse(&self.server, self.tls.as_ref(), talk).await
     }
 
     async fn judge(&self, ldap: &mut ldap3::Ldap, name: &str, password: &str) -> Result<Verdict, Outage> {
         self.bind_as_searcher(ldap).await?;
         let attributes = [self.name_attribute.as_str(), &self.group_attribute];
         let entry = match self.users.run(ldap, name, "", &attributes, 1).await?.map(|mut entries| entries.pop()) {
+            // A bind without a name is anonymous, whatever its password.
+            Some(Some(entry)) if entry.dn.trim().is_empty() => return Err(Outage::new("the entry has no DN")),
             Some(Some(entry)) => entry,
             Some(None) => return Ok(Verdict::reject("no such user")),
             None => return Ok(Verdict::reject("more than one entry matches the name")),
@@ -128,16 +125,17 @@ impl Ldap {
             code => return Err(Outage::new(format_args!("the user's bind ended with result code {code}"))),
         }
         // Directories match loosely. The entry's own spelling keeps `Alice` and `alice` one user, with one set of rules.
-        let [name] = values(&entry, &self.name_attribute) else {
+        let [name] = values(&entry, &self.name_attribute)? else {
             return Ok(Verdict::reject(format!("the entry does not have exactly one {}", self.name_attribute)));
         };
         let groups = match &self.groups {
-            None => values(&entry, &self.group_attribute).to_vec(),
+            None => values(&entry, &self.group_attribute)?.to_vec(),
             Some(search) => {
                 self.bind_as_searcher(ldap).await?;
                 let found = search.run(ldap, name, &entry.dn, &[&self.group_attribute], MAX_GROUPS).await?;
                 let found = found.ok_or_else(|| Outage::new(format_args!("the user has over {MAX_GROUPS} groups")))?;
-                found.iter().flat_map(|group| values(group, &self.group_attribute)).cloned().collect()
+                let names = found.iter().map(|group| values(group, &self.group_attribute));
+                names.collect::<Result<Vec<_>, _>>()?.concat()
             }
         };
         Ok(Verdict::Accept(Claims::user(name).groups(groups)))
@@ -198,8 +196,18 @@ fn fill(filter: &str, user: &str, dn: &str) -> String {
     pieces.join(&ldap_escape(user))
 }
 
-fn values<'a>(entry: &'a SearchEntry, attribute: &str) -> &'a [String] {
-    entry.attrs.iter().find(|(name, _)| name.eq_ignore_ascii_case(attribute)).map_or(&[], |(_, values)| values)
+/// All values of `attribute`. Getting only some is an outage, as a missing group could carry a deny.
+fn values<'a>(entry: &'a SearchEntry, attribute: &str) -> Result<&'a [String], Outage> {
+    // Active Directory renames an attribute of over 1,500 values to `memberOf;range=0-1499`.
+    let ranged = format!("{attribute};range=").to_ascii_lowercase();
+    if entry.attrs.keys().any(|name| name.to_ascii_lowercase().starts_with(&ranged)) {
+        return Err(Outage::new(format_args!("it sent only a range of {attribute}; find groups with `group_base`")));
+    }
+    // One value that is not text takes all the others with it.
+    if entry.bin_attrs.keys().any(|name| name.eq_ignore_ascii_case(attribute)) {
+        return Err(Outage::new(format_args!("a value of {attribute} is not UTF-8 text")));
+    }
+    Ok(entry.attrs.iter().find(|(name, _)| name.eq_ignore_ascii_case(attribute)).map_or(&[], |(_, values)| values))
 }
 
 #[async_trait]
