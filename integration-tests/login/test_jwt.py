@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jwt
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from logging_in import JWT_SECRET, Client, Refused, assert_no_secret_kept, jwt_module, refusal, start, whoami
 from web_servers import SigningKey, WebServer, claims, key_set
 
@@ -32,6 +34,44 @@ def test_a_key_file(make_wardmq, algorithm):
         with refusal(broker, "algorithm is not allowed"):
             Client(broker).plain("", forged)
     assert_no_secret_kept(broker)
+
+
+def test_every_key_of_a_pem_file_counts_but_not_a_certificates_authority(make_wardmq, authority):
+    certificate, private = authority.issue("CN=issuer")
+    second = SigningKey("second", "EdDSA")
+    keys = certificate.read_text() + authority.pem.read_text() + second.public_pem()
+    broker = start(make_wardmq, jwt_module(key_file="keys.pem"), files={"keys.pem": keys})
+    for token in [jwt.encode(claims("ann"), private.read_text(), "ES256"), second.token("ann")]:
+        assert whoami(broker, secret=token)["name"] == "sso/ann"
+    with refusal(broker, NOT_SIGNED):
+        Client(broker).plain("", jwt.encode(claims("ann"), authority.key, "ES256"))
+
+
+def test_a_key_that_can_verify_nothing_is_refused_at_start(make_wardmq):
+    broker = make_wardmq(jwt_module(key_file="key.pem"))
+    for key in [rsa.generate_private_key(65537, 1024), ec.generate_private_key(ec.SECP521R1())]:
+        pem = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+        (broker.folder / "key.pem").write_bytes(pem)
+        assert "2,048 bits or more" in broker.cli("config", "check", check=False).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "taken", "refused"),
+    [
+        ({}, [None, "JWT", "application/AT+JWT"], ["logout+jwt", "application/secevent+JWT"]),
+        ({"token_type": "at+jwt"}, ["at+jwt", "application/at+JWT"], [None, "JWT"]),
+    ],
+)
+def test_only_a_token_that_is_meant_for_logging_in_does(make_wardmq, options, taken, refused):
+    key = SigningKey("k")
+    broker = start(make_wardmq, jwt_module(key_file="key.pem", **options), files={"key.pem": key.public_pem()})
+    for kind in taken:
+        assert whoami(broker, secret=key.token("ann", typ=kind))["name"] == "sso/ann"
+    for kind in refused:
+        with refusal(broker, "of another type"):
+            Client(broker).plain("", key.token("ann", typ=kind))
+    with refusal(broker, "critical extension"):
+        Client(broker).plain("", key.token("ann", typ="at+jwt", crit=["x"], x=1))
 
 
 def test_keys_are_cached_and_follow_a_rotation(make_wardmq, authority):

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use jsonwebtoken::jwk::{Jwk, KeyOperations, PublicKeyUse};
-use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Header};
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, DecodingKeyKind, Header};
 use serde_json::Value;
 use wardmq_sasl::{Setup, SetupError};
 
@@ -11,6 +11,10 @@ use wardmq_sasl::{Setup, SetupError};
 const MAX_KEYS: usize = 100;
 /// What RFC 7518 asks of an HS256 key.
 const SAFE_SECRET_BYTES: usize = 32;
+/// What it asks of an RSA modulus. Nothing verifies with a shorter one.
+const MIN_RSA_BYTES: usize = 256;
+const USABLE: &str = "RSA (2,048 bits or more), P-256, P-384 or Ed25519";
+const PEM_START: &str = "-----BEGIN";
 
 pub(super) struct Key {
     pub(super) material: DecodingKey,
@@ -23,6 +27,19 @@ impl Key {
         Self { material, id: None, algorithm: None }
     }
 
+    /// jsonwebtoken loads keys of any size and curve, and then finds every signature wrong.
+    fn can_verify(&self) -> bool {
+        let length = match self.material.kind() {
+            DecodingKeyKind::SecretOrDer(bytes) | DecodingKeyKind::RsaModulusExponent { n: bytes, .. } => bytes.len(),
+        };
+        match self.material.family() {
+            AlgorithmFamily::Rsa => length >= MIN_RSA_BYTES,
+            // Points of P-256 and P-384, whole or compressed.
+            AlgorithmFamily::Ec => matches!(length, 65 | 97 | 33 | 49),
+            _ => true,
+        }
+    }
+
     pub(super) fn fits(&self, header: &Header) -> bool {
         self.material.family() == header.alg.family()
             && self.algorithm.is_none_or(|algorithm| algorithm == header.alg)
@@ -32,7 +49,7 @@ impl Key {
 
 pub(super) fn read_secret(setup: &Setup, file: &Path) -> Result<Key, SetupError> {
     let secret = setup.read_secret("secret_file", file)?;
-    if secret.expose().trim_ascii_start().starts_with(b"-----BEGIN") {
+    if secret.expose().trim_ascii_start().starts_with(PEM_START.as_bytes()) {
         return Err(SetupError::option("secret_file", "holds a PEM key, which belongs in `key_file`"));
     }
     if secret.expose().len() < SAFE_SECRET_BYTES {
@@ -43,7 +60,7 @@ pub(super) fn read_secret(setup: &Setup, file: &Path) -> Result<Key, SetupError>
         .map_err(|error| SetupError::option("secret_file", error))
 }
 
-/// A PEM public key, or a key set.
+/// PEM public keys, or a key set.
 pub(super) fn read_public(setup: &Setup, file: &Path) -> Result<Vec<Key>, SetupError> {
     let contents = setup.read_secret("key_file", file)?;
     let (bytes, text) = (contents.expose(), contents.expose_str().unwrap_or_default());
@@ -52,13 +69,29 @@ pub(super) fn read_public(setup: &Setup, file: &Path) -> Result<Vec<Key>, SetupE
     } else if text.contains("PRIVATE KEY-----") {
         Err("it holds a private key; give the public one".into())
     } else {
-        let key = DecodingKey::from_rsa_pem(bytes).or_else(|_| DecodingKey::from_ec_pem(bytes));
-        key.or_else(|_| DecodingKey::from_ed_pem(bytes)).map(|key| vec![Key::unnamed(key)]).or(Ok(Vec::new()))
+        parse_pem(text)
     };
     let fail = |why: &str| SetupError::option("key_file", format!("{}: {why}", setup.path(file).display()));
     match keys.map_err(|why| fail(&why))? {
-        keys if keys.is_empty() => Err(fail("it holds no RSA, EC or Ed25519 public key, as PEM or as a key set")),
+        keys if keys.is_empty() => Err(fail(&format!("it holds no {USABLE} public key, as PEM or as a key set"))),
         keys => Ok(keys),
+    }
+}
+
+/// jsonwebtoken reads only the first block of what it is given.
+fn parse_pem(text: &str) -> Result<Vec<Key>, String> {
+    let parse = |(number, pem): (usize, &str)| {
+        let pem = pem.as_bytes();
+        let key = DecodingKey::from_rsa_pem(pem).or_else(|_| DecodingKey::from_ec_pem(pem));
+        let key = key.or_else(|_| DecodingKey::from_ed_pem(pem)).ok().map(Key::unnamed).filter(Key::can_verify);
+        key.ok_or_else(|| format!("its PEM block {number} is no {USABLE} public key"))
+    };
+    // A later certificate is the first one's authority, which signs no tokens.
+    let blocks = (1..).zip(text.match_indices(PEM_START).map(|(start, _)| &text[start..]));
+    let blocks = blocks.filter(|(number, pem)| *number == 1 || !pem.starts_with("-----BEGIN CERTIFICATE"));
+    match text.matches(PEM_START).count() {
+        ..=MAX_KEYS => blocks.map(parse).collect(),
+        _ => Err(format!("it has over {MAX_KEYS} keys")),
     }
 }
 
@@ -78,5 +111,5 @@ fn parse_key(json: &Value) -> Option<Key> {
     let algorithm = json["alg"].as_str().map(str::parse).transpose().ok()?;
     let signs = jwk.common.public_key_use.is_none_or(|purpose| purpose == PublicKeyUse::Signature)
         && jwk.common.key_operations.is_none_or(|operations| operations.contains(&KeyOperations::Verify));
-    signs.then_some(Key { material, id: jwk.common.key_id, algorithm })
+    signs.then_some(Key { material, id: jwk.common.key_id, algorithm }).filter(Key::can_verify)
 }

@@ -38,6 +38,7 @@ struct Options {
     #[serde(default = "seconds::<30>", deserialize_with = "wardmq_sasl::duration")]
     leeway: Duration,
     algorithms: Option<Vec<Algorithm>>,
+    token_type: Option<String>,
     name_claim: Option<String>,
     groups_claim: Option<String>,
 }
@@ -50,6 +51,7 @@ pub(crate) struct Jwt {
     source: Source,
     issuer: String,
     validation: Validation,
+    token_type: Option<String>,
     name_claim: String,
     groups_claim: String,
 }
@@ -80,9 +82,19 @@ impl Jwt {
             source,
             issuer: options.issuer,
             validation,
+            token_type: options.token_type.as_deref().map(media_type),
             name_claim: options.name_claim.unwrap_or_else(|| "sub".into()),
             groups_claim: options.groups_claim.unwrap_or_else(|| "groups".into()),
         })
+    }
+
+    /// An issuer signs other things with the same keys, such as notices of logout (RFC 8725, section 3.11).
+    fn is_for_logging_in(&self, header: &Header) -> bool {
+        let given = header.typ.as_deref().map(media_type);
+        match &self.token_type {
+            Some(_) => given == self.token_type,
+            None => given.is_none_or(|given| given == "at+jwt" || !given.ends_with("+jwt")),
+        }
     }
 
     /// The verdict, or `None` if none of `keys` has signed the token.
@@ -145,6 +157,11 @@ impl Source {
     }
 }
 
+/// Media types ignore case, and a header may leave out `application/` (RFC 7515, section 4.1.9).
+fn media_type(typ: &str) -> String {
+    typ.to_ascii_lowercase().trim_start_matches("application/").into()
+}
+
 /// The claim of that name, or else the one at that dotted path: `realm_access.roles`.
 fn claim<'a>(claims: &'a Value, name: &str) -> &'a Value {
     claims.get(name).unwrap_or_else(|| name.split('.').fold(claims, |value, key| &value[key]))
@@ -180,6 +197,12 @@ impl LoginModule for Jwt {
         let Some(header) = header.filter(|header| self.validation.algorithms.contains(&header.alg)) else {
             return Ok(Verdict::reject("the token's algorithm is not allowed"));
         };
+        if !self.is_for_logging_in(&header) {
+            return Ok(Verdict::reject("the token is of another type; see `token_type`"));
+        }
+        if header.crit.is_some() {
+            return Ok(Verdict::reject("the token has a critical extension"));
+        }
         let verdict = match &self.source {
             Source::Fixed(keys) => self.verify(token, &header, keys),
             Source::Fetched(jwks) => jwks.with_keys(|keys| self.verify(token, &header, keys)).await?,
