@@ -128,6 +128,8 @@ def test_a_token_works_in_every_form_until_it_is_revoked(broker):
     eventually(lambda: last_used() is not None)
     with refusal(broker, "belongs to another user"):
         Client(broker).plain("admin", token)
+    with refusal(broker, "exactly one bearer token"):
+        Client(broker).sasl("OAUTHBEARER", f"n,,\x01auth=Bearer {token}\x01auth=Bearer other\x01\x01")
     with refusal(broker, "(a token)"):
         Client(broker).plain(token, "")
 

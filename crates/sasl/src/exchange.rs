@@ -49,7 +49,11 @@ impl Exchange {
         let begun = match std::mem::replace(&mut self.state, State::Over) {
             State::New => None,
             State::Talking(conversation) => Some(conversation),
-            State::Confirming(login) => return Ok(Step::Done(*login)),
+            State::Confirming(login) if response.is_empty() => return Ok(Step::Done(*login)),
+            State::Confirming(login) => {
+                let reason = format!("{}: the answer to the last message is not empty", parts.names[self.mechanism]);
+                return Err(self.authenticator.refuse(login.identity().name(), reason, &self.peer).await);
+            }
             State::Over => return Err(LoginError::new("the exchange is over")),
         };
         self.steps += 1;

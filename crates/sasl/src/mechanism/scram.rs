@@ -17,6 +17,9 @@ use crate::{
     StoredCredential, UserDirectory,
 };
 
+/// A longer client nonce is refused. It is sent back, and must fit the smallest frame.
+const MAX_NONCE_BYTES: usize = 1024;
+
 static FALLBACK_DECOY_KEY: LazyLock<[u8; 32]> = LazyLock::new(random_key);
 
 pub(super) struct Scram(ScramHash);
@@ -73,9 +76,13 @@ impl ScramConversation {
         let bare = text(bare)?;
         let mut attributes = bare.split(',');
         let mut attribute = |prefix| attributes.next()?.strip_prefix(prefix).filter(|value| !value.is_empty());
-        let (Some(name), Some(_nonce)) = (attribute("n="), attribute("r=")) else {
+        let (Some(name), Some(nonce)) = (attribute("n="), attribute("r=")) else {
             return Err(MechanismError::new("the first message lacks a name or a nonce"));
         };
+        if nonce.len() > MAX_NONCE_BYTES {
+            return Err(MechanismError::new(format_args!("the nonce is over {MAX_NONCE_BYTES} bytes")));
+        }
+        check_extensions(attributes)?;
         let name = unescape(name)?;
 
         let directory = self.directory.as_ref().ok_or_else(|| MechanismError::new("there is no user store"))?;
@@ -104,6 +111,15 @@ impl ScramConversation {
     }
 }
 
+/// Unknown extensions are ignored, but `m` marks one that must be understood, wherever it stands.
+fn check_extensions<'a>(mut extensions: impl Iterator<Item = &'a str>) -> Result<(), MechanismError> {
+    extensions.try_for_each(|extension| match extension.as_bytes() {
+        [b'm', b'=', ..] => Err(MechanismError::new("mandatory extensions are not supported")),
+        [key, b'=', _, ..] if key.is_ascii_alphabetic() && !extension.contains('\0') => Ok(()),
+        _ => Err(MechanismError::new("an extension is malformed")),
+    })
+}
+
 impl Challenged {
     fn finish(mut self, hash: ScramHash, last: &[u8]) -> Result<Reply, MechanismError> {
         let malformed = || MechanismError::new("the final message is malformed, or belongs to another exchange");
@@ -111,7 +127,9 @@ impl Challenged {
             str::from_utf8(last).ok().and_then(|last| last.rsplit_once(",p=")).ok_or_else(malformed)?;
         let proof = BASE64_STANDARD.decode(proof).map_err(|_| malformed())?;
         let extensions = signed.strip_prefix(&self.expected).filter(|rest| rest.is_empty() || rest.starts_with(','));
-        let (reply, validated) = match extensions.ok_or_else(malformed)? {
+        let extensions = extensions.ok_or_else(malformed)?;
+        check_extensions(extensions.split(',').skip(1))?;
+        let (reply, validated) = match extensions {
             "" => self.session.step(last)?,
             _ => (Vec::new(), None),
         };

@@ -42,12 +42,14 @@ fn plain(response: &[u8]) -> Result<Credentials, MechanismError> {
 fn oauth_bearer(response: &[u8]) -> Result<Credentials, MechanismError> {
     let (acting_as, pairs) = split_gs2_header(response)?;
     let pairs = pairs.strip_prefix(b"\x01").and_then(|pairs| pairs.strip_suffix(b"\x01\x01"));
-    let auth = pairs.and_then(|pairs| pairs.split(|byte| *byte == 1).find_map(|pair| pair.strip_prefix(b"auth=")));
+    let pairs = pairs.unwrap_or_default().split(|byte| *byte == 1);
+    let mut offered = pairs.filter_map(|pair| pair.strip_prefix(b"auth="));
+    let auth = offered.next().filter(|_| offered.next().is_none());
     match auth.and_then(|auth| auth.split_at_checked("Bearer ".len())) {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"Bearer ") => {
             Ok(Credentials::bearer(token.trim_ascii()).acting_as(&acting_as))
         }
-        _ => Err(MechanismError::new("the response holds no bearer token")),
+        _ => Err(MechanismError::new("the response does not hold exactly one bearer token")),
     }
 }
 
