@@ -43,8 +43,8 @@ class Authority:
     def server(self):
         return self.issue("CN=server", x509.IPAddress(ip_address("127.0.0.1")))
 
-    def revocation_list(self, *issued):
-        builder = x509.CertificateRevocationListBuilder(self.name, in_seconds(-DAY), in_seconds(DAY))
+    def revocation_list(self, *issued, age=DAY):
+        builder = x509.CertificateRevocationListBuilder(self.name, in_seconds(-age), in_seconds(DAY))
         builder = builder.add_extension(x509.CRLNumber(1), critical=False)
         for path, _ in issued:
             entry = x509.RevokedCertificateBuilder(int(path.stem), in_seconds(-60))

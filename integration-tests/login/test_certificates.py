@@ -39,7 +39,9 @@ def broker(make_shared_wardmq, authority, revoked):
     for chain, port in ports.items():
         options = {"bind": f"127.0.0.1:{port}", "chain": chain, "mechanisms": ["EXTERNAL", "PLAIN"], "tls": tls}
         tables.append(table("listener", protocol="amqp", **options))
-    files = {"revoked.pem": authority.revocation_list(revoked)}
+    # The latest list counts, wherever it stands.
+    outdated = authority.revocation_list()
+    files = {"revoked.pem": outdated + authority.revocation_list(revoked, age=60) + outdated}
     broker = start(make_shared_wardmq, listeners("EXTERNAL", chain="cn"), *tables, files=files)
     broker.ports = ports
     for name in NAMES.values():

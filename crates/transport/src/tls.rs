@@ -2,6 +2,7 @@
 //!
 //! A connection keeps what it was established with, so a reload disturbs nobody.
 
+use std::cmp::Reverse;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,6 +19,8 @@ use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig};
 use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
+use x509_parser::prelude::{CertificateRevocationList, FromDer};
+use zeroize::Zeroizing;
 
 /// A new connection has the files looked at, if that was last done longer ago than this.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -196,7 +199,12 @@ fn client_verifier(
     }
     let mut builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
     if let Some(crl) = &settings.crl {
-        let lists = read_all::<CertificateRevocationListDer>(crl, "revocation list")?;
+        let mut lists = read_all::<CertificateRevocationListDer>(crl, "revocation list")?;
+        // Only an issuer's first list is consulted, so an old one ahead of the new would hide a revocation.
+        lists.sort_by_cached_key(|der| {
+            let list = CertificateRevocationList::from_der(der).ok();
+            Reverse(list.map(|(_, list)| (list.last_update().timestamp(), list.crl_number().cloned())))
+        });
         builder = builder.with_crls(lists).enforce_revocation_expiration();
     }
     if settings.client_cert == Some(ClientCert::Optional) {
@@ -207,7 +215,7 @@ fn client_verifier(
 
 /// At least one item. The parser's own errors are left out, because they can quote a line of a key.
 fn read_all<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, TlsError> {
-    let text = fs::read(path).map_err(|error| problem(path, error))?;
+    let text = Zeroizing::new(fs::read(path).map_err(|error| problem(path, error))?);
     match T::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>() {
         Ok(items) if items.is_empty() => Err(problem(path, format_args!("holds no {what} in PEM form"))),
         Ok(items) => Ok(items),
