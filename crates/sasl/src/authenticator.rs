@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::assertion::Assertion;
 use crate::chain::Chain;
 use crate::contain::contain;
-use crate::credentials::{MAX_NAME_BYTES, loggable};
+use crate::credentials::MAX_NAME_BYTES;
 use crate::delegation::client_of;
 use crate::identity::Parties;
 use crate::login::Origin;
@@ -105,7 +105,7 @@ impl Authenticator {
         peer: &Peer,
         renewing: Option<Parties>,
     ) -> Result<Login, LoginError> {
-        let name = credentials.loggable_name().to_owned();
+        let name = credentials.name.clone();
         if credentials.name.len() > MAX_NAME_BYTES {
             return Err(self.refuse(&name, format!("the name is over {MAX_NAME_BYTES} bytes"), peer).await);
         }
@@ -147,7 +147,7 @@ impl Authenticator {
                 self.0.chain.abort(&mut attempt, &trial.answers).await;
                 Err(match client {
                     Some(client) => self.report_proxied(&client, reason, &peer),
-                    None => self.report(attempt.credentials.loggable_name(), reason, &peer),
+                    None => self.report(attempt.name(), reason, &peer),
                 })
             }
         }
@@ -167,7 +167,7 @@ impl Authenticator {
                 return Err(format!("{:?} asked to act as someone else", identity.name()));
             };
             let assertion = Assertion::decode(text)?;
-            let (name, peer) = (loggable(&assertion.name).into(), assertion.peer(attempt.peer()));
+            let (name, peer) = (assertion.name.clone(), assertion.peer(attempt.peer()));
             *client = Some(Proxied { name, peer, proxy: identity.name().into() });
             let named = client_of(&identity, attempt.peer(), &assertion, &**directory, &**delegation).await;
             identity = named.map_err(|why| format!("{:?} asked to act as someone else: {why}", identity.name()))?;
@@ -189,7 +189,7 @@ impl Authenticator {
     }
 
     fn report_proxied(&self, Proxied { name, peer, proxy }: &Proxied, reason: String, from: &Peer) -> LoginError {
-        let (client, via_peer) = (Address(peer), Address(from));
+        let (name, client, via_peer) = (self.0.chain.loggable(name), Address(peer), Address(from));
         tracing::warn!(user = ?name, peer = %client, via = ?proxy, %via_peer, ?reason, "login refused");
         for observer in &self.0.observers {
             observer.refused_via((proxy, from), name, &reason, peer);
@@ -205,6 +205,7 @@ impl Authenticator {
     }
 
     fn report(&self, name: &str, reason: String, peer: &Peer) -> LoginError {
+        let name = self.0.chain.loggable(name);
         tracing::warn!(user = ?name, peer = %Address(peer), chain = %self.0.chain.name, ?reason, "login refused");
         for observer in &self.0.observers {
             observer.refused(name, &reason, peer);

@@ -8,6 +8,8 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use crate::contain::contain;
+use crate::credentials::{A_TOKEN, loggable};
+use crate::overrides::RootTokens;
 use crate::resolve::{Naming, Vouched, merge};
 use crate::{Attempt, Identity, LoginModule, Outage, UserDirectory, Verdict};
 
@@ -99,9 +101,16 @@ pub(crate) struct Chain {
     pub(crate) name: String,
     pub(crate) links: Vec<Link>,
     pub(crate) directory: Option<Arc<dyn UserDirectory>>,
+    pub(crate) root_tokens: Option<RootTokens>,
 }
 
 impl Chain {
+    /// A claimed name as it may be logged. `curl -u TOKEN:` puts a root token there.
+    pub(crate) fn loggable<'a>(&self, name: &'a str) -> &'a str {
+        let name = loggable(name);
+        if self.root_tokens.as_ref().is_some_and(|tokens| tokens.appear_in(name)) { A_TOKEN } else { name }
+    }
+
     /// The first phase. The caller follows it with `commit` or `abort`.
     pub(crate) async fn login(&self, attempt: &mut Attempt) -> Trial {
         let mut answers: Vec<_> = self.links.iter().map(Link::not_asked).collect();

@@ -92,16 +92,16 @@ impl Credentials {
         self.authorization = (!name.is_empty()).then(|| Zeroizing::new(name.into()));
         self
     }
-
-    /// The name as it may be logged: people do put tokens in the wrong field.
-    pub(crate) fn loggable_name(&self) -> &str {
-        loggable(&self.name)
-    }
 }
 
+/// Stands in a log for a name that holds a token.
+pub(crate) const A_TOKEN: &str = "(a token)";
+
+/// A claimed name as it may be logged: people do put tokens in the wrong field, with quotes or `Bearer ` around them.
 pub(crate) fn loggable(name: &str) -> &str {
-    if name.starts_with(TOKEN_PREFIX) || name.starts_with("eyJ") {
-        "(a token)"
+    let mut words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    if words.any(|word| word.starts_with(TOKEN_PREFIX) || word.starts_with("eyJ")) {
+        A_TOKEN
     } else if name.len() > MAX_NAME_BYTES {
         "(too long)"
     } else {
@@ -111,6 +111,6 @@ pub(crate) fn loggable(name: &str) -> &str {
 
 impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials").field("name", &self.loggable_name()).field("proof", &self.proof).finish()
+        f.debug_struct("Credentials").field("name", &loggable(&self.name)).field("proof", &self.proof).finish()
     }
 }

@@ -177,7 +177,8 @@ impl LoginsBuilder {
             for (index, table) in tables.into_iter().enumerate() {
                 links.push(self.link(table).map_err(|error| error.in_table(&name, index))?);
             }
-            built.insert(name.clone(), Arc::new(Chain { name, links, directory: self.directory.clone() }));
+            let (directory, root_tokens) = (self.directory.clone(), root_tokens.clone());
+            built.insert(name.clone(), Arc::new(Chain { name, links, directory, root_tokens }));
         }
         let throttle = Arc::new(Throttle::new(self.throttle));
         Ok(Logins {

@@ -46,6 +46,11 @@ impl RootTokens {
             None => Ok(Self(tokens)),
         }
     }
+
+    /// Whether one of them is part of `text`. They have no prefix to be known by.
+    pub(crate) fn appear_in(&self, text: &str) -> bool {
+        self.0.iter().any(|(_, token)| text.as_bytes().windows(token.expose().len()).any(|part| token.matches(part)))
+    }
 }
 
 #[async_trait]

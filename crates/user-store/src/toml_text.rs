@@ -50,7 +50,7 @@ pub fn decode(bytes: &[u8]) -> Result<String, Fault> {
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     toml::from_str(text).map_err(|error| {
         let message = error.message().trim_end();
-        let message = with_nearest(message).unwrap_or_else(|| message.into());
+        let message = with_nearest(message).or_else(|| without_value(message)).unwrap_or_else(|| message.into());
         match error.span() {
             Some(span) => Fault::at(text, span.start, message + &lookalike_near(text, span.start).unwrap_or_default()),
             None => Fault { line: None, message },
@@ -65,6 +65,13 @@ fn lookalike_near(text: &str, offset: usize) -> Option<String> {
         |c: &char| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{2018}'..='\u{201f}');
     let found = text[start..].lines().next()?.chars().find(is_lookalike)?;
     Some(format!(" (the line holds U+{:04X}, which is not a plain space or quote)", u32::from(found)))
+}
+
+/// Rewords serde's "invalid type: string "x", expected y". A secret in the wrong place has the wrong type.
+fn without_value(message: &str) -> Option<String> {
+    let (found, expected) = message.strip_prefix("invalid type: ")?.rsplit_once(", expected ")?;
+    let kind = found.split(['"', '`']).next()?.trim_end();
+    Some(format!("invalid type: {kind}, expected {expected}"))
 }
 
 /// Rewords serde's "unknown field `x`, expected one of `a`, `b`".

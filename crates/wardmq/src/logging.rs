@@ -12,6 +12,15 @@ use tracing_subscriber::{Registry, fmt, reload};
 /// These log what passes through them, so they say no more than warnings unless they are named.
 const DEPENDENCIES: [&str; 9] = ["axum", "h2", "hyper", "ldap3", "mio", "reqwest", "rsasl", "rustls", "sled"];
 
+/// The most that a part may say. Beyond it sled prints its records, hashes included, and axum quotes requests.
+fn ceiling(part: &str) -> LevelFilter {
+    match DEPENDENCIES.into_iter().find(|name| part.starts_with(name)) {
+        Some("sled") => LevelFilter::INFO,
+        Some(_) => LevelFilter::DEBUG,
+        None => LevelFilter::TRACE,
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Format {
@@ -52,7 +61,7 @@ impl FromStr for Levels {
         let mut parts = Vec::new();
         for directive in text.split(',') {
             match directive.split_once('=') {
-                Some((part, word)) => parts.push((part.trim(), level(word)?)),
+                Some((part, word)) => parts.push((part.trim(), level(word)?.min(ceiling(part.trim())))),
                 None => default = level(directive)?,
             }
         }

@@ -52,9 +52,11 @@ impl Remote {
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(ANSWER_TIMEOUT);
-        if is_loopback(&url) {
+        // A proxy only tunnels https, but would read a plain request, credential included.
+        if is_loopback(&url) || url.scheme() == "http" {
             http = http.no_proxy();
-        } else if url.scheme() == "http" {
+        }
+        if !is_loopback(&url) && url.scheme() == "http" {
             note("warning: WARDMQ_URL is not https, so your credential crosses the network in the clear");
         }
         if let Some(path) = variable("WARDMQ_CA_FILE")? {
