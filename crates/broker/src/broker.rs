@@ -21,6 +21,8 @@ use crate::{catalog, connection, memory, policy, refuse, timers};
 
 /// How long a shutdown waits for clients to answer its close.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+/// How many subjects may have grants on one resource, whose list is stored whole at each change.
+const MAX_GRANTS: usize = 10_000;
 
 /// All namespaces, with their queues, exchanges and connections. Clones share one broker.
 #[derive(Clone)]
@@ -95,6 +97,9 @@ impl Broker {
             let after = change(&ResourceRef::of(&node), &before).map_err(AclError::Refused)?;
             if after.owner() != before.owner() && matches!(&node, Node::Exchange(exchange) if exchange.is_built_in()) {
                 return Err(AclError::BuiltIn);
+            }
+            if after.grants().count() > before.grants().count().max(MAX_GRANTS) {
+                return Err(AclError::TooManyGrants(MAX_GRANTS));
             }
             if after != *before {
                 edit.set_acl(&node, after);

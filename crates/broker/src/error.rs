@@ -33,6 +33,9 @@ pub enum AclError<E> {
     /// The change would give a built-in exchange another owner.
     #[error("the amq.* exchanges always belong to group:admins")]
     BuiltIn,
+    /// The change would pass the limit on grantees.
+    #[error("a queue or an exchange can have grants to {0} users and groups; grant to a group instead")]
+    TooManyGrants(usize),
     /// The caller's own decision.
     #[error(transparent)]
     Refused(E),

@@ -2,26 +2,34 @@
 
 use std::collections::hash_map::Entry;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use wardmq_access::{Actor, Kind, Target};
-use wardmq_protocol::Refusal;
+use wardmq_protocol::{Refusal, Table};
 
+use crate::binding::BindingName;
 use crate::client::{BindingSpec, Declaration};
 use crate::exchange::{BUILT_IN, Routing, RoutingTable};
 use crate::policy::{MAX_POLICIES, Policy};
 use crate::session::not_default;
-use crate::topology::{Topology, check_not_reserved};
-use crate::{Broker, refuse};
+use crate::topology::{Load, Topology, check_free_name};
+use crate::{Broker, Settings, refuse};
 
 impl Broker {
     /// The index and the refusal of each declaration that is invalid, or at odds with what exists or comes before it.
-    /// The namespace need not exist yet. Rights and limits on queues are not looked at.
+    /// The namespace need not exist yet. Rights, and users' and namespaces' own limits, are not looked at.
     pub fn check_declarations(&self, namespace: &str, declarations: &[Declaration]) -> Vec<(usize, Refusal)> {
         let (existing, empty) = (self.core.namespace(namespace), Topology::default());
         let guard = existing.as_ref().map(|existing| existing.read());
         let topology = guard.as_deref().unwrap_or(&empty);
-        let mut rehearsal =
-            Rehearsal { namespace, topology, planned: HashMap::default(), policies: topology.policies().len() };
+        let mut rehearsal = Rehearsal {
+            namespace,
+            topology,
+            settings: &self.core.settings,
+            planned: HashMap::default(),
+            bindings: HashSet::default(),
+            load: topology.load(),
+            policies: topology.policies().len(),
+        };
         let outcomes = declarations.iter().map(|declaration| rehearsal.check(declaration));
         outcomes.enumerate().filter_map(|(index, outcome)| Some((index, outcome.err()?))).collect()
     }
@@ -30,7 +38,11 @@ impl Broker {
 struct Rehearsal<'a> {
     namespace: &'a str,
     topology: &'a Topology,
+    settings: &'a Settings,
     planned: HashMap<(Kind, &'a str), &'a Declaration>,
+    /// The source, destination, key and arguments of each new one.
+    bindings: HashSet<(&'a str, Kind, &'a str, &'a str, &'a Table)>,
+    load: Load,
     policies: usize,
 }
 
@@ -40,25 +52,30 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn check(&mut self, declaration: &'a Declaration) -> Result<(), Refusal> {
-        let (kind, name) = match declaration {
+        let (kind, name, load) = match declaration {
             Declaration::Queue(name, options) => {
                 let spec = options.spec(name)?;
-                match self.topology.queue(name) {
-                    Some(queue) => spec.check_equivalent(queue)?,
-                    None => _ = check_not_reserved("queue", name).and(spec.config(&self.target(Kind::Queues, name)))?,
-                }
-                (Kind::Queues, name)
+                let load = match self.topology.queue(name) {
+                    Some(queue) => spec.check_equivalent(queue).map(|()| Load::default())?,
+                    None => {
+                        check_free_name("queue", name)?;
+                        let config = spec.config(&self.target(Kind::Queues, name))?;
+                        Load::of_queue(name, &spec.arguments, config.max_priority)
+                    }
+                };
+                (Kind::Queues, name, load)
             }
             Declaration::Exchange(name, options) => {
                 let spec = options.spec(not_default(name)?)?;
-                match self.topology.exchange(name) {
-                    Some(exchange) => spec.check_equivalent(exchange)?,
+                let load = match self.topology.exchange(name) {
+                    Some(exchange) => spec.check_equivalent(exchange).map(|()| Load::default())?,
                     None => {
-                        _ = check_not_reserved("exchange", name)
-                            .and(spec.config(&self.target(Kind::Exchanges, name)))?
+                        check_free_name("exchange", name)?;
+                        spec.config(&self.target(Kind::Exchanges, name))?;
+                        Load::of_exchange(name, &spec.arguments)
                     }
-                }
-                (Kind::Exchanges, name)
+                };
+                (Kind::Exchanges, name, load)
             }
             Declaration::Binding(binding) => return self.check_binding(binding),
             Declaration::Policy(spec) => {
@@ -71,11 +88,21 @@ impl<'a> Rehearsal<'a> {
             Entry::Occupied(first) if *first.get() != declaration => {
                 Err(refuse::precondition(format_args!("'{name}' is declared twice, in different ways")))
             }
-            entry => Ok(_ = entry.or_insert(declaration)),
+            Entry::Occupied(_) => Ok(()),
+            Entry::Vacant(place) => {
+                place.insert(declaration);
+                self.add(load)
+            }
         }
     }
 
-    fn check_binding(&self, binding: &'a BindingSpec) -> Result<(), Refusal> {
+    fn add(&mut self, more: Load) -> Result<(), Refusal> {
+        self.load.check_room(more, self.settings, self.namespace)?;
+        self.load += more;
+        Ok(())
+    }
+
+    fn check_binding(&mut self, binding: &'a BindingSpec) -> Result<(), Refusal> {
         let ends = binding.ends()?;
         ends.check_not_default()?;
         let is_there = match ends.kind {
@@ -90,7 +117,16 @@ impl<'a> Rehearsal<'a> {
         }
         let source = self.target(Kind::Exchanges, ends.source);
         let routing = self.routing_of(ends.source).ok_or_else(|| refuse::not_found(&source))?;
-        RoutingTable::new(routing).pattern(&source, ends.key, &binding.arguments).map(drop)
+        let (table, arguments) = (RoutingTable::new(routing), &binding.arguments);
+        table.pattern(&source, ends.key, arguments)?;
+        let existing_ends = self.topology.exchange(ends.source).zip(self.topology.node(ends.kind, ends.destination));
+        let exists = existing_ends.is_some_and(|(source, destination)| {
+            self.topology.binding(&BindingName::new(source, &destination, ends.key, arguments.clone())).is_some()
+        });
+        if exists || !self.bindings.insert((ends.source, ends.kind, ends.destination, ends.key, arguments)) {
+            return Ok(());
+        }
+        self.add(Load::of_binding(ends.key, arguments, table.is_topic()))
     }
 
     fn routing_of(&self, exchange: &'a str) -> Option<Routing> {

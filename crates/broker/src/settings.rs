@@ -16,6 +16,17 @@ pub struct Settings {
     pub max_transaction_size: usize,
     /// How many consumers one connection may have. One more closes the connection with 530.
     pub max_consumers: usize,
+    /// How many unacknowledged deliveries one channel may hold. Then its consumers wait as if their prefetch were
+    /// full, and a `basic.get` that is to be acknowledged closes it with 406.
+    pub max_unacked: u32,
+    /// How many queues one namespace may have. Declaring one more closes the channel with 406.
+    pub max_queues: usize,
+    /// The same for exchanges, not counting the built-in ones.
+    pub max_exchanges: usize,
+    /// The same for bindings.
+    pub max_bindings: usize,
+    /// The same for the estimated memory of all three, in bytes, which grows with names, arguments and priorities.
+    pub max_topology_size: usize,
     /// How long a delivery may stay unacknowledged before its channel closes with 406. `None` is for ever.
     pub consumer_timeout: Option<Duration>,
     /// Publishers are held back while the process has more resident memory than this, in bytes.
@@ -31,6 +42,11 @@ impl Default for Settings {
             max_message_size: 128 << 20,
             max_transaction_size: 256 << 20,
             max_consumers: 65_536,
+            max_unacked: 1_000_000,
+            max_queues: 500_000,
+            max_exchanges: 500_000,
+            max_bindings: 2_000_000,
+            max_topology_size: usize::try_from(4_u64 << 30).unwrap_or(usize::MAX),
             consumer_timeout: Some(Duration::from_secs(30 * 60)),
             memory_watermark: None,
             route_observer: None,
@@ -44,6 +60,11 @@ impl fmt::Debug for Settings {
             .field("max_message_size", &self.max_message_size)
             .field("max_transaction_size", &self.max_transaction_size)
             .field("max_consumers", &self.max_consumers)
+            .field("max_unacked", &self.max_unacked)
+            .field("max_queues", &self.max_queues)
+            .field("max_exchanges", &self.max_exchanges)
+            .field("max_bindings", &self.max_bindings)
+            .field("max_topology_size", &self.max_topology_size)
             .field("consumer_timeout", &self.consumer_timeout)
             .field("memory_watermark", &self.memory_watermark)
             .finish_non_exhaustive()

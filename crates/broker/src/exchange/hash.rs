@@ -3,6 +3,7 @@
 use wardmq_access::Resource;
 use wardmq_protocol::{Properties, Refusal, Value};
 
+use super::members::Members;
 use crate::arguments::Arguments;
 use crate::refuse;
 
@@ -65,37 +66,80 @@ pub(crate) fn parse_weight(binding_key: &str) -> Result<u32, Refusal> {
 
 /// Values in the order of their arrival, each with as many buckets as its weight.
 pub(crate) struct Buckets<T> {
-    /// Each value with the end of its buckets.
-    ends: Vec<(u64, T)>,
+    members: Members<(u32, T)>,
+    /// The weight at each of the members' places, so that one can leave without moving all who came later.
+    weights: Sums,
 }
 
 impl<T> Default for Buckets<T> {
     fn default() -> Self {
-        Self { ends: Vec::new() }
+        Self { members: Members::default(), weights: Sums::default() }
     }
 }
 
 impl<T> Buckets<T> {
-    fn total(&self) -> u64 {
-        self.ends.last().map_or(0, |(end, _)| *end)
+    pub(crate) fn push(&mut self, id: u64, weight: u32, value: T) {
+        self.members.push(id, (weight, value));
+        self.weights.push(weight.into());
     }
 
-    pub(crate) fn push(&mut self, weight: u32, value: T) {
-        self.ends.push((self.total() + u64::from(weight), value));
-    }
-
-    pub(crate) fn remove(&mut self, is_it: impl Fn(&T) -> bool) {
-        let Some(index) = self.ends.iter().position(|(_, value)| is_it(value)) else { return };
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before].0);
-        let (end, _) = self.ends.remove(index);
-        self.ends[index..].iter_mut().for_each(|(later, _)| *later -= end - start);
+    pub(crate) fn remove(&mut self, id: u64) {
+        let Some((place, (weight, _))) = self.members.remove(id) else { return };
+        if self.members.span() == self.weights.0.len() {
+            return self.weights.subtract(place, weight.into());
+        }
+        self.weights = Sums::default();
+        self.members.iter().for_each(|(weight, _)| self.weights.push((*weight).into()));
     }
 
     /// The chosen value first, then the others as stand-ins.
     pub(crate) fn choose(&self, hash: u64) -> impl Iterator<Item = &T> {
-        let bucket = jump(hash, self.total());
-        let (before, from) = self.ends.split_at(self.ends.partition_point(|(end, _)| *end <= bucket));
-        from.iter().chain(before).map(|(_, value)| value)
+        let bucket = jump(hash, self.weights.before(self.members.span()));
+        self.members.iter_from(self.weights.place_of(bucket)).map(|(_, value)| value)
+    }
+}
+
+/// A Fenwick tree: entry `n`, counted from 1, is the sum of the `reach(n)` numbers that end with the `n`th.
+#[derive(Default)]
+struct Sums(Vec<u64>);
+
+fn reach(entry: usize) -> usize {
+    entry & entry.wrapping_neg()
+}
+
+impl Sums {
+    fn push(&mut self, number: u64) {
+        let entry = self.0.len() + 1;
+        self.0.push(number + self.before(entry - 1) - self.before(entry - reach(entry)));
+    }
+
+    fn subtract(&mut self, place: usize, amount: u64) {
+        let mut entry = place + 1;
+        while let Some(sum) = self.0.get_mut(entry - 1) {
+            *sum -= amount;
+            entry += reach(entry);
+        }
+    }
+
+    fn before(&self, mut place: usize) -> u64 {
+        let mut sum = 0;
+        while place > 0 {
+            sum += self.0[place - 1];
+            place -= reach(place);
+        }
+        sum
+    }
+
+    /// The first place at which the running sum passes `sum`.
+    fn place_of(&self, mut sum: u64) -> usize {
+        let (mut place, mut step) = (0, self.0.len().next_power_of_two());
+        while step > 0 {
+            if let Some(skipped) = self.0.get(place + step - 1).filter(|&&skipped| skipped <= sum) {
+                (place, sum) = (place + step, sum - skipped);
+            }
+            step /= 2;
+        }
+        place
     }
 }
 
@@ -126,15 +170,36 @@ mod tests {
     #[test]
     fn keys_spread_by_weight_and_move_only_to_a_newcomer() {
         let mut buckets = Buckets::default();
-        buckets.push(1, 'a');
-        buckets.push(3, 'b');
+        buckets.push(1, 1, 'a');
+        buckets.push(2, 3, 'b');
         let before = choices(&buckets);
         assert!((900..1100).contains(&before.iter().filter(|&&choice| choice == 'a').count()));
 
-        buckets.push(4, 'c');
+        buckets.push(3, 4, 'c');
         assert!(before.iter().zip(choices(&buckets)).all(|(&old, new)| new == old || new == 'c'));
 
-        buckets.remove(|&value| value == 'b');
+        buckets.remove(2);
         assert!((700..900).contains(&choices(&buckets).iter().filter(|&&choice| choice == 'a').count()));
+    }
+
+    /// A restart rebuilds the buckets without gaps, and no key may move then.
+    #[test]
+    fn whoever_has_left_the_choice_is_that_of_a_plain_list() {
+        let (mut buckets, mut list) = (Buckets::default(), Vec::new());
+        for id in 0..300_u64 {
+            let roll = stable_hash(&id.to_le_bytes()) >> 8;
+            let is_growing = id < 150;
+            if list.is_empty() || roll.is_multiple_of(4) != is_growing {
+                list.push((id, 1 + roll % 5));
+                buckets.push(id, 1 + (roll % 5) as u32, id);
+            } else {
+                buckets.remove(list.remove((roll / 4) as usize % list.len()).0);
+            }
+            let owners: Vec<u64> = list.iter().flat_map(|&(id, weight)| (0..weight).map(move |_| id)).collect();
+            for hash in (0..50_u8).map(|key| stable_hash(&[key])) {
+                assert_eq!(buckets.choose(hash).next(), owners.get(jump(hash, owners.len() as u64) as usize));
+                assert_eq!(buckets.choose(hash).count(), list.len());
+            }
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod hash;
 mod headers;
+mod members;
 mod table;
 mod topic;
 

@@ -8,17 +8,18 @@ use wardmq_protocol::{Refusal, Table};
 
 use super::Routing;
 use super::hash::{Buckets, HashOn, parse_weight};
-use super::headers::HeaderMatch;
+use super::headers::{HeaderMatch, Headers};
+use super::members::Members;
 use super::topic::Trie;
 use crate::arguments::Arguments;
 use crate::binding::Binding;
 use crate::router::Routable;
 
 pub(crate) enum RoutingTable {
-    Direct(HashMap<Box<[u8]>, Vec<Arc<Binding>>>),
-    Fanout(Vec<Arc<Binding>>),
+    Direct(HashMap<Box<[u8]>, Members<Arc<Binding>>>),
+    Fanout(Members<Arc<Binding>>),
     Topic(Trie<Arc<Binding>>),
-    Headers(Vec<Arc<Binding>>),
+    Headers(Members<Arc<Binding>>),
     Hash(HashOn, Buckets<Arc<Binding>>),
 }
 
@@ -34,9 +35,9 @@ impl RoutingTable {
     pub(crate) fn new(routing: Routing) -> Self {
         match routing {
             Routing::Direct => Self::Direct(HashMap::default()),
-            Routing::Fanout => Self::Fanout(Vec::new()),
+            Routing::Fanout => Self::Fanout(Members::default()),
             Routing::Topic => Self::Topic(Trie::default()),
-            Routing::Headers => Self::Headers(Vec::new()),
+            Routing::Headers => Self::Headers(Members::default()),
             Routing::Hash(on) => Self::Hash(on, Buckets::default()),
         }
     }
@@ -50,39 +51,35 @@ impl RoutingTable {
     }
 
     pub(crate) fn insert(&mut self, binding: Arc<Binding>) {
-        let key = Arc::clone(&binding.name.key);
+        let (id, key) = (binding.id, Arc::clone(&binding.name.key));
         match self {
-            Self::Direct(by_key) => by_key.entry(key.as_bytes().into()).or_default().push(binding),
-            Self::Fanout(all) | Self::Headers(all) => all.push(binding),
-            Self::Topic(trie) => trie.insert(key.as_bytes(), binding),
+            Self::Direct(by_key) => by_key.entry(key.as_bytes().into()).or_default().push(id, binding),
+            Self::Fanout(all) | Self::Headers(all) => all.push(id, binding),
+            Self::Topic(trie) => trie.insert(key.as_bytes(), id, binding),
             Self::Hash(_, buckets) => {
                 if let Pattern::Weight(weight) = binding.pattern {
-                    buckets.push(weight, binding);
+                    buckets.push(id, weight, binding);
                 }
             }
         }
     }
 
     pub(crate) fn remove(&mut self, binding: &Binding) {
-        let key = binding.name.key.as_bytes();
-        let is_it = |other: &Arc<Binding>| other.id == binding.id;
-        let remove_from = |all: &mut Vec<Arc<Binding>>| {
-            // Bindings are added in the order of their ids.
-            if let Ok(index) = all.binary_search_by_key(&binding.id, |other| other.id) {
-                all.remove(index);
-            }
-            all.is_empty()
-        };
+        let (id, key) = (binding.id, binding.name.key.as_bytes());
         match self {
             Self::Direct(by_key) => {
-                if by_key.get_mut(key).is_some_and(remove_from) {
+                if by_key.get_mut(key).is_some_and(|all| all.remove(id).is_some() && all.is_empty()) {
                     by_key.remove(key);
                 }
             }
-            Self::Fanout(all) | Self::Headers(all) => _ = remove_from(all),
-            Self::Topic(trie) => trie.remove(key, is_it),
-            Self::Hash(_, buckets) => buckets.remove(is_it),
+            Self::Fanout(all) | Self::Headers(all) => _ = all.remove(id),
+            Self::Topic(trie) => trie.remove(key, id),
+            Self::Hash(_, buckets) => buckets.remove(id),
         }
+    }
+
+    pub(crate) fn is_topic(&self) -> bool {
+        matches!(self, Self::Topic(_))
     }
 
     /// Whether two messages with the same keys may still go different ways.
@@ -97,7 +94,7 @@ impl RoutingTable {
         match self {
             Self::Direct(by_key) => {
                 for &key in message.keys {
-                    by_key.get(key).into_iter().flatten().for_each(|binding| _ = follow(binding, key));
+                    by_key.get(key).into_iter().flat_map(Members::iter).for_each(|binding| _ = follow(binding, key));
                 }
             }
             Self::Topic(trie) => {
@@ -107,9 +104,9 @@ impl RoutingTable {
             }
             Self::Fanout(all) => all.iter().for_each(|binding| _ = follow(binding, routing_key)),
             Self::Headers(all) => {
-                let headers = message.properties.headers();
-                for binding in all {
-                    if matches!(binding.pattern, Pattern::Headers(mode) if mode.matches(binding.name.arguments.view(), headers))
+                let headers = Headers::new(message.properties.headers().unwrap_or_default());
+                for binding in all.iter() {
+                    if matches!(binding.pattern, Pattern::Headers(mode) if mode.matches(binding.name.arguments.view(), &headers))
                     {
                         follow(binding, routing_key);
                     }

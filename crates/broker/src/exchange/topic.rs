@@ -1,22 +1,44 @@
 //! Topic patterns in a trie of words.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
+
+use super::members::Members;
 
 pub(crate) struct Trie<T> {
     words: HashMap<Box<[u8]>, Trie<T>>,
     one_word: Option<Box<Trie<T>>>,
     any_words: Option<Box<Trie<T>>>,
-    values: Vec<T>,
+    values: Members<T>,
 }
 
 impl<T> Default for Trie<T> {
     fn default() -> Self {
-        Self { words: HashMap::default(), one_word: None, any_words: None, values: Vec::new() }
+        Self { words: HashMap::default(), one_word: None, any_words: None, values: Members::default() }
     }
 }
 
 type Nodes<'a, T> = SmallVec<[&'a Trie<T>; 16]>;
+
+/// The `#` nodes that a key has reached. They match whatever follows, so they stay candidates to the end.
+struct Lasting<'a, T> {
+    nodes: Nodes<'a, T>,
+    /// Those past the first few, which are simply searched.
+    later: Option<HashSet<*const Trie<T>>>,
+}
+
+impl<'a, T> Lasting<'a, T> {
+    /// Returns whether it is new.
+    fn insert(&mut self, node: &'a Trie<T>) -> bool {
+        let few = self.nodes.inline_size();
+        let is_new = !self.nodes.iter().take(few).any(|&known| std::ptr::eq(known, node))
+            && (self.nodes.len() < few || self.later.get_or_insert_default().insert(node));
+        if is_new {
+            self.nodes.push(node);
+        }
+        is_new
+    }
+}
 
 /// The empty key has no words, rather than one empty word.
 fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -24,29 +46,29 @@ fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 impl<T> Trie<T> {
-    pub(crate) fn insert(&mut self, pattern: &[u8], value: T) {
+    pub(crate) fn insert(&mut self, pattern: &[u8], id: u64, value: T) {
         let node = words(pattern).fold(self, |node, word| match word {
             b"*" => node.one_word.get_or_insert_default(),
             b"#" => node.any_words.get_or_insert_default(),
             _ => node.words.entry(word.into()).or_default(),
         });
-        node.values.push(value);
+        node.values.push(id, value);
     }
 
-    pub(crate) fn remove(&mut self, pattern: &[u8], is_it: impl Fn(&T) -> bool) {
-        self.remove_along(&mut words(pattern), &is_it);
+    pub(crate) fn remove(&mut self, pattern: &[u8], id: u64) {
+        self.remove_along(&mut words(pattern), id);
     }
 
     /// Returns whether nothing is left in or below this node.
-    fn remove_along(&mut self, path: &mut dyn Iterator<Item = &[u8]>, is_it: &dyn Fn(&T) -> bool) -> bool {
+    fn remove_along(&mut self, path: &mut dyn Iterator<Item = &[u8]>, id: u64) -> bool {
         match path.next() {
-            None => self.values.retain(|value| !is_it(value)),
+            None => _ = self.values.remove(id),
             Some(wildcard @ (b"*" | b"#")) => {
                 let child = if wildcard == b"*" { &mut self.one_word } else { &mut self.any_words };
-                child.take_if(|child| child.remove_along(path, is_it));
+                child.take_if(|child| child.remove_along(path, id));
             }
             Some(word) => {
-                if self.words.get_mut(word).is_some_and(|child| child.remove_along(path, is_it)) {
+                if self.words.get_mut(word).is_some_and(|child| child.remove_along(path, id)) {
                     self.words.remove(word);
                 }
             }
@@ -61,13 +83,12 @@ impl<T> Trie<T> {
     /// Visits each value whose pattern matches, once. All candidates advance together, word by word, because
     /// backtracking takes exponential time on patterns such as `#.a.#.a.#`.
     pub(crate) fn matches(&self, key: &[u8], mut visit: impl FnMut(&T)) {
-        // A `#` node matches whatever follows, so it stays a candidate to the end.
-        let mut lasting = Nodes::new();
+        let mut lasting = Lasting { nodes: Nodes::new(), later: None };
         let (mut current, mut next) = (&mut Nodes::new(), &mut Nodes::new());
         current.push(self);
         self.enter_any_words(&mut lasting);
         for word in words(key) {
-            for node in current.iter().chain(&lasting) {
+            for node in current.iter().chain(&lasting.nodes) {
                 next.extend(node.words.get(word));
                 next.extend(node.one_word.as_deref());
             }
@@ -75,16 +96,12 @@ impl<T> Trie<T> {
             std::mem::swap(&mut current, &mut next);
             next.clear();
         }
-        current.iter().chain(&lasting).flat_map(|node| &node.values).for_each(&mut visit);
+        current.iter().chain(&lasting.nodes).flat_map(|node| node.values.iter()).for_each(&mut visit);
     }
 
-    fn enter_any_words<'a>(&'a self, lasting: &mut Nodes<'a, T>) {
+    fn enter_any_words<'a>(&'a self, lasting: &mut Lasting<'a, T>) {
         let mut node = self;
-        while let Some(child) = node.any_words.as_deref() {
-            if lasting.iter().any(|&known| std::ptr::eq(known, child)) {
-                return;
-            }
-            lasting.push(child);
+        while let Some(child) = node.any_words.as_deref().filter(|child| lasting.insert(child)) {
             node = child;
         }
     }
@@ -129,12 +146,12 @@ mod tests {
         ) {
             let mut trie = Trie::default();
             for (index, pattern) in patterns.iter().enumerate() {
-                trie.insert(pattern.join(".").as_bytes(), index);
+                trie.insert(pattern.join(".").as_bytes(), index as u64, index);
             }
             for (removed, pattern) in patterns.iter().enumerate() {
                 let expected: Vec<_> = (removed..patterns.len()).filter(|&i| obviously_matches(&patterns[i], &key)).collect();
                 prop_assert_eq!(matching(&trie, &key.join(".")), expected);
-                trie.remove(pattern.join(".").as_bytes(), |&index| index == removed);
+                trie.remove(pattern.join(".").as_bytes(), removed as u64);
             }
             prop_assert!(trie.is_empty());
         }
@@ -143,7 +160,7 @@ mod tests {
     #[test]
     fn a_pattern_that_defeats_backtracking_is_decided() {
         let mut trie = Trie::default();
-        trie.insert(format!("{}b", "#.a.".repeat(60)).as_bytes(), 7);
+        trie.insert(format!("{}b", "#.a.".repeat(60)).as_bytes(), 1, 7);
         assert_eq!(matching(&trie, &format!("{}c", "a.".repeat(125))), [0_usize; 0]);
         assert_eq!(matching(&trie, &format!("{}b", "a.".repeat(125))), [7]);
     }

@@ -113,7 +113,7 @@ impl Policy {
         }
     }
 
-    fn bears_on(&self, node: &Node) -> bool {
+    pub(crate) fn bears_on(&self, node: &Node) -> bool {
         !self.needs(node).is_empty() && self.matches(node)
     }
 

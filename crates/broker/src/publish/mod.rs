@@ -68,6 +68,11 @@ impl Publisher {
         Ok(true)
     }
 
+    /// To how many places the message that was staged last goes.
+    pub(crate) fn copies(&self) -> usize {
+        self.routes.found.len()
+    }
+
     /// Refuses what [`Self::stage`] would refuse, and adds nothing.
     pub(crate) fn check(&mut self, origin: Origin, publish: &Publish) -> Result<(), Refusal> {
         let (message, properties) = self.scratch.prepare(origin, publish)?;

@@ -32,6 +32,7 @@ pub(crate) use self::bindings::Ends;
 use self::channel::Channel;
 use self::confirms::Confirms;
 pub(crate) use self::declare::not_default;
+pub(crate) use self::names::LINE_BREAKS;
 pub(crate) use self::outgoing::{Outgoing, Room};
 pub(crate) use self::rights::open_namespace;
 use self::settle::Settlement;

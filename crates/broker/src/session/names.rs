@@ -4,7 +4,7 @@ use wardmq_protocol::methods::{AMQPClass, basic, exchange, queue};
 use wardmq_protocol::short;
 use wardmq_protocol::types::ShortString;
 
-const LINE_BREAKS: [char; 2] = ['\r', '\n'];
+pub(crate) const LINE_BREAKS: [char; 2] = ['\r', '\n'];
 
 pub(super) fn strip_line_breaks(method: &mut AMQPClass) {
     use {basic::AMQPMethod as Basic, exchange::AMQPMethod as Exchange, queue::AMQPMethod as Queue};

@@ -18,6 +18,10 @@ use crate::queue::{Outcome, Queue};
 use crate::refuse;
 use crate::router::Router;
 
+/// A commit cannot be split, so this bounds its memory and the time for which it holds its locks. Each message counts
+/// once for each queue that it goes to. More closes the channel with 406, and commits nothing.
+const MAX_COPIES: usize = 4_000_000;
+
 #[derive(Default)]
 pub(super) struct Transaction {
     publishes: Vec<KeptPublish>,
@@ -126,11 +130,16 @@ impl Session {
         let origin =
             Origin { router, namespace: &self.namespace, actor: &self.actor, stamp: self.stamp, reply_address, now };
         self.publisher.begin(self.namespace.revision());
-        let mut returns = Vec::new();
+        let (mut returns, mut copies) = (Vec::new(), 0);
         let staged = transaction.publishes.iter().try_for_each(|kept| {
             let publish = kept.get()?;
             if !self.publisher.stage(origin, &publish)? && publish.mandatory {
                 send_back(&mut returns, id, self.wishes.frame_max, &publish);
+            }
+            copies += self.publisher.copies();
+            if copies > MAX_COPIES {
+                let why = format_args!("a transaction puts at most {MAX_COPIES} messages into queues, copies included");
+                return Err(refuse::precondition(why));
             }
             Ok(())
         });

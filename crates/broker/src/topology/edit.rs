@@ -1,5 +1,6 @@
 //! Creating resources and changing who holds them, each in one atomic record with its owner.
 
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,7 +10,7 @@ use wardmq_access::{Acl, Actor, Operation, Permit, Resource, Target, op};
 use wardmq_message_store::{Log, Lsn};
 use wardmq_protocol::{Refusal, Table};
 
-use super::{NewExchange, NewQueue, Topology};
+use super::{Load, NewExchange, NewQueue, Topology};
 use crate::binding::{BindRights, Binding};
 use crate::catalog::{self, Entry};
 use crate::core::Core;
@@ -19,6 +20,7 @@ use crate::policy::{self, MAX_POLICIES, Policy, PolicySpec};
 use crate::queue::{Queue, QueueSpec, State};
 use crate::refuse;
 use crate::resource::{Node, describe};
+use crate::session::LINE_BREAKS;
 use crate::standing::NamedRoute;
 
 /// The topology under its write lock.
@@ -30,6 +32,8 @@ pub(crate) struct Edit<'a> {
     pub(super) changes: Vec<Change>,
     rights_changed: bool,
     policies_changed: bool,
+    /// What the policies that were added or removed bear on, by id.
+    unsettled: BTreeMap<u64, Node>,
 }
 
 pub(super) enum Change {
@@ -54,13 +58,23 @@ impl DerefMut for Edit<'_> {
 
 impl<'a> Edit<'a> {
     pub(crate) fn new(core: &'a Core, namespace: &'a Arc<Namespace>, topology: RwLockWriteGuard<'a, Topology>) -> Self {
-        Self { core, namespace, topology, changes: Vec::new(), rights_changed: false, policies_changed: false }
+        Self {
+            core,
+            namespace,
+            topology,
+            changes: Vec::new(),
+            rights_changed: false,
+            policies_changed: false,
+            unsettled: BTreeMap::new(),
+        }
     }
 
     pub(crate) fn commit(mut self) -> Lsn {
         if self.policies_changed || (self.rights_changed && !self.policies.is_empty()) {
-            self.nodes().collect::<Vec<_>>().iter().for_each(|node| self.apply_policies_to(node));
-            self.namespace.review_soon(self.core);
+            self.settle_policies(&self.nodes().collect::<Vec<_>>());
+        } else if !self.unsettled.is_empty() {
+            let nodes: Vec<_> = std::mem::take(&mut self.unsettled).into_values().collect();
+            self.settle_policies(&nodes);
         }
         let mut txn = self.core.store.begin();
         for change in &self.changes {
@@ -100,6 +114,7 @@ impl<'a> Edit<'a> {
         if dead_letter_route.is_some() {
             self.check_may_divert::<op::Consume>(permit, actor)?;
         }
+        self.check_room(Load::of_queue(name, &spec.arguments, config.max_priority))?;
         self.count_new_queue(actor)?;
         if config.quorum {
             tracing::info!(namespace = ?namespace.name, queue = ?name, "this quorum queue is one synced copy on one node");
@@ -141,6 +156,7 @@ impl<'a> Edit<'a> {
         if alternate.is_some() {
             self.check_may_divert::<op::Bind>(permit, actor)?;
         }
+        self.check_room(Load::of_exchange(name, &spec.arguments))?;
         let mut txn = core.store.begin();
         let new = NewExchange {
             id: core.next_id(),
@@ -164,7 +180,11 @@ impl<'a> Edit<'a> {
         if self.deleted {
             return Err(refuse::namespace_deleted(&self.namespace.name));
         }
-        if server_named { Ok(()) } else { check_not_reserved(noun, name) }
+        if server_named { Ok(()) } else { check_free_name(noun, name) }
+    }
+
+    fn check_room(&self, more: Load) -> Result<(), Refusal> {
+        self.load().check_room(more, &self.core.settings, &self.namespace.name)
     }
 
     fn check_route(&self, actor: &Actor, route: Option<&NamedRoute>) -> Result<(), Refusal> {
@@ -220,6 +240,7 @@ impl<'a> Edit<'a> {
         let pattern = self.exchange_at(source.slot).1.pattern(&source, key, &arguments)?;
         let binding =
             Binding::new(self.core.next_id(), source, destination, key, arguments, pattern, actor.as_author());
+        self.check_room(self.load_of_binding(&binding))?;
         self.insert_binding(&binding);
         self.store_binding(&binding);
         Ok(())
@@ -236,18 +257,29 @@ impl<'a> Edit<'a> {
             return Err(refuse::too_many_policies());
         }
         self.changes.push(Change::Put(catalog::policy_entry(&self.namespace.name, &policy)));
+        self.unsettle(&policy);
         self.insert_policy(policy);
-        self.apply_policies();
         Ok(is_new)
     }
 
     /// Returns whether it was there.
     pub(crate) fn delete_policy(&mut self, name: &str) -> bool {
         let Some(index) = self.policies.iter().position(|policy| policy.spec.name == name) else { return false };
-        let id = self.policies.remove(index).id;
-        self.changes.push(Change::Delete(catalog::policy_key(id)));
-        self.apply_policies();
+        let policy = self.policies.remove(index);
+        self.changes.push(Change::Delete(catalog::policy_key(policy.id)));
+        self.unsettle(&policy);
         true
+    }
+
+    /// No other resource can be affected. Looking at all would make a list of policies cost the square of its length.
+    fn unsettle(&mut self, policy: &Policy) {
+        let reached = self.topology.nodes().filter(|node| policy.bears_on(node));
+        self.unsettled.extend(reached.map(|node| (node.id(), node)));
+    }
+
+    fn settle_policies(&mut self, nodes: &[Node]) {
+        nodes.iter().for_each(|node| self.apply_policies_to(node));
+        self.namespace.review_soon(self.core);
     }
 
     fn apply_policies_to(&mut self, node: &Node) {
@@ -284,9 +316,15 @@ impl<'a> Edit<'a> {
     }
 }
 
-pub(crate) fn check_not_reserved(noun: &str, name: &str) -> Result<(), Refusal> {
-    match name.starts_with("amq.") {
-        true => Err(refuse::forbidden(format_args!("{noun} name '{name}' contains reserved prefix 'amq.*'"))),
-        false => Ok(()),
+/// Whether a client may give a new queue or exchange this name.
+pub(crate) fn check_free_name(noun: &str, name: &str) -> Result<(), Refusal> {
+    if name.starts_with("amq.") {
+        return Err(refuse::forbidden(format_args!("{noun} name '{name}' contains reserved prefix 'amq.*'")));
     }
+    if name.contains(LINE_BREAKS) {
+        return Err(refuse::precondition(format_args!(
+            "{noun} name {name:?} holds a line break, so no AMQP client could reach it"
+        )));
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! The queues, exchanges and bindings of one namespace, in memory. [`Edit`] changes them and stores the change.
 
+mod capacity;
 mod edit;
 mod removal;
 
@@ -13,7 +14,8 @@ use slab::Slab;
 use wardmq_access::{Acl, Kind, SubjectId};
 use wardmq_message_store::{Log, Lsn};
 
-pub(crate) use self::edit::{Edit, check_not_reserved};
+pub(crate) use self::capacity::Load;
+pub(crate) use self::edit::{Edit, check_free_name};
 pub(crate) use self::removal::DeleteIf;
 use crate::binding::{Binding, BindingName};
 use crate::delay::Delay;
@@ -38,6 +40,8 @@ pub(crate) struct Topology {
     bindings: HashMap<BindingName, Arc<Binding>>,
     outgoing: BindingIndex,
     incoming: BindingIndex,
+    /// All but the built-in exchanges.
+    load: Load,
     /// How many resources name each subject as owner or grantee.
     holders: Tally,
     /// The highest priority first, and then by name.
@@ -49,6 +53,14 @@ type BindingIndex = BTreeMap<(u64, u64), Arc<Binding>>;
 
 fn at_end(index: &BindingIndex, id: u64) -> impl Iterator<Item = &Arc<Binding>> {
     index.range((id, 0)..=(id, u64::MAX)).map(|(_, binding)| binding)
+}
+
+fn load_of_queue(queue: &Queue) -> Load {
+    Load::of_queue(&queue.name, &queue.spec.arguments, queue.declared.max_priority)
+}
+
+fn load_of_exchange(exchange: &Exchange) -> Load {
+    if exchange.is_built_in() { Load::default() } else { Load::of_exchange(&exchange.name, &exchange.spec.arguments) }
 }
 
 pub(crate) struct NewQueue<'a> {
@@ -143,6 +155,16 @@ impl Topology {
         self.policies.insert(self.policies.partition_point(comes_before), policy);
     }
 
+    pub(crate) fn load(&self) -> Load {
+        self.load
+    }
+
+    /// Its source must still be in the topology.
+    fn load_of_binding(&self, binding: &Binding) -> Load {
+        let is_topic = self.exchange_at(binding.source.slot).1.is_topic();
+        Load::of_binding(&binding.name.key, &binding.name.arguments, is_topic)
+    }
+
     pub(crate) fn is_held_by(&self, subject: &SubjectId) -> bool {
         self.holders.has(subject)
     }
@@ -178,6 +200,7 @@ impl Topology {
             state: Mutex::new(new.state),
         });
         self.queue_slots.insert(Arc::clone(&queue.name), queue.slot);
+        self.load += load_of_queue(&queue);
         Arc::clone(entry.insert(queue))
     }
 
@@ -195,11 +218,13 @@ impl Topology {
             delay: new.delay.map(Delay::new),
         });
         self.exchange_slots.insert(Arc::clone(&exchange.name), exchange.slot);
+        self.load += load_of_exchange(&exchange);
         entry.insert((Arc::clone(&exchange), RoutingTable::new(new.routing)));
         exchange
     }
 
     pub(crate) fn insert_binding(&mut self, binding: &Arc<Binding>) {
+        self.load += self.load_of_binding(binding);
         self.bindings.insert(binding.name.clone(), Arc::clone(binding));
         self.outgoing.insert((binding.name.source, binding.id), Arc::clone(binding));
         self.incoming.insert((binding.name.destination, binding.id), Arc::clone(binding));

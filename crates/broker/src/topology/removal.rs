@@ -5,8 +5,8 @@ use std::sync::Arc;
 use wardmq_access::{Permit, op};
 use wardmq_protocol::Refusal;
 
-use super::at_end;
 use super::edit::{Change, Edit};
+use super::{at_end, load_of_exchange, load_of_queue};
 use crate::binding::{Binding, UnbindRight};
 use crate::catalog;
 use crate::exchange::Exchange;
@@ -53,6 +53,7 @@ impl Edit<'_> {
         drop(locked);
         self.queues.remove(queue.slot as usize);
         self.queue_slots.remove(&queue.name);
+        self.load -= load_of_queue(queue);
         if let Some(creator) = &queue.creator {
             self.core.quotas.queues.give_back(creator);
         }
@@ -103,6 +104,7 @@ impl Edit<'_> {
         let sources = self.forget(&Node::Exchange(Arc::clone(exchange)));
         self.exchanges.remove(exchange.slot as usize);
         self.exchange_slots.remove(&exchange.name);
+        self.load -= load_of_exchange(exchange);
         if let Some(delay) = &exchange.delay {
             self.core.timers.disarm(exchange.id);
             self.changes.push(Change::DropLog(delay.log.clone()));
@@ -116,15 +118,16 @@ impl Edit<'_> {
         if node.is_stored() {
             self.changes.push(Change::Delete(catalog::node_key(node)));
         }
-        // Newest first, which is the cheap end of a routing table.
         let outgoing: Vec<_> = at_end(&self.outgoing, node.id()).cloned().collect();
-        outgoing.iter().rev().for_each(|binding| self.remove_binding(binding));
+        outgoing.iter().for_each(|binding| self.remove_binding(binding));
         let incoming: Vec<_> = at_end(&self.incoming, node.id()).cloned().collect();
-        incoming.iter().rev().for_each(|binding| self.remove_binding(binding));
+        incoming.iter().for_each(|binding| self.remove_binding(binding));
         incoming.iter().map(|binding| Arc::clone(&binding.source)).collect()
     }
 
     fn remove_binding(&mut self, binding: &Binding) {
+        let load = self.load_of_binding(binding);
+        self.load -= load;
         self.bindings.remove(&binding.name);
         self.outgoing.remove(&(binding.name.source, binding.id));
         self.incoming.remove(&(binding.name.destination, binding.id));

@@ -14,7 +14,9 @@ use serde::Deserialize;
 use wardmq_sasl::{Chains, Logins, LoginsBuilder, NoUsers, ScramHash, ThrottleSettings, UserDirectory};
 
 pub(crate) use self::listener::{Listener, Protocol};
-use self::sections::{AccessSection, AmqpSection, LogSection, MemorySection, StorageSection, UserStoreSection};
+use self::sections::{
+    AccessSection, AmqpSection, LogSection, MemorySection, StorageSection, TopologySection, UserStoreSection,
+};
 use self::source::Source;
 pub(crate) use self::units::Address;
 use crate::{Options, Registry, listeners, user_backend};
@@ -33,6 +35,7 @@ pub(crate) struct Config {
     login: Chains,
     pub(crate) access: AccessSection,
     pub(crate) amqp: AmqpSection,
+    topology: TopologySection,
     memory: MemorySection,
     storage: StorageSection,
     pub(crate) log: LogSection,
@@ -51,6 +54,7 @@ impl Default for Config {
             login: Chains::new(),
             access: AccessSection::default(),
             amqp: AmqpSection::default(),
+            topology: TopologySection::default(),
             memory: MemorySection::default(),
             storage: StorageSection::default(),
             log: LogSection::default(),

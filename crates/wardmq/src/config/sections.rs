@@ -57,6 +57,7 @@ pub(crate) struct AmqpSection {
     max_message_size: Option<Size>,
     max_transaction_size: Option<Size>,
     max_consumers: Option<usize>,
+    max_unacked: Option<u32>,
     consumer_timeout: Option<Span>,
 }
 
@@ -67,6 +68,7 @@ impl AmqpSection {
             ("max_message_size", self.max_message_size.is_some()),
             ("max_transaction_size", self.max_transaction_size.is_some()),
             ("max_consumers", self.max_consumers.is_some()),
+            ("max_unacked", self.max_unacked.is_some()),
             ("consumer_timeout", self.consumer_timeout.is_some()),
         ];
         keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
@@ -81,6 +83,15 @@ impl AmqpSection {
         greeting.timeout = self.login_timeout.map_or(greeting.timeout, |span| span.0);
         greeting.max_pending = self.max_logging_in.unwrap_or(greeting.max_pending);
     }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TopologySection {
+    max_queues: Option<usize>,
+    max_exchanges: Option<usize>,
+    max_bindings: Option<usize>,
+    max_size: Option<Size>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -131,7 +142,7 @@ impl<'de> Deserialize<'de> for Span {
 
 impl Config {
     pub(super) fn check_values(&self) -> anyhow::Result<()> {
-        let Self { amqp, memory, storage, .. } = self;
+        let Self { amqp, topology, memory, storage, .. } = self;
         let size = |size: Option<Size>| size.map(|size| size.0);
         let count = |count: usize| count as u64;
         let ranges = [
@@ -142,6 +153,7 @@ impl Config {
             ("amqp", "max_message_size", size(amqp.max_message_size), 1..=512 * MIB, "from 1 byte to 512 MiB"),
             ("amqp", "max_transaction_size", size(amqp.max_transaction_size), 1..=1024 * MIB, "from 1 byte to 1 GiB"),
             ("amqp", "max_consumers", amqp.max_consumers.map(count), 1..=u64::MAX, "at least 1"),
+            ("amqp", "max_unacked", amqp.max_unacked.map(u64::from), 1..=u64::MAX, "at least 1"),
             (
                 "amqp",
                 "consumer_timeout",
@@ -149,6 +161,10 @@ impl Config {
                 0..=365 * 86_400,
                 "at most 365d, or \"off\"",
             ),
+            ("topology", "max_queues", topology.max_queues.map(count), 1..=u64::MAX, "at least 1"),
+            ("topology", "max_exchanges", topology.max_exchanges.map(count), 1..=u64::MAX, "at least 1"),
+            ("topology", "max_bindings", topology.max_bindings.map(count), 1..=u64::MAX, "at least 1"),
+            ("topology", "max_size", size(topology.max_size), MIB..=u64::MAX, "at least 1 MiB"),
             ("memory", "watermark", size(memory.watermark), MIB..=u64::MAX, "at least 1 MiB"),
             ("storage", "memory_budget", size(storage.memory_budget), 64 * KIB..=MIB * MIB, "from 64 KiB to 1 TiB"),
         ];
@@ -169,6 +185,11 @@ impl Config {
         settings.max_transaction_size =
             self.amqp.max_transaction_size.map_or(settings.max_transaction_size, Size::bytes);
         settings.max_consumers = self.amqp.max_consumers.unwrap_or(settings.max_consumers);
+        settings.max_unacked = self.amqp.max_unacked.unwrap_or(settings.max_unacked);
+        settings.max_queues = self.topology.max_queues.unwrap_or(settings.max_queues);
+        settings.max_exchanges = self.topology.max_exchanges.unwrap_or(settings.max_exchanges);
+        settings.max_bindings = self.topology.max_bindings.unwrap_or(settings.max_bindings);
+        settings.max_topology_size = self.topology.max_size.map_or(settings.max_topology_size, Size::bytes);
         if let Some(Span(timeout)) = self.amqp.consumer_timeout {
             settings.consumer_timeout = Some(timeout).filter(|timeout| !timeout.is_zero());
         }
