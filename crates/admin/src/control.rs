@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -10,15 +11,17 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{UnixListener, UnixStream};
 use wardmq_sasl::Peer;
+use wardmq_transport::Lobby;
 
 use crate::Admin;
-use crate::http::{self, Connections, Entrance};
+use crate::http::{self, Entrance};
 
 const SOCKET_NAME: &str = "control.sock";
 /// The longest socket path that every Unix accepts.
 const MAX_SOCKET_PATH: usize = 103;
-/// Further clients wait in the socket's backlog.
+/// Further clients wait, and replace a connection that has been idle for [`GRACE`].
 const MAX_CONNECTIONS: usize = 64;
+const GRACE: Duration = Duration::from_secs(10);
 /// The pause after a failed `accept`, which usually means that descriptors have run out.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 const IN_PROCESS_BUFFER: usize = 64 << 10;
@@ -61,12 +64,12 @@ impl ControlSocket {
     /// Serves until the future is dropped.
     pub async fn serve(self, admin: Admin) {
         let router = http::router(admin, Entrance::Root);
-        let mut connections = Connections::new(MAX_CONNECTIONS);
+        let mut lobby = Lobby::new(MAX_CONNECTIONS, GRACE);
         loop {
-            let slot = connections.free_slot().await;
             match self.listener.accept().await {
                 Ok((stream, _)) if self.admits(&stream) => {
-                    connections.spawn(http::serve_connection(stream, router.clone(), Peer::default(), Some(slot)));
+                    let serve = |place| http::serve_connection(stream, router.clone(), Peer::default(), Some(place));
+                    lobby.admit(Ipv4Addr::LOCALHOST.into(), serve).await;
                 }
                 Ok(_) => tracing::warn!("refused another system user on the control socket"),
                 Err(error) => {

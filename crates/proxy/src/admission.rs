@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
+use wardmq_sasl::network_of;
 
 use crate::Limits;
 
@@ -139,13 +140,6 @@ impl Drop for Seat<'_> {
         let (all, networks) = &mut *self.admission.usage.lock();
         all.connections -= 1;
         networks.entry(self.network).and_modify(|own| own.connections -= 1);
-    }
-}
-
-fn network_of(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V4(_) => address,
-        IpAddr::V6(address) => IpAddr::V6((address.to_bits() & (u128::MAX << 64)).into()),
     }
 }
 

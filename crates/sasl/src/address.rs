@@ -24,6 +24,14 @@ impl AddressRange {
     }
 }
 
+/// What counts as one machine: an IPv4 address, or the /64 of an IPv6 address, since a host usually commands all of it.
+pub fn network_of(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(address) => IpAddr::V6((address.to_bits() & (u128::MAX << 64)).into()),
+        address => address,
+    }
+}
+
 impl FromStr for AddressRange {
     type Err = BadAddressRange;
 

@@ -43,7 +43,7 @@ pub mod testing;
 mod throttle;
 mod verifier;
 
-pub use address::{AddressRange, BadAddressRange};
+pub use address::{AddressRange, BadAddressRange, network_of};
 pub use async_trait::async_trait;
 pub use authenticator::{Authenticator, LoginObserver};
 pub use chain::{Answer, Flag, ModuleAnswer, Trial};

@@ -6,6 +6,7 @@
 mod certificate;
 mod greet;
 mod listener;
+mod lobby;
 mod proxy_protocol;
 mod serve;
 mod server_properties;
@@ -14,6 +15,7 @@ mod tls;
 
 pub use greet::{GreetError, Greeted, Greeting, greet};
 pub use listener::{BindError, EstablishError, Incoming, Listener, ListenerSettings};
+pub use lobby::{Hold, Lobby, Place};
 pub use serve::serve_amqp;
 pub use stream::Stream;
 pub use tls::{ClientCert, Tls, TlsError, TlsSettings};

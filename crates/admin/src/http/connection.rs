@@ -1,7 +1,6 @@
 //! Accepting HTTP connections, each bounded in number, size and time.
 
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -10,75 +9,50 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tower::ServiceExt;
 use wardmq_sasl::{Authenticator, Peer};
-use wardmq_transport::Listener;
+use wardmq_transport::{Listener, Lobby, Place};
 
 use super::Entrance;
 use crate::Admin;
 use crate::console::Sessions;
 
-/// For each listener. Further clients wait in its backlog.
+/// For each listener. One more replaces a connection that has no logged-in request in progress, or else waits.
 const MAX_CONNECTIONS: usize = 512;
+/// How long such a connection is safe from newcomers that have a like number of their own.
+const GRACE: Duration = Duration::from_secs(1);
 /// A client that takes longer over a request's head, or idles this long between requests, is dropped.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// A longer request head is answered with 431. This leaves room for a large JWT.
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// An older connection is closed after its current request.
 const LIFETIME: Duration = Duration::from_secs(300);
-/// How long that request may still take, so that a client that stops reading cannot keep its slot.
+/// How long that request may still take, so that a client that stops reading cannot keep its place.
 const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Serves the API on `listener` to those whom `authenticator` lets in, until the future is dropped.
 pub async fn serve_http(listener: Listener, authenticator: Authenticator, admin: Admin) {
     let sessions = Sessions::new(admin.access().clone());
     let router = super::router(admin, Entrance::Login(authenticator, sessions));
-    let mut connections = Connections::new(MAX_CONNECTIONS);
+    let mut lobby = Lobby::new(MAX_CONNECTIONS, GRACE);
     loop {
-        let slot = connections.free_slot().await;
-        let incoming = listener.accept().await;
-        let router = router.clone();
-        connections.spawn(async move {
+        let (incoming, router) = (listener.accept().await, router.clone());
+        let address = incoming.remote_addr().ip();
+        let serve = |place: Place| async move {
             match incoming.establish().await {
-                Ok((stream, peer)) => serve_connection(stream, router, peer, Some(slot)).await,
+                Ok((stream, peer)) => {
+                    place.move_to(peer.ip().unwrap_or(address));
+                    serve_connection(stream, router, peer, Some(place)).await;
+                }
                 Err(error) => tracing::info!(%error, "an HTTP client failed before its first request"),
             }
-        });
+        };
+        lobby.admit(address, serve).await;
     }
 }
 
-/// The connections of one listener. They end when this is dropped.
-pub(crate) struct Connections {
-    tasks: JoinSet<()>,
-    slots: Arc<Semaphore>,
-}
-
-/// One connection's share of its listener's limit.
-#[derive(Clone)]
-pub(crate) struct Slot {
-    _permit: Arc<OwnedSemaphorePermit>,
-}
-
-impl Connections {
-    pub(crate) fn new(limit: usize) -> Self {
-        Self { tasks: JoinSet::new(), slots: Arc::new(Semaphore::new(limit)) }
-    }
-
-    pub(crate) async fn free_slot(&self) -> Slot {
-        let permit = Arc::clone(&self.slots).acquire_owned().await.expect("the semaphore is never closed");
-        Slot { _permit: Arc::new(permit) }
-    }
-
-    pub(crate) fn spawn(&mut self, connection: impl Future<Output = ()> + Send + 'static) {
-        while self.tasks.try_join_next().is_some() {}
-        self.tasks.spawn(connection);
-    }
-}
-
-pub(crate) async fn serve_connection<S>(stream: S, router: Router, peer: Peer, slot: Option<Slot>)
+pub(crate) async fn serve_connection<S>(stream: S, router: Router, peer: Peer, place: Option<Place>)
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
@@ -86,8 +60,8 @@ where
     let is_local = peer.address().is_none();
     let service = service_fn(move |mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
-        if let Some(slot) = &slot {
-            request.extensions_mut().insert(slot.clone());
+        if let Some(place) = &place {
+            request.extensions_mut().insert(place.clone());
         }
         router.clone().oneshot(request)
     });

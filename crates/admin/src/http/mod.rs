@@ -5,19 +5,25 @@ mod cross_site;
 mod extract;
 mod login;
 mod secret;
+mod shares;
+
+use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request};
+use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{HeaderValue, header};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
+use wardmq_transport::Place;
 
+pub(crate) use self::connection::serve_connection;
 pub use self::connection::serve_http;
-pub(crate) use self::connection::{Connections, serve_connection};
 pub(crate) use self::extract::{BODY_TIMEOUT, Json, Path, Query};
 pub(crate) use self::login::{Caller, Entrance, LocalCaller, log_in};
 pub(crate) use self::secret::Secret;
-use crate::error::{Error, Problem};
+use self::shares::Shares;
+pub(crate) use self::shares::room_for_file;
+use crate::error::{Error, Problem, Result};
 use crate::{Admin, console, rabbit, routes};
 
 /// A larger request is answered with 413, unless its route sets its own limit.
@@ -31,7 +37,7 @@ pub(crate) fn router(admin: Admin, entrance: Entrance) -> Router {
         Entrance::Login(authenticator, sessions) => console::router(authenticator.clone(), sessions.clone()),
     };
     let routed = api
-        .route_layer(middleware::from_fn(outlive_the_client))
+        .route_layer(middleware::from_fn_with_state(Shares::new(), outlive_the_client))
         .route_layer(middleware::from_fn_with_state((admin.clone(), entrance), login::identify))
         .merge(routes::probes().split_for_parts().0)
         .merge(console)
@@ -47,15 +53,21 @@ pub(crate) fn router(admin: Admin, entrance: Entrance) -> Router {
 }
 
 /// hyper drops a handler when its client hangs up, which would leave half a change. A task of its own finishes it.
-async fn outlive_the_client(request: Request, next: Next) -> Response {
-    // Work for a client that has gone still counts against the listener's limit.
-    let slot = request.extensions().get::<connection::Slot>().cloned();
+async fn outlive_the_client(
+    State(shares): State<Arc<Shares>>,
+    Caller(who): Caller,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    // Work for a client that has gone still counts against the limits.
+    let counted = (shares.take(who.name())?, request.extensions().get::<Place>().map(Place::hold));
+    request.extensions_mut().insert(shares);
     let handler = tokio::spawn(async move {
         let response = next.run(request).await;
-        drop(slot);
+        drop(counted);
         response
     });
-    handler.await.unwrap_or_else(|failure| Error::internal("the request failed", failure).into_response())
+    handler.await.map_err(|failure| Error::internal("the request failed", failure))
 }
 
 /// Keeps browsers from caching, framing or sniffing an answer. A route may set its own values.

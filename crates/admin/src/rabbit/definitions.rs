@@ -10,7 +10,7 @@ use wardmq_access::Actor;
 
 use super::{Body, Result, Routes};
 use crate::Admin;
-use crate::http::{Caller, Json, Path};
+use crate::http::{Caller, Json, Path, room_for_file};
 use crate::service::rabbitmq::definitions::Definitions;
 use crate::service::rabbitmq::{ImportOptions, Report};
 
@@ -46,6 +46,7 @@ async fn import(
 ) -> crate::error::Result<Json<Report>> {
     // Before the body, so that not everyone who can log in can make the broker hold a large one.
     admin.may_import(&who, None)?;
+    let _room = room_for_file(&request).await;
     let Json(ImportRequest { definitions, namespace, dry_run }) = Json::from_request(request, &()).await?;
     admin.import(&who, Definitions::parse(&definitions)?, ImportOptions { namespace, dry_run }).await.map(Json)
 }
@@ -91,6 +92,7 @@ async fn rabbit_vhost_import(
 
 async fn import_quietly(admin: &Admin, who: &Actor, namespace: Option<String>, request: Request) -> Result<StatusCode> {
     admin.may_import(who, namespace.as_deref())?;
+    let _room = room_for_file(&request).await;
     let Body(text) = Body::<Box<RawValue>>::from_request(request, &()).await?;
     let report =
         admin.import(who, Definitions::parse(text.get())?, ImportOptions { namespace, dry_run: false }).await?;

@@ -8,7 +8,7 @@ use utoipa_axum::routes;
 use super::Routes;
 use crate::Admin;
 use crate::error::Result;
-use crate::http::{Caller, Json};
+use crate::http::{Caller, Json, room_for_file};
 use crate::manifest::{Applied, ApplyOptions, Export};
 
 /// A larger request is answered with 413.
@@ -42,6 +42,7 @@ async fn export(State(admin): State<Admin>, Caller(who): Caller) -> Result<Json<
 async fn apply(State(admin): State<Admin>, Caller(who): Caller, request: Request) -> Result<Json<Applied>> {
     // Before the body, so that not everyone who can log in can make the broker hold a large one.
     admin.may_export(&who)?;
+    let _room = room_for_file(&request).await;
     let Json(ApplyRequest { toml, prune, dry_run }) = Json::from_request(request, &()).await?;
     admin.apply(&who, toml, ApplyOptions { prune, dry_run }).await.map(Json)
 }

@@ -6,7 +6,6 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use serde::Deserialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::{Check, Credentials, Peer, Proof, ScramHash};
+use crate::{Check, Credentials, Peer, Proof, ScramHash, network_of};
 
 /// The first delay. Each further failure doubles it, up to `max_delay`.
 const FIRST_DELAY: Duration = Duration::from_millis(100);
@@ -258,14 +257,6 @@ impl Turn {
                 drop(places);
             });
         }
-    }
-}
-
-/// One IPv6 host usually commands a whole /64.
-fn network_of(address: IpAddr) -> IpAddr {
-    match address {
-        IpAddr::V4(_) => address,
-        IpAddr::V6(address) => IpAddr::V6((address.to_bits() & (u128::MAX << 64)).into()),
     }
 }
 

@@ -7,7 +7,7 @@ fn throttle() -> Arc<Throttle> {
 }
 
 fn from(address: &str) -> Peer {
-    Peer::new((address.parse::<IpAddr>().unwrap(), 1).into())
+    Peer::new((address.parse::<std::net::IpAddr>().unwrap(), 1).into())
 }
 
 /// A turn that skips the queue, so that a test can record outcomes without waiting.

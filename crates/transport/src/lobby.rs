@@ -1,0 +1,250 @@
+//! A bounded number of connections, of which the idle ones make room for newcomers.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
+use wardmq_sasl::network_of;
+
+/// The connections of one listener, which end when this is dropped. Each has a place, which is idle unless it is [held](Place::hold).
+///
+/// When all are taken, a newcomer gets the place that has been idle longest in the network that has the most idle
+/// ones. So one machine cannot keep others out, however many sockets it opens.
+pub struct Lobby {
+    shared: Arc<Shared>,
+    capacity: usize,
+    grace: Duration,
+    tasks: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    /// A place has become free or idle.
+    changed: Notify,
+}
+
+/// Since when a place is idle, and its id.
+type Idle = (Instant, u64);
+
+#[derive(Default)]
+struct State {
+    next_id: u64,
+    seats: HashMap<u64, Seat>,
+    idle: HashMap<IpAddr, BTreeSet<Idle>>,
+    /// Each network by its number of idle places and then by the oldest of them. The last has to give way.
+    ranking: BTreeSet<(usize, Reverse<Idle>, IpAddr)>,
+}
+
+struct Seat {
+    network: IpAddr,
+    holds: usize,
+    idle_since: Instant,
+    /// Dropping it is the signal.
+    _evicted: watch::Sender<()>,
+}
+
+impl State {
+    fn edit_idle(&mut self, network: IpAddr, edit: impl FnOnce(&mut BTreeSet<Idle>) -> bool) {
+        let rank = |idle: &BTreeSet<Idle>| Some((idle.len(), Reverse(*idle.first()?), network));
+        let mut idle = self.idle.remove(&network).unwrap_or_default();
+        if let Some(before) = rank(&idle) {
+            self.ranking.remove(&before);
+        }
+        edit(&mut idle);
+        if let Some(after) = rank(&idle) {
+            self.ranking.insert(after);
+            self.idle.insert(network, idle);
+        }
+    }
+
+    fn insert(&mut self, id: u64, seat: Seat) {
+        if seat.holds == 0 {
+            self.edit_idle(seat.network, |idle| idle.insert((seat.idle_since, id)));
+        }
+        self.seats.insert(id, seat);
+    }
+
+    fn remove(&mut self, id: u64) -> Option<Seat> {
+        let seat = self.seats.remove(&id)?;
+        self.edit_idle(seat.network, |idle| idle.remove(&(seat.idle_since, id)));
+        Some(seat)
+    }
+}
+
+impl Lobby {
+    /// A place is safe for `grace` after it has become idle, so that a burst of clients waits rather than fails. That
+    /// does not hold against a newcomer whose own network has less than half as many idle places.
+    pub fn new(capacity: usize, grace: Duration) -> Self {
+        Self { shared: Arc::default(), capacity: capacity.max(1), grace, tasks: JoinSet::new() }
+    }
+
+    /// Waits for a place for the client at `address`, then serves it in a task that ends if the place is taken over.
+    pub async fn admit<F>(&mut self, address: IpAddr, serve: impl FnOnce(Place) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let place = self.enter(address).await;
+        while self.tasks.try_join_next().is_some() {}
+        // Whoever gave way keeps a descriptor until their task has ended.
+        while self.tasks.len() >= self.capacity {
+            self.tasks.join_next().await;
+        }
+        let connection = serve(place.clone());
+        self.tasks.spawn(async move {
+            if place.occupy(connection).await.is_none() {
+                tracing::debug!(%address, "dropped an idle connection to make room");
+            }
+        });
+    }
+
+    async fn enter(&self, address: IpAddr) -> Place {
+        loop {
+            let changed = self.shared.changed.notified();
+            match self.try_enter(network_of(address)) {
+                Ok(place) => return place,
+                Err(Some(room_at)) => _ = timeout_at(room_at, changed).await,
+                Err(None) => changed.await,
+            }
+        }
+    }
+
+    /// Fails with the time at which a place can be taken over, if any is idle.
+    fn try_enter(&self, network: IpAddr) -> Result<Place, Option<Instant>> {
+        let (mut state, now) = (self.shared.state.lock(), Instant::now());
+        if state.seats.len() >= self.capacity {
+            let &(most, Reverse((since, id)), _) = state.ranking.last().ok_or(None)?;
+            let own = state.idle.get(&network).map_or(0, BTreeSet::len);
+            if now < since + self.grace && most <= 2 * (own + 1) {
+                return Err(Some(since + self.grace));
+            }
+            state.remove(id);
+        }
+        state.next_id += 1;
+        let (id, (sender, evicted)) = (state.next_id, watch::channel(()));
+        state.insert(id, Seat { network, holds: 0, idle_since: now, _evicted: sender });
+        Ok(Place(Arc::new(Ticket { shared: Arc::clone(&self.shared), id, evicted })))
+    }
+}
+
+/// One connection's place, which is free again once all clones and holds are dropped.
+#[derive(Clone, Debug)]
+pub struct Place(Arc<Ticket>);
+
+struct Ticket {
+    shared: Arc<Shared>,
+    id: u64,
+    evicted: watch::Receiver<()>,
+}
+
+/// Keeps a place from being taken over until it is dropped.
+#[derive(Debug)]
+pub struct Hold(Place);
+
+impl Place {
+    /// Runs `work`, unless the place is taken over first.
+    async fn occupy<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut evicted = self.0.evicted.clone();
+        tokio::select! {
+            biased;
+            _ = evicted.changed() => None,
+            result = work => Some(result),
+        }
+    }
+
+    /// Counts it against another address, such as the one in a PROXY header.
+    pub fn move_to(&self, address: IpAddr) {
+        self.edit(|seat| seat.network = network_of(address));
+    }
+
+    /// Marks it as busy for someone who has logged in.
+    pub fn hold(&self) -> Hold {
+        self.edit(|seat| seat.holds += 1);
+        Hold(self.clone())
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut Seat)) {
+        let Ticket { shared, id, .. } = &*self.0;
+        let mut state = shared.state.lock();
+        if let Some(mut seat) = state.remove(*id) {
+            change(&mut seat);
+            state.insert(*id, seat);
+        }
+        drop(state);
+        shared.changed.notify_waiters();
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.0.edit(|seat| (seat.holds, seat.idle_since) = (seat.holds - 1, Instant::now()));
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.shared.state.lock().remove(self.id);
+        self.shared.changed.notify_waiters();
+    }
+}
+
+impl fmt::Debug for Lobby {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lobby").field("capacity", &self.capacity).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LONG: Duration = Duration::from_secs(3600);
+
+    fn enter(lobby: &Lobby, address: &str) -> Option<Place> {
+        lobby.try_enter(network_of(address.parse().unwrap())).ok()
+    }
+
+    async fn is_evicted(place: &Place) -> bool {
+        place.occupy(async {}).await.is_none()
+    }
+
+    #[tokio::test]
+    async fn the_network_with_the_most_places_gives_way_at_once_but_not_to_itself() {
+        let lobby = Lobby::new(4, LONG);
+        let [modest, first, second, _third] =
+            ["192.0.2.1", "2001:db8::1", "2001:db8::2", "2001:db8::3"].map(|address| enter(&lobby, address).unwrap());
+        assert!(enter(&lobby, "2001:db8::4").is_none());
+        let _newcomer = enter(&lobby, "192.0.2.2").unwrap();
+        assert_eq!(
+            [is_evicted(&modest).await, is_evicted(&first).await, is_evicted(&second).await],
+            [false, true, false]
+        );
+        assert!(enter(&lobby, "192.0.2.3").is_none());
+    }
+
+    #[tokio::test]
+    async fn a_held_place_is_kept_even_after_its_connection_has_gone() {
+        let lobby = Lobby::new(1, Duration::ZERO);
+        let hold = enter(&lobby, "192.0.2.1").unwrap().hold();
+        assert!(enter(&lobby, "192.0.2.2").is_none());
+        let (idle, ()) = tokio::join!(lobby.enter("192.0.2.2".parse().unwrap()), async { drop(hold) });
+        drop(idle.hold());
+        drop(enter(&lobby, "192.0.2.2").unwrap());
+        assert!(is_evicted(&idle).await);
+        let state = lobby.shared.state.lock();
+        assert!(state.seats.is_empty() && state.idle.is_empty() && state.ranking.is_empty());
+    }
+}
