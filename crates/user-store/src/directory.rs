@@ -14,10 +14,10 @@ use crate::{Error, Group, Namespace, Outsider, Record, Reservation, Token, User,
 /// An immutable snapshot of the store. A clone shares its memory. Listings are in the order of names.
 #[derive(Clone, Default)]
 pub struct Directory {
-    users: OrdMap<String, Arc<User>>,
-    groups: OrdMap<String, Arc<Group>>,
-    outsiders: OrdMap<String, Arc<Outsider>>,
-    namespaces: OrdMap<String, Arc<Namespace>>,
+    pub(crate) users: OrdMap<String, Arc<User>>,
+    pub(crate) groups: OrdMap<String, Arc<Group>>,
+    pub(crate) outsiders: OrdMap<String, Arc<Outsider>>,
+    pub(crate) namespaces: OrdMap<String, Arc<Namespace>>,
     pub(crate) reservations: OrdMap<(String, Pattern), Arc<Reservation>>,
     pub(crate) last_logins: OrdMap<SubjectId, Arc<LastLogin>>,
     pub(crate) token_uses: OrdMap<String, Arc<TokenUse>>,
@@ -82,6 +82,11 @@ impl Directory {
         self.reservations.values().map(Arc::as_ref)
     }
 
+    /// The reservation of exactly that pattern.
+    pub fn reservation(&self, namespace: &str, pattern: &Pattern) -> Option<&Reservation> {
+        self.reservations.get(&(namespace.to_owned(), pattern.clone())).map(Arc::as_ref)
+    }
+
     /// The token with that id, whose `token:` may be left out, and its user.
     pub fn token(&self, id: &str) -> Result<(&User, &Token), Error> {
         // Someone may well paste the token itself, which must not come back in an error.
@@ -133,7 +138,9 @@ impl Directory {
             directory.check_unique(record).map_err(|flaw| blame(record, flaw))?;
             directory.put(record.clone());
         }
-        records.iter().try_for_each(|record| directory.check(record).map_err(|flaw| blame(record, flaw)))?;
+        records
+            .iter()
+            .try_for_each(|record| directory.check(record, &Self::default()).map_err(|flaw| blame(record, flaw)))?;
         Ok(directory)
     }
 

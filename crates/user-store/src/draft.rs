@@ -210,7 +210,7 @@ impl Draft {
 
     /// Removes a reservation.
     pub fn unreserve(&mut self, namespace: &str, pattern: &Pattern) -> Result<(), Error> {
-        let found = self.reservations.get(&(namespace.to_owned(), pattern.clone())).cloned();
+        let found = self.reservation(namespace, pattern).cloned();
         self.remove(found.ok_or_else(|| Error::not_found("reservation", pattern))?);
         Ok(())
     }
@@ -255,7 +255,8 @@ impl Draft {
 
     fn put_checked(&mut self, record: impl Into<Record>) -> Result<(), Error> {
         let record = record.into();
-        self.check_unique(&record).and_then(|()| self.check(&record)).map_err(|flaw| flaw.error)?;
+        self.check_room(&record)?;
+        self.check_unique(&record).and_then(|()| self.check(&record, self)).map_err(|flaw| flaw.error)?;
         self.put(record);
         Ok(())
     }

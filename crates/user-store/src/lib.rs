@@ -18,6 +18,7 @@ mod password;
 mod pool;
 mod random;
 mod record;
+mod room;
 mod sled_store;
 mod snapshot;
 mod store;

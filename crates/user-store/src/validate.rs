@@ -64,8 +64,9 @@ impl Directory {
         }
     }
 
-    /// The record is well formed, and all that it refers to exists.
-    pub(crate) fn check(&self, record: &Record) -> Result<(), Flaw> {
+    /// The record is well formed, and all that it refers to exists. The scopes of tokens that are in `checked` are
+    /// not compiled again.
+    pub(crate) fn check(&self, record: &Record, checked: &Self) -> Result<(), Flaw> {
         match &record.0 {
             Item::Namespace(namespace) => {
                 check_name("namespace", &namespace.name)?;
@@ -78,7 +79,7 @@ impl Directory {
                 check_stored_name("group", &group.name)?;
                 self.check_scopes(&group.scopes)
             }
-            Item::User(user) => self.check_user(user),
+            Item::User(user) => self.check_user(user, checked),
             Item::Outsider(outsider) => {
                 let is_outside = self.subject(&outsider.name).is_ok_and(|subject| subject == outsider.subject());
                 require(is_outside, || format!("{:?} is not an outside user's name; write REALM/NAME", outsider.name))?;
@@ -100,7 +101,7 @@ impl Directory {
         })
     }
 
-    fn check_user(&self, user: &User) -> Result<(), Flaw> {
+    fn check_user(&self, user: &User, checked: &Self) -> Result<(), Flaw> {
         check_stored_name("user", &user.name)?;
         each("groups", &user.groups, |group| self.check_subject(&SubjectId::Group(*group)))?;
         self.check_scopes(&user.scopes)?;
@@ -108,17 +109,17 @@ impl Directory {
             require(old.expires.is_some(), || "an old password needs the time when it `expires`".into())
         })?;
         require(user.tokens.len() <= MAX_TOKENS, || format!("a user can have {MAX_TOKENS} tokens; revoke some"))?;
-        each("tokens", &user.tokens, |token| self.check_token(token))?;
+        each("tokens", &user.tokens, |token| self.check_token(token, checked))?;
         each("permissions", &user.permissions, |given| self.namespace(&given.namespace).map(drop))?;
         each("topic_permissions", &user.topic_permissions, |given| self.namespace(&given.namespace).map(drop))
     }
 
-    fn check_token(&self, token: &Token) -> Result<(), Error> {
+    fn check_token(&self, token: &Token, checked: &Self) -> Result<(), Error> {
         require(token.has_valid_id(), || "a token's id is `token:` and 12 hexadecimal digits".into())?;
         let times_fit = token.expires.into_iter().chain([token.created]).all(time::is_storable);
         require(times_fit, || "a token must expire before the year 10000".into())?;
         check_note(&token.note)?;
-        for scope in token.only.iter().flatten() {
+        for scope in token.only.iter().filter(|_| !checked.has_token(token)).flatten() {
             Scope::parse(scope, DEFAULT_NAMESPACE)?;
         }
         token.via.map_or(Ok(()), |proxy| self.check_subject(&SubjectId::User(proxy)))

@@ -13,6 +13,9 @@ use crate::http::{Caller, Json, Query};
 use crate::service::Step;
 use crate::service::scopes::ScopeView;
 
+/// In one request. Their patterns are compiled before it is known whether the caller may give them.
+const MAX_SCOPES_AT_ONCE: usize = 256;
+
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_scopes)).routes(routes!(add_scopes)).routes(routes!(remove_scopes))
 }
@@ -61,6 +64,10 @@ impl ScopeEdit {
     fn parse(&self) -> Result<(SubjectName, Vec<Scope>)> {
         if self.scopes.is_empty() {
             return Err(Error::invalid("name at least one scope"));
+        }
+        if self.scopes.len() > MAX_SCOPES_AT_ONCE {
+            return Err(Error::invalid(format_args!("name at most {MAX_SCOPES_AT_ONCE} scopes at once"))
+                .hint("`wardmq apply` takes more"));
         }
         let scopes = parse_scopes(&self.scopes, &self.namespace)?.into_iter().map(|scope| self.narrow(scope));
         Ok((self.subject.parse()?, scopes.collect::<Result<_>>()?))

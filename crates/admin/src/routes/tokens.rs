@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::ALL_NAMESPACES;
+use wardmq_user_store::Token;
 
 use super::Routes;
 use super::scopes::parse_scopes;
@@ -68,6 +69,7 @@ async fn create_token(
     Json(new): Json<NewToken>,
 ) -> Result<(StatusCode, Json<CreatedToken>)> {
     let namespace = new.namespace.as_deref().unwrap_or(ALL_NAMESPACES);
+    Token::check_narrowing(new.only.as_deref().unwrap_or_default())?;
     let only = new.only.map(|texts| parse_scopes(&texts, namespace)).transpose()?;
     let mut change = admin.change(&who).await?;
     let (details, secret) = change.create_token(

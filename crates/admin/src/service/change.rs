@@ -15,6 +15,8 @@ use crate::error::{Error, Result};
 
 /// The records of a large change go to the audit log this many at a time, which its queue has room for.
 const AUDIT_BATCH: usize = 4096;
+/// Any `REALM/NAME` can be given rights, so nothing else bounds what is stored of it.
+const MAX_SUBJECT_BYTES: usize = 1024;
 
 /// Edits that take effect together at [`commit`](Self::commit), or not at all if this is dropped.
 ///
@@ -118,6 +120,9 @@ impl<'a> Change<'a> {
     }
 
     pub(super) fn resolve(&self, subject: &SubjectName) -> Result<SubjectId> {
+        if subject.name().len() > MAX_SUBJECT_BYTES {
+            return Err(Error::invalid(format_args!("a subject's name has at most {MAX_SUBJECT_BYTES} bytes")));
+        }
         Ok(self.draft.subject(&subject.to_string())?)
     }
 }

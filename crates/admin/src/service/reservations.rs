@@ -66,8 +66,7 @@ impl Change<'_> {
     }
 
     fn reserved_for(&self, namespace: &str, pattern: &Pattern) -> Option<SubjectName> {
-        let found =
-            self.draft.reservations().find(|found| found.pattern == *pattern && found.namespace == namespace)?;
+        let found = self.draft.reservation(namespace, pattern)?;
         Some(self.draft.policy().name_of(&found.owner))
     }
 }

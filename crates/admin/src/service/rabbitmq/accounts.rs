@@ -3,10 +3,10 @@
 //! The terms are stored beside the user, so that they read back unchanged. The rights are ordinary scopes and groups,
 //! given and taken by the ordinary steps, so No climbing and the audit log hold.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
-use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Limits, SubjectId, SubjectName};
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Limits, Rule, Scope, SubjectId, SubjectName};
 use wardmq_user_store::{Directory, Password, Permission, TopicPermission, User};
 
 use super::rights::{Settings, TAG_GROUPS, TagGroup};
@@ -154,7 +154,7 @@ impl Change<'_> {
             }
         }
         let details = json!({"tags": wanted});
-        if self.edit_settings(user, None, |settings| settings.tags = wanted)? {
+        if self.edit_settings(user, &BTreeSet::new(), |settings| settings.tags = wanted)? {
             self.note_on("user.tags", &subject, rule, details);
         }
         Ok(())
@@ -162,10 +162,36 @@ impl Change<'_> {
 
     /// Returns whether the user had no permission in that namespace.
     pub(crate) fn set_permission(&mut self, user: &str, permission: Permission) -> Result<bool> {
-        let (namespace, details) = (permission.namespace.clone(), json!(permission));
-        self.edit_permissions(user, &namespace, "permission.set", details, |settings| {
-            put(&mut settings.permissions, permission, |old| old.namespace == namespace)
-        })
+        Ok(self.set_permissions(user, vec![permission], Vec::new())?.0 == [true])
+    }
+
+    /// Sets many at the cost of one, since each edit rewrites the user. Returns for each whether it is new.
+    pub(super) fn set_permissions(
+        &mut self,
+        user: &str,
+        plain: Vec<Permission>,
+        topic: Vec<TopicPermission>,
+    ) -> Result<(Vec<bool>, Vec<bool>)> {
+        let named = plain.iter().map(|given| &given.namespace).chain(topic.iter().map(|given| &given.namespace));
+        let rules: BTreeMap<_, _> =
+            named.map(|name| Ok((name.clone(), self.may_edit_permissions(user, name)?))).collect::<Result<_>>()?;
+        let (mut plain_was, mut topic_was) = (Vec::new(), Vec::new());
+        self.edit_settings(user, &rules.keys().map(String::as_str).collect(), |settings| {
+            plain_was = put(&mut settings.permissions, &plain, |given| given.namespace.clone());
+            topic_was =
+                put(&mut settings.topic_permissions, &topic, |given| (given.namespace.clone(), given.exchange.clone()));
+        })?;
+        let mut note = |action, namespace: &String, details| {
+            let event = self.note_on(action, &SubjectName::user(user), rules[namespace].clone(), details);
+            event.namespace = Some(namespace.clone());
+        };
+        for (given, _) in plain.iter().zip(&plain_was).filter(|(given, was)| was.as_ref() != Some(given)) {
+            note("permission.set", &given.namespace, json!(given));
+        }
+        for (given, _) in topic.iter().zip(&topic_was).filter(|(given, was)| was.as_ref() != Some(given)) {
+            note("topic-permission.set", &given.namespace, json!(given));
+        }
+        Ok((plain_was.iter().map(Option::is_none).collect(), topic_was.iter().map(Option::is_none).collect()))
     }
 
     pub(crate) fn clear_permission(&mut self, user: &str, namespace: &str) -> Result<()> {
@@ -177,13 +203,7 @@ impl Change<'_> {
 
     /// Returns whether the user had none on that exchange.
     pub(crate) fn set_topic_permission(&mut self, user: &str, permission: TopicPermission) -> Result<bool> {
-        let (namespace, exchange, details) =
-            (permission.namespace.clone(), permission.exchange.clone(), json!(permission));
-        self.edit_permissions(user, &namespace, "topic-permission.set", details, |settings| {
-            put(&mut settings.topic_permissions, permission, |old| {
-                old.namespace == namespace && old.exchange == exchange
-            })
-        })
+        Ok(self.set_permissions(user, Vec::new(), vec![permission])?.1 == [true])
     }
 
     /// On one exchange, or on all of the namespace.
@@ -234,6 +254,13 @@ impl Change<'_> {
         self.run(Step::AddScopes { subject: SubjectName::group(known.group), scopes })
     }
 
+    pub(super) fn may_edit_permissions(&self, user: &str, namespace: &str) -> Result<Rule> {
+        let rule = self.authority.may(Kind::Scopes, Action::Update, namespace, user)?;
+        self.draft.namespace(namespace)?;
+        self.draft.user(user)?;
+        Ok(rule)
+    }
+
     fn edit_permissions<T>(
         &mut self,
         user: &str,
@@ -242,37 +269,40 @@ impl Change<'_> {
         details: serde_json::Value,
         edit: impl FnOnce(&mut Settings) -> T,
     ) -> Result<T> {
-        let rule = self.authority.may(Kind::Scopes, Action::Update, namespace, user)?;
-        self.draft.namespace(namespace)?;
+        let rule = self.may_edit_permissions(user, namespace)?;
         let mut outcome = None;
-        if self.edit_settings(user, Some(namespace), |settings| outcome = Some(edit(settings)))? {
+        if self.edit_settings(user, &[namespace].into(), |settings| outcome = Some(edit(settings)))? {
             self.note_on(action, &SubjectName::user(user), rule, details).namespace = Some(namespace.into());
         }
         Ok(outcome.expect("the edit has run"))
     }
 
-    /// Gives and takes the scopes that the edit implies, and returns whether the settings changed. In the namespace
-    /// that is `renewed`, scopes that were removed by other means come back too.
-    fn edit_settings(&mut self, user: &str, renewed: Option<&str>, edit: impl FnOnce(&mut Settings)) -> Result<bool> {
+    /// Gives and takes the scopes that the edit implies, and returns whether the settings changed. In the namespaces
+    /// that are `renewed`, scopes that were removed by other means come back too.
+    fn edit_settings(
+        &mut self,
+        user: &str,
+        renewed: &BTreeSet<&str>,
+        edit: impl FnOnce(&mut Settings),
+    ) -> Result<bool> {
         let User { tags, permissions, topic_permissions, .. } = self.draft.user(user)?.clone();
         let before = Settings { tags, permissions, topic_permissions };
         let mut after = before.clone();
         edit(&mut after);
 
-        let namespaces: BTreeSet<&str> = match renewed {
-            Some(namespace) => [namespace].into(),
-            None => after.permissions.iter().map(|permission| permission.namespace.as_str()).collect(),
-        };
+        let (old_parts, new_parts) = (before.by_namespace(), after.by_namespace());
+        let namespaces = if renewed.is_empty() { new_parts.keys().copied().collect() } else { renewed.clone() };
         let subject = SubjectName::user(user);
         let held = self.scopes_of(&subject);
         let (mut lost, mut gained) = (Vec::new(), Vec::new());
         for namespace in namespaces {
             // An expression that was put in the user file by hand may have stood for nothing.
-            let (old, new) = (before.scopes_in(namespace).unwrap_or_default(), after.scopes_in(namespace)?);
-            lost.extend(old.iter().filter(|scope| held.contains(scope) && !new.contains(scope)).cloned());
-            gained.extend(
-                new.into_iter().filter(|scope| !held.contains(scope) && (renewed.is_some() || !old.contains(scope))),
-            );
+            let old = old_parts.get(namespace).and_then(|part| part.scopes().ok()).unwrap_or_default();
+            let new = new_parts.get(namespace).map_or(Ok(Vec::new()), Settings::scopes)?;
+            let (was, is) = (BTreeSet::from_iter(&old), BTreeSet::from_iter(&new));
+            lost.extend(old.iter().filter(|scope| held.contains(scope) && !is.contains(scope)).cloned());
+            let is_due = |scope: &&Scope| !held.contains(scope) && !(renewed.is_empty() && was.contains(scope));
+            gained.extend(new.iter().filter(is_due).cloned());
         }
         if !lost.is_empty() {
             self.run(Step::RemoveScopes { subject: subject.clone(), scopes: lost })?;
@@ -289,14 +319,18 @@ impl Change<'_> {
     }
 }
 
-/// Replaces the entry that `is_same` picks, or else adds one and returns true.
-fn put<T>(entries: &mut Vec<T>, new: T, is_same: impl Fn(&T) -> bool) -> bool {
-    let found = entries.iter().position(is_same);
-    match found {
-        Some(position) => entries[position] = new,
-        None => entries.push(new),
-    }
-    found.is_none()
+/// Adds each entry, or replaces the one with its key. Returns what each replaced.
+fn put<T: Clone, K: Ord>(entries: &mut Vec<T>, new: &[T], key: impl Fn(&T) -> K) -> Vec<Option<T>> {
+    let mut positions: BTreeMap<K, usize> = entries.iter().enumerate().rev().map(|(at, old)| (key(old), at)).collect();
+    let put_one = |entry: &T| {
+        let position = *positions.entry(key(entry)).or_insert(entries.len());
+        match entries.get_mut(position) {
+            Some(old) => return Some(std::mem::replace(old, entry.clone())),
+            None => entries.push(entry.clone()),
+        }
+        None
+    };
+    new.iter().map(put_one).collect()
 }
 
 fn require_some(removed: usize, what: &str, user: &str, namespace: &str) -> Result<()> {

@@ -6,14 +6,14 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use wardmq_access::{Access, Action, Actor, Authority, DEFAULT_NAMESPACE, Kind, Limits, Rule, Scope, SubjectName};
 use wardmq_user_store::Password;
 
 use super::Report;
 use super::definitions::{Definitions, Held, Named, Parameter, UserEntry, VhostEntry, set_limit};
 use super::expression::{Matcher, Untranslatable};
-use super::rights::is_known_tag;
+use super::rights::{Settings, is_known_tag};
 use super::topology::Topology;
 use super::unfinished::Unfinished;
 use crate::error::{Error, Problem, Result};
@@ -123,6 +123,8 @@ pub(super) struct Importer<'a> {
     report: Report,
     /// Users who could not be carried over.
     left_out: HashSet<String>,
+    /// The permissions read so far, by user.
+    given: BTreeMap<String, Settings>,
 }
 
 impl<'a> Importer<'a> {
@@ -133,7 +135,7 @@ impl<'a> Importer<'a> {
         passwords: Vec<NewPassword>,
         home: String,
     ) -> Result<(Change<'a>, Report, BTreeMap<String, Topology>)> {
-        let mut this = Self { change, report: Report::default(), left_out: HashSet::new() };
+        let mut this = Self { change, report: Report::default(), left_out: HashSet::new(), given: BTreeMap::new() };
         for Named { name, entry } in file.vhosts {
             let what = format!("vhost {name:?}");
             this.vhost(&name, entry, &what).map_err(|error| error.within(what))?;
@@ -149,6 +151,12 @@ impl<'a> Importer<'a> {
         for Held { user, vhost, entry } in file.topic_permissions {
             let what = format!("topic permission of {user:?} on {:?} in {vhost:?}", entry.exchange);
             this.topic_permission(&user, entry.within(&vhost), &what).map_err(|error| error.within(what))?;
+        }
+        for (user, given) in std::mem::take(&mut this.given) {
+            let set = this.change.set_permissions(&user, given.permissions, given.topic_permissions);
+            let (plain, topic) = set.map_err(|error| error.within(format_args!("permissions of {user:?}")))?;
+            plain.into_iter().for_each(|is_new| this.report.count("permissions", is_new));
+            topic.into_iter().for_each(|is_new| this.report.count("topic_permissions", is_new));
         }
         for parameter in file.parameters {
             let namespace = parameter.vhost.clone().unwrap_or_else(|| home.clone());
@@ -252,10 +260,10 @@ impl<'a> Importer<'a> {
             ("read", &mut permission.read),
         ];
         for (field, expression) in fields {
-            self.close_if_unsupported(Matcher::of_names(expression), expression, format_args!("{field} {what}"));
+            self.close_if_unsupported(Matcher::of_names(expression), expression, format_args!("{field} {what}"))?;
         }
-        let is_new = self.change.set_permission(user, permission)?;
-        self.report.count("permissions", is_new);
+        self.change.may_edit_permissions(user, &permission.namespace)?;
+        self.given.entry(user.into()).or_default().permissions.push(permission);
         Ok(())
     }
 
@@ -269,10 +277,10 @@ impl<'a> Importer<'a> {
             return Ok(());
         }
         for (field, expression) in [("write", &mut permission.write), ("read", &mut permission.read)] {
-            self.close_if_unsupported(Matcher::of_keys(expression), expression, format_args!("{field} {what}"));
+            self.close_if_unsupported(Matcher::of_keys(expression), expression, format_args!("{field} {what}"))?;
         }
-        let is_new = self.change.set_topic_permission(user, permission)?;
-        self.report.count("topic_permissions", is_new);
+        self.change.may_edit_permissions(user, &permission.namespace)?;
+        self.given.entry(user.into()).or_default().topic_permissions.push(permission);
         Ok(())
     }
 
@@ -281,11 +289,16 @@ impl<'a> Importer<'a> {
         matcher: Result<Matcher, Untranslatable>,
         expression: &mut String,
         what: impl Display,
-    ) {
-        if let Err(error @ Untranslatable::Unsupported(..)) = matcher {
-            self.report.omit(what, format_args!("{error}; it is replaced with ^$, which allows nothing"));
-            *expression = "^$".into();
+    ) -> Result<()> {
+        match matcher {
+            Ok(_) => {}
+            Err(error @ Untranslatable::Unsupported(..)) => {
+                self.report.omit(what, format_args!("{error}; it is replaced with ^$, which allows nothing"));
+                *expression = "^$".into();
+            }
+            Err(error) => return Err(Error::invalid(error)),
         }
+        Ok(())
     }
 
     fn parameter(&mut self, namespace: &str, parameter: Parameter, what: &str) -> Result<()> {
@@ -340,7 +353,7 @@ impl<'a> Importer<'a> {
         }
         topology.rehearse(change.admin.broker(), namespace, max_queues, report)?;
         if !topology.is_empty() {
-            change.note("definitions.import", ("namespace", namespace), rule, json!(topology)).namespace =
+            change.note("definitions.import", ("namespace", namespace), rule, topology.audit_details()).namespace =
                 Some(namespace.into());
         }
         Ok(())

@@ -1,5 +1,7 @@
 //! The scopes and groups that RabbitMQ's permissions and tags stand for.
 
+use std::collections::BTreeMap;
+
 use wardmq_access::{Action, Kind, Pattern, Scope};
 use wardmq_user_store::{Permission, TopicPermission};
 
@@ -52,13 +54,26 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    /// The user's own scopes in one namespace.
-    pub(super) fn scopes_in(&self, namespace: &str) -> Result<Vec<Scope>> {
+    /// The part that bears on each namespace.
+    pub(super) fn by_namespace(&self) -> BTreeMap<&str, Self> {
+        let mut parts = BTreeMap::new();
+        let empty = || Self { tags: self.tags.clone(), ..Self::default() };
+        for given in &self.permissions {
+            parts.entry(&*given.namespace).or_insert_with(empty).permissions.push(given.clone());
+        }
+        for given in &self.topic_permissions {
+            parts.entry(&*given.namespace).or_insert_with(empty).topic_permissions.push(given.clone());
+        }
+        parts
+    }
+
+    /// The user's own scopes.
+    pub(super) fn scopes(&self) -> Result<Vec<Scope>> {
         let mut scopes = Vec::new();
-        for permission in self.permissions.iter().filter(|permission| permission.namespace == namespace) {
+        for permission in &self.permissions {
             scopes.extend(self.allowed_by(permission)?);
         }
-        for permission in self.topic_permissions.iter().filter(|permission| permission.namespace == namespace) {
+        for permission in &self.topic_permissions {
             scopes.extend(denied_by(permission)?);
         }
         Ok(scopes)

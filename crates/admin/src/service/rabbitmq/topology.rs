@@ -18,6 +18,8 @@ pub(super) const RESERVED_PREFIX: &str = "amq.";
 pub(super) const BUILT_IN_EXCHANGES: [&str; 6] =
     ["", "amq.direct", "amq.fanout", "amq.headers", "amq.match", "amq.topic"];
 const PLUGIN_TYPES: [&str; 2] = ["x-consistent-hash", "x-delayed-message"];
+/// More entries than this would not fit an audit record, and are only counted there.
+const MAX_AUDITED_ENTRIES: usize = 50_000;
 const QUEUE_TYPE: &str = "x-queue-type";
 
 /// Its serde form is part of the stored format of an unfinished import.
@@ -33,6 +35,15 @@ pub(super) struct Topology {
 impl Topology {
     pub(super) fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    pub(super) fn audit_details(&self) -> Value {
+        let (exchanges, queues) = (self.exchanges.len(), self.queues.len());
+        let (bindings, policies) = (self.bindings.len(), self.policies.len());
+        if exchanges + queues + bindings + policies <= MAX_AUDITED_ENTRIES {
+            return json!(self);
+        }
+        json!({"counts": {"exchanges": exchanges, "queues": queues, "bindings": bindings, "policies": policies}})
     }
 
     /// Leaves out, and reports, what is right for RabbitMQ and has no counterpart here.
@@ -140,13 +151,13 @@ impl Topology {
             .map(|route| {
                 let (source, target, arguments) =
                     (route.source.name(), &route.target, table::to_json(route.arguments.view()));
-                json!([source, target.kind().singular(), target.name(), route.key, arguments])
+                json!([source, target.kind().singular(), target.name(), route.key, arguments]).to_string()
             })
             .collect();
         for BindingEntry { source, destination_type, destination, routing_key, arguments, .. } in &self.bindings {
             report.count(
                 "bindings",
-                bound.insert(json!([source, destination_type, destination, routing_key, arguments])),
+                bound.insert(json!([source, destination_type, destination, routing_key, arguments]).to_string()),
             );
         }
         let policies = broker.policies(namespace);

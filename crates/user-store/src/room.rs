@@ -1,0 +1,91 @@
+//! How far the directory can grow. A store that already holds more still opens, and can shrink.
+
+use wardmq_access::{Scope, SubjectId};
+
+use crate::record::Item;
+use crate::{Directory, Error, Record, Token};
+
+/// Of each: stored users, groups, outside users with scopes, namespaces and reservations.
+const MAX_RECORDS: usize = 1_000_000;
+/// Of one user or group, whose record is written whole at each change.
+const MAX_SCOPES: usize = 200_000;
+/// A token's narrowing is compiled at each login, and stored with each route that is made with it.
+const MAX_TOKEN_SCOPES: usize = 256;
+const MAX_TOKEN_SCOPE_BYTES: usize = 16 << 10;
+
+impl Directory {
+    /// Refuses a record that would take the directory past a limit.
+    pub(crate) fn check_room(&self, record: &Record) -> Result<(), Error> {
+        let (what, is_new, count) = match &record.0 {
+            Item::User(user) => {
+                self.check_scope_count(&user.subject(), &user.scopes)?;
+                let new_tokens = user.tokens.iter().filter(|token| !self.has_token(token));
+                new_tokens.filter_map(|token| token.only.as_deref()).try_for_each(Token::check_narrowing)?;
+                ("users", !self.users.contains_key(&user.name), self.users.len())
+            }
+            Item::Group(group) => {
+                self.check_scope_count(&group.subject(), &group.scopes)?;
+                ("groups", !self.groups.contains_key(&group.name), self.groups.len())
+            }
+            Item::Outsider(outsider) => {
+                self.check_scope_count(&outsider.subject(), &outsider.scopes)?;
+                ("outside users with scopes", !self.outsiders.contains_key(&outsider.name), self.outsiders.len())
+            }
+            Item::Namespace(namespace) => {
+                ("namespaces", !self.namespaces.contains_key(&namespace.name), self.namespaces.len())
+            }
+            Item::Reservation(new) => {
+                ("reservations", self.reservation(&new.namespace, &new.pattern).is_none(), self.reservations.len())
+            }
+            Item::LastLogin(_) | Item::TokenUse(_) | Item::Installation(_) => return Ok(()),
+        };
+        if is_new && count >= MAX_RECORDS {
+            return Err(Error::Invalid(format!("there can be {MAX_RECORDS} {what}; delete some")));
+        }
+        Ok(())
+    }
+
+    /// Whether this token is stored already, with this very narrowing.
+    pub(crate) fn has_token(&self, token: &Token) -> bool {
+        self.token(&token.id).is_ok_and(|(_, stored)| stored.only == token.only)
+    }
+
+    fn check_scope_count(&self, holder: &SubjectId, scopes: &[Scope]) -> Result<(), Error> {
+        if scopes.len() > self.scopes(holder).len().max(MAX_SCOPES) {
+            return Err(Error::Invalid(format!("a user or a group can hold {MAX_SCOPES} scopes; use patterns")));
+        }
+        Ok(())
+    }
+}
+
+impl Token {
+    /// Refuses more scopes than a token can be narrowed to. Ask before compiling them.
+    pub fn check_narrowing(scopes: &[String]) -> Result<(), Error> {
+        if scopes.len() > MAX_TOKEN_SCOPES || scopes.iter().map(String::len).sum::<usize>() > MAX_TOKEN_SCOPE_BYTES {
+            return Err(Error::Invalid(format!(
+                "a token can be narrowed to {MAX_TOKEN_SCOPES} scopes, of {MAX_TOKEN_SCOPE_BYTES} bytes in all"
+            )));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Group;
+
+    fn group(scopes: usize) -> Record {
+        Group { id: 7, name: "team".into(), scopes: vec!["queues:get".parse().unwrap(); scopes] }.into()
+    }
+
+    #[test]
+    fn a_holder_cannot_grow_past_the_limit_but_can_shrink_from_beyond_it() {
+        let mut directory = Directory::default();
+        directory.check_room(&group(MAX_SCOPES)).unwrap();
+        assert!(directory.check_room(&group(MAX_SCOPES + 1)).unwrap_err().to_string().contains("200000 scopes"));
+        directory.put(group(MAX_SCOPES + 2));
+        directory.check_room(&group(MAX_SCOPES + 1)).unwrap();
+        assert!(directory.check_room(&group(MAX_SCOPES + 3)).is_err());
+    }
+}
