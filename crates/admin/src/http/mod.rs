@@ -31,7 +31,7 @@ const MAX_BODY_BYTES: usize = 256 << 10;
 
 /// The whole API. Requests pass the layers from the last to the first.
 pub(crate) fn router(admin: Admin, entrance: Entrance) -> Router {
-    let (api, _) = routes::all().split_for_parts();
+    let api = routes::groups().fold(Router::new(), |api, group| api.merge(group.split_for_parts().0));
     let console = match &entrance {
         Entrance::Root => Router::new(),
         Entrance::Login(authenticator, sessions) => console::router(authenticator.clone(), sessions.clone()),

@@ -38,23 +38,22 @@ use crate::Admin;
 
 type Routes = OpenApiRouter<Admin>;
 
-pub(crate) fn routes() -> Routes {
-    Routes::new()
-        .merge(bindings::routes())
-        .merge(channels::routes())
-        .merge(connections::routes())
-        .merge(consumers::routes())
-        .merge(exchanges::routes())
-        .merge(health::routes())
-        .merge(messages::routes())
-        .merge(node::routes())
-        .merge(policies::routes())
-        .merge(queues::routes())
-        .merge(users::routes())
-        .merge(vhosts::routes())
-        .merge(permissions::routes())
-        .merge(definitions::routes())
-}
+pub(crate) const GROUPS: &[fn() -> Routes] = &[
+    bindings::routes,
+    channels::routes,
+    connections::routes,
+    consumers::routes,
+    exchanges::routes,
+    health::routes,
+    messages::routes,
+    node::routes,
+    policies::routes,
+    queues::routes,
+    users::routes,
+    vhosts::routes,
+    permissions::routes,
+    definitions::routes,
+];
 
 /// The answer to a `PUT`.
 fn put_status(created: bool) -> StatusCode {

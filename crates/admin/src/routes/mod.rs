@@ -1,7 +1,7 @@
 //! The routes: JSON in, an operation of the service, JSON out. WardMQ's own are under `/api/ward/`.
 //!
 //! To add some, write a file whose handlers carry `#[utoipa::path]` and take a [`Caller`](crate::http::Caller), and
-//! merge its `routes()` in [`all`]. That puts them behind the login and into the OpenAPI document.
+//! list its `routes` in [`OWN`]. That puts them behind the login and into the OpenAPI document.
 
 mod audit;
 mod explain;
@@ -30,23 +30,26 @@ use crate::service::Step;
 
 type Routes = OpenApiRouter<Admin>;
 
-pub(crate) fn all() -> Routes {
-    Routes::new()
-        .merge(users::routes())
-        .merge(groups::routes())
-        .merge(tokens::routes())
-        .merge(namespaces::routes())
-        .merge(scopes::routes())
-        .merge(reservations::routes())
-        .merge(resources::routes())
-        .merge(explain::routes())
-        .merge(login_test::routes())
-        .merge(manifest::routes())
-        .merge(audit::routes())
-        .merge(process::routes())
-        .merge(monitoring::routes())
-        .merge(openapi::routes())
-        .merge(crate::rabbit::routes())
+const OWN: &[fn() -> Routes] = &[
+    users::routes,
+    groups::routes,
+    tokens::routes,
+    namespaces::routes,
+    scopes::routes,
+    reservations::routes,
+    resources::routes,
+    explain::routes,
+    login_test::routes,
+    manifest::routes,
+    audit::routes,
+    process::routes,
+    monitoring::routes,
+    openapi::routes,
+];
+
+/// Each group comes with its description, which is large: one group at a time keeps that from staying in the heap.
+pub(crate) fn groups() -> impl Iterator<Item = Routes> {
+    OWN.iter().chain(crate::rabbit::GROUPS).map(|group| group())
 }
 
 /// The answer to a change that may have been made before.

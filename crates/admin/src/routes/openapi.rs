@@ -20,7 +20,7 @@ struct Frame;
 /// Describe this API
 #[utoipa::path(get, path = "/api/ward/openapi.json", responses((status = OK, body = Object)))]
 async fn describe_api() -> Json<openapi::OpenApi> {
-    let mut document = Frame::openapi().merge_from(super::all().merge(super::probes()).into_openapi());
+    let mut document = Frame::openapi().merge_from(super::groups().fold(super::probes(), Routes::merge).into_openapi());
     document.merge(crate::console::describe());
     document.info.license = None;
     let components = document.components.get_or_insert_default();
