@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::thread::{self, ScopedJoinHandle};
+use std::thread::{self, ScopedJoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use crate::batch::Batch;
@@ -16,6 +16,8 @@ use crate::{Error, Figures};
 /// How far a publisher may run ahead, so that the rate is one that the broker could keep up.
 const LEAD_BYTES: u64 = 16 << 20;
 const LEAD_MESSAGES: std::ops::RangeInclusive<u64> = 16..=20_000;
+/// A paused publisher looks up this often, to see the end of the run or a wake-up that it just missed.
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Publisher {
     pub(crate) client: Client,
@@ -59,6 +61,8 @@ struct Progress {
     received: AtomicU64,
     /// How many publishes there will be in all, once that is known.
     total: AtomicU64,
+    /// The publisher is too far ahead, and sleeps until this many have been received.
+    resume_at: AtomicU64,
 }
 
 #[derive(Default)]
@@ -80,15 +84,21 @@ impl Load {
         let Self { run, copies, epoch, .. } = *self;
         let lead = LEAD_BYTES / u64::from(run.size.bytes);
         let lead = lead.clamp(*LEAD_MESSAGES.start(), *LEAD_MESSAGES.end()).div_ceil(copies) + self.backlog;
-        let progress: Vec<_> =
-            self.pairs.iter().map(|_| Progress { received: 0.into(), total: u64::MAX.into() }).collect();
+        let progress: Vec<_> = self
+            .pairs
+            .iter()
+            .map(|_| Progress { received: 0.into(), total: u64::MAX.into(), resume_at: 0.into() })
+            .collect();
         let signals = &Signals::default();
         thread::scope(|scope| {
             let (mut publishers, mut consumers) = (Vec::new(), Vec::new());
             for ((publisher, receiver), progress) in self.pairs.iter_mut().zip(&progress) {
                 let publish = move || signals.watch(publish(publisher, progress, signals, lead, copies, epoch));
-                let consume = move || signals.watch(consume(receiver, progress, signals, copies, epoch));
-                publishers.push(signals.watch(thread::Builder::new().spawn_scoped(scope, publish).map_err(Error::Io))?);
+                let publishing =
+                    signals.watch(thread::Builder::new().spawn_scoped(scope, publish).map_err(Error::Io))?;
+                let source = publishing.thread().clone();
+                let consume = move || signals.watch(consume(receiver, &source, progress, signals, copies, epoch));
+                publishers.push(publishing);
                 consumers.push(signals.watch(thread::Builder::new().spawn_scoped(scope, consume).map_err(Error::Io))?);
             }
             let per_second = measure(run.secs, &progress, signals, report);
@@ -137,7 +147,10 @@ fn publish(
             // Set before the last batch, which then wakes the consumer to see it.
             progress.total.store(publisher.batch.sent + publisher.batch.count(), Relaxed);
         } else if publisher.batch.sent > progress.received.load(Relaxed) / copies + lead {
-            thread::sleep(Duration::from_micros(200));
+            progress
+                .resume_at
+                .store((publisher.batch.sent - lead + (lead / 4).min(*LEAD_MESSAGES.end())) * copies, Relaxed);
+            thread::park_timeout(LONGEST_PAUSE);
             continue;
         }
         publisher.step(epoch)?;
@@ -147,6 +160,7 @@ fn publish(
 
 fn consume(
     receiver: &mut Receiver,
+    publisher: &Thread,
     progress: &Progress,
     signals: &Signals,
     copies: u64,
@@ -156,6 +170,9 @@ fn consume(
     while receiver.received < progress.total.load(Relaxed).saturating_mul(copies) {
         let sent_at = receiver.receive()?;
         progress.received.store(receiver.received, Relaxed);
+        if receiver.received == progress.resume_at.load(Relaxed) {
+            publisher.unpark();
+        }
         if signals.measuring.load(Relaxed) {
             latencies.offer(|| (epoch.elapsed().as_nanos() as u64).saturating_sub(sent_at));
         }
