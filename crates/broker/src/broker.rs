@@ -50,8 +50,9 @@ impl Broker {
     }
 
     /// Serves one client that has logged in, until its connection ends.
-    pub async fn serve(&self, client: Greeted) {
-        connection::serve(&self.core, client).await;
+    pub fn serve(&self, client: Greeted) -> impl Future<Output = ()> + Send + use<> {
+        let (core, client) = (Arc::clone(&self.core), Box::new(client));
+        async move { connection::serve(&core, client).await }
     }
 
     /// Closes all connections with 320, and waits a moment for them to end. The store is the caller's to close.

@@ -74,3 +74,7 @@ pub(crate) fn garbled_message() -> Refusal {
 pub(crate) fn too_many_policies() -> Refusal {
     precondition(format_args!("a namespace has at most {} policies", crate::policy::MAX_POLICIES))
 }
+
+pub(crate) fn store_failed() -> Refusal {
+    Refusal::new(ReplyCode::InternalError, "the message store has failed; send again what was not confirmed")
+}

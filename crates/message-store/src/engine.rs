@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use parking_lot::{Mutex, RwLock};
 
 use crate::bell::Bell;
+use crate::buffer::Meter;
 use crate::disk::Mode;
 use crate::folder::Folder;
 use crate::journal::Journal;
 use crate::keeper::Keeper;
-use crate::run::Meter;
 use crate::signals::{Flag, Signals};
 use crate::spill::Spiller;
 use crate::{Error, Log, Options};

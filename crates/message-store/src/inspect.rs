@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::buffer::Meter;
 use crate::disk::{Mode, SystemDisk};
 use crate::folder::Folder;
 use crate::options::Tuning;
 use crate::ranges::RangeSet;
 use crate::recovery::delete_leftovers;
 use crate::replay::Replay;
-use crate::run::Meter;
 use crate::segment::{BLOCK_HEADER, Encoder, Extent, SegmentReader};
 use crate::shelf::seqs_of;
 use crate::snapshot::{FIRST_WAL, Image};

@@ -54,6 +54,7 @@ impl Keeper {
         } else {
             engine.journal.rest();
             *engine.spiller.files.lock() = Vec::new();
+            shared.meter.drop_spares();
         }
     }
 

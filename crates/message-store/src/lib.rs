@@ -38,6 +38,7 @@
 
 mod backup;
 mod bell;
+mod buffer;
 mod checkpoint;
 mod codec;
 mod disk;

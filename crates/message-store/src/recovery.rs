@@ -117,7 +117,7 @@ fn revive_logs(shared: &Arc<Shared>, replay: &Replay) -> BTreeMap<u64, Log> {
 fn load_unspilled(shared: &Shared, spiller: &Spiller, replay: &Replay, logs: &BTreeMap<u64, Log>) -> Result<(), Error> {
     let (mut last, mut can_spill) = (None::<Run>, true);
     replay.each_unspilled(&shared.folder, |id, seqs, records| {
-        let same = last.take().filter(|run| run.raw() == records);
+        let same = last.take().filter(|run| run.as_bytes() == records);
         last = same.or_else(|| Run::parse(records.into(), (seqs.end - seqs.start) as u32, &shared.meter));
         let (log, Some(run)) = (&logs[&id], &last) else { return Ok(()) };
         let mut state = log.lock();

@@ -5,36 +5,12 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::Store;
+use crate::buffer::{Buffer, Meter, RUN_OVERHEAD};
 use crate::codec::u32_at;
 
 const RECORD_HEADER: usize = 8;
-
-/// What a run costs beyond its bytes: two allocations and its place in a log.
-const RUN_OVERHEAD: usize = 160;
-
-/// Counts the bytes of all live buffers.
-#[derive(Clone, Default)]
-pub(crate) struct Meter(Arc<AtomicUsize>);
-
-impl Meter {
-    pub fn used(&self) -> usize {
-        self.0.load(Relaxed)
-    }
-}
-
-struct Buffer {
-    bytes: Box<[u8]>,
-    meter: Meter,
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        self.meter.0.fetch_sub(self.bytes.len() + RUN_OVERHEAD, Relaxed);
-    }
-}
 
 /// A place between two records of a [`Run`] or [`RunBuilder`]. The default is the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,14 +67,15 @@ pub struct Run {
 }
 
 impl Run {
-    fn new(bytes: Box<[u8]>, end: Mark, meter: &Meter) -> Self {
-        meter.0.fetch_add(bytes.len() + RUN_OVERHEAD, Relaxed);
-        Self { buffer: Arc::new(Buffer { bytes, meter: meter.clone() }), start: 0, end }
+    fn new(buffer: Buffer, end: Mark) -> Self {
+        Self { buffer: Arc::new(buffer), start: 0, end }
     }
 
     /// Takes stored bytes, if they are exactly `count` records.
     pub(crate) fn parse(bytes: Box<[u8]>, count: u32, meter: &Meter) -> Option<Self> {
-        Self::measure(&bytes).filter(|end| end.count == count).map(|end| Self::new(bytes, end, meter))
+        Self::measure(&bytes)
+            .filter(|end| end.count == count)
+            .map(|end| Self::new(Buffer::new(bytes.into(), meter), end))
     }
 
     /// The end of stored bytes, if they are whole records.
@@ -135,7 +112,7 @@ impl Run {
     /// The payloads, in order.
     #[inline]
     pub fn records(&self) -> impl Iterator<Item = &[u8]> {
-        entries(self.raw()).map(|(_, payload)| payload)
+        entries(self.as_bytes()).map(|(_, payload)| payload)
     }
 
     /// The records between two marks of this run, or of the builder that made it.
@@ -154,7 +131,7 @@ impl Run {
     #[inline]
     pub fn advance(&self, from: Mark, count: u32, bytes: usize) -> Mark {
         let mut to = from;
-        for (weight, payload) in entries(self.raw().get(from.offset..).unwrap_or_default()).take(count as usize) {
+        for (weight, payload) in entries(self.as_bytes().get(from.offset..).unwrap_or_default()).take(count as usize) {
             to.step(payload.len(), weight);
             if to.offset - from.offset >= bytes {
                 break;
@@ -163,13 +140,14 @@ impl Run {
         to
     }
 
+    /// The records as they are stored. Every payload is a part of this.
     #[inline]
-    pub(crate) fn raw(&self) -> &[u8] {
-        &self.buffer.bytes[self.start..self.start + self.end.offset]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.buffer.bytes()[self.start..self.start + self.end.offset]
     }
 
     pub(crate) fn weights(&self) -> impl Iterator<Item = u32> {
-        entries(self.raw()).map(|(weight, _)| weight)
+        entries(self.as_bytes()).map(|(weight, _)| weight)
     }
 
     pub(crate) fn is_same(&self, other: &Run) -> bool {
@@ -188,7 +166,7 @@ impl fmt::Debug for Run {
     }
 }
 
-/// Gathers records into a [`Run`]. It keeps its buffer from one run to the next.
+/// Gathers records into a [`Run`]. It keeps a buffer from one run to the next.
 #[derive(Default)]
 pub struct RunBuilder {
     bytes: Vec<u8>,
@@ -247,14 +225,7 @@ impl RunBuilder {
     /// Makes a run of the records, and starts afresh. The run counts against the store's memory budget until its last
     /// slice is dropped.
     pub fn finish(&mut self, store: &Store) -> Run {
-        /// A larger buffer is handed over instead of copied and kept.
-        const LARGEST_KEPT: usize = 1 << 20;
-        let bytes = if self.bytes.len() > LARGEST_KEPT {
-            std::mem::take(&mut self.bytes).into()
-        } else {
-            self.bytes[..].into()
-        };
-        let run = Run::new(bytes, self.end, store.meter());
+        let run = Run::new(Buffer::take_from(&mut self.bytes, store.meter()), self.end);
         self.clear();
         run
     }

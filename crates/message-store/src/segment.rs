@@ -4,10 +4,10 @@
 //! little-endian: the first sequence number (`u64`), the number of records (`u32`), their size (`u32`), their CRC-32,
 //! and a CRC-32 over the log's id, the segment's number, the block's offset (each a `u64`) and the 20 bytes before.
 
+use crate::buffer::Meter;
 use crate::codec::{FILE_HEADER, check_file_header, file_header, u32_at, u64_at};
 use crate::folder::{File, Folder};
 use crate::ranges::{RangeSet, Seqs};
-use crate::run::Meter;
 use crate::{Error, Mark, Run};
 
 const MAGIC: &[u8; 8] = b"WardMQsg";
@@ -60,7 +60,7 @@ impl<'a> Encoder<'a> {
             while at.count() < (part.end - first) as u32 {
                 let room = self.make_room(first + u64::from(at.count()));
                 let to = run.advance(at, (part.end - first) as u32 - at.count(), room);
-                self.out.extend_from_slice(&run.raw()[at.offset()..to.offset()]);
+                self.out.extend_from_slice(&run.as_bytes()[at.offset()..to.offset()]);
                 self.extent.seqs.end = first + u64::from(to.count());
                 self.extent.records += u64::from(to.count() - at.count());
                 self.extent.weight += to.weight() - at.weight();

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::buffer::Meter;
 use crate::folder::Folder;
 use crate::ranges::{RangeSet, Seqs};
-use crate::run::Meter;
 use crate::segment::{Extent, SegmentReader};
 use crate::{Error, Mark, Run};
 

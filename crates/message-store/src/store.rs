@@ -14,10 +14,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::bell::Bell;
+use crate::buffer::Meter;
 use crate::disk::SystemDisk;
 use crate::engine::Engine;
 use crate::folder::Folder;
-use crate::run::Meter;
 use crate::signals::Flag;
 use crate::{Backup, Error, Log, Lsn, Options, Pressure, Stats, Txn, recovery};
 

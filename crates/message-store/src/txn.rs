@@ -82,7 +82,7 @@ impl<'a> Txn<'a> {
         if kept && self.last_run.as_ref().is_some_and(|last| last.is_same(run)) {
             self.record(&Op::AppendAgain { log: log.id(), first });
         } else if kept {
-            self.record(&Op::Append { log: log.id(), first, records: run.raw() });
+            self.record(&Op::Append { log: log.id(), first, records: run.as_bytes() });
             self.last_run = Some(run.clone());
         }
         state.ledger.append(run, kept);

@@ -22,6 +22,29 @@ pub struct Content<'a> {
     pub body: &'a [u8],
 }
 
+/// Where a delivery is written. It may keep a body by reference, and send it between the bytes around it.
+pub trait Sink {
+    /// For appending.
+    fn bytes(&mut self) -> &mut Vec<u8>;
+
+    /// Appends the payload of one body frame, which is never empty.
+    fn put_body(&mut self, chunk: &[u8]);
+}
+
+impl Sink for Vec<u8> {
+    #[inline(always)]
+    fn bytes(&mut self) -> &mut Vec<u8> {
+        self
+    }
+
+    #[inline(always)]
+    fn put_body(&mut self, chunk: &[u8]) {
+        // Room for the end octet too, or that one byte would double a buffer which a large body has just filled.
+        self.reserve(chunk.len() + 1);
+        self.extend_from_slice(chunk);
+    }
+}
+
 /// Any method without content.
 ///
 /// Every reply of a server can be encoded. Should a method fail to be, the connection is closed with 541 in its place.
@@ -52,7 +75,7 @@ pub fn method(out: &mut Vec<u8>, channel: ChannelId, method: AMQPClass) {
 /// `basic.deliver` and its content.
 #[inline]
 pub fn deliver(
-    out: &mut Vec<u8>,
+    out: &mut impl Sink,
     channel: ChannelId,
     frame_max: u32,
     consumer_tag: &[u8],
@@ -60,7 +83,7 @@ pub fn deliver(
     redelivered: bool,
     content: &Content<'_>,
 ) {
-    method_frame(out, channel, MethodId::DELIVER, |out| {
+    method_frame(out.bytes(), channel, MethodId::DELIVER, |out| {
         put_short(out, consumer_tag);
         out.extend_from_slice(&tag_and_bits(tag, redelivered));
         put_address(out, content);
@@ -145,12 +168,13 @@ fn put_address(out: &mut Vec<u8>, content: &Content<'_>) {
 }
 
 #[inline(always)]
-fn put_content(out: &mut Vec<u8>, channel: ChannelId, frame_max: u32, content: &Content<'_>) {
+fn put_content(sink: &mut impl Sink, channel: ChannelId, frame_max: u32, content: &Content<'_>) {
     const FIXED: usize = 12;
     let mut start = [0; frame::HEAD + FIXED];
     start[..frame::HEAD].copy_from_slice(&frame::head(HEADER, channel, FIXED + content.properties.len()));
     start[frame::HEAD..][..2].copy_from_slice(&BASIC_CLASS.to_be_bytes());
     start[frame::HEAD + 4..].copy_from_slice(&(content.body.len() as u64).to_be_bytes());
+    let out = sink.bytes();
     out.extend_from_slice(&start);
     out.extend_from_slice(content.properties);
     out.push(END);
@@ -160,11 +184,9 @@ fn put_content(out: &mut Vec<u8>, channel: ChannelId, frame_max: u32, content: &
     let mut rest = content.body;
     while !rest.is_empty() {
         let (chunk, later) = rest.split_at(rest.len().min(room));
-        // Room for the end octet too, or that one byte would double a buffer which a large body has just filled.
-        out.reserve(rest.len() + frame::OVERHEAD);
-        out.extend_from_slice(&frame::head(BODY, channel, chunk.len()));
-        out.extend_from_slice(chunk);
-        out.push(END);
+        sink.bytes().extend_from_slice(&frame::head(BODY, channel, chunk.len()));
+        sink.put_body(chunk);
+        sink.bytes().push(END);
         rest = later;
     }
 }

@@ -114,10 +114,7 @@ pub(crate) fn open(
                 let mut greeting = Greeting::new(authenticator);
                 config.amqp.apply_to(&mut greeting);
                 let broker = node.broker.clone();
-                tasks.spawn(serve_amqp(listener, greeting, move |client| {
-                    let broker = broker.clone();
-                    async move { broker.serve(client).await }
-                }))
+                tasks.spawn(serve_amqp(listener, greeting, move |client| broker.serve(client)))
             }
         };
     }

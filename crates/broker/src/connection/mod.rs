@@ -47,8 +47,28 @@ struct Connection<'a> {
     shrink_at: Option<Instant>,
 }
 
-pub(crate) async fn serve(core: &Arc<Core>, client: Greeted) {
+/// The client comes in a box, and so does all that is made of it: a task is as large as the sum of its futures' locals.
+pub(crate) async fn serve(core: &Arc<Core>, client: Box<Greeted>) {
     let Ok(_serving) = core.serving.try_read() else { return };
+    let (user, address) = (client.login.identity().name().to_owned(), client.peer.address());
+    let namespace = client.namespace.clone();
+    match open(core, client) {
+        Ok(mut connection) => {
+            tracing::debug!(?user, ?address, ?namespace, "connection opened");
+            match connection.run().await {
+                Ok(()) => tracing::debug!(?user, ?address, "connection closed"),
+                Err(error) => tracing::info!(?user, ?address, %error, "connection lost"),
+            }
+        }
+        Err(refused) => {
+            tracing::info!(?user, ?address, why = ?refused.why.text(), "connection refused");
+            _ = Box::pin(timeout(CLOSE_TIMEOUT, refused.turn_away())).await;
+        }
+    }
+}
+
+#[expect(clippy::boxed_local, reason = "the caller's future must not have room for it")]
+fn open(core: &Arc<Core>, client: Box<Greeted>) -> Result<Box<Connection<'_>>, Box<Refused>> {
     // On top of py-amqp, kombu and Celery assume this of any server that does not call itself RabbitMQ. A worker raises
     // its prefetch for each task that waits for its time, and would stall if that had no effect.
     let live_prefetch = client.client_properties.get("product").and_then(|name| name.as_str()) == Some("py-amqp");
@@ -64,7 +84,7 @@ pub(crate) async fn serve(core: &Arc<Core>, client: Greeted) {
         wants_cancel_notify,
         wants_blocked_notify,
         ..
-    } = client;
+    } = *client;
     let wishes = Wishes {
         frame_max: tuning.frame_max,
         cancel_notify: wants_cancel_notify,
@@ -75,36 +95,26 @@ pub(crate) async fn serve(core: &Arc<Core>, client: Greeted) {
     let heartbeats = Heartbeats::new(tuning.heartbeat, now);
     let wire = Wire::new(tuning, core.settings.max_message_size);
     let socket = Socket::new(stream, unread, wire.largest_frame());
-    let (user, address) = (login.identity().name().to_owned(), peer.address());
+
     let handshake =
         Handshake { peer: peer.clone(), mechanism, tuning, client_properties, connected_at: SystemTime::now() };
     let opened = admit(core, &login, &peer)
         .and_then(|actor| Session::open(core, &open_namespace(core, &actor, &namespace)?, actor, wishes, handshake));
     match opened {
-        Ok(session) => {
-            tracing::debug!(?user, ?address, ?namespace, "connection opened");
-            let mut connection = Connection {
-                core,
-                socket,
-                wire,
-                session,
-                login,
-                peer,
-                heartbeats,
-                now,
-                room: Room::Plenty,
-                close_by: None,
-                shrink_at: None,
-            };
-            match connection.run().await {
-                Ok(()) => tracing::debug!(?user, ?address, "connection closed"),
-                Err(error) => tracing::info!(?user, ?address, %error, "connection lost"),
-            }
-        }
-        Err(refusal) => {
-            tracing::info!(?user, ?address, why = ?refusal.text(), "connection refused");
-            _ = timeout(CLOSE_TIMEOUT, turn_away(socket, wire, &refusal)).await;
-        }
+        Ok(session) => Ok(Box::new(Connection {
+            core,
+            socket,
+            wire,
+            session,
+            login,
+            peer,
+            heartbeats,
+            now,
+            room: Room::Plenty,
+            close_by: None,
+            shrink_at: None,
+        })),
+        Err(why) => Err(Box::new(Refused { socket, wire, why })),
     }
 }
 
@@ -112,17 +122,29 @@ fn admit(core: &Core, login: &Login, peer: &Peer) -> Result<Actor, Refusal> {
     Ok(core.access.admit(login.identity()).map_err(refuse::forbidden)?.with_address(peer.address()))
 }
 
-async fn turn_away(mut socket: Socket, mut wire: Wire, refusal: &Refusal) -> io::Result<()> {
-    let mut out = Outgoing::default();
-    wire.refuse(0, MethodId::CONNECTION_OPEN, refusal, out.bytes());
-    loop {
-        let (used, event) = wire.step(socket.input(), out.bytes());
-        if matches!(event, Some(Event::Finished)) {
-            return socket.finish(&mut out).await;
-        }
-        socket.consume(used);
-        poll_fn(|cx| socket.write(cx, &mut out).map_or_else(|error| Poll::Ready(Err(error)), |_| socket.poll_read(cx)))
+/// A client whose `connection.open` is refused.
+struct Refused {
+    socket: Socket,
+    wire: Wire,
+    why: Refusal,
+}
+
+impl Refused {
+    async fn turn_away(self: Box<Self>) -> io::Result<()> {
+        let Self { mut socket, mut wire, why } = *self;
+        let mut out = Outgoing::default();
+        wire.refuse(0, MethodId::CONNECTION_OPEN, &why, out.bytes());
+        loop {
+            let (used, event) = wire.step(socket.input(), out.bytes());
+            if matches!(event, Some(Event::Finished)) {
+                return socket.finish(&mut out).await;
+            }
+            socket.consume(used);
+            poll_fn(|cx| {
+                socket.write(cx, &mut out).map_or_else(|error| Poll::Ready(Err(error)), |_| socket.poll_read(cx))
+            })
             .await?;
+        }
     }
 }
 
@@ -132,7 +154,7 @@ impl Connection<'_> {
         loop {
             let used = self.turn()?;
             if self.session.phase() == Phase::Finished {
-                return timeout(CLOSE_TIMEOUT, self.socket.finish(&mut self.session.out)).await?;
+                return Box::pin(timeout(CLOSE_TIMEOUT, self.socket.finish(&mut self.session.out))).await?;
             }
             let written = poll_fn(|cx| Poll::Ready(self.write(cx))).await?;
             if let Some(secret) = self.session.take_renewal() {
@@ -206,12 +228,7 @@ impl Connection<'_> {
             | (self.session.takes_input() && self.socket.poll_read(cx)?.is_ready());
         let has_news = has_news
             || self.session.mailbox.poll_signal(cx).is_ready()
-            || self
-                .session
-                .awaited_commit()
-                .map_or(Poll::Pending, |lsn| store.poll_committed(lsn, cx))
-                .map_err(io::Error::other)?
-                .is_ready()
+            || self.session.poll_commit(cx).is_ready()
             || (self.session.is_held_back()
                 && !matches!(self.core.holdup(), Some(Holdup::Alarm(_)))
                 && store.poll_relief(cx).is_ready())

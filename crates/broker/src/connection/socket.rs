@@ -6,6 +6,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use wardmq_transport::Stream;
@@ -15,7 +16,9 @@ use crate::session::Outgoing;
 /// The client gets to hang up first: some report an error if the stream ends before they have handled `close-ok`.
 const HANG_UP_GRACE: Duration = Duration::from_secs(1);
 const SMALLEST_READ: usize = 2 << 10;
-const LARGEST_READ: usize = 256 << 10;
+/// Two frames of the usual largest size, and their headers: what is left of a cut frame has to be moved.
+const LARGEST_READ: usize = 2 * ((128 << 10) + (4 << 10));
+const PIECES_PER_WRITE: usize = 64;
 
 pub(super) struct Socket {
     stream: Stream,
@@ -64,8 +67,8 @@ impl Socket {
     /// Writes as much as the stream takes now, and returns how much that was.
     pub(super) fn write(&mut self, cx: &mut Context, out: &mut Outgoing) -> io::Result<usize> {
         let mut written = 0;
-        while !out.unsent().is_empty() {
-            match Pin::new(&mut self.stream).poll_write(cx, out.unsent())? {
+        while out.unsent_len() > 0 {
+            match self.poll_write(cx, out)? {
                 Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Poll::Ready(count) => {
                     out.mark_sent(count);
@@ -81,10 +84,21 @@ impl Socket {
         Ok(written)
     }
 
+    fn poll_write(&mut self, cx: &mut Context, out: &Outgoing) -> Poll<io::Result<usize>> {
+        match &out.unsent().take(PIECES_PER_WRITE).collect::<SmallVec<[_; PIECES_PER_WRITE]>>()[..] {
+            [only] => Pin::new(&mut self.stream).poll_write(cx, only),
+            pieces => Pin::new(&mut self.stream).poll_write_vectored(cx, pieces),
+        }
+    }
+
     /// Sends the rest and waits for the client to hang up. Closing with unread input would reset the connection, and
     /// the client might lose the reason.
     pub(super) async fn finish(&mut self, out: &mut Outgoing) -> io::Result<()> {
-        self.stream.write_all(out.unsent()).await?;
+        poll_fn(|cx| {
+            self.write(cx, out)?;
+            if out.unsent_len() == 0 { Poll::Ready(io::Result::Ok(())) } else { Poll::Pending }
+        })
+        .await?;
         _ = self.stream.flush().await;
         let hung_up = timeout(HANG_UP_GRACE, self.discard_input()).await.is_ok();
         _ = self.stream.shutdown().await;

@@ -169,7 +169,7 @@ impl Session {
         }
         let Got { priority, taken, remaining } = got;
         let handover = Handover { channel: id, via: Via::Get(queue), no_ack, priority, taken: &taken };
-        self.hand_over(handover, |out, tag, content| write(out, tag, taken.redelivered, remaining, content))?;
+        self.hand_over(handover, |out, tag, content| write(out.bytes(), tag, taken.redelivered, remaining, content))?;
         Ok(true)
     }
 

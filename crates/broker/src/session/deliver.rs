@@ -9,7 +9,7 @@ use wardmq_protocol::write::{self, Content};
 use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Properties, Refusal, Value, short};
 
 use super::unacked::{Span, Via};
-use super::{Phase, Room, Session};
+use super::{Outgoing, Phase, Room, Session};
 use crate::inspect::Step;
 use crate::mailbox::{Delivery, Parcel};
 use crate::message::{Envelope, headers_except, with_headers};
@@ -55,7 +55,8 @@ impl Session {
                 let (channel, frame_max, tag) = (consumer.channel, self.wishes.frame_max, consumer.tag.as_bytes());
                 let via = Via::Consumer(Arc::clone(&consumer));
                 let handover = Handover { channel, via, no_ack: consumer.no_ack, priority, taken: &taken };
-                let write = |out: &mut Vec<u8>, delivery_tag, content: &Content| {
+                let write = |out: &mut Outgoing, delivery_tag, content: &Content| {
+                    let out = &mut out.borrowing_from(&taken.run);
                     write::deliver(out, channel, frame_max, tag, delivery_tag, taken.redelivered, content);
                 };
                 self.hand_over(handover, write).map_err(|refusal| (channel, refusal))?;
@@ -73,7 +74,7 @@ impl Session {
     pub(super) fn hand_over(
         &mut self,
         Handover { channel, via, no_ack, priority, taken }: Handover,
-        mut write: impl FnMut(&mut Vec<u8>, u64, &Content),
+        mut write: impl FnMut(&mut Outgoing, u64, &Content),
     ) -> Result<(), Refusal> {
         let count = u64::from(taken.run.count());
         let tags = self.next_tags(channel, count)?;
@@ -89,10 +90,10 @@ impl Session {
                 reply::entitle(&self.core, &self.namespace, &message, &self.actor);
             }
             match returns {
-                None => write(self.out.bytes(), tag, &message.content()),
+                None => write(&mut self.out, tag, &message.content()),
                 Some(returns) => {
                     write(
-                        self.out.bytes(),
+                        &mut self.out,
                         tag,
                         &Content { properties: &counted(&message, returns)?, ..message.content() },
                     );

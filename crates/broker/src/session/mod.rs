@@ -18,7 +18,7 @@ mod unacked;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-
+use std::task::{Context, Poll};
 use std::time::SystemTime;
 
 use foldhash::HashMap;
@@ -39,7 +39,7 @@ use self::settle::Settlement;
 use crate::core::{Core, Holdup};
 use crate::dead_letter::Followup;
 use crate::inspect::Link;
-use crate::mailbox::{Mailbox, Parcel};
+use crate::mailbox::{Mailbox, Order, Parcel};
 use crate::namespace::Namespace;
 use crate::publish::{KeptPublish, Publisher};
 use crate::queue::Queue;
@@ -181,13 +181,18 @@ impl Session {
         self.pause.is_none() && self.phase != Phase::Finished && self.out.room() > Room::None
     }
 
-    /// The next point in the log at which there is something to send.
-    pub(crate) fn awaited_commit(&self) -> Option<Lsn> {
+    /// Ready when the log has come far enough for a reply or a confirm, or never will.
+    pub(crate) fn poll_commit(&mut self, cx: &mut Context) -> Poll<()> {
         let reply = match self.pause {
             Some(Pause::Sync(lsn, ..)) => Some(lsn),
             _ => None,
         };
-        reply.into_iter().chain(self.confirms.awaited()).min()
+        let Some(lsn) = reply.into_iter().chain(self.confirms.awaited()).min() else { return Poll::Pending };
+        self.core.store.poll_committed(lsn, cx).map(|outcome| {
+            if outcome.is_err() {
+                self.mailbox.order(Order::Close(0, refuse::store_failed()));
+            }
+        })
     }
 
     /// In how many milliseconds a turn is due even if nothing happens.

@@ -57,10 +57,7 @@ fn allocations_and_deliveries(load: &str) -> (u64, u64) {
         let command = format!("perf {load} --url amqp://member:secret@{}", listener.local_addr());
         let greeting = Greeting::new(authenticator(MemoryDirectory::new().with_user("member", "secret")));
         let serving = broker.clone();
-        tokio::spawn(serve_amqp(listener, greeting, move |client| {
-            let broker = serving.clone();
-            async move { broker.serve(client).await }
-        }));
+        tokio::spawn(serve_amqp(listener, greeting, move |client| serving.serve(client)));
         let run = move || wardmq_perf::run(&Load::parse_from(command.split(' ')).options, &|_| {});
         tokio::task::spawn_blocking(run).await.unwrap().unwrap();
     });

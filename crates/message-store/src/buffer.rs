@@ -1,0 +1,140 @@
+//! The memory behind runs: counted against the store's budget, and used again where that spares a copy.
+
+use std::mem;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+/// What a run costs beyond its bytes: two allocations and its place in a log.
+pub(crate) const RUN_OVERHEAD: usize = 160;
+
+/// Smaller buffers are cheap to copy and to allocate. Larger ones are too rare to keep.
+const REUSED_SIZES: RangeInclusive<usize> = 32 << 10..=1 << 20;
+/// The allocator would give these back to the system, and each page would fault in again a moment later.
+const MAX_SPARE_BYTES: usize = 8 << 20;
+
+/// Counts the bytes of all live buffers, and keeps some dead ones.
+#[derive(Clone, Default)]
+pub(crate) struct Meter(Arc<Stock>);
+
+#[derive(Default)]
+struct Stock {
+    used: AtomicUsize,
+    spares: Mutex<Spares>,
+}
+
+#[derive(Default)]
+struct Spares {
+    buffers: Vec<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Meter {
+    pub fn used(&self) -> usize {
+        self.0.used.load(Relaxed)
+    }
+
+    pub fn drop_spares(&self) {
+        let _freed_without_the_lock = mem::take(&mut *self.0.spares.lock());
+    }
+
+    fn take_spare(&self) -> Option<Vec<u8>> {
+        let mut spares = self.0.spares.lock();
+        spares.buffers.pop().inspect(|spare| spares.bytes -= spare.capacity())
+    }
+
+    fn keep(&self, mut buffer: Vec<u8>) {
+        let mut spares = self.0.spares.lock();
+        if spares.bytes + buffer.capacity() <= MAX_SPARE_BYTES {
+            buffer.clear();
+            spares.bytes += buffer.capacity();
+            spares.buffers.push(buffer);
+        }
+    }
+}
+
+pub(crate) struct Buffer {
+    bytes: Vec<u8>,
+    meter: Meter,
+    is_reused: bool,
+}
+
+impl Buffer {
+    pub fn new(bytes: Vec<u8>, meter: &Meter) -> Self {
+        meter.0.used.fetch_add(bytes.capacity() + RUN_OVERHEAD, Relaxed);
+        Self { bytes, meter: meter.clone(), is_reused: false }
+    }
+
+    /// The bytes of `source`, which is left with some buffer to fill next. No more than a third of the result is waste.
+    pub fn take_from(source: &mut Vec<u8>, meter: &Meter) -> Self {
+        let (length, capacity) = (source.len(), source.capacity());
+        if length > *REUSED_SIZES.end() {
+            source.shrink_to_fit();
+            return Self::new(mem::take(source), meter);
+        }
+        if !REUSED_SIZES.contains(&capacity) || length < capacity / 3 * 2 {
+            return Self::new(source.clone(), meter);
+        }
+        let next = meter.take_spare().unwrap_or_else(|| Vec::with_capacity(capacity));
+        let mut buffer = Self::new(mem::replace(source, next), meter);
+        buffer.is_reused = true;
+        buffer
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.meter.0.used.fetch_sub(self.bytes.capacity() + RUN_OVERHEAD, Relaxed);
+        if self.is_reused {
+            self.meter.keep(mem::take(&mut self.bytes));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(length: usize, capacity: usize) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(capacity);
+        bytes.resize(length, 7);
+        bytes
+    }
+
+    #[test]
+    fn a_full_buffer_is_handed_over_and_comes_back_empty() {
+        let (meter, mut source) = (Meter::default(), filled(60_000, 65_536));
+        let address = source.as_ptr();
+        let buffer = Buffer::take_from(&mut source, &meter);
+        assert_eq!((buffer.bytes().as_ptr(), meter.used()), (address, 65_536 + RUN_OVERHEAD));
+        drop(buffer);
+        assert_eq!(meter.used(), 0);
+
+        source.resize(65_536, 8);
+        let _second = Buffer::take_from(&mut source, &meter);
+        assert_eq!((source.as_ptr(), source.len()), (address, 0));
+    }
+
+    #[test]
+    fn a_mostly_empty_buffer_is_copied_so_that_no_waste_is_held() {
+        let meter = Meter::default();
+        for (length, capacity) in [(100, 65_536), (40_000, 65_536), (3 << 20, 4 << 20)] {
+            let buffer = Buffer::take_from(&mut filled(length, capacity), &meter);
+            assert_eq!((buffer.bytes().len(), meter.used()), (length, length + RUN_OVERHEAD));
+        }
+    }
+
+    #[test]
+    fn spares_are_bounded() {
+        let meter = Meter::default();
+        drop((0..20).map(|_| Buffer::take_from(&mut filled(1 << 20, 1 << 20), &meter)).collect::<Vec<_>>());
+        assert_eq!(std::iter::from_fn(|| meter.take_spare()).count(), MAX_SPARE_BYTES >> 20);
+    }
+}
