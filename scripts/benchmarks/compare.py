@@ -22,12 +22,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from chart import Bar, draw
+
 HERE = Path(__file__).resolve().parent
 RABBITMQ_PORT, AMQP_PORT, AMQPS_PORT = 5681, 5683, 5684
 START_SECONDS = 600  # the first start installs RabbitMQ
 
 
 class Case(NamedTuple):
+    label: str
     load: str
     figure: str
     target: float  # how many times better than RabbitMQ
@@ -36,18 +39,18 @@ class Case(NamedTuple):
 
 DURABLE = "stream --size 1024 --persistent --confirm 1000 --prefetch 1000"
 CASES = {
-    "memory-1k-connections": Case("connections --count 1000", "rss_mb", 5),
-    "logins": Case("connections --count 1000", "per_s", 10),
-    "small": Case("stream --size 16", "per_s", 50),
-    "acked-1k": Case("stream --size 1024 --prefetch 1000", "per_s", 15),
-    "large-64k": Case("stream --size 65536 --prefetch 100", "per_s", 1.7),
-    "topic-1k-bindings": Case("stream --size 16 --bindings 1000", "per_s", 60),
-    "20-pairs": Case("stream --size 256 --pairs 20 --prefetch 200", "per_s", 40),
+    "memory-1k-connections": Case("memory with 1,000 connections", "connections --count 1000", "rss_mb", 5),
+    "logins": Case("logins", "connections --count 1000", "per_s", 10),
+    "small": Case("16 B, one publisher and one consumer", "stream --size 16", "per_s", 50),
+    "acked-1k": Case("1 KiB with acks", "stream --size 1024 --prefetch 1000", "per_s", 15),
+    "large-64k": Case("64 KiB with acks", "stream --size 65536 --prefetch 100", "per_s", 1.7),
+    "topic-1k-bindings": Case("topic exchange, 1,000 bindings", "stream --size 16 --bindings 1000", "per_s", 60),
+    "20-pairs": Case("20 pairs, 256 B with acks", "stream --size 256 --pairs 20 --prefetch 200", "per_s", 40),
     # A classic queue confirms without a sync; a quorum queue syncs first, as WardMQ does.
-    "confirmed-vs-classic": Case(DURABLE, "per_s", 5),
-    "confirmed-vs-quorum": Case(DURABLE, "per_s", 6, "--quorum"),
-    "latency-p99": Case("latency --count 10000", "p99_us", 2),
-    "declare-durable": Case("queues --count 1000", "per_s", 3),
+    "confirmed-vs-classic": Case("1 KiB persistent and confirmed, against a classic queue", DURABLE, "per_s", 5),
+    "confirmed-vs-quorum": Case("the same against a quorum queue", DURABLE, "per_s", 6, "--quorum"),
+    "latency-p99": Case("p99 latency, one message in flight", "latency --count 10000", "p99_us", 2),
+    "declare-durable": Case("durable queue declares", "queues --count 1000", "per_s", 3),
 }
 SHAPES = [
     "",
@@ -115,9 +118,9 @@ def measure(binary: str, broker: Broker, load: str, figure: str = "per_s") -> fl
     return float(json.loads(subprocess.check_output(command, env=os.environ | {"AMQP_URL": broker.url}))[figure])
 
 
-def compare(binary: str, folder: Path, names: list[str], runs: int) -> int:
+def compare(binary: str, folder: Path, names: list[str], runs: int, chart: Path | None) -> int:
     start_rabbitmq = [str(HERE / "rabbitmq"), str(RABBITMQ_PORT), str(folder / "rabbitmq")]
-    missed = []
+    bars = {}
     with running(start_rabbitmq, "guest:guest", RABBITMQ_PORT, folder) as peer, wardmq(binary, folder) as ward:
         print(f"{'case':24}{'figure':8}{'RabbitMQ':>12}{'WardMQ':>12}{'ratio':>8}{'target':>8}")
         for name in names:
@@ -128,11 +131,13 @@ def compare(binary: str, folder: Path, names: list[str], runs: int) -> int:
             a, b = statistics.median(theirs), statistics.median(ours)
             ratio = b / a if case.figure == "per_s" else a / b
             print(f"{name:24}{case.figure:8}{a:12,.0f}{b:12,.0f}{ratio:8.1f}{case.target:8}", flush=True)
-            if ratio < case.target:
-                missed.append(name)
+            bars[name] = Bar(case.label, ratio, case.target)
         for size in 16, 1024, 65536:
             limit = measure(binary, ward, f"floor --size {size}")
             print(f"limit: a relay that only copies {size} B messages does {limit:,.0f} a second")
+    if chart:
+        chart.write_text(draw("Times better than RabbitMQ 4.2.5", list(bars.values())))
+    missed = [name for name, bar in bars.items() if bar.ratio < bar.target]
     print(f"{len(names) - len(missed)} of {len(names)} targets met; missed: {', '.join(missed) or 'none'}")
     return 1 if missed else 0
 
@@ -170,6 +175,7 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", help=", ".join(CASES))
     parser.add_argument("--runs", type=int, default=3, help="each figure is the median of this many")
     parser.add_argument("--shapes", action="store_true")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as SVG")
     args = parser.parse_intermixed_args()
     if unknown := set(args.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
@@ -179,7 +185,7 @@ def main() -> int:
     with TemporaryDirectory() as folder:
         if args.shapes:
             return shapes(binary, Path(folder))
-        return compare(binary, Path(folder), args.cases or list(CASES), args.runs)
+        return compare(binary, Path(folder), args.cases or list(CASES), args.runs, args.chart)
 
 
 if __name__ == "__main__":
