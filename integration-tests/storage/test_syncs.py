@@ -1,7 +1,6 @@
 """What the broker asks of the kernel, seen and failed with strace."""
 
 import re
-from contextlib import suppress
 
 import pytest
 from pika.spec import Basic, Exchange, Queue, Tx
@@ -101,10 +100,10 @@ def test_a_failed_write_or_sync_confirms_nothing_and_stops_the_broker(make_wardm
     )
     publisher = Publisher(wardmq, "q")
     publisher.wire.declare("q", durable=True)
-    with suppress(EOFError):
-        while isinstance((answer := publisher.send(1).wire.read_command()).method, Basic.Ack):
-            publisher.note(answer)
-            assert publisher.confirmed < 8
+    while isinstance((answer := publisher.send(1).wire.read_command()).method, Basic.Ack):
+        publisher.note(answer)
+        assert publisher.confirmed < 8
+    assert answer.method.reply_code in (320, 541), "the client is told why it is closed"
     publisher.wire.sock.close()
     assert wardmq.process.wait(PATIENCE) == 1
     tried = set(re.findall(r"#\d{11}", trace.read_text()))

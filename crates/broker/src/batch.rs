@@ -5,6 +5,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 use wardmq_message_store::{Lsn, Mark, RunBuilder, Txn};
 
@@ -16,8 +17,8 @@ use crate::reply::Recipient;
 use crate::router::{Destination, Router};
 use crate::timers::Job;
 
-/// Bounds the time for which one batch of publishes holds its locks.
-const MAX_APPENDS: usize = 8192;
+/// Bounds the time for which one batch of publishes holds its locks, in appends and bindings looked at.
+const MAX_COST: usize = 8192;
 
 #[derive(Default)]
 pub(crate) struct Batch {
@@ -25,6 +26,10 @@ pub(crate) struct Batch {
     groups: Vec<Group>,
     destinations: Vec<Destination>,
     recipients: Vec<Recipient>,
+    recipient_indices: HashMap<u64, u32>,
+    cost: usize,
+    /// Routing and appending one message is not held against the limit, or a wide fanout would never be batched.
+    largest_charge: usize,
     /// The distinct queues, in the order in which they are locked.
     slots: Vec<u32>,
     /// Which group each full queue turned away, by index into `destinations`.
@@ -62,15 +67,24 @@ impl Batch {
     /// only one in doubt, and so that consumers can make room for the next.
     #[inline]
     pub(crate) fn is_due(&self) -> bool {
-        self.groups.last().is_some_and(|group| group.lone_size.is_some() || group.destinations.end >= MAX_APPENDS)
+        self.cost >= MAX_COST + 2 * self.largest_charge
+            || self.groups.last().is_some_and(|group| group.lone_size.is_some())
+    }
+
+    pub(crate) fn cost(&self) -> usize {
+        self.cost
+    }
+
+    pub(crate) fn charge(&mut self, cost: usize) {
+        self.cost += cost;
+        self.largest_charge = self.largest_charge.max(cost);
     }
 
     pub(crate) fn add_recipient(&mut self, recipient: Recipient) -> Destination {
-        if let Some(known) = self.recipients.iter().rposition(|other| other.id == recipient.id) {
-            return Destination::Reply(known as u32);
-        }
-        self.recipients.push(recipient);
-        Destination::Reply(self.recipients.len() as u32 - 1)
+        Destination::Reply(*self.recipient_indices.entry(recipient.id).or_insert_with(|| {
+            self.recipients.push(recipient);
+            self.recipients.len() as u32 - 1
+        }))
     }
 
     #[inline]
@@ -89,6 +103,7 @@ impl Batch {
         let lone_size = to.iter().any(may_refuse).then_some(message.body.len() as u64);
         let first = self.destinations.len();
         self.destinations.extend_from_slice(to);
+        self.charge(to.len());
         self.groups.push(Group { end, destinations: first..self.destinations.len(), traits, lone_size });
     }
 
@@ -97,6 +112,8 @@ impl Batch {
         self.groups.clear();
         self.destinations.clear();
         self.recipients.clear();
+        self.recipient_indices.clear();
+        (self.cost, self.largest_charge) = (0, 0);
         self.slots.clear();
         self.turned_away.clear();
     }

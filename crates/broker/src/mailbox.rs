@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 use wardmq_message_store::{Run, Taken};
@@ -15,6 +15,8 @@ use crate::queue::Consumer;
 
 /// How far queues may run ahead of a connection's socket. Past it, their messages stay queued.
 const WINDOW_BYTES: usize = 256 << 10;
+/// What a parcel costs besides its messages, so that the window also bounds the number of parcels.
+const PARCEL_OVERHEAD: usize = 128;
 /// Direct replies have no queue to stay in. Past this they are refused.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
@@ -36,12 +38,22 @@ pub(crate) enum Parcel {
 }
 
 impl Parcel {
-    fn bytes(&self) -> usize {
+    fn consumer_id(&self) -> Option<u64> {
         match self {
-            Self::Delivery(delivery) => delivery.taken.run.bytes(),
-            Self::Replies(_, _, run) => run.bytes(),
-            _ => 0,
+            Self::Delivery(Delivery { consumer, .. }) | Self::Cancelled(consumer) | Self::Unreadable(consumer) => {
+                Some(consumer.id)
+            }
+            _ => None,
         }
+    }
+
+    fn bytes(&self) -> usize {
+        PARCEL_OVERHEAD
+            + match self {
+                Self::Delivery(delivery) => delivery.taken.run.bytes(),
+                Self::Replies(_, _, run) => run.bytes(),
+                _ => 0,
+            }
     }
 }
 
@@ -60,8 +72,9 @@ struct Contents {
     parcels: VecDeque<Parcel>,
     bytes: usize,
     /// Consumers that found no room, in the order in which they get the next.
-    starved: VecDeque<Arc<Consumer>>,
-    starved_ids: HashSet<u64>,
+    starved_order: VecDeque<u64>,
+    /// Those of them that have not been cancelled since.
+    starved: HashMap<u64, Arc<Consumer>>,
     orders: Vec<Order>,
     signalled: bool,
     waker: Option<Waker>,
@@ -81,8 +94,8 @@ impl Mailbox {
         if contents.bytes < WINDOW_BYTES {
             return Some(WINDOW_BYTES - contents.bytes);
         }
-        if contents.starved_ids.insert(consumer.id) {
-            contents.starved.push_back(Arc::clone(consumer));
+        if contents.starved.insert(consumer.id, Arc::clone(consumer)).is_none() {
+            contents.starved_order.push_back(consumer.id);
         }
         None
     }
@@ -141,28 +154,28 @@ impl Mailbox {
     /// A consumer that waits for room, if there is room now.
     pub(crate) fn next_starved(&self) -> Option<Arc<Consumer>> {
         let mut contents = self.0.lock();
-        let consumer = if contents.bytes < WINDOW_BYTES { contents.starved.pop_front()? } else { return None };
-        contents.starved_ids.remove(&consumer.id);
-        Some(consumer)
+        while contents.bytes < WINDOW_BYTES {
+            let id = contents.starved_order.pop_front()?;
+            if let Some(consumer) = contents.starved.remove(&id) {
+                return Some(consumer);
+            }
+        }
+        None
     }
 
     /// Takes out everything about one consumer, and returns its deliveries.
     pub(crate) fn recall(&self, consumer_id: u64) -> Vec<Delivery> {
-        let mut contents = self.0.lock();
-        if contents.starved_ids.remove(&consumer_id) {
-            contents.starved.retain(|consumer| consumer.id != consumer_id);
+        let Contents { parcels, bytes, starved_order, starved, .. } = &mut *self.0.lock();
+        if starved.remove(&consumer_id).is_some() && starved_order.len() > 2 * starved.len() {
+            starved_order.retain(|id| starved.contains_key(id));
         }
-        let mut recalled = Vec::new();
-        for parcel in std::mem::take(&mut contents.parcels) {
-            match parcel {
-                Parcel::Delivery(delivery) if delivery.consumer.id == consumer_id => {
-                    contents.bytes -= delivery.taken.run.bytes();
-                    recalled.push(delivery);
-                }
-                Parcel::Cancelled(consumer) | Parcel::Unreadable(consumer) if consumer.id == consumer_id => {}
-                other => contents.parcels.push_back(other),
-            }
+        let is_its = |parcel: &Parcel| parcel.consumer_id() == Some(consumer_id);
+        if !parcels.iter().any(is_its) {
+            return Vec::new();
         }
-        recalled
+        let (its, others): (VecDeque<_>, _) = parcels.drain(..).partition(is_its);
+        *parcels = others;
+        *bytes -= its.iter().map(Parcel::bytes).sum::<usize>();
+        its.into_iter().filter_map(|parcel| if let Parcel::Delivery(it) = parcel { Some(it) } else { None }).collect()
     }
 }

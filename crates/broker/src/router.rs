@@ -14,6 +14,9 @@ use crate::resource::Node;
 use crate::standing::NamedRoute;
 use crate::topology::Topology;
 
+/// Many keys times many bindings can name the same few queues over and over. From here on, repeats are dropped early.
+const MANY_FOUND: usize = 65_536;
+
 /// The routing key, then the keys in CC and BCC.
 pub(crate) type Keys<'a> = SmallVec<[&'a [u8]; 4]>;
 
@@ -59,8 +62,11 @@ pub(crate) enum Closed {
     Suspended,
 }
 
-struct Walked {
-    keys_decide: bool,
+pub(crate) struct Walked {
+    /// Whether the keys alone decided, so that the next message with the same ones goes the same way.
+    pub(crate) keys_decide: bool,
+    /// How many bindings it looked at.
+    pub(crate) cost: usize,
     /// Whether a suspended binding or alternate exchange would have taken the message.
     met_suspended: bool,
 }
@@ -72,14 +78,13 @@ pub(crate) struct Router<'a> {
 }
 
 impl Router<'_> {
-    /// Returns whether the keys alone decided, so that the next message with the same ones goes the same way.
     pub(crate) fn publish(
         self,
         permit: &Permit<op::Publish, Arc<Exchange>>,
         message: &Routable,
         found: &mut Vec<Destination>,
-    ) -> bool {
-        self.walk(permit.target(), message, found).keys_decide
+    ) -> Walked {
+        self.walk(permit.target(), message, found)
     }
 
     /// For a message whose delay is over. It was let in when it was published.
@@ -136,6 +141,7 @@ impl Router<'_> {
     fn walk(self, start: &Exchange, message: &Routable, found: &mut Vec<Destination>) -> Walked {
         let revision = start.namespace.revision();
         let (mut keys_decide, mut met_suspended) = (true, false);
+        let (mut cost, mut thin_out_at) = (0, MANY_FOUND);
         let mut visits = Visits::default();
         let mut next = Some(start.slot);
         visits.is_new(start.slot);
@@ -146,6 +152,7 @@ impl Router<'_> {
                 found.push(Destination::Delay(slot));
             } else {
                 let mut taken = false;
+                cost += table.unindexed();
                 table.matches(message, |binding, key| {
                     let carries = binding.carries(self.core, revision, key, message.keys);
                     match &binding.destination {
@@ -153,6 +160,11 @@ impl Router<'_> {
                         Node::Queue(queue) => found.push(Destination::Queue(queue.slot)),
                         Node::Exchange(onward) => visits.plan(onward.slot),
                     }
+                    if found.len() >= thin_out_at {
+                        each_once(found);
+                        thin_out_at = MANY_FOUND + 2 * found.len();
+                    }
+                    cost += 1;
                     taken |= carries;
                     carries
                 });
@@ -167,7 +179,7 @@ impl Router<'_> {
             next = visits.planned.pop();
         }
         each_once(found);
-        Walked { keys_decide, met_suspended }
+        Walked { keys_decide, cost, met_suspended }
     }
 }
 

@@ -99,8 +99,8 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Reads one value, without looking inside a nested table or array.
-    #[inline]
+    /// Reads one value, without looking inside a nested table or array. Inlined, a caller that skips it builds nothing.
+    #[inline(always)]
     pub(crate) fn read(reader: &mut Reader<'a>) -> Option<Self> {
         Some(match reader.u8()? {
             b't' => Self::Bool(reader.u8()? != 0),

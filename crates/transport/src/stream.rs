@@ -18,6 +18,17 @@ pub enum Stream {
     Tls(Box<TlsStream<TcpStream>>),
 }
 
+impl Stream {
+    /// Fails if the connection was reset or has timed out. It reads nothing.
+    pub fn check_alive(&self) -> io::Result<()> {
+        let socket = match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(tls) => tls.get_ref().0,
+        };
+        socket.take_error()?.map_or(Ok(()), Err)
+    }
+}
+
 macro_rules! delegate {
     ($stream:ident.$method:ident($($argument:expr),*)) => {
         match $stream.get_mut() {

@@ -164,6 +164,12 @@ impl Connection<'_> {
                 self.heartbeats.heard(Instant::now());
                 continue;
             }
+            if self.session.is_cut_short {
+                // Its heartbeats lie behind what has yet to be read.
+                self.socket.note_active();
+                tokio::task::yield_now().await;
+                continue;
+            }
             if used + written >= BUSY_TURN {
                 tokio::task::yield_now().await;
             }
@@ -185,6 +191,9 @@ impl Connection<'_> {
         let used = self.session.turn(&mut self.wire, self.socket.input(), self.core.clock.at(self.now));
         self.socket.consume(used);
         self.room = self.session.out.room();
+        if self.session.is_held_back() && self.core.holdup() != Some(Holdup::Brief) {
+            self.socket.check_alive()?;
+        }
         if self.session.phase() == Phase::Open {
             self.heartbeats.poll(self.now, self.session.out.bytes()).map_err(io::Error::other)?;
         } else if *self.close_by.get_or_insert(self.now + CLOSE_TIMEOUT) <= self.now {
@@ -215,7 +224,7 @@ impl Connection<'_> {
 
     fn deadline(&self) -> Instant {
         let session = self.session.next_deadline().map(|ms| self.now + Duration::from_millis(ms).min(LONGEST_SLEEP));
-        let alarms = self.session.is_held_back().then(|| self.now + ALARM_POLL);
+        let alarms = self.session.watches_alarms(&self.wire).then(|| self.now + ALARM_POLL);
         let liveness = self.close_by.or(self.heartbeats.deadline());
         [session, alarms, liveness, self.shrink_at].into_iter().flatten().fold(self.now + LONGEST_SLEEP, Instant::min)
     }

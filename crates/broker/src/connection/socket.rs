@@ -114,6 +114,11 @@ impl Socket {
         }
     }
 
+    /// For a socket that is not read from, and so would not show that its client has vanished.
+    pub(super) fn check_alive(&self) -> io::Result<()> {
+        self.stream.check_alive()
+    }
+
     pub(super) fn note_active(&mut self) {
         self.was_active = true;
     }

@@ -87,6 +87,11 @@ impl RoutingTable {
         matches!(self, Self::Headers(_) | Self::Hash(HashOn::Header(_) | HashOn::Property(_), _))
     }
 
+    /// How many bindings every message has to be compared with.
+    pub(crate) fn unindexed(&self) -> usize {
+        if let Self::Headers(all) = self { all.len() } else { 0 }
+    }
+
     /// Offers each matching binding, with the key that it matched on. `follow` says whether it took the message.
     #[inline]
     pub(crate) fn matches(&self, message: &Routable, mut follow: impl FnMut(&Binding, &[u8]) -> bool) {

@@ -3,11 +3,12 @@
 mod permits;
 mod prepare;
 
+use smallvec::smallvec;
 use wardmq_access::{Actor, Kind, Target, op};
 use wardmq_protocol::{Properties, Publish, Refusal};
 
 use self::permits::Permits;
-use self::prepare::Scratch;
+use self::prepare::{Prepared, Scratch};
 use crate::batch::Batch;
 use crate::message::Envelope;
 use crate::namespace::Namespace;
@@ -15,7 +16,7 @@ use crate::queue::Traits;
 use crate::refuse;
 use crate::reply::DIRECT_PREFIX;
 use crate::resource::describe;
-use crate::router::{Destination, Routable, Router, each_once};
+use crate::router::{Destination, Routable, Router, Walked, each_once};
 
 /// Routing a message costs its keys times the bindings that match each.
 const MAX_KEYS: usize = 1024;
@@ -59,12 +60,13 @@ impl Publisher {
     /// Adds a message to the batch, and returns whether it goes anywhere.
     #[inline]
     pub(crate) fn stage(&mut self, origin: Origin, publish: &Publish) -> Result<bool, Refusal> {
-        let (message, properties) = self.scratch.prepare(origin, publish)?;
-        self.routes.find(origin, &message, &properties, &mut self.batch)?;
+        let prepared = self.scratch.prepare(origin, publish)?;
+        self.routes.find(origin, &prepared, &mut self.batch)?;
         if self.routes.found.is_empty() {
             return Ok(false);
         }
-        self.batch.push(origin.router, &message, Traits::of(&message, &properties), &self.routes.found);
+        let Prepared { message, properties, .. } = &prepared;
+        self.batch.push(origin.router, message, Traits::of(message, properties), &self.routes.found);
         Ok(true)
     }
 
@@ -75,8 +77,8 @@ impl Publisher {
 
     /// Refuses what [`Self::stage`] would refuse, and adds nothing.
     pub(crate) fn check(&mut self, origin: Origin, publish: &Publish) -> Result<(), Refusal> {
-        let (message, properties) = self.scratch.prepare(origin, publish)?;
-        self.routes.find(origin, &message, &properties, &mut self.batch)
+        let prepared = self.scratch.prepare(origin, publish)?;
+        self.routes.find(origin, &prepared, &mut self.batch)
     }
 
     /// Gives back the buffers that a burst has grown. The batch must be empty.
@@ -87,22 +89,19 @@ impl Publisher {
 }
 
 impl Routes {
-    #[inline]
-    fn find(
-        &mut self,
-        origin: Origin,
-        message: &Envelope,
-        properties: &Properties,
-        batch: &mut Batch,
-    ) -> Result<(), Refusal> {
-        let keys = message.keys(properties);
-        if self.reusable
-            && keys.len() == 1
+    #[inline(always)]
+    fn find(&mut self, origin: Origin, prepared: &Prepared, batch: &mut Batch) -> Result<(), Refusal> {
+        let Prepared { message, has_more_keys, .. } = prepared;
+        let is_known = self.reusable
+            && !has_more_keys
             && is_same(&self.routing_key, message.routing_key)
-            && is_same(&self.exchange, message.exchange)
-        {
-            return Ok(());
-        }
+            && is_same(&self.exchange, message.exchange);
+        if is_known { Ok(()) } else { self.find_anew(origin, prepared, batch) }
+    }
+
+    fn find_anew(&mut self, origin: Origin, prepared: &Prepared, batch: &mut Batch) -> Result<(), Refusal> {
+        let Prepared { message, properties, has_more_keys } = prepared;
+        let keys = if *has_more_keys { message.keys(properties) } else { smallvec![message.routing_key] };
         if keys.len() > MAX_KEYS {
             return Err(refuse::precondition(format_args!(
                 "a message has at most {MAX_KEYS} routing keys, with CC and BCC"
@@ -113,7 +112,11 @@ impl Routes {
         let routable = Routable { keys: &keys, properties };
         let keys_decide = match message.exchange {
             [] => self.find_queues(origin, &routable, batch)?,
-            exchange => self.find_through(origin, exchange, &routable)?,
+            exchange => {
+                let Walked { keys_decide, cost, .. } = self.find_through(origin, exchange, &routable)?;
+                batch.charge(cost);
+                keys_decide
+            }
         };
         if keys_decide && keys.len() == 1 {
             self.reusable = true;
@@ -141,7 +144,7 @@ impl Routes {
         Ok(keys_decide)
     }
 
-    fn find_through(&mut self, origin: Origin, exchange: &[u8], message: &Routable) -> Result<bool, Refusal> {
+    fn find_through(&mut self, origin: Origin, exchange: &[u8], message: &Routable) -> Result<Walked, Refusal> {
         let Router { core, topology } = origin.router;
         let Some(exchange) = str::from_utf8(exchange).ok().and_then(|name| topology.exchange(name)) else {
             let name = String::from_utf8_lossy(exchange);

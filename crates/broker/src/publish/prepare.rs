@@ -1,6 +1,6 @@
 //! From a publish to an envelope. Properties stay the publisher's own bytes unless the broker has to change them.
 
-use wardmq_protocol::{Properties, Publish, Refusal, Value};
+use wardmq_protocol::{Properties, Publish, Refusal, TableRef, Value};
 
 use super::Origin;
 use crate::arguments::MAX_LIFETIME_MS;
@@ -20,13 +20,24 @@ pub(super) struct Scratch {
     blind_keys: Vec<u8>,
 }
 
+pub(super) struct Prepared<'a> {
+    pub(super) message: Envelope<'a>,
+    pub(super) properties: Properties<'a>,
+    /// Whether it came with a CC or BCC header.
+    pub(super) has_more_keys: bool,
+}
+
+/// What one look at the headers shows.
+#[derive(Default)]
+struct Headers {
+    has_keys: bool,
+    /// Some must be kept from consumers.
+    has_hidden: bool,
+}
+
 impl Scratch {
-    #[inline]
-    pub(super) fn prepare<'a>(
-        &'a mut self,
-        origin: Origin,
-        publish: &Publish<'a>,
-    ) -> Result<(Envelope<'a>, Properties<'a>), Refusal> {
+    #[inline(always)]
+    pub(super) fn prepare<'a>(&'a mut self, origin: Origin, publish: &Publish<'a>) -> Result<Prepared<'a>, Refusal> {
         if publish.immediate {
             return Err(refuse::not_implemented("immediate=true"));
         }
@@ -64,9 +75,10 @@ impl Scratch {
                 message.reply_owner = &self.reply_owner;
             }
         }
-        let has_hidden_headers = given.headers().is_some() && check_headers(&given)?;
-        if !(has_hidden_headers || origin.stamp || reply_address.is_some()) {
-            return Ok((message, given));
+        let Headers { has_keys: has_more_keys, has_hidden } =
+            given.headers().map_or(Ok(Headers::default()), check_headers)?;
+        if !(has_hidden || origin.stamp || reply_address.is_some()) {
+            return Ok(Prepared { message, properties: given, has_more_keys });
         }
 
         self.blind_keys.clear();
@@ -78,7 +90,7 @@ impl Scratch {
         rewrite(origin, &given, reply_address, &mut self.properties);
         message.blind_keys = &self.blind_keys;
         message.properties = &self.properties;
-        Ok((message, Properties::parse(&self.properties)?))
+        Ok(Prepared { message, properties: Properties::parse(&self.properties)?, has_more_keys })
     }
 }
 
@@ -86,19 +98,20 @@ fn is_hidden(header: &[u8]) -> bool {
     header == b"BCC" || header.get(..STAMP_PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(STAMP_PREFIX))
 }
 
-/// Returns whether any header must be kept from consumers.
-fn check_headers(properties: &Properties) -> Result<bool, Refusal> {
-    let mut has_hidden = false;
-    for (name, value) in properties.headers().into_iter().flat_map(|headers| headers.iter()) {
-        if matches!(name, b"CC" | b"BCC") && !matches!(value, Value::Array(_)) {
+fn check_headers(headers: TableRef) -> Result<Headers, Refusal> {
+    let mut found = Headers::default();
+    for (name, value) in headers.iter() {
+        let holds_keys = matches!(name, b"CC" | b"BCC");
+        if holds_keys && !matches!(value, Value::Array(_)) {
             let name = String::from_utf8_lossy(name);
             return Err(refuse::precondition(format_args!(
                 "invalid message: header '{name}' must be an array of routing keys"
             )));
         }
-        has_hidden |= is_hidden(name);
+        found.has_keys |= holds_keys;
+        found.has_hidden |= is_hidden(name);
     }
-    Ok(has_hidden)
+    Ok(found)
 }
 
 fn rewrite(origin: Origin, given: &Properties, reply_address: Option<&str>, out: &mut Vec<u8>) {

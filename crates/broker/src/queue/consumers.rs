@@ -1,15 +1,16 @@
 //! A queue's consumers, and whose turn it is.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU16, AtomicU64};
 
 use wardmq_access::{Permit, op};
 use wardmq_protocol::ChannelId;
 
-use super::Queue;
+use super::{ChannelWindow, Queue};
 use crate::core::Core;
 use crate::dead_letter::Followup;
 use crate::mailbox::Mailbox;
@@ -58,37 +59,8 @@ impl Consumer {
 
     pub(crate) fn refund_window(&self, count: impl Into<u64>) {
         if !self.no_ack {
-            self.window.used.fetch_sub(count.into(), SeqCst);
+            self.window.refund(count.into(), &self.mailbox);
         }
-    }
-}
-
-/// The prefetch limit that all consumers of a channel share, whichever queues they read.
-#[derive(Default)]
-pub(crate) struct ChannelWindow {
-    limit: AtomicU64,
-    used: AtomicU64,
-}
-
-impl ChannelWindow {
-    pub(crate) fn set_limit(&self, limit: u16) {
-        self.limit.store(limit.into(), SeqCst);
-    }
-
-    pub(crate) fn limit(&self) -> u16 {
-        self.limit.load(SeqCst) as u16
-    }
-
-    pub(crate) fn is_limited(&self) -> bool {
-        self.limit.load(SeqCst) != 0
-    }
-
-    fn reserve(&self, wanted: u32) -> u32 {
-        let limit = self.limit.load(SeqCst);
-        let share = |used: u64| if limit == 0 { wanted } else { limit.saturating_sub(used).min(wanted.into()) as u32 };
-        let (Ok(before) | Err(before)) =
-            self.used.fetch_update(SeqCst, SeqCst, |used| Some(used + u64::from(share(used))));
-        share(before)
     }
 }
 
@@ -111,6 +83,8 @@ pub(crate) struct Seat {
     pub(crate) consumer: Arc<Consumer>,
     pub(crate) unacked: u64,
     pub(crate) wait: Wait,
+    /// Its place in line, while it waits for a message.
+    ticket: u64,
 }
 
 impl Seat {
@@ -122,20 +96,49 @@ impl Seat {
     }
 }
 
+/// Highest first.
+type Rank = Reverse<i64>;
+
 /// Only those with room stand in line, so a message costs the same however many consumers are full.
 #[derive(Default)]
 pub(super) struct Consumers {
     seats: BTreeMap<u64, Seat>,
-    /// One line for each priority that a seat has, highest first.
-    lines: BTreeMap<Reverse<i64>, Line>,
-    /// The single active consumer.
+    line: Line,
+    /// The single active consumer, and those who would follow it, in their order.
     active: Option<u64>,
+    standby: BTreeSet<(Rank, u64)>,
 }
 
+/// The seats that wait for a message: by priority, and then in the order in which they joined.
 #[derive(Default)]
 struct Line {
-    waiting: VecDeque<u64>,
-    seats: usize,
+    ids: BTreeMap<(Rank, u64), u64>,
+    /// How many there are of each priority. None is 0.
+    lengths: BTreeMap<Rank, usize>,
+    last_ticket: u64,
+}
+
+impl Line {
+    /// The one way to change what a seat waits for. One that waits for a message again goes to the back.
+    fn set_wait(&mut self, seat: &mut Seat, wait: Wait) {
+        let rank = Reverse(seat.consumer.priority);
+        if seat.wait == Wait::Empty
+            && let Entry::Occupied(mut length) = self.lengths.entry(rank)
+        {
+            self.ids.remove(&(rank, seat.ticket));
+            *length.get_mut() -= 1;
+            if *length.get() == 0 {
+                length.remove();
+            }
+        }
+        seat.wait = wait;
+        if wait == Wait::Empty {
+            self.last_ticket += 1;
+            seat.ticket = self.last_ticket;
+            self.ids.insert((rank, seat.ticket), seat.consumer.id);
+            *self.lengths.entry(rank).or_default() += 1;
+        }
+    }
 }
 
 impl Consumers {
@@ -164,26 +167,21 @@ impl Consumers {
     }
 
     pub(super) fn add(&mut self, consumer: Arc<Consumer>, single_active: bool) {
-        let id = consumer.id;
-        self.lines.entry(Reverse(consumer.priority)).or_default().seats += 1;
-        self.seats.insert(id, Seat { consumer, unacked: 0, wait: Wait::Standby });
+        let (id, rank) = (consumer.id, Reverse(consumer.priority));
+        self.seats.insert(id, Seat { consumer, unacked: 0, wait: Wait::Standby, ticket: 0 });
         if !single_active || *self.active.get_or_insert(id) == id {
             self.join_line(id);
+        } else {
+            self.standby.insert((rank, id));
         }
     }
 
     pub(super) fn remove(&mut self, id: u64) {
-        let Some(seat) = self.seats.remove(&id) else { return };
-        let priority = Reverse(seat.consumer.priority);
-        if let Some(line) = self.lines.get_mut(&priority) {
-            line.waiting.retain(|&other| other != id);
-            line.seats -= 1;
-            if line.seats == 0 {
-                self.lines.remove(&priority);
-            }
-        }
+        let Some(mut seat) = self.seats.remove(&id) else { return };
+        self.line.set_wait(&mut seat, Wait::Standby);
+        self.standby.remove(&(Reverse(seat.consumer.priority), id));
         if self.active == Some(id) {
-            self.active = self.all().min_by_key(|next| (Reverse(next.priority), next.id)).map(|next| next.id);
+            self.active = self.standby.pop_first().map(|(_, next)| next);
             self.active.into_iter().for_each(|next| self.join_line(next));
         }
     }
@@ -192,7 +190,7 @@ impl Consumers {
         let Some(seat) = self.seats.get_mut(&id) else { return };
         seat.unacked = seat.unacked.saturating_sub(settled);
         if matches!(seat.wait, Wait::PrefetchFull | Wait::SocketFull) && seat.credit() > 0 {
-            self.join_line(id);
+            self.line.set_wait(seat, Wait::Empty);
         }
     }
 
@@ -200,10 +198,7 @@ impl Consumers {
     fn review_credit(&mut self, id: u64) {
         let Some(seat) = self.seats.get_mut(&id) else { return };
         if seat.wait == Wait::Empty && seat.credit() == 0 {
-            seat.wait = Wait::PrefetchFull;
-            if let Some(line) = self.lines.get_mut(&Reverse(seat.consumer.priority)) {
-                line.waiting.retain(|&other| other != id);
-            }
+            self.line.set_wait(seat, Wait::PrefetchFull);
         } else if seat.wait == Wait::PrefetchFull {
             self.resume(id, 0);
         }
@@ -211,27 +206,21 @@ impl Consumers {
 
     fn join_line(&mut self, id: u64) {
         if let Some(seat) = self.seats.get_mut(&id) {
-            seat.wait = Wait::Empty;
-            self.lines.entry(Reverse(seat.consumer.priority)).or_default().waiting.push_back(id);
+            self.line.set_wait(seat, Wait::Empty);
         }
     }
 
-    /// Whose turn it is, and how many stand in that line.
+    /// Whose turn it is, and how many of the same priority stand in line.
     pub(super) fn next(&self) -> Option<(&Seat, usize)> {
-        let line = self.lines.values().find(|line| !line.waiting.is_empty())?;
-        Some((self.seats.get(line.waiting.front()?)?, line.waiting.len()))
+        Some((self.seats.get(self.line.ids.first_key_value()?.1)?, *self.line.lengths.first_key_value()?.1))
     }
 
     /// Ends the turn of [`Self::next`], who was handed `count` messages and now waits for `wait`.
     pub(super) fn end_turn(&mut self, count: u32, wait: Wait) {
-        let Some(line) = self.lines.values_mut().find(|line| !line.waiting.is_empty()) else { return };
-        let Some(seat) = line.waiting.pop_front().and_then(|id| self.seats.get_mut(&id)) else { return };
+        let Some(seat) = self.line.ids.first_key_value().and_then(|(_, id)| self.seats.get_mut(id)) else { return };
         if !seat.consumer.no_ack {
             seat.unacked += u64::from(count);
         }
-        seat.wait = if seat.credit() == 0 { Wait::PrefetchFull } else { wait };
-        if seat.wait == Wait::Empty {
-            line.waiting.push_back(seat.consumer.id);
-        }
+        self.line.set_wait(seat, if seat.credit() == 0 { Wait::PrefetchFull } else { wait });
     }
 }

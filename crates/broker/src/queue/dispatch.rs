@@ -16,6 +16,8 @@ use crate::refuse;
 
 /// Up to this many waiting messages are dealt out one by one, as from RabbitMQ. More go in equal shares.
 const DEALT_SINGLY: u64 = 32;
+/// More would not fit into a mailbox, and asking for more would fill a channel's window for nothing.
+const LONGEST_RUN: u64 = 16_384;
 
 /// The answer to `basic.get`.
 pub(crate) struct Got {
@@ -74,7 +76,7 @@ impl Locked<'_> {
                 _ => *fair_share.get_or_insert(if ready <= DEALT_SINGLY { 1 } else { ready.div_ceil(in_line as u64) }),
             };
             let consumer = Arc::clone(&seat.consumer);
-            let wanted = share.min(seat.credit().into()) as u32;
+            let wanted = share.min(seat.credit().into()).min(LONGEST_RUN) as u32;
             let Some(room) = consumer.mailbox.room_for(&consumer) else {
                 self.state.consumers.end_turn(0, Wait::SocketFull);
                 continue;
@@ -88,10 +90,6 @@ impl Locked<'_> {
             let count = next.as_ref().map_or(0, |next| next.as_ref().map_or(0, |(_, taken)| taken.run.count()));
             if count < reserved {
                 consumer.refund_window(reserved - count);
-                if next.is_ok() && consumer.window.is_limited() {
-                    // Another queue may have found the window full while this one held the places.
-                    consumer.mailbox.post(Parcel::WindowOpened(consumer.channel));
-                }
             }
             let Some((priority, taken)) = next? else { break };
             self.state.consumers.end_turn(count, Wait::Empty);

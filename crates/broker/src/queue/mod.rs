@@ -9,6 +9,7 @@ mod config;
 mod consumers;
 mod dispatch;
 mod head;
+mod window;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,10 +22,11 @@ use wardmq_message_store::{Log, Lsn, Run, Taken, Txn};
 use wardmq_protocol::{Properties, Refusal, ReplyCode};
 
 pub(crate) use self::config::{Overflow, QueueConfig, QueueSpec};
+pub(crate) use self::consumers::Consumer;
 pub use self::consumers::Wait;
-pub(crate) use self::consumers::{ChannelWindow, Consumer};
 use self::consumers::{Consumers, Seat};
 pub(crate) use self::dispatch::Got;
+pub(crate) use self::window::ChannelWindow;
 use crate::core::Core;
 use crate::dead_letter::{Dead, Followup, Outbox, Reason};
 use crate::inspect::{Meters, Step};

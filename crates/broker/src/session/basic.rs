@@ -17,7 +17,6 @@ use super::settle::Settlement;
 use super::unacked::Via;
 use crate::arguments::Arguments;
 use crate::core::random_name;
-use crate::mailbox::Parcel;
 use crate::queue::{Consumer, Got, Outcome};
 use crate::refuse;
 use crate::reply::{self, Recipient};
@@ -32,8 +31,7 @@ impl Session {
             AMQPMethod::Qos(basic::Qos { prefetch_count, global }) => {
                 let channel = self.channels.get_mut(&id).ok_or_else(super::channel::not_open)?;
                 if global {
-                    channel.window.set_limit(prefetch_count);
-                    self.mailbox.post(Parcel::WindowOpened(id));
+                    channel.window.set_prefetch(prefetch_count, &self.mailbox);
                 } else {
                     channel.prefetch = prefetch_count;
                     if self.wishes.live_prefetch {
@@ -60,6 +58,12 @@ impl Session {
             AMQPMethod::CancelOk(_) => Ok(Reply::default()),
             AMQPMethod::Get(get) => {
                 let (name, frame_max) = (self.queue_name(id, get.queue.as_str())?, self.wishes.frame_max);
+                let limit = self.core.settings.max_unacked;
+                if !get.no_ack && self.channel(id)?.unacked.count() >= limit.into() {
+                    return Err(refuse::precondition(format_args!(
+                        "this channel holds {limit} unacknowledged messages, which is the limit"
+                    )));
+                }
                 let found = self.get(id, &name, get.no_ack, |out, tag, redelivered, remaining, content| {
                     write::get_ok(out, id, frame_max, tag, redelivered, count(remaining), content);
                 })?;
@@ -141,9 +145,6 @@ impl Session {
         if let Some(consumer) = channel.reply_consumer.take_if(|consumer| *consumer.tag == *tag) {
             self.namespace.reply_addresses.remove(&consumer.address);
         } else if let Some(consumer) = channel.consumers.remove(tag) {
-            if channel.window.is_limited() {
-                self.mailbox.post(Parcel::WindowOpened(id));
-            }
             self.cancel_consumer(consumer);
         }
         Ok(())

@@ -10,8 +10,8 @@ use super::Session;
 use super::transaction::Transaction;
 use super::unacked::{Span, Unacked};
 use crate::queue::{ChannelWindow, Consumer, Outcome, Queue};
+use crate::settings::Settings;
 
-#[derive(Default)]
 pub(super) struct Channel {
     pub(super) mode: Mode,
     pub(super) last_tag: u64,
@@ -21,19 +21,15 @@ pub(super) struct Channel {
     /// For consumers yet to come.
     pub(super) prefetch: u16,
     pub(super) window: Arc<ChannelWindow>,
-    /// Which consumer is first in line when the window next opens.
-    pub(super) window_turn: usize,
+    /// The consumer that was last offered room in the window.
+    pub(super) last_offered: Option<Arc<str>>,
     /// What an empty queue name stands for.
     pub(super) last_declared: Option<Arc<str>>,
 }
 
-#[derive(Default)]
 pub(super) enum Mode {
-    #[default]
     Plain,
-    Confirming {
-        published: u64,
-    },
+    Confirming { published: u64 },
     Transactional(Transaction),
 }
 
@@ -45,6 +41,20 @@ pub(super) struct ReplyConsumer {
 }
 
 impl Channel {
+    pub(super) fn new(id: ChannelId, settings: &Settings) -> Self {
+        Self {
+            mode: Mode::Plain,
+            last_tag: 0,
+            unacked: Unacked::default(),
+            consumers: BTreeMap::new(),
+            reply_consumer: None,
+            prefetch: 0,
+            window: Arc::new(ChannelWindow::new(id, settings.max_unacked)),
+            last_offered: None,
+            last_declared: None,
+        }
+    }
+
     /// Every message that it holds, those whose acks await a commit included.
     pub(super) fn held_spans(&self) -> impl Iterator<Item = &Span> {
         let uncommitted = match &self.mode {
@@ -80,7 +90,6 @@ impl Session {
         let mut by_queue = BTreeMap::new();
         for id in ids {
             let Some(mut channel) = self.channels.remove(id) else { continue };
-            self.confirms.forget(*id);
             self.roll_back(&mut channel);
             if let Some(reply_consumer) = channel.reply_consumer {
                 self.namespace.reply_addresses.remove(&reply_consumer.address);
@@ -92,6 +101,7 @@ impl Session {
                 leaving(&mut by_queue, consumer.queue()).consumers.push(consumer);
             }
         }
+        self.confirms.keep_only(|id| self.channels.contains_key(&id));
         self.publish_channel_count();
         by_queue.into_values().for_each(|leaving| self.leave(leaving));
     }

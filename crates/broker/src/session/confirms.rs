@@ -71,7 +71,7 @@ impl Confirms {
         tags.map(|tags| tags.end() - tags.start() + 1).sum()
     }
 
-    pub(super) fn forget(&mut self, channel: ChannelId) {
-        self.waiting.retain(|confirm| confirm.channel != channel);
+    pub(super) fn keep_only(&mut self, is_open: impl Fn(ChannelId) -> bool) {
+        self.waiting.retain(|confirm| is_open(confirm.channel));
     }
 }

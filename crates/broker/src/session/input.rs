@@ -17,6 +17,11 @@ use crate::refuse;
 use crate::router::Router;
 use crate::topology::Topology;
 
+/// How much work one turn may take on before other connections go next, in appends and bindings looked at.
+const TURN_BUDGET: usize = 32_768;
+/// What a method, such as a declare, is taken to cost.
+const METHOD_COST: usize = 256;
+
 /// What ends a batch.
 enum Interruption {
     OutOfInput,
@@ -56,9 +61,14 @@ impl Reply {
 impl Session {
     pub(super) fn read(&mut self, wire: &mut Wire, input: &[u8]) -> usize {
         let (core, namespace) = (Arc::clone(&self.core), Arc::clone(&self.namespace));
-        let mut rest = input;
+        let (mut rest, mut cost) = (input, 0);
+        self.is_cut_short = false;
         let mut held = self.pause.take_if(|pause| matches!(pause, Pause::Holdup(..)) && core.holdup().is_none());
         while held.is_some() || (self.takes_input() && (!rest.is_empty() || wire.is_closing())) {
+            if cost >= TURN_BUDGET {
+                self.is_cut_short = true;
+                break;
+            }
             let topology = namespace.read();
             if namespace.revision() != self.revision {
                 drop(topology);
@@ -68,12 +78,14 @@ impl Session {
             let router = Router { core: &core, topology: &topology };
             self.publisher.begin(self.revision);
             let interruption = match held.take() {
-                Some(Pause::Holdup(channel, kept)) if wire.is_channel_open(channel) => match kept.get() {
+                Some(Pause::Holdup(Some((channel, kept)))) if wire.is_channel_open(channel) => match kept.get() {
                     Ok(publish) => self.publish(&topology, channel, &publish).unwrap_or(Interruption::BatchDue(false)),
                     Err(refusal) => Interruption::Fault(channel, MethodId::PUBLISH, refusal),
                 },
                 _ => self.gather(&topology, wire, &mut rest),
             };
+            cost += self.publisher.batch.cost()
+                + usize::from(matches!(interruption, Interruption::Method(..))) * METHOD_COST;
             let committed =
                 self.publisher.batch.commit(router, self.now, WhenFull::TurnAway, &mut self.followup, |_| {});
             drop(topology);
@@ -93,7 +105,7 @@ impl Session {
             *input = &input[used..];
             let (channel, tag, multiple, outcome, cause) = match event {
                 Some(Event::Publish(channel, publish)) if is_held_back => {
-                    return Interruption::Pause(Pause::Holdup(channel, KeptPublish::of(&publish)));
+                    return Interruption::Pause(Pause::Holdup(Some((channel, KeptPublish::of(&publish)))));
                 }
                 Some(Event::Publish(channel, publish)) => match self.publish(topology, channel, &publish) {
                     None => continue,
@@ -175,7 +187,7 @@ impl Session {
                 }
             }
             Interruption::ChannelOpened(channel) => {
-                self.channels.insert(channel, Channel::default());
+                self.channels.insert(channel, Channel::new(channel, &self.core.settings));
                 self.publish_channel_count();
             }
             Interruption::ChannelClose(channel) => {

@@ -24,7 +24,7 @@ const MAX_GOT_BYTES: usize = 64 << 20;
 impl Session {
     pub(crate) fn local(core: &Arc<Core>, permit: &Permit<op::Open, String>, actor: Actor) -> Result<Self, Refusal> {
         let mut session = Self::new(core, permit, actor, Wishes::default())?;
-        session.channels.insert(CHANNEL, Channel::default());
+        session.channels.insert(CHANNEL, Channel::new(CHANNEL, &core.settings));
         Ok(session)
     }
 

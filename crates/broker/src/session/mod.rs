@@ -6,6 +6,7 @@ mod channel;
 mod confirms;
 mod declare;
 mod deliver;
+mod holdup;
 mod input;
 mod local;
 mod names;
@@ -25,7 +26,7 @@ use foldhash::HashMap;
 use wardmq_access::{Actor, Permit, op};
 use wardmq_message_store::Lsn;
 use wardmq_protocol::methods::{AMQPClass, connection};
-use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal, short, write};
+use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal, write};
 use zeroize::Zeroizing;
 
 pub(crate) use self::bindings::Ends;
@@ -36,7 +37,7 @@ pub(crate) use self::names::LINE_BREAKS;
 pub(crate) use self::outgoing::{Outgoing, Room};
 pub(crate) use self::rights::open_namespace;
 use self::settle::Settlement;
-use crate::core::{Core, Holdup};
+use crate::core::Core;
 use crate::dead_letter::Followup;
 use crate::inspect::Link;
 use crate::mailbox::{Mailbox, Order, Parcel};
@@ -83,6 +84,10 @@ pub(crate) struct Session {
     followup: Followup,
     pause: Option<Pause>,
     told_blocked: bool,
+    /// Since when it has held much memory during a memory alarm.
+    hoards_since: Option<u64>,
+    /// The last turn left whole frames unread, to let other connections go next.
+    pub(crate) is_cut_short: bool,
     phase: Phase,
 
     /// The time of this turn.
@@ -97,8 +102,8 @@ pub(crate) struct Session {
 enum Pause {
     /// The reply may leave once the change is synced.
     Sync(Lsn, ChannelId, Box<AMQPClass>),
-    /// Publishers are held back, and this is the message at which the connection stopped.
-    Holdup(ChannelId, KeptPublish),
+    /// Publishers are held back. The connection stopped at this message, or in the middle of a large one.
+    Holdup(Option<(ChannelId, KeptPublish)>),
     /// The connection's task asks the login chain about this secret.
     Renewal(Zeroizing<Vec<u8>>),
 }
@@ -139,6 +144,8 @@ impl Session {
             followup: Followup::default(),
             pause: None,
             told_blocked: false,
+            hoards_since: None,
+            is_cut_short: false,
             phase: Phase::Open,
             now: core.clock.now(),
             held_ms: 0,
@@ -161,6 +168,7 @@ impl Session {
         self.check_ack_timeouts(wire);
         self.send_confirms();
         self.deliver(wire);
+        self.mind_memory(wire);
         self.announce_holdup();
         used
     }
@@ -229,20 +237,6 @@ impl Session {
         {
             self.send(channel, *reply);
         }
-    }
-
-    fn announce_holdup(&mut self) {
-        if !self.wishes.blocked_notify || self.phase != Phase::Open {
-            return;
-        }
-        match (self.is_held_back().then(|| self.core.holdup()), self.told_blocked) {
-            (Some(Some(Holdup::Alarm(reason))), false) => {
-                self.send_to_connection(connection::AMQPMethod::Blocked(connection::Blocked { reason: short(reason) }));
-            }
-            (None, true) => self.send_to_connection(connection::AMQPMethod::Unblocked(connection::Unblocked {})),
-            _ => return,
-        }
-        self.told_blocked = !self.told_blocked;
     }
 
     /// Closes the channel or the connection, as the refusal's code says.

@@ -81,7 +81,7 @@ impl Session {
             confirm: matches!(channel.mode, Mode::Confirming { .. }),
             transactional: matches!(channel.mode, Mode::Transactional(_)),
             prefetch: channel.prefetch,
-            global_prefetch: channel.window.limit(),
+            global_prefetch: channel.window.prefetch(),
             consumers: channel.consumers.len() + usize::from(channel.reply_consumer.is_some()),
             unacked: channel.held_spans().map(Span::count).sum(),
             unconfirmed: self.confirms.waiting_on(number),

@@ -1,15 +1,15 @@
 //! Acks, nacks and rejects: gathered over one read, then applied with one lock for each queue.
 
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal};
 
 use super::Session;
-use super::channel::{Mode, not_open};
+use super::channel::{Channel, Mode, not_open};
 use super::unacked::{Span, Via};
 use crate::inspect::Step;
-use crate::mailbox::Parcel;
 use crate::queue::Outcome;
 use crate::refuse;
 
@@ -62,25 +62,28 @@ impl Session {
             locked.advance(&mut self.followup);
         }
         // Only now, or the queue that was acked would always win the places back from the channel's other queues.
-        let mut opened = None;
         for Settlement { span, .. } in self.settlements.drain(..) {
-            let Via::Consumer(consumer) = &span.via else { continue };
-            consumer.refund_window(span.count());
-            if consumer.window.is_limited() && opened.replace(consumer.channel) != Some(consumer.channel) {
-                self.mailbox.post(Parcel::WindowOpened(consumer.channel));
+            if let Via::Consumer(consumer) = &span.via {
+                consumer.refund_window(span.count());
             }
         }
         self.followup.run(&self.core, self.now);
     }
 
-    /// Offers the room in a channel's shared prefetch window to its consumers, a different one first each time.
+    /// Offers the room in a channel's window to its consumers, going on from the one that had the last offer.
     pub(super) fn share_out_window(&mut self, id: ChannelId) {
-        let Some(channel) = self.channels.get_mut(&id) else { return };
-        let count = channel.consumers.len();
-        channel.window_turn = (channel.window_turn + 1) % count.max(1);
-        for consumer in channel.consumers.values().cycle().skip(channel.window_turn).take(count) {
+        let Some(Channel { consumers, window, last_offered, .. }) = self.channels.get_mut(&id) else { return };
+        window.take_announcement();
+        let last = last_offered.take().unwrap_or_default();
+        let in_turn = consumers.range::<str, _>((Excluded(&*last), Unbounded));
+        for (tag, consumer) in in_turn.chain(consumers.range::<str, _>((Unbounded, Included(&*last)))) {
+            if !window.has_room() {
+                break;
+            }
             consumer.wake(&self.core, self.now, &mut self.followup);
+            *last_offered = Some(Arc::clone(tag));
         }
+        last_offered.get_or_insert(last);
     }
 
     /// Notes a delivery that the client has to acknowledge.

@@ -75,10 +75,16 @@ impl Span {
 pub(super) struct Unacked {
     /// By last tag, so that acking from the front changes no key.
     spans: BTreeMap<u64, Span>,
+    count: u64,
 }
 
 impl Unacked {
+    pub(super) fn count(&self) -> u64 {
+        self.count
+    }
+
     pub(super) fn insert(&mut self, span: Span) {
+        self.count += span.count();
         self.spans.insert(span.last_tag(), span);
     }
 
@@ -87,7 +93,7 @@ impl Unacked {
     }
 
     pub(super) fn take_all(&mut self) -> impl Iterator<Item = Span> + use<> {
-        std::mem::take(&mut self.spans).into_values()
+        std::mem::take(self).spans.into_values()
     }
 
     /// Removes what an ack, nack or reject names, oldest first.
@@ -101,11 +107,13 @@ impl Unacked {
             return Err(refuse::precondition(format_args!("unknown delivery tag {tag}")));
         };
         let mut named = span.split_before(tag + 1);
+        self.count -= named.count();
         if tag == last_tag {
             self.spans.remove(&last_tag);
         }
         if multiple {
             while let Some(earlier) = self.spans.first_entry().filter(|first| *first.key() < tag) {
+                self.count -= earlier.get().count();
                 each(earlier.remove());
             }
         } else if named.first_tag < tag {
