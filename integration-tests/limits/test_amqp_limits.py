@@ -178,3 +178,28 @@ def test_connections_before_login_make_room_for_a_newcomer(make_wardmq):
     assert idle[0].recv(1) == b""
     idle[2].sendall(b"AMQP\0\0\x09\x01")
     assert idle[2].recv(1) == b"\x01"
+
+
+def test_a_consumer_without_prefetch_waits_at_the_limit_on_unacked_messages(w, q):
+    w.write(*publish_frames(q) * 53)
+    w.call(Basic.Consume(queue=q))
+    assert [w.expect(Basic.Deliver).method.delivery_tag for _ in range(50)][-1] == 50
+    assert w.declare(q, passive=True).message_count == 3
+    w.send(Basic.Ack(2, multiple=True))
+    assert [w.expect(Basic.Deliver).method.delivery_tag for _ in range(2)] == [51, 52]
+    assert w.declare(q, passive=True).message_count == 1
+
+
+def test_a_get_past_the_limit_on_unacked_messages_is_refused_and_loses_nothing(w, q):
+    w.write(*publish_frames(q) * 52)
+    for _ in range(50):
+        w.get(q, no_ack=False)
+    w.get(q, no_ack=True)
+    w.channel_error(406, Basic.Get(queue=q))
+    assert w.declare(q, passive=True).message_count == 51
+
+
+def test_more_methods_than_one_turn_takes_are_all_answered_in_order(w):
+    names = [f"many.{number}" for number in range(1000)]
+    w.write(*(method_frame(Queue.Declare(queue=name, exclusive=True)) for name in names))
+    assert [w.expect(Queue.DeclareOk).method.queue for _ in names] == names
