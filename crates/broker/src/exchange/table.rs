@@ -89,7 +89,7 @@ impl RoutingTable {
 
     /// How many bindings every message has to be compared with.
     pub(crate) fn unindexed(&self) -> usize {
-        if let Self::Headers(all) = self { all.len() } else { 0 }
+        if let Self::Headers(all) = self { all.span() } else { 0 }
     }
 
     /// Offers each matching binding, with the key that it matched on. `follow` says whether it took the message.
