@@ -142,6 +142,10 @@ def queues(rig: Rig, count: int) -> None:
         rig.call(Queue.Declare(queue=name, durable=True, nowait=True) for name in names)
     with rig.measure("Durable queues: listed over HTTP"):
         rig.http("GET", "queues?columns=name")
+    rig.call(Queue.Bind(queue=name, exchange="amq.direct", routing_key="k", nowait=True) for name in names)
+    with rig.measure("Durable queues: the bindings of every hundredth read over HTTP"):
+        for name in names[::100]:
+            rig.http("GET", f"queues/%2F/{name}/bindings")
     with rig.measure("Durable queues: deleted"):
         rig.call(Queue.Delete(queue=name, nowait=True) for name in names)
 

@@ -82,6 +82,22 @@ impl Broker {
         standing::list(&self.core, &namespace.read())
     }
 
+    /// The bindings that lead to one queue or exchange.
+    pub fn bindings_to(&self, kind: Kind, namespace: &str, name: &str) -> Vec<RouteInfo> {
+        let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
+        let topology = namespace.read();
+        let Some(destination) = topology.node(kind, name) else { return Vec::new() };
+        topology.bindings_to(&destination).map(|binding| binding.info(binding.is_live(&self.core))).collect()
+    }
+
+    /// The bindings that lead from one exchange.
+    pub fn bindings_from(&self, namespace: &str, exchange: &str) -> Vec<RouteInfo> {
+        let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
+        let topology = namespace.read();
+        let Some(source) = topology.exchange(exchange) else { return Vec::new() };
+        topology.bindings_from(source).map(|binding| binding.info(binding.is_live(&self.core))).collect()
+    }
+
     /// Changes a resource's owner or grants. On return the change is in force and synced.
     ///
     /// `change` is given the resource as it is now, decides whether its caller may, and returns the new list. It runs

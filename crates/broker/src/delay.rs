@@ -119,9 +119,9 @@ fn release(core: &Core, exchange: &Exchange, delay: &Delay, now: u64, followup: 
 fn stage(router: Router, exchange: &Exchange, record: &[u8], now: u64, batch: &mut Batch) -> Option<()> {
     let message = Envelope::decode(record)?;
     let waited = Properties::parse(message.properties).ok()?;
-    let mut headers = Table::default();
+    let (mut headers, turned) = (Table::default(), Value::I64(-requested(&waited)?));
     for (name, value) in waited.headers()?.iter() {
-        headers.push(name, if name == HEADER.as_bytes() { Value::I64(-requested(&waited)?) } else { value });
+        headers.push(name, if name == HEADER.as_bytes() { turned } else { value });
     }
     let mut encoded = Vec::new();
     with_headers(&waited, &headers).encode(&mut encoded);

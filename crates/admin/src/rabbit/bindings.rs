@@ -18,7 +18,7 @@ use wardmq_protocol::{Table, Value};
 use super::acting::Acting;
 use super::exchanges::Listed;
 use super::paths::exchange_name;
-use super::sight::{Sight, key_of};
+use super::sight::{Seen, Sight, key_of};
 use super::table::{self, Object};
 use super::{Body, Failure, Listing, Result, Routes};
 use crate::Admin;
@@ -84,10 +84,6 @@ impl BindingView {
             suspended: false,
         }
     }
-
-    fn leads_to(&self, kind: Kind, name: &str) -> bool {
-        self.destination_type == kind.singular() && self.destination == name
-    }
 }
 
 /// The escaped key, then `~` and a digest if there are arguments. With neither it is `~`.
@@ -150,8 +146,11 @@ impl Ends {
         }
     }
 
-    fn hold(&self, binding: &BindingView) -> bool {
-        binding.source == exchange_name(&self.source) && binding.leads_to(self.kind(), &self.destination)
+    fn bindings(&self, admin: &Admin, who: &Actor) -> Result<Vec<BindingView>> {
+        admin.point_out_missing(who, &self.vhost)?;
+        let mut bindings = all_to(admin, who, self.kind(), &self.vhost, &self.destination);
+        bindings.retain(|binding| binding.source == exchange_name(&self.source));
+        Ok(bindings)
     }
 
     fn spec(&self, key: String, arguments: Table) -> BindingSpec {
@@ -184,24 +183,32 @@ enum End {
     Destination,
 }
 
-fn stored(admin: &Admin, vhost: &str) -> impl Iterator<Item = RouteInfo> + use<> {
-    admin.broker().routes(vhost).into_iter().filter(|route| route.kind == RouteKind::Binding)
+/// The implicit bindings of `queues`, and those among `routes` with an end that the caller may inspect.
+fn visible(sight: Sight, queues: Vec<Seen>, routes: Vec<RouteInfo>) -> Vec<BindingView> {
+    let implicit = queues.iter().map(|queue| BindingView::implicit(key_of(queue)));
+    let is_seen = |route: &&RouteInfo| sight.glance(&route.source).or_else(|| sight.glance(&route.target)).is_some();
+    let stored = routes.iter().filter(|route| route.kind == RouteKind::Binding).filter(is_seen);
+    let mut bindings: Vec<_> = implicit.chain(stored.map(BindingView::of)).collect();
+    bindings.sort_by(|a, b| (&a.destination, &a.properties_key).cmp(&(&b.destination, &b.properties_key)));
+    bindings
 }
 
-/// Those with an end that the caller may inspect.
-fn visible(
-    admin: &Admin,
-    who: &Actor,
-    vhost: Option<&str>,
-    wanted: impl Fn(&BindingView) -> bool,
-) -> Result<Vec<BindingView>> {
+fn all_in(admin: &Admin, who: &Actor, vhost: Option<&str>) -> Result<Vec<BindingView>> {
     let sight = Sight::of(admin, who);
-    let implicit = sight.resources(Kind::Queues, vhost)?.into_iter().map(|queue| BindingView::implicit(key_of(&queue)));
-    let routes = sight.namespaces(vhost)?.into_iter().flat_map(|vhost| stored(admin, &vhost));
-    let routes = routes.filter(|route| sight.glance(&route.source).or_else(|| sight.glance(&route.target)).is_some());
-    let mut bindings: Vec<_> = implicit.chain(routes.map(|route| BindingView::of(&route))).filter(wanted).collect();
-    bindings.sort_by(|a, b| (&a.destination, &a.properties_key).cmp(&(&b.destination, &b.properties_key)));
-    Ok(bindings)
+    let routes = sight.namespaces(vhost)?.iter().flat_map(|vhost| admin.broker().routes(vhost)).collect();
+    Ok(visible(sight, sight.resources(Kind::Queues, vhost)?, routes))
+}
+
+fn all_to(admin: &Admin, who: &Actor, kind: Kind, vhost: &str, name: &str) -> Vec<BindingView> {
+    let (sight, found) = (Sight::of(admin, who), admin.broker().resource(kind, vhost, name));
+    let queue = (kind == Kind::Queues && found.acl().is_some()).then(|| sight.glance(found)).flatten();
+    visible(sight, queue.into_iter().collect(), admin.broker().bindings_to(kind, vhost, name))
+}
+
+fn all_from(admin: &Admin, who: &Actor, vhost: &str, exchange: &str) -> Result<Vec<BindingView>> {
+    let sight = Sight::of(admin, who);
+    let queues = if exchange.is_empty() { sight.resources(Kind::Queues, Some(vhost))? } else { Vec::new() };
+    Ok(visible(sight, queues, admin.broker().bindings_from(vhost, exchange)))
 }
 
 fn respond(listing: &Listing, bindings: &[BindingView]) -> Result<Response> {
@@ -215,7 +222,7 @@ fn no_such_binding() -> Failure {
 /// List the bindings of every namespace
 #[utoipa::path(get, path = "/api/bindings", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<BindingView>)))]
 async fn list_all_bindings(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
-    respond(&listing, &visible(&admin, &who, None, |_| true)?)
+    respond(&listing, &all_in(&admin, &who, None)?)
 }
 
 /// List the bindings of a namespace
@@ -229,7 +236,7 @@ async fn list_bindings(
     Path(vhost): Path<String>,
     listing: Listing,
 ) -> Result<Response> {
-    respond(&listing, &visible(&admin, &who, Some(&vhost), |_| true)?)
+    respond(&listing, &all_in(&admin, &who, Some(&vhost))?)
 }
 
 /// List the bindings to a queue
@@ -244,7 +251,7 @@ async fn list_queue_bindings(
     listing: Listing,
 ) -> Result<Response> {
     Sight::of(&admin, &who).resource(Kind::Queues, &vhost, &name)?;
-    respond(&listing, &visible(&admin, &who, Some(&vhost), |binding| binding.leads_to(Kind::Queues, &name))?)
+    respond(&listing, &all_to(&admin, &who, Kind::Queues, &vhost, &name))
 }
 
 /// List the bindings of which an exchange is the source, or the destination
@@ -260,11 +267,11 @@ async fn list_exchange_bindings(
     listing: Listing,
 ) -> Result<Response> {
     Listed::one(&admin, &who, &vhost, &name)?;
-    let wanted = |binding: &BindingView| match end {
-        End::Source => binding.source == exchange_name(&name),
-        End::Destination => binding.leads_to(Kind::Exchanges, &name),
+    let bindings = match end {
+        End::Source => all_from(&admin, &who, &vhost, exchange_name(&name))?,
+        End::Destination => all_to(&admin, &who, Kind::Exchanges, &vhost, &name),
     };
-    respond(&listing, &visible(&admin, &who, Some(&vhost), wanted)?)
+    respond(&listing, &bindings)
 }
 
 /// List the bindings from one exchange to one queue or exchange
@@ -278,7 +285,7 @@ async fn list_bindings_between(
     Path(ends): Path<Ends>,
     listing: Listing,
 ) -> Result<Response> {
-    respond(&listing, &visible(&admin, &who, Some(&ends.vhost), |binding| ends.hold(binding))?)
+    respond(&listing, &ends.bindings(&admin, &who)?)
 }
 
 /// Bind a queue or an exchange to an exchange
@@ -312,8 +319,8 @@ async fn show_binding(
     Path(ends): Path<Ends>,
     Path(chosen): Path<Chosen>,
 ) -> Result<Json<BindingView>> {
-    let wanted = |binding: &BindingView| ends.hold(binding) && unpack(&binding.properties_key) == unpack(&chosen.props);
-    visible(&admin, &who, Some(&ends.vhost), wanted)?.pop().map(Json).ok_or_else(no_such_binding)
+    let wanted = |binding: &BindingView| unpack(&binding.properties_key) == unpack(&chosen.props);
+    ends.bindings(&admin, &who)?.into_iter().rfind(wanted).map(Json).ok_or_else(no_such_binding)
 }
 
 /// Remove a binding
@@ -329,10 +336,10 @@ async fn delete_binding(
 ) -> Result<StatusCode> {
     let mut acting = Acting::begin(&admin, &who, &ends.vhost)?;
     let (key, wanted) = unpack(&chosen.props);
-    let found = stored(&admin, &ends.vhost).find(|route| {
+    let found = admin.broker().bindings_to(ends.kind(), &ends.vhost, &ends.destination).into_iter().find(|route| {
         route.key.as_deref().unwrap_or_default() == key
             && digest(&route.arguments) == wanted
-            && ends.hold(&BindingView::of(route))
+            && route.source.name() == exchange_name(&ends.source)
     });
     let Some(found) = found else {
         // Only those who could have removed it learn that it is missing, so ask for one that nobody has made.

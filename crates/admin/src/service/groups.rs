@@ -1,5 +1,7 @@
 //! Groups and their members.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -22,9 +24,13 @@ pub(crate) struct GroupView {
 
 impl GroupView {
     fn of(group: &Group, directory: &Directory, authority: &Authority<'_>) -> Self {
+        Self::with(directory.members(group.id()).map(|user| user.name().to_owned()).collect(), group, authority)
+    }
+
+    fn with(members: Vec<String>, group: &Group, authority: &Authority<'_>) -> Self {
         Self {
             name: group.name().to_owned(),
-            members: directory.members(group.id()).map(|user| user.name().to_owned()).collect(),
+            members,
             scopes: ScopeView::list(&SubjectName::group(group.name()), &group.scopes, authority),
         }
     }
@@ -34,7 +40,13 @@ impl Admin {
     pub(crate) fn groups(&self, who: &Actor) -> Vec<GroupView> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         let visible = directory.groups().filter(|group| is_visible(&SubjectName::group(group.name()), &authority));
-        visible.map(|group| GroupView::of(group, &directory, &authority)).collect()
+        let mut members = HashMap::<u64, Vec<String>>::new();
+        for user in directory.users() {
+            user.groups.iter().for_each(|id| members.entry(*id).or_default().push(user.name().to_owned()));
+        }
+        visible
+            .map(|group| GroupView::with(members.remove(&group.id()).unwrap_or_default(), group, &authority))
+            .collect()
     }
 
     pub(crate) fn group(&self, who: &Actor, name: &str) -> Result<GroupView> {

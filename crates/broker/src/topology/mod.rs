@@ -145,6 +145,10 @@ impl Topology {
         at_end(&self.outgoing, exchange.id)
     }
 
+    pub(crate) fn bindings_to(&self, destination: &Node) -> impl Iterator<Item = &Arc<Binding>> {
+        at_end(&self.incoming, destination.id())
+    }
+
     pub(crate) fn policies(&self) -> &[Policy] {
         &self.policies
     }

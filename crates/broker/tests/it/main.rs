@@ -3,6 +3,8 @@
 // A global allocator cannot be written without `unsafe`. This one only counts, and forwards to the system's.
 #![allow(unsafe_code)]
 
+mod grants;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::net::SocketAddr;

@@ -301,7 +301,7 @@ impl Change<'_> {
             let new = new_parts.get(namespace).map_or(Ok(Vec::new()), Settings::scopes)?;
             let (was, is) = (BTreeSet::from_iter(&old), BTreeSet::from_iter(&new));
             lost.extend(old.iter().filter(|scope| held.contains(scope) && !is.contains(scope)).cloned());
-            let is_due = |scope: &&Scope| !held.contains(scope) && !(renewed.is_empty() && was.contains(scope));
+            let is_due = |scope: &&Scope| !(held.contains(scope) || (renewed.is_empty() && was.contains(scope)));
             gained.extend(new.iter().filter(is_due).cloned());
         }
         if !lost.is_empty() {

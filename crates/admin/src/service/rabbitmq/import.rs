@@ -186,8 +186,12 @@ impl<'a> Importer<'a> {
         file.policies
             .into_iter()
             .for_each(|mut entry| namespaces.entry(place(&mut entry.vhost)).or_default().policies.push(entry));
+        // The topology is declared after the users have changed, and the importer may be one of them.
+        let (importer, before) = (this.change.who.name(), this.change.admin.user_store().directory());
+        let changes_importer = this.change.directory().user(importer).ok() != before.user(importer).ok();
         for (namespace, topology) in &mut namespaces {
-            this.topology(namespace, topology).map_err(|error| error.within(format_args!("in {namespace:?}")))?;
+            this.topology(namespace, topology, changes_importer)
+                .map_err(|error| error.within(format_args!("in {namespace:?}")))?;
         }
         namespaces.retain(|_, topology| !topology.is_empty());
         Ok((this.change, this.report, namespaces))
@@ -332,12 +336,10 @@ impl<'a> Importer<'a> {
         Ok(limits)
     }
 
-    fn topology(&mut self, namespace: &str, topology: &mut Topology) -> Result<()> {
+    fn topology(&mut self, namespace: &str, topology: &mut Topology, changes_importer: bool) -> Result<()> {
         let Self { change, report, .. } = self;
         let rule = holds_everything(&change.authority, change.who, namespace)?;
-        // The topology is declared after the users have changed, and the importer may be one of them.
-        let own = |directory: &wardmq_user_store::Directory| directory.user(change.who.name()).ok().cloned();
-        if own(change.directory()) != own(&change.admin.user_store().directory()) {
+        if changes_importer {
             let (after, author) = (Access::new(change.directory().policy().clone()), change.who.as_author());
             holds_everything(&after.authority(&author), &author, namespace).map_err(|_| {
                 Error::invalid("this file would take away rights that you need to finish importing it")
