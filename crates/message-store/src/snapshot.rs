@@ -115,6 +115,11 @@ impl Image {
         for _ in 0..reader.number()? {
             image.logs.insert(reader.number()?, LogImage::decode(reader)?);
         }
+        // A number that was handed out again would overwrite a log or a segment that is in use.
+        for (id, log) in &image.logs {
+            image.next_log = image.next_log.max(id + 1);
+            image.next_segment = log.segments.iter().map(|extent| extent.number + 1).fold(image.next_segment, u64::max);
+        }
         reader.0.is_empty().then_some(image)
     }
 

@@ -67,7 +67,8 @@ impl WalWriter {
     pub fn resume(folder: &Folder, tail: Tail, last_batch: u64) -> Result<Self, Error> {
         let file = folder.open(&folder.wal(tail.number), Mode::Write)?;
         // After a failed sync the kernel can serve pages that it will never write. Writing them again makes it.
-        file.copy_from(&file, last_batch..tail.offset)?;
+        // A torn write may have ended in the padding after a whole batch.
+        file.copy_from(&file, last_batch..tail.offset.min(file.size()?))?;
         file.write_at(&(!tail.salt).to_le_bytes(), tail.offset)?;
         file.truncate(tail.offset + END_MARK)?;
         file.sync()?;

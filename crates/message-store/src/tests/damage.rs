@@ -6,7 +6,8 @@ use crate::codec::FILE_HEADER;
 use crate::disk::Disk;
 use crate::inspect::{repair_in, verify_in};
 use crate::replay::Replay;
-use crate::wal::{BATCH_HEADER, Item, WalReader, WalWriter};
+use crate::snapshot::Image;
+use crate::wal::{BATCH_HEADER, FIRST_BATCH, Item, WalReader, WalWriter};
 
 const ASIDE: &str = "/data/aside";
 
@@ -90,6 +91,29 @@ fn the_last_batch_counts_as_torn_only_until_the_store_has_rested() {
         assert_eq!((report.damage.len(), report.torn_tail.is_some()), (usize::from(rested), !rested));
         assert_eq!(contents(&disk).ok(), (!rested).then(|| vec![vec![0]]));
     }
+}
+
+#[test]
+fn a_wal_that_is_torn_at_any_byte_opens_with_its_whole_batches() {
+    let disk = sample();
+    let path = find(&disk, ".wal");
+    let kept: Vec<_> = (FIRST_BATCH as usize..disk.files()[&path].len())
+        .map(|size| contents(&disk.edited(&path, |bytes| bytes.truncate(size))).unwrap()[0].len())
+        .collect();
+    assert!(kept.is_sorted() && (kept[0], kept[kept.len() - 1]) == (12, 15), "{kept:?}");
+}
+
+#[test]
+fn a_snapshot_whose_counters_are_behind_gets_nothing_overwritten() {
+    let disk = sample();
+    let image = Image::read(&folder(&disk), &mut Vec::new()).unwrap();
+    Image { next_log: 1, next_segment: 1, ..image }.write(&folder(&disk)).unwrap();
+    assert_eq!(Image::read(&folder(&disk), &mut Vec::new()).unwrap().next_log, 3);
+    let (store, recovered) = open(&disk).unwrap();
+    publish(&store, &recovered.logs[0], 15..40, true);
+    come_to_rest(&store);
+    store.close().unwrap();
+    assert_eq!(contents(&disk).unwrap(), [Vec::from_iter(0..40), Vec::from_iter(0..15)]);
 }
 
 #[test]
