@@ -161,10 +161,16 @@ fn expand_regex(source: &str, user: Option<&str>, namespace: Option<&str>) -> St
     [("{user}", user), ("{namespace}", namespace)].into_iter().fold(
         source.to_owned(),
         |source, (placeholder, value)| match value {
-            Some(value) => source.replace(placeholder, &format!("(?:{})", regex::escape(value))),
+            Some(value) => source.replace(placeholder, &format!("(?:{})", as_literal(value))),
             None => source,
         },
     )
+}
+
+/// `regex::escape` leaves white space alone, which `(?x)` would drop: `a b` would stand for the user `ab`.
+fn as_literal(text: &str) -> String {
+    let spell = |c: char| if c.is_whitespace() { format!(r"\u{:04x}", u32::from(c)) } else { c.into() };
+    regex::escape(text).chars().map(spell).collect()
 }
 
 fn parse_form(body: &str) -> Result<Form, Invalid> {

@@ -37,6 +37,13 @@ fn patterns_match_as_documented() {
 }
 
 #[test]
+fn white_space_in_a_name_counts_even_in_free_spacing() {
+    let pattern: Pattern = "re:(?x) ^ {user} / {namespace} $".parse().unwrap();
+    assert_eq!(pattern.matches("a b/c\u{2003}d", "a b", "c\u{2003}d"), Ok(true));
+    assert_eq!(pattern.matches("ab/cd", "a b", "c\u{2003}d"), Ok(false));
+}
+
+#[test]
 fn bad_scopes_name_their_cause() {
     for (text, cause) in [
         ("queues", "write KIND:ACTION"),
