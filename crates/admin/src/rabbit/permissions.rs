@@ -121,6 +121,7 @@ async fn rabbit_put_permission(
     if is_dev_guest(&who, &user, change.directory()) && change.directory().namespace(&vhost).is_ok() {
         return Ok(StatusCode::NO_CONTENT);
     }
+    entry.check()?;
     let created = change.set_permission(&user, entry.within(&vhost)).map_err(as_bad_request)?;
     change.commit().await?;
     Ok(put_status(created))
@@ -209,6 +210,7 @@ async fn rabbit_put_topic_permission(
     Body(entry): Body<TopicPermissionEntry>,
 ) -> Result<StatusCode> {
     let mut change = admin.change(&who).await?;
+    entry.check()?;
     let created = change.set_topic_permission(&user, entry.within(&vhost)).map_err(as_bad_request)?;
     change.commit().await?;
     Ok(put_status(created))

@@ -9,7 +9,9 @@ use utoipa::ToSchema;
 use wardmq_access::Limits;
 use wardmq_user_store::{PasswordHash, Permission, TopicPermission};
 
+use super::expression::refuse_misread;
 use crate::error::{Error, Result};
+use crate::http::Secret;
 use crate::rabbit::flag;
 use crate::rabbit::table::{Object, object};
 use crate::routes::nullable;
@@ -110,7 +112,8 @@ pub(crate) struct Held<T> {
 pub(crate) struct UserEntry {
     /// Empty means no password.
     #[serde(skip_serializing)]
-    pub(crate) password: Option<String>,
+    #[schema(value_type = Option<String>)]
+    pub(crate) password: Option<Secret>,
     /// RabbitMQ's hash. Empty means no password.
     #[serde(skip_serializing, deserialize_with = "nullable")]
     pub(crate) password_hash: Option<Option<String>>,
@@ -189,6 +192,13 @@ pub(crate) struct PermissionEntry {
 }
 
 impl PermissionEntry {
+    pub(crate) fn check(&self) -> Result<()> {
+        [&self.configure, &self.write, &self.read]
+            .into_iter()
+            .try_for_each(|each| refuse_misread(each))
+            .map_err(Error::invalid)
+    }
+
     pub(crate) fn within(self, namespace: &str) -> Permission {
         let Self { configure, write, read } = self;
         Permission { namespace: namespace.into(), configure, write, read }
@@ -208,6 +218,10 @@ pub(crate) struct TopicPermissionEntry {
 }
 
 impl TopicPermissionEntry {
+    pub(crate) fn check(&self) -> Result<()> {
+        refuse_misread(&self.write).and(refuse_misread(&self.read)).map_err(Error::invalid)
+    }
+
     pub(crate) fn within(self, namespace: &str) -> TopicPermission {
         let Self { exchange, write, read } = self;
         TopicPermission { namespace: namespace.into(), exchange, write, read }
@@ -331,4 +345,15 @@ fn tag_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<Str
         other => serde_json::from_value(other).map_err(|_| D::Error::custom("tags are a list of strings"))?,
     };
     Ok(Some(tags.iter().map(|tag| tag.trim()).filter(|tag| !tag.is_empty()).map(Into::into).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_of_the_wrong_type_is_not_quoted() {
+        let error = Definitions::parse(r#"{"users": [{"name": "al", "password": 123456}]}"#).err().unwrap().to_string();
+        assert!(error.contains("expected a string") && !error.contains("123456"), "{error}");
+    }
 }

@@ -17,6 +17,7 @@ use super::rights::{Settings, is_known_tag};
 use super::topology::Topology;
 use super::unfinished::Unfinished;
 use crate::error::{Error, Problem, Result};
+use crate::http::Secret;
 use crate::rabbit::table::Object;
 use crate::service::{Admin, Change, Step};
 
@@ -74,7 +75,7 @@ impl Admin {
 
     /// Hashes a clear password, which is slow, and so comes before the change.
     pub(crate) async fn new_password(&self, who: &Actor, user: &str, entry: &UserEntry) -> Result<NewPassword> {
-        match (entry.password.as_deref().filter(|password| !password.is_empty()), entry.hash()?) {
+        match (entry.password.as_ref().map(Secret::expose).filter(|password| !password.is_empty()), entry.hash()?) {
             (Some(_), Some(_)) => Err(Error::invalid("give a password or a password_hash, not both")),
             (Some(password), None) => Ok(Some(Some(self.hash_password(who, user, password).await?))),
             (None, Some(hash)) => Ok(Some(Some(hash.into()))),
