@@ -67,7 +67,8 @@ mod txn;
 mod wal;
 mod weights;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code, reason = "the fuzz target needs only a part of the tests' tools"))]
 mod tests;
 
 pub use backup::Backup;
@@ -81,4 +82,6 @@ pub use run::{Mark, Run, RunBuilder};
 pub use signals::Pressure;
 pub use stats::Stats;
 pub use store::{Recovered, Store};
+#[cfg(fuzzing)]
+pub use tests::fuzz;
 pub use txn::Txn;

@@ -1,10 +1,16 @@
 //! Tests on a simulated disk, with the background work driven by hand. `tests/it` has those with threads and files.
 
+#[cfg(test)]
 mod damage;
+pub mod fuzz;
+#[cfg(test)]
 mod model;
+#[cfg(test)]
 mod ranges;
 mod sim_disk;
+#[cfg(test)]
 mod simulation;
+#[cfg(test)]
 mod space;
 
 use std::path::Path;
