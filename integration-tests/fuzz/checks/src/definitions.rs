@@ -9,7 +9,7 @@ use crate::service::Service;
 use crate::{SEPARATOR, contains};
 
 #[path = "../../../../crates/admin/src/service/rabbitmq/expression.rs"]
-#[expect(dead_code, reason = "the rest is reached through the service")]
+#[allow(dead_code, reason = "the rest is reached through the service")]
 mod expression;
 
 /// Whether PCRE finds an expression in each of some names. `None` if it refuses the expression.

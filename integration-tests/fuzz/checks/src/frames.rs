@@ -10,7 +10,7 @@ use wardmq_protocol::{Connection, Event, Handshake, HandshakeEvent, Properties, 
 use crate::tables;
 
 #[path = "../../../../crates/proxy/src/wire.rs"]
-#[expect(dead_code, reason = "only the reading half is checked")]
+#[allow(dead_code, reason = "only the reading half is checked")]
 mod wire;
 
 const TUNING: Tuning = Tuning { channel_max: 9, frame_max: 4096, heartbeat: 0 };

@@ -11,6 +11,9 @@ use wardmq_sasl::testing::IdentityBuilder;
 
 use crate::SEPARATOR;
 
+#[path = "../../../../crates/broker/src/exchange/members.rs"]
+#[allow(dead_code, reason = "other kinds of exchange use the rest")]
+mod members;
 #[path = "../../../../crates/broker/src/exchange/topic.rs"]
 mod topic;
 
@@ -213,13 +216,13 @@ fn check_topic(key: &str, bindings: &[&str]) {
         |index: &usize| slowly_matches(&Vec::from_iter(words(bindings[*index]).into_iter().map(token)), &words(key));
     let mut expected = Vec::from_iter((0..bindings.len()).filter(matches));
     let mut trie = topic::Trie::default();
-    bindings.iter().enumerate().for_each(|(index, binding)| trie.insert(binding.as_bytes(), index));
+    bindings.iter().enumerate().for_each(|(index, binding)| trie.insert(binding.as_bytes(), index as u64, index));
     for (removed, binding) in bindings.iter().enumerate() {
         let mut found = Vec::new();
         trie.matches(key.as_bytes(), |&index| found.push(index));
         found.sort_unstable();
         assert_eq!(found, expected);
-        trie.remove(binding.as_bytes(), |&index| index == removed);
+        trie.remove(binding.as_bytes(), removed as u64);
         expected.retain(|&index| index != removed);
     }
 }

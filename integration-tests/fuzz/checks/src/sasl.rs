@@ -2,6 +2,7 @@
 //!
 //! The first byte chooses the mechanism, and the fields are the client's responses. What is left after a login renews it.
 //! In SCRAM, `%c` stands for the right start of the final message, and `%p` for the right proof.
+//! After `L` comes an LDAP server's answer instead.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -14,6 +15,9 @@ use wardmq_sasl::testing::{MemoryDirectory, peer};
 use wardmq_sasl::*;
 
 use crate::{SEPARATOR, contains};
+
+#[path = "../../../../crates/login-modules/src/ldap/ber.rs"]
+mod ber;
 
 const MECHANISMS: [&str; 8] =
     ["PLAIN", "AMQPLAIN", "LOGIN", "OAUTHBEARER", "EXTERNAL", "ANONYMOUS", "SCRAM-SHA-256", "SCRAM-SHA-512"];
@@ -60,6 +64,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "\x06y,a=al,n=edge,r=abc,x=1|%c,y=2,p=%p|",
         "\x07|n,,n=al,r=abc|%c,p=%p|",
         "\x07n,,n=no=2Cbody,r=abc|%c,p=AAAA",
+        "L\x30\x0c\x02\x01\x01\x78\x07\x0a\x01\0\x04\0\x04\0",
     ]
     .map(crate::seed)
     .into()
@@ -69,6 +74,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
 pub fn check(input: &[u8]) {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());
     let Some((choice, responses)) = input.split_first() else { return };
+    if *choice == b'L' {
+        return RUNTIME.block_on(check_ldap_answer(responses));
+    }
     RUNTIME.block_on(async {
         if let Err(refusal) = converse(MECHANISMS[usize::from(*choice) % MECHANISMS.len()], responses).await {
             let reason = refusal.reason();
@@ -80,6 +88,19 @@ pub fn check(input: &[u8]) {
         // Lets the logout run.
         tokio::task::yield_now().await;
     });
+}
+
+/// What the guard lets through to ldap3 is exactly one message to ldap3 too, or one that it refuses.
+async fn check_ldap_answer(input: &[u8]) {
+    let Ok(message) = ber::Messages::new(input).next().await else { return };
+    assert!(input.starts_with(&message));
+    let Ok((rest, parsed)) = ldap3::asn1::parse_tag(&message) else { return };
+    assert!(rest.is_empty());
+    if ber::extended_result(&message) == Some(0) {
+        let operation = parsed.expect_constructed().unwrap().remove(1);
+        let code = operation.expect_constructed().unwrap().remove(0).expect_primitive().unwrap();
+        assert!(!code.is_empty() && code.iter().all(|byte| *byte == 0));
+    }
 }
 
 async fn converse(mechanism: &str, input: &[u8]) -> Result<(), LoginError> {
