@@ -19,6 +19,7 @@ mod pool;
 mod random;
 mod record;
 mod room;
+mod reserve;
 mod sled_store;
 mod snapshot;
 mod store;

@@ -1,7 +1,7 @@
 //! The sled backend.
 //!
-//! The folder holds `format` (the format's number), `db/` (sled's own files, with each record as JSON under its key)
-//! and `generation`, the number of batches that have been acknowledged.
+//! The folder holds `format` (the format's number), `db/` (sled's own files, with each record as JSON under its key),
+//! `generation` (the number of batches that have been acknowledged) and `reserve` (space for a full disk).
 //!
 //! sled takes any damage for a torn tail and quietly goes back to the state before it, which would revive revoked
 //! rights. So each batch also counts itself inside the database, and a count behind `generation` is reported.
@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::durable::{self, if_there};
+use crate::reserve::Loan;
 use crate::{Change, Error, Record, UserStore};
 
 const FORMAT: u32 = 1;
@@ -53,6 +54,7 @@ impl SledStore {
         }
 
         wait_for_lock(folder);
+        let _room = Loan::for_opening(folder);
         let config = sled::Config::new().path(folder.join("db")).flush_every_ms(None);
         let config = config.cache_capacity(CACHE_BYTES).segment_size(SEGMENT_BYTES);
         let opened = catch_unwind(std::panic::AssertUnwindSafe(|| config.open()));
@@ -126,16 +128,18 @@ impl UserStore for SledStore {
         if let Some(failure) = &self.failure {
             return Err(Error::Backend(format!("an earlier write failed ({failure}); mend the cause and restart")));
         }
-        let mut batch = sled::Batch::default();
+        let (mut batch, mut bytes) = (sled::Batch::default(), 0);
         for Change { key, record } in changes {
             match record {
                 Some(record) => {
                     let value = serde_json::to_vec(record).map_err(|error| Error::Invalid(error.to_string()))?;
+                    bytes += key.len() + value.len();
                     batch.insert(key.as_bytes(), value);
                 }
                 None => batch.remove(key.as_bytes()),
             }
         }
+        let _room = Loan::for_writing(&self.folder, bytes)?;
         self.write(batch).inspect_err(|error| self.failure = Some(error.to_string()))
     }
 }
