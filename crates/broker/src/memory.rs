@@ -1,6 +1,7 @@
 //! The memory watermark.
 
 use std::fs;
+use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -36,7 +37,7 @@ pub(crate) fn watermark(settings: &Settings) -> Option<u64> {
 }
 
 /// The number that is the `index`th word of a file.
-fn number_in(path: &str, index: usize) -> Option<u64> {
+fn number_in(path: impl AsRef<Path>, index: usize) -> Option<u64> {
     fs::read_to_string(path).ok()?.split_whitespace().nth(index)?.parse().ok()
 }
 
@@ -44,16 +45,38 @@ pub(crate) fn resident() -> Option<u64> {
     Some(number_in("/proc/self/statm", 1)? * rustix::param::page_size() as u64)
 }
 
-/// The machine's memory, or the limit of the process's control group if that is lower.
+/// The machine's memory, or the lowest limit of the process's control group and those around it.
 fn available() -> Option<u64> {
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let own_group = groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("");
     [
         number_in("/proc/meminfo", 1).map(|kib| kib * 1024),
-        number_in(&format!("/sys/fs/cgroup{own_group}/memory.max"), 0),
+        group_limit(Path::new("/sys/fs/cgroup"), own_group),
         number_in("/sys/fs/cgroup/memory/memory.limit_in_bytes", 0),
     ]
     .into_iter()
     .flatten()
     .min()
+}
+
+/// A systemd slice or a pod limits all the groups within it, whose own files then say `max`.
+fn group_limit(root: &Path, group: &str) -> Option<u64> {
+    let groups = Path::new(group.trim_start_matches('/')).ancestors();
+    groups.filter_map(|group| number_in(root.join(group).join("memory.max"), 0)).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_of_an_outer_group_counts() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("slice/service")).unwrap();
+        for (group, limit) in [("", "9000"), ("slice", "4096"), ("slice/service", "max")] {
+            fs::write(root.path().join(group).join("memory.max"), limit).unwrap();
+        }
+        assert_eq!(group_limit(root.path(), "/slice/service"), Some(4096));
+        assert_eq!(group_limit(root.path(), "/"), Some(9000));
+    }
 }
