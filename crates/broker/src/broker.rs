@@ -44,9 +44,9 @@ impl Broker {
         Ok(Self { core, intents: Arc::new(Mutex::new(intents)) })
     }
 
-    /// Expires messages and queues, releases delayed messages and watches memory. It never ends: spawn it once.
+    /// Expires messages and queues, releases delayed messages and watches memory and the clock. It never ends: spawn it once.
     pub async fn run(&self) {
-        tokio::join!(memory::watch(&self.core), timers::run(&self.core));
+        tokio::join!(memory::watch(&self.core), timers::run(&self.core), self.core.clock.watch(&self.core.store));
     }
 
     /// Serves one client that has logged in, until its connection ends.

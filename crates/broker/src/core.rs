@@ -41,12 +41,12 @@ pub(crate) enum Holdup {
 }
 
 impl Core {
-    pub(crate) fn new(store: Store, access: Arc<Access>, settings: Settings, first_id: u64) -> Self {
+    pub(crate) fn new(store: Store, access: Arc<Access>, settings: Settings, clock: Clock, first_id: u64) -> Self {
         Self {
             store,
             access,
             settings,
-            clock: Clock::start(),
+            clock,
             timers: Timers::default(),
             quotas: Quotas::default(),
             memory_alarm: AtomicBool::new(false),

@@ -8,8 +8,11 @@ use wardmq_access::{Access, Actor, Kind, Target};
 use wardmq_message_store::{Log, Recovered, Store};
 use wardmq_protocol::Table;
 
-use super::{FORMAT, FORMAT_KEY, StoredBinding, StoredDestination, StoredExchange, StoredPolicy, StoredQueue};
+use super::{
+    CLOCK_KEY, FORMAT, FORMAT_KEY, StoredBinding, StoredDestination, StoredExchange, StoredPolicy, StoredQueue,
+};
 use crate::binding::Binding;
+use crate::clock::{Clock, Reading};
 use crate::core::Core;
 use crate::error::Error;
 use crate::exchange::ExchangeSpec;
@@ -25,6 +28,7 @@ pub(super) type Entries = BTreeMap<u64, Vec<u8>>;
 
 #[derive(Default)]
 pub(super) struct Sorted {
+    clock: Reading,
     pub(super) queues: Entries,
     pub(super) exchanges: Entries,
     pub(super) bindings: Entries,
@@ -49,8 +53,8 @@ pub(crate) fn load(
 ) -> Result<(Core, BTreeMap<String, Vec<u8>>), Error> {
     let is_new = !catalog.contains_key(FORMAT_KEY.as_bytes());
     let sorted = sort(catalog)?;
-    let core = Core::new(store, access, settings, sorted.last_id() + 1);
-    let Sorted { queues, exchanges, bindings, policies, parked, intents } = sorted;
+    let core = Core::new(store, access, settings, Clock::resume(sorted.clock), sorted.last_id() + 1);
+    let Sorted { queues, exchanges, bindings, policies, parked, intents, .. } = sorted;
     let mut loader = Loader { core: &core, logs: logs.into_iter().map(|log| (log.id(), log)).collect(), parked };
     load_each("queue", queues, |id, value| loader.queue(id, value))?;
     load_each("exchange", exchanges, |id, value| loader.exchange(id, value))?;
@@ -79,6 +83,10 @@ pub(super) fn sort(mut catalog: BTreeMap<Vec<u8>, Vec<u8>>) -> Result<Sorted, Er
         return Err(Error::NewerFormat { found: String::from_utf8_lossy(&found).into() });
     }
     let mut sorted = Sorted::default();
+    if let Some(value) = catalog.remove(CLOCK_KEY.as_bytes()) {
+        sorted.clock = serde_json::from_slice(&value)
+            .map_err(|why| Error::Catalog { key: CLOCK_KEY.into(), why: why.to_string() })?;
+    }
     for (key, value) in catalog {
         let key = String::from_utf8_lossy(&key);
         let unknown = || Error::Catalog { key: key.to_string(), why: "this version knows no such entry".into() };

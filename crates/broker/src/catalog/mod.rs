@@ -3,6 +3,7 @@
 //! | key | value |
 //! |---|---|
 //! | `format` | the version of these entries and of the message envelope, in decimal |
+//! | `clock` | the JSON of the last reading of the broker's clock beside the system's |
 //! | `queue/ID`, `exchange/ID`, `binding/ID`, `policy/ID` | the JSON of the structs below; arguments are an AMQP table in hex |
 //! | `parked/ID` | the id of the log that holds queue ID's waiting dead letters |
 //! | `intent/NAME` | an administrative change that spans two stores and is not finished |
@@ -20,11 +21,13 @@ use wardmq_message_store::Log;
 pub(crate) use self::load::load;
 pub use self::mend::mend_topology;
 use crate::binding::Binding;
+use crate::clock::Reading;
 use crate::policy::{ApplyTo, Policy};
 use crate::resource::Node;
 
 const FORMAT_KEY: &str = "format";
 const FORMAT: &str = "1";
+const CLOCK_KEY: &str = "clock";
 
 pub(crate) struct Entry {
     pub(crate) key: Vec<u8>,
@@ -115,6 +118,10 @@ pub(crate) fn parked_key(queue_id: u64) -> Vec<u8> {
 
 pub(crate) fn intent_key(name: &str) -> Vec<u8> {
     format!("intent/{name}").into_bytes()
+}
+
+pub(crate) fn clock_entry(reading: Reading) -> Entry {
+    entry(CLOCK_KEY.into(), &reading)
 }
 
 pub(crate) fn parked_entry(queue_id: u64, log: &Log) -> Entry {

@@ -186,7 +186,12 @@ impl Post<'_> {
         let message = Envelope::decode(letter.record).ok_or(Closed::Suspended)?;
         let original = Properties::parse(message.properties).map_err(|_| Closed::Suspended)?;
         let new_key = route.key.as_deref().map(str::as_bytes);
-        let death = Death { queue: &self.queue.name, reason: letter.reason, now: self.now, rekeyed: new_key.is_some() };
+        let death = Death {
+            queue: &self.queue.name,
+            reason: letter.reason,
+            now: crate::clock::wall_ms(),
+            rekeyed: new_key.is_some(),
+        };
         self.properties.clear();
         death.record(&message, &original, &mut self.properties);
         let properties = Properties::parse(&self.properties).map_err(|_| Closed::Suspended)?;
