@@ -28,7 +28,7 @@ impl Proxy {
     pub async fn serve_status(self, listener: Listener) {
         let mut connections = JoinSet::new();
         loop {
-            while connections.len() >= MAX_CONNECTIONS {
+            while connections.len() >= MAX_CONNECTIONS.min(listener.max_clients()).max(1) {
                 connections.join_next().await;
             }
             let (incoming, proxy) = (listener.accept().await, self.clone());

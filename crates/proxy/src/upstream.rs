@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use wardmq_protocol::limits::MAX_HANDSHAKE_FRAME;
 use wardmq_protocol::{MethodId, ReplyCode, Table, Tuning, Value};
-use wardmq_transport::Greeted;
+use wardmq_transport::{Greeted, prepare_socket};
 
 use crate::credential::Credential;
 use crate::{SettingError, UpstreamSettings, wire};
@@ -108,9 +108,9 @@ impl Upstream {
 
     async fn connect(&self, credential: &Credential) -> io::Result<Link> {
         let socket = TcpStream::connect((self.host.as_str(), self.port)).await?;
-        socket.set_nodelay(true)?;
+        prepare_socket(&socket)?;
         let mut link: Link = match &credential.tls {
-            Some(tls) => Box::new(tls.connect(self.name.clone(), socket).await?),
+            Some(tls) => Box::new(tls.connect(self.name.clone(), socket).await.map_err(explain_hang_up)?),
             None => Box::new(socket),
         };
         match ask(&mut link, wire::PROTOCOL_HEADER).await? {
@@ -142,11 +142,21 @@ async fn ask(link: &mut Link, bytes: &[u8]) -> io::Result<(MethodId, Vec<u8>)> {
     link.write_all(bytes).await?;
     link.flush().await?;
     let mut head = [0; wire::HEAD];
-    link.read_exact(&mut head).await?;
+    link.read_exact(&mut head).await.map_err(explain_hang_up)?;
     let mut frame = head.to_vec();
     frame.resize(wire::frame_length(&head, MAX_HANDSHAKE_FRAME).ok_or_else(not_amqp)?, 0);
     link.read_exact(&mut frame[wire::HEAD..]).await?;
     wire::method_of(&frame).map(|(id, arguments)| (id, arguments.to_vec())).ok_or_else(not_amqp)
+}
+
+/// All that tokio and rustls say is "early eof" or "tls handshake eof".
+fn explain_hang_up(error: io::Error) -> io::Error {
+    if !matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset) {
+        return error;
+    }
+    let advice =
+        "the broker hung up in the handshake; see its log, and check its listener's `tls` and `proxy_protocol_from`";
+    io::Error::new(error.kind(), advice)
 }
 
 fn not_amqp() -> io::Error {

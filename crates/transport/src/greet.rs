@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
-use wardmq_protocol::{Handshake, HandshakeError, HandshakeEvent, Opening, Refusal, ReplyCode, Table, Tuning};
+use wardmq_protocol::{
+    Connection, Handshake, HandshakeError, HandshakeEvent, MethodId, Opening, Refusal, ReplyCode, Table, Tuning,
+};
 use wardmq_sasl::{Authenticator, Exchange, Login, LoginError, Peer, Step};
 use zeroize::{Zeroize, Zeroizing};
 
-use crate::{Stream, server_properties};
+use crate::{ConnectionLimit, Stream, server_properties};
 
 /// How long a refused client has to read the reason, and then again to hang up.
 const LINGER: Duration = Duration::from_secs(1);
@@ -24,17 +26,28 @@ pub struct Greeting {
     pub authenticator: Authenticator,
     /// The limits to offer.
     pub offer: Tuning,
-    /// How long a client has from its first byte to `connection.open`, the login modules' time included.
+    /// How long a client has from connecting to `connection.open`, with TLS and the login modules' time included.
     pub timeout: Duration,
     /// How many clients [`serve_amqp`](crate::serve_amqp) greets at once. Further ones wait in the kernel's backlog,
     /// and a client that has used a quarter of `timeout` is dropped to make room for them.
     pub max_pending: usize,
+    /// How many clients [`serve_amqp`](crate::serve_amqp) serves at once.
+    pub connections: ConnectionLimit,
 }
 
 impl Greeting {
-    /// The default limits: 20 seconds for each of 1024 clients at once.
+    /// What [`max_pending`](Self::max_pending) is unless it is set.
+    pub const DEFAULT_MAX_PENDING: usize = 1024;
+
+    /// The default limits: 20 seconds for each of 1024 clients at once, and any number of connections.
     pub fn new(authenticator: Authenticator) -> Self {
-        Self { authenticator, offer: Tuning::default(), timeout: Duration::from_secs(20), max_pending: 1024 }
+        Self {
+            authenticator,
+            offer: Tuning::default(),
+            timeout: Duration::from_secs(20),
+            max_pending: Self::DEFAULT_MAX_PENDING,
+            connections: ConnectionLimit::new(usize::MAX),
+        }
     }
 }
 
@@ -82,7 +95,16 @@ pub enum GreetError {
 }
 
 /// Runs the handshake up to and including `connection.open`, which is left for the caller to answer.
-pub async fn greet(mut stream: Stream, peer: Peer, greeting: &Greeting) -> Result<Greeted, GreetError> {
+pub async fn greet(stream: Stream, peer: Peer, greeting: &Greeting) -> Result<Greeted, GreetError> {
+    greet_within(greeting.timeout, stream, peer, greeting).await
+}
+
+pub(crate) async fn greet_within(
+    time: Duration,
+    mut stream: Stream,
+    peer: Peer,
+    greeting: &Greeting,
+) -> Result<Greeted, GreetError> {
     let mechanisms = greeting.authenticator.mechanisms().join(" ");
     let mut greeter = Greeter {
         authenticator: &greeting.authenticator,
@@ -92,7 +114,7 @@ pub async fn greet(mut stream: Stream, peer: Peer, greeting: &Greeting) -> Resul
         out: Vec::new(),
         mechanism: String::new(),
     };
-    let error = match timeout(greeting.timeout, greeter.run(&mut stream)).await {
+    let error = match timeout(time, greeter.run(&mut stream)).await {
         Ok(Ok((login, opening))) => {
             let (unread, mechanism) = (greeter.input.to_vec(), greeter.mechanism);
             return Ok(Greeted {
@@ -116,6 +138,13 @@ pub async fn greet(mut stream: Stream, peer: Peer, greeting: &Greeting) -> Resul
         && matches!(error, GreetError::Login(_) | GreetError::Handshake(HandshakeError::Refused(_)));
     _ = timeout(2 * LINGER, part(&mut stream, &greeter.out, expects_close_ok)).await;
     Err(error)
+}
+
+/// Answers `connection.open` with a close.
+pub(crate) async fn turn_away(mut client: Greeted, refusal: &Refusal) {
+    let mut close = Vec::new();
+    Connection::new(client.tuning, 0).refuse(0, MethodId::CONNECTION_OPEN, refusal, &mut close);
+    _ = timeout(2 * LINGER, part(&mut client.stream, &close, true)).await;
 }
 
 /// Sends the last words. Closing with unread input would reset the connection, and the client might lose them.

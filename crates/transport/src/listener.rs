@@ -8,7 +8,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 use wardmq_sasl::{AddressRange, Peer};
 
-use crate::{Stream, Tls, certificate, proxy_protocol};
+use crate::seldom::Seldom;
+use crate::{Stream, Tls, certificate, prepare_socket, proxy_protocol};
 
 /// Connections that the kernel holds for us, so that all clients can come back at once after a restart.
 const BACKLOG: u32 = 4096;
@@ -16,8 +17,6 @@ const BACKLOG: u32 = 4096;
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after `accept` fails for want of descriptors or memory.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-/// Failures of `accept` in a row between two lines in the log.
-const FAILURES_PER_WARNING: u64 = 100;
 
 /// Where and how to listen.
 #[derive(Clone, Debug)]
@@ -29,12 +28,14 @@ pub struct ListenerSettings {
     pub tls: Option<Tls>,
     /// Load balancers. A connection from one of them must start with a PROXY header, and no other may.
     pub proxy_protocol_from: Vec<AddressRange>,
+    /// Its share of the descriptors: see [`Listener::max_clients`].
+    pub max_clients: usize,
 }
 
 impl ListenerSettings {
     /// Plain TCP on `bind`.
     pub fn new(bind: SocketAddr) -> Self {
-        Self { bind, tls: None, proxy_protocol_from: Vec::new() }
+        Self { bind, tls: None, proxy_protocol_from: Vec::new(), max_clients: usize::MAX }
     }
 }
 
@@ -81,6 +82,7 @@ pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     settings: ListenerSettings,
+    warning: Seldom,
 }
 
 impl Listener {
@@ -94,7 +96,7 @@ impl Listener {
             Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
         };
         let (address, socket) = open().map_err(|cause| BindError { address: wanted, cause })?;
-        Ok(Self { socket, address, settings })
+        Ok(Self { socket, address, settings, warning: Seldom::default() })
     }
 
     /// The bound address, with the real port if 0 was asked for.
@@ -107,9 +109,14 @@ impl Listener {
         self.settings.tls.is_some()
     }
 
+    /// The most accepted sockets that whoever serves it may hold at once. AMQP clients that have logged in count towards
+    /// a [`ConnectionLimit`](crate::ConnectionLimit) instead.
+    pub fn max_clients(&self) -> usize {
+        self.settings.max_clients
+    }
+
     /// The next client, of whom nothing has been read yet. Failures are waited out. It is safe to cancel.
     pub async fn accept(&self) -> Incoming {
-        let mut failures = 0;
         loop {
             match self.socket.accept().await {
                 Ok((socket, address)) => {
@@ -119,10 +126,9 @@ impl Listener {
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    if failures % FAILURES_PER_WARNING == 0 {
+                    if self.warning.is_due() {
                         tracing::warn!(listener = %self.address, %error, "cannot accept connections; trying again");
                     }
-                    failures += 1;
                     sleep(ACCEPT_RETRY).await;
                 }
             }
@@ -147,11 +153,15 @@ impl Incoming {
 
     /// Reads the PROXY header and does the TLS handshake, as far as the listener asks for them.
     pub async fn establish(self) -> Result<(Stream, Peer), EstablishError> {
-        timeout(ESTABLISH_TIMEOUT, self.negotiate()).await.unwrap_or(Err(EstablishError::TimedOut))
+        self.establish_within(ESTABLISH_TIMEOUT).await
+    }
+
+    pub(crate) async fn establish_within(self, time: Duration) -> Result<(Stream, Peer), EstablishError> {
+        timeout(time.min(ESTABLISH_TIMEOUT), self.negotiate()).await.unwrap_or(Err(EstablishError::TimedOut))
     }
 
     async fn negotiate(mut self) -> Result<(Stream, Peer), EstablishError> {
-        self.socket.set_nodelay(true)?;
+        prepare_socket(&self.socket)?;
         let named = if self.proxied { proxy_protocol::read(&mut self.socket).await? } else { None };
         let peer = Peer::new(named.unwrap_or(self.address));
         let Some(tls) = self.tls else { return Ok((Stream::Plain(self.socket), peer)) };

@@ -3,10 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
+use wardmq_protocol::{Refusal, ReplyCode};
 
-use crate::{EstablishError, GreetError, Greeted, Greeting, Incoming, Listener, greet};
+use crate::greet::{greet_within, turn_away};
+use crate::{EstablishError, GreetError, Greeted, Greeting, Incoming, Listener};
 
 /// Greets every client of `listener`, and spawns `serve` for each that logs in.
 ///
@@ -16,7 +19,7 @@ where
     F: Future<Output = ()> + Send + 'static,
 {
     let greeting = Arc::new(greeting);
-    let (max_pending, grace) = (greeting.max_pending.max(1), greeting.timeout / 4);
+    let (max_pending, grace) = (greeting.max_pending.min(listener.max_clients()).max(1), greeting.timeout / 4);
     let mut pending = JoinSet::new();
     let mut oldest_first: VecDeque<(Instant, AbortHandle)> = VecDeque::new();
     loop {
@@ -36,11 +39,17 @@ where
         tokio::select! {
             biased;
             Some(finished) = pending.join_next() => {
-                if let Ok(Some(client)) = finished {
-                    tokio::spawn(serve(client));
+                if let Ok(Some((client, place))) = finished {
+                    // Boxed, or the task would hold room for it twice.
+                    let serving = Box::pin(serve(client));
+                    tokio::spawn(async move {
+                        serving.await;
+                        drop(place);
+                    });
                 }
             }
-            incoming = next => {
+            // A handshake that was dropped keeps its socket until its task has ended.
+            incoming = next, if pending.len() <= max_pending => {
                 if let Some((_, oldest)) = oldest_first.pop_front_if(|_| is_full) {
                     tracing::debug!(listener = %listener.local_addr(), "dropped the slowest handshake to make room");
                     oldest.abort();
@@ -51,11 +60,21 @@ where
     }
 }
 
+async fn welcome(incoming: Incoming, greeting: Arc<Greeting>) -> Option<(Greeted, OwnedSemaphorePermit)> {
+    let client = log_in(incoming, &greeting).await?;
+    let Some(place) = greeting.connections.take() else {
+        let why = "the server has as many connections as its limit on open files allows; try again later";
+        turn_away(client, &Refusal::new(ReplyCode::NotAllowed, why)).await;
+        return None;
+    };
+    Some((client, place))
+}
+
 /// Health checks connect and hang up all day, so a client that only went away is not worth a line at `info`.
-async fn welcome(incoming: Incoming, greeting: Arc<Greeting>) -> Option<Greeted> {
-    let address = incoming.remote_addr();
+async fn log_in(incoming: Incoming, greeting: &Greeting) -> Option<Greeted> {
+    let (address, accepted) = (incoming.remote_addr(), Instant::now());
     let (stream, peer) = incoming
-        .establish()
+        .establish_within(greeting.timeout)
         .await
         .inspect_err(|error| match error {
             EstablishError::Io(_) => tracing::debug!(%address, %error, "client left before the handshake"),
@@ -63,7 +82,7 @@ async fn welcome(incoming: Incoming, greeting: Arc<Greeting>) -> Option<Greeted>
         })
         .ok()?;
     let address = peer.address().unwrap_or(address);
-    greet(stream, peer, &greeting)
+    greet_within(greeting.timeout.saturating_sub(accepted.elapsed()), stream, peer, greeting)
         .await
         .inspect_err(|error| match error {
             GreetError::Io(_) => tracing::debug!(%address, %error, "client left during the handshake"),

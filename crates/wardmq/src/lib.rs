@@ -24,6 +24,7 @@ mod builder;
 mod cli;
 mod config;
 mod data_dir;
+mod descriptors;
 mod first_start;
 mod host;
 mod listeners;

@@ -10,6 +10,7 @@ use wardmq_transport::{Greeting, Listener, ListenerSettings, Tls, serve_amqp};
 
 use crate::admin_threads::AdminThreads;
 use crate::config::{Config, Protocol};
+use crate::descriptors;
 use crate::node::Node;
 
 /// A listener that has been checked, and not yet bound.
@@ -93,6 +94,7 @@ pub(crate) fn open(
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Vec<Tls>> {
     let certificates = plans.iter().filter_map(|plan| plan.settings.tls.clone()).collect();
+    let connections = descriptors::share_out(&mut plans, config.amqp.max_logging_in(), 1)?;
     // AMQP's is the port that scripts wait for.
     plans.sort_by_key(|plan| plan.protocol == Protocol::Amqp);
     let bind = |plan: &Plan| match plan.protocol {
@@ -113,6 +115,7 @@ pub(crate) fn open(
             Protocol::Amqp => {
                 let mut greeting = Greeting::new(authenticator);
                 config.amqp.apply_to(&mut greeting);
+                greeting.connections = connections.clone();
                 let broker = node.broker.clone();
                 tasks.spawn(serve_amqp(listener, greeting, move |client| broker.serve(client)))
             }

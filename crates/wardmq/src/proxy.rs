@@ -8,6 +8,7 @@ use wardmq_transport::{Greeting, Listener, Tls, serve_amqp};
 
 use crate::cli::{Context, note};
 use crate::config::{self, Address, Config, Protocol};
+use crate::descriptors;
 use crate::listeners::{self, Plan};
 use crate::logging::Logging;
 use crate::serve::{Signals, raise_descriptor_limit};
@@ -84,6 +85,8 @@ fn warnings(plans: &[Plan], proxy: &Proxy) -> Vec<String> {
 }
 
 fn listen(mut plans: Vec<Plan>, config: &Config, proxy: &Proxy, tasks: &mut JoinSet<()>) -> anyhow::Result<()> {
+    // Each client has a socket to the broker too.
+    let connections = descriptors::share_out(&mut plans, config.amqp.max_logging_in(), 2)?;
     // AMQP's is the port that scripts wait for.
     plans.sort_by_key(|plan| plan.protocol == Protocol::Amqp);
     let bound = plans.iter().map(|plan| Listener::bind(plan.settings.clone())).collect::<Result<Vec<_>, _>>()?;
@@ -95,6 +98,7 @@ fn listen(mut plans: Vec<Plan>, config: &Config, proxy: &Proxy, tasks: &mut Join
             Protocol::Amqp => {
                 let mut greeting = Greeting::new(authenticator);
                 config.amqp.apply_to(&mut greeting);
+                greeting.connections = connections.clone();
                 tasks.spawn(serve_amqp(listener, greeting, move |client| proxy.clone().serve(client)))
             }
         };

@@ -74,6 +74,10 @@ impl AmqpSection {
         keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }
 
+    pub(crate) fn max_logging_in(&self) -> usize {
+        self.max_logging_in.unwrap_or(Greeting::DEFAULT_MAX_PENDING)
+    }
+
     /// The casts are within the ranges that `check_values` allows.
     pub(crate) fn apply_to(&self, greeting: &mut Greeting) {
         let offer = &mut greeting.offer;
@@ -81,7 +85,7 @@ impl AmqpSection {
         offer.frame_max = self.frame_max.map_or(offer.frame_max, |size| size.0 as u32);
         offer.heartbeat = self.heartbeat.map_or(offer.heartbeat, |span| span.seconds() as u16);
         greeting.timeout = self.login_timeout.map_or(greeting.timeout, |span| span.0);
-        greeting.max_pending = self.max_logging_in.unwrap_or(greeting.max_pending);
+        greeting.max_pending = self.max_logging_in();
     }
 }
 
