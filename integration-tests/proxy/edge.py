@@ -32,11 +32,11 @@ def sso(name, *groups, until=None):
     return jwt.encode(claims | {"exp": until or int(time.time()) + 600}, JWT_SECRET)
 
 
-def open_site(make, config=""):
+def open_site(make, config="", wrapper=()):
     """A running broker with the proxy user `edge`, who may name sso/*, assert `apps` and reach public.*."""
     broker = make(QUICK + SSO + STORED + config)
     (broker.folder / "jwt.secret").write_text(JWT_SECRET)
-    broker.start()
+    broker.start(wrapper=wrapper)
     broker.cli("group", "add", "ops")
     add_proxy_user(broker, "edge")
     return broker

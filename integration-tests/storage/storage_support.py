@@ -2,9 +2,11 @@
 
 import base64
 import json
+import subprocess
 import urllib.request
 
 import pika
+import pytest
 from pika.spec import Basic, Confirm, Queue
 from wire import Wire, properties, publish_frames
 
@@ -12,6 +14,7 @@ from harness import PATIENCE
 
 PERSISTENT, TRANSIENT = properties(delivery_mode=2), properties(delivery_mode=1)
 CAPABILITIES = {"authentication_failure_close": True, "connection.blocked": True}
+PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 
 
 def body(number, size=16):
@@ -99,6 +102,17 @@ def files(folder, pattern="*"):
 
 def contents(folder):
     return {path: path.read_bytes() for path in files(folder)}
+
+
+def require_private_mounts():
+    if subprocess.run([*PRIVATE_MOUNTS, "mount", "-t", "tmpfs", "tmpfs", "/mnt"], capture_output=True).returncode:
+        pytest.skip("this system allows no private mounts")
+
+
+def fill_up(path):
+    with open(path, "ab", buffering=0) as file, pytest.raises(OSError, match="No space"):
+        for _ in range(1000):
+            file.write(bytes(1 << 16))
 
 
 def is_checkpointed(wardmq):

@@ -1,17 +1,26 @@
 """Watermarks, a full disk, and what idle queues and acknowledged messages leave behind."""
 
 import os
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from pika.spec import Basic, Connection
-from storage_support import TRANSIENT, Publisher, connect, depth, drain, files, fill, number_of
+from storage_support import (
+    PRIVATE_MOUNTS,
+    TRANSIENT,
+    Publisher,
+    connect,
+    depth,
+    drain,
+    files,
+    fill,
+    fill_up,
+    number_of,
+    require_private_mounts,
+)
 
 from harness import PATIENCE, eventually
-
-PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 
 
 def publish_until_blocked(publisher, limit):
@@ -53,8 +62,7 @@ def test_a_watermark_holds_publishers_back_while_consumers_and_the_cli_go_on(mak
 @pytest.fixture
 def small_disk(make_wardmq):
     """Starts a broker whose message store is on 32 MiB of its own, and returns it with that disk's path."""
-    if subprocess.run([*PRIVATE_MOUNTS, "mount", "-t", "tmpfs", "tmpfs", "/mnt"], capture_output=True).returncode:
-        pytest.skip("this system allows no private mounts")
+    require_private_mounts()
 
     def start(min_free):
         wardmq = make_wardmq(f'[storage]\nmin_free_disk = "{min_free}"')
@@ -65,12 +73,6 @@ def small_disk(make_wardmq):
         return wardmq, Path(f"/proc/{wardmq.pid}/root{folder}")
 
     return start
-
-
-def fill_up(path):
-    with open(path, "wb", buffering=0) as file, pytest.raises(OSError, match="No space"):
-        for _ in range(1000):
-            file.write(bytes(1 << 16))
 
 
 def test_a_full_disk_confirms_nothing_until_there_is_space_again(small_disk):
