@@ -1,10 +1,7 @@
 import itertools
 
 import pytest
-
-pytest.register_assert_rewrite("edge")
-
-from edge import Edge, open_site  # noqa: E402
+from edge import Edge, open_site
 
 
 @pytest.fixture(scope="module")

@@ -62,7 +62,7 @@ def test_a_stall_at_any_step_of_the_handshake_ends_at_the_login_timeout(make_fro
     regular.round_trip()
     for sock in stalled:
         # Short of the 10 s that TLS and the PROXY header have when the timeout is longer.
-        await_hang_up(sock, 8)
+        await_hang_up(sock, 6)
     eventually(lambda: front.server.log().count("took too long"), len(stalled))
     regular.round_trip()
 
@@ -117,7 +117,11 @@ def send_until_stalled(sock, request):
     return sent // len(request)
 
 
-@pytest.mark.parametrize("asks_for", ["returns", "replies"])
+@pytest.mark.parametrize(
+    ("make_front", "asks_for"),
+    [("broker", "returns"), ("broker", "replies"), ("proxy", "returns")],
+    indirect=["make_front"],
+)
 def test_a_client_that_never_reads_is_not_read_from_and_misses_no_answer(make_front, asks_for):
     front = make_front()
     deaf, name = front.connect(), "public." + "n" * 240

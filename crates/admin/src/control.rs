@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{UnixListener, UnixStream};
 use wardmq_sasl::Peer;
-use wardmq_transport::Lobby;
+use wardmq_transport::{Lobby, Seldom};
 
 use crate::Admin;
 use crate::http::{self, Entrance};
@@ -65,6 +65,7 @@ impl ControlSocket {
     pub async fn serve(self, admin: Admin) {
         let router = http::router(admin, Entrance::Root);
         let mut lobby = Lobby::new(MAX_CONNECTIONS, GRACE);
+        let warning = Seldom::default();
         loop {
             match self.listener.accept().await {
                 Ok((stream, _)) if self.admits(&stream) => {
@@ -73,7 +74,9 @@ impl ControlSocket {
                 }
                 Ok(_) => tracing::warn!("refused another system user on the control socket"),
                 Err(error) => {
-                    tracing::warn!(%error, "cannot accept on the control socket");
+                    if warning.is_due() {
+                        tracing::warn!(%error, "cannot accept on the control socket");
+                    }
                     tokio::time::sleep(ACCEPT_RETRY).await;
                 }
             }

@@ -20,6 +20,7 @@ pub use greet::{GreetError, Greeted, Greeting, greet};
 pub use limit::ConnectionLimit;
 pub use listener::{BindError, EstablishError, Incoming, Listener, ListenerSettings};
 pub use lobby::{Hold, Lobby, Place};
+pub use seldom::Seldom;
 pub use serve::serve_amqp;
 pub use socket::prepare_socket;
 pub use stream::Stream;

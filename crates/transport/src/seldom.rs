@@ -8,11 +8,11 @@ const INTERVAL: Duration = Duration::from_secs(10);
 
 /// When a line was last logged.
 #[derive(Debug, Default)]
-pub(crate) struct Seldom(Mutex<Option<Instant>>);
+pub struct Seldom(Mutex<Option<Instant>>);
 
 impl Seldom {
-    /// Whether to log it now.
-    pub(crate) fn is_due(&self) -> bool {
+    /// Whether to log it now, which is at most every ten seconds.
+    pub fn is_due(&self) -> bool {
         let mut last = self.0.lock();
         let is_due = last.is_none_or(|last| last.elapsed() >= INTERVAL);
         if is_due {

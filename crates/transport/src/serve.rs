@@ -1,15 +1,17 @@
 //! The accept loop of an AMQP listener.
 
-use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 use wardmq_protocol::{Refusal, ReplyCode};
 
 use crate::greet::{greet_within, turn_away};
-use crate::{EstablishError, GreetError, Greeted, Greeting, Incoming, Listener};
+use crate::{EstablishError, GreetError, Greeted, Greeting, Incoming, Listener, Lobby};
+
+/// All clients count as one network. After a restart they come back in bursts, machine by machine, and each burst would
+/// otherwise push out the handshakes of the one before it.
+const EVERYONE: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
 /// Greets every client of `listener`, and spawns `serve` for each that logs in.
 ///
@@ -18,56 +20,29 @@ pub async fn serve_amqp<F>(listener: Listener, greeting: Greeting, serve: impl F
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let greeting = Arc::new(greeting);
-    let (max_pending, grace) = (greeting.max_pending.min(listener.max_clients()).max(1), greeting.timeout / 4);
-    let mut pending = JoinSet::new();
-    let mut oldest_first: VecDeque<(Instant, AbortHandle)> = VecDeque::new();
+    let mut lobby = Lobby::new(greeting.max_pending.min(listener.max_clients()), greeting.timeout / 4);
+    let shared = Arc::new((greeting, serve));
     loop {
-        while oldest_first.pop_front_if(|(_, task)| task.is_finished()).is_some() {}
-        if oldest_first.len() / 2 > max_pending {
-            oldest_first.retain(|(_, task)| !task.is_finished());
-        }
-        // Without this, a few idle sockets would keep everyone out for the whole timeout.
-        let is_full = pending.len() >= max_pending;
-        let room_at = oldest_first.front().filter(|_| is_full).map(|(accepted, _)| *accepted + grace);
-        let next = async {
-            if let Some(room_at) = room_at {
-                sleep_until(room_at).await;
-            }
-            listener.accept().await
-        };
-        tokio::select! {
-            biased;
-            Some(finished) = pending.join_next() => {
-                if let Ok(Some((client, place))) = finished {
-                    // Boxed, or the task would hold room for it twice.
-                    let serving = Box::pin(serve(client));
-                    tokio::spawn(async move {
-                        serving.await;
-                        drop(place);
-                    });
-                }
-            }
-            // A handshake that was dropped keeps its socket until its task has ended.
-            incoming = next, if pending.len() <= max_pending => {
-                if let Some((_, oldest)) = oldest_first.pop_front_if(|_| is_full) {
-                    tracing::debug!(listener = %listener.local_addr(), "dropped the slowest handshake to make room");
-                    oldest.abort();
-                }
-                oldest_first.push_back((Instant::now(), pending.spawn(welcome(incoming, greeting.clone()))));
-            }
-        }
+        let (incoming, shared) = (listener.accept().await, Arc::clone(&shared));
+        lobby.admit(EVERYONE, |_| async move { welcome(incoming, &shared.0, &shared.1).await }).await;
     }
 }
 
-async fn welcome(incoming: Incoming, greeting: Arc<Greeting>) -> Option<(Greeted, OwnedSemaphorePermit)> {
-    let client = log_in(incoming, &greeting).await?;
+async fn welcome<F>(incoming: Incoming, greeting: &Greeting, serve: &impl Fn(Greeted) -> F)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let Some(client) = log_in(incoming, greeting).await else { return };
     let Some(place) = greeting.connections.take() else {
         let why = "the server has as many connections as its limit on open files allows; try again later";
-        turn_away(client, &Refusal::new(ReplyCode::NotAllowed, why)).await;
-        return None;
+        return turn_away(client, &Refusal::new(ReplyCode::NotAllowed, why)).await;
     };
-    Some((client, place))
+    // Boxed, or the task would hold room for it twice.
+    let serving = Box::pin(serve(client));
+    tokio::spawn(async move {
+        serving.await;
+        drop(place);
+    });
 }
 
 /// Health checks connect and hang up all day, so a client that only went away is not worth a line at `info`.

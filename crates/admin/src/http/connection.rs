@@ -35,7 +35,7 @@ const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 pub async fn serve_http(listener: Listener, authenticator: Authenticator, admin: Admin) {
     let sessions = Sessions::new(admin.access().clone());
     let router = super::router(admin, Entrance::Login(authenticator, sessions));
-    let mut lobby = Lobby::new(MAX_CONNECTIONS, GRACE);
+    let mut lobby = Lobby::new(MAX_CONNECTIONS.min(listener.max_clients()), GRACE);
     loop {
         let (incoming, router) = (listener.accept().await, router.clone());
         let address = incoming.remote_addr().ip();
