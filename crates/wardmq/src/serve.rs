@@ -21,6 +21,7 @@ use crate::{Registry, first_start, listeners, reload, user_backend};
 
 /// Where the system sets no hard limit, it still refuses an unlimited soft one.
 const DESCRIPTORS_IF_UNLIMITED: u64 = 65_536;
+const DESCRIPTORS_MADE_READY: u64 = 16_384;
 
 #[derive(clap::Args)]
 pub(crate) struct ServeArgs {
@@ -157,6 +158,9 @@ pub(crate) fn raise_descriptor_limit() {
     {
         tracing::warn!(%error, limit = current, "cannot raise the limit on open files");
     }
+    // Each time that Linux doubles a threaded process's table of descriptors, it stalls for tens of milliseconds.
+    // Using a high number once gets that over with, before a crowd of clients has to wait for it.
+    _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), wanted.min(DESCRIPTORS_MADE_READY) as i32 - 1);
 }
 
 pub(crate) struct Signals {
