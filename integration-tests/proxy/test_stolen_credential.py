@@ -1,7 +1,10 @@
 """A client that holds the proxy's own credential, and speaks to the broker directly."""
 
+import re
+
 import pytest
-from edge import Client, Closed, add_proxy_user, add_user, assertion, audit, get, sso, token
+from edge import Client, Closed, add_proxy_user, add_user, assertion, audit, get, open_site, sso, token
+from pika.exceptions import ProbableAccessDeniedError
 from pika.spec import Basic, Exchange, Queue
 from wire import properties
 
@@ -109,6 +112,38 @@ def test_it_cannot_use_the_admin_api_even_for_its_own_account(broker):
     for command in [["token", "create", "edge"], ["user", "passwd", "edge", "--password-stdin"]]:
         done = broker.cli(*command, token=secret, stdin="a-lasting-way-in", check=False)
         assert done.returncode == 1 and "proxy" in done.stderr
+
+
+def test_it_gains_nothing_by_losing_its_proxy_scopes(make_wardmq):
+    broker = open_site(make_wardmq)
+    stolen(broker)
+    broker.cli("scope", "remove", "edge", "queues:proxy", "exchanges:proxy", "--on", "public.*")
+    broker.restart()
+    assert get(f"{broker.http_url}/api/ward/whoami", broker.tokens["edge"])[0] == 403
+    broker.cli("namespace", "add", "lax")
+    broker.cli("namespace", "set", "lax", "--mode", "off")
+    assert code_of_opening(broker, "edge", "lax") == 530
+
+    # A scope that was given by mistake, and never used, leaves nothing behind.
+    add_proxy_user(broker, "mistaken")
+    broker.cli("scope", "remove", "mistaken", "queues:proxy", "exchanges:proxy", "--on", "public.*")
+    assert get(f"{broker.http_url}/api/ward/whoami", broker.tokens["mistaken"])[0] == 200
+    assert code_of_opening(broker, "mistaken", "lax") == 200
+
+
+def code_of_opening(broker, user, namespace):
+    try:
+        broker.connect(user, broker.tokens[user], namespace).close()
+    except ProbableAccessDeniedError as refused:
+        return int(re.search(r"\((\d{3})\)", str(refused))[1])
+    return 200
+
+
+def test_impersonate_without_a_proxy_scope_gives_no_login(broker):
+    add_user(broker, "forwarder", "apps")
+    broker.cli("scope", "add", "forwarder", "users:impersonate")
+    with pytest.raises(Closed, match=r"^403 ACCESS_REFUSED - login refused$"):
+        stolen(broker, "owner", "forwarder")
 
 
 def test_its_clients_do_not_inherit_its_right_to_impersonate(broker):

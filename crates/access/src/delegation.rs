@@ -48,15 +48,19 @@ impl Judge<'_> {
 
     /// Members of `admins` cannot be proxies, and so are never locked out by a stray scope.
     pub(crate) fn is_proxy(&self) -> bool {
-        let mut scopes = self.holders.iter().flat_map(|holder| self.policy.scopes_of(holder));
         !self.holders.contains(&SubjectId::ADMINS)
-            && scopes.any(|scope| !scope.is_deny() && scope.action() == Some(Action::Proxy))
+            && (self.who.subject().is_some_and(|user| self.policy.was_used_as_proxy(user)) || self.holds_proxy_scope())
+    }
+
+    fn holds_proxy_scope(&self) -> bool {
+        let mut scopes = self.holders.iter().flat_map(|holder| self.policy.scopes_of(holder));
+        scopes.any(|scope| !scope.is_deny() && scope.action() == Some(Action::Proxy))
     }
 }
 
 impl Access {
-    /// Whether `who` holds a `proxy` scope. Such a credential lives on an exposed machine, so it gets no
-    /// administrative access, not even to its own account, and nothing from a lax mode.
+    /// Whether `who` holds a `proxy` scope, or has ever let a client in. Such a credential lives on an exposed
+    /// machine, so it gets no administrative access, not even to its own account, and nothing from a lax mode.
     pub fn is_proxy(&self, who: &Actor) -> bool {
         self.judge(&self.policy(), who).is_proxy()
     }
@@ -69,6 +73,10 @@ impl Delegation for Access {
         narrowing.map_err(|error| error.to_string())?;
         self.standing(&who, SystemTime::now()).map_err(|lapsed| lapsed.to_string())?;
         let proxy = self.judge(&policy, who.via().ok_or("it came through no proxy")?);
+        // `users:impersonate` alone is for the `user_id` property, and must not give a login in another's name.
+        if !proxy.holds_proxy_scope() {
+            return Err("the proxy holds no proxy scope".into());
+        }
         let counts = |group: &&String| {
             let group = SubjectName::group(group);
             policy.resolve(&group).is_ok() && proxy.may_assert(&group)

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::SystemTime};
 
-use imbl::{HashMap, OrdMap};
+use imbl::{HashMap, HashSet, OrdMap};
 
 use crate::error::invalid;
 use crate::index::RuleIndex;
@@ -61,6 +61,7 @@ pub struct Policy {
     groups: HashMap<u64, Arc<str>>,
     ids: HashMap<SubjectName, SubjectId>,
     login_groups: HashMap<SubjectId, Arc<[u64]>>,
+    used_as_proxy: HashSet<SubjectId>,
     scopes: HashMap<SubjectId, RuleIndex<Scope>>,
     reservations: RuleIndex<Reservation>,
     namespaces: OrdMap<Arc<str>, NamespaceSettings>,
@@ -102,6 +103,7 @@ impl Policy {
             SubjectId::Outside(_) => {}
         }
         self.login_groups.remove(subject);
+        self.used_as_proxy.remove(subject);
         self.clear_scopes(subject);
     }
 
@@ -118,6 +120,15 @@ impl Policy {
             self.login_groups.remove(&user);
         } else {
             self.login_groups.insert(user, groups.into());
+        }
+    }
+
+    /// Records whether a client has ever logged in through this user, who then stays a proxy without its scopes.
+    pub fn set_used_as_proxy(&mut self, user: SubjectId, is_used: bool) {
+        if is_used {
+            self.used_as_proxy.insert(user);
+        } else {
+            self.used_as_proxy.remove(&user);
         }
     }
 
@@ -260,6 +271,10 @@ impl Policy {
 
     pub(crate) fn login_groups(&self, user: &SubjectId) -> &[u64] {
         self.login_groups.get(user).map_or(&[], |groups| groups)
+    }
+
+    pub(crate) fn was_used_as_proxy(&self, user: &SubjectId) -> bool {
+        self.used_as_proxy.contains(user)
     }
 
     /// Everyone who is named anywhere in it, some more than once.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use wardmq_access::{Pattern, Policy, Scope, SubjectId, SubjectName};
 
-use crate::record::{Installation, Item, LastLogin, TokenUse};
+use crate::record::{Installation, Item, LastLogin, ProxyUse, TokenUse};
 use crate::validate::Flaw;
 use crate::{Error, Group, Namespace, Outsider, Record, Reservation, Token, User, token};
 
@@ -21,6 +21,7 @@ pub struct Directory {
     pub(crate) reservations: OrdMap<(String, Pattern), Arc<Reservation>>,
     pub(crate) last_logins: OrdMap<SubjectId, Arc<LastLogin>>,
     pub(crate) token_uses: OrdMap<String, Arc<TokenUse>>,
+    pub(crate) proxy_uses: OrdMap<SubjectId, Arc<ProxyUse>>,
     pub(crate) installation: Option<Arc<Installation>>,
     token_users: OrdMap<String, u64>,
     policy: Policy,
@@ -153,6 +154,7 @@ impl Directory {
         decided
             .chain(all(&self.last_logins))
             .chain(all(&self.token_uses))
+            .chain(all(&self.proxy_uses))
             .chain(self.installation.clone().map(Into::into))
     }
 
@@ -192,6 +194,10 @@ impl Directory {
                 replace(&mut self.last_logins, login.user.clone(), login)
             }
             Item::TokenUse(used) => replace(&mut self.token_uses, used.token.clone(), used),
+            Item::ProxyUse(used) => {
+                self.policy.set_used_as_proxy(used.user.clone(), true);
+                replace(&mut self.proxy_uses, used.user.clone(), used)
+            }
             Item::Installation(installation) => self.installation.replace(installation.clone()) != Some(installation),
         }
     }
@@ -225,6 +231,10 @@ impl Directory {
                 self.last_logins.remove(&login.user);
             }
             Item::TokenUse(used) => drop(self.token_uses.remove(&used.token)),
+            Item::ProxyUse(used) => {
+                self.policy.set_used_as_proxy(used.user.clone(), false);
+                self.proxy_uses.remove(&used.user);
+            }
             Item::Installation(_) => self.installation = None,
         }
     }

@@ -95,6 +95,9 @@ impl Draft {
             |other| other.tokens.retain(|token| token.via != Some(user.id)),
         )?;
         self.set_last_login(user.subject(), Vec::new());
+        if let Some(used) = self.proxy_uses.get(&user.subject()).cloned() {
+            self.remove(used);
+        }
         let tokens = token_ids(&user);
         self.remove(user);
         self.forget_uses(&tokens);

@@ -11,7 +11,7 @@ use wardmq_sasl::{
 };
 use zeroize::Zeroizing;
 
-use crate::record::TokenUse;
+use crate::record::{ProxyUse, TokenUse};
 use crate::{Directory, Error, MAX_PASSWORD_BYTES, Password, PasswordHash, User, Users, time, token};
 
 /// Beyond this many users, the asserted groups of the one who logged in longest ago are forgotten. That user's
@@ -93,6 +93,9 @@ fn credential(user: &User, password: &Password) -> StoredCredential {
 impl LoginObserver for Users {
     /// A login whose changed groups cannot be stored is refused: its routes would keep rights that it has lost.
     async fn accepted(&self, identity: &Identity, _peer: &Peer) -> Result<(), Outage> {
+        if let Some(proxy) = identity.via().and_then(|via| subject_of(&via.proxy)) {
+            self.note_proxy(proxy).await?;
+        }
         for party in identity.via().map(|via| &via.proxy).into_iter().chain([identity]) {
             self.note_groups(party).await?;
             party.stored_credentials().iter().for_each(|id| self.note_token_use(id));
@@ -172,6 +175,16 @@ impl Users {
                 draft.remove(oldest);
             }
         }
+        draft.commit().await
+    }
+
+    async fn note_proxy(&self, user: SubjectId) -> Result<(), Error> {
+        if self.directory().proxy_uses.contains_key(&user) {
+            return Ok(());
+        }
+        let mut draft = self.draft().await;
+        draft.check_subject(&user)?;
+        draft.put(ProxyUse { user });
         draft.commit().await
     }
 

@@ -23,6 +23,7 @@ pub(crate) enum Item {
     Reservation(Arc<Reservation>),
     LastLogin(Arc<LastLogin>),
     TokenUse(Arc<TokenUse>),
+    ProxyUse(Arc<ProxyUse>),
     Installation(Arc<Installation>),
 }
 
@@ -40,13 +41,14 @@ impl Record {
             }
             Item::LastLogin(login) => format!("last-login/{}", login.user),
             Item::TokenUse(used) => format!("token-use/{}", used.token),
+            Item::ProxyUse(used) => format!("proxy-use/{}", used.user),
             Item::Installation(_) => "installation/".into(),
         }
     }
 
     /// Whether it is something that the broker notes as it runs, and not something that people decide.
     pub(crate) fn is_note(&self) -> bool {
-        matches!(self.0, Item::LastLogin(_) | Item::TokenUse(_) | Item::Installation(_))
+        matches!(self.0, Item::LastLogin(_) | Item::TokenUse(_) | Item::ProxyUse(_) | Item::Installation(_))
     }
 }
 
@@ -162,6 +164,13 @@ pub(crate) struct TokenUse {
     pub(crate) at: SystemTime,
 }
 
+/// A client has logged in through this user, whose credential therefore lies on an exposed machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ProxyUse {
+    pub(crate) user: SubjectId,
+}
+
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Installation {
@@ -199,7 +208,7 @@ macro_rules! records_from {
     )*};
 }
 
-records_from!(Namespace, Group, User, Outsider, Reservation, LastLogin, TokenUse, Installation);
+records_from!(Namespace, Group, User, Outsider, Reservation, LastLogin, TokenUse, ProxyUse, Installation);
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -89,7 +89,7 @@ impl Directory {
                 each("namespace", [&reservation.namespace], |name| self.check_place(name))?;
                 each("owner", [&reservation.owner], |owner| self.check_subject(owner))
             }
-            Item::LastLogin(_) | Item::TokenUse(_) | Item::Installation(_) => Ok(()),
+            Item::LastLogin(_) | Item::TokenUse(_) | Item::ProxyUse(_) | Item::Installation(_) => Ok(()),
         }
     }
 

@@ -96,7 +96,10 @@ pub(crate) async fn log_in(
     }
     let actor = access.admit(login.identity()).map_err(|_| refused())?.with_address(peer.address());
     if access.is_proxy(&actor) {
-        return Err(Error::new(Problem::Forbidden, "a user who holds a proxy scope cannot use the HTTP API"));
+        return Err(Error::new(
+            Problem::Forbidden,
+            "a user who holds a proxy scope, or has been a proxy, cannot use the HTTP API",
+        ));
     }
     Ok((login, actor))
 }

@@ -172,7 +172,7 @@ pub(super) fn write<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Re
                     owner @ SubjectId::Group(_) => SubjectName::group(&names.of(owner.clone())?),
                 },
             }),
-            Item::LastLogin(_) | Item::TokenUse(_) | Item::Installation(_) => {}
+            Item::LastLogin(_) | Item::TokenUse(_) | Item::ProxyUse(_) | Item::Installation(_) => {}
         }
     }
     let text = toml::to_string_pretty(&document).map_err(|error| Error::Invalid(error.to_string()))?;

@@ -90,6 +90,7 @@ fn is_current(note: &Record, directory: &Directory) -> bool {
     match &note.0 {
         Item::LastLogin(login) => directory.policy().contains(&login.user),
         Item::TokenUse(used) => directory.token(&used.token).is_ok(),
+        Item::ProxyUse(used) => directory.policy().contains(&used.user),
         _ => note.is_note(),
     }
 }
