@@ -1,7 +1,10 @@
 """Someone who may administer users, scopes and namespaces still cannot hand out or take over what they lack."""
 
 import pytest
+import requests
 from admin_support import fails
+
+from harness import PATIENCE
 
 CLIMBING = "right that they lack"
 SETUP = """
@@ -129,6 +132,25 @@ def test_by_a_lesser_token_of_ones_own(broker, limits):
     for line in ("token create owner", "token create owner --ttl 2h", "user passwd owner --password-stdin"):
         fails(broker.cli(*line.split(), token=created["token"], stdin="new-password", check=False), "may not")
     broker.cli("token", "revoke", created["id"])
+
+
+@pytest.mark.parametrize("tag", ["management", "policymaker"])
+def test_by_a_tag_that_a_later_permission_would_bring_to_life(broker, untouched, tag):
+    url, body = f"{broker.http_url}/api/users/friend", {"tags": tag, "password_hash": None}
+    refusal = requests.put(url, json=body, auth=("clerk", broker.password("clerk")), timeout=PATIENCE)
+    assert refusal.status_code == 401
+    assert CLIMBING in refusal.json()["reason"]
+    assert state(broker) == untouched
+
+
+def test_by_a_lax_mode_that_would_outlast_the_brokers(make_wardmq):
+    broker = make_wardmq('[access]\nmode = "audit"\n').start()
+    broker.add_user("clerk")
+    broker.cli("scope", "add", "clerk", "namespaces:*")
+    fails(broker.cli("namespace", "set", "/", "--mode", "audit", user="clerk", check=False), CLIMBING)
+    broker.cli("namespace", "set", "/", "--stamp", "on", user="clerk")
+    broker.cli("scope", "add", "clerk", "queues:*", "exchanges:*")
+    broker.cli("namespace", "set", "/", "--mode", "audit", user="clerk")
 
 
 def test_what_one_holds_can_be_handed_out(broker, untouched):

@@ -9,7 +9,7 @@ use serde_json::json;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Limits, Rule, Scope, SubjectId, SubjectName};
 use wardmq_user_store::{Directory, Password, Permission, TopicPermission, User};
 
-use super::rights::{Settings, TAG_GROUPS, TagGroup};
+use super::rights::{Settings, TAG_GROUPS, TagGroup, promised_by};
 use crate::error::{Error, Problem, Result};
 use crate::service::{Admin, Change, Step, scopes, users};
 
@@ -143,6 +143,13 @@ impl Change<'_> {
             return Ok(());
         }
         let rule = self.authority.may_update(&subject)?;
+        // Or whoever later adds a permission would hand these out unawares.
+        let promised = promised_by(&self.draft.user(user)?.tags)?;
+        for scope in promised_by(&wanted)?.iter().filter(|scope| !promised.contains(scope)) {
+            self.authority.may_add_scope(&subject, scope).map_err(|denied| {
+                Error::from(denied).hint("this tag can reach every namespace; give scopes in one namespace instead")
+            })?;
+        }
         for known in &TAG_GROUPS {
             let is_wanted = wanted.iter().any(|tag| tag == known.tag);
             if is_wanted != is_member(self.draft.user(user)?, &self.draft, known) {

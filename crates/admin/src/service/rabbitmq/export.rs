@@ -161,7 +161,9 @@ impl Admin {
         let policies = self.broker().policies(namespace.name()).into_iter();
         let policies = policies
             .filter(|policy| authority.allows(Kind::Policies, Action::Get, namespace.name(), &policy.spec.name));
-        file.policies.extend(policies.filter(|policy| policy.suspended_on == 0).map(|policy| PolicyEntry {
+        let cut_off: HashSet<_> = routes.iter().filter(|route| !route.live).flat_map(|route| &route.policy).collect();
+        let policies = policies.filter(|policy| policy.suspended_on == 0 && !cut_off.contains(&policy.spec.name));
+        file.policies.extend(policies.map(|policy| PolicyEntry {
             vhost: vhost.clone(),
             apply_to: json!(policy.spec.apply_to).as_str().map(Into::into),
             definition: table::to_json(policy.spec.definition.view()),

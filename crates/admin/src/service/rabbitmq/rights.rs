@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use wardmq_access::{Action, Kind, Pattern, Scope};
+use wardmq_access::{ALL_NAMESPACES, Action, Kind, Pattern, Scope};
 use wardmq_user_store::{Permission, TopicPermission};
 
 use super::expression::Matcher;
@@ -43,6 +43,14 @@ pub(super) const TAG_GROUPS: [TagGroup; 3] = [
 
 pub(super) fn is_known_tag(tag: &str) -> bool {
     matches!(tag, MANAGEMENT | POLICYMAKER) || TAG_GROUPS.iter().any(|known| known.tag == tag)
+}
+
+/// What these tags will bring in any namespace where their user is given a permission.
+pub(super) fn promised_by(tags: &[String]) -> Result<Vec<Scope>> {
+    let [configure, write, read] = Default::default();
+    let nothing = Permission { namespace: ALL_NAMESPACES.into(), configure, write, read };
+    let scopes = Settings { tags: tags.to_vec(), ..Settings::default() }.allowed_by(&nothing)?;
+    Ok(scopes.into_iter().filter(|scope| scope.names().is_none()).collect())
 }
 
 /// All of a user's settings in RabbitMQ's terms.
