@@ -11,7 +11,7 @@ use wardmq_sasl::{Credentials, DEFAULT_CHAIN, Peer, Proof};
 use super::Routes;
 use crate::Admin;
 use crate::error::Result;
-use crate::http::{Caller, Json};
+use crate::http::{Caller, Json, Secret};
 use crate::service::login_test::TrialView;
 
 pub(super) fn routes() -> Routes {
@@ -23,7 +23,8 @@ pub(super) fn routes() -> Routes {
 struct LoginTest {
     user: String,
     /// A password or a token. Without one, the client is anonymous.
-    secret: Option<String>,
+    #[schema(value_type = Option<String>, format = Password)]
+    secret: Option<Secret>,
     /// The default is `default`.
     chain: Option<String>,
     /// The address that the client seems to come from. The default is 127.0.0.1.
@@ -39,7 +40,7 @@ async fn test_login(
     Json(test): Json<LoginTest>,
 ) -> Result<Json<TrialView>> {
     let credentials = match test.secret {
-        Some(secret) => Credentials::password(test.user, secret),
+        Some(secret) => Credentials::password(test.user, secret.expose()),
         None => Credentials::new("", Proof::Anonymous),
     };
     let peer = Peer::new((test.from.unwrap_or(Ipv4Addr::LOCALHOST.into()), 0).into());

@@ -5,16 +5,15 @@ use std::sync::OnceLock;
 use serde_json::Value;
 use tokio::sync::MutexGuard;
 use wardmq_access::{Actor, Authority, Rule, SubjectId, SubjectName};
-use wardmq_audit::{Audit, Event};
+use wardmq_audit::Event;
 use wardmq_broker::ResourceRef;
 use wardmq_user_store::{Directory, Draft};
 
 use super::intent::{Deletions, Intent};
+use super::record::Recorded;
 use super::{Admin, Phase, Step};
 use crate::error::{Error, Result};
 
-/// The records of a large change go to the audit log this many at a time, which its queue has room for.
-const AUDIT_BATCH: usize = 4096;
 /// Any `REALM/NAME` can be given rights, so nothing else bounds what is stored of it.
 const MAX_SUBJECT_BYTES: usize = 1024;
 
@@ -80,15 +79,18 @@ impl<'a> Change<'a> {
     }
 
     /// Each part can be repeated without harm.
-    pub(super) async fn carry_out(self, intent: Option<&str>) -> Result<()> {
-        let Self { admin, draft, deletions, effects, _turn, .. } = self;
+    pub(super) async fn carry_out(mut self, intent: Option<&str>) -> Result<()> {
+        let recorded = self.record().await;
+        let Self { admin, draft, deletions, _turn, .. } = self;
         let broker = admin.broker();
-        // First, while the user store can still tell which of their routes are live.
-        for (gone, heir) in &deletions.subjects {
-            broker.retire(gone, heir).await?;
-        }
-        draft.commit().await?;
-        let recorded = record(admin.audit(), effects).await;
+        let making = async {
+            // First, while the user store can still tell which of their routes are live.
+            for (gone, heir) in &deletions.subjects {
+                broker.retire(gone, heir).await?;
+            }
+            Ok(draft.commit().await?)
+        };
+        recorded.retract_on_failure(making.await).await?;
         // Again, for what they declared in between.
         for (gone, heir) in &deletions.subjects {
             broker.retire(gone, heir).await?;
@@ -99,7 +101,12 @@ impl<'a> Change<'a> {
         if let Some(id) = intent {
             broker.clear_intent(id).await?;
         }
-        recorded
+        recorded.outcome()
+    }
+
+    /// Writes the edits noted so far to the audit log, before they are made.
+    pub(super) async fn record(&mut self) -> Recorded<'a> {
+        Recorded::write(self.admin.audit(), self.who, std::mem::take(&mut self.effects)).await
     }
 
     /// Notes an edit for the audit log, and returns its record. `details` must hold no secret.
@@ -125,16 +132,4 @@ impl<'a> Change<'a> {
         }
         Ok(self.draft.subject(&subject.to_string())?)
     }
-}
-
-async fn record(audit: &Audit, events: Vec<Event>) -> Result<()> {
-    for batch in events.chunks(AUDIT_BATCH) {
-        let writes: Vec<_> = batch.iter().map(|event| audit.commit(event.clone())).collect();
-        for write in writes {
-            write
-                .await
-                .map_err(|error| Error::internal("the change is made, but the audit log cannot be written", error))?;
-        }
-    }
-    Ok(())
 }

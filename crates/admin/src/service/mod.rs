@@ -13,6 +13,7 @@ mod metrics;
 pub(crate) mod namespaces;
 mod process;
 pub(crate) mod rabbitmq;
+mod record;
 pub(crate) mod reservations;
 pub(crate) mod resources;
 pub(crate) mod scopes;

@@ -174,10 +174,11 @@ impl Change<'_> {
         subject: &SubjectName,
         actions: ActionSet,
     ) -> Result<AclOutcome> {
+        let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_grant(now, actions);
         let edit = |acl: &mut Acl, id: &SubjectId| _ = acl.grant(id.clone(), actions);
-        let edited = self.edit_acl(target, subject, |authority, now| authority.may_grant(now, actions), edit).await?;
-        let notes = self.surprises(target, &edited, actions, true);
-        self.finish_acl("grant", target, edited, json!({"subject": subject, "actions": actions}), notes).await
+        let details = |_: &Acl| json!({"subject": subject, "actions": actions});
+        let edited = self.record_and_edit("grant", target, subject, decide, edit, details).await?;
+        Ok(edited.outcome(self.surprises(target, &edited, actions, true)))
     }
 
     pub(crate) async fn revoke(
@@ -186,23 +187,47 @@ impl Change<'_> {
         subject: &SubjectName,
         what: Revocation,
     ) -> Result<AclOutcome> {
+        let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_grant(now, what.affected());
         let edit = |acl: &mut Acl, id: &SubjectId| {
             let kept = acl.granted(id).without(what.actions);
             acl.revoke(id, what.affected());
             acl.grant(id.clone(), kept);
         };
-        let edited =
-            self.edit_acl(target, subject, |authority, now| authority.may_grant(now, what.affected()), edit).await?;
-        let notes = self.surprises(target, &edited, what.affected(), false);
-        let details = json!({"subject": subject, "actions": what.actions, "reply_right": what.reply_right});
-        self.finish_acl("revoke", target, edited, details, notes).await
+        let details = |_: &Acl| json!({"subject": subject, "actions": what.actions, "reply_right": what.reply_right});
+        let edited = self.record_and_edit("revoke", target, subject, decide, edit, details).await?;
+        Ok(edited.outcome(self.surprises(target, &edited, what.affected(), false)))
     }
 
     pub(crate) async fn transfer(mut self, target: &ResourceRef, owner: &SubjectName) -> Result<AclOutcome> {
+        let policy = self.admin.access().policy();
+        let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_transfer(now);
         let edit = |acl: &mut Acl, id: &SubjectId| _ = acl.transfer(id.clone());
-        let edited = self.edit_acl(target, owner, |authority, now| authority.may_transfer(now), edit).await?;
-        let was = self.draft.policy().name_of(edited.before.owner());
-        self.finish_acl("transfer", target, edited, json!({"subject": owner, "was": was}), Vec::new()).await
+        let details = |before: &Acl| json!({"subject": owner, "was": policy.name_of(before.owner())});
+        let edited = self.record_and_edit("transfer", target, owner, decide, edit, details).await?;
+        Ok(edited.outcome(self.suspended_routes(target).into_iter().collect()))
+    }
+
+    /// Rehearses the edit, so that it is in the audit log before it takes effect.
+    async fn record_and_edit(
+        &mut self,
+        action: &str,
+        target: &ResourceRef,
+        subject: &SubjectName,
+        decide: impl Fn(&Authority<'_>, &Target<'_>) -> Result<Rule, Denied>,
+        edit: impl Fn(&mut Acl, &SubjectId),
+        details: impl FnOnce(&Acl) -> serde_json::Value,
+    ) -> Result<Edited> {
+        let planned = self.edit_acl(target, subject, &decide, &edit, Run::Dry).await?;
+        if planned.before == planned.after {
+            return Ok(planned);
+        }
+        let record =
+            self.note(action, (target.kind().singular(), target.name()), planned.rule, details(&planned.before));
+        record.namespace = Some(target.namespace().to_owned());
+        let recorded = self.record().await;
+        let edited =
+            recorded.retract_on_failure(self.edit_acl(target, subject, &decide, &edit, Run::Real).await).await?;
+        recorded.outcome().map(|()| edited)
     }
 
     /// The decision is made under the namespace's lock, since a client may delete and declare the name at any time.
@@ -212,6 +237,7 @@ impl Change<'_> {
         subject: &SubjectName,
         decide: impl Fn(&Authority<'_>, &Target<'_>) -> Result<Rule, Denied>,
         edit: impl FnOnce(&mut Acl, &SubjectId),
+        run: Run,
     ) -> Result<Edited> {
         self.admin.point_out_absence(self.who, target)?;
         let (authority, resolved) = (&self.authority, self.resolve(subject));
@@ -221,7 +247,7 @@ impl Change<'_> {
             let (subject, mut after) = (resolved?, acl.clone());
             edit(&mut after, &subject);
             edited = Some(Edited { rule, subject, before: acl.clone(), after: after.clone() });
-            Ok::<_, Error>(after)
+            Ok::<_, Error>(if run == Run::Real { after } else { acl.clone() })
         });
         match changing.await {
             Ok(()) => edited.ok_or_else(|| missing(target)),
@@ -247,22 +273,23 @@ impl Change<'_> {
         actions.iter().filter_map(surprise).collect()
     }
 
-    async fn finish_acl(
-        mut self,
-        action: &'static str,
-        target: &ResourceRef,
-        edited: Edited,
-        details: serde_json::Value,
-        notes: Vec<String>,
-    ) -> Result<AclOutcome> {
-        let changed = edited.before != edited.after;
-        if changed {
-            let record = self.note(action, (target.kind().singular(), target.name()), edited.rule, details);
-            record.namespace = Some(target.namespace().to_owned());
-        }
-        self.commit().await?;
-        Ok(AclOutcome { changed, notes })
+    /// A transfer leaves routes with their authors, who may have lost their rights by it.
+    fn suspended_routes(&self, target: &ResourceRef) -> Option<String> {
+        let is_target = |end: &ResourceRef| (end.kind(), end.name()) == (target.kind(), target.name());
+        let routes = self.admin.broker().routes(target.namespace());
+        let is_cut = routes.iter().any(|route| !route.live && (is_target(&route.source) || is_target(&route.target)));
+        is_cut.then(|| {
+            "it has routes that are suspended until someone with the rights declares or binds them again; \
+             see `wardmq route list --suspended`"
+                .to_owned()
+        })
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Run {
+    Dry,
+    Real,
 }
 
 struct Edited {
@@ -270,4 +297,10 @@ struct Edited {
     subject: SubjectId,
     before: Acl,
     after: Acl,
+}
+
+impl Edited {
+    fn outcome(&self, notes: Vec<String>) -> AclOutcome {
+        AclOutcome { changed: self.before != self.after, notes }
+    }
 }

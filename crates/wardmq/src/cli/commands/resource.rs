@@ -117,7 +117,7 @@ impl Revoke {
     }
 }
 
-/// Other rules can make a grant or a revocation mean less than it seems to.
+/// Other rules can make a grant, a revocation or a transfer mean less than it seems to.
 fn print_notes(answer: &Value) {
     for text in rows(&answer["notes"]) {
         note(format_args!("note: {}", escape(&cell(text))));
@@ -128,7 +128,9 @@ impl Transfer {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         let Self { resource, subject } = self;
         let answer = cli.post(Route::ward("resource").name("transfer"), body(cli, &resource, &subject)).await?;
-        cli.out.done(&answer, format_args!("{subject} now owns {resource}."))
+        cli.out.done(&answer, format_args!("{subject} now owns {resource}."))?;
+        print_notes(&answer);
+        Ok(())
     }
 }
 
