@@ -1,8 +1,16 @@
 """Whoever is delivered a request may answer it."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import jwt
 import pika
 import pytest
 from access_site import Consumer, code_of, drain
+
+from harness import eventually
+
+MAX_REPLY_RIGHTS = 1024
 
 
 @pytest.fixture
@@ -37,6 +45,72 @@ def test_delivery_gives_publish_and_nothing_else_until_it_is_revoked(site, calle
     assert "reply right" in site.run("can worker publish queue replies")
     site.run("revoke worker reply queue replies", user="caller")
     assert answer(site) == 403
+
+
+def test_a_request_from_before_a_revocation_gives_nothing(site, caller):
+    caller.queue_declare("lasting", durable=True)
+    ask(caller, "lasting")
+    worker = site.channel("worker")
+    worker.basic_nack(worker.basic_get("requests")[0].delivery_tag, requeue=True)
+    assert answer(site, "lasting") == 200
+    site.run("revoke worker reply queue lasting", user="caller")
+    site.restart()
+    assert (drain(site.channel("worker"), "requests"), answer(site, "lasting")) == ([b"?"], 403)
+    ask(site.channel("caller"), "lasting")
+    assert (drain(site.channel("worker"), "requests"), answer(site, "lasting")) == ([b"?"], 200)
+
+
+def test_dead_lettering_an_old_request_does_not_make_it_new(site, caller):
+    worker = site.channel("worker")
+    worker.queue_delete("requests")
+    worker.queue_declare("requests", arguments={"x-dead-letter-exchange": ""})
+    site.grant("caller", "publish", "queue", "requests")
+    ask(caller)
+    held = worker.basic_get("requests")[0].delivery_tag
+    site.run("revoke worker reply queue replies", user="caller")
+    worker.basic_reject(held, requeue=False)
+    eventually(lambda: drain(worker, "requests"), [b"?"])
+    assert answer(site) == 403
+
+
+def test_a_queue_gives_only_so_many_reply_rights(make_site, tmp_path):
+    secret = tmp_path / "jwt.secret"
+    secret.write_text("the-issuers-secret-of-32-bytes-or-more")
+    site = make_site(f"""
+        [access]
+        read = "off"
+        [[login.default]]
+        module = "token"
+        flag = "sufficient"
+        [[login.default]]
+        module = "jwt"
+        flag = "sufficient"
+        realm = "sso"
+        issuer = "i"
+        audience = "a"
+        secret_file = "{secret}"
+    """)
+    site.add_user("caller", "apps")
+    caller = site.channel("caller")
+    for queue in ("requests", "replies"):
+        caller.queue_declare(queue)
+    for _ in range(8):
+        ask(caller)
+
+    def look_as(worker):
+        """Returns a function that tries to reply."""
+        claims = {"iss": "i", "aud": "a", "sub": str(worker), "exp": int(time.time()) + 600}
+        token = jwt.encode(claims, secret.read_text())
+        status, seen = site.request("POST", "/api/queues/%2F/requests/get", {"count": 1, "ackmode": "peek"}, token)
+        assert (status, len(seen)) == (200, 1)
+        reply = {"routing_key": "replies", "payload": "!"}
+        return lambda: site.request("POST", "/api/exchanges/%2F/amq.default/publish", reply, token)[0] == 200
+
+    with ThreadPoolExecutor(8) as pool:
+        *_, last = pool.map(look_as, range(MAX_REPLY_RIGHTS))
+    assert (last(), look_as(MAX_REPLY_RIGHTS)()) == (True, False)
+    site.run("revoke sso/0 reply queue replies")
+    assert look_as(MAX_REPLY_RIGHTS)()
 
 
 def test_a_queue_that_the_publisher_does_not_own_gives_nothing(site, caller):

@@ -8,9 +8,9 @@ use crate::{Action, ActionSet, SubjectId};
 
 /// The owner, grants and reply rights of one queue or exchange.
 ///
-/// Stored as `{"owner": "user:7", "grants": {"group:3": ["publish"]}, "replies": ["user:9"]}`. An unknown field
-/// is an error, since it might restrict something. The methods only edit; [`Authority`](crate::Authority)
-/// decides who may.
+/// Stored as `{"owner": "user:7", "grants": {"group:3": ["publish"]}, "replies": ["user:9"]}`, perhaps with
+/// `replies_ended` and `mark`. An unknown field is an error, since it might restrict something. The methods only
+/// edit; [`Authority`](crate::Authority) decides who may.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Acl {
@@ -19,12 +19,21 @@ pub struct Acl {
     grants: BTreeMap<SubjectId, ActionSet>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     replies: BTreeSet<SubjectId>,
+    /// When each revoked reply right ended, by the clock that messages arrive by.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    replies_ended: BTreeMap<SubjectId, u64>,
+    /// Tells the resource from a later one of its name. It is set once an inherited route is pinned to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) mark: Option<u64>,
 }
 
 impl Acl {
+    /// A queue with this many reply rights gives no more. It remembers as many revocations, the latest.
+    pub const MAX_REPLY_RIGHTS: usize = 1024;
+
     /// The list of a new resource.
     pub fn owned_by(owner: SubjectId) -> Self {
-        Self { owner, grants: BTreeMap::new(), replies: BTreeSet::new() }
+        Self { owner, grants: BTreeMap::new(), replies: BTreeSet::new(), replies_ended: BTreeMap::new(), mark: None }
     }
 
     /// The owner.
@@ -80,15 +89,44 @@ impl Acl {
         self.replies.contains(subject)
     }
 
-    /// Gives a reply right, and returns whether it is new.
+    /// Whether a request that arrived at `asked_at` gives this subject a reply right that it does not have. One
+    /// from before the subject's right was revoked does not.
+    pub fn would_add_reply_right(&self, subject: &SubjectId, asked_at: u64) -> bool {
+        !self.replies.contains(subject)
+            && self.replies.len() < Self::MAX_REPLY_RIGHTS
+            && self.replies_ended.get(subject).is_none_or(|ended| *ended < asked_at)
+    }
+
+    /// Gives a reply right if there is room, and returns whether it is new.
     pub fn add_reply_right(&mut self, subject: SubjectId) -> bool {
+        if self.replies.len() >= Self::MAX_REPLY_RIGHTS {
+            return false;
+        }
+        self.replies_ended.remove(&subject);
         self.replies.insert(subject)
+    }
+
+    /// Notes that the reply rights which `before` had, and this has not, ended at `now`.
+    pub fn note_ended_reply_rights(&mut self, before: &Self, now: u64) {
+        self.replies_ended.extend(before.replies.difference(&self.replies).map(|subject| (subject.clone(), now)));
+        while self.replies_ended.len() > Self::MAX_REPLY_RIGHTS
+            && let Some((oldest, _)) = self.replies_ended.iter().min_by_key(|(_, ended)| **ended)
+        {
+            self.replies_ended.remove(&oldest.clone());
+        }
+    }
+
+    /// Gives the resource a mark that no other of its name has, unless it has one, and returns whether it did. What
+    /// [`Access::pin`](crate::Access::pin) pins to a marked resource reaches no later one of that name.
+    pub fn mark_once(&mut self, mark: u64) -> bool {
+        self.mark.is_none() && self.mark.replace(mark).is_none()
     }
 
     /// Removes a deleted subject, and returns whether it was named. `heir` gets its ownership, but not its grants.
     pub fn forget(&mut self, gone: &SubjectId, heir: &SubjectId) -> bool {
         let owned = self.owner == *gone && self.transfer(heir.clone());
-        self.revoke(gone, ActionSet::of(Action::ALL)) || owned
+        let was_revoked = self.replies_ended.remove(gone).is_some();
+        self.revoke(gone, ActionSet::of(Action::ALL)) || owned || was_revoked
     }
 
     /// Everyone it names, each once.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wardmq_sasl::Identity;
 
 use crate::error::invalid;
-use crate::pin::Pin;
+use crate::pin::{self, Pin};
 use crate::{ALL_NAMESPACES, Invalid, Policy, Scope, SubjectId};
 
 /// The newest stored form that this build reads, and the one that it writes.
@@ -251,6 +251,6 @@ impl TryFrom<Stored> for Actor {
         if version > FORMAT_VERSION {
             return Err(invalid!("a route's author is stored in format {version}, which needs a newer WardMQ"));
         }
-        Ok(Parts { narrowing, via, asserted, pins, ..Parts::new(who, &name) }.into_actor())
+        Ok(Parts { narrowing, via, asserted, pins: pins.map(pin::sorted), ..Parts::new(who, &name) }.into_actor())
     }
 }

@@ -17,7 +17,7 @@ use crate::resource::{Node, ResourceRef};
 use crate::settings::Settings;
 use crate::standing::{self, RouteInfo};
 use crate::topology::Edit;
-use crate::{catalog, connection, memory, policy, refuse, timers};
+use crate::{catalog, connection, memory, policy, refuse, succession, timers};
 
 /// How long a shutdown waits for clients to answer its close.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -111,7 +111,7 @@ impl Broker {
         let (changed, lsn) = namespace.edit(&self.core, |edit| {
             let node = edit.node(target.kind(), target.name()).ok_or(AclError::Missing)?;
             let before = node.acl_cell().load_full();
-            let after = change(&ResourceRef::of(&node), &before).map_err(AclError::Refused)?;
+            let mut after = change(&ResourceRef::of(&node), &before).map_err(AclError::Refused)?;
             if after.owner() != before.owner() && matches!(&node, Node::Exchange(exchange) if exchange.is_built_in()) {
                 return Err(AclError::BuiltIn);
             }
@@ -119,6 +119,7 @@ impl Broker {
                 return Err(AclError::TooManyGrants(MAX_GRANTS));
             }
             if after != *before {
+                after.note_ended_reply_rights(&before, self.core.clock.now());
                 edit.set_acl(&node, after);
                 edit.recheck_rights();
             }
@@ -135,7 +136,7 @@ impl Broker {
     pub async fn retire(&self, gone: &SubjectId, heir: &SubjectId) -> Result<(), Error> {
         self.core.mark_departing(gone);
         let retire = |edit: &mut Edit| {
-            standing::bequeath(edit, gone, heir);
+            succession::bequeath(edit, gone, heir);
             policy::bequeath(edit, gone, heir);
             for node in edit.nodes().collect::<Vec<_>>() {
                 let mut acl = Acl::clone(&node.acl_cell().load());

@@ -33,6 +33,7 @@ mod router;
 mod session;
 mod settings;
 mod standing;
+mod succession;
 mod timers;
 mod topology;
 

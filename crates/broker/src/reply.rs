@@ -69,7 +69,10 @@ impl Promises {
             }
             book.oldest_first.push_back(queue.clone());
         }
-        book.repliers.entry(queue).or_default().insert(replier);
+        let repliers = book.repliers.entry(queue).or_default();
+        if repliers.len() < Acl::MAX_REPLY_RIGHTS {
+            repliers.insert(replier);
+        }
     }
 
     /// Adds to a new queue's list whoever was promised a reply right by the same owner.
@@ -104,19 +107,25 @@ pub(crate) fn entitle(core: &Core, namespace: &Arc<Namespace>, message: &Envelop
     {
         return None;
     }
+    // A dead letter has the time of its death, which a revoked replier can bring about by rejecting an old request.
+    let asked_at = if message.dead_lettered { 0 } else { message.time };
     let lacking = |topology: &Topology| {
         let Some(queue) = topology.queue(name) else {
             namespace.reply_promises.make((name.into(), owner.clone()), replier.clone());
             return None;
         };
         let acl = queue.acl.load();
-        (*acl.owner() == owner && owner != *replier && !acl.has_reply_right(replier)).then(|| Arc::clone(queue))
+        (*acl.owner() == owner && owner != *replier && acl.would_add_reply_right(replier, asked_at))
+            .then(|| Arc::clone(queue))
     };
     lacking(&namespace.read())?;
     namespace.tidy(core, |edit| {
         if let Some(queue) = lacking(edit) {
             let mut acl = Acl::clone(&queue.acl.load());
             acl.add_reply_right(replier.clone());
+            if acl.reply_rights().count() == Acl::MAX_REPLY_RIGHTS {
+                tracing::warn!(namespace = ?namespace.name, queue = ?name, "this queue can give no more reply rights");
+            }
             edit.set_acl(&Node::Queue(queue), acl);
         }
     });

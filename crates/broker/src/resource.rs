@@ -33,6 +33,14 @@ impl Node {
         }
     }
 
+    /// That of its namespace's rights.
+    pub(crate) fn revision(&self) -> u64 {
+        match self {
+            Self::Queue(queue) => queue.namespace.revision(),
+            Self::Exchange(exchange) => exchange.namespace.revision(),
+        }
+    }
+
     pub(crate) fn acl_cell(&self) -> &ArcSwap<Acl> {
         match self {
             Self::Queue(queue) => &queue.acl,

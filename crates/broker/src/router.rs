@@ -92,6 +92,7 @@ impl Router<'_> {
         self.walk(exchange, message, found);
     }
 
+    /// For a dead letter, whose route [is entitled](NamedRoute::is_entitled) to it.
     pub(crate) fn follow(
         self,
         route: &NamedRoute,
@@ -110,7 +111,7 @@ impl Router<'_> {
         Ok(())
     }
 
-    /// Checks the author's right, and returns the exchange to go on from. The default exchange ends at once.
+    /// Checks the author's right to the target, and returns the exchange to go on from. The default exchange ends at once.
     fn enter(
         self,
         route: &NamedRoute,
@@ -118,9 +119,6 @@ impl Router<'_> {
         found: &mut Vec<Destination>,
     ) -> Result<Option<u32>, Closed> {
         let (access, author) = (&self.core.access, &route.author);
-        if !route.entitled {
-            return Err(Closed::Suspended);
-        }
         if route.exchange.is_empty() {
             let queues = || message.keys.iter().filter_map(|key| self.topology.queue_by_key(key));
             queues().next().ok_or(Closed::Missing)?;
@@ -169,7 +167,11 @@ impl Router<'_> {
                     carries
                 });
                 if !taken && let Some(alternate) = exchange.alternate.load().as_deref() {
-                    match self.enter(alternate, message, found) {
+                    let entered = match alternate.is_entitled(self.core, revision, exchange) {
+                        true => self.enter(alternate, message, found),
+                        false => Err(Closed::Suspended),
+                    };
+                    match entered {
                         Ok(Some(onward)) => visits.plan(onward),
                         Err(Closed::Suspended) => met_suspended = true,
                         Ok(None) | Err(Closed::Missing) => {}

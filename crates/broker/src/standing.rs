@@ -2,17 +2,17 @@
 //! whoever set them up.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use wardmq_access::{Action, Actor, Denied, Kind, Resource, SubjectId, Target, op};
+use wardmq_access::{Actor, Denied, Kind, Resource, Target, op};
 use wardmq_protocol::Table;
 
 use crate::core::Core;
 use crate::dead_letter::Followup;
 use crate::namespace::Namespace;
 use crate::resource::{Node, ResourceRef};
-use crate::topology::{Edit, Topology};
+use crate::topology::Topology;
 
 /// How many routes are looked at in one hold of the topology's lock.
 const REVIEWED_AT_ONCE: usize = 256;
@@ -82,6 +82,9 @@ pub(crate) struct NamedRoute {
     pub(crate) policy: Option<Arc<str>>,
     /// False while that policy's author may not take messages from the source.
     pub(crate) entitled: bool,
+    /// For a declared route: whether its author may take messages from the source in the low bit, and above it the
+    /// revision that this holds for. No namespace is ever at revision 0.
+    source_verdict: AtomicU64,
     was_live: AtomicBool,
 }
 
@@ -94,7 +97,43 @@ impl PartialEq for NamedRoute {
 
 impl NamedRoute {
     pub(crate) fn new(author: Actor, exchange: Arc<str>, key: Option<Arc<str>>) -> Self {
-        Self { author, exchange, key, policy: None, entitled: true, was_live: AtomicBool::new(true) }
+        Self {
+            author,
+            exchange,
+            key,
+            policy: None,
+            entitled: true,
+            source_verdict: AtomicU64::new(0),
+            was_live: AtomicBool::new(true),
+        }
+    }
+
+    /// The same declared route, acting with the rights of `author`.
+    pub(crate) fn by(&self, author: Actor) -> Self {
+        Self::new(author, Arc::clone(&self.exchange), self.key.clone()).replacing(Some(self))
+    }
+
+    /// Whether its author may take messages from `source`. The caller holds the topology's lock, under which
+    /// `revision` cannot move.
+    #[inline]
+    pub(crate) fn is_entitled(&self, core: &Core, revision: u64, source: &dyn Resource) -> bool {
+        if self.policy.is_some() {
+            return self.entitled;
+        }
+        let known = self.source_verdict.load(SeqCst);
+        if known >> 1 == revision { known & 1 == 1 } else { self.decide_on_source(core, revision, source) }
+    }
+
+    #[cold]
+    fn decide_on_source(&self, core: &Core, revision: u64, source: &dyn Resource) -> bool {
+        let (access, author) = (&core.access, &self.author);
+        let entitled = match source.kind() {
+            Kind::Queues => access.check_quietly::<op::Consume, _>(author, source).is_ok(),
+            // An alternate exchange gets messages of every key.
+            _ => access.check_quietly::<op::Bind, _>(author, source).is_ok_and(|permit| permit.any_key()),
+        };
+        self.source_verdict.store(revision << 1 | u64::from(entitled), SeqCst);
+        entitled
     }
 
     pub(crate) fn of_policy(self, policy: &str, entitled: bool) -> Self {
@@ -148,13 +187,14 @@ impl NamedRoute {
         })
     }
 
-    fn is_live(&self, core: &Core, topology: &Topology) -> bool {
-        self.entitled && self.target(topology).is_none_or(|target| self.reaches(core, &target))
+    pub(crate) fn is_live(&self, core: &Core, topology: &Topology, source: &Node) -> bool {
+        self.is_entitled(core, source.revision(), source)
+            && self.target(topology).is_none_or(|target| self.reaches(core, &target))
     }
 
     /// Whether any message could get through now.
-    pub(crate) fn may_be_open(&self, core: &Core, topology: &Topology) -> bool {
-        self.entitled
+    pub(crate) fn may_be_open(&self, core: &Core, topology: &Topology, source: &Node) -> bool {
+        self.is_entitled(core, source.revision(), source)
             && (self.target_name().is_none() || self.target(topology).is_some_and(|target| self.reaches(core, &target)))
     }
 
@@ -175,13 +215,13 @@ impl NamedRoute {
             arguments: Table::default(),
             policy: self.policy.as_deref().map(String::from),
             author: self.author.clone(),
-            live: self.is_live(core, topology),
+            live: self.is_live(core, topology, source),
             waiting,
         }
     }
 }
 
-fn named_routes(topology: &Topology) -> impl Iterator<Item = (Node, Arc<NamedRoute>)> {
+pub(crate) fn named_routes(topology: &Topology) -> impl Iterator<Item = (Node, Arc<NamedRoute>)> {
     topology.nodes().filter_map(|node| node.named_route().load_full().map(|route| (node, route)))
 }
 
@@ -204,7 +244,7 @@ pub(crate) fn review(core: &Core, namespace: &Namespace, now: u64, followup: &mu
     }
     for (source, route) in named {
         let topology = namespace.read();
-        let live = route.is_live(core, &topology);
+        let live = route.is_live(core, &topology, &source);
         if route.was_live.swap(live, SeqCst) != live {
             report(core, &route.info(core, &topology, &source));
         }
@@ -212,37 +252,10 @@ pub(crate) fn review(core: &Core, namespace: &Namespace, now: u64, followup: &mu
         let mut locked = queue.lock(core, now);
         if locked.outbox().waiting() > 0 {
             namespace.letters_wait.store(true, SeqCst);
-            if route.may_be_open(core, &topology) {
+            if route.may_be_open(core, &topology, &source) {
                 locked.outbox().retry_parked();
                 followup.add(queue);
             }
         }
-    }
-}
-
-/// Gives `heir` the live routes of `gone`, pinned to what they reach now. Suspended ones stay suspended.
-pub(crate) fn bequeath(edit: &mut Edit, gone: &SubjectId, heir: &SubjectId) {
-    let core = edit.core;
-    let theirs = |author: &Actor| author.subject() == Some(gone);
-    let bindings: Vec<_> =
-        edit.bindings().filter(|binding| theirs(&binding.author()) && binding.is_live(core)).cloned().collect();
-    for binding in bindings {
-        edit.change_author(&binding, core.access.pin(&binding.author(), heir.clone(), &binding.needs()));
-    }
-    let named: Vec<_> =
-        named_routes(edit).filter(|(_, route)| route.policy.is_none() && theirs(&route.author)).collect();
-    for (source, route) in named {
-        let targets = route.reachable(core, edit);
-        if targets.is_empty() {
-            continue;
-        }
-        let reach: Vec<(Action, &dyn Resource)> = targets.iter().map(|target| (Action::Publish, target as _)).collect();
-        let author = core.access.pin(&route.author, heir.clone(), &reach);
-        source.named_route().store(Some(Arc::new(NamedRoute::new(
-            author,
-            Arc::clone(&route.exchange),
-            route.key.clone(),
-        ))));
-        edit.store_node(&source);
     }
 }

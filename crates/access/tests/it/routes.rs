@@ -50,3 +50,18 @@ fn an_inherited_route_can_still_be_stopped() {
     world.give("bob", "deny exchanges:bind");
     assert!(!world.can::<op::Bind>(&pinned, &events));
 }
+
+#[test]
+fn a_queue_remembers_only_its_latest_revocations_of_reply_rights() {
+    let mut acl = Acl::owned_by(SubjectId::APPS);
+    // Ids fall as time rises, so that the oldest is not merely the first in order.
+    let revoked_at = |time: u64| SubjectId::User(u64::MAX - time);
+    for time in 1..=Acl::MAX_REPLY_RIGHTS as u64 + 1 {
+        acl.add_reply_right(revoked_at(time));
+        let before = acl.clone();
+        acl.revoke(&revoked_at(time), Action::Publish.into());
+        acl.note_ended_reply_rights(&before, time);
+    }
+    let gives = |(time, asked_at)| acl.would_add_reply_right(&revoked_at(time), asked_at);
+    assert_eq!([(1, 0), (2, 2), (2, 3)].map(gives), [true, false, true]);
+}

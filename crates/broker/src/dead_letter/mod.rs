@@ -135,16 +135,14 @@ fn deliver(core: &Core, queue: &Arc<Queue>, bundles: &[Bundle], now: u64, follow
         return;
     }
     let route = queue.dead_letter_route.load_full();
-    let router = Router { core, topology: &topology };
-    let mut post = Post {
-        router,
-        queue,
-        route: route.as_deref(),
-        now,
-        batch: Batch::default(),
-        properties: Vec::new(),
-        found: Vec::new(),
+    let route = match route.as_deref() {
+        Some(route) if route.is_entitled(core, queue.namespace.revision(), queue) => Ok(route),
+        Some(_) => Err(Closed::Suspended),
+        None => Err(Closed::Missing),
     };
+    let router = Router { core, topology: &topology };
+    let mut post =
+        Post { router, queue, route, now, batch: Batch::default(), properties: Vec::new(), found: Vec::new() };
     let mut parked = Vec::new();
     for letter in bundles.iter().flat_map(Bundle::letters) {
         match post.stage(letter) {
@@ -171,8 +169,8 @@ fn deliver(core: &Core, queue: &Arc<Queue>, bundles: &[Bundle], now: u64, follow
 struct Post<'a> {
     router: Router<'a>,
     queue: &'a Queue,
-    /// `None` once the policy that set it up is gone.
-    route: Option<&'a NamedRoute>,
+    /// Missing once the policy that set it up is gone.
+    route: Result<&'a NamedRoute, Closed>,
     now: u64,
     batch: Batch,
     properties: Vec<u8>,
@@ -182,7 +180,7 @@ struct Post<'a> {
 impl Post<'_> {
     /// What cannot be parsed counts as suspended, so that it is kept.
     fn stage(&mut self, letter: Letter) -> Result<(), Closed> {
-        let route = self.route.ok_or(Closed::Missing)?;
+        let route = self.route?;
         let message = Envelope::decode(letter.record).ok_or(Closed::Suspended)?;
         let original = Properties::parse(message.properties).map_err(|_| Closed::Suspended)?;
         let new_key = route.key.as_deref().map(str::as_bytes);

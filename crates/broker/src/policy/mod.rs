@@ -16,10 +16,10 @@ use self::rules::Rules;
 use crate::client::check_name;
 use crate::core::Core;
 use crate::queue::{Queue, QueueConfig};
-use crate::refuse;
 use crate::resource::Node;
 use crate::standing::NamedRoute;
 use crate::topology::Edit;
+use crate::{refuse, succession};
 
 /// Every declare and every change of rights goes through all of a namespace's policies.
 pub(crate) const MAX_POLICIES: usize = 1024;
@@ -199,14 +199,14 @@ pub(crate) fn bequeath(edit: &mut Edit, gone: &SubjectId, heir: &SubjectId) {
         let routes = of_each_kind.into_iter().flatten().filter_map(|node| policy.route(node, true));
         let targets: Vec<Node> = routes.flat_map(|route| route.reachable(core, edit)).collect();
         let on_sources =
-            reached.iter().flat_map(|&node| policy.needs(node).iter().map(move |&action| (action, node as _)));
-        let reach: Vec<(Action, &dyn Resource)> =
-            on_sources.chain(targets.iter().map(|target| (Action::Publish, target as _))).collect();
+            reached.iter().flat_map(|&node| policy.needs(node).iter().map(|&action| (action, node.clone())));
+        let reach: Vec<_> = on_sources.chain(targets.into_iter().map(|target| (Action::Publish, target))).collect();
         if !reach.is_empty() {
-            inherited.push((policy.spec.clone(), core.access.pin(&policy.author, heir.clone(), &reach)));
+            inherited.push((policy.spec.clone(), policy.author.clone(), reach));
         }
     }
-    for (spec, author) in inherited {
+    for (spec, author, reach) in inherited {
+        let author = succession::pin(edit, &author, heir, &reach);
         // It was valid before and replaces itself, so it cannot be refused.
         _ = edit.set_policy(spec, author);
     }

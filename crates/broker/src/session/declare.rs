@@ -161,12 +161,14 @@ impl Session {
         };
         // Many clients declare before every use, which should not cost the write lock.
         let topology = self.namespace.read();
-        if let Some(found) = find(&topology, &spec) {
+        if !self.would_adopt(&topology, Kind::Queues, name)
+            && let Some(found) = find(&topology, &spec)
+        {
             return Ok((found?, topology.stored_at));
         }
         drop(topology);
         self.edit(|edit| match find(edit, &spec) {
-            Some(found) => found,
+            Some(found) => found.inspect(|_| self.adopt(edit, Kind::Queues, name)),
             None => Ok((edit.declare_queue(&self.permit(self.target(Kind::Queues, name))?, &self.actor, spec)?, true)),
         })
     }
@@ -207,16 +209,19 @@ impl Session {
         };
         let is_stored = spec.as_ref().is_some_and(|spec| spec.durable);
         let topology = self.namespace.read();
-        let (created, lsn) = match (find(&topology, spec.as_ref()), spec) {
+        let adopts = spec.is_some() && self.would_adopt(&topology, Kind::Exchanges, name);
+        let found = if adopts { None } else { find(&topology, spec.as_ref()) };
+        let (created, lsn) = match (found, spec) {
             (Some(found), _) => (found?, topology.stored_at),
             (None, None) => return Err(self.missing::<op::Touch>(Kind::Exchanges, name)),
             (None, Some(spec)) => {
                 drop(topology);
-                self.edit(|edit| {
-                    find(edit, Some(&spec)).unwrap_or_else(|| {
+                self.edit(|edit| match find(edit, Some(&spec)) {
+                    Some(found) => found.inspect(|_| self.adopt(edit, Kind::Exchanges, name)),
+                    None => {
                         let permit = self.permit(self.target(Kind::Exchanges, name))?;
                         edit.declare_exchange(&permit, &self.actor, spec).map(|()| true)
-                    })
+                    }
                 })?
             }
         };

@@ -15,8 +15,8 @@ use crate::clock::millis;
 use crate::core::Core;
 use crate::publish::Publisher;
 use crate::queue::Queue;
-use crate::refuse;
 use crate::topology::{Edit, Topology};
+use crate::{refuse, succession};
 
 /// Expiry goes by the wall clock, which can be set while a timer runs. It is looked at this often at least.
 const EXPIRY_CHECK_MS: u64 = 60_000;
@@ -53,6 +53,21 @@ impl Session {
             .access
             .check_quietly::<op::Create, _>(&self.actor, as_new)
             .map_or_else(refuse::forbidden, |_| refusal))
+    }
+
+    /// Whether declaring this again would adopt its suspended dead-letter route or alternate exchange.
+    pub(super) fn would_adopt(&self, topology: &Topology, kind: Kind, name: &str) -> bool {
+        let adoption = |source| succession::adoption(&self.core, topology, &source, &self.actor);
+        topology.node(kind, name).and_then(adoption).is_some()
+    }
+
+    /// Only for a declare that has repeated the resource's arguments, and so has asked for that very route.
+    pub(super) fn adopt(&self, edit: &mut Edit, kind: Kind, name: &str) {
+        if let Some(source) = edit.node(kind, name)
+            && let Some(route) = succession::adoption(&self.core, edit, &source, &self.actor)
+        {
+            succession::replace(edit, &source, route);
+        }
     }
 
     /// 403 comes before 405, so that strangers learn nothing of a queue.
