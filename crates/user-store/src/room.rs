@@ -37,7 +37,7 @@ impl Directory {
             Item::Reservation(new) => {
                 ("reservations", self.reservation(&new.namespace, &new.pattern).is_none(), self.reservations.len())
             }
-            Item::LastLogin(_) | Item::TokenUse(_) | Item::Installation(_) => return Ok(()),
+            Item::LastLogin(_) | Item::TokenUse(_) | Item::ProxyUse(_) | Item::Installation(_) => return Ok(()),
         };
         if is_new && count >= MAX_RECORDS {
             return Err(Error::Invalid(format!("there can be {MAX_RECORDS} {what}; delete some")));
