@@ -13,7 +13,7 @@ const DEFAULT_PERCENT: u64 = 60;
 
 /// Holds publishers back while the process is over its watermark. It never ends.
 pub(crate) async fn watch(core: &Core) {
-    let Some(watermark) = watermark(&core.settings).filter(|_| resident().is_some()) else {
+    let Some(watermark) = core.settings.watermark().filter(|_| resident().is_some()) else {
         tracing::warn!("this system does not tell how much memory is in use, so there is no memory watermark");
         return std::future::pending().await;
     };
@@ -32,8 +32,11 @@ pub(crate) async fn watch(core: &Core) {
     }
 }
 
-pub(crate) fn watermark(settings: &Settings) -> Option<u64> {
-    settings.memory_watermark.or_else(|| Some(available()? / 100 * DEFAULT_PERCENT))
+impl Settings {
+    /// The memory watermark in force, if one is set or the system tells how much memory there is.
+    pub fn watermark(&self) -> Option<u64> {
+        self.memory_watermark.or_else(|| Some(available()? / 100 * DEFAULT_PERCENT))
+    }
 }
 
 /// The number that is the `index`th word of a file.

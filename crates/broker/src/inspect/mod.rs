@@ -219,7 +219,7 @@ impl Broker {
             memory: self.core.memory_alarm.load(Relaxed),
             disk: self.core.store.pressure().is_some_and(|pressure| pressure != Pressure::Behind),
             resident: memory::resident(),
-            watermark: memory::watermark(&self.core.settings),
+            watermark: self.core.settings.watermark(),
         }
     }
 }

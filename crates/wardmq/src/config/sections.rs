@@ -15,6 +15,8 @@ use crate::logging::{Format, Levels};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
+/// Enough that the passing backlogs of dozens of busy queues need not go to disk and back.
+const LARGEST_DEFAULT_BUDGET: u64 = 256 * MIB;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -203,7 +205,9 @@ impl Config {
 
     pub(crate) fn store_options(&self) -> wardmq_message_store::Options {
         let mut options = wardmq_message_store::Options::default();
-        options.memory_budget = self.storage.memory_budget.map_or(options.memory_budget, Size::bytes);
+        let share =
+            self.broker_settings().watermark().map(|watermark| Size((watermark / 8).min(LARGEST_DEFAULT_BUDGET)));
+        options.memory_budget = self.storage.memory_budget.or(share).map_or(options.memory_budget, Size::bytes);
         options.min_free_disk = self.storage.min_free_disk.map_or(options.min_free_disk, |size| size.0);
         options
     }
