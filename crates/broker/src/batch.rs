@@ -87,7 +87,7 @@ impl Batch {
         }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, router: Router, message: &Envelope, traits: Traits, to: &[Destination]) {
         message.push_to(&mut self.records);
         let end = self.records.mark();
@@ -97,14 +97,23 @@ impl Batch {
             && self.destinations[last.destinations.clone()] == *to
         {
             last.end = end;
-            return;
+        } else {
+            self.start_group(router, message.body.len(), traits, to);
         }
+    }
+
+    fn start_group(&mut self, router: Router, size: usize, traits: Traits, to: &[Destination]) {
         let may_refuse = |destination: &Destination| matches!(*destination, Destination::Queue(slot) if router.topology.queue_at(slot).config.load().refuses_when_full());
-        let lone_size = to.iter().any(may_refuse).then_some(message.body.len() as u64);
+        let lone_size = to.iter().any(may_refuse).then_some(size as u64);
         let first = self.destinations.len();
         self.destinations.extend_from_slice(to);
         self.charge(to.len());
-        self.groups.push(Group { end, destinations: first..self.destinations.len(), traits, lone_size });
+        self.groups.push(Group {
+            end: self.records.mark(),
+            destinations: first..self.destinations.len(),
+            traits,
+            lone_size,
+        });
     }
 
     pub(crate) fn clear(&mut self) {

@@ -39,13 +39,13 @@ pub(crate) struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_to(&self, builder: &mut RunBuilder) {
         builder.push(self.body.len() as u32, |out| self.encode(out));
     }
 
     /// The lengths fit: names come from short strings, and properties from one frame.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let has_extras = self.expiration.is_some() || !self.reply_owner.is_empty() || !self.blind_keys.is_empty();
         let mut head = [0; HEAD];
@@ -62,13 +62,16 @@ impl<'a> Envelope<'a> {
             out.extend_from_slice(self.reply_owner);
             out.extend_from_slice(self.blind_keys);
         }
-        out.extend_from_slice(self.exchange);
+        // Even an empty copy is a call, and the default exchange's name is empty.
+        if !self.exchange.is_empty() {
+            out.extend_from_slice(self.exchange);
+        }
         out.extend_from_slice(self.routing_key);
         out.extend_from_slice(self.properties);
         out.extend_from_slice(self.body);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(mut record: &'a [u8]) -> Option<Self> {
         let rest = &mut record;
         let [flags] = fixed(rest)?;

@@ -4,7 +4,7 @@ use crate::assembly::{Assembly, Progress};
 use crate::frame::{self, Frame};
 use crate::method::{self, CONNECTION_CLASS};
 use crate::reader::Reader;
-use crate::{ChannelId, Event, MethodId, Properties, Refusal, ReplyCode, Secret, Tuning, write};
+use crate::{ChannelId, Event, MethodId, Properties, Publish, Refusal, ReplyCode, Secret, Tuning, write};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -122,20 +122,12 @@ impl Connection {
         self.assembly.held()
     }
 
-    /// A faultless settlement or whole message at the start of `input`. All else is left to the general step.
+    /// What [`step`](Self::step) would give, if `input` starts with a faultless message whose frames are all there.
+    /// In a loop over many it is faster, since the message need not pass through an [`Event`].
     #[inline(always)]
-    fn hot_step<'a>(&self, input: &'a [u8]) -> Option<(usize, Event<'a>)> {
+    pub fn whole_message<'a>(&self, input: &'a [u8]) -> Option<(usize, ChannelId, Publish<'a>)> {
         let frame_max = self.tuning.frame_max;
-        let first = Frame::parse(input, frame_max).ok()??;
-        let channel = first.channel;
-        if first.kind != frame::METHOD || self.phase != Phase::Open || self.state(channel) != Channel::Open {
-            return None;
-        }
-        let mut used = first.wire_size();
-        let (id, arguments) = MethodId::split(first.payload)?;
-        if id != MethodId::PUBLISH {
-            return Some((used, method::settlement(channel, id, arguments)?));
-        }
+        let (mut used, channel, MethodId::PUBLISH, arguments) = self.channel_method(input)? else { return None };
         let mut publish = method::publish(arguments)?;
 
         let header = Frame::parse(input.get(used..)?, frame_max).ok()??;
@@ -153,7 +145,29 @@ impl Connection {
             publish.body = body.payload;
         }
         publish.properties = Properties::parse(properties).ok()?;
-        Some((used, Event::Publish(channel, publish)))
+        Some((used, channel, publish))
+    }
+
+    /// A faultless settlement or whole message at the start of `input`. All else is left to the general step.
+    #[inline(always)]
+    fn hot_step<'a>(&self, input: &'a [u8]) -> Option<(usize, Event<'a>)> {
+        match self.channel_method(input)? {
+            (_, _, MethodId::PUBLISH, _) => {
+                self.whole_message(input).map(|(used, channel, publish)| (used, Event::Publish(channel, publish)))
+            }
+            (used, channel, id, arguments) => Some((used, method::settlement(channel, id, arguments)?)),
+        }
+    }
+
+    /// The size, channel, id and arguments of a method at the start of `input`, if its channel awaits one.
+    #[inline(always)]
+    fn channel_method<'a>(&self, input: &'a [u8]) -> Option<(usize, ChannelId, MethodId, Reader<'a>)> {
+        let frame = Frame::parse(input, self.tuning.frame_max).ok()??;
+        if frame.kind != frame::METHOD || self.phase != Phase::Open || self.state(frame.channel) != Channel::Open {
+            return None;
+        }
+        let (id, arguments) = MethodId::split(frame.payload)?;
+        Some((frame.wire_size(), frame.channel, id, arguments))
     }
 
     #[inline(never)]

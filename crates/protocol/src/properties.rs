@@ -36,7 +36,7 @@ impl Default for Properties<'_> {
 
 impl<'a> Properties<'a> {
     /// Validates the end of a content header, from the flags on.
-    #[inline]
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Refusal> {
         if bytes == [0, 0] {
             return Ok(Self { flags: 0, bytes });

@@ -73,7 +73,10 @@ pub(crate) fn clip(bytes: &[u8]) -> &[u8] {
 pub(crate) fn put_short(out: &mut Vec<u8>, bytes: &[u8]) {
     let bytes = clip(bytes);
     out.push(bytes.len() as u8);
-    out.extend_from_slice(bytes);
+    // Even an empty copy is a call.
+    if !bytes.is_empty() {
+        out.extend_from_slice(bytes);
+    }
 }
 
 #[inline]

@@ -58,7 +58,7 @@ impl Publisher {
     }
 
     /// Adds a message to the batch, and returns whether it goes anywhere.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn stage(&mut self, origin: Origin, publish: &Publish) -> Result<bool, Refusal> {
         let prepared = self.scratch.prepare(origin, publish)?;
         self.routes.find(origin, &prepared, &mut self.batch)?;
@@ -99,6 +99,7 @@ impl Routes {
         if is_known { Ok(()) } else { self.find_anew(origin, prepared, batch) }
     }
 
+    #[inline(never)]
     fn find_anew(&mut self, origin: Origin, prepared: &Prepared, batch: &mut Batch) -> Result<(), Refusal> {
         let Prepared { message, properties, has_more_keys } = prepared;
         let keys = if *has_more_keys { message.keys(properties) } else { smallvec![message.routing_key] };

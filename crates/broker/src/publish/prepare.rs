@@ -75,8 +75,10 @@ impl Scratch {
                 message.reply_owner = &self.reply_owner;
             }
         }
-        let Headers { has_keys: has_more_keys, has_hidden } =
-            given.headers().map_or(Ok(Headers::default()), check_headers)?;
+        let Headers { has_keys: has_more_keys, has_hidden } = match given.headers() {
+            Some(headers) => check_headers(headers)?,
+            None => Headers::default(),
+        };
         if !(has_hidden || origin.stamp || reply_address.is_some()) {
             return Ok(Prepared { message, properties: given, has_more_keys });
         }

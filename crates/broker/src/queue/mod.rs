@@ -322,7 +322,7 @@ pub(crate) struct Traits {
 }
 
 impl Traits {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(message: &Envelope, properties: &Properties) -> Self {
         Self {
             persistent: properties.is_persistent(),

@@ -98,9 +98,16 @@ impl Session {
         input.len() - rest.len()
     }
 
+    #[inline(never)]
     fn gather(&mut self, topology: &Topology, wire: &mut Wire, input: &mut &[u8]) -> Interruption {
         let is_held_back = self.core.holdup().is_some();
         loop {
+            while !is_held_back && let Some((used, channel, publish)) = wire.whole_message(input) {
+                *input = &input[used..];
+                if let Some(interruption) = self.publish_inline(topology, channel, &publish) {
+                    return interruption;
+                }
+            }
             let (used, event) = wire.step(input, self.out.bytes());
             *input = &input[used..];
             let (channel, tag, multiple, outcome, cause) = match event {
@@ -132,8 +139,14 @@ impl Session {
         }
     }
 
-    #[inline]
+    /// Apart from the loop over whole messages, to keep that small.
+    #[inline(never)]
     fn publish(&mut self, topology: &Topology, id: ChannelId, publish: &Publish) -> Option<Interruption> {
+        self.publish_inline(topology, id, publish)
+    }
+
+    #[inline(always)]
+    fn publish_inline(&mut self, topology: &Topology, id: ChannelId, publish: &Publish) -> Option<Interruption> {
         let fault = |refusal| Some(Interruption::Fault(id, MethodId::PUBLISH, refusal));
         let Some(channel) = self.channels.get_mut(&id) else { return fault(not_open()) };
         let origin = Origin {
