@@ -67,7 +67,6 @@ pub(crate) async fn serve(core: &Arc<Core>, client: Box<Greeted>) {
     }
 }
 
-#[expect(clippy::boxed_local, reason = "the caller's future must not have room for it")]
 fn open(core: &Arc<Core>, client: Box<Greeted>) -> Result<Box<Connection<'_>>, Box<Refused>> {
     // On top of py-amqp, kombu and Celery assume this of any server that does not call itself RabbitMQ. A worker raises
     // its prefetch for each task that waits for its time, and would stall if that had no effect.
