@@ -100,11 +100,15 @@ pub(crate) fn parse<T: DeserializeOwned>(table: toml::Table) -> Result<T, SetupE
 }
 
 pub(crate) fn unknown(what: &str, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> SetupError {
+    const LIKE_A_TYPO: f64 = 0.7;
     let likeness = |known: &str| strsim::jaro_winkler(&known.to_lowercase(), &name.to_lowercase());
-    match known.into_iter().max_by(|one, other| likeness(one.as_ref()).total_cmp(&likeness(other.as_ref()))) {
-        Some(nearest) => SetupError::new(format!("unknown {what} {name:?}; did you mean `{}`?", nearest.as_ref())),
-        None => SetupError::new(format!("unknown {what} {name:?}")),
-    }
+    let known: Vec<_> = known.into_iter().map(|known| known.as_ref().to_owned()).collect();
+    let advice = match known.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other))) {
+        Some(nearest) if likeness(nearest) >= LIKE_A_TYPO => format!("; did you mean `{nearest}`?"),
+        Some(_) => format!("; there is `{}`", known.join("`, `")),
+        None => String::new(),
+    };
+    SetupError::new(format!("unknown {what} {name:?}{advice}"))
 }
 
 /// Asks serde for a struct's field names, so that no module has to remember `deny_unknown_fields`.

@@ -16,6 +16,7 @@ fn a_mistake_is_named_with_its_line_and_the_nearest_known_word() {
         ("module = 's'\nflag = 'required'\nnmaes = 'a'", 7, "unknown option \"nmaes\"; did you mean `names`?"),
         ("module = 'password'\nflag = 'required'\nrelam = 'a'", 7, "unknown option \"relam\"; did you mean `realm`?"),
         ("module = 's'\nfalg = 'required'", 6, "unknown option \"falg\"; did you mean `flag`?"),
+        ("module = 'zzz'\nflag = 'required'", 5, "unknown module \"zzz\"; there is `"),
         ("module = 'pasword'\nflag = 'required'", 5, "unknown module \"pasword\"; did you mean `password`?"),
         ("module = 's'", 4, "missing option `flag`"),
         ("module = 's'\nflag = 'needed'", 6, "`flag`: unknown variant `needed`"),
