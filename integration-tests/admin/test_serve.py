@@ -217,3 +217,20 @@ def test_a_custom_user_store_serves_the_whole_binary(make_wardmq):
     assert broker.start().connect("alice").is_open
     assert "alice" in (broker.data_dir / "people.json").read_text()
     assert not (broker.data_dir / "users").exists()
+
+
+def test_one_request_to_stop_that_arrives_twice_still_stops_cleanly(make_wardmq):
+    wardmq = make_wardmq().start("--dev")
+    # A client that does not answer the close keeps the shutdown going.
+    wardmq.connect()
+    wardmq.signal(signal.SIGTERM)
+    assert wardmq.stop(signal.SIGINT) == 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can leave such files")
+def test_root_does_not_fill_an_empty_data_folder_of_another_user(make_wardmq):
+    wardmq = make_wardmq()
+    wardmq.data_dir.mkdir()
+    os.chown(wardmq.data_dir, 65534, 65534)
+    assert "belongs to system user 65534" in wardmq.cli("group", "add", "g", check=False).stderr
+    assert not list(wardmq.data_dir.iterdir())

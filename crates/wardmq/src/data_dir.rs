@@ -78,11 +78,11 @@ pub(crate) fn create(path: &Path) -> std::io::Result<()> {
 
 /// `sudo wardmq ...` on a stopped broker would leave files that the broker's own user cannot open.
 fn refuse_to_leave_files_of_root(path: &Path) -> anyhow::Result<()> {
-    if let Ok(lock) = fs::metadata(path.join(LOCK))
+    if let Ok(found) = fs::metadata(path.join(LOCK)).or_else(|_| fs::metadata(path))
         && rustix::process::geteuid().is_root()
-        && lock.uid() != 0
+        && found.uid() != 0
     {
-        bail!("the data folder {} belongs to system user {}; run this as that user", path.display(), lock.uid());
+        bail!("the data folder {} belongs to system user {}; run this as that user", path.display(), found.uid());
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -22,6 +23,7 @@ use crate::{Registry, first_start, listeners, reload, user_backend};
 /// Where the system sets no hard limit, it still refuses an unlimited soft one.
 const DESCRIPTORS_IF_UNLIMITED: u64 = 65_536;
 const DESCRIPTORS_MADE_READY: u64 = 16_384;
+const ECHO_OF_A_SIGNAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub(crate) struct ServeArgs {
@@ -95,7 +97,7 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
     };
     tokio::select! {
         closed = stop => outcome.and(closed).inspect(|()| tracing::info!("stopped")),
-        name = signals.stop.next() => Err(anyhow!("a second {name} cut the shutdown short")),
+        name = signals.stop.again() => Err(anyhow!("a second {name} cut the shutdown short")),
     }
 }
 
@@ -186,6 +188,17 @@ impl StopSignals {
         tokio::select! {
             _ = self.terminate.recv() => "SIGTERM",
             _ = self.interrupt.recv() => "SIGINT",
+        }
+    }
+
+    /// Wrappers such as `timeout` signal both the process and its group, which is one request and not two.
+    async fn again(&mut self) -> &'static str {
+        let began = Instant::now();
+        loop {
+            let name = self.next().await;
+            if began.elapsed() >= ECHO_OF_A_SIGNAL {
+                return name;
+            }
         }
     }
 }
