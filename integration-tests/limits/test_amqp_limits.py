@@ -1,11 +1,24 @@
 """What one connection may send and hold. After each test, a connection that was open all along must still work."""
 
+import itertools
 import socket
 
 import pika
 import pytest
 from pika.spec import Basic, Channel, Connection, Exchange, Queue, Tx
-from wire import BODY, Wire, entry, frame, header_frame, headers, longstr, method_frame, publish_frames, table
+from wire import (
+    BODY,
+    Wire,
+    entry,
+    frame,
+    header_frame,
+    headers,
+    longstr,
+    method_frame,
+    properties,
+    publish_frames,
+    table,
+)
 
 from harness import PATIENCE
 
@@ -203,3 +216,23 @@ def test_more_methods_than_one_turn_takes_are_all_answered_in_order(w):
     names = [f"many.{number}" for number in range(1000)]
     w.write(*(method_frame(Queue.Declare(queue=name, exclusive=True)) for name in names))
     assert [w.expect(Queue.DeclareOk).method.queue for _ in names] == names
+
+
+def test_uncommitted_acks_count_against_the_limit_on_unacked_messages(w, q):
+    w.write(*publish_frames(q) * 51)
+    w.call(Tx.Select())
+    for _ in range(50):
+        w.send(Basic.Ack(w.get(q, no_ack=False).method.delivery_tag))
+    w.channel_error(406, Basic.Get(queue=q))
+
+
+def test_a_message_whose_routing_takes_too_long_is_refused(w, q):
+    patterns = [".".join(words) + ".#.z" for words in itertools.product("a*", repeat=7)]
+    w.write(*(method_frame(Queue.Bind(0, q, "amq.topic", pattern, nowait=True)) for pattern in patterns))
+    key = ".".join("a" * 120)
+    w.publish(key + ".z", exchange="amq.topic", props=properties(headers={"CC": [key] * 10}))
+    assert w.declare(q, passive=True).message_count == 1
+    w.write(*(method_frame(Queue.Bind(0, q, "amq.topic", "*." + pattern, nowait=True)) for pattern in patterns))
+    w.write(*(method_frame(Queue.Bind(0, q, "amq.topic", "a." + pattern, nowait=True)) for pattern in patterns))
+    w.publish(key + ".z", exchange="amq.topic", props=properties(headers={"CC": [key] * 400}))
+    assert "routing" in w.expect_error(406).reply_text

@@ -1,6 +1,7 @@
 """Watermarks, a full disk, and what idle queues and acknowledged messages leave behind."""
 
 import os
+import resource
 from contextlib import suppress
 from pathlib import Path
 
@@ -143,3 +144,17 @@ def test_idle_queues_move_their_messages_to_disk_and_hold_no_file_open(make_ward
             return [Path(target).suffix for target in targets if "/messages/" in target]
 
     eventually(open_in_store, [".wal"])
+
+
+def test_a_segment_that_cannot_be_opened_is_tried_again_later_and_not_at_once(make_wardmq):
+    wardmq = make_wardmq().start("--dev")
+    fill(wardmq, "q", 30)
+    eventually(lambda: len(files(wardmq.data_dir, "*.seg")), 1)
+    consumer = connect(wardmq)
+    consumer.call(Basic.Qos(prefetch_count=10, global_qos=True))
+    limits = resource.prlimit(wardmq.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(wardmq.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    consumer.call(Basic.Consume(queue="q"))
+    resource.prlimit(wardmq.pid, resource.RLIMIT_NOFILE, limits)
+    assert number_of(consumer.expect(Basic.Deliver).body) == 0
+    assert 1 <= wardmq.log().count("cannot read stored messages") <= 3

@@ -17,8 +17,8 @@ use crate::reply::Recipient;
 use crate::router::{Destination, Router};
 use crate::timers::Job;
 
-/// Bounds the time for which one batch of publishes holds its locks, in appends and bindings looked at.
-const MAX_COST: usize = 8192;
+/// Bounds the time for which one batch of publishes holds its locks, in appends and steps of routing.
+const MAX_COST: usize = 16_384;
 
 #[derive(Default)]
 pub(crate) struct Batch {

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use smallvec::SmallVec;
 use wardmq_access::{Permit, op};
-use wardmq_protocol::{Properties, Value};
+use wardmq_protocol::{Properties, Refusal, Value};
 
 use crate::core::Core;
-use crate::delay;
 use crate::exchange::Exchange;
 use crate::resource::Node;
 use crate::standing::NamedRoute;
 use crate::topology::Topology;
+use crate::{delay, refuse};
 
 /// Many keys times many bindings can name the same few queues over and over. From here on, repeats are dropped early.
 const MANY_FOUND: usize = 65_536;
+/// A publish whose routing takes more steps is refused with 406: it holds up every change to its namespace meanwhile.
+const MAX_ROUTING_STEPS: usize = 10_000_000;
 
 /// The routing key, then the keys in CC and BCC.
 pub(crate) type Keys<'a> = SmallVec<[&'a [u8]; 4]>;
@@ -65,7 +67,7 @@ pub(crate) enum Closed {
 pub(crate) struct Walked {
     /// Whether the keys alone decided, so that the next message with the same ones goes the same way.
     pub(crate) keys_decide: bool,
-    /// How many bindings it looked at.
+    /// The steps that it took: about one for each binding, and for each word of a topic pattern, that it looked at.
     pub(crate) cost: usize,
     /// Whether a suspended binding or alternate exchange would have taken the message.
     met_suspended: bool,
@@ -83,13 +85,19 @@ impl Router<'_> {
         permit: &Permit<op::Publish, Arc<Exchange>>,
         message: &Routable,
         found: &mut Vec<Destination>,
-    ) -> Walked {
-        self.walk(permit.target(), message, found)
+    ) -> Result<Walked, Refusal> {
+        let walked = self.walk(permit.target(), message, MAX_ROUTING_STEPS, found);
+        match walked.cost > MAX_ROUTING_STEPS {
+            true => Err(refuse::precondition(format_args!(
+                "routing this message takes over {MAX_ROUTING_STEPS} steps; use fewer keys or bindings"
+            ))),
+            false => Ok(walked),
+        }
     }
 
     /// For a message whose delay is over. It was let in when it was published.
     pub(crate) fn release(self, exchange: &Exchange, message: &Routable, found: &mut Vec<Destination>) {
-        self.walk(exchange, message, found);
+        self.walk(exchange, message, usize::MAX, found);
     }
 
     /// For a dead letter, whose route [is entitled](NamedRoute::is_entitled) to it.
@@ -101,7 +109,7 @@ impl Router<'_> {
     ) -> Result<(), Closed> {
         match self.enter(route, message, found)? {
             Some(slot) => {
-                let walked = self.walk(self.topology.exchange_at(slot).0, message, found);
+                let walked = self.walk(self.topology.exchange_at(slot).0, message, usize::MAX, found);
                 if walked.met_suspended && found.is_empty() {
                     return Err(Closed::Suspended);
                 }
@@ -136,22 +144,22 @@ impl Router<'_> {
         }
     }
 
-    fn walk(self, start: &Exchange, message: &Routable, found: &mut Vec<Destination>) -> Walked {
+    /// Gives up once it has taken more than `most` steps.
+    fn walk(self, start: &Exchange, message: &Routable, most: usize, found: &mut Vec<Destination>) -> Walked {
         let revision = start.namespace.revision();
         let (mut keys_decide, mut met_suspended) = (true, false);
         let (mut cost, mut thin_out_at) = (0, MANY_FOUND);
         let mut visits = Visits::default();
         let mut next = Some(start.slot);
         visits.is_new(start.slot);
-        while let Some(slot) = next {
+        while let Some(slot) = next.filter(|_| cost <= most) {
             let (exchange, table) = self.topology.exchange_at(slot);
             keys_decide &= !table.reads_properties() && exchange.delay.is_none();
             if exchange.delay.is_some() && delay::requested(message.properties).is_some() {
                 found.push(Destination::Delay(slot));
             } else {
                 let mut taken = false;
-                cost += table.unindexed();
-                table.matches(message, |binding, key| {
+                cost += table.matches(message, most - cost, |binding, key| {
                     let carries = binding.carries(self.core, revision, key, message.keys);
                     match &binding.destination {
                         _ if !carries => met_suspended |= !binding.is_live(self.core),
@@ -162,7 +170,6 @@ impl Router<'_> {
                         each_once(found);
                         thin_out_at = MANY_FOUND + 2 * found.len();
                     }
-                    cost += 1;
                     taken |= carries;
                     carries
                 });

@@ -87,27 +87,31 @@ impl RoutingTable {
         matches!(self, Self::Headers(_) | Self::Hash(HashOn::Header(_) | HashOn::Property(_), _))
     }
 
-    /// How many bindings every message has to be compared with.
-    pub(crate) fn unindexed(&self) -> usize {
-        if let Self::Headers(all) = self { all.span() } else { 0 }
-    }
-
     /// Offers each matching binding, with the key that it matched on. `follow` says whether it took the message.
+    ///
+    /// Returns the steps that it took. Once those are over `most`, it leaves out the remaining keys.
     #[inline]
-    pub(crate) fn matches(&self, message: &Routable, mut follow: impl FnMut(&Binding, &[u8]) -> bool) {
+    pub(crate) fn matches(
+        &self,
+        message: &Routable,
+        most: usize,
+        mut follow: impl FnMut(&Binding, &[u8]) -> bool,
+    ) -> usize {
         let routing_key = message.routing_key();
+        let for_each_key = |offer: &mut dyn FnMut(&[u8]) -> usize| {
+            message.keys.iter().fold(0, |steps, key| if steps > most { steps } else { steps + 1 + offer(key) })
+        };
         match self {
-            Self::Direct(by_key) => {
-                for &key in message.keys {
-                    by_key.get(key).into_iter().flat_map(Members::iter).for_each(|binding| _ = follow(binding, key));
-                }
+            Self::Direct(by_key) => for_each_key(&mut |key| {
+                let Some(all) = by_key.get(key) else { return 0 };
+                all.iter().for_each(|binding| _ = follow(binding, key));
+                all.span()
+            }),
+            Self::Topic(trie) => for_each_key(&mut |key| trie.matches(key, |binding| _ = follow(binding, key))),
+            Self::Fanout(all) => {
+                all.iter().for_each(|binding| _ = follow(binding, routing_key));
+                all.span()
             }
-            Self::Topic(trie) => {
-                for &key in message.keys {
-                    trie.matches(key, |binding| _ = follow(binding, key));
-                }
-            }
-            Self::Fanout(all) => all.iter().for_each(|binding| _ = follow(binding, routing_key)),
             Self::Headers(all) => {
                 let headers = Headers::new(message.properties.headers().unwrap_or_default());
                 for binding in all.iter() {
@@ -116,11 +120,11 @@ impl RoutingTable {
                         follow(binding, routing_key);
                     }
                 }
+                all.span()
             }
             Self::Hash(on, buckets) => {
-                _ = buckets
-                    .choose(on.hash(routing_key, message.properties))
-                    .any(|binding| follow(binding, routing_key));
+                let chosen = buckets.choose(on.hash(routing_key, message.properties));
+                1 + chosen.take_while(|binding| !follow(binding, routing_key)).count()
             }
         }
     }

@@ -81,13 +81,15 @@ impl<T> Trie<T> {
     }
 
     /// Visits each value whose pattern matches, once. All candidates advance together, word by word, because
-    /// backtracking takes exponential time on patterns such as `#.a.#.a.#`.
-    pub(crate) fn matches(&self, key: &[u8], mut visit: impl FnMut(&T)) {
+    /// backtracking takes exponential time on patterns such as `#.a.#.a.#`. Returns the steps that it took.
+    pub(crate) fn matches(&self, key: &[u8], mut visit: impl FnMut(&T)) -> usize {
+        let mut steps = 0;
         let mut lasting = Lasting { nodes: Nodes::new(), later: None };
         let (mut current, mut next) = (&mut Nodes::new(), &mut Nodes::new());
         current.push(self);
         self.enter_any_words(&mut lasting);
         for word in words(key) {
+            steps += current.len() + lasting.nodes.len();
             for node in current.iter().chain(&lasting.nodes) {
                 next.extend(node.words.get(word));
                 next.extend(node.one_word.as_deref());
@@ -96,7 +98,11 @@ impl<T> Trie<T> {
             std::mem::swap(&mut current, &mut next);
             next.clear();
         }
-        current.iter().chain(&lasting.nodes).flat_map(|node| node.values.iter()).for_each(&mut visit);
+        for value in current.iter().chain(&lasting.nodes).flat_map(|node| node.values.iter()) {
+            steps += 1;
+            visit(value);
+        }
+        steps
     }
 
     fn enter_any_words<'a>(&'a self, lasting: &mut Lasting<'a, T>) {

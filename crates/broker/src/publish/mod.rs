@@ -162,7 +162,7 @@ impl Routes {
         if exchange.spec.internal {
             return Err(refuse::forbidden(format_args!("cannot publish to internal {}", describe(exchange))));
         }
-        Ok(origin.router.publish(permit, message, &mut self.found))
+        origin.router.publish(permit, message, &mut self.found)
     }
 }
 

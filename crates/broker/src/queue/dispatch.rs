@@ -66,7 +66,7 @@ impl Got {
 impl Locked<'_> {
     pub(super) fn dispatch(&mut self, budget: &mut Budget) -> Result<(), Stop> {
         let mut fair_share = None;
-        while let Some((seat, in_line)) = self.state.consumers.next() {
+        while let Some((seat, in_line)) = self.state.consumers.next().filter(|_| !self.state.is_stalled) {
             let ready = self.queue.ready();
             if ready == 0 {
                 break;

@@ -31,6 +31,13 @@ pub(super) enum Stop {
     Unreadable(Error),
 }
 
+impl Stop {
+    /// Whether the timer tries again.
+    pub(super) fn is_retried(&self) -> bool {
+        !matches!(self, Self::Unreadable(error) if error.is_damage())
+    }
+}
+
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
         Self::Unreadable(error)

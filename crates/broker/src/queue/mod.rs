@@ -26,6 +26,7 @@ pub(crate) use self::consumers::Consumer;
 pub use self::consumers::Wait;
 use self::consumers::{Consumers, Seat};
 pub(crate) use self::dispatch::Got;
+use self::head::Stop;
 pub(crate) use self::window::ChannelWindow;
 use crate::core::Core;
 use crate::dead_letter::{Dead, Followup, Outbox, Reason};
@@ -71,6 +72,8 @@ pub(crate) struct State {
     last_used: u64,
     /// When the timer is due, if one is set.
     wakes_at: Option<u64>,
+    /// Dispatch waits for the timer. Trying sooner would give back a channel's window, which asks for another try.
+    is_stalled: bool,
     outbox: Outbox,
 }
 
@@ -285,6 +288,7 @@ impl Locked<'_> {
 
     pub(crate) fn timer_fired(&mut self) {
         self.state.wakes_at = None;
+        self.state.is_stalled = false;
     }
 
     pub(crate) fn wake_at(&mut self, at: u64) {
@@ -300,7 +304,10 @@ impl Locked<'_> {
             return;
         }
         let mut budget = head::Budget::default();
-        let progress = self.dispatch(&mut budget).and_then(|()| self.trim(&mut budget));
+        let dispatched = self.dispatch(&mut budget);
+        self.state.is_stalled |= dispatched.as_ref().is_err_and(Stop::is_retried);
+        // What waits for a consumer must not be trimmed before that has had its turn.
+        let progress = dispatched.and_then(|()| if self.state.is_stalled { Ok(()) } else { self.trim(&mut budget) });
         if let Err(stop) = progress {
             self.retry_after(&stop);
         }

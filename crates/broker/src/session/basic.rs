@@ -59,7 +59,7 @@ impl Session {
             AMQPMethod::Get(get) => {
                 let (name, frame_max) = (self.queue_name(id, get.queue.as_str())?, self.wishes.frame_max);
                 let limit = self.core.settings.max_unacked;
-                if !get.no_ack && self.channel(id)?.unacked.count() >= limit.into() {
+                if !get.no_ack && self.channel(id)?.held_count() >= limit.into() {
                     return Err(refuse::precondition(format_args!(
                         "this channel holds {limit} unacknowledged messages, which is the limit"
                     )));

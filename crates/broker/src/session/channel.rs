@@ -63,6 +63,11 @@ impl Channel {
         };
         self.unacked.iter().chain(uncommitted.iter().map(|settlement| &settlement.span))
     }
+
+    /// How many messages those are.
+    pub(super) fn held_count(&self) -> u64 {
+        self.unacked.count() + if let Mode::Transactional(transaction) = &self.mode { transaction.settled } else { 0 }
+    }
 }
 
 /// What a closing channel has from one queue.

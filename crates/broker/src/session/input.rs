@@ -17,7 +17,7 @@ use crate::refuse;
 use crate::router::Router;
 use crate::topology::Topology;
 
-/// How much work one turn may take on before other connections go next, in appends and bindings looked at.
+/// How much work one turn may take on before other connections go next, in appends and steps of routing.
 const TURN_BUDGET: usize = 32_768;
 /// What a method, such as a declare, is taken to cost.
 const METHOD_COST: usize = 256;
@@ -160,10 +160,10 @@ impl Session {
         if let Mode::Transactional(transaction) = &mut channel.mode {
             let checked = self.publisher.check(origin, publish);
             let limit = self.core.settings.max_transaction_size;
-            return checked
-                .and_then(|()| transaction.add(publish, &mut self.transaction_bytes, limit))
-                .err()
-                .and_then(fault);
+            return match checked.and_then(|()| transaction.add(publish, &mut self.transaction_bytes, limit)) {
+                Ok(()) => self.publisher.batch.is_due().then_some(Interruption::BatchDue(false)),
+                Err(refusal) => fault(refusal),
+            };
         }
         match self.publisher.stage(origin, publish) {
             Ok(false) if publish.mandatory => send_back(self.out.bytes(), id, self.wishes.frame_max, publish),

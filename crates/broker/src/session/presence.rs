@@ -9,7 +9,6 @@ use wardmq_protocol::methods::connection;
 use wardmq_protocol::{Connection as Wire, MethodId, Refusal};
 
 use super::channel::Mode;
-use super::unacked::Span;
 use super::{Session, Wishes};
 use crate::core::Core;
 use crate::inspect::{ChannelInfo, ConnectionDetails, ConnectionRef, Handshake, Link};
@@ -83,7 +82,7 @@ impl Session {
             prefetch: channel.prefetch,
             global_prefetch: channel.window.prefetch(),
             consumers: channel.consumers.len() + usize::from(channel.reply_consumer.is_some()),
-            unacked: channel.held_spans().map(Span::count).sum(),
+            unacked: channel.held_count(),
             unconfirmed: self.confirms.waiting_on(number),
             uncommitted: match &channel.mode {
                 Mode::Transactional(transaction) => transaction.publish_count(),

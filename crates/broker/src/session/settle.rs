@@ -27,16 +27,20 @@ impl Session {
     #[inline]
     pub(super) fn settle(&mut self, id: ChannelId, tag: u64, multiple: bool, outcome: Outcome) -> Result<(), Refusal> {
         let channel = self.channels.get_mut(&id).ok_or_else(not_open)?;
-        let settlements = match &mut channel.mode {
-            Mode::Transactional(transaction) => &mut transaction.settlements,
-            _ => &mut self.settlements,
+        let (settlements, uncommitted) = match &mut channel.mode {
+            Mode::Transactional(transaction) => (&mut transaction.settlements, Some(&mut transaction.settled)),
+            _ => (&mut self.settlements, None),
         };
-
+        let before = channel.unacked.count();
         channel.unacked.take(tag, multiple, |span| {
             if !settlements.last_mut().is_some_and(|last| last.outcome == outcome && last.span.absorb(&span)) {
                 settlements.push(Settlement { span, outcome, is_stored: false });
             }
-        })
+        })?;
+        if let Some(uncommitted) = uncommitted {
+            *uncommitted += before - channel.unacked.count();
+        }
+        Ok(())
     }
 
     /// The caller holds no lock.

@@ -21,11 +21,15 @@ use crate::router::Router;
 /// A commit cannot be split, so this bounds its memory and the time for which it holds its locks. Each message counts
 /// once for each queue that it goes to. More closes the channel with 406, and commits nothing.
 const MAX_COPIES: usize = 4_000_000;
+/// The same for the steps of routing them.
+const MAX_COMMIT_STEPS: usize = 30_000_000;
 
 #[derive(Default)]
 pub(super) struct Transaction {
     publishes: Vec<KeptPublish>,
     pub(super) settlements: Vec<Settlement>,
+    /// How many messages those are.
+    pub(super) settled: u64,
 }
 
 type LettersOf = (Arc<Queue>, Vec<Parked>);
@@ -52,7 +56,7 @@ impl Transaction {
 
     /// Empties it, and returns its acks.
     fn end(&mut self, held: &mut usize) -> Vec<Settlement> {
-        let Self { publishes, settlements } = std::mem::take(self);
+        let Self { publishes, settlements, .. } = std::mem::take(self);
         *held -= publishes.iter().map(KeptPublish::bytes).sum::<usize>();
         settlements
     }
@@ -139,6 +143,11 @@ impl Session {
             copies += self.publisher.copies();
             if copies > MAX_COPIES {
                 let why = format_args!("a transaction puts at most {MAX_COPIES} messages into queues, copies included");
+                return Err(refuse::precondition(why));
+            }
+            if self.publisher.batch.cost() > MAX_COMMIT_STEPS {
+                let why =
+                    format_args!("routing this transaction takes over {MAX_COMMIT_STEPS} steps; commit more often");
                 return Err(refuse::precondition(why));
             }
             Ok(())
