@@ -82,8 +82,8 @@ pub fn check(input: &[u8]) {
             let reason = refusal.reason();
             // A panic in a mechanism is contained, but our own checks are meant to leave no way to one.
             assert!(!reason.ends_with("panicked") && !reason.ends_with("interrupted"), "{reason}");
-            // A refused renewal names its user, who may be called anything.
-            assert!(!reason.contains(SECRET) || reason.starts_with("the new secret belongs to"), "{reason}");
+            // A refused renewal names its user, and an outside one, `REALM/NAME`, may be called anything.
+            assert!(!reason.contains(SECRET) || reason.contains('/'), "{reason}");
         }
         // Lets the logout run.
         tokio::task::yield_now().await;
