@@ -1,7 +1,5 @@
 """A broker whose users log in with tokens and whose changes go over HTTP, since these tests make thousands."""
 
-import http.client
-import json
 import os
 import re
 import shlex
@@ -10,7 +8,8 @@ from urllib.parse import urlencode
 
 import pika
 
-from harness import PATIENCE, eventually
+from harness import eventually
+from harness.web import bearer, send
 
 ROOT_TOKEN = "root-token-for-the-access-tests-0123456789"
 
@@ -19,10 +18,7 @@ class Site:
     def __init__(self, broker):
         self.broker, self.folder, self.binary, self.amqp_port = broker, broker.folder, broker.binary, broker.amqp_port
         self.tokens, self.token_ids, self._connections = {}, {}, {}
-        root_tokens = broker.folder / "root-tokens"
-        root_tokens.touch(0o600)
-        root_tokens.write_text(ROOT_TOKEN + "\n")
-        broker.start("--root-tokens", str(root_tokens))
+        broker.start_with_root_token(ROOT_TOKEN)
 
     def restart(self, crash=False):
         self._connections.clear()
@@ -39,16 +35,10 @@ class Site:
     def request(self, method, path, body=None, token=ROOT_TOKEN, **query):
         """Returns the status and the answer. A path that does not start with `/` is under /api/ward/."""
         path = path if path.startswith("/") else f"/api/ward/{path}"
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-        connection = http.client.HTTPConnection("127.0.0.1", self.broker.http_port, timeout=PATIENCE)
-        try:
-            connection.request(method, f"{path}?{urlencode(query)}", body and json.dumps(body), headers)
-            response = connection.getresponse()
-            text = response.read().decode()
-            is_json = text and "json" in response.getheader("Content-Type", "")
-            return response.status, json.loads(text) if is_json else text
-        finally:
-            connection.close()
+        headers = {"Content-Type": "application/json"} | bearer(token)
+        response = send(method, f"{self.broker.http_url}{path}?{urlencode(query)}", body, headers)
+        is_json = response.content and "json" in response.headers.get("Content-Type", "")
+        return response.status, response.json() if is_json else response.content.decode()
 
     def call(self, method, path, body=None, **query):
         status, answer = self.request(method, path, body, **query)

@@ -1,11 +1,10 @@
 """What the administration tests share."""
 
-import base64
 import http.client
 import json
 from typing import Any, NamedTuple
 
-from harness import PATIENCE
+from harness.web import basic, send
 
 
 def fails(done, *words, status=1):
@@ -20,10 +19,6 @@ def names(listing):
     return [item["name"] for item in listing]
 
 
-def basic(user, password):
-    return {"Authorization": "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()}
-
-
 class Answer(NamedTuple):
     status: int
     headers: http.client.HTTPMessage
@@ -33,17 +28,8 @@ class Answer(NamedTuple):
 def request(broker, method, path, body=None, user=None, headers=None):
     """One call to /api/ward/. A body that is not bytes is sent as JSON."""
     sent = basic(user, broker.password(user)) if user else {}
-    if body is not None:
-        sent["Content-Type"] = "application/json"
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    connection = http.client.HTTPConnection("127.0.0.1", broker.http_port, timeout=PATIENCE)
-    try:
-        connection.request(method, "/api/ward/" + path, body, sent | (headers or {}))
-        response = connection.getresponse()
-        text = response.read()
-        return Answer(response.status, response.headers, json.loads(text) if text else None)
-    finally:
-        connection.close()
+    response = send(method, f"{broker.http_url}/api/ward/{path}", body, sent | (headers or {}))
+    return Answer(response.status, response.headers, response.json())
 
 
 def can_log_in(broker, user, password):

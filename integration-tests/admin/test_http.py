@@ -6,9 +6,10 @@ import socket
 import subprocess
 
 import pytest
-from admin_support import basic, fails, names, request
+from admin_support import fails, names, request
 
 from harness import PATIENCE
+from harness.web import basic
 
 
 @pytest.fixture(scope="module")

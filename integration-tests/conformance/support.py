@@ -182,9 +182,6 @@ class Broker:
     def expect_ready(self, queue, count):
         eventually(lambda: self.status(queue).message_count, count)
 
-    def expect_consumers(self, queue, count):
-        eventually(lambda: self.status(queue).consumer_count, count)
-
     # Messages
 
     def publish(self, key, *messages, exchange="", **props):

@@ -4,9 +4,10 @@ import http.client
 import re
 
 import pytest
-from admin_support import audit_records, basic, request
+from admin_support import audit_records, request
 
 from harness import ROOT
+from harness.web import basic
 
 
 @pytest.fixture(scope="module")

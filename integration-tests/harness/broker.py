@@ -5,9 +5,10 @@ import os
 import secrets
 import socket
 import subprocess
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from signal import SIGKILL, SIGTERM
 from typing import Any, Self
@@ -50,6 +51,13 @@ class Wardmq:
         self._flags: Sequence[str] = ()
         self._connections: list[pika.BlockingConnection] = []
 
+    @classmethod
+    @contextmanager
+    def temporary(cls, binary: Path, config: str = "") -> Iterator[Self]:
+        """For scripts: one that is not started yet, and is killed and removed afterwards."""
+        with tempfile.TemporaryDirectory() as folder, closing(cls(Path(folder), config, binary.resolve())) as made:
+            yield made
+
     # The process
 
     def serve_command(self, *flags: str) -> list[str]:
@@ -71,6 +79,12 @@ class Wardmq:
             assert time.monotonic() < deadline, f"the broker never listened:\n{self.log()}"
             time.sleep(0.01)
         return self
+
+    def start_with_root_token(self, token: str) -> Self:
+        file = self.folder / "root-tokens"
+        file.touch(0o600)
+        file.write_text(token + "\n")
+        return self.start("--root-tokens", str(file))
 
     def _listens(self) -> bool:
         with socket.socket() as probe:

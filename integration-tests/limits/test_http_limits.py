@@ -7,9 +7,10 @@ import socket
 from contextlib import ExitStack
 
 import pytest
-from admin_support import basic, fails, request
+from admin_support import fails, request
 
 from harness import PATIENCE, eventually
+from harness.web import basic
 
 MIB = 1 << 20
 

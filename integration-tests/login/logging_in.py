@@ -1,10 +1,7 @@
 """Configuring chains, and logging in with any mechanism."""
 
-import base64
 import json
 import socket
-import urllib.error
-import urllib.request
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -15,6 +12,7 @@ from web_servers import ISSUER, claims
 from wire import CAPABILITIES, Wire, properties
 
 from harness import PATIENCE, eventually
+from harness.web import basic, bearer, send
 
 JWT_SECRET = "a-shared-s3cret-of-more-than-32-bytes"
 REFUSAL = "ACCESS_REFUSED - login refused"
@@ -106,15 +104,11 @@ class Client(Wire):
 
 def whoami(broker, name=None, secret=""):
     """Logs in over HTTP, with a bearer token if there is no name."""
-    basic = "Basic " + base64.b64encode(f"{name}:{secret}".encode()).decode()
-    headers = {"Authorization": f"Bearer {secret}" if name is None else basic}
-    request = urllib.request.Request(f"{broker.http_url}/api/ward/whoami", headers=headers)
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as answer:
-            return json.load(answer)
-    except urllib.error.HTTPError as error:
-        assert error.code == 401
-        raise Refused from None
+    headers = bearer(secret) if name is None else basic(name, secret)
+    response = send("GET", f"{broker.http_url}/api/ward/whoami", headers=headers)
+    if response.status == 401:
+        raise Refused
+    return response.checked().json()
 
 
 @contextmanager

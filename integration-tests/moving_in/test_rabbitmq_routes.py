@@ -1,15 +1,13 @@
 """RabbitMQ's routes for users, virtual hosts, permissions and definitions."""
 
-import base64
 import json
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 import pika
 import pytest
 
-from harness import PATIENCE, refused
+from harness import refused
+from harness.web import basic, send
 
 SAMPLE = json.loads((Path(__file__).parent / "rabbitmq-definitions.json").read_text())
 EVERYTHING = {"configure": ".*", "write": ".*", "read": ".*"}
@@ -17,18 +15,11 @@ EVERYTHING = {"configure": ".*", "write": ".*", "read": ".*"}
 
 class Api:
     def __init__(self, broker, user="guest", password="guest"):
-        self.broker, self.login = broker, base64.b64encode(f"{user}:{password}".encode()).decode()
+        self.broker, self.login = broker, basic(user, password)
 
     def request(self, method, path, body=None):
-        data = None if body is None else json.dumps(body).encode()
-        headers = {"Authorization": f"Basic {self.login}", "Content-Type": "application/json"}
-        request = urllib.request.Request(f"{self.broker.http_url}/api/{path}", data, headers, method=method)
-        try:
-            answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE)
-        except urllib.error.HTTPError as error:
-            answer = error
-        with answer:
-            return answer.status, json.loads(answer.read() or "null")
+        response = send(method, f"{self.broker.http_url}/api/{path}", body, self.login)
+        return response.status, response.json()
 
     def status(self, method, path, body=None):
         return self.request(method, path, body)[0]

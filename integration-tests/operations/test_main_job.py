@@ -1,10 +1,9 @@
 """The main job, start to end. scripts/check-release runs it on installed binaries."""
 
-import urllib.request
-
 import pika
 
 from harness import refused
+from harness.web import get
 
 
 def test_one_team_shares_a_queue_with_another_and_a_crash_loses_nothing(wardmq):
@@ -20,5 +19,4 @@ def test_one_team_shares_a_queue_with_another_and_a_crash_loses_nothing(wardmq):
     with refused(403):
         wardmq.channel("bob").basic_get("orders")
     assert wardmq.channel("alice").basic_get("orders")[2] == b"one pizza"
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{wardmq.http_url}/health/ready") as answer:
-        assert answer.status == 200
+    assert get(f"{wardmq.http_url}/health/ready")[0] == 200

@@ -1,6 +1,5 @@
 """Metrics, health and log levels."""
 
-import http.client
 import json
 from signal import SIGHUP
 
@@ -10,15 +9,9 @@ from pika.exceptions import ProbableAuthenticationError
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness import eventually, refused
+from harness.web import get
 
 ODD_NAME = 'a"} 1\\n\\'
-
-
-def get(wardmq, path, token=None):
-    connection = http.client.HTTPConnection("127.0.0.1", wardmq.http_port)
-    connection.request("GET", path, headers={"Authorization": f"Bearer {token}"} if token else {})
-    response = connection.getresponse()
-    return response.status, response.read().decode()
 
 
 def token_of(wardmq, user, *scopes):
@@ -29,15 +22,15 @@ def token_of(wardmq, user, *scopes):
 
 
 def scrape(wardmq, token):
-    status, text = get(wardmq, "/metrics", token)
+    status, text = get(f"{wardmq.http_url}/metrics", token)
     assert status == 200, text
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
     return {(sample.name.removeprefix("wardmq_"), *sample.labels.values()): sample.value for sample in samples}
 
 
 def test_health_needs_no_login_and_metrics_need_their_scope(wardmq):
-    assert [get(wardmq, path)[0] for path in ("/health/live", "/health/ready", "/metrics")] == [200, 200, 401]
-    assert get(wardmq, "/metrics", token_of(wardmq, "nosy", "queues:get"))[0] == 403
+    assert [get(wardmq.http_url + path)[0] for path in ("/health/live", "/health/ready", "/metrics")] == [200, 200, 401]
+    assert get(f"{wardmq.http_url}/metrics", token_of(wardmq, "nosy", "queues:get"))[0] == 403
 
 
 def test_metrics_count_logins_refusals_depth_and_syncs(wardmq):
@@ -76,7 +69,7 @@ def test_metrics_count_logins_refusals_depth_and_syncs(wardmq):
 def test_a_watermark_raises_an_alarm_and_leaves_the_broker_ready_for_consumers(make_wardmq):
     wardmq = make_wardmq('[storage]\nmin_free_disk = "1000000 GiB"').start()
     assert scrape(wardmq, token_of(wardmq, "prometheus", "metrics:get"))["alarm", "disk"] == 1
-    assert get(wardmq, "/health/ready")[0] == 200
+    assert get(f"{wardmq.http_url}/health/ready")[0] == 200
 
 
 def test_the_log_level_changes_live_for_those_who_may(make_wardmq):

@@ -2,8 +2,6 @@
 
 import json
 import time
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
 
 import jwt
 import pika
@@ -11,6 +9,7 @@ from pika.spec import Basic, Connection
 from wire import CAPABILITIES, Wire
 
 from harness import BINARY, PATIENCE, Wardmq
+from harness.web import get
 
 JWT_SECRET = "the-issuers-secret-of-32-bytes-or-more"
 QUICK = '[throttle]\nrefusal_time = "1ms"\n'
@@ -95,16 +94,6 @@ class Edge(Wardmq):
     def metric(self, name):
         samples = dict(line.rsplit(" ", 1) for line in self.get("/metrics")[1].splitlines() if line[0] != "#")
         return int(samples[f"wardmq_proxy_{name}"])
-
-
-def get(url, secret=None):
-    opener = build_opener(ProxyHandler({}))
-    opener.addheaders = [("Authorization", f"Bearer {secret}")] if secret else []
-    try:
-        with opener.open(url, timeout=PATIENCE) as response:
-            return response.status, response.read().decode()
-    except HTTPError as error:
-        return error.code, error.read().decode()
 
 
 class Closed(Exception):

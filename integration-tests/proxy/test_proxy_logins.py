@@ -10,10 +10,11 @@ import pytest
 from authority import Authority
 from cryptography.hazmat.primitives.hashes import SHA1
 from cryptography.hazmat.primitives.twofactor.totp import TOTP
-from edge import SSO, Client, Closed, add_proxy_user, add_user, audit, get, open_site, sso, token, token_id
+from edge import SSO, Client, Closed, add_proxy_user, add_user, audit, open_site, sso, token, token_id
 from web_servers import WebServer
 
 from harness import BINARY, eventually, free_port
+from harness.web import get
 
 REFUSED = r"^403 ACCESS_REFUSED - login refused$"
 

@@ -3,10 +3,12 @@
 import re
 
 import pytest
-from edge import Client, Closed, add_proxy_user, add_user, assertion, audit, get, open_site, sso, token
+from edge import Client, Closed, add_proxy_user, add_user, assertion, audit, open_site, sso, token
 from pika.exceptions import ProbableAccessDeniedError
 from pika.spec import Basic, Exchange, Queue
 from wire import properties
+
+from harness.web import get
 
 MALLORY = assertion("sso/mallory", groups=["apps"])
 

@@ -1,6 +1,5 @@
 """Numbered messages in bulk, over a bare socket: pika alone is too slow to fill files."""
 
-import base64
 import json
 import subprocess
 import urllib.request
@@ -11,6 +10,7 @@ from pika.spec import Basic, Confirm, Queue
 from wire import Wire, properties, publish_frames
 
 from harness import PATIENCE
+from harness.web import basic
 
 PERSISTENT, TRANSIENT = properties(delivery_mode=2), properties(delivery_mode=1)
 CAPABILITIES = {"authentication_failure_close": True, "connection.blocked": True}
@@ -89,8 +89,7 @@ def drain(wardmq, queue, user="guest"):
 
 
 def post(wardmq, route, content, user="guest"):
-    login = base64.b64encode(f"{user}:{wardmq.password(user)}".encode()).decode()
-    headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
+    headers = basic(user, wardmq.password(user)) | {"Content-Type": "application/json"}
     request = urllib.request.Request(f"{wardmq.http_url}/api/ward/{route}", json.dumps(content).encode(), headers)
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as response:
         return json.load(response)

@@ -1,4 +1,3 @@
-import resource
 from contextlib import ExitStack
 
 import pytest
@@ -8,12 +7,13 @@ pytest.register_assert_rewrite("stress_support")
 from edge import SSO, Edge, open_site, sso  # noqa: E402
 from stress_support import Front  # noqa: E402
 
+from harness.usage import allow_all_descriptors  # noqa: E402
+
 
 @pytest.fixture(params=["broker", "proxy"])
 def make_front(request, make_wardmq, tmp_path):
     """Starts a broker, or a proxy before one. `config` and `open_files` (soft:hard) are for whichever clients reach."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    hard = allow_all_descriptors()
 
     def make(config="", open_files=f"1024:{hard}"):
         wrapper = ["prlimit", f"--nofile={open_files}"]

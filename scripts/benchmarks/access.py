@@ -1,6 +1,6 @@
 """What access control costs with 10,000 users and 100,000 rules.
 
-    python3 scripts/benchmarks/access.py target/release/wardmq
+    target/venv/bin/python scripts/benchmarks/access.py target/release/wardmq
 
 Prints one JSON object:
 
@@ -10,19 +10,22 @@ Prints one JSON object:
 """
 
 import argparse
-import http.client
 import json
-import resource
 import secrets
-import socket
 import statistics
 import subprocess
-import tempfile
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "integration-tests"))
+
+from harness import Wardmq  # noqa: E402
+from harness.usage import allow_all_descriptors  # noqa: E402
+from harness.web import bearer, send  # noqa: E402
 
 USERS = 10_000
 GROUPS = 100
@@ -33,6 +36,7 @@ ROUNDS = 5
 CONNECTIONS = 1_000
 CHANGES = 60
 PATIENCE = 60
+ROOT_TOKEN = secrets.token_hex(24)
 
 
 def manifest() -> str:
@@ -47,40 +51,18 @@ def manifest() -> str:
     return "\n".join(lines)
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
-class Broker:
-    def __init__(self, binary: Path) -> None:
-        self.binary, self.amqp_port, self.http_port = binary, free_port(), free_port()
-        self.root_token, self.load_token = secrets.token_hex(24), ""
+class Broker(Wardmq):
+    load_token = ""
 
     def call(self, method: str, path: str, body: object = None) -> Any:
-        headers = {"Authorization": f"Bearer {self.root_token}", "Content-Type": "application/json"}
-        connection = http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=PATIENCE)
-        try:
-            connection.request(method, f"/api/ward/{path}", None if body is None else json.dumps(body), headers)
-            response = connection.getresponse()
-            answer = json.load(response)
-        finally:
-            connection.close()
-        if response.status >= 300:
-            raise SystemExit(f"{method} {path} failed: {answer}")
-        return answer
+        return send(method, f"{self.http_url}/api/ward/{path}", body, bearer(ROOT_TOKEN), PATIENCE).checked().json()
 
     def set_mode(self, mode: str) -> None:
         self.call("PATCH", "namespaces/%2F", {"read_mode": mode, "write_mode": mode})
 
     def stream(self, *options: str) -> list[str]:
-        url = f"amqp://load:{self.load_token}@127.0.0.1:{self.amqp_port}"
+        url = self.url("load", self.load_token)
         return [str(self.binary), "perf", "stream", "--json", f"--url={url}", *(f"--{option}" for option in options)]
-
-    def listens(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.amqp_port)) == 0
 
 
 @contextmanager
@@ -90,22 +72,6 @@ def process(command: list[str], **options: Any) -> Iterator[subprocess.Popen[byt
             yield child
         finally:
             child.kill()
-
-
-@contextmanager
-def serve(binary: Path, folder: Path) -> Iterator[Broker]:
-    broker, root_tokens, log = Broker(binary), folder / "root-tokens", folder / "broker.log"
-    root_tokens.touch(0o600)
-    root_tokens.write_text(broker.root_token)
-    command = [str(binary), "serve", "--data-dir", str(folder / "data"), "--root-tokens", str(root_tokens)]
-    command += ["--amqp", f"127.0.0.1:{broker.amqp_port}", "--http", f"127.0.0.1:{broker.http_port}"]
-    with log.open("wb") as output, process(command, cwd=folder, stdout=output, stderr=output) as child:
-        deadline = time.monotonic() + PATIENCE
-        while not broker.listens():
-            if child.poll() is not None or time.monotonic() > deadline:
-                raise SystemExit(f"the broker did not start:\n{log.read_text()}")
-            time.sleep(0.02)
-        yield broker
 
 
 def throughput(broker: Broker) -> dict[str, object]:
@@ -166,13 +132,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary", type=Path)
     arguments = parser.parse_args()
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    allow_all_descriptors()
 
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        serve(arguments.binary.resolve(), Path(folder)) as broker,
-    ):
+    with Broker.temporary(arguments.binary) as broker:
+        broker.start_with_root_token(ROOT_TOKEN)
         began = time.monotonic()
         broker.call("POST", "apply", {"toml": manifest()})
         results: dict[str, object] = {"apply_s": round(time.monotonic() - began, 1)}

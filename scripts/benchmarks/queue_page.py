@@ -1,24 +1,24 @@
 """How long the HTTP API takes to list 10,000 queues.
 
-    python3 scripts/benchmarks/queue_page.py target/release/wardmq
+    target/venv/bin/python scripts/benchmarks/queue_page.py target/release/wardmq
 
 Prints one JSON object with the milliseconds from request to last byte, for an administrator and for the queues' owner.
 Exits with 1 if the median for a page is over the target.
 """
 
 import argparse
-import http.client
 import json
 import secrets
-import socket
 import statistics
-import subprocess
-import tempfile
+import sys
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "integration-tests"))
+
+from harness import Wardmq  # noqa: E402
+from harness.web import bearer, send  # noqa: E402
 
 TARGET_MS = 50
 ROUNDS = 30
@@ -33,59 +33,20 @@ PAGES = {
 OTHERS = {"all at once": "queues", "overview": "overview"}
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def call(broker: Wardmq, token: str, method: str, path: str, body: object = None) -> bytes:
+    return send(method, f"{broker.http_url}/api/{path}", body, bearer(token), PATIENCE).checked().content
 
 
-def call(port: int, token: str, method: str, path: str, body: object = None) -> bytes:
-    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
-        connection.request(method, f"/api/{path}", None if body is None else json.dumps(body), headers)
-        response = connection.getresponse()
-        answer = response.read()
-    if response.status >= 300:
-        raise SystemExit(f"{method} {path} failed: {answer!r}")
-    return answer
+def add_user(broker: Wardmq, root_token: str, name: str, group: str) -> str:
+    call(broker, root_token, "POST", "ward/users", {"name": name, "groups": [group]})
+    return str(json.loads(call(broker, root_token, "POST", "ward/tokens", {"user": name}))["token"])
 
 
-@contextmanager
-def serving(binary: Path, port: int, root_token: str) -> Iterator[None]:
-    with tempfile.TemporaryDirectory() as folder:
-        tokens = Path(folder, "root-tokens")
-        tokens.touch(0o600)
-        tokens.write_text(root_token)
-        addresses = ["--amqp", f"127.0.0.1:{free_port()}", "--http", f"127.0.0.1:{port}"]
-        command = [str(binary.resolve()), "serve", *addresses, "--root-tokens", str(tokens)]
-        broker = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        try:
-            deadline = time.monotonic() + PATIENCE
-            while not listens(port):
-                if broker.poll() is not None or time.monotonic() > deadline:
-                    raise SystemExit("the broker did not start")
-                time.sleep(0.05)
-            yield
-        finally:
-            broker.kill()
-            broker.wait()
-
-
-def listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def add_user(port: int, root_token: str, name: str, group: str) -> str:
-    call(port, root_token, "POST", "ward/users", {"name": name, "groups": [group]})
-    return str(json.loads(call(port, root_token, "POST", "ward/tokens", {"user": name}))["token"])
-
-
-def measure(port: int, token: str, path: str) -> dict[str, float]:
+def measure(broker: Wardmq, token: str, path: str) -> dict[str, float]:
     times = []
     for _ in range(ROUNDS):
         started = time.perf_counter()
-        call(port, token, "GET", path)
+        call(broker, token, "GET", path)
         times.append((time.perf_counter() - started) * 1000)
     return {"median_ms": round(statistics.median(times), 1), "max_ms": round(max(times), 1)}
 
@@ -95,22 +56,23 @@ def main() -> None:
     parser.add_argument("binary", type=Path)
     parser.add_argument("--queues", type=int, default=10_000)
     options = parser.parse_args()
-    port, root_token = free_port(), secrets.token_hex(24)
-    with serving(options.binary, port, root_token):
+    root_token = secrets.token_hex(24)
+    with Wardmq.temporary(options.binary) as broker:
+        broker.start_with_root_token(root_token)
         tokens = {
-            name: add_user(port, root_token, name, group) for name, group in [("ops", "admins"), ("owner", "apps")]
+            name: add_user(broker, root_token, name, group) for name, group in [("ops", "admins"), ("owner", "apps")]
         }
 
         def declare(number: int) -> None:
-            call(port, tokens["owner"], "PUT", f"queues/%2F/jobs.{number}", {"durable": True})
+            call(broker, tokens["owner"], "PUT", f"queues/%2F/jobs.{number}", {"durable": True})
 
         with ThreadPoolExecutor(DECLARERS) as pool:
             list(pool.map(declare, range(options.queues)))
         for token in tokens.values():
-            if json.loads(call(port, token, "GET", PAGES["page"]))["total_count"] != options.queues:
+            if json.loads(call(broker, token, "GET", PAGES["page"]))["total_count"] != options.queues:
                 raise SystemExit("not every queue is listed")
         results = {
-            user: {name: measure(port, token, path) for name, path in (PAGES | OTHERS).items()}
+            user: {name: measure(broker, token, path) for name, path in (PAGES | OTHERS).items()}
             for user, token in tokens.items()
         }
     print(json.dumps({"queues": options.queues, **results}, indent=2))

@@ -10,7 +10,6 @@ import argparse
 import json
 import random
 import sys
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -221,15 +220,11 @@ JOBS: dict[str, tuple[Callable[[Rig, int], None], int]] = {
 
 
 def run(binary: Path, job: Callable[[Rig, int], None], size: int) -> dict[str, Cost]:
-    with tempfile.TemporaryDirectory() as folder:
-        wardmq = Wardmq(Path(folder), binary=binary)
-        try:
-            rig = Rig(wardmq.start("--dev"))
-            job(rig, size)
-            rig.socket.close()
-            return rig.costs
-        finally:
-            wardmq.close()
+    with Wardmq.temporary(binary) as wardmq:
+        rig = Rig(wardmq.start("--dev"))
+        job(rig, size)
+        rig.socket.close()
+        return rig.costs
 
 
 def main() -> None:
@@ -242,7 +237,7 @@ def main() -> None:
     print("| job | usual size | CPU, ms | at ten times | ratio | memory, MB | at ten times |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for job, size in (JOBS[name] for name in args.jobs or JOBS):
-        usual, tenfold = (run(args.binary.resolve(), job, size * factor) for factor in (1, 10))
+        usual, tenfold = (run(args.binary, job, size * factor) for factor in (1, 10))
         for label, small in usual.items():
             large = tenfold[label]
             ratio = large.cpu_ms / small.cpu_ms

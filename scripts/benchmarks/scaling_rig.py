@@ -1,8 +1,5 @@
 """What scaling.py measures with: the broker's own clocks, and clients that cost next to nothing."""
 
-import base64
-import http.client
-import json
 import socket
 import struct
 import threading
@@ -15,7 +12,8 @@ from typing import Any
 
 from pika.spec import Basic, Channel, Connection, Queue
 
-from harness import Wardmq
+from harness import Wardmq, web
+from harness.usage import peak_resident_bytes, resident_bytes
 
 METHOD, HEADER, BODY = 1, 2, 3
 FRAME_MAX = 128 << 10
@@ -83,19 +81,8 @@ class Rig:
         self.send(map(method, methods))
 
     def http(self, verb: str, path: str, body: object = None) -> bytes:
-        login = "Basic " + base64.b64encode(b"guest:guest").decode()
-        connection = http.client.HTTPConnection("127.0.0.1", self.wardmq.http_port, timeout=TIMEOUT_SECONDS)
-        text = None if body is None else json.dumps(body).encode()
-        connection.request(verb, f"/api/{path}", text, {"Authorization": login, "Content-Type": "application/json"})
-        response = connection.getresponse()
-        answer = response.read()
-        connection.close()
-        assert response.status < 300, answer[:300]
-        return answer
-
-    def _memory_mb(self, name: str) -> float:
-        lines = Path(f"/proc/{self.wardmq.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(name)) / 1024
+        url = f"{self.wardmq.http_url}/api/{path}"
+        return web.send(verb, url, body, web.basic("guest", "guest"), TIMEOUT_SECONDS).checked().content
 
     def _cpu_ms(self) -> float:
         """The sum in /proc/PID/stat, but from the process's CPU clock, which does not round to 10 ms."""
@@ -105,6 +92,6 @@ class Rig:
     def measure(self, job: str) -> Iterator[None]:
         """Notes the CPU time, and how far resident memory rose at its peak."""
         Path(f"/proc/{self.wardmq.pid}/clear_refs").write_text("5")
-        memory, cpu = self._memory_mb("VmRSS"), self._cpu_ms()
+        memory, cpu = resident_bytes(self.wardmq.pid), self._cpu_ms()
         yield
-        self.costs[job] = Cost(self._cpu_ms() - cpu, max(0, self._memory_mb("VmHWM") - memory))
+        self.costs[job] = Cost(self._cpu_ms() - cpu, max(0, peak_resident_bytes(self.wardmq.pid) - memory) / 2**20)

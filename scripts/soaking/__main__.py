@@ -153,9 +153,7 @@ def watch_for(run: Run, seconds: float) -> list[str]:
 
 def soak(run: Run, seconds: float, is_sabotaged: bool) -> list[str]:
     broker, root_token = run.broker, secrets.token_hex(24)
-    (broker.folder / "root-tokens").touch(0o600)
-    (broker.folder / "root-tokens").write_text(root_token)
-    broker.start("--root-tokens", "root-tokens")
+    broker.start_with_root_token(root_token)
     workload = Workload(run, root_token)
     crash_for(run, seconds / 2)
     if is_sabotaged:
