@@ -91,6 +91,7 @@ impl Acl {
 
     /// Whether a request that arrived at `asked_at` gives this subject a reply right that it does not have. One
     /// from before the subject's right was revoked does not.
+    #[doc(hidden)]
     pub fn would_add_reply_right(&self, subject: &SubjectId, asked_at: u64) -> bool {
         !self.replies.contains(subject)
             && self.replies.len() < Self::MAX_REPLY_RIGHTS
@@ -107,6 +108,7 @@ impl Acl {
     }
 
     /// Notes that the reply rights which `before` had, and this has not, ended at `now`.
+    #[doc(hidden)]
     pub fn note_ended_reply_rights(&mut self, before: &Self, now: u64) {
         self.replies_ended.extend(before.replies.difference(&self.replies).map(|subject| (subject.clone(), now)));
         while self.replies_ended.len() > Self::MAX_REPLY_RIGHTS
@@ -118,11 +120,13 @@ impl Acl {
 
     /// Gives the resource a mark that no other of its name has, unless it has one, and returns whether it did. What
     /// [`Access::pin`](crate::Access::pin) pins to a marked resource reaches no later one of that name.
+    #[doc(hidden)]
     pub fn mark_once(&mut self, mark: u64) -> bool {
         self.mark.is_none() && self.mark.replace(mark).is_none()
     }
 
     /// Removes a deleted subject, and returns whether it was named. `heir` gets its ownership, but not its grants.
+    #[doc(hidden)]
     pub fn forget(&mut self, gone: &SubjectId, heir: &SubjectId) -> bool {
         let owned = self.owner == *gone && self.transfer(heir.clone());
         let was_revoked = self.replies_ended.remove(gone).is_some();

@@ -15,7 +15,7 @@ const FORMAT_VERSION: u32 = 1;
 /// Who acts, and under what narrowing. It holds no rights itself: each decision looks them up afresh.
 /// A clone shares its memory.
 ///
-/// What is stored is [`Actor::as_author`], with a format version.
+/// What is stored is the actor as the author of a standing route, with a format version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "Stored", try_from = "Stored")]
 pub struct Actor(pub(crate) Arc<Parts>);
@@ -122,6 +122,7 @@ impl Actor {
 
     /// The same actor, limited to what the `proxy` scopes of `proxy` cover.
     #[must_use]
+    #[doc(hidden)]
     pub fn through(self, proxy: Self) -> Self {
         let via = match self.via() {
             Some(earlier) => earlier.clone().through(proxy),
@@ -133,6 +134,7 @@ impl Actor {
     /// As [`through`](Self::through), and standing only while `proxy` may assert its name. Of its asserted groups,
     /// only those count that `proxy` may assert.
     #[must_use]
+    #[doc(hidden)]
     pub fn asserted_by(self, proxy: Self) -> Self {
         Parts { asserted: true, ..Arc::unwrap_or_clone(self.through(proxy).0) }.into_actor()
     }
@@ -140,6 +142,7 @@ impl Actor {
     /// This actor as the author of a standing route. The narrowing and the proxy stay. The credential no longer
     /// matters, and asserted groups are those of the user's last login.
     #[must_use]
+    #[doc(hidden)]
     pub fn as_author(&self) -> Self {
         Parts { login: None, address: None, via: self.via().map(Self::as_author), ..(*self.0).clone() }.into_actor()
     }
@@ -183,6 +186,7 @@ impl Actor {
     }
 
     /// Whether it inherited a route, and reaches only what the route's author reached.
+    #[doc(hidden)]
     pub fn is_pinned(&self) -> bool {
         self.0.pins.is_some()
     }

@@ -14,11 +14,13 @@ impl SubjectId {
     /// Under what the groups that `proxy` last asserted for this user are kept. They are apart from those of the
     /// user's own last login, so that a proxy can neither revive nor suspend a route that was not made through it.
     #[must_use]
+    #[doc(hidden)]
     pub fn as_seen_by(&self, proxy: &Self) -> Self {
         Self::Outside(format!("{VIA_PREFIX}{proxy}\t{self}").into())
     }
 
     /// For a result of [`as_seen_by`](Self::as_seen_by), a text that stands for the proxy.
+    #[doc(hidden)]
     pub fn seen_by(&self) -> Option<&str> {
         let Self::Outside(name) = self else { return None };
         Some(name.strip_prefix(VIA_PREFIX)?.split_once('\t')?.0)

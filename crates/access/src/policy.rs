@@ -115,6 +115,7 @@ impl Policy {
     }
 
     /// Records the groups that login modules asserted at a user's last login. Standing routes act with them.
+    #[doc(hidden)]
     pub fn set_login_groups(&mut self, user: SubjectId, groups: &[u64]) {
         if groups.is_empty() {
             self.login_groups.remove(&user);
@@ -124,6 +125,7 @@ impl Policy {
     }
 
     /// Records whether a client has ever logged in through this user, who then stays a proxy without its scopes.
+    #[doc(hidden)]
     pub fn set_used_as_proxy(&mut self, user: SubjectId, is_used: bool) {
         if is_used {
             self.used_as_proxy.insert(user);

@@ -9,6 +9,7 @@ use crate::{Action, Invalid, Kind};
 
 /// What becomes of a refusal. Ordered from strict to lax.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Mode {
     /// Refuse, and record it.
     #[default]
@@ -48,6 +49,7 @@ serde_as_text!(Mode);
 /// and the broker's is `enforce`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Modes {
     /// For `consume`, and `bind` on an exchange.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,6 +60,11 @@ pub struct Modes {
 }
 
 impl Modes {
+    /// Modes from their parts.
+    pub fn new(read: Option<Mode>, write: Option<Mode>) -> Self {
+        Self { read, write }
+    }
+
     /// The same mode for reading and writing.
     pub fn both(mode: Mode) -> Self {
         Self { read: Some(mode), write: Some(mode) }

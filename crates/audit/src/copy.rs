@@ -19,7 +19,7 @@ impl Reader {
             copy.and_then(|mut copy| io::copy(&mut file, &mut copy).and_then(|_| copy.sync_all()))
                 .map_err(at(&path))?;
         }
-        File::open(to).and_then(|folder| folder.sync_all()).map_err(at(to))
+        files::sync_folder(to)
     }
 
     /// The head is opened first, since the log must never be behind it. An open file outlives its rotation.

@@ -89,3 +89,7 @@ pub(crate) fn each_line(path: &Path, mut visit: impl FnMut(&[u8])) -> Result<u64
         }
     }
 }
+
+pub(crate) fn sync_folder(dir: &Path) -> Result<(), Error> {
+    File::open(dir).and_then(|folder| folder.sync_all()).map_err(at(dir))
+}

@@ -95,7 +95,7 @@ impl Reader {
     }
 
     /// Calls `visit` with every record that matches, oldest first.
-    pub fn scan(&self, filter: &Filter, mut visit: impl FnMut(Record)) -> Result<(), Error> {
+    pub(crate) fn scan(&self, filter: &Filter, mut visit: impl FnMut(Record)) -> Result<(), Error> {
         self.files_for(filter)?.iter().try_for_each(|path| scan_file(path, filter, &mut visit))
     }
 

@@ -104,7 +104,7 @@ impl Writer {
             // The head is moved durably first, or a crash here would look as if someone had removed a file.
             self.first = self.first.max(*first);
             Head::write(&self.dir, self.first, &self.last).map_err(at(&self.dir))?;
-            sync_folder(&self.dir)?;
+            files::sync_folder(&self.dir)?;
             expired.iter().try_for_each(|(_, path)| fs::remove_file(path).map_err(at(path)))?;
         }
         Ok(())
@@ -113,12 +113,8 @@ impl Writer {
 
 fn create(dir: &Path, path: &Path) -> Result<File, Error> {
     let file = files::private().write(true).open(path).map_err(at(path))?;
-    sync_folder(dir)?;
+    files::sync_folder(dir)?;
     Ok(file)
-}
-
-fn sync_folder(dir: &Path) -> Result<(), Error> {
-    File::open(dir).and_then(|folder| folder.sync_all()).map_err(at(dir))
 }
 
 /// The last record of a file, and how many bytes follow its last whole line.

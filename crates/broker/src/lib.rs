@@ -3,6 +3,8 @@
 //! A message goes one way: socket, protocol, permit, route, queue and log, the consumer's mailbox, socket. Work is
 //! paid for once a socket read rather than once a message. `docs/architecture.md` follows that path.
 
+#![forbid(unsafe_code)]
+
 mod arguments;
 mod batch;
 mod binding;

@@ -42,7 +42,7 @@ struct Proxied {
     proxy: String,
 }
 
-/// Logs in the clients of one listener. Made by [`Logins::authenticator`](crate::Logins::authenticator).
+/// Logs in the clients of one listener. [`testing::Kit`](crate::testing::Kit) makes one for tests.
 #[derive(Clone)]
 pub struct Authenticator(pub(crate) Arc<Parts>);
 

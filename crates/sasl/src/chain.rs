@@ -16,6 +16,7 @@ use crate::{Attempt, Identity, LoginModule, Outage, UserDirectory, Verdict};
 /// What a module's answer means for its chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Flag {
     /// A rejection fails the chain, but the remaining modules are still asked.
     Required,

@@ -89,6 +89,7 @@ impl SetupError {
     }
 
     /// The line, counted from 1, of the option or `[[login.NAME]]` table at fault in the configuration file's text.
+    #[doc(hidden)]
     pub fn line_in(&self, configuration: &str) -> Option<usize> {
         let (chain, index) = self.table.as_ref()?;
         let root = DeTable::parse(configuration).ok()?;

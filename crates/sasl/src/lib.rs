@@ -43,22 +43,30 @@ pub mod testing;
 mod throttle;
 mod verifier;
 
-pub use address::{AddressRange, BadAddressRange, network_of};
+pub use address::{AddressRange, BadAddressRange};
 pub use async_trait::async_trait;
 pub use authenticator::{Authenticator, LoginObserver};
 pub use chain::{Answer, Flag, ModuleAnswer, Trial};
 pub use credentials::{Credentials, Proof, Secret};
-pub use delegation::{Delegation, Via};
-pub use directory::{Check, NoUsers, StoredCredential, StoredUser, TOKEN_PREFIX, UserDirectory};
+pub use delegation::Via;
+pub use directory::{Check, StoredCredential, StoredUser, TOKEN_PREFIX, UserDirectory};
 pub use error::{LoginError, Outage, SetupError};
 pub use exchange::{Exchange, Step};
 pub use identity::Identity;
 pub use login::Login;
-pub use logins::{Chains, DEFAULT_CHAIN, DEFAULT_MECHANISMS, Logins, LoginsBuilder};
 pub use mechanism::{Conversation, Mechanism, MechanismError, Reply};
 pub use module::{Attempt, Claims, LoginModule, Verdict};
 pub use peer::{AltName, ClientCertificate, Peer};
 pub use registry::Registry;
 pub use setup::{Setup, duration};
-pub use throttle::ThrottleSettings;
 pub use verifier::{ScramHash, ScramVerifier};
+
+// What the broker and the proxy assemble their logins from. It is internal, and may change.
+#[doc(hidden)]
+pub use {
+    address::network_of,
+    delegation::Delegation,
+    directory::NoUsers,
+    logins::{Chains, DEFAULT_CHAIN, DEFAULT_MECHANISMS, Logins, LoginsBuilder},
+    throttle::ThrottleSettings,
+};

@@ -30,11 +30,13 @@ impl Login {
     }
 
     /// For a login through a proxy: the client's end of its connection, as the proxy describes it.
+    #[doc(hidden)]
     pub fn proxied_peer(&self) -> Option<&Peer> {
         self.origin.as_ref()?.client.as_ref()
     }
 
     /// In a proxy: the SASL authorization identity that names this login to the broker. It never holds a password.
+    #[doc(hidden)]
     pub fn assertion(&self) -> Secret {
         let identity = &self.identity;
         let assertion = match &self.origin {

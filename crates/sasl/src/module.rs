@@ -171,6 +171,7 @@ impl Attempt {
     }
 
     /// In a proxy: leaves a stored token for the broker to check. Return the verdict, which names a placeholder.
+    #[doc(hidden)]
     pub fn pass_on(&mut self, token: Secret) -> Verdict {
         self.passed_on = Some(PassedOn(token));
         Verdict::Accept(Claims::user("(holder)"))

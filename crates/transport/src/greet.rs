@@ -78,8 +78,7 @@ pub struct Greeted {
 
 /// Why a client did not get as far as `connection.open`. It has been told, as far as AMQP allows.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum GreetError {
+pub(crate) enum GreetError {
     /// The client went away, or the socket failed.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -95,10 +94,6 @@ pub enum GreetError {
 }
 
 /// Runs the handshake up to and including `connection.open`, which is left for the caller to answer.
-pub async fn greet(stream: Stream, peer: Peer, greeting: &Greeting) -> Result<Greeted, GreetError> {
-    greet_within(greeting.timeout, stream, peer, greeting).await
-}
-
 pub(crate) async fn greet_within(
     time: Duration,
     mut stream: Stream,

@@ -1,7 +1,7 @@
 //! Listeners with TLS and the PROXY protocol, and the AMQP login over them.
 //!
-//! A [`Listener`] turns sockets into a [`Stream`] and a [`Peer`](wardmq_sasl::Peer), for any protocol. [`greet`] takes
-//! an AMQP client from there to `connection.open`, and [`serve_amqp`] does so for all the clients of a listener.
+//! A [`Listener`] turns sockets into a [`Stream`] and a [`Peer`](wardmq_sasl::Peer), for any protocol. [`serve_amqp`]
+//! takes each AMQP client of a listener from there to `connection.open`.
 
 mod certificate;
 mod greet;
@@ -16,7 +16,7 @@ mod socket;
 mod stream;
 mod tls;
 
-pub use greet::{GreetError, Greeted, Greeting, greet};
+pub use greet::{Greeted, Greeting};
 pub use limit::ConnectionLimit;
 pub use listener::{BindError, EstablishError, Incoming, Listener, ListenerSettings};
 pub use lobby::{Hold, Lobby, Place};

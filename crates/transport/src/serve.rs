@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use wardmq_protocol::{Refusal, ReplyCode};
 
-use crate::greet::{greet_within, turn_away};
-use crate::{EstablishError, GreetError, Greeted, Greeting, Incoming, Listener, Lobby};
+use crate::greet::{GreetError, greet_within, turn_away};
+use crate::{EstablishError, Greeted, Greeting, Incoming, Listener, Lobby};
 
 /// All clients count as one network. After a restart they come back in bursts, machine by machine, and each burst would
 /// otherwise push out the handshakes of the one before it.

@@ -34,7 +34,7 @@ impl Directory {
     }
 
     /// The user with that id.
-    pub fn user_by_id(&self, id: u64) -> Option<&User> {
+    pub(crate) fn user_by_id(&self, id: u64) -> Option<&User> {
         self.users.get(&*self.policy.user(id)?.name).map(Arc::as_ref)
     }
 

@@ -35,12 +35,7 @@ pub struct Change {
 
 impl Change {
     /// Adds or replaces a record.
-    pub fn put(record: Record) -> Self {
+    pub(crate) fn put(record: Record) -> Self {
         Self { key: record.key(), record: Some(record) }
-    }
-
-    /// Removes a record.
-    pub fn remove(record: &Record) -> Self {
-        Self { key: record.key(), record: None }
     }
 }

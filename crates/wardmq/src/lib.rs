@@ -17,6 +17,9 @@
 //!     wardmq::Builder::new().login_module("tls-only", |_setup| Ok(TlsOnly)).run()
 //! }
 //! ```
+//!
+//! What is documented here stays compatible, and so does `wardmq-sasl`. Items that are hidden from the documentation,
+//! and all else in the other `wardmq-*` crates, are internal.
 
 mod admin_threads;
 mod auditing;
@@ -38,4 +41,18 @@ mod user_backend;
 
 pub(crate) use builder::Registry;
 pub use builder::{BoxError, Builder, Options};
-pub use {wardmq_access as access, wardmq_sasl as sasl, wardmq_user_store as user_store};
+pub use wardmq_sasl as sasl;
+
+/// What a custom access controller implements, and all that it is shown.
+pub mod access {
+    pub use wardmq_access::{
+        ALL_NAMESPACES, Acl, Action, ActionSet, Actor, ControllerError, DEFAULT_NAMESPACE, DacController, Invalid,
+        Kind, Limits, MacController, Mode, Modes, NamespaceSettings, Ownership, Pattern, Policy, Request, Reservation,
+        Revision, Scope, Scopes, SubjectId, SubjectName, UserEntry, Verdict,
+    };
+}
+
+/// What a custom user store implements, and all that it is handed.
+pub mod user_store {
+    pub use wardmq_user_store::{Change, Error, Record, UserStore};
+}

@@ -179,7 +179,7 @@ fn a_reservation_or_a_lax_mode_needs_the_rights_that_it_hands_out() {
     let authority = world.access.authority(&alice);
     let reserve = |pattern: &str| climbs(authority.may_reserve("/", &pattern.parse().unwrap(), &name("bob")));
     assert_eq!([reserve("a.b.*"), reserve("*")], [false, true]);
-    let set = |read, write| climbs(authority.may_set_namespace("/", Modes { read, write }));
+    let set = |read, write| climbs(authority.may_set_namespace("/", Modes::new(read, write)));
     assert_eq!([set(None, None), set(Some(Mode::Off), None), set(None, Some(Mode::Audit))], [false, false, true]);
 }
 

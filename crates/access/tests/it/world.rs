@@ -88,7 +88,7 @@ impl World {
     }
 
     pub fn set_modes(&self, read: Mode, write: Mode) {
-        let modes = Modes { read: Some(read), write: Some(write) };
+        let modes = Modes::new(Some(read), Some(write));
         self.edit(|policy| policy.put_namespace("/", NamespaceSettings::new(false, modes, Limits::default())));
     }
 

@@ -84,7 +84,7 @@ struct ReservationEntry {
     owner: SubjectName,
 }
 
-fn default_namespace() -> String {
+pub(crate) fn default_namespace() -> String {
     DEFAULT_NAMESPACE.to_owned()
 }
 
@@ -132,7 +132,7 @@ impl NamespaceEntry {
     }
 
     fn settings(&self) -> NamespaceSettings {
-        let modes = Modes { read: self.read_mode, write: self.write_mode };
+        let modes = Modes::new(self.read_mode, self.write_mode);
         NamespaceSettings::new(self.stamp, modes, Limits::new(self.max_connections, self.max_queues))
     }
 }

@@ -21,11 +21,12 @@ mod users;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
-use wardmq_access::{Actor, DEFAULT_NAMESPACE, SubjectName};
+use wardmq_access::{Actor, SubjectName};
 
 pub(crate) use self::monitoring::probes;
 use crate::Admin;
 use crate::error::Result;
+use crate::manifest::default_namespace;
 use crate::service::Step;
 
 type Routes = OpenApiRouter<Admin>;
@@ -90,10 +91,6 @@ async fn delete_subject(admin: &Admin, who: &Actor, subject: SubjectName, heir: 
     let deleted = Deleted { name: subject.name().to_owned(), heir: Some(heir.to_string()) };
     run_step(admin, who, Step::DeleteSubject { subject, heir }).await?;
     Ok(deleted)
-}
-
-fn default_namespace() -> String {
-    DEFAULT_NAMESPACE.to_owned()
 }
 
 /// With `#[serde(default)]`, tells a field that is `null` (`Some(None)`) from one that is left out (`None`).

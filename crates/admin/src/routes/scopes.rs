@@ -4,7 +4,7 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use wardmq_access::{ALL_NAMESPACES, DEFAULT_NAMESPACE, Scope, SubjectName};
+use wardmq_access::{ALL_NAMESPACES, Actor, DEFAULT_NAMESPACE, Scope, SubjectName};
 
 use super::{Routes, default_namespace, run_step};
 use crate::Admin;
@@ -113,10 +113,7 @@ async fn add_scopes(
     Caller(who): Caller,
     Json(edit): Json<ScopeEdit>,
 ) -> Result<Json<ScopeOutcome>> {
-    let (subject, scopes) = edit.parse()?;
-    let views = scopes.iter().map(|scope| ScopeView::of(&subject, scope)).collect();
-    let outcome = run_step(&admin, &who, Step::AddScopes { subject, scopes }).await?;
-    Ok(Json(ScopeOutcome { changed: outcome.changed, scopes: views }))
+    edit_scopes(&admin, &who, edit, |subject, scopes| Step::AddScopes { subject, scopes }).await
 }
 
 /// Take scopes away, all or none
@@ -126,8 +123,17 @@ async fn remove_scopes(
     Caller(who): Caller,
     Json(edit): Json<ScopeEdit>,
 ) -> Result<Json<ScopeOutcome>> {
+    edit_scopes(&admin, &who, edit, |subject, scopes| Step::RemoveScopes { subject, scopes }).await
+}
+
+async fn edit_scopes(
+    admin: &Admin,
+    who: &Actor,
+    edit: ScopeEdit,
+    step: fn(SubjectName, Vec<Scope>) -> Step,
+) -> Result<Json<ScopeOutcome>> {
     let (subject, scopes) = edit.parse()?;
     let views = scopes.iter().map(|scope| ScopeView::of(&subject, scope)).collect();
-    let outcome = run_step(&admin, &who, Step::RemoveScopes { subject, scopes }).await?;
+    let outcome = run_step(admin, who, step(subject, scopes)).await?;
     Ok(Json(ScopeOutcome { changed: outcome.changed, scopes: views }))
 }

@@ -1,8 +1,5 @@
 //! The hot path allocates for each batch, and never for each message.
 
-// A global allocator cannot be written without `unsafe`. This one only counts, and forwards to the system's.
-#![allow(unsafe_code)]
-
 mod grants;
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -20,6 +17,8 @@ struct Counting;
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
+// SAFETY: each call goes to the system's allocator with the same arguments, and counting does not allocate.
+#[expect(unsafe_code, reason = "a global allocator cannot be written without it")]
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);

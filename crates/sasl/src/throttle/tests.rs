@@ -1,3 +1,5 @@
+//! Who is made to wait, and for how long.
+
 use futures_util::FutureExt;
 
 use super::*;

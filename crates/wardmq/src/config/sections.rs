@@ -44,7 +44,7 @@ struct Controller {
 
 impl AccessSection {
     pub(crate) fn modes(&self) -> Modes {
-        Modes { read: self.read.or(self.mode), write: self.write.or(self.mode) }
+        Modes::new(self.read.or(self.mode), self.write.or(self.mode))
     }
 }
 
@@ -237,7 +237,7 @@ impl Config {
     }
 
     pub(crate) fn mode_warning(&self) -> Option<String> {
-        let Modes { read, write } = self.access.modes();
+        let Modes { read, write, .. } = self.access.modes();
         let (read, write) = (read.unwrap_or_default(), write.unwrap_or_default());
         (read.max(write) != Mode::Enforce)
             .then(|| format!("access control is not enforced: the mode is {read} for reading and {write} for writing"))
