@@ -1,7 +1,7 @@
 //! The audit log: logins, refusals and changes, as JSON Lines chained by hash.
 //!
 //! [`Audit`] writes it from a thread of its own, so recording never waits for the disk. A change can be awaited
-//! until it is synced; all else is summed up when it floods. [`Reader`] searches and verifies it, and [`suggest`]
+//! until it is synced; all else is summed up when it floods. [`Reader`] searches and verifies it, and [`suggest()`]
 //! turns what audit mode saw into commands.
 
 mod chain;

@@ -20,14 +20,14 @@ struct State {
 
 impl Bell {
     /// Ends the wait now.
-    pub fn ring(&self) {
+    pub(crate) fn ring(&self) {
         if !std::mem::replace(&mut self.state.lock().rung, true) {
             self.changed.notify_one();
         }
     }
 
     /// Ends the wait within its delay. While the thread is busy this makes no system call.
-    pub fn nudge(&self) {
+    pub(crate) fn nudge(&self) {
         let mut state = self.state.lock();
         state.nudged = true;
         if std::mem::take(&mut state.asleep) {
@@ -36,7 +36,7 @@ impl Bell {
     }
 
     /// Waits for a ring or a nudge. With neither, the thread sleeps for good.
-    pub fn wait(&self, delay: Duration) {
+    pub(crate) fn wait(&self, delay: Duration) {
         let mut state = self.state.lock();
         loop {
             self.changed.wait_while_for(&mut state, |state| !state.rung, delay);

@@ -32,11 +32,11 @@ struct Spares {
 }
 
 impl Meter {
-    pub fn used(&self) -> usize {
+    pub(crate) fn used(&self) -> usize {
         self.0.used.load(Relaxed)
     }
 
-    pub fn drop_spares(&self) {
+    pub(crate) fn drop_spares(&self) {
         let _freed_without_the_lock = mem::take(&mut *self.0.spares.lock());
     }
 
@@ -62,13 +62,13 @@ pub(crate) struct Buffer {
 }
 
 impl Buffer {
-    pub fn new(bytes: Vec<u8>, meter: &Meter) -> Self {
+    pub(crate) fn new(bytes: Vec<u8>, meter: &Meter) -> Self {
         meter.0.used.fetch_add(bytes.capacity() + RUN_OVERHEAD, Relaxed);
         Self { bytes, meter: meter.clone(), is_reused: false }
     }
 
     /// The bytes of `source`, which is left with some buffer to fill next. No more than a third of the result is waste.
-    pub fn take_from(source: &mut Vec<u8>, meter: &Meter) -> Self {
+    pub(crate) fn take_from(source: &mut Vec<u8>, meter: &Meter) -> Self {
         let (length, capacity) = (source.len(), source.capacity());
         if length > *REUSED_SIZES.end() {
             source.shrink_to_fit();
@@ -84,7 +84,7 @@ impl Buffer {
     }
 
     #[inline]
-    pub fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 }

@@ -44,7 +44,7 @@ pub(crate) struct Checkpointer {
 }
 
 impl Checkpointer {
-    pub fn new(image: Image, current_wal: u64) -> Self {
+    pub(crate) fn new(image: Image, current_wal: u64) -> Self {
         Self {
             oldest_wal: image.wal,
             image,
@@ -60,12 +60,12 @@ impl Checkpointer {
     }
 
     /// Whether a later tick may have work even if the store is left alone.
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.busy
     }
 
     /// Begins or finishes a checkpoint if one is due. Files that it makes needless are added to `obsolete`.
-    pub fn tick(&mut self, engine: &Engine, obsolete: &mut Vec<PathBuf>) -> Result<(), Error> {
+    pub(crate) fn tick(&mut self, engine: &Engine, obsolete: &mut Vec<PathBuf>) -> Result<(), Error> {
         let (shared, journal) = (&*engine.shared, &engine.journal);
         let tuning = &shared.options.tuning;
         let latest = journal.latest();

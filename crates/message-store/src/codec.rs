@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::Error;
 
 /// The version of the files that this code writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 
 /// Every file starts with eight bytes that name its kind, a `u32` version, and the CRC-32 of both.
 pub(crate) const FILE_HEADER: usize = 16;
@@ -62,7 +62,7 @@ pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
 pub(crate) struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
-    pub fn number(&mut self) -> Option<u64> {
+    pub(crate) fn number(&mut self) -> Option<u64> {
         let mut number = 0;
         for shift in (0..63).step_by(7) {
             let byte = *self.0.split_off_first()?;
@@ -74,13 +74,13 @@ impl<'a> Reader<'a> {
         None
     }
 
-    pub fn bytes(&mut self) -> Option<&'a [u8]> {
+    pub(crate) fn bytes(&mut self) -> Option<&'a [u8]> {
         let length = usize::try_from(self.number()?).ok()?;
         self.0.split_off(..length)
     }
 
     /// A range stored as its distance from `base` and its length.
-    pub fn range(&mut self, base: u64) -> Option<Range<u64>> {
+    pub(crate) fn range(&mut self, base: u64) -> Option<Range<u64>> {
         let start = base + self.number()?;
         let end = start + self.number()?;
         (end <= LARGEST_NUMBER).then_some(start..end)

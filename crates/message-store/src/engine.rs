@@ -42,7 +42,7 @@ pub(crate) struct Engine {
 }
 
 impl Shared {
-    pub fn new(folder: Folder, options: Options, next_log: u64) -> Self {
+    pub(crate) fn new(folder: Folder, options: Options, next_log: u64) -> Self {
         Self {
             folder,
             options,
@@ -58,7 +58,7 @@ impl Shared {
         }
     }
 
-    pub fn watch(&self, log: Log) {
+    pub(crate) fn watch(&self, log: Log) {
         let mut watched = self.watched.lock();
         if !self.signals.is_raised(Flag::Closed) {
             watched.push(log);
@@ -67,7 +67,7 @@ impl Shared {
     }
 
     /// Compares the free space with the watermark, and takes back the reserve when there is room for it.
-    pub fn check_space(&self) {
+    pub(crate) fn check_space(&self) {
         let Ok(free) = self.folder.free_space() else { return };
         self.free_space.store(free, SeqCst);
         if free > 2 * self.options.tuning.reserve && !self.has_reserve.load(SeqCst) {
@@ -85,7 +85,7 @@ impl Shared {
         }
     }
 
-    pub fn make_reserve(&self) {
+    pub(crate) fn make_reserve(&self) {
         let made = self
             .folder
             .open(&self.folder.reserve(), Mode::Create)
@@ -98,13 +98,13 @@ impl Shared {
     }
 
     /// Gives the reserve to the WAL. Returns whether there was one.
-    pub fn spend_reserve(&self) -> bool {
+    pub(crate) fn spend_reserve(&self) -> bool {
         self.signals.set(Flag::LowSpace, true);
         self.has_reserve.swap(false, SeqCst) && self.folder.remove(&self.folder.reserve()).is_ok()
     }
 
     /// Keeps segments from taking the space that the reserve has given up.
-    pub fn require_room(&self, bytes: u64) -> Result<(), Error> {
+    pub(crate) fn require_room(&self, bytes: u64) -> Result<(), Error> {
         if self.has_reserve.load(SeqCst) || self.folder.free_space()? >= bytes + self.options.tuning.reserve {
             return Ok(());
         }
@@ -112,7 +112,7 @@ impl Shared {
     }
 
     /// Deals with the outcome of background work, which is tried again unless a sync failed.
-    pub fn report(&self, outcome: &Result<(), Error>, full: Flag, failing: &AtomicBool) {
+    pub(crate) fn report(&self, outcome: &Result<(), Error>, full: Flag, failing: &AtomicBool) {
         self.signals.set(full, outcome.as_ref().is_err_and(Error::is_disk_full));
         let was_failing = failing.swap(outcome.is_err(), SeqCst);
         match outcome {

@@ -15,66 +15,66 @@ pub(crate) struct Folder {
 }
 
 impl Folder {
-    pub fn new(disk: Arc<dyn Disk>, root: &Path) -> Self {
+    pub(crate) fn new(disk: Arc<dyn Disk>, root: &Path) -> Self {
         Self { disk, root: root.to_owned() }
     }
 
     /// Another folder on the same disk.
-    pub fn sibling(&self, root: &Path) -> Self {
+    pub(crate) fn sibling(&self, root: &Path) -> Self {
         Self::new(Arc::clone(&self.disk), root)
     }
 
-    pub fn root(&self) -> &Path {
+    pub(crate) fn root(&self) -> &Path {
         &self.root
     }
 
-    pub fn snapshot(&self) -> PathBuf {
+    pub(crate) fn snapshot(&self) -> PathBuf {
         self.root.join("snapshot")
     }
 
-    pub fn next_snapshot(&self) -> PathBuf {
+    pub(crate) fn next_snapshot(&self) -> PathBuf {
         self.root.join("snapshot.next")
     }
 
-    pub fn reserve(&self) -> PathBuf {
+    pub(crate) fn reserve(&self) -> PathBuf {
         self.root.join("reserve")
     }
 
-    pub fn wal_dir(&self) -> PathBuf {
+    pub(crate) fn wal_dir(&self) -> PathBuf {
         self.root.join("wal")
     }
 
-    pub fn wal(&self, number: u64) -> PathBuf {
+    pub(crate) fn wal(&self, number: u64) -> PathBuf {
         self.wal_dir().join(format!("{number:010}.wal"))
     }
 
-    pub fn spare_wal(&self) -> PathBuf {
+    pub(crate) fn spare_wal(&self) -> PathBuf {
         self.wal_dir().join("spare")
     }
 
-    pub fn segment_dir(&self) -> PathBuf {
+    pub(crate) fn segment_dir(&self) -> PathBuf {
         self.root.join("segments")
     }
 
-    pub fn segment(&self, log: u64, number: u64) -> PathBuf {
+    pub(crate) fn segment(&self, log: u64, number: u64) -> PathBuf {
         self.segment_dir().join(format!("{log}-{number:010}.seg"))
     }
 
     /// The numbers of the WAL files, in order.
-    pub fn wal_numbers(&self) -> Result<Vec<u64>, Error> {
+    pub(crate) fn wal_numbers(&self) -> Result<Vec<u64>, Error> {
         let names = self.list(&self.wal_dir())?;
         let mut numbers: Vec<u64> = names.iter().filter_map(|name| name.strip_suffix(".wal")?.parse().ok()).collect();
         numbers.sort_unstable();
         Ok(numbers)
     }
 
-    pub fn segment_files(&self) -> Result<Vec<PathBuf>, Error> {
+    pub(crate) fn segment_files(&self) -> Result<Vec<PathBuf>, Error> {
         let dir = self.segment_dir();
         Ok(self.list(&dir)?.iter().filter(|name| name.ends_with(".seg")).map(|name| dir.join(name)).collect())
     }
 
     /// The names in a folder; none if it is missing.
-    pub fn list(&self, dir: &Path) -> Result<Vec<String>, Error> {
+    pub(crate) fn list(&self, dir: &Path) -> Result<Vec<String>, Error> {
         match self.disk.list(dir) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             names => names.map_err(|error| Error::io("list", dir, error)),
@@ -82,7 +82,7 @@ impl Folder {
     }
 
     /// Makes the store's folders, durably.
-    pub fn create(&self) -> Result<(), Error> {
+    pub(crate) fn create(&self) -> Result<(), Error> {
         for dir in [self.root.clone(), self.wal_dir(), self.segment_dir()] {
             self.create_dir(&dir)?;
         }
@@ -90,7 +90,7 @@ impl Folder {
         self.sync_parent(&self.root)
     }
 
-    pub fn sync_parent(&self, path: &Path) -> Result<(), Error> {
+    pub(crate) fn sync_parent(&self, path: &Path) -> Result<(), Error> {
         match path.parent() {
             Some(parent) if parent.as_os_str().is_empty() => self.sync_dir(Path::new(".")),
             Some(parent) => self.sync_dir(parent),
@@ -98,38 +98,38 @@ impl Folder {
         }
     }
 
-    pub fn create_dir(&self, dir: &Path) -> Result<(), Error> {
+    pub(crate) fn create_dir(&self, dir: &Path) -> Result<(), Error> {
         self.disk.create_dir(dir).map_err(|error| Error::io("create", dir, error))
     }
 
-    pub fn open(&self, path: &Path, mode: Mode) -> Result<File, Error> {
+    pub(crate) fn open(&self, path: &Path, mode: Mode) -> Result<File, Error> {
         let file = self.disk.open(path, mode).map_err(|error| Error::io("open", path, error))?;
         Ok(File { file, path: path.to_owned() })
     }
 
     /// Opens a file that the store wrote, and so should find.
-    pub fn open_expected(&self, path: &Path) -> Result<File, Error> {
+    pub(crate) fn open_expected(&self, path: &Path) -> Result<File, Error> {
         self.open(path, Mode::Read)
             .map_err(|error| if error.is_not_found() { Error::damaged(path, 0, "the file is missing") } else { error })
     }
 
-    pub fn sync_dir(&self, dir: &Path) -> Result<(), Error> {
+    pub(crate) fn sync_dir(&self, dir: &Path) -> Result<(), Error> {
         self.open(dir, Mode::Folder)?.sync()
     }
 
-    pub fn rename(&self, from: &Path, to: &Path) -> Result<(), Error> {
+    pub(crate) fn rename(&self, from: &Path, to: &Path) -> Result<(), Error> {
         self.disk.rename(from, to).map_err(|error| Error::io("rename", from, error))
     }
 
     /// Deletes a file if it exists.
-    pub fn remove(&self, path: &Path) -> Result<(), Error> {
+    pub(crate) fn remove(&self, path: &Path) -> Result<(), Error> {
         match self.disk.remove(path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::io("delete", path, error)),
             _ => Ok(()),
         }
     }
 
-    pub fn free_space(&self) -> Result<u64, Error> {
+    pub(crate) fn free_space(&self) -> Result<u64, Error> {
         self.disk.free_space(&self.root).map_err(|error| Error::io("measure the free space of", &self.root, error))
     }
 }
@@ -141,29 +141,29 @@ pub(crate) struct File {
 }
 
 impl File {
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<(), Error> {
+    pub(crate) fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<(), Error> {
         self.file.read_at(buffer, offset).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => Error::damaged(&self.path, offset, "the file ends too soon"),
             _ => Error::io("read", &self.path, error),
         })
     }
 
-    pub fn read_all(&self) -> Result<Vec<u8>, Error> {
+    pub(crate) fn read_all(&self) -> Result<Vec<u8>, Error> {
         let mut bytes = vec![0; self.size()? as usize];
         self.read_at(&mut bytes, 0)?;
         Ok(bytes)
     }
 
-    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<(), Error> {
+    pub(crate) fn write_at(&self, bytes: &[u8], offset: u64) -> Result<(), Error> {
         self.file.write_at(bytes, offset).map_err(|error| Error::io("write", &self.path, error))
     }
 
     /// Writes the bytes that `source` has in `range` to the same place in this file.
-    pub fn copy_from(&self, source: &File, range: std::ops::Range<u64>) -> Result<(), Error> {
+    pub(crate) fn copy_from(&self, source: &File, range: std::ops::Range<u64>) -> Result<(), Error> {
         const CHUNK: u64 = 256 << 10;
         let mut buffer = Vec::new();
         for offset in range.clone().step_by(CHUNK as usize) {
@@ -174,19 +174,19 @@ impl File {
         Ok(())
     }
 
-    pub fn size(&self) -> Result<u64, Error> {
+    pub(crate) fn size(&self) -> Result<u64, Error> {
         self.file.size().map_err(|error| Error::io("measure", &self.path, error))
     }
 
-    pub fn truncate(&self, size: u64) -> Result<(), Error> {
+    pub(crate) fn truncate(&self, size: u64) -> Result<(), Error> {
         self.file.truncate(size).map_err(|error| Error::io("truncate", &self.path, error))
     }
 
-    pub fn allocate(&self, size: u64) -> Result<(), Error> {
+    pub(crate) fn allocate(&self, size: u64) -> Result<(), Error> {
         self.file.allocate(size).map_err(|error| Error::io("allocate", &self.path, error))
     }
 
-    pub fn sync(&self) -> Result<(), Error> {
+    pub(crate) fn sync(&self) -> Result<(), Error> {
         self.file.sync().map_err(|error| Error::Sync { path: self.path.clone(), cause: Arc::new(error) })
     }
 }

@@ -33,14 +33,14 @@ pub(crate) struct Pending {
 }
 
 impl Pending {
-    pub fn push(&mut self, op: &Op) {
+    pub(crate) fn push(&mut self, op: &Op) {
         if self.batch.is_empty() {
             self.batch.resize(BATCH_HEADER, 0);
         }
         op.encode(&mut self.batch);
     }
 
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.batch.len()
     }
 }
@@ -69,7 +69,7 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub fn new(shared: Arc<Shared>, wal: WalWriter, logs: BTreeMap<u64, Log>, replayed: u64) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, wal: WalWriter, logs: BTreeMap<u64, Log>, replayed: u64) -> Self {
         Self {
             shared,
             output: Mutex::new(Output { wal, batch: Vec::new(), vouched: replayed == 0 }),
@@ -83,17 +83,17 @@ impl Journal {
         }
     }
 
-    pub fn latest(&self) -> Lsn {
+    pub(crate) fn latest(&self) -> Lsn {
         Lsn(self.latest.load(SeqCst))
     }
 
     #[inline]
-    pub fn committed(&self) -> Lsn {
+    pub(crate) fn committed(&self) -> Lsn {
         Lsn(self.committed.load(SeqCst))
     }
 
     /// Ends the transaction whose ops follow the first `start` bytes of the pending batch.
-    pub fn commit(&self, pending: &mut Pending, start: usize) -> Lsn {
+    pub(crate) fn commit(&self, pending: &mut Pending, start: usize) -> Lsn {
         if pending.size() == start {
             return Lsn::default();
         }
@@ -111,7 +111,7 @@ impl Journal {
         lsn
     }
 
-    pub fn poll_committed(&self, lsn: Lsn, cx: &mut Context) -> Poll<Result<(), Error>> {
+    pub(crate) fn poll_committed(&self, lsn: Lsn, cx: &mut Context) -> Poll<Result<(), Error>> {
         if lsn > self.committed() {
             self.shared.signals.awaiting_commit.add(lsn.0, cx.waker());
             if self.requested.fetch_max(lsn.0, SeqCst) < lsn.0 {
@@ -128,7 +128,7 @@ impl Journal {
     }
 
     /// Commits every transaction so far, and returns where the WAL then ends.
-    pub fn flush(&self) -> Result<Tail, Error> {
+    pub(crate) fn flush(&self) -> Result<Tail, Error> {
         let mut output = self.output.lock();
         self.flush_with(&mut output, |_| ())?;
         Ok(output.wal.tail)
@@ -136,7 +136,11 @@ impl Journal {
 
     /// Commits every transaction so far to the present file, and goes on in `next`. `capture` sees the state between
     /// the two files. Returns also the bytes of WAL before that point. On an error, `next` is left in place.
-    pub fn rotate<T>(&self, next: &mut WalWriter, capture: impl FnOnce(&mut Pending) -> T) -> Result<(T, u64), Error> {
+    pub(crate) fn rotate<T>(
+        &self,
+        next: &mut WalWriter,
+        capture: impl FnOnce(&mut Pending) -> T,
+    ) -> Result<(T, u64), Error> {
         let mut output = self.output.lock();
         let captured = self.flush_with(&mut output, capture)?;
         std::mem::swap(&mut output.wal, next);
@@ -144,7 +148,7 @@ impl Journal {
     }
 
     /// Commits everything, then records which records have been delivered. Nothing is committed after that.
-    pub fn close(&self) -> Result<(), Error> {
+    pub(crate) fn close(&self) -> Result<(), Error> {
         let mut output = self.output.lock();
         let mut last = Pending::default();
         last.push(&Op::Close);
@@ -160,7 +164,7 @@ impl Journal {
 
     /// Frees the buffers of an idle store, and writes an empty batch. With that after it, damage to the last real batch
     /// cannot be taken for a torn tail.
-    pub fn rest(&self) {
+    pub(crate) fn rest(&self) {
         let mut output = self.output.lock();
         if !output.vouched && output.batch.is_empty() && self.shared.signals.check().is_ok() {
             output.batch.resize(BATCH_HEADER, 0);

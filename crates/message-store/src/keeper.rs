@@ -23,12 +23,12 @@ pub(crate) struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(checkpointer: Checkpointer) -> Self {
+    pub(crate) fn new(checkpointer: Checkpointer) -> Self {
         Self { checkpointer, emptied: Vec::new(), obsolete: Vec::new(), ticks: 0, failing: AtomicBool::new(false) }
     }
 
     /// Does one round, and asks for another unless the store has come to rest.
-    pub fn tick(&mut self, engine: &Engine) {
+    pub(crate) fn tick(&mut self, engine: &Engine) {
         let shared = &*engine.shared;
         self.ticks = self.ticks.wrapping_add(1);
         // Each part runs even if another fails: on a full disk, deleting is what lets writing go on.

@@ -25,7 +25,7 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     /// `delivered` is `None` after a crash, when any record may have been.
-    pub fn recover(image: &LogImage, delivered: Option<&RangeSet>) -> Self {
+    pub(crate) fn recover(image: &LogImage, delivered: Option<&RangeSet>) -> Self {
         let mut returns = image.returns.clone();
         for seqs in delivered.unwrap_or(&image.kept).ranges() {
             image.kept.ranges_within(seqs).for_each(|part| returns.add(part, 0));
@@ -45,7 +45,7 @@ impl Ledger {
     }
 
     /// What a snapshot holds of this ledger.
-    pub fn image(&self) -> LogImage {
+    pub(crate) fn image(&self) -> LogImage {
         let mut returns = RangeMap::default();
         if self.counts_returns {
             for (seqs, count) in self.returns.iter().filter(|&(_, count)| count > 0) {
@@ -56,13 +56,13 @@ impl Ledger {
     }
 
     /// The kept records that may have been delivered.
-    pub fn delivered(&self) -> RangeSet {
+    pub(crate) fn delivered(&self) -> RangeSet {
         let returned = self.returns.iter().map(|(seqs, _)| seqs);
         let taken = self.taken.iter().map(|stretch| stretch.seqs.clone());
         returned.chain(taken).flat_map(|seqs| self.kept.ranges_within(seqs)).collect()
     }
 
-    pub fn append(&mut self, run: &Run, kept: bool) {
+    pub(crate) fn append(&mut self, run: &Run, kept: bool) {
         let seqs = self.next..self.next + u64::from(run.count());
         self.next = seqs.end;
         self.live.insert(seqs.clone());
@@ -75,14 +75,14 @@ impl Ledger {
         }
     }
 
-    pub fn take(&mut self, first: u64, run: &Run) {
+    pub(crate) fn take(&mut self, first: u64, run: &Run) {
         self.ready.remove(first..first + u64::from(run.count()));
         self.ready_weight = self.ready_weight.saturating_sub(run.weight());
         self.taken.insert(first, run);
     }
 
     /// Removes the taken records in `seqs`, and tells `removed` of the kept ones and their weight.
-    pub fn settle(&mut self, seqs: &Seqs, mut removed: impl FnMut(Seqs, u64)) {
+    pub(crate) fn settle(&mut self, seqs: &Seqs, mut removed: impl FnMut(Seqs, u64)) {
         // One acknowledgement may cover many takes, which need not each cost an op.
         let mut joined: Option<(Seqs, u64)> = None;
         self.each_taken(seqs, |ledger, stretch| {
@@ -101,7 +101,7 @@ impl Ledger {
     }
 
     /// Makes the taken records in `seqs` ready, and tells `counted` of those whose new return count must be stored.
-    pub fn release(&mut self, seqs: &Seqs, delivered: bool, mut counted: impl FnMut(Seqs)) {
+    pub(crate) fn release(&mut self, seqs: &Seqs, delivered: bool, mut counted: impl FnMut(Seqs)) {
         self.each_taken(seqs, |ledger, stretch| {
             ledger.ready_weight += stretch.weight_of(stretch.seqs.clone());
             ledger.ready.insert(stretch.seqs.clone());
@@ -116,7 +116,7 @@ impl Ledger {
 
     /// Removes the ready records, and tells `removed` of the kept ones. Only their total weight is known, so the first
     /// range carries it all.
-    pub fn purge(&mut self, mut removed: impl FnMut(Seqs, u64)) -> u64 {
+    pub(crate) fn purge(&mut self, mut removed: impl FnMut(Seqs, u64)) -> u64 {
         let kept_weight_of = |stretch: &Stretch| {
             self.kept.ranges_within(stretch.seqs.clone()).map(|part| stretch.weight_of(part)).sum::<u64>()
         };
@@ -132,7 +132,7 @@ impl Ledger {
         ready.count()
     }
 
-    pub fn shrink(&mut self) {
+    pub(crate) fn shrink(&mut self) {
         self.live.shrink();
         self.ready.shrink();
         self.taken.shrink();

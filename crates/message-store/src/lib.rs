@@ -72,7 +72,6 @@ mod weights;
 mod tests;
 
 pub use backup::Backup;
-pub use codec::FORMAT_VERSION;
 pub use error::{Damage, Error};
 pub use inspect::{Report, repair, verify};
 pub use journal::Lsn;

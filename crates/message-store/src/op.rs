@@ -47,7 +47,7 @@ pub(crate) enum Op<'a> {
 }
 
 impl<'a> Op<'a> {
-    pub fn encode(&self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         match *self {
             Op::Put { key, value } => {
                 out.push(1);
@@ -74,7 +74,7 @@ impl<'a> Op<'a> {
         }
     }
 
-    pub fn decode(reader: &mut Reader<'a>) -> Option<Self> {
+    pub(crate) fn decode(reader: &mut Reader<'a>) -> Option<Self> {
         Some(match reader.number()? {
             1 => Op::Put { key: reader.bytes()?, value: reader.bytes()? },
             2 => Op::Delete { key: reader.bytes()? },

@@ -19,29 +19,29 @@ pub(crate) type RangeSet = RangeMap<()>;
 
 impl<V: Copy + Eq> RangeMap<V> {
     /// How many numbers there are.
-    pub fn count(&self) -> u64 {
+    pub(crate) fn count(&self) -> u64 {
         self.count
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.count == 0
     }
 
-    pub fn first(&self) -> Option<Seqs> {
+    pub(crate) fn first(&self) -> Option<Seqs> {
         self.entries.first_key_value().map(|(&start, &(end, _))| start..end)
     }
 
     /// One past the highest number, or zero.
-    pub fn end(&self) -> u64 {
+    pub(crate) fn end(&self) -> u64 {
         self.entries.last_key_value().map_or(0, |(_, &(end, _))| end)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Seqs, V)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Seqs, V)> {
         self.entries.iter().map(|(&start, &(end, value))| (start..end, value))
     }
 
     /// The parts that lie in `seqs`, in order.
-    pub fn within(&self, seqs: Seqs) -> impl Iterator<Item = (Seqs, V)> {
+    pub(crate) fn within(&self, seqs: Seqs) -> impl Iterator<Item = (Seqs, V)> {
         let from = self.entries.range(..=seqs.start).next_back().map_or(seqs.start, |(&start, _)| start);
         self.entries
             .range(from..seqs.end.max(from))
@@ -49,16 +49,16 @@ impl<V: Copy + Eq> RangeMap<V> {
             .filter(|(part, _)| !part.is_empty())
     }
 
-    pub fn overlaps(&self, seqs: &Seqs) -> bool {
+    pub(crate) fn overlaps(&self, seqs: &Seqs) -> bool {
         !seqs.is_empty() && self.entries.range(..seqs.end).next_back().is_some_and(|(_, &(end, _))| end > seqs.start)
     }
 
-    pub fn count_within(&self, seqs: Seqs) -> u64 {
+    pub(crate) fn count_within(&self, seqs: Seqs) -> u64 {
         self.within(seqs).map(|(part, _)| part.end - part.start).sum()
     }
 
     /// The longest start of `seqs` whose numbers all have the same value, or all have none.
-    pub fn leading(&self, seqs: Seqs) -> (Seqs, Option<V>) {
+    pub(crate) fn leading(&self, seqs: Seqs) -> (Seqs, Option<V>) {
         match self.within(seqs.clone()).next() {
             Some((part, value)) if part.start == seqs.start => (part, Some(value)),
             Some((part, _)) => (seqs.start..part.start, None),
@@ -66,7 +66,7 @@ impl<V: Copy + Eq> RangeMap<V> {
         }
     }
 
-    pub fn set(&mut self, seqs: Seqs, value: V) {
+    pub(crate) fn set(&mut self, seqs: Seqs, value: V) {
         if seqs.is_empty() {
             return;
         }
@@ -87,7 +87,7 @@ impl<V: Copy + Eq> RangeMap<V> {
         }
     }
 
-    pub fn remove(&mut self, seqs: Seqs) {
+    pub(crate) fn remove(&mut self, seqs: Seqs) {
         let mut upper = seqs.end;
         while upper > seqs.start
             && let Some((&start, entry)) = self.entries.range_mut(..upper).next_back()
@@ -108,14 +108,14 @@ impl<V: Copy + Eq> RangeMap<V> {
     }
 
     /// Frees the node that an emptied tree keeps.
-    pub fn shrink(&mut self) {
+    pub(crate) fn shrink(&mut self) {
         if self.is_empty() {
             self.entries = BTreeMap::new();
         }
     }
 
     /// Appends the number of ranges, then for each its gap from the one before, its length and its value.
-    pub fn encode(&self, out: &mut Vec<u8>, put_value: impl Fn(&mut Vec<u8>, V)) {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>, put_value: impl Fn(&mut Vec<u8>, V)) {
         put_number(out, self.entries.len() as u64);
         let mut base = 0;
         for (seqs, value) in self.iter() {
@@ -125,7 +125,7 @@ impl<V: Copy + Eq> RangeMap<V> {
         }
     }
 
-    pub fn decode(reader: &mut Reader, value: impl Fn(&mut Reader) -> Option<V>) -> Option<Self> {
+    pub(crate) fn decode(reader: &mut Reader, value: impl Fn(&mut Reader) -> Option<V>) -> Option<Self> {
         let (mut map, mut base) = (Self { entries: BTreeMap::new(), count: 0 }, 0);
         for _ in 0..reader.number()? {
             let seqs = reader.range(base)?;
@@ -137,15 +137,15 @@ impl<V: Copy + Eq> RangeMap<V> {
 }
 
 impl RangeSet {
-    pub fn insert(&mut self, seqs: Seqs) {
+    pub(crate) fn insert(&mut self, seqs: Seqs) {
         self.set(seqs, ());
     }
 
-    pub fn ranges(&self) -> impl Iterator<Item = Seqs> {
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = Seqs> {
         self.iter().map(|(seqs, ())| seqs)
     }
 
-    pub fn ranges_within(&self, seqs: Seqs) -> impl Iterator<Item = Seqs> {
+    pub(crate) fn ranges_within(&self, seqs: Seqs) -> impl Iterator<Item = Seqs> {
         self.within(seqs).map(|(part, ())| part)
     }
 }
@@ -160,7 +160,7 @@ impl FromIterator<Seqs> for RangeSet {
 
 impl RangeMap<u32> {
     /// Adds `amount` to the value of each number in `seqs`; a number without a value starts from zero.
-    pub fn add(&mut self, mut seqs: Seqs, amount: u32) {
+    pub(crate) fn add(&mut self, mut seqs: Seqs, amount: u32) {
         while !seqs.is_empty() {
             let (part, value) = self.leading(seqs.clone());
             seqs.start = part.end;

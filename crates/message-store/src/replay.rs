@@ -46,19 +46,19 @@ fn each_op<'a>(batch: &'a [u8], mut visit: impl FnMut(Op<'a>) -> Option<()>) -> 
 }
 
 impl Replay {
-    pub fn run(folder: &Folder) -> Result<Self, Error> {
+    pub(crate) fn run(folder: &Folder) -> Result<Self, Error> {
         let mut survived = Vec::new();
         let image = Image::read(folder, &mut survived)?;
         Ok(Self { survived, ..Self::onto(folder, image)? })
     }
 
     /// Fails if the WAL is damaged.
-    pub fn sound(self) -> Result<Self, Error> {
+    pub(crate) fn sound(self) -> Result<Self, Error> {
         self.damage.first().cloned().map_or(Ok(self), |damage| Err(Error::Damaged(damage)))
     }
 
     /// Replays the WAL onto a snapshot.
-    pub fn onto(folder: &Folder, image: Image) -> Result<Self, Error> {
+    pub(crate) fn onto(folder: &Folder, image: Image) -> Result<Self, Error> {
         let (first, tail) = (image.wal, Tail { number: image.wal, salt: 0, offset: FIRST_BATCH });
         let mut replay = Self {
             image,
@@ -170,7 +170,7 @@ impl Replay {
 
     /// Reads the WAL again, and calls `visit` in order with each run that has a kept record which no segment holds:
     /// with the log, the run's sequence numbers and its bytes.
-    pub fn each_unspilled(
+    pub(crate) fn each_unspilled(
         &self,
         folder: &Folder,
         mut visit: impl FnMut(u64, Seqs, &[u8]) -> Result<(), Error>,

@@ -44,7 +44,7 @@ pub(crate) struct Encoder<'a> {
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(log: u64, extent: Extent, block_size: usize, out: &'a mut Vec<u8>) -> Self {
+    pub(crate) fn new(log: u64, extent: Extent, block_size: usize, out: &'a mut Vec<u8>) -> Self {
         out.clear();
         if extent.size == 0 {
             out.extend(file_header(MAGIC));
@@ -53,7 +53,7 @@ impl<'a> Encoder<'a> {
     }
 
     /// Adds those records of `run`, which starts at `first`, that are in `wanted`.
-    pub fn push(&mut self, first: u64, run: &Run, wanted: &RangeSet) {
+    pub(crate) fn push(&mut self, first: u64, run: &Run, wanted: &RangeSet) {
         let mut at = Mark::default();
         for part in wanted.ranges_within(first..first + u64::from(run.count())) {
             at = run.advance(at, (part.start - first) as u32 - at.count(), usize::MAX);
@@ -98,7 +98,7 @@ impl<'a> Encoder<'a> {
     }
 
     /// Writes the blocks, and returns the segment as it then is.
-    pub fn write(mut self, file: &File) -> Result<Extent, Error> {
+    pub(crate) fn write(mut self, file: &File) -> Result<Extent, Error> {
         self.close_block();
         file.write_at(self.out, self.base)?;
         Ok(Extent { size: self.base + self.out.len() as u64, ..self.extent })
@@ -115,7 +115,7 @@ pub(crate) struct Block {
 
 impl Block {
     /// The offset of the next block.
-    pub fn end(&self) -> u64 {
+    pub(crate) fn end(&self) -> u64 {
         self.offset + BLOCK_HEADER as u64 + u64::from(self.size)
     }
 }
@@ -129,20 +129,20 @@ pub(crate) struct SegmentReader {
 
 impl SegmentReader {
     /// The offset of the first block.
-    pub const START: u64 = FILE_HEADER as u64;
+    pub(crate) const START: u64 = FILE_HEADER as u64;
 
-    pub fn open(folder: &Folder, log: u64, extent: &Extent) -> Result<Self, Error> {
+    pub(crate) fn open(folder: &Folder, log: u64, extent: &Extent) -> Result<Self, Error> {
         Ok(Self { file: folder.open_expected(&folder.segment(log, extent.number))?, log, extent: extent.clone() })
     }
 
-    pub fn check_header(&self) -> Result<(), Error> {
+    pub(crate) fn check_header(&self) -> Result<(), Error> {
         let mut header = [0; FILE_HEADER];
         self.file.read_at(&mut header, 0)?;
         check_file_header(&header, MAGIC, self.file.path())
     }
 
     /// The block at `offset`, or `None` at the end.
-    pub fn block_at(&self, offset: u64) -> Result<Option<Block>, Error> {
+    pub(crate) fn block_at(&self, offset: u64) -> Result<Option<Block>, Error> {
         if offset >= self.extent.size {
             return Ok(None);
         }
@@ -153,7 +153,7 @@ impl SegmentReader {
     }
 
     /// Checks the `BLOCK_HEADER` bytes that were found at `offset`.
-    pub fn parse(&self, header: &[u8], offset: u64) -> Option<Block> {
+    pub(crate) fn parse(&self, header: &[u8], offset: u64) -> Option<Block> {
         let first = u64_at(header, 0);
         let seqs = first..first.checked_add(u64::from(u32_at(header, 8)))?;
         let block = Block { offset, seqs, size: u32_at(header, 12), crc: u32_at(header, 16) };
@@ -163,7 +163,7 @@ impl SegmentReader {
             .filter(|_| header_crc(self.log, self.extent.number, offset, header) == u32_at(header, 20))
     }
 
-    pub fn records(&self, block: &Block, meter: &Meter) -> Result<Run, Error> {
+    pub(crate) fn records(&self, block: &Block, meter: &Meter) -> Result<Run, Error> {
         let mut bytes = vec![0; block.size as usize].into_boxed_slice();
         self.file.read_at(&mut bytes, block.offset + BLOCK_HEADER as u64)?;
         Some(bytes)

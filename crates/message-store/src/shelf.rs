@@ -31,11 +31,11 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
-    pub fn new(extent: Extent) -> Self {
+    pub(crate) fn new(extent: Extent) -> Self {
         Self { extent, synced: 0, listed: false, sealed: false, damaged: false, last_live: 0, signposts: Vec::new() }
     }
 
-    pub fn recovered(extent: Extent) -> Self {
+    pub(crate) fn recovered(extent: Extent) -> Self {
         Self { synced: extent.size, listed: true, sealed: true, ..Self::new(extent) }
     }
 }
@@ -66,21 +66,21 @@ pub(crate) fn seqs_of(first: u64, run: &Run) -> Seqs {
 }
 
 impl Shelf {
-    pub fn memory_cost(&self) -> usize {
+    pub(crate) fn memory_cost(&self) -> usize {
         self.memory_cost
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = (u64, &Run)> {
+    pub(crate) fn runs(&self) -> impl Iterator<Item = (u64, &Run)> {
         self.memory.iter().map(|(&first, run)| (first, run))
     }
 
-    pub fn push(&mut self, first: u64, run: Run) {
+    pub(crate) fn push(&mut self, first: u64, run: Run) {
         self.memory_cost += run.cost();
         self.memory.insert(first, run);
     }
 
     /// Drops the runs that overlap `seqs` and have no live record left.
-    pub fn drop_dead(&mut self, seqs: &Seqs, live: &RangeSet) {
+    pub(crate) fn drop_dead(&mut self, seqs: &Seqs, live: &RangeSet) {
         let mut upper = seqs.end;
         while upper > seqs.start
             && let Some((&first, run)) = self.memory.range(..upper).next_back()
@@ -94,7 +94,7 @@ impl Shelf {
     }
 
     /// Drops the runs that start before `end`, which a segment now holds.
-    pub fn drop_spilled(&mut self, end: u64) {
+    pub(crate) fn drop_spilled(&mut self, end: u64) {
         while let Some(entry) = self.memory.first_entry()
             && *entry.key() < end
         {
@@ -102,17 +102,17 @@ impl Shelf {
         }
     }
 
-    pub fn segment_mut(&mut self, extent: &Extent) -> Option<&mut Segment> {
+    pub(crate) fn segment_mut(&mut self, extent: &Extent) -> Option<&mut Segment> {
         let index = self.segments.partition_point(|segment| segment.extent.seqs.end <= extent.seqs.start);
         self.segments.get_mut(index).filter(|segment| segment.extent.number == extent.number)
     }
 
-    pub fn drop_cache(&mut self) {
+    pub(crate) fn drop_cache(&mut self) {
         self.cache = Vec::new();
     }
 
     /// Frees all that an idle log can do without.
-    pub fn shrink(&mut self) {
+    pub(crate) fn shrink(&mut self) {
         self.drop_cache();
         self.segments.iter_mut().for_each(|segment| segment.signposts = Vec::new());
         self.segments.shrink_to_fit();
@@ -122,7 +122,7 @@ impl Shelf {
     }
 
     /// A start of `seqs`, which must be live: at least one record, and about `bytes` at most.
-    pub fn slice(&mut self, seqs: Seqs, bytes: usize, source: Source) -> Result<Run, Error> {
+    pub(crate) fn slice(&mut self, seqs: Seqs, bytes: usize, source: Source) -> Result<Run, Error> {
         let (first, run) = match self.memory.range(..=seqs.start).next_back() {
             Some((&first, run)) if seqs_of(first, run).contains(&seqs.start) => (first, run),
             _ => {

@@ -49,14 +49,14 @@ fn pressure_of(flags: u16) -> Option<Pressure> {
 pub(crate) struct Waiters(Mutex<BTreeMap<(usize, usize), (u64, Waker)>>);
 
 impl Waiters {
-    pub fn add(&self, number: u64, waker: &Waker) {
+    pub(crate) fn add(&self, number: u64, waker: &Waker) {
         let task = (waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr());
         let mut waiters = self.0.lock();
         let entry = waiters.entry(task).or_insert_with(|| (number, waker.clone()));
         entry.0 = entry.0.min(number);
     }
 
-    pub fn wake_through(&self, number: u64) {
+    pub(crate) fn wake_through(&self, number: u64) {
         let due: Vec<_> = self.0.lock().extract_if(.., |_, entry| entry.0 <= number).collect();
         due.into_iter().for_each(|(_, (_, waker))| waker.wake());
     }
@@ -73,16 +73,16 @@ pub(crate) struct Signals {
 
 impl Signals {
     #[inline]
-    pub fn pressure(&self) -> Option<Pressure> {
+    pub(crate) fn pressure(&self) -> Option<Pressure> {
         pressure_of(self.flags.load(SeqCst))
     }
 
-    pub fn is_raised(&self, flag: Flag) -> bool {
+    pub(crate) fn is_raised(&self, flag: Flag) -> bool {
         self.flags.load(SeqCst) & flag as u16 != 0
     }
 
     /// Returns whether that changed the flag.
-    pub fn set(&self, flag: Flag, raised: bool) -> bool {
+    pub(crate) fn set(&self, flag: Flag, raised: bool) -> bool {
         if self.is_raised(flag) == raised {
             return false;
         }
@@ -96,7 +96,7 @@ impl Signals {
     }
 
     /// Stops the store for good: nothing is committed after this.
-    pub fn fail(&self, error: Error) {
+    pub(crate) fn fail(&self, error: Error) {
         if self.failure.set(error.clone()).is_ok() && !matches!(error, Error::Closed) {
             tracing::error!(%error, "the message store has failed, and confirms nothing more");
         }
@@ -105,18 +105,18 @@ impl Signals {
         self.awaiting_failure.wake_through(0);
     }
 
-    pub fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    pub fn poll_relief(&self, cx: &mut Context) -> Poll<()> {
+    pub(crate) fn poll_relief(&self, cx: &mut Context) -> Poll<()> {
         if self.pressure().is_some() {
             self.awaiting_relief.add(0, cx.waker());
         }
         if self.pressure().is_some() { Poll::Pending } else { Poll::Ready(()) }
     }
 
-    pub fn poll_failure(&self, cx: &mut Context) -> Poll<Error> {
+    pub(crate) fn poll_failure(&self, cx: &mut Context) -> Poll<Error> {
         self.awaiting_failure.add(0, cx.waker());
         match self.check() {
             Ok(()) | Err(Error::Closed) => Poll::Pending,

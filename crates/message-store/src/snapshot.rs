@@ -42,12 +42,12 @@ pub(crate) struct Image {
 
 impl LogImage {
     /// The segments that still hold a kept record. The files of the others may be gone.
-    pub fn live_segments(&self) -> impl Iterator<Item = &Extent> {
+    pub(crate) fn live_segments(&self) -> impl Iterator<Item = &Extent> {
         self.segments.iter().filter(|extent| self.kept.overlaps(&extent.seqs))
     }
 
     /// Past the last record in a segment.
-    pub fn spilled_end(&self) -> u64 {
+    pub(crate) fn spilled_end(&self) -> u64 {
         self.segments.last().map_or(0, |extent| extent.seqs.end)
     }
 
@@ -86,7 +86,7 @@ impl LogImage {
 
 impl Image {
     /// The snapshot of a new store.
-    pub fn first() -> Self {
+    pub(crate) fn first() -> Self {
         Self { wal: FIRST_WAL, next_log: 1, next_segment: 1, ..Self::default() }
     }
 
@@ -124,7 +124,7 @@ impl Image {
     }
 
     /// Replaces the snapshot, atomically and durably. Returns its size.
-    pub fn write(&self, folder: &Folder) -> Result<u64, Error> {
+    pub(crate) fn write(&self, folder: &Folder) -> Result<u64, Error> {
         let mut copy = self.encode();
         copy.extend(crc32fast::hash(&copy).to_le_bytes());
         let file = folder.open(&folder.next_snapshot(), Mode::Create)?;
@@ -140,7 +140,7 @@ impl Image {
     }
 
     /// Reads the snapshot. Damage that leaves one copy whole is added to `survived`.
-    pub fn read(folder: &Folder, survived: &mut Vec<Damage>) -> Result<Self, Error> {
+    pub(crate) fn read(folder: &Folder, survived: &mut Vec<Damage>) -> Result<Self, Error> {
         let path = folder.snapshot();
         let bytes = folder.open_expected(&path)?.read_all()?;
         match check_file_header(&bytes, MAGIC, &path) {

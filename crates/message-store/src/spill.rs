@@ -23,12 +23,12 @@ pub(crate) struct Spiller {
 }
 
 impl Spiller {
-    pub fn new(next_segment: u64) -> Self {
+    pub(crate) fn new(next_segment: u64) -> Self {
         Self { files: Mutex::default(), next_segment: AtomicU64::new(next_segment), failing: AtomicBool::new(false) }
     }
 
     /// One turn of the spiller's thread.
-    pub fn relieve(&self, shared: &Shared) {
+    pub(crate) fn relieve(&self, shared: &Shared) {
         let outcome = self.spill_overfull(shared).and_then(|()| self.spill_largest(shared));
         shared.report(&outcome, Flag::SpillerFull, &self.failing);
         shared.check_space();
@@ -67,7 +67,7 @@ impl Spiller {
     }
 
     /// Moves the live records before `end` from memory to segments. It does not sync.
-    pub fn spill(&self, shared: &Shared, log: &Log, end: u64) -> Result<(), Error> {
+    pub(crate) fn spill(&self, shared: &Shared, log: &Log, end: u64) -> Result<(), Error> {
         let end = end.min(log.lock().ledger.next);
         while self.spill_some(shared, log, end)? {}
         Ok(())
@@ -118,7 +118,7 @@ impl Spiller {
     }
 
     /// Copies the records of a sealed segment that are in `live` to a new file, which is not synced.
-    pub fn rewrite(&self, shared: &Shared, log: u64, old: &Extent, live: &RangeSet) -> Result<Extent, Error> {
+    pub(crate) fn rewrite(&self, shared: &Shared, log: u64, old: &Extent, live: &RangeSet) -> Result<Extent, Error> {
         shared.require_room(old.size)?;
         let reader = SegmentReader::open(&shared.folder, log, old)?;
         let mut extent = self.new_extent();

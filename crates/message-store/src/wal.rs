@@ -44,7 +44,7 @@ pub(crate) struct WalWriter {
 
 impl WalWriter {
     /// Makes an empty WAL file, out of the spare file if there is one: syncing an overwrite needs no metadata.
-    pub fn create(folder: &Folder, number: u64) -> Result<Self, Error> {
+    pub(crate) fn create(folder: &Folder, number: u64) -> Result<Self, Error> {
         let spare = folder.spare_wal();
         let file = match folder.open(&spare, Mode::Write) {
             Err(error) if error.is_not_found() => folder.open(&spare, Mode::Create)?,
@@ -64,7 +64,7 @@ impl WalWriter {
     }
 
     /// Goes on at `tail`, and cuts off what follows it.
-    pub fn resume(folder: &Folder, tail: Tail, last_batch: u64) -> Result<Self, Error> {
+    pub(crate) fn resume(folder: &Folder, tail: Tail, last_batch: u64) -> Result<Self, Error> {
         let file = folder.open(&folder.wal(tail.number), Mode::Write)?;
         // After a failed sync the kernel can serve pages that it will never write. Writing them again makes it.
         // A torn write may have ended in the padding after a whole batch.
@@ -77,7 +77,7 @@ impl WalWriter {
 
     /// Writes and syncs a batch, whose first `BATCH_HEADER` bytes are room for the header. If the write fails, the same
     /// or a longer batch may be tried again.
-    pub fn append(&mut self, batch: &mut Vec<u8>) -> Result<u64, Error> {
+    pub(crate) fn append(&mut self, batch: &mut Vec<u8>) -> Result<u64, Error> {
         let length = batch.len();
         let (header, body) = batch.split_at_mut(BATCH_HEADER);
         header[..8].copy_from_slice(&self.tail.salt.to_le_bytes());
@@ -117,13 +117,13 @@ pub(crate) struct WalReader {
 }
 
 impl WalReader {
-    pub fn open(folder: &Folder, number: u64) -> Result<Self, Error> {
+    pub(crate) fn open(folder: &Folder, number: u64) -> Result<Self, Error> {
         let (reader, damage) = Self::open_leniently(folder, number)?;
         damage.map_or(Ok(reader), Err)
     }
 
     /// Also opens a file whose header is damaged, taking the salt from the first batch.
-    pub fn open_leniently(folder: &Folder, number: u64) -> Result<(Self, Option<Error>), Error> {
+    pub(crate) fn open_leniently(folder: &Folder, number: u64) -> Result<(Self, Option<Error>), Error> {
         let file = folder.open_expected(&folder.wal(number))?;
         let size = file.size()?;
         let mut start = [0; (FIRST_BATCH + END_MARK) as usize];
@@ -143,7 +143,7 @@ impl WalReader {
     }
 
     /// Returns the next item and its offset.
-    pub fn next(&mut self) -> Result<(u64, Item<'_>), Error> {
+    pub(crate) fn next(&mut self) -> Result<(u64, Item<'_>), Error> {
         let offset = self.tail.offset;
         let body_start = offset + BATCH_HEADER as u64;
         if let Some((size, crc)) = self.header_at(offset)?

@@ -25,7 +25,7 @@ pub(crate) struct Stretch {
 
 impl Stretch {
     /// The weight of a part of this stretch.
-    pub fn weight_of(&self, part: Seqs) -> u64 {
+    pub(crate) fn weight_of(&self, part: Seqs) -> u64 {
         match &self.weights {
             Weights::Equal(weight) => u64::from(*weight) * (part.end - part.start),
             Weights::Listed { base, each } => {
@@ -46,7 +46,7 @@ pub(crate) struct TakenSet {
 }
 
 impl TakenSet {
-    pub fn insert(&mut self, first: u64, run: &Run) {
+    pub(crate) fn insert(&mut self, first: u64, run: &Run) {
         let mean = (run.weight() / u64::from(run.count().max(1))) as u32;
         let weights = if run.weights().all(|weight| weight == mean) {
             Weights::Equal(mean)
@@ -59,7 +59,7 @@ impl TakenSet {
     }
 
     /// Removes and returns the lowest stretch within `seqs`.
-    pub fn pop_within(&mut self, seqs: &Seqs) -> Option<Stretch> {
+    pub(crate) fn pop_within(&mut self, seqs: &Seqs) -> Option<Stretch> {
         let (&end, stretch) = self.stretches.range_mut(seqs.start.saturating_add(1)..).next()?;
         let start = stretch.seqs.start;
         let found = start.max(seqs.start)..end.min(seqs.end);
@@ -78,16 +78,16 @@ impl TakenSet {
         Some(found)
     }
 
-    pub fn contains(&self, seq: u64) -> bool {
+    pub(crate) fn contains(&self, seq: u64) -> bool {
         self.stretches.range(seq.saturating_add(1)..).next().is_some_and(|(_, stretch)| stretch.seqs.start <= seq)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Stretch> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Stretch> {
         self.stretches.values()
     }
 
     /// Frees the node that an emptied tree keeps.
-    pub fn shrink(&mut self) {
+    pub(crate) fn shrink(&mut self) {
         if self.stretches.is_empty() {
             self.stretches = BTreeMap::new();
         }

@@ -13,6 +13,7 @@ pub struct Options {
     #[command(subcommand)]
     pub(crate) scenario: Scenario,
     /// The broker, as amqp[s]://USER:PASSWORD@HOST:PORT/VHOST. Others can see a flag, so prefer the variable
+    #[allow(rustdoc::broken_intra_doc_links, reason = "it is the text of --help")]
     #[arg(
         long,
         global = true,

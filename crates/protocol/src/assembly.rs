@@ -37,23 +37,23 @@ pub(crate) struct Assembly {
 }
 
 impl Assembly {
-    pub fn new(max_message_size: usize) -> Self {
+    pub(crate) fn new(max_message_size: usize) -> Self {
         Self { partials: HashMap::new(), finished: Partial::default(), held: 0, max_message_size }
     }
 
-    pub fn held(&self) -> usize {
+    pub(crate) fn held(&self) -> usize {
         self.held
     }
 
     #[inline(always)]
-    pub fn release_large_buffer(&mut self) {
+    pub(crate) fn release_large_buffer(&mut self) {
         if self.finished.bytes.capacity() > KEPT_CAPACITY {
             self.finished.bytes = Vec::new();
         }
     }
 
     /// Starts a message from the validated arguments of its `basic.publish`.
-    pub fn begin(&mut self, channel: ChannelId, arguments: &[u8]) -> Result<(), Refusal> {
+    pub(crate) fn begin(&mut self, channel: ChannelId, arguments: &[u8]) -> Result<(), Refusal> {
         self.charge(arguments.len())?;
         let mut bytes = mem::take(&mut self.finished.bytes);
         bytes.clear();
@@ -62,7 +62,7 @@ impl Assembly {
         Ok(())
     }
 
-    pub fn header(&mut self, channel: ChannelId, payload: &[u8]) -> Result<Progress<'static>, Refusal> {
+    pub(crate) fn header(&mut self, channel: ChannelId, payload: &[u8]) -> Result<Progress<'static>, Refusal> {
         let (size, properties) = method::content_header(payload).ok_or_else(|| {
             Refusal::new(ReplyCode::UnexpectedFrame, "the content header is cut short or not of class 60")
         })?;
@@ -79,7 +79,7 @@ impl Assembly {
         Ok(if size == 0 { self.complete(channel, None) } else { Progress::Incomplete })
     }
 
-    pub fn body<'a>(&mut self, channel: ChannelId, chunk: &'a [u8]) -> Result<Progress<'a>, Refusal> {
+    pub(crate) fn body<'a>(&mut self, channel: ChannelId, chunk: &'a [u8]) -> Result<Progress<'a>, Refusal> {
         let partial = self.partials.entry(channel).or_default();
         if chunk.len() > partial.missing {
             return Err(Refusal::new(ReplyCode::FrameError, "the body is longer than its content header says"));
@@ -99,7 +99,7 @@ impl Assembly {
     }
 
     /// The message that was last reported [complete](Progress::Complete).
-    pub fn finished<'a>(&'a self, whole_body: Option<&'a [u8]>) -> Option<Publish<'a>> {
+    pub(crate) fn finished<'a>(&'a self, whole_body: Option<&'a [u8]>) -> Option<Publish<'a>> {
         let Partial { bytes, properties_at, body_at, .. } = &self.finished;
         let (head, body) = bytes.split_at_checked(*body_at)?;
         let (arguments, properties) = head.split_at_checked(*properties_at)?;
@@ -107,11 +107,11 @@ impl Assembly {
         Some(Publish { properties, body, ..method::publish(Reader(arguments))? })
     }
 
-    pub fn discard(&mut self, channel: ChannelId) {
+    pub(crate) fn discard(&mut self, channel: ChannelId) {
         self.remove(channel);
     }
 
-    pub fn discard_all(&mut self) {
+    pub(crate) fn discard_all(&mut self) {
         (self.partials, self.held) = (HashMap::new(), 0);
     }
 

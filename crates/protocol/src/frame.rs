@@ -34,7 +34,7 @@ impl<'a> Frame<'a> {
     ///
     /// `frame_max` is meant to include the overhead, but some clients apply it to the payload, which RabbitMQ accepts.
     #[inline(always)]
-    pub fn parse(input: &'a [u8], frame_max: u32) -> Result<Option<Self>, BadFrame> {
+    pub(crate) fn parse(input: &'a [u8], frame_max: u32) -> Result<Option<Self>, BadFrame> {
         let mut reader = Reader(input);
         let Some([kind, c0, c1, size @ ..]) = reader.array::<HEAD>() else { return Ok(None) };
         let size = u32::from_be_bytes(size);
@@ -53,7 +53,7 @@ impl<'a> Frame<'a> {
     }
 
     #[inline(always)]
-    pub fn wire_size(&self) -> usize {
+    pub(crate) fn wire_size(&self) -> usize {
         self.payload.len() + OVERHEAD
     }
 }

@@ -7,7 +7,7 @@ use wardmq_access::*;
 use wardmq_sasl::testing::IdentityBuilder;
 
 #[derive(Default)]
-pub struct Reports(pub Mutex<Vec<String>>);
+pub(crate) struct Reports(pub Mutex<Vec<String>>);
 
 impl Observer for Reports {
     fn refused(&self, denied: &Denied) {
@@ -19,20 +19,20 @@ impl Observer for Reports {
     }
 }
 
-pub const NO_RESOURCES: &[Target<'static>] = &[];
+pub(crate) const NO_RESOURCES: &[Target<'static>] = &[];
 
-pub struct World {
+pub(crate) struct World {
     pub access: Arc<Access>,
     reports: Arc<Reports>,
 }
 
 impl World {
     /// The users alice, bob and carol with no rights, admin in `admins`, the empty group team, and the namespace other.
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self::with(Access::builder())
     }
 
-    pub fn with(builder: AccessBuilder) -> Self {
+    pub(crate) fn with(builder: AccessBuilder) -> Self {
         let mut policy = Policy::initial();
         for (id, name) in (10..).zip(["alice", "bob", "carol", "admin"]) {
             let mut user = UserEntry::new(name);
@@ -47,13 +47,13 @@ impl World {
         world
     }
 
-    pub fn edit(&self, change: impl FnOnce(&mut Policy)) {
+    pub(crate) fn edit(&self, change: impl FnOnce(&mut Policy)) {
         let mut policy = (*self.access.policy()).clone();
         change(&mut policy);
         self.access.install(policy);
     }
 
-    pub fn id(&self, subject: &str) -> SubjectId {
+    pub(crate) fn id(&self, subject: &str) -> SubjectId {
         self.access.policy().resolve(&name(subject)).unwrap()
     }
 
@@ -62,53 +62,53 @@ impl World {
         id
     }
 
-    pub fn edit_user(&self, user: &str, change: impl FnOnce(&mut UserEntry)) {
+    pub(crate) fn edit_user(&self, user: &str, change: impl FnOnce(&mut UserEntry)) {
         let id = self.number(user);
         let mut entry = self.access.policy().user(id).unwrap().clone();
         change(&mut entry);
         self.edit(|policy| policy.put_user(id, entry));
     }
 
-    pub fn join(&self, group: &str, user: &str) {
+    pub(crate) fn join(&self, group: &str, user: &str) {
         let group = self.number(&format!("group:{group}"));
         self.edit_user(user, |user| user.groups.push(group));
     }
 
     /// Gives scopes, separated by `;`.
-    pub fn give(&self, subject: &str, scopes: &str) {
+    pub(crate) fn give(&self, subject: &str, scopes: &str) {
         let id = self.id(subject);
         for text in scopes.split(';') {
             self.edit(|policy| assert!(policy.add_scope(id.clone(), scope(text))));
         }
     }
 
-    pub fn reserve(&self, pattern: &str, owner: &str) {
+    pub(crate) fn reserve(&self, pattern: &str, owner: &str) {
         let owner = self.id(owner);
         self.edit(|policy| policy.reserve("/", pattern.parse().unwrap(), owner));
     }
 
-    pub fn set_modes(&self, read: Mode, write: Mode) {
+    pub(crate) fn set_modes(&self, read: Mode, write: Mode) {
         let modes = Modes::new(Some(read), Some(write));
         self.edit(|policy| policy.put_namespace("/", NamespaceSettings::new(false, modes, Limits::default())));
     }
 
-    pub fn identity(&self, user: &str) -> IdentityBuilder {
+    pub(crate) fn identity(&self, user: &str) -> IdentityBuilder {
         IdentityBuilder::stored(self.number(user), user).stored_credential("password:1")
     }
 
-    pub fn admit(&self, identity: IdentityBuilder) -> Actor {
+    pub(crate) fn admit(&self, identity: IdentityBuilder) -> Actor {
         self.access.admit(&identity.build()).unwrap()
     }
 
-    pub fn login(&self, user: &str) -> Actor {
+    pub(crate) fn login(&self, user: &str) -> Actor {
         self.admit(self.identity(user))
     }
 
-    pub fn narrowed(&self, user: &str, scopes: &str) -> Actor {
+    pub(crate) fn narrowed(&self, user: &str, scopes: &str) -> Actor {
         self.admit(self.identity(user).narrowed_to(scopes.split(';')))
     }
 
-    pub fn owned(&self, target: Target<'static>, owner: &str, grants: &[(&str, &str)]) -> Target<'static> {
+    pub(crate) fn owned(&self, target: Target<'static>, owner: &str, grants: &[(&str, &str)]) -> Target<'static> {
         let mut acl = Acl::owned_by(self.id(owner));
         for (grantee, actions) in grants {
             acl.grant(self.id(grantee), ActionSet::parse_grant(target.kind(), actions).unwrap());
@@ -116,45 +116,50 @@ impl World {
         target.with_acl(acl)
     }
 
-    pub fn can<A: Operation>(&self, who: &Actor, target: &Target<'_>) -> bool {
+    pub(crate) fn can<A: Operation>(&self, who: &Actor, target: &Target<'_>) -> bool {
         self.access.check::<A, _>(who, target).is_ok()
     }
 
     /// Those of `keys` that pass.
-    pub fn keys<A: Operation>(&self, who: &Actor, target: &Target<'_>, keys: &[&'static str]) -> Vec<&'static str> {
+    pub(crate) fn keys<A: Operation>(
+        &self,
+        who: &Actor,
+        target: &Target<'_>,
+        keys: &[&'static str],
+    ) -> Vec<&'static str> {
         let Ok(permit) = self.access.check::<A, _>(who, target) else { return Vec::new() };
         keys.iter().copied().filter(|key| self.access.check_key(who, &permit, key.as_bytes()).is_ok()).collect()
     }
 
     /// The actions that `who` holds, as text.
-    pub fn actions(&self, who: &Actor, target: &Target<'_>) -> String {
+    pub(crate) fn actions(&self, who: &Actor, target: &Target<'_>) -> String {
         let held =
             target.kind().actions().iter().filter(|action| self.access.explain(who, *action, target, None).allowed);
         held.collect::<ActionSet>().to_string()
     }
 
-    pub fn take_reports(&self) -> Vec<String> {
+    pub(crate) fn take_reports(&self) -> Vec<String> {
         std::mem::take(&mut self.reports.0.lock())
     }
 }
 
-pub fn name(text: &str) -> SubjectName {
+pub(crate) fn name(text: &str) -> SubjectName {
     text.parse().unwrap()
 }
 
-pub fn scope(text: &str) -> Scope {
+pub(crate) fn scope(text: &str) -> Scope {
     text.parse().unwrap()
 }
 
-pub fn queue(name: &str) -> Target<'_> {
+pub(crate) fn queue(name: &str) -> Target<'_> {
     Target::new(Kind::Queues, "/", name)
 }
 
-pub fn exchange(name: &str) -> Target<'_> {
+pub(crate) fn exchange(name: &str) -> Target<'_> {
     Target::new(Kind::Exchanges, "/", name)
 }
 
-pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+pub(crate) fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(0x5eed);
     proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -1,8 +1,8 @@
 //! Damage is found, named and never delivered, and repair saves the rest.
 
 use super::*;
-use crate::FORMAT_VERSION;
 use crate::codec::FILE_HEADER;
+use crate::codec::FORMAT_VERSION;
 use crate::disk::Disk;
 use crate::inspect::{repair_in, verify_in};
 use crate::replay::Replay;

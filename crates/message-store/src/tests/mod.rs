@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod damage;
+#[cfg_attr(not(fuzzing), allow(unreachable_pub, reason = "the fuzz target reaches it"))]
 pub mod fuzz;
 #[cfg(test)]
 mod model;

@@ -6,14 +6,14 @@ use super::Rng;
 use crate::snapshot::Catalog;
 use crate::{Log, Lsn, Recovered, RunBuilder, Store, Taken, Txn};
 
-pub type Outcome<T = ()> = Result<T, String>;
+pub(crate) type Outcome<T = ()> = Result<T, String>;
 
-pub fn ensure(holds: bool, complaint: impl FnOnce() -> String) -> Outcome {
+pub(crate) fn ensure(holds: bool, complaint: impl FnOnce() -> String) -> Outcome {
     if holds { Ok(()) } else { Err(complaint()) }
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Record {
+pub(crate) struct Record {
     /// Decides the payload and the weight.
     stamp: u32,
     persistent: bool,
@@ -33,22 +33,22 @@ impl Record {
         payload
     }
 
-    pub fn may_be_delivered(&self) -> bool {
+    pub(crate) fn may_be_delivered(&self) -> bool {
         self.taken || self.redelivered
     }
 }
 
-pub struct ModelLog {
+pub(crate) struct ModelLog {
     log: Log,
     pub records: BTreeMap<u64, Record>,
 }
 
 /// What must outlive a crash: the catalog, and each log's sequence numbers, stamps and return counts.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Durable(Catalog, BTreeMap<u64, Vec<(u64, u32, u32)>>);
+pub(crate) struct Durable(Catalog, BTreeMap<u64, Vec<(u64, u32, u32)>>);
 
 #[derive(Default)]
-pub struct Model {
+pub(crate) struct Model {
     catalog: Catalog,
     pub logs: BTreeMap<u64, ModelLog>,
 }
@@ -59,7 +59,7 @@ fn counts_returns(log: &Log) -> bool {
 
 impl Model {
     /// Reads a recovered store, and leaves its records ready.
-    pub fn read(store: &Store, recovered: Recovered) -> Outcome<Self> {
+    pub(crate) fn read(store: &Store, recovered: Recovered) -> Outcome<Self> {
         let mut model = Model { catalog: recovered.catalog, logs: BTreeMap::new() };
         for log in recovered.logs {
             let (figures, mut records) = ((log.ready(), log.ready_weight()), BTreeMap::new());
@@ -83,7 +83,7 @@ impl Model {
         Ok(model)
     }
 
-    pub fn durable(&self) -> Durable {
+    pub(crate) fn durable(&self) -> Durable {
         let logs = self.logs.iter().filter(|(_, model)| model.log.is_durable()).map(|(&id, model)| {
             let kept = model.records.iter().filter(|(_, record)| record.persistent);
             let returns = |record: &Record| if counts_returns(&model.log) { record.returns } else { 0 };
@@ -93,7 +93,7 @@ impl Model {
     }
 
     /// Does one random transaction or read.
-    pub fn act(&mut self, store: &Store, rng: &mut Rng) -> Outcome<Lsn> {
+    pub(crate) fn act(&mut self, store: &Store, rng: &mut Rng) -> Outcome<Lsn> {
         let mut lsn = Lsn::default();
         if let Some(log) = rng.pick(self.logs.values_mut()).filter(|_| rng.one_in(3)) {
             log.read_some(rng)?;

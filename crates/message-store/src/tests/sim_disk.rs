@@ -98,7 +98,7 @@ fn text(path: &Path) -> String {
 type Hook = Arc<dyn Fn() + Send + Sync>;
 
 #[derive(Default)]
-pub struct State {
+pub(crate) struct State {
     inodes: Vec<Inode>,
     entries: BTreeMap<String, Entry>,
     synced_entries: BTreeMap<String, Entry>,
@@ -124,7 +124,7 @@ impl State {
         self.unsynced_entries.push(relink);
     }
 
-    pub fn used(&self) -> usize {
+    pub(crate) fn used(&self) -> usize {
         self.entries.values().flatten().map(|&inode| self.inodes[inode].cached.len()).sum()
     }
 
@@ -139,15 +139,15 @@ impl State {
 
 /// It starts with one folder, `/data`.
 #[derive(Clone, Default)]
-pub struct SimDisk(Arc<Mutex<State>>);
+pub(crate) struct SimDisk(Arc<Mutex<State>>);
 
 impl SimDisk {
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock()
     }
 
     /// A new disk with all that was synced here, and a random choice of the rest.
-    pub fn after_power_cut(&self, rng: &mut Rng) -> SimDisk {
+    pub(crate) fn after_power_cut(&self, rng: &mut Rng) -> SimDisk {
         let state = self.state();
         let mut entries = state.synced_entries.clone();
         state.unsynced_entries.iter().filter(|_| rng.one_in(2)).for_each(|relink| relink.apply(&mut entries));
@@ -168,7 +168,7 @@ impl SimDisk {
     }
 
     /// The contents of each file, by path.
-    pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
+    pub(crate) fn files(&self) -> BTreeMap<String, Vec<u8>> {
         let state = self.state();
         state
             .entries
@@ -178,7 +178,7 @@ impl SimDisk {
     }
 
     /// A copy of this disk, with all synced and one file changed.
-    pub fn edited(&self, path: &str, edit: impl FnOnce(&mut Vec<u8>)) -> SimDisk {
+    pub(crate) fn edited(&self, path: &str, edit: impl FnOnce(&mut Vec<u8>)) -> SimDisk {
         let state = self.state();
         let mut contents: Vec<Vec<u8>> = state.inodes.iter().map(|inode| inode.cached.clone()).collect();
         edit(&mut contents[state.entries[path].unwrap()]);

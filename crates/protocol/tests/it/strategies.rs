@@ -7,11 +7,11 @@ use proptest::test_runner::RngSeed;
 use wardmq_protocol::methods::{BasicProperties, basic};
 use wardmq_protocol::types::{AMQPValue, DecimalValue, FieldTable, ShortString};
 
-pub fn seeded(cases: u32) -> ProptestConfig {
+pub(crate) fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(91), failure_persistence: None, ..ProptestConfig::default() }
 }
 
-pub fn name() -> impl Strategy<Value = ShortString> {
+pub(crate) fn name() -> impl Strategy<Value = ShortString> {
     let characters = prop::sample::select(vec!['a', 'z', '.', '#', 'é', '語']);
     prop_oneof![9 => vec(characters, 0..8).prop_map(String::from_iter), 1 => Just("n".repeat(255))].prop_map(Into::into)
 }
@@ -42,11 +42,11 @@ fn value() -> impl Strategy<Value = AMQPValue> {
     })
 }
 
-pub fn table() -> impl Strategy<Value = FieldTable> {
+pub(crate) fn table() -> impl Strategy<Value = FieldTable> {
     btree_map(name(), value(), 0..4).prop_map(Into::into)
 }
 
-pub fn properties() -> impl Strategy<Value = BasicProperties> {
+pub(crate) fn properties() -> impl Strategy<Value = BasicProperties> {
     type P = BasicProperties;
     fn set<T>(properties: P, value: Option<T>, with: fn(P, T) -> P) -> P {
         value.into_iter().fold(properties, with)
@@ -74,13 +74,13 @@ pub fn properties() -> impl Strategy<Value = BasicProperties> {
 }
 
 #[derive(Clone, Debug)]
-pub struct Message {
+pub(crate) struct Message {
     pub method: basic::Publish,
     pub properties: BasicProperties,
     pub body: Vec<u8>,
 }
 
-pub fn message() -> impl Strategy<Value = Message> {
+pub(crate) fn message() -> impl Strategy<Value = Message> {
     let size = prop_oneof![0..3usize, 0..200usize, 4080..4100usize, 8170..9000usize];
     (name(), name(), any::<[bool; 2]>(), properties(), size).prop_map(
         |(exchange, routing_key, [mandatory, immediate], properties, size)| Message {

@@ -9,11 +9,11 @@ use wardmq_sasl::testing::{Kit, MemoryDirectory};
 use wardmq_sasl::{Attempt, Authenticator, Claims, Identity, LoginModule, Outage, Verdict, async_trait};
 
 #[derive(Clone, Default)]
-pub struct Calls(Arc<Mutex<Vec<(&'static str, u32)>>>);
+pub(crate) struct Calls(Arc<Mutex<Vec<(&'static str, u32)>>>);
 
 impl Calls {
     /// The ids of the modules that got this call, as `1,2`, or `-` for none.
-    pub fn of(&self, call: &str) -> String {
+    pub(crate) fn of(&self, call: &str) -> String {
         let ids: Vec<_> =
             self.0.lock().iter().filter(|(name, _)| *name == call).map(|(_, id)| id.to_string()).collect();
         if ids.is_empty() { "-".into() } else { ids.join(",") }
@@ -75,7 +75,7 @@ impl LoginModule for Scripted {
     }
 }
 
-pub fn users() -> MemoryDirectory {
+pub(crate) fn users() -> MemoryDirectory {
     MemoryDirectory::new()
         .with_user("alice", "wonderland")
         .with_user("bob", "builder")
@@ -85,19 +85,19 @@ pub fn users() -> MemoryDirectory {
         .with_change("office", |user| user.addresses = vec!["10.10.103.*".parse().unwrap()])
 }
 
-pub fn kit() -> (Kit, Calls) {
+pub(crate) fn kit() -> (Kit, Calls) {
     let calls = Calls::default();
     let shared = calls.clone();
     (Kit::new().directory(users()).module("s", move |setup| Ok(Scripted(setup.options()?, shared.clone()))), calls)
 }
 
 /// The configuration of scripted modules with these options, numbered from 1.
-pub fn tables(modules: &[impl AsRef<str>]) -> String {
+pub(crate) fn tables(modules: &[impl AsRef<str>]) -> String {
     let tables = (1..).zip(modules).map(|(id, options)| format!("{{ module = 's', id = {id}, {} }}", options.as_ref()));
     format!("login.default = [{}]", tables.collect::<Vec<_>>().join(", "))
 }
 
-pub fn chain(modules: &[impl AsRef<str>]) -> (Authenticator, Calls) {
+pub(crate) fn chain(modules: &[impl AsRef<str>]) -> (Authenticator, Calls) {
     let (kit, calls) = kit();
     (kit.build(&tables(modules)).unwrap(), calls)
 }

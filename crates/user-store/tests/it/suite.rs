@@ -57,7 +57,7 @@ async fn starts_with_the_built_in_groups_and_namespace(mut it: Fixture) {
 }
 
 /// One of everything, with names that need quoting.
-pub async fn fill(it: &Fixture) {
+pub(crate) async fn fill(it: &Fixture) {
     let password = it.users.hash_password("a.l \"ice\"", b"new").await.unwrap();
     let mut draft = it.users.draft().await;
     let (team, proxy) = (draft.add_group("t\u{e9}am #1").unwrap(), draft.add_user("edge").unwrap());

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-pub const PASSWORD: &str = "a-long-pass-word";
+pub(crate) const PASSWORD: &str = "a-long-pass-word";
 
-pub struct Server {
+pub(crate) struct Server {
     process: Child,
     folder: TempDir,
     pub amqp: SocketAddr,
@@ -17,7 +17,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let folder = TempDir::new().unwrap();
         let [amqp, http] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|l| l.local_addr().unwrap());
         let mut serve = wardmq(&folder);
@@ -32,7 +32,7 @@ impl Server {
         server
     }
 
-    pub fn add_user(&self, name: &str, group: &str) {
+    pub(crate) fn add_user(&self, name: &str, group: &str) {
         let mut add = wardmq(&self.folder);
         add.args(["user", "add", name, "--group", group, "--password-stdin"]);
         let mut add = add.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
@@ -41,7 +41,7 @@ impl Server {
     }
 
     /// Runs a command over HTTP.
-    pub fn run_as(&self, user: &str, arguments: &str) {
+    pub(crate) fn run_as(&self, user: &str, arguments: &str) {
         let url = format!("http://{}", self.http);
         let login = [("WARDMQ_URL", url.as_str()), ("WARDMQ_USER", user), ("WARDMQ_PASSWORD", PASSWORD)];
         let output = wardmq(&self.folder).envs(login).args(arguments.split(' ')).output().unwrap();
