@@ -11,15 +11,10 @@ import pytest
 from pika.exceptions import AMQPError, ChannelClosedByBroker, NackError, UnroutableError
 from wire import PATIENCE, QUIET, Wire
 
+from harness import eventually
+
 OTHER_BROKER = os.environ.get("AMQP_URL")
 only_wardmq = pytest.mark.skipif(bool(OTHER_BROKER), reason="RabbitMQ differs, or needs a plugin that it does not ship")
-
-
-def eventually(probe, expected):
-    deadline = time.monotonic() + PATIENCE
-    while (seen := probe()) != expected and time.monotonic() < deadline:
-        time.sleep(0.01)
-    assert seen == expected
 
 
 def x(**arguments):

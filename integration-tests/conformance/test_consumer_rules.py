@@ -2,8 +2,10 @@
 
 import pytest
 from pika.spec import Basic, Channel, Confirm, Queue
-from support import bodies, eventually, only_wardmq, x
+from support import bodies, only_wardmq, x
 from wire import properties
+
+from harness import eventually
 
 REPLY_TO = "amq.rabbitmq.reply-to"
 

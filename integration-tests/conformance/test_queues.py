@@ -1,7 +1,9 @@
 import time
 
 from pika.spec import Basic, Channel, Connection, Exchange, Queue
-from support import eventually, x
+from support import x
+
+from harness import eventually
 
 
 def test_server_named_queues_are_distinct_and_usable(b, w):

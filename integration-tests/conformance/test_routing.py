@@ -6,8 +6,10 @@ from collections import Counter
 import pytest
 from pika.exceptions import ChannelClosedByBroker
 from pika.spec import Basic, Confirm, Exchange, Queue
-from support import bodies, eventually, only_wardmq, x
+from support import bodies, only_wardmq, x
 from wire import properties
+
+from harness import eventually
 
 
 def test_exchange_bind_needs_both_ends_and_neither_may_be_the_default(b, w):
