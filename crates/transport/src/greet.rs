@@ -104,7 +104,7 @@ pub(crate) async fn greet_within(
     let mut greeter = Greeter {
         authenticator: &greeting.authenticator,
         peer: &peer,
-        handshake: Handshake::new(server_properties::table().view(), &mechanisms, greeting.offer),
+        handshake: Handshake::new(server_properties::TABLE.view(), &mechanisms, greeting.offer),
         input: Zeroizing::default(),
         out: Vec::new(),
         mechanism: String::new(),

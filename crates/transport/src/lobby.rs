@@ -97,7 +97,8 @@ impl Lobby {
         while self.tasks.len() >= self.capacity {
             self.tasks.join_next().await;
         }
-        let connection = serve(place.clone());
+        // Boxed, since a task is copied several times on its way in and out, and a login is a large future.
+        let connection = Box::pin(serve(place.clone()));
         self.tasks.spawn(async move {
             if place.occupy(connection).await.is_none() {
                 tracing::debug!(%address, "dropped an idle connection to make room");

@@ -1,5 +1,7 @@
 //! What the server says about itself in `connection.start`.
 
+use std::sync::LazyLock;
+
 use wardmq_protocol::{Table, Value};
 
 /// The extensions that the broker implements. Clients switch features on by these, so list nothing else.
@@ -15,7 +17,7 @@ const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
 ];
 
-pub(crate) fn table() -> Table {
+pub(crate) static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let mut capabilities = Table::default();
     for name in CAPABILITIES {
         capabilities.push(name, Value::Bool(true));
@@ -26,4 +28,4 @@ pub(crate) fn table() -> Table {
     properties.push("product", Value::Str(b"WardMQ"));
     properties.push("version", Value::Str(env!("CARGO_PKG_VERSION").as_bytes()));
     properties
-}
+});
