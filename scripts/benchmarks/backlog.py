@@ -10,34 +10,20 @@ import argparse
 import json
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "integration-tests"))
 
-from harness import Wardmq  # noqa: E402
+from harness import Wardmq, usage  # noqa: E402
 
 QUEUE = "load.backlog"
 # Long enough for idle queues to spill and for a checkpoint to end.
 REST_SECONDS = 3
 
 
-@contextmanager
-def broker(binary: Path) -> Iterator[Wardmq]:
-    with tempfile.TemporaryDirectory() as folder:
-        wardmq = Wardmq(Path(folder), binary=binary).start("--dev")
-        try:
-            yield wardmq
-        finally:
-            wardmq.close()
-
-
-def memory_mb(wardmq: Wardmq, field: str = "VmRSS") -> float:
-    lines = Path(f"/proc/{wardmq.pid}/status").read_text().splitlines()
-    return round(next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024, 1)
+def memory_mb(wardmq: Wardmq) -> float:
+    return round(usage.resident_bytes(wardmq.pid) / 2**20, 1)
 
 
 def load(wardmq: Wardmq, scenario: str, count: int) -> dict[str, float]:
@@ -58,10 +44,12 @@ def restart_seconds(wardmq: Wardmq, count: int) -> float:
 
 
 def backlog(binary: Path, count: int) -> dict[str, float]:
-    with broker(binary) as wardmq:
+    with Wardmq.temporary(binary) as wardmq:
+        wardmq.start("--dev")
+        time.sleep(REST_SECONDS)
         figures = {"empty_rss_mb": memory_mb(wardmq)}
         figures |= load(wardmq, "fill", count)
-        figures["peak_rss_mb"] = memory_mb(wardmq, "VmHWM")
+        figures["peak_rss_mb"] = round(usage.peak_resident_bytes(wardmq.pid) / 2**20, 1)
         wardmq.kill()
         figures["restart_after_kill_s"] = restart_seconds(wardmq, count)
         time.sleep(REST_SECONDS)
@@ -80,13 +68,14 @@ def disk_mb(wardmq: Wardmq) -> float:
 
 
 def idle_queues(binary: Path, count: int) -> dict[str, float]:
-    with broker(binary) as wardmq:
+    with Wardmq.temporary(binary) as wardmq:
+        wardmq.start("--dev")
         channel = wardmq.channel()
         for number in range(count):
             channel.queue_declare(f"idle.{number}", durable=True)
         wardmq.disconnect()
         time.sleep(REST_SECONDS)
-        figures = {"rss_mb": memory_mb(wardmq), "descriptors": len(list(Path(f"/proc/{wardmq.pid}/fd").iterdir()))}
+        figures = {"rss_mb": memory_mb(wardmq), "descriptors": usage.descriptors(wardmq.pid)}
         wardmq.kill()
         began = time.monotonic()
         wardmq.start("--dev").channel().queue_declare(f"idle.{count - 1}", passive=True)
