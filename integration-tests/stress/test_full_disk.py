@@ -1,12 +1,17 @@
 """The whole data folder on a disk that fills up. storage/test_pressure.py has the message store by itself."""
 
+import itertools
 import shlex
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from storage_support import PRIVATE_MOUNTS, drain, fill, fill_up, require_private_mounts
+from pika.exceptions import ChannelClosedByBroker
+from pika.spec import Queue
+from storage_support import PRIVATE_MOUNTS, connect, drain, fill, fill_up, require_private_mounts
+from wire import entry, longstr, table
 
 from harness import BINARY, eventually, refused
 
@@ -109,3 +114,33 @@ def test_a_log_that_cannot_be_written_stops_nothing(make_wardmq):
     fill(wardmq, "q", 5)
     assert drain(wardmq, "q") == list(range(5))
     assert wardmq.stop() == 0
+
+
+def test_a_grant_ends_on_a_full_disk_although_the_log_cannot_be_synced(on_small_disk):
+    wardmq, filler = on_small_disk("sled")
+    wardmq.add_user("member", "apps")
+    fill(wardmq, "q", 1)
+    wardmq.cli("grant", "member", "consume", "queue", "q")
+    member, declarer = wardmq.channel("member"), connect(wardmq)
+    padding = table(entry(b"pad", b"S" + longstr(b"x" * 100_000)))
+    for number in itertools.count():
+        fill_up(filler)
+        declarer.send(Queue.Declare(queue=f"d{number}", durable=True), arguments=padding)
+        try:
+            declarer.read_command(2)
+        except TimeoutError:
+            break
+
+    def is_refused():
+        try:
+            member.basic_get("q")
+        except ChannelClosedByBroker as closed:
+            return closed.reply_code == 403
+
+    with ThreadPoolExecutor() as pool:
+        revoking = pool.submit(wardmq.cli, "revoke", "member", "consume", "queue", "q", check=False)
+        try:
+            eventually(is_refused)
+            assert not revoking.done(), "it is acknowledged only once it is synced"
+        finally:
+            filler.unlink()

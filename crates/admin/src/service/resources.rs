@@ -243,15 +243,16 @@ impl Change<'_> {
         let (authority, resolved) = (&self.authority, self.resolve(subject));
         let mut edited = None;
         let changing = self.admin.broker().change_acl(target, |resource, acl| {
-            let rule = decide(authority, &Target::of(resource).with_acl(acl.clone()))?;
+            let rule = decide(authority, &Target::of(resource).with_acl(acl.clone())).map_err(Error::from)?;
             let (subject, mut after) = (resolved?, acl.clone());
             edit(&mut after, &subject);
             edited = Some(Edited { rule, subject, before: acl.clone(), after: after.clone() });
-            Ok::<_, Error>(if run == Run::Real { after } else { acl.clone() })
+            // A rehearsal backs out, and so does not wait for a sync: a full disk must not hold up a revocation.
+            if run == Run::Real || after == *acl { Ok(after) } else { Err(Halt::Rehearsed) }
         });
         match changing.await {
-            Ok(()) => edited.ok_or_else(|| missing(target)),
-            Err(AclError::Refused(refusal)) => Err(refusal),
+            Ok(()) | Err(AclError::Refused(Halt::Rehearsed)) => edited.ok_or_else(|| missing(target)),
+            Err(AclError::Refused(Halt::Refused(refusal))) => Err(refusal),
             Err(AclError::Missing) => {
                 decide(authority, &Target::new(target.kind(), target.namespace(), target.name()))?;
                 Err(missing(target))
@@ -290,6 +291,15 @@ impl Change<'_> {
 enum Run {
     Dry,
     Real,
+}
+
+/// Why an edit of a list did not go through.
+#[derive(Debug, thiserror::Error)]
+enum Halt {
+    #[error(transparent)]
+    Refused(#[from] Error),
+    #[error("it was only rehearsed")]
+    Rehearsed,
 }
 
 struct Edited {
