@@ -157,3 +157,16 @@ def test_a_direct_reply_arrives_once_however_often_its_address_is_named(site, ca
     for body in (b"first", b"second"):
         worker.basic_publish("", addresses[0], body, pika.BasicProperties(headers={"CC": addresses * 3}))
     assert [consumer.wait_for(2) for consumer in consumers] == [[b"first", b"second"]] * 2
+
+
+def test_a_delayed_request_does_not_bring_back_a_revoked_reply_right(site, caller):
+    worker = site.channel("worker")
+    caller.exchange_declare("later", "x-delayed-message", arguments={"x-delayed-type": "fanout"})
+    site.grant("worker", "bind", "exchange", "later")
+    worker.queue_bind("requests", "later")
+    caller.basic_publish("", "requests", b"now", pika.BasicProperties(reply_to="replies"))
+    assert drain(worker, "requests") == [b"now"]
+    caller.basic_publish("later", "", b"later", pika.BasicProperties(reply_to="replies", headers={"x-delay": 1500}))
+    site.run("revoke worker reply queue replies")
+    eventually(lambda: drain(worker, "requests"), [b"later"])
+    assert code_of(lambda: worker.basic_publish("", "replies", b"!")) == 403

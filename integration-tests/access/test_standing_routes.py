@@ -191,3 +191,35 @@ def test_dead_letters_wait_for_a_suspended_binding_of_their_exchange(site, alice
     eventually(lambda: sum(route["waiting"] for route in site.call("GET", "routes")) == 1)
     site.grant("bob", "bind", "exchange", "events")
     eventually(lambda: drain(alice, "inbox") == [b"m"])
+
+
+def test_importing_an_older_export_revives_no_suspended_route(site, alice):
+    bob = site.channel("bob")
+    bob.queue_bind("inbox", "events")
+    bob.queue_declare("jobs", durable=True, arguments={"x-dead-letter-exchange": "amq.fanout"})
+    site.add_scope("bob", "policies:update")
+    policy = {"pattern": "^inbox$", "definition": {"dead-letter-exchange": "amq.fanout"}, "apply-to": "queues"}
+    site.call("PUT", "/api/policies/%2F/p", policy, token=site.tokens["bob"])
+    exported = site.call("GET", "/api/definitions/%2F")
+    site.run("user disable bob")
+    before = routes(site)
+    assert [route[1:] for route in before] == [("bob", "suspended")] * 3
+    site.call("POST", "/api/definitions/%2F", exported)
+    assert routes(site) == before
+
+
+def test_an_inherited_route_without_a_key_is_adopted_once_its_letters_wait(site, alice):
+    arguments = {"x-dead-letter-exchange": "", "x-message-ttl": 0}
+    bob = site.channel("bob")
+    bob.queue_declare("work")
+    bob.queue_declare("retry", durable=True, arguments=arguments)
+    bob.queue_bind("retry", "events")
+    site.run("user delete bob --yes")
+    site.add_user("ops", "admins")
+    site.restart()
+    ops = site.channel("ops")
+    ops.queue_declare("work")
+    ops.basic_publish("events", "work", b"again")
+    eventually(lambda: any(route["waiting"] for route in site.call("GET", "routes")))
+    ops.queue_declare("retry", durable=True, arguments=arguments)
+    eventually(lambda: drain(ops, "work"), [b"again"])

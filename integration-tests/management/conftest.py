@@ -3,10 +3,7 @@ import os
 
 import pika
 import pytest
-
-pytest.register_assert_rewrite("management_api")
-
-from management_api import Api  # noqa: E402
+from management_api import Api
 
 NUMBERS = itertools.count()
 

@@ -230,14 +230,22 @@ impl Client {
         self.run(|session| session.change_policy(name, |edit, _| Ok(edit.delete_policy(name))))
     }
 
-    /// Repeating it changes nothing.
+    /// Repeating it changes nothing. Nor does it adopt a suspended route: a file says what once was, not what should be.
     pub fn declare(&mut self, declaration: &Declaration) -> Result<(), Refusal> {
-        match declaration {
+        self.session.adopts = false;
+        let declared = match declaration {
             Declaration::Queue(name, options) => self.declare_queue(name, options).map(drop),
             Declaration::Exchange(name, options) => self.declare_exchange(name, options).map(drop),
             Declaration::Binding(binding) => self.bind(binding),
-            Declaration::Policy(policy) => self.set_policy(policy).map(drop),
-        }
+            Declaration::Policy(policy) => self.run(|session| {
+                session.change_policy(&policy.name, |edit, actor| {
+                    let is_there = edit.policies().iter().any(|known| known.spec == *policy);
+                    if is_there { Ok(()) } else { edit.set_policy(policy.clone(), actor.as_author()).map(drop) }
+                })
+            }),
+        };
+        self.session.adopts = true;
+        declared
     }
 
     /// Returns whether it reached a queue. It is refused with 406 by a full queue, and with 506 during an alarm.

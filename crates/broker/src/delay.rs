@@ -40,6 +40,11 @@ pub(crate) fn requested(properties: &Properties) -> Option<i64> {
     (delay > 0).then_some(delay.min(MAX_LIFETIME_MS))
 }
 
+/// Whether the message bears the mark that a release leaves.
+pub(crate) fn has_waited(properties: &Properties) -> bool {
+    properties.headers().and_then(|headers| headers.get(HEADER)?.as_i64()).is_some_and(i64::is_negative)
+}
+
 impl Delay {
     pub(crate) fn new(log: Log) -> Self {
         Self { log, due: Mutex::default() }

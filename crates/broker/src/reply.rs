@@ -100,7 +100,8 @@ pub(crate) fn write_owner(core: &Core, topology: &Topology, publisher: &Actor, r
 pub(crate) fn entitle(core: &Core, namespace: &Arc<Namespace>, message: &Envelope, recipient: &Actor) -> Option<()> {
     let replier = recipient.subject()?;
     let owner: SubjectId = str::from_utf8(message.reply_owner).ok()?.parse().ok()?;
-    let name = str::from_utf8(Properties::parse(message.properties).ok()?.reply_to()?).ok()?;
+    let properties = Properties::parse(message.properties).ok()?;
+    let name = str::from_utf8(properties.reply_to()?).ok()?;
     // The right would also hold on the user's direct connections, where the proxy's scopes no longer bound it.
     if let Some(proxy) = recipient.via()
         && !core.access.authority(proxy).allows(Kind::Queues, Action::Proxy, &namespace.name, name)
@@ -108,7 +109,8 @@ pub(crate) fn entitle(core: &Core, namespace: &Arc<Namespace>, message: &Envelop
         return None;
     }
     // A dead letter has the time of its death, which a revoked replier can bring about by rejecting an old request.
-    let asked_at = if message.dead_lettered { 0 } else { message.time };
+    // A delayed message has that of its release.
+    let asked_at = if message.dead_lettered || crate::delay::has_waited(&properties) { 0 } else { message.time };
     let lacking = |topology: &Topology| {
         let Some(queue) = topology.queue(name) else {
             namespace.reply_promises.make((name.into(), owner.clone()), replier.clone());

@@ -49,10 +49,15 @@ pub(crate) fn adoption(core: &Core, topology: &Topology, source: &Node, actor: &
     let route = source.named_route().load_full().filter(|route| route.policy.is_none())?;
     let is_in_order = match route.author.is_pinned() {
         // Its target, once gone, can never come back for it.
-        true => route.may_be_open(core, topology, source),
+        true => route.may_be_open(core, topology, source) && !has_waiting_letters(core, source),
         false => route.is_live(core, topology, source),
     };
     (!is_in_order).then(|| route.by(actor.as_author())).filter(|adopted| adopted.is_live(core, topology, source))
+}
+
+/// The only sign that a route without a key of its own has lost one of the queues that it was pinned to.
+fn has_waiting_letters(core: &Core, source: &Node) -> bool {
+    matches!(source, Node::Queue(queue) if queue.lock(core, 0).outbox().waiting() > 0)
 }
 
 pub(crate) fn replace(edit: &mut Edit, source: &Node, route: NamedRoute) {

@@ -53,7 +53,10 @@ impl Session {
             let may_repeat = || self.core.access.check_quietly::<op::Touch, _>(&self.actor, &destination).is_ok();
             if let Some(existing) = edit.binding(&name).filter(|_| may_repeat()).cloned() {
                 self.check_not_locked(&destination)?;
-                if !existing.is_live(&self.core) && BindRights::check(self.asker(true), &source, &destination).is_ok() {
+                if self.adopts
+                    && !existing.is_live(&self.core)
+                    && BindRights::check(self.asker(true), &source, &destination).is_ok()
+                {
                     edit.change_author(&existing, self.actor.as_author());
                 }
             } else {

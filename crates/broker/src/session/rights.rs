@@ -58,12 +58,13 @@ impl Session {
     /// Whether declaring this again would adopt its suspended dead-letter route or alternate exchange.
     pub(super) fn would_adopt(&self, topology: &Topology, kind: Kind, name: &str) -> bool {
         let adoption = |source| succession::adoption(&self.core, topology, &source, &self.actor);
-        topology.node(kind, name).and_then(adoption).is_some()
+        self.adopts && topology.node(kind, name).and_then(adoption).is_some()
     }
 
     /// Only for a declare that has repeated the resource's arguments, and so has asked for that very route.
     pub(super) fn adopt(&self, edit: &mut Edit, kind: Kind, name: &str) {
-        if let Some(source) = edit.node(kind, name)
+        if self.adopts
+            && let Some(source) = edit.node(kind, name)
             && let Some(route) = succession::adoption(&self.core, edit, &source, &self.actor)
         {
             succession::replace(edit, &source, route);
