@@ -112,6 +112,10 @@ def test_scopes_in_one_request_and_in_a_token(broker):
         assert request(broker, "POST", path, body | {field: scopes[:256]}, user).status in (200, 201)
         answer = request(broker, "POST", path, body | {field: scopes}, user)
         assert (answer.status, "256 scopes" in answer.body["reason"]) == (400, True)
+        expressions = [f"queues:get on re:^q{number}$" for number in range(17)]
+        assert request(broker, "POST", path, body | {field: expressions[:16]}, user).status in (200, 201)
+        answer = request(broker, "POST", path, body | {field: expressions}, user)
+        assert answer.status == 400 and "16 regular expressions" in answer.body["reason"]
     wordy = {"user": "alice", "only": [f"queues:get on {letter * 4000}" for letter in "abcde"]}
     assert "16384 bytes" in request(broker, "POST", "tokens", wordy, "alice").body["reason"]
 

@@ -4,7 +4,7 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use wardmq_access::{ALL_NAMESPACES, Actor, DEFAULT_NAMESPACE, Scope, SubjectName};
+use wardmq_access::{ALL_NAMESPACES, Actor, DEFAULT_NAMESPACE, Pattern, Scope, SubjectName};
 
 use super::{Routes, default_namespace, run_step};
 use crate::Admin;
@@ -15,6 +15,8 @@ use crate::service::scopes::ScopeView;
 
 /// In one request. Their patterns are compiled before it is known whether the caller may give them.
 const MAX_SCOPES_AT_ONCE: usize = 256;
+/// Anyone who can log in can have these compiled, to as much as 1 MiB each.
+const MAX_EXPRESSIONS_AT_ONCE: usize = 16;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_scopes)).routes(routes!(add_scopes)).routes(routes!(remove_scopes))
@@ -57,6 +59,10 @@ struct ScopeOutcome {
 }
 
 pub(super) fn parse_scopes(texts: &[String], namespace: &str) -> Result<Vec<Scope>> {
+    if texts.iter().map(|text| text.matches("re:").count()).sum::<usize>() > MAX_EXPRESSIONS_AT_ONCE {
+        return Err(Error::invalid(format_args!("use at most {MAX_EXPRESSIONS_AT_ONCE} regular expressions at once"))
+            .hint("join them with `|`, or use globs"));
+    }
     Ok(texts.iter().map(|text| Scope::parse(text, namespace)).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
@@ -69,11 +75,14 @@ impl ScopeEdit {
             return Err(Error::invalid(format_args!("name at most {MAX_SCOPES_AT_ONCE} scopes at once"))
                 .hint("`wardmq apply` takes more"));
         }
-        let scopes = parse_scopes(&self.scopes, &self.namespace)?.into_iter().map(|scope| self.narrow(scope));
+        let [on, key] = [&self.on, &self.key].map(|text| text.as_deref().map(str::parse).transpose());
+        let (on, key) = (on?, key?);
+        let scopes =
+            parse_scopes(&self.scopes, &self.namespace)?.into_iter().map(|scope| self.narrow(scope, &on, &key));
         Ok((self.subject.parse()?, scopes.collect::<Result<_>>()?))
     }
 
-    fn narrow(&self, mut scope: Scope) -> Result<Scope> {
+    fn narrow(&self, mut scope: Scope, on: &Option<Pattern>, key: &Option<Pattern>) -> Result<Scope> {
         // Ignoring the namespace would give far more than was asked for.
         if scope.kind().is_broker_wide() && ![DEFAULT_NAMESPACE, ALL_NAMESPACES].contains(&self.namespace.as_str()) {
             return Err(Error::invalid(format_args!(
@@ -85,11 +94,11 @@ impl ScopeEdit {
         if (self.on.is_some() && scope.names().is_some()) || (self.key.is_some() && scope.keys().is_some()) {
             return Err(Error::invalid(format_args!("`{scope}` has its own pattern, and another is given beside it")));
         }
-        if let Some(names) = &self.on {
-            scope = scope.on(names.parse()?)?;
+        if let Some(names) = on {
+            scope = scope.on(names.clone())?;
         }
-        if let Some(keys) = &self.key {
-            scope = scope.key(keys.parse()?)?;
+        if let Some(keys) = key {
+            scope = scope.key(keys.clone())?;
         }
         Ok(if self.deny { scope.deny() } else { scope })
     }
