@@ -6,6 +6,7 @@ import socket
 import pika
 import pytest
 from pika.spec import Basic, Channel, Connection, Exchange, Queue, Tx
+from storage_support import connect
 from wire import (
     BODY,
     Wire,
@@ -236,3 +237,16 @@ def test_a_message_whose_routing_takes_too_long_is_refused(w, q):
     w.write(*(method_frame(Queue.Bind(0, q, "amq.topic", "a." + pattern, nowait=True)) for pattern in patterns))
     w.publish(key + ".z", exchange="amq.topic", props=properties(headers={"CC": [key] * 400}))
     assert "routing" in w.expect_error(406).reply_text
+
+
+def test_thousands_of_consumers_on_a_full_socket_do_not_keep_messages_from_another(make_wardmq):
+    wardmq = make_wardmq().start("--dev")
+    deaf, reader = connect(wardmq), connect(wardmq)
+    deaf.declare("q")
+    deaf.write(*(method_frame(Basic.Consume(queue="q", no_ack=True, nowait=True)) for _ in range(5000)))
+    deaf.sync()
+    reader.call(Basic.Consume(queue="q", no_ack=True, arguments={"x-priority": -1}))
+    # More than the first one's socket takes, so that the last can only go to the second.
+    connect(wardmq).write(*publish_frames("q", bytes(4 * MIB), chunk=100_000) * 5, *publish_frames("q", b"last"))
+    while reader.expect(Basic.Deliver).body != b"last":
+        pass

@@ -18,6 +18,9 @@ use crate::refuse;
 const DEALT_SINGLY: u64 = 32;
 /// More would not fit into a mailbox, and asking for more would fill a channel's window for nothing.
 const LONGEST_RUN: u64 = 16_384;
+/// How many consumers with a full socket one go takes out of the line before it leaves the rest to the timer. They may
+/// all share one socket, which has room again in a moment, and each would then have to be put back.
+const MOST_PASSED_OVER: usize = 1024;
 
 /// The answer to `basic.get`.
 pub(crate) struct Got {
@@ -65,7 +68,7 @@ impl Got {
 
 impl Locked<'_> {
     pub(super) fn dispatch(&mut self, budget: &mut Budget) -> Result<(), Stop> {
-        let mut fair_share = None;
+        let (mut fair_share, mut passed_over) = (None, 0);
         while let Some((seat, in_line)) = self.state.consumers.next().filter(|_| !self.state.is_stalled) {
             let ready = self.queue.ready();
             if ready == 0 {
@@ -79,6 +82,10 @@ impl Locked<'_> {
             let wanted = share.min(seat.credit().into()).min(LONGEST_RUN) as u32;
             let Some(room) = consumer.mailbox.room_for(&consumer) else {
                 self.state.consumers.end_turn(0, Wait::SocketFull);
+                passed_over += 1;
+                if passed_over == MOST_PASSED_OVER {
+                    return Err(Stop::OutOfBudget);
+                }
                 continue;
             };
             let reserved = consumer.reserve_window(wanted);
