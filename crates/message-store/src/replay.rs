@@ -116,7 +116,8 @@ impl Replay {
                 Item::Damage => self.damage.push(Damage::new(&path, offset, "a batch fails its checksum")),
                 Item::Batch(batch) => {
                     self.delivered = None;
-                    if each_op(batch, |op| self.apply(op)).is_none() {
+                    let mut is_first = true;
+                    if each_op(batch, |op| self.apply(op, std::mem::take(&mut is_first))).is_none() {
                         self.damage.push(Damage::new(&path, offset, "a batch is malformed"));
                     }
                     if self.delivered.is_none() {
@@ -131,7 +132,14 @@ impl Replay {
     }
 
     /// A log may be unknown, since damage may have taken its creation.
-    fn apply(&mut self, op: Op) -> Option<()> {
+    fn apply(&mut self, op: Op, is_first: bool) -> Option<()> {
+        // The batch of a clean stop is cut off at the next start, so any other change in it would be lost.
+        let is_in_place = match op {
+            Op::Close => is_first,
+            Op::Delivered { .. } => true,
+            _ => self.delivered.is_none(),
+        };
+        is_in_place.then_some(())?;
         let image = &mut self.image;
         match op {
             Op::Put { key, value } => drop(image.catalog.insert(key.to_vec(), value.to_vec())),

@@ -244,3 +244,14 @@ fn the_seeds_and_mutations_of_them_pass() {
         check(&input);
     }
 }
+
+#[test]
+fn a_change_in_the_batch_of_a_clean_stop_is_damage() {
+    let (append, close): (&[u8], &[u8]) = (&[5, 1, 0, 9, 1, 0, 0, 0, 1, 0, 0, 0, b'm'], &[9]);
+    let empty_store = [&[1, 1, 1, 1, 0, 0][..], &SEPARATOR, b"N", &SEPARATOR, b"W"].concat();
+    for (ops, is_sound) in [(vec![append], true), (vec![append, close], false), (vec![close, append], false)] {
+        let input = [empty_store.clone(), ops.concat()].concat();
+        assert_eq!(verify_in(&folder(&with_checksums(&input[1..]))).unwrap().damage.is_empty(), is_sound);
+        check(&input);
+    }
+}
