@@ -54,10 +54,7 @@ def bare(broker):
 
 @pytest.fixture
 def w(broker):
-    wire = bare(broker)
-    wire.authenticate()
-    wire.tune()
-    wire.open()
+    wire = connect(broker)
     yield wire
     wire.sock.close()
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from pika.exceptions import ChannelClosedByBroker
+from access_site import code_of
 from pika.spec import Queue
 from storage_support import PRIVATE_MOUNTS, connect, drain, fill, fill_up, require_private_mounts
 from wire import entry, longstr, table
@@ -131,16 +131,10 @@ def test_a_grant_ends_on_a_full_disk_although_the_log_cannot_be_synced(on_small_
         except TimeoutError:
             break
 
-    def is_refused():
-        try:
-            member.basic_get("q")
-        except ChannelClosedByBroker as closed:
-            return closed.reply_code == 403
-
     with ThreadPoolExecutor() as pool:
         revoking = pool.submit(wardmq.cli, "revoke", "member", "consume", "queue", "q", check=False)
         try:
-            eventually(is_refused)
+            eventually(lambda: code_of(lambda: member.basic_get("q")), 403)
             assert not revoking.done(), "it is acknowledged only once it is synced"
         finally:
             filler.unlink()
