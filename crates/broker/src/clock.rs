@@ -19,7 +19,7 @@ const NOTE_INTERVAL_MS: u64 = 60_000;
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {
     started: Instant,
-    started_ms: u64,
+    at_start: Reading,
 }
 
 /// The two clocks at one moment.
@@ -33,8 +33,9 @@ pub(crate) struct Reading {
 impl Clock {
     /// Goes on from the last reading. The time since then counts if the wall clock has moved forwards.
     pub(crate) fn resume(last: Reading) -> Self {
-        let started_ms = last.broker_ms.saturating_add(wall_ms().saturating_sub(last.wall_ms));
-        Self { started: Instant::now(), started_ms }
+        let wall_ms = wall_ms();
+        let broker_ms = last.broker_ms.saturating_add(wall_ms.saturating_sub(last.wall_ms));
+        Self { started: Instant::now(), at_start: Reading { broker_ms, wall_ms } }
     }
 
     pub(crate) fn now(&self) -> u64 {
@@ -42,12 +43,13 @@ impl Clock {
     }
 
     pub(crate) fn at(&self, instant: Instant) -> u64 {
-        self.started_ms.saturating_add(millis(instant.saturating_duration_since(self.started)))
+        self.at_start.broker_ms.saturating_add(millis(instant.saturating_duration_since(self.started)))
     }
 
     /// Keeps the catalog's reading current. It never ends.
     pub(crate) async fn watch(&self, store: &Store) {
-        let mut noted = self.read();
+        // Not a fresh reading: the clock may have jumped before this task first runs.
+        let mut noted = self.at_start;
         let mut noted_at = noted.note(store);
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
