@@ -2,11 +2,11 @@
 
 import json
 import os
-import secrets
 import socket
 import subprocess
 import tempfile
 import time
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -18,18 +18,22 @@ import pika
 from pika.adapters.blocking_connection import BlockingChannel
 
 from harness.expect import PATIENCE
+from harness.ports import reserve_port
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("WARDMQ_BIN", ROOT / "target/debug/wardmq")).resolve()
 
 
-def free_port() -> int:
-    """From below the ephemeral range, so that no client's socket takes it before a broker does."""
-    while True:
-        port = 16000 + secrets.randbelow(16000)
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
+def with_both_protocols(config: str) -> str:
+    """Adds a listener for each protocol that the file's own listeners leave out, so that its flag has one to move."""
+    if "[[listener]]" not in config:
+        return config
+    try:
+        listeners = tomllib.loads(config.removeprefix("\ufeff")).get("listener", [])
+    except tomllib.TOMLDecodeError:
+        return config
+    missing = {"amqp", "http"} - {str(listener.get("protocol", "amqp")).lower() for listener in listeners}
+    return config + "".join(f'\n[[listener]]\nprotocol = "{protocol}"\n' for protocol in missing)
 
 
 class Wardmq:
@@ -42,9 +46,10 @@ class Wardmq:
         self.folder, self.binary = folder, binary
         self.data_dir = folder / "data"
         self.config_path = folder / "broker.toml"
-        self.config_path.write_text(config)
+        self.config_path.write_text(with_both_protocols(config))
         self.log_path = folder / "broker.log"
-        self.amqp_port, self.http_port = free_port(), free_port()
+        self._reservations = [reserve_port(), reserve_port()]
+        self.amqp_port, self.http_port = (int(held.getsockname()[1]) for held in self._reservations)
         self.env = {key: value for key, value in os.environ.items() if not key.startswith("WARDMQ_")}
         self.env.update(env or {})
         self.process: subprocess.Popen[bytes] | None = None
@@ -122,6 +127,8 @@ class Wardmq:
         if self.process is not None:
             self.kill()
         self.disconnect()
+        for held in self._reservations:
+            held.close()
 
     def log(self) -> str:
         return self.log_path.read_text(errors="replace") if self.log_path.exists() else ""

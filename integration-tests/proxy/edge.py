@@ -9,6 +9,7 @@ from pika.spec import Basic, Connection
 from wire import CAPABILITIES, Wire
 
 from harness import BINARY, PATIENCE, Wardmq
+from harness.broker import with_both_protocols
 from harness.web import get
 
 JWT_SECRET = "the-issuers-secret-of-32-bytes-or-more"
@@ -76,7 +77,7 @@ class Edge(Wardmq):
         keys = {"url": f"amqp://127.0.0.1:{broker.amqp_port}", "user": user, "password_file": "edge.secret"} | upstream
         lines = "".join(f"{key} = {json.dumps(str(value))}\n" for key, value in keys.items() if value is not None)
         self.config_path = folder / "proxy.toml"
-        self.config_path.write_text(f"[upstream]\n{lines}{QUICK}{config}")
+        self.config_path.write_text(with_both_protocols(f"[upstream]\n{lines}{QUICK}{config}"))
         (folder / "jwt.secret").write_text(JWT_SECRET)
         self.set_secret(secret or broker.tokens[user])
 
