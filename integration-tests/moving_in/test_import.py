@@ -165,13 +165,13 @@ def test_what_has_no_counterpart_is_listed_and_gives_no_right(wardmq):
         ],
         "permissions": [
             {"user": "a/b", "vhost": "/", "configure": "", "write": "", "read": ""},
-            {"user": "ann", "vhost": "/", "configure": "^(?!secret).*", "write": ".*", "read": "(?<!a)b"},
+            {"user": "ann", "vhost": "/", "configure": "^(?!secret).*", "write": ".*", "read": "(*ANY)b"},
         ],
-        "topic_permissions": [{"user": "ann", "vhost": "/", "exchange": "amq.topic", "write": "(?=a)", "read": ".*"}],
+        "topic_permissions": [{"user": "ann", "vhost": "/", "exchange": "amq.topic", "write": "a{,2}", "read": ".*"}],
         "exchanges": [{"vhost": "/", "name": "dice", "type": "x-random"}],
         "queues": [{"vhost": "/", "name": "log", "arguments": {"x-queue-type": "stream"}}, {"vhost": "/", "name": "b"}],
         "bindings": [{"vhost": "/", "source": "dice", "destination": "b", "destination_type": "queue"}],
-        "policies": [policy | {"name": "some"}, policy | {"name": "ahead", "pattern": "^(?!amq)"}],
+        "policies": [policy | {"name": "some"}],
         "parameters": [{"vhost": "/", "component": "shovel", "name": "s", "value": {"src-uri": "amqp://u:hidden@h"}}],
         "novelties": [],
     }
@@ -188,7 +188,6 @@ def test_what_has_no_counterpart_is_listed_and_gives_no_right(wardmq):
         'queue "log"',
         'binding from "dice" to "b"',
         '"federation-upstream-set" of policy "some"',
-        'policy "ahead"',
     ]
     assert "hidden" not in json.dumps(report)
     assert wardmq.json("user", "show", "ann")["groups"] == []

@@ -110,7 +110,7 @@ def test_a_permission_is_in_force_at_once_and_leaves_other_scopes_alone(api):
     own = broker.json("scope", "list", "ann")
     for path, body in (("%2F/nobody", EVERYTHING), ("gone/ann", EVERYTHING), ("%2F/ann", EVERYTHING | {"read": "("})):
         assert api.status("PUT", f"permissions/{path}", body) == 400
-    assert api.status("PUT", "permissions/%2F/ann", EVERYTHING | {"read": "a++a"}) == 400
+    assert api.status("PUT", "permissions/%2F/ann", EVERYTHING | {"read": "a{,2}"}) == 400
     assert api.status("PUT", "topic-permissions/%2F/ann", {"exchange": "x", "write": "[+--]", "read": ""}) == 400
     assert api.status("PUT", "permissions/%2F/ann", EVERYTHING) == 201
     channel = broker.channel("ann")

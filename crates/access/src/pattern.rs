@@ -5,16 +5,13 @@ use std::hash::{Hash, Hasher};
 use std::{cmp::Ordering, fmt, str::FromStr, sync::Arc};
 
 use parking_lot::Mutex;
-use regex::{Regex, RegexBuilder};
 
-use crate::Invalid;
 use crate::error::{invalid, serde_as_text};
 use crate::glob::{self, Glob};
+use crate::{Invalid, Regex};
 
 /// A longer pattern is refused.
 const MAX_PATTERN_BYTES: usize = 4096;
-/// A regular expression that compiles to more is refused.
-const MAX_REGEX_BYTES: usize = 1 << 20;
 /// A regular expression with placeholders keeps this many compiled expansions, then starts afresh.
 const MAX_EXPANSIONS: usize = 256;
 
@@ -58,19 +55,19 @@ impl Pattern {
         &self.0.text
     }
 
-    /// Whether `text` matches, for this user in this namespace. It fails if a regular expression no longer
-    /// compiles once its placeholders are expanded.
+    /// Whether `text` matches, for this user in this namespace. It fails if a regular expression takes too much
+    /// backtracking to tell, or does not compile once its placeholders are expanded.
     pub fn matches(&self, text: &str, user: &str, namespace: &str) -> Result<bool, Invalid> {
         let found = match &self.0.form {
-            Form::Glob(glob) => glob.matches(text, user, namespace),
-            Form::Regex(regex) => regex.is_match(text),
+            Form::Glob(glob) => Some(glob.matches(text, user, namespace)),
+            Form::Regex(regex) => regex.matches(text),
             Form::Template { source, expansions } => {
                 let source = expand_regex(source, Some(user), Some(namespace));
                 let known = expansions.lock().get(&source).cloned();
                 let regex = match known {
                     Some(regex) => regex,
                     None => {
-                        let regex = Arc::new(compile(&source)?);
+                        let regex = Arc::new(Regex::of_pattern(&source)?);
                         let mut expansions = expansions.lock();
                         if expansions.len() >= MAX_EXPANSIONS {
                             expansions.clear();
@@ -79,9 +76,10 @@ impl Pattern {
                         regex
                     }
                 };
-                regex.is_match(text)
+                regex.matches(text)
             }
         };
+        let found = found.ok_or_else(|| invalid!("the pattern {self:?} takes too long to match {text:?}"))?;
         Ok(found != self.0.negated)
     }
 
@@ -106,7 +104,7 @@ impl Pattern {
         match &self.0.form {
             _ if self.0.negated => false,
             Form::Glob(glob) => glob.matches_everything(),
-            Form::Regex(regex) => matches!(regex.as_str(), ".*" | "^.*" | "^.*$"),
+            Form::Regex(_) => matches!(self.as_str(), "re:.*" | "re:^.*" | "re:^.*$"),
             Form::Template { .. } => false,
         }
     }
@@ -148,14 +146,6 @@ impl Pattern {
     }
 }
 
-fn compile(source: &str) -> Result<Regex, Invalid> {
-    // A line break in a name must not slip past the `.*` of a deny.
-    let regex = RegexBuilder::new(source).dot_matches_new_line(true).size_limit(MAX_REGEX_BYTES).build();
-    regex.map_err(|error| {
-        invalid!("{}", error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "))
-    })
-}
-
 fn expand_regex(source: &str, user: Option<&str>, namespace: Option<&str>) -> String {
     // Escaping breaks up any braces in the user's name, so the second round finds no placeholder in it.
     [("{user}", user), ("{namespace}", namespace)].into_iter().fold(
@@ -167,10 +157,14 @@ fn expand_regex(source: &str, user: Option<&str>, namespace: Option<&str>) -> St
     )
 }
 
-/// `regex::escape` leaves white space alone, which `(?x)` would drop: `a b` would stand for the user `ab`.
+/// White space is spelled out, since `(?x)` would drop it: `a b` would stand for the user `ab`.
 fn as_literal(text: &str) -> String {
-    let spell = |c: char| if c.is_whitespace() { format!(r"\u{:04x}", u32::from(c)) } else { c.into() };
-    regex::escape(text).chars().map(spell).collect()
+    let spell = |c: char| match c {
+        _ if c.is_whitespace() => format!(r"\u{:04x}", u32::from(c)),
+        _ if r"\.+*?()|[]{}^$#&-~".contains(c) => format!(r"\{c}"),
+        _ => c.into(),
+    };
+    text.chars().map(spell).collect()
 }
 
 fn parse_form(body: &str) -> Result<Form, Invalid> {
@@ -178,10 +172,10 @@ fn parse_form(body: &str) -> Result<Form, Invalid> {
         None if body.starts_with("not:") => Err(invalid!("not: can be given only once")),
         None => Glob::parse(body).map(Form::Glob),
         Some(source) if source.contains("{user}") || source.contains("{namespace}") => {
-            compile(&expand_regex(source, Some("user"), Some("namespace")))?;
+            Regex::of_pattern(&expand_regex(source, Some("user"), Some("namespace")))?;
             Ok(Form::Template { source: source.into(), expansions: Box::default() })
         }
-        Some(source) => compile(source).map(Form::Regex),
+        Some(source) => Regex::of_pattern(source).map(Form::Regex),
     }
 }
 

@@ -5,6 +5,7 @@ mod controllers;
 mod decision;
 mod explain;
 mod modes;
+mod regex;
 mod routes;
 mod text;
 mod world;

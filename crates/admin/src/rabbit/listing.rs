@@ -1,14 +1,15 @@
 //! Filtering, sorting, paging and choosing columns, for every route that answers with a list.
 
 use std::cmp::Ordering;
+use std::fmt::Display;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::IntoParams;
+use wardmq_access::Regex;
 
 use super::{Failure, Result, flag};
 use crate::http::{Json, Query};
@@ -18,8 +19,6 @@ const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
 /// A longer `name`, `sort` or `columns` is refused with 400.
 const MAX_PARAMETER_BYTES: usize = 2048;
-/// A filter that compiles to more is refused with 400. Matching takes time in proportion to this and the name's length.
-const MAX_REGEX_BYTES: usize = 256 << 10;
 
 /// The parameters of a list.
 #[derive(Default, Deserialize, IntoParams)]
@@ -91,15 +90,13 @@ impl Listing {
     /// As [`respond`](Self::respond), where `figure` reads some numeric fields faster than a detour through JSON does.
     pub(super) fn respond_with_figures<T, V: Serialize>(
         &self,
-        mut items: Vec<T>,
+        items: Vec<T>,
         key: impl Fn(&T) -> (&str, &str),
         view: impl Fn(&T) -> Option<V>,
         figure: impl Fn(&V, &str) -> Option<f64>,
     ) -> Result<Response> {
         let total_count = items.len();
-        if let Some(filter) = self.filter()? {
-            items.retain(|item| filter.is_match(key(item).1));
-        }
+        let items = self.filtered(items, |item| key(item).1)?;
         let mut order: Vec<_> = items.iter().map(|item| (key(item), item)).collect();
         order.sort_by_key(|(key, _)| *key);
         match self.sort.as_str() {
@@ -132,17 +129,26 @@ impl Listing {
         self.page_size.unwrap_or(DEFAULT_PAGE_SIZE)
     }
 
-    fn filter(&self) -> Result<Option<Regex>> {
+    fn filtered<T>(&self, mut items: Vec<T>, name: impl Fn(&T) -> &str) -> Result<Vec<T>> {
         if self.name.is_empty() {
-            return Ok(None);
+            return Ok(items);
         }
-        let source = if self.use_regex { self.name.clone() } else { regex::escape(&self.name) };
-        let regex = RegexBuilder::new(&source).case_insensitive(true).size_limit(MAX_REGEX_BYTES).build();
-        regex.map(Some).map_err(|error| {
-            let error = error.to_string();
-            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        if !self.use_regex {
+            let part = self.name.to_lowercase();
+            items.retain(|item| name(item).to_lowercase().contains(&part));
+            return Ok(items);
+        }
+        let unusable = |cause: &dyn Display| {
             Failure::invalid(format_args!("name cannot be used as a regular expression: {cause}"))
-        })
+        };
+        let regex = Regex::new(&format!("(?i){}", self.name)).map_err(|error| unusable(&error))?;
+        let mut kept = Vec::new();
+        for item in items {
+            if regex.matches(name(&item)).ok_or_else(|| unusable(&"it takes too long to match"))? {
+                kept.push(item);
+            }
+        }
+        Ok(kept)
     }
 
     fn paged<T, V: Serialize>(

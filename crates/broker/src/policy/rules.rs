@@ -44,10 +44,22 @@ const IGNORED_KEYS: [&str; 14] = [
     "target-group-size",
 ];
 
+/// The ignored keys that RabbitMQ has for one type of queue only.
+const CLASSIC_KEYS: [&str; 3] = ["ha-mode", "queue-master-locator", "queue-mode"];
+const QUORUM_KEYS: [&str; 2] = ["dead-letter-strategy", "target-group-size"];
+
 impl super::PolicySpec {
     /// Whether a definition may hold `key`.
     pub fn is_key(key: &str) -> bool {
         key == ALTERNATE || IGNORED_KEYS.contains(&key) || QUEUE_KEYS.iter().any(|(known, _)| *known == key)
+    }
+
+    /// Whether it leaves a queue of this type to the next policy, although it matches. In RabbitMQ a policy such as
+    /// `ha-mode=all` on `.*` does not keep another from the quorum queues.
+    pub fn passes_over(&self, quorum: bool) -> bool {
+        let has = |key: &str| self.definition.get(key).is_some();
+        let of_other_type: &[&str] = if quorum { &CLASSIC_KEYS } else { &QUORUM_KEYS };
+        of_other_type.iter().any(|key| has(key)) && !QUEUE_KEYS.iter().any(|(key, _)| has(key))
     }
 }
 

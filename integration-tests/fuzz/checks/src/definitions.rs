@@ -41,6 +41,9 @@ pub const WORDS: &[&[u8]] = &[
     b"re:",
     b"^(?!",
     b").*",
+    b"(?<!",
+    b"(?=",
+    br"\Q",
     b"++",
     b"--",
     b"(?i)",
@@ -141,6 +144,10 @@ fn check_expression(pcre: Pcre, expression: &str, names: &[&str]) {
     let letters = expression.replace(|c: char| !c.is_ascii_alphanumeric(), "");
     let likely = [expression, &letters, "a", "aa", "A", "0", "-", " "];
     let names = Vec::from_iter(names.iter().copied().chain(likely).filter(|name| is_printable(name)));
+    // A match that runs out of backtracking has no answer to compare.
+    if matches!(&matcher, Matcher::Some(pattern) if names.iter().any(|name| pattern.matches(name, "", "").is_err())) {
+        return;
+    }
     let found = Vec::from_iter(names.iter().map(|name| matcher.matches(name)));
     if let Ok(inverted) = matcher.inverted() {
         assert!(names.iter().zip(&found).all(|(name, found)| inverted.matches(name) != *found));

@@ -92,7 +92,14 @@ fn check_pattern(text: &str, user: &str, namespace: &str, names: &[&str]) {
     // However a name is spelled, it is only text.
     let spelled =
         |name: &str| format!("(?:{})", String::from_iter(name.chars().map(|c| format!(r"\U{:08x}", c as u32))));
-    let regex = expression.and_then(|source| {
+    // The `regex` crate has no possessive repetition, and skips white space in more places.
+    let is_read_alike = |source: &&str| {
+        let packed = source.replace(char::is_whitespace, "");
+        let is_possessive = ["++", "*+", "?+", "}+"].iter().any(|pair| packed.contains(pair));
+        let has_space = packed != *source || source.contains('#');
+        !(is_possessive || has_space && source.replace("{user}", "").replace("{namespace}", "").contains(['[', '{']))
+    };
+    let regex = expression.filter(is_read_alike).and_then(|source| {
         let source = source.replace("{user}", &spelled(user)).replace("{namespace}", &spelled(namespace));
         regex::RegexBuilder::new(&source).dot_matches_new_line(true).build().ok()
     });

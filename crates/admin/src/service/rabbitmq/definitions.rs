@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use wardmq_access::Limits;
 use wardmq_user_store::{PasswordHash, Permission, TopicPermission};
 
-use super::expression::refuse_misread;
+use super::expression::Matcher;
 use crate::error::{Error, Result};
 use crate::http::Secret;
 use crate::rabbit::flag;
@@ -195,7 +195,7 @@ impl PermissionEntry {
     pub(crate) fn check(&self) -> Result<()> {
         [&self.configure, &self.write, &self.read]
             .into_iter()
-            .try_for_each(|each| refuse_misread(each))
+            .try_for_each(|each| Matcher::of_names(each).map(drop))
             .map_err(Error::invalid)
     }
 
@@ -219,7 +219,7 @@ pub(crate) struct TopicPermissionEntry {
 
 impl TopicPermissionEntry {
     pub(crate) fn check(&self) -> Result<()> {
-        refuse_misread(&self.write).and(refuse_misread(&self.read)).map_err(Error::invalid)
+        Matcher::of_keys(&self.write).and(Matcher::of_keys(&self.read)).map(drop).map_err(Error::invalid)
     }
 
     pub(crate) fn within(self, namespace: &str) -> TopicPermission {

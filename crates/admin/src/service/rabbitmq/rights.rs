@@ -89,7 +89,7 @@ impl Settings {
 
     fn allowed_by(&self, permission: &Permission) -> Result<Vec<Scope>> {
         use {Action::*, Kind::*};
-        let matcher = |expression: &str| Matcher::of_stored_names(expression).map_err(Error::invalid);
+        let matcher = |expression: &str| Matcher::of_names(expression).map_err(Error::invalid);
         let (configure, write) = (matcher(&permission.configure)?, matcher(&permission.write)?);
         let read = matcher(&permission.read)?;
         let all_if = |condition: bool| if condition { Matcher::Everything } else { Matcher::Nothing };
@@ -134,7 +134,7 @@ impl Settings {
 fn denied_by(permission: &TopicPermission) -> Result<Vec<Scope>> {
     let mut scopes = Vec::new();
     for (action, expression) in [(Action::Publish, &permission.write), (Action::Bind, &permission.read)] {
-        let Matcher::Some(others) = Matcher::of_stored_keys(expression).map_err(Error::invalid)?.inverted()? else {
+        let Matcher::Some(others) = Matcher::of_keys(expression).map_err(Error::invalid)?.inverted()? else {
             continue;
         };
         let scope = Scope::new(Kind::Exchanges, Some(action), &permission.namespace)?;

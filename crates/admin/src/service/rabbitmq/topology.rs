@@ -9,7 +9,6 @@ use wardmq_broker::{ApplyTo, BindingSpec, Broker, Declaration, ExchangeOptions, 
 
 use super::Report;
 use super::definitions::{BindingEntry, ExchangeEntry, PolicyEntry, QueueEntry};
-use super::expression::is_plain;
 use crate::error::{Error, Result};
 use crate::rabbit::table;
 
@@ -20,6 +19,8 @@ pub(super) const BUILT_IN_EXCHANGES: [&str; 6] =
 const PLUGIN_TYPES: [&str; 2] = ["x-consistent-hash", "x-delayed-message"];
 /// More entries than this would not fit an audit record, and are only counted there.
 const MAX_AUDITED_ENTRIES: usize = 50_000;
+/// It changes nothing here, and RabbitMQ takes it for any type of queue.
+const NEUTRAL_POLICY_KEY: &str = "queue-version";
 const QUEUE_TYPE: &str = "x-queue-type";
 
 /// Its serde form is part of the stored format of an unfinished import.
@@ -94,13 +95,6 @@ impl Topology {
                 omit(policy.label(), "WardMQ has no streams");
                 return false;
             }
-            if !is_plain(&policy.pattern) {
-                omit(
-                    policy.label(),
-                    "its pattern uses look-around or another PCRE feature that WardMQ does not support",
-                );
-                return false;
-            }
             let (label, was_empty) = (policy.label(), policy.definition.is_empty());
             policy.definition.retain(|key, _| {
                 if !PolicySpec::is_key(key) {
@@ -108,7 +102,11 @@ impl Topology {
                 }
                 PolicySpec::is_key(key)
             });
-            was_empty || !policy.definition.is_empty()
+            // Without the policy, one of lower priority would take its place.
+            if !was_empty && policy.definition.is_empty() {
+                policy.definition.insert(NEUTRAL_POLICY_KEY.into(), 2.into());
+            }
+            true
         });
     }
 
