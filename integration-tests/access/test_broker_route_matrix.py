@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import pytest
 
-from harness import refused
+from harness import PATIENCE, refused
 
 ROLES = ("owner", "grantee", "scoped", "denied", "stranger")
 SCOPED = {"scoped"}
@@ -171,4 +171,4 @@ def test_closing_a_users_connections_passes_over_those_that_may_not_be_seen(site
     channel = site.channel(name)
     assert request(site, CLOSE_ALL, "scoped", name)[0] == 204
     with refused(320):
-        channel.connection.sleep(10)
+        channel.connection.sleep(PATIENCE)

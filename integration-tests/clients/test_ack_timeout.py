@@ -6,6 +6,8 @@ import pytest
 from pika.spec import Basic, Channel
 from support import Broker, x
 
+from harness import against_the_clock
+
 SHORT = """
 [amqp]
 consumer_timeout = "1s"
@@ -31,15 +33,16 @@ def test_unacked_delivery_closes_only_its_channel_and_is_requeued(url, take):
     assert w.get(q, 2).method.redelivered
 
 
-def test_consumers_that_ack_in_time_or_need_not_are_left_alone(url):
-    b = Broker(url)
+@against_the_clock
+def test_consumers_that_ack_in_time_or_need_not_are_left_alone(make_wardmq, slack):
+    b = Broker(make_wardmq(f'[amqp]\nconsumer_timeout = "{slack}s"').start("--dev").url())
     prompt, carefree = (
         b.consume(b.queue(holding="abcdefghij"), prefetch=1),
         b.consume(b.queue(holding="a"), auto_ack=True),
     )
     patient = b.consume(b.queue(x(consumer_timeout=60_000), "a"))
     for _ in range(10):
-        time.sleep(0.25)
+        time.sleep(0.25 * slack)
         prompt.ch.basic_ack(prompt.take(1)[0].tag)
     prompt.only(0)
     assert prompt.ch.is_open and carefree.ch.is_open and patient.ch.is_open

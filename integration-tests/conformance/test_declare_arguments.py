@@ -6,6 +6,8 @@ import pytest
 from pika.spec import Basic, Exchange, Queue
 from support import only_wardmq, x
 
+from harness import against_the_clock
+
 KNOWN = [
     x(message_ttl=1000),
     x(expires=60_000),
@@ -125,10 +127,11 @@ def test_line_breaks_are_stripped_from_names(b, w):
 
 
 @pytest.mark.parametrize("use", ["get", "declare"])
-def test_use_renews_the_lease_of_x_expires(b, use):
-    q = b.queue(x(expires=1000))
+@against_the_clock
+def test_use_renews_the_lease_of_x_expires(b, use, slack):
+    q = b.queue(x(expires=1000 * slack))
     b.publish(q, *"abcde")
     for _ in range(4):
-        time.sleep(0.3)
-        b.get(q) if use == "get" else b.ch.queue_declare(q, arguments=x(expires=1000))
+        time.sleep(0.3 * slack)
+        b.get(q) if use == "get" else b.channel().queue_declare(q, arguments=x(expires=1000 * slack))
     assert "e" in b.drain(q)

@@ -5,6 +5,8 @@ import pytest
 from pika.spec import Channel, Connection
 from wire import HEARTBEAT, frame
 
+from harness import PATIENCE, against_the_clock
+
 
 def test_start_offers_0_9_with_plain_amqplain_and_en_us(b):
     start = b.socket().greet()
@@ -69,12 +71,13 @@ def test_more_channels_than_the_negotiated_channel_max_closes_the_connection(b):
     w.expect_dropped(504, 530)
 
 
-def test_idle_connection_gets_heartbeats_and_lives_while_it_sends_them(b):
-    w = b.wire(heartbeat=1)
+@against_the_clock
+def test_idle_connection_gets_heartbeats_and_lives_while_it_sends_them(b, slack):
+    w = b.wire(heartbeat=slack)
     for _ in range(14):
         w.write(frame(HEARTBEAT, 0))
-        time.sleep(0.25)
-    assert [w.read_frame(timeout=0.5) for _ in range(2)] == [(HEARTBEAT, 0, b"")] * 2
+        time.sleep(0.25 * slack)
+    assert [w.read_frame(timeout=0.5 * slack) for _ in range(2)] == [(HEARTBEAT, 0, b"")] * 2
     w.sync()
 
 
@@ -82,7 +85,7 @@ def test_silent_client_is_dropped_after_missed_heartbeats(b):
     w = b.wire(heartbeat=1)
     started = time.monotonic()
     with pytest.raises(EOFError):
-        while time.monotonic() - started < 10:
+        while time.monotonic() - started < PATIENCE:
             w.read_frame()
     assert time.monotonic() - started > 0.9
 

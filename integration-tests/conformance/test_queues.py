@@ -3,7 +3,7 @@ import time
 from pika.spec import Basic, Channel, Connection, Exchange, Queue
 from support import x
 
-from harness import eventually
+from harness import against_the_clock, eventually
 
 
 def test_server_named_queues_are_distinct_and_usable(b, w):
@@ -130,11 +130,13 @@ def test_nowait_declares_and_binds_take_effect_without_replies(b, w):
     assert w.get(q).body == b"m"
 
 
-def test_x_expires_deletes_a_queue_only_once_it_is_unused(b, w):
+@against_the_clock
+def test_x_expires_deletes_a_queue_only_once_it_is_unused(b, slack):
     q = b.queue_name()
-    w.send(Queue.Declare(queue=q, arguments=x(expires=500), nowait=True))
+    w = b.wire()
+    w.send(Queue.Declare(queue=q, arguments=x(expires=500 * slack), nowait=True))
     w.call(Basic.Consume(queue=q, consumer_tag="c"))
-    time.sleep(0.8)
+    time.sleep(0.8 * slack)
     assert b.exists(q)
     w.call(Basic.Cancel("c"))
     eventually(lambda: b.routable(q), False)

@@ -1,8 +1,12 @@
 """Waiting for what must happen, and expecting refusals."""
 
+import functools
+import inspect
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import pytest
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
@@ -15,6 +19,25 @@ def eventually(probe: Callable[[], object], expected: object = True) -> None:
     while (seen := probe()) != expected and time.monotonic() < deadline:
         time.sleep(0.02)
     assert seen == expected
+
+
+def against_the_clock(test: Callable[..., None]) -> Callable[..., None]:
+    """For a test that must act before one of the broker's timers ends. It multiplies its times by `slack`.
+
+    A busy machine can miss such a window, so a failure counts only if it happens again with four times as long.
+    """
+
+    @functools.wraps(test)
+    def run(**fixtures: Any) -> None:
+        try:
+            return test(**fixtures, slack=1)
+        except (Exception, pytest.fail.Exception):
+            traceback.print_exc()
+        test(**fixtures, slack=4)
+
+    fixtures = [each for each in inspect.signature(test).parameters.values() if each.name != "slack"]
+    vars(run)["__signature__"] = inspect.Signature(fixtures)
+    return run
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from wire import (
     table,
 )
 
-from harness import PATIENCE
+from harness import PATIENCE, against_the_clock
 
 MIB = 1 << 20
 CONFIG = """
@@ -173,8 +173,9 @@ def test_half_sent_messages(w):
     assert (close.reply_code, f"more than {65 * MIB} bytes" in close.reply_text) == (506, True)
 
 
-def test_handshake_time(make_wardmq):
-    broker = make_wardmq('[amqp]\nlogin_timeout = "1s"').start("--dev")
+@against_the_clock
+def test_handshake_time(make_wardmq, slack):
+    broker = make_wardmq(f'[amqp]\nlogin_timeout = "{slack}s"').start("--dev")
     prompt, stalled = broker.channel(), bare(broker)
     stalled.authenticate()
     stalled.tune()
@@ -182,8 +183,9 @@ def test_handshake_time(make_wardmq):
     prompt.exchange_declare("amq.direct", passive=True)
 
 
-def test_connections_before_login_make_room_for_a_newcomer(make_wardmq):
-    broker = make_wardmq('[amqp]\nlogin_timeout = "8s"\nmax_logging_in = 3').start("--dev")
+@against_the_clock
+def test_connections_before_login_make_room_for_a_newcomer(make_wardmq, slack):
+    broker = make_wardmq(f'[amqp]\nlogin_timeout = "{8 * slack}s"\nmax_logging_in = 3').start("--dev")
     idle = [socket.create_connection(("127.0.0.1", broker.amqp_port), PATIENCE) for _ in range(3)]
     assert broker.channel().is_open
     assert idle[0].recv(1) == b""

@@ -7,9 +7,9 @@ from logging_in import JWT_SECRET, Client, assert_no_secret_kept, jwt_module, mo
 from logging_in import shared_secret_token as token
 from pika.spec import Basic, Channel, Connection
 
-from harness import PATIENCE, refused
+from harness import PATIENCE, against_the_clock, refused
 
-SHORT = 3  # seconds that a credential lasts: enough to log in on a busy machine
+SHORT = 3  # seconds that a credential lasts
 
 
 @pytest.fixture(scope="module")
@@ -26,28 +26,31 @@ def opened(broker, name, secret):
     return client
 
 
-def test_idle_connections_end_when_their_credentials_do_and_renewed_ones_stay(broker):
-    old = broker.add_user("rotating", "apps")
-    on_old_password, renewed = opened(broker, "rotating", old), opened(broker, "rotating", old)
+@against_the_clock
+def test_idle_connections_end_when_their_credentials_do_and_renewed_ones_stay(broker, slack):
+    name, short = f"rotating{slack}", SHORT * slack
+    old = broker.add_user(name, "apps")
+    on_old_password, renewed = opened(broker, name, old), opened(broker, name, old)
     started = time.time()
-    broker.cli("user", "passwd", "rotating", "--password-stdin", "--keep-old", f"{SHORT}s", stdin="new-s3cret")
+    broker.cli("user", "passwd", name, "--password-stdin", "--keep-old", f"{short}s", stdin="new-s3cret")
     renewed.call(Connection.UpdateSecret("new-s3cret", "rotation"), 0)
-    during_rotation = opened(broker, "rotating", old)
-    short_token = broker.json("token", "create", "rotating", "--ttl", f"{SHORT}s")["token"]
-    clients = [on_old_password, during_rotation, opened(broker, "", short_token), opened(broker, "", token("a", SHORT))]
+    during_rotation = opened(broker, name, old)
+    short_token = broker.json("token", "create", name, "--ttl", f"{short}s")["token"]
+    clients = [on_old_password, during_rotation, opened(broker, "", short_token), opened(broker, "", token("a", short))]
 
     for client in clients:
         client.expect_end()
-        assert time.time() >= started + SHORT - 1  # expiries are kept in whole seconds
+        assert time.time() >= started + short - 1  # expiries are kept in whole seconds
     renewed.sync()
     for secret in [old, short_token]:
         with refusal(broker):
-            Client(broker).plain("rotating", secret)
+            Client(broker).plain(name, secret)
 
 
-def test_a_busy_connection_ends_too(broker):
-    expiry = time.time() + SHORT
-    channel = broker.channel("-", token("busy", SHORT))
+@against_the_clock
+def test_a_busy_connection_ends_too(broker, slack):
+    expiry = time.time() + SHORT * slack
+    channel = broker.channel("-", token("busy", SHORT * slack))
     queue = channel.queue_declare("", exclusive=True).method.queue
     with refused(320, "expired"):
         while time.time() < expiry + PATIENCE:
@@ -58,17 +61,18 @@ def test_a_busy_connection_ends_too(broker):
     assert time.time() >= expiry
 
 
-def test_update_secret_renews_in_place(broker):
-    connection = broker.connect("-", token("renewing", SHORT))
+@against_the_clock
+def test_update_secret_renews_in_place(broker, slack):
+    connection = broker.connect("-", token("renewing", SHORT * slack))
     channel = connection.channel()
     queue = channel.queue_declare("", exclusive=True).method.queue
     deliveries = channel.consume(queue, auto_ack=True)
     connection.update_secret(token("renewing"), "refresh")
-    connection.sleep(SHORT)
+    connection.sleep(SHORT * slack)
     channel.basic_publish("", queue, b"still here")
     assert next(deliveries)[2] == b"still here"
 
-    connection.update_secret(token("renewing", 1), "a renewal can also bring the end nearer")
+    connection.update_secret(token("renewing", 2 * slack), "a renewal can also bring the end nearer")
     with refused(320, "expired"):
         connection.sleep(PATIENCE)
 

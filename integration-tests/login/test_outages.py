@@ -21,7 +21,7 @@ def test_the_login_is_refused_and_the_log_names_the_backend(make_wardmq, backend
     name, option, scheme, options = BACKENDS[backend]
     with broken_port(hanging) as held:
         url = f"{scheme}://127.0.0.1:{held.getsockname()[1]}"
-        broken = module(name, realm="corp", timeout="1s", **{option: url}, **options)
+        broken = module(name, realm="corp", timeout="1s" if hanging else f"{PATIENCE}s", **{option: url}, **options)
         broker = start(make_wardmq, broken, module("password"))
         cause = "timed out" if hanging else "Connection refused"
         with refusal(broker, "ERROR", "login module unavailable", f"module={name}", "realm=corp", url, cause):

@@ -9,6 +9,8 @@ import pytest
 from logging_in import Client, Refused, assert_no_secret_kept, module, start, whoami
 from web_servers import WebServer
 
+from harness import eventually
+
 
 def seconds_to(action):
     started = time.monotonic()
@@ -45,7 +47,7 @@ def test_a_flood_is_paced_while_the_real_client_gets_in_and_messages_flow(make_w
             started = time.monotonic()
             guessers = [pool.submit(flood) for _ in range(30)]
             try:
-                time.sleep(0.5)
+                eventually(lambda: len(service.requests) >= 30)
                 channel = broker.channel("service", "right-s3cret")
                 channel.queue_declare("work")
                 for _ in range(20):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import eventually, refused
+from harness import PATIENCE, eventually, refused
 
 
 @pytest.fixture(params=["socket", "offline", "http"])
@@ -122,7 +122,7 @@ def test_closing_a_channel_and_then_its_connection(broker, api):
     assert bystander.basic_get("jobs")[2] == b"a"
     run("connection close --user guest --reason 'à bientôt'")
     with refused(320, "à bientôt"):
-        bystander.connection.sleep(10)
+        bystander.connection.sleep(PATIENCE)
 
 
 def test_status(broker, api):

@@ -4,7 +4,7 @@ import base64
 
 from management_api import segment
 
-from harness import eventually, refused
+from harness import PATIENCE, eventually, refused
 
 MESSAGE = {"routing_key": "jobs", "payload": "", "payload_encoding": "string", "properties": {}}
 POLICY = {"pattern": "^jobs$", "definition": {"max-length": 5}}
@@ -237,7 +237,7 @@ def test_connections_channels_and_consumers(either, channel):
 
     assert either.status("DELETE", f"connections/{segment(name)}", headers={"X-Reason": "moving on"}) == 204
     with refused(320, "moving on"):
-        channel.connection.sleep(10)
+        channel.connection.sleep(PATIENCE)
     eventually(lambda: either.get("vhosts/{v}/connections"), [])
 
 

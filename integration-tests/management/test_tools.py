@@ -4,7 +4,7 @@ import amqpstorm.management
 import pyrabbit2
 import pytest
 
-from harness import eventually, refused
+from harness import PATIENCE, eventually, refused
 
 
 def test_amqpstorm(broker):
@@ -39,7 +39,7 @@ def test_amqpstorm(broker):
     assert api.channel.get(channel["name"])["connection_details"]["name"] == connection["name"]
     api.connection.close(api.connection.get(connection["name"])["name"], "enough")
     with refused(320, "enough"):
-        client.connection.sleep(10)
+        client.connection.sleep(PATIENCE)
 
 
 def test_pyrabbit2(broker):

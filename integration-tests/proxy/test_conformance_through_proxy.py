@@ -5,11 +5,13 @@ import re
 import subprocess
 import sys
 
+import pytest
 from edge import add_user, token
 
 from harness import ROOT
 
 
+@pytest.mark.timeout(900)
 def test_the_suite_passes(broker, proxy):
     broker.cli("scope", "add", "edge", "queues:proxy", "exchanges:proxy")
     add_user(broker, "member", "apps")

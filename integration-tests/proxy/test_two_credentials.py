@@ -6,7 +6,7 @@ import pytest
 from edge import Client, Closed, add_user, sso, token, token_id
 from pika.spec import Basic
 
-from harness import PATIENCE, eventually
+from harness import PATIENCE, against_the_clock, eventually
 
 LIFE = 5  # seconds
 
@@ -30,13 +30,14 @@ class Flow:
 
 
 @pytest.mark.parametrize("renewed", [(), ("client",), ("proxy",), ("client", "proxy"), ("proxy", "client")], ids=str)
-def test_both_are_about_to_expire(broker, make_edge, renewed):
+@against_the_clock
+def test_both_are_about_to_expire(broker, make_edge, renewed, slack):
     """Only renewing both keeps the connection."""
-    proxy = make_edge(broker, secret=token(broker, "edge", f"--ttl={LIFE}s"))
+    proxy = make_edge(broker, secret=token(broker, "edge", f"--ttl={LIFE * slack}s"))
     lasting = token(broker, "edge")
     proxy.start()
-    end = int(time.time()) + LIFE
-    flow = Flow(Client(proxy, sso("alice", until=end)), f"public.{'-'.join(renewed)}")
+    end = int(time.time()) + LIFE * slack
+    flow = Flow(Client(proxy, sso("alice", until=end)), f"public.{'-'.join(renewed)}{slack}")
     for party in renewed:
         flow.until(lambda start=flow.count: flow.count > start + 2)
         if party == "client":

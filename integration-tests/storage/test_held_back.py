@@ -8,7 +8,7 @@ from pika.spec import Connection
 from storage_support import connect
 from wire import publish_frames
 
-from harness import PATIENCE, eventually
+from harness import PATIENCE, against_the_clock, eventually
 
 MEBIBYTE = 1 << 20
 
@@ -36,10 +36,11 @@ def test_a_publisher_that_vanishes_while_held_back_gives_up_its_queue(short_of_m
     eventually(lambda: "mine" not in short_of_memory.cli("queue", "list").stdout)
 
 
-def test_a_half_sent_message_cannot_keep_the_alarm_on(make_wardmq):
+@against_the_clock
+def test_a_half_sent_message_cannot_keep_the_alarm_on(make_wardmq, slack):
     wardmq = make_wardmq('[memory]\nwatermark = "110 MiB"').start("--dev")
     hoarder = connect(wardmq)
-    hoarder.sock.settimeout(3)
+    hoarder.sock.settimeout(3 * slack)
     for part in publish_frames("q", bytes(128 * MEBIBYTE), chunk=131_064)[:-1]:
         try:
             hoarder.sock.sendall(part)

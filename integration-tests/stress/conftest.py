@@ -21,7 +21,7 @@ def make_front(request, make_wardmq, tmp_path):
             broker = open_site(make_wardmq, config, wrapper)
             return Front(broker, broker, sso("alice"), stack)
         broker = open_site(make_wardmq)
-        proxy = Edge(tmp_path / "edge", broker, SSO + config)
+        proxy = Edge(tmp_path / f"edge-{broker.folder.name}", broker, SSO + config)
         stack.callback(check_log, proxy)
         stack.callback(proxy.close)
         return Front(proxy.start(wrapper=wrapper), broker, sso("alice"), stack)

@@ -10,7 +10,7 @@ from pika.exceptions import AMQPConnectionError
 from pika.spec import Basic
 from storage_support import connect, depth
 
-from harness import PATIENCE, eventually, refused
+from harness import PATIENCE, against_the_clock, eventually, refused
 
 HOUR, DAY = 3600, 86_400
 JUMPS = pytest.mark.parametrize("jump", [30 * DAY, -30 * DAY], ids=["forwards", "backwards"])
@@ -106,14 +106,15 @@ def test_while_the_broker_is_stopped_only_a_clock_that_moves_forwards_counts(mak
 
 
 @JUMPS
-def test_heartbeats_timeouts_and_the_throttle_are_unaffected(make_site, jump):
+@against_the_clock
+def test_heartbeats_timeouts_and_the_throttle_are_unaffected(make_site, jump, slack):
     site = make_site('[throttle]\nfree_failures = 0\nmax_delay = "300ms"\nrefusal_time = "1ms"\n')
     wardmq = site.wardmq
     holder = connect(wardmq)
     holder.declare("q")
     holder.publish("q")
     tag = holder.get("q", no_ack=False).method.delivery_tag
-    silent, lively = wardmq.connect(heartbeat=1), wardmq.connect(heartbeat=2)
+    silent, lively = wardmq.connect(heartbeat=1), wardmq.connect(heartbeat=2 * slack)
     for number in range(3):
         with pytest.raises(AMQPConnectionError):
             wardmq.connect("nobody", f"guess{number}")

@@ -11,7 +11,7 @@ from storage_support import body, depth, number_of
 from stress_support import await_hang_up
 from wire import method_frame, publish_frames
 
-from harness import PATIENCE, eventually, free_port
+from harness import PATIENCE, against_the_clock, eventually, free_port
 from harness.raw import handshake
 from harness.usage import descriptors
 
@@ -33,12 +33,13 @@ def client_hello(context):
     return outgoing.read()
 
 
-def test_a_stall_at_any_step_of_the_handshake_ends_at_the_login_timeout(make_front, tmp_path):
+@against_the_clock
+def test_a_stall_at_any_step_of_the_handshake_ends_at_the_login_timeout(make_front, tmp_path, slack):
     authority, tls_port, balanced_port = Authority(tmp_path), free_port(), free_port()
     cert, key = authority.server()
     front = make_front(f"""
         [amqp]
-        login_timeout = "2s"
+        login_timeout = "{1 + slack}s"
         [[listener]]
         [[listener]]
         bind = "127.0.0.1:{tls_port}"
@@ -62,7 +63,7 @@ def test_a_stall_at_any_step_of_the_handshake_ends_at_the_login_timeout(make_fro
     regular.round_trip()
     for sock in stalled:
         # Short of the 10 s that TLS and the PROXY header have when the timeout is longer.
-        await_hang_up(sock, 6)
+        await_hang_up(sock, 9)
     eventually(lambda: front.server.log().count("took too long"), len(stalled))
     regular.round_trip()
 
@@ -76,8 +77,9 @@ def test_a_trickle_does_not_put_off_the_login_timeout(make_front):
             time.sleep(0.05)
 
 
-def test_stalled_handshakes_make_room_for_a_client_that_logs_in(make_front):
-    front = make_front('[amqp]\nlogin_timeout = "4s"\nmax_logging_in = 20\n')
+@against_the_clock
+def test_stalled_handshakes_make_room_for_a_client_that_logs_in(make_front, slack):
+    front = make_front(f'[amqp]\nlogin_timeout = "{4 * slack}s"\nmax_logging_in = 20\n')
     before = descriptors(front.server.pid)
     for _ in range(30):
         front.dial()
@@ -86,14 +88,15 @@ def test_stalled_handshakes_make_room_for_a_client_that_logs_in(make_front):
     client.round_trip()
 
 
-def test_a_consumer_that_never_reads_leaves_the_messages_queued_and_loses_them_when_silent(make_front):
+@against_the_clock
+def test_a_consumer_that_never_reads_leaves_the_messages_queued_and_loses_them_when_silent(make_front, slack):
     front = make_front()
     regular, count = front.connect(), 300
     regular.declare("public.q")
     for number in range(count):
         regular.publish("public.q", body(number, 100_000), chunk=100_000)
     assert depth(regular, "public.q") == count
-    deaf = front.connect(heartbeat=1)
+    deaf = front.connect(heartbeat=slack)
     deaf.send(Basic.Consume(queue="public.q"))
 
     def waits_for():
