@@ -20,7 +20,7 @@ impl LoginModule for Anonymous {
     async fn login(&self, attempt: &mut Attempt) -> Result<Verdict, Outage> {
         // A mistyped password must be refused, and not quietly become someone else.
         Ok(match attempt.proof() {
-            Proof::Anonymous => Verdict::Accept(Claims::user(&self.user)),
+            Proof::Anonymous => Verdict::Accept(Claims::user(&self.user).ambient()),
             _ => attempt.missing("anonymous login"),
         })
     }

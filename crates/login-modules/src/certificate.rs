@@ -54,7 +54,7 @@ impl LoginModule for Certificate {
             return Ok(Verdict::reject("no client certificate was presented"));
         };
         let claims = match self.name(certificate) {
-            Ok(name) => Claims::user(name),
+            Ok(name) => Claims::user(name).ambient(),
             Err(reason) => return Ok(Verdict::reject(reason)),
         };
         let claims = claims.credential(format!("certificate:{}", hex::encode(&Sha256::digest(&certificate.der)[..8])));

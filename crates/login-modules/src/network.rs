@@ -35,7 +35,7 @@ impl LoginModule for Network {
         Ok(if within(&self.deny) {
             Verdict::reject(format!("{address} is denied"))
         } else if self.allow.as_ref().is_none_or(within) {
-            Verdict::Accept(self.user.as_ref().map_or_else(Claims::nobody, Claims::user))
+            Verdict::Accept(self.user.as_ref().map_or_else(Claims::nobody, Claims::user).ambient())
         } else {
             Verdict::reject(format!("{address} is not allowed"))
         })

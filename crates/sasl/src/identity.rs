@@ -14,6 +14,7 @@ pub struct Identity {
     pub(crate) expires: Option<SystemTime>,
     pub(crate) narrowing: Option<Vec<String>>,
     pub(crate) via: Option<Box<Via>>,
+    pub(crate) is_ambient: bool,
 }
 
 /// Two logins are the same person exactly when their principals are equal.
@@ -47,6 +48,7 @@ impl Identity {
             expires: None,
             narrowing: None,
             via: None,
+            is_ambient: false,
         }
     }
 
@@ -91,6 +93,11 @@ impl Identity {
     /// The proxy that it came through.
     pub fn via(&self) -> Option<&Via> {
         self.via.as_deref()
+    }
+
+    /// Whether every module that named it went by [the connection alone](crate::Claims::ambient).
+    pub fn is_ambient(&self) -> bool {
+        self.is_ambient
     }
 
     /// Whom the login modules judged: the proxy, if there is one.

@@ -68,5 +68,6 @@ pub use {
     delegation::Delegation,
     directory::NoUsers,
     logins::{Chains, DEFAULT_CHAIN, DEFAULT_MECHANISMS, Logins, LoginsBuilder},
+    resolve::outside_realms,
     throttle::ThrottleSettings,
 };

@@ -59,6 +59,7 @@ pub struct Claims {
     pub(crate) credential: Option<String>,
     pub(crate) expires: Option<SystemTime>,
     pub(crate) narrowing: Option<Vec<String>>,
+    pub(crate) is_ambient: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -72,7 +73,7 @@ pub(crate) enum Subject {
 
 impl Claims {
     pub(crate) fn about(subject: Subject) -> Self {
-        Self { subject, groups: Vec::new(), credential: None, expires: None, narrowing: None }
+        Self { subject, groups: Vec::new(), credential: None, expires: None, narrowing: None, is_ambient: false }
     }
 
     /// Names nobody: for a gate or a second factor. Another module must say who the client is.
@@ -107,6 +108,13 @@ impl Claims {
     /// Ends the login at `time`, unless it is renewed or something else ends it sooner.
     pub fn expires(mut self, time: SystemTime) -> Self {
         self.expires = Some(self.expires.map_or(time, |other| other.min(time)));
+        self
+    }
+
+    /// Says that the client is known by its connection, such as its address or certificate, and not by a secret that it
+    /// sent. A browser lends its connection to any page, so HTTP listeners take more care with such a login.
+    pub fn ambient(mut self) -> Self {
+        self.is_ambient = true;
         self
     }
 

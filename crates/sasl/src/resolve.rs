@@ -1,12 +1,12 @@
 //! Turns the claims of the modules that accepted into one identity.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use crate::credentials::MAX_NAME_BYTES;
 use crate::identity::Principal;
 use crate::module::{Subject, narrow};
-use crate::{Claims, Identity, Outage, Peer, StoredUser, UserDirectory};
+use crate::{Chains, Claims, Identity, Outage, Peer, StoredUser, UserDirectory};
 
 /// The realm that binds a module to stored users.
 pub(crate) const LOCAL_REALM: &str = "local";
@@ -60,6 +60,20 @@ impl Naming {
     }
 }
 
+/// The realms in which these chains can name outside users. No module is made, so no file is read.
+pub fn outside_realms(chains: &Chains) -> BTreeSet<String> {
+    let realms = |table: &toml::Table| {
+        let module = table.get("module")?.as_str()?;
+        match table.get("realm") {
+            _ if ["password", "token"].iter().any(|stored| stored.eq_ignore_ascii_case(module)) => None,
+            Some(realm) => Some(vec![realm.as_str()?.to_owned()]),
+            // A module is found by its name as it is written, or else in lower case.
+            None => Some(vec![module.to_owned(), module.to_lowercase()]),
+        }
+    };
+    chains.values().flatten().filter_map(realms).flatten().filter(|realm| realm != LOCAL_REALM).collect()
+}
+
 pub(crate) fn is_realm(realm: &str) -> bool {
     !realm.is_empty() && realm.chars().all(|c| c.is_alphanumeric() || "._-".contains(c))
 }
@@ -91,6 +105,7 @@ pub(crate) fn merge(vouched: Vec<Vouched>) -> Result<Identity, String> {
     let leading = vouched.iter().find(|one| matches!(one.claims.subject, Subject::Stored { .. })).unwrap_or(first);
     let credential = leading.claims.credential.clone().unwrap_or_else(|| leading.module.clone());
     let mut identity = Identity::new(principal.clone(), credential);
+    identity.is_ambient = vouched.iter().all(|one| one.principal.is_none() || one.claims.is_ambient);
     for Vouched { claims, .. } in vouched {
         identity.groups.extend(claims.groups);
         identity.expires = identity.expires.into_iter().chain(claims.expires).min();

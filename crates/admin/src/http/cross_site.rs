@@ -12,9 +12,28 @@ use crate::error::{Error, Problem, Result};
 
 pub(super) async fn refuse(request: Request, next: Next) -> Result<Response> {
     if is_cross_site(request.headers()) && !is_followed_link(request.method(), request.headers()) {
-        return Err(Error::new(Problem::Forbidden, "requests from other sites are refused"));
+        return Err(from_another_site());
     }
     Ok(next.run(request).await)
+}
+
+/// For a login that took no secret, and so would work for any page in the client's browser.
+///
+/// A site can point its own domain name at the broker, and the browser then takes the broker for that site. It cannot
+/// do so with an address, nor past the broker's certificate.
+pub(super) fn rule_out_other_sites(headers: &HeaderMap, is_tls: bool) -> Result<()> {
+    if is_cross_site(headers) {
+        return Err(from_another_site());
+    }
+    if is_tls || names_address(headers, |_| true) {
+        return Ok(());
+    }
+    let reason = "a login without a secret is refused over plain HTTP to a host name, as any web page could make it";
+    Err(Error::new(Problem::Forbidden, reason).hint("use the broker's IP address in the URL, or HTTPS"))
+}
+
+fn from_another_site() -> Error {
+    Error::new(Problem::Forbidden, "requests from other sites are refused")
 }
 
 /// Pages cannot forge either header, and clients that are not browsers send neither.
@@ -37,9 +56,14 @@ fn host(headers: &HeaderMap) -> Option<&str> {
 
 /// False for a page whose own domain name has been pointed at this machine, which a browser takes for same-origin.
 pub(super) fn names_loopback(headers: &HeaderMap) -> bool {
+    names_address(headers, |address| address.is_loopback())
+}
+
+/// Whether the host is `localhost`, or an IP address that passes the test.
+fn names_address(headers: &HeaderMap, test: impl Fn(IpAddr) -> bool) -> bool {
     host(headers).and_then(|host| host.parse::<Authority>().ok()).is_some_and(|authority| {
         let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(test)
     })
 }
 

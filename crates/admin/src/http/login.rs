@@ -94,6 +94,9 @@ pub(crate) async fn log_in(
     if login.identity().is_dev_guest() && !cross_site::names_loopback(headers) {
         return Err(refused());
     }
+    if login.identity().is_ambient() {
+        cross_site::rule_out_other_sites(headers, peer.is_tls())?;
+    }
     let actor = access.admit(login.identity()).map_err(|_| refused())?.with_address(peer.address());
     if access.is_proxy(&actor) {
         return Err(Error::new(

@@ -9,8 +9,8 @@ use wardmq_sasl::{Setup, SetupError};
 
 /// The most keys in one set. More is an error, since a token without a key id is tried against each.
 const MAX_KEYS: usize = 100;
-/// What RFC 7518 asks of an HS256 key.
-const SAFE_SECRET_BYTES: usize = 32;
+/// What RFC 7518 asks of an HS256 key: the length of the hash.
+const MIN_SECRET_BYTES: usize = 32;
 /// What it asks of an RSA modulus. Nothing verifies with a shorter one.
 const MIN_RSA_BYTES: usize = 256;
 const USABLE: &str = "RSA (2,048 bits or more), P-256, P-384 or Ed25519";
@@ -27,11 +27,25 @@ impl Key {
         Self { material, id: None, algorithm: None }
     }
 
+    fn length(&self) -> usize {
+        match self.material.kind() {
+            DecodingKeyKind::SecretOrDer(bytes) | DecodingKeyKind::RsaModulusExponent { n: bytes, .. } => bytes.len(),
+        }
+    }
+
+    /// A shared secret serves only the algorithms whose hash is no longer than it (RFC 7518, section 3.2).
+    pub(super) fn serves(&self, algorithm: Algorithm) -> bool {
+        let min_bytes = match algorithm {
+            Algorithm::HS384 => 48,
+            Algorithm::HS512 => 64,
+            _ => 0,
+        };
+        self.material.family() == algorithm.family() && self.length() >= min_bytes
+    }
+
     /// jsonwebtoken loads keys of any size and curve, and then finds every signature wrong.
     fn can_verify(&self) -> bool {
-        let length = match self.material.kind() {
-            DecodingKeyKind::SecretOrDer(bytes) | DecodingKeyKind::RsaModulusExponent { n: bytes, .. } => bytes.len(),
-        };
+        let length = self.length();
         match self.material.family() {
             AlgorithmFamily::Rsa => length >= MIN_RSA_BYTES,
             // Points of P-256 and P-384, whole or compressed.
@@ -41,7 +55,7 @@ impl Key {
     }
 
     pub(super) fn fits(&self, header: &Header) -> bool {
-        self.material.family() == header.alg.family()
+        self.serves(header.alg)
             && self.algorithm.is_none_or(|algorithm| algorithm == header.alg)
             && (self.id.is_none() || header.kid.is_none() || self.id == header.kid)
     }
@@ -52,8 +66,12 @@ pub(super) fn read_secret(setup: &Setup, file: &Path) -> Result<Key, SetupError>
     if secret.expose().trim_ascii_start().starts_with(PEM_START.as_bytes()) {
         return Err(SetupError::option("secret_file", "holds a PEM key, which belongs in `key_file`"));
     }
-    if secret.expose().len() < SAFE_SECRET_BYTES {
-        tracing::warn!(?file, "a JWT secret of under {SAFE_SECRET_BYTES} bytes can be guessed from any one token");
+    if secret.expose().len() < MIN_SECRET_BYTES {
+        let why = format!(
+            "a secret of under {MIN_SECRET_BYTES} bytes can be guessed from any one token; \
+             make one with `openssl rand -hex 32`, and give it to the issuer too"
+        );
+        return Err(SetupError::option("secret_file", why));
     }
     DecodingKey::from_secret(secret.expose())
         .map(Key::unnamed)

@@ -70,7 +70,9 @@ impl Jwt {
         let mut validation =
             Validation { algorithms: options.algorithms.unwrap_or_else(|| possible.clone()), ..Validation::default() };
         if validation.algorithms.is_empty() || !validation.algorithms.iter().all(|one| possible.contains(one)) {
-            return Err(SetupError::option("algorithms", format!("with these keys, choose among {possible:?}")));
+            let lengths = options.secret_file.map_or("", |_| "; HS384 takes a secret of 48 bytes, and HS512 one of 64");
+            let why = format!("with these keys, choose among {possible:?}{lengths}");
+            return Err(SetupError::option("algorithms", why));
         }
         validation.set_issuer(&[&options.issuer]);
         validation.set_audience(&[&options.audience]);
@@ -149,11 +151,11 @@ impl Source {
     /// The key decides the family, so that a public key is never used as a shared secret.
     fn algorithms(&self) -> Vec<Algorithm> {
         let families = [AlgorithmFamily::Hmac, AlgorithmFamily::Rsa, AlgorithmFamily::Ec, AlgorithmFamily::Ed];
-        let possible = families.iter().filter(|&&family| match self {
-            Self::Fixed(keys) => keys.iter().any(|key| key.material.family() == family),
-            Self::Fetched(_) => family != AlgorithmFamily::Hmac,
-        });
-        possible.flat_map(AlgorithmFamily::algorithms).copied().collect()
+        let is_possible = |algorithm: &Algorithm| match self {
+            Self::Fixed(keys) => keys.iter().any(|key| key.serves(*algorithm)),
+            Self::Fetched(_) => algorithm.family() != AlgorithmFamily::Hmac,
+        };
+        families.iter().flat_map(AlgorithmFamily::algorithms).copied().filter(is_possible).collect()
     }
 }
 

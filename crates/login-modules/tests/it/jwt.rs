@@ -69,8 +69,8 @@ fn the_signature_and_the_algorithm_are_checked() {
     let unsigned = format!("eyJhbGciOiJub25lIn0.{}.", forged.split('.').nth(1).unwrap());
     assert_eq!(present("", forged).unwrap_err(), "jwt: no known key has signed the token");
     assert_eq!(present("", unsigned).unwrap_err(), "jwt: the token's algorithm is not allowed");
-    assert!(judge("algorithms = ['HS512']", json!({})).unwrap_err().ends_with("algorithm is not allowed"));
-    assert!(present("algorithms = ['HS512']", token(Algorithm::HS512, SECRET, json!({}))).is_ok());
+    assert!(judge("algorithms = ['HS384']", json!({})).unwrap_err().ends_with("algorithm is not allowed"));
+    assert!(present("algorithms = ['HS384']", token(Algorithm::HS384, SECRET, json!({}))).is_ok());
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod options;
 use wardmq_sasl::testing::{Kit, MemoryDirectory, block_on};
 use wardmq_sasl::{Authenticator, Credentials, Identity, Peer, SetupError};
 
-const SECRET: &str = "0123456789abcdef0123456789abcdef";
+const SECRET: &str = "0123456789abcdef0123456789abcdef0123456789abcdef";
 
 /// A chain of inline tables, in a folder that holds the files `secret` and `other`.
 fn build(tables: &str, other: &str) -> Result<Authenticator, SetupError> {

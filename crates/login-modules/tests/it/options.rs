@@ -14,7 +14,7 @@ fn each_mistake_is_named() {
         (JWT, "secret_flie = 'secret'", "did you mean `secret_file`?"),
         (JWT, "secret_file = 'absent'", "absent: No such file"),
         (JWT, "secret_file = 'other'", "belongs in `key_file`"),
-        (JWT, "secret_file = 'secret', algorithms = ['RS256']", "choose among [HS256, HS384, HS512]"),
+        (JWT, "secret_file = 'secret', algorithms = ['RS256']", "choose among [HS256, HS384]"),
         (JWT, "key_file = 'secret'", "holds no RSA"),
         (JWT, "key_file = 'other'", "holds a private key"),
         (JWT, "jwks_url = 'http://sso.example/keys'", "use https"),
