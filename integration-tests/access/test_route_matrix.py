@@ -108,6 +108,8 @@ NUMBERS = itertools.count()
 @pytest.fixture(scope="module")
 def site(shared_site):
     shared_site.add_user("owner", "apps")
+    shared_site.add_scope("owner", "exchanges:publish on amq.*")
+    shared_site.add_scope("owner", "exchanges:bind on amq.*")
     for role in ("grantee", "scoped", "stranger"):
         shared_site.add_user(role)
     shared_site.add_user("denied", "admins")

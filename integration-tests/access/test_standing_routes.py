@@ -194,6 +194,7 @@ def test_dead_letters_wait_for_a_suspended_binding_of_their_exchange(site, alice
 
 
 def test_importing_an_older_export_revives_no_suspended_route(site, alice):
+    site.add_scope("group:apps", "exchanges:publish on amq.fanout")
     bob = site.channel("bob")
     bob.queue_bind("inbox", "events")
     bob.queue_declare("jobs", durable=True, arguments={"x-dead-letter-exchange": "amq.fanout"})

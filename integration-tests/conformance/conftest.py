@@ -8,6 +8,7 @@ from harness import Wardmq
 def dev_broker(tmp_path_factory):
     broker = Wardmq(tmp_path_factory.mktemp("conformance")).start("--dev")
     broker.add_user("member", "apps")
+    broker.cli("scope", "add", "member", "exchanges:publish", "exchanges:bind", "--on", "amq.*")
     yield broker
     broker.close()
     assert "panicked at" not in broker.log()

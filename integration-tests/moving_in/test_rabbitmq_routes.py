@@ -139,6 +139,7 @@ def test_a_permission_is_in_force_at_once_and_leaves_other_scopes_alone(api):
 
 
 def test_suspended_routes_are_not_exported(api):
+    api.broker.cli("scope", "add", "group:apps", "exchanges:publish", "exchanges:bind", "--on", "amq.*")
     api.broker.add_user("ann", "apps")
     channel = api.broker.channel("ann")
     channel.queue_declare("jobs", arguments={"x-dead-letter-exchange": "amq.fanout", "x-max-length": 1})

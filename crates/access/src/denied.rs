@@ -3,7 +3,10 @@
 use std::{fmt, str::FromStr};
 
 use crate::error::serde_as_text;
-use crate::{Action, Actor, Invalid, Kind, Rule, Target};
+use crate::{Action, Actor, Invalid, Kind, Remedy, Rule, SubjectName, Target};
+
+/// Every namespace has these, so a refusal that speaks of them reveals nothing.
+const BUILT_IN_EXCHANGES: [&str; 5] = ["amq.direct", "amq.fanout", "amq.headers", "amq.match", "amq.topic"];
 
 /// What an operation needs. It prints as the action's name, or as `any`, `probe`, `own`, `open` or `login`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,7 +55,8 @@ impl FromStr for Need {
 serde_as_text!(Need);
 
 /// A refusal. It prints as the short text for the client, which names the user, the action and the resource, but
-/// not the rule. Only a refusal for climbing says more: the right that is lacking.
+/// not the rule. A refusal for climbing adds the right that is lacking, and one on a built-in exchange the command
+/// that would allow it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Denied(Box<Details>);
 
@@ -112,6 +116,18 @@ impl Denied {
     pub fn rule(&self) -> &Rule {
         &self.0.rule
     }
+
+    /// Clients expect the built-in exchanges to be open, and no owner is there to be asked.
+    fn remedy_for_built_in(&self) -> Option<Remedy> {
+        let Details { who, need, kind, namespace, name, rule, .. } = &*self.0;
+        let action = match need {
+            Need::Action(action @ (Action::Get | Action::Publish | Action::Bind)) => *action,
+            Need::AnyAction => Action::Get,
+            _ => return None,
+        };
+        (*kind == Kind::Exchanges && *rule == Rule::Nothing && BUILT_IN_EXCHANGES.contains(&name.as_str()))
+            .then(|| Remedy::grant(&SubjectName::user(who.name()), action.into(), *kind, namespace, name))
+    }
 }
 
 impl fmt::Display for Denied {
@@ -140,6 +156,9 @@ impl fmt::Display for Denied {
         }
         if let Some(key) = key {
             write!(f, " with routing key {}", Quoted(key))?;
+        }
+        if let Some(remedy) = self.remedy_for_built_in() {
+            write!(f, "; an administrator can allow it with: {remedy}")?;
         }
         if matches!(rule, Rule::Climbing(_)) { write!(f, ": {rule}") } else { Ok(()) }
     }

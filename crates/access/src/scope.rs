@@ -141,7 +141,7 @@ impl Scope {
         use crate::SubjectId;
         let admins =
             Kind::ALL.iter().map(|kind| (SubjectId::ADMINS, Self::unchecked(*kind, None, ALL_NAMESPACES, None)));
-        let apps = ["queues:create", "exchanges:create", "exchanges:publish on amq.*", "exchanges:bind on amq.*"]
+        let apps = ["queues:create", "exchanges:create"]
             .map(|text| (SubjectId::APPS, text.parse().expect("the built-in scopes are valid")));
         admins.chain(apps).collect()
     }

@@ -178,11 +178,14 @@ pub(crate) struct Installation {
     pub(crate) decoy_key: [u8; 32],
     /// A broker has served from this store.
     pub(crate) started: bool,
+    /// `apps` began with no right on the `amq.*` exchanges. Older stores lack this field, and began with two.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) began_closed: bool,
 }
 
 impl Installation {
     pub(crate) fn new() -> Self {
-        Self { decoy_key: random::bytes(), started: false }
+        Self { decoy_key: random::bytes(), started: false, began_closed: true }
     }
 }
 

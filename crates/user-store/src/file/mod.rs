@@ -64,8 +64,10 @@ impl FileStore {
                 None => Ok(Contents { bytes, ..Contents::default() }),
             };
         }
-        let (directory, lacks_ids) = reader::read(&self.path, bytes.as_deref().unwrap_or_default())?;
-        let notes = notes.into_iter().flat_map(Snapshot::into_records).filter(|note| is_current(note, &directory));
+        let notes: Vec<_> = notes.into_iter().flat_map(Snapshot::into_records).collect();
+        let began_open = notes.iter().any(|note| matches!(&note.0, Item::Installation(store) if !store.began_closed));
+        let (directory, lacks_ids) = reader::read(&self.path, bytes.as_deref().unwrap_or_default(), began_open)?;
+        let notes = notes.into_iter().filter(|note| is_current(note, &directory));
         let records = directory.records().chain(notes).map(|record| (record.key(), record)).collect();
         Ok(Contents { bytes, records, lacks_ids })
     }

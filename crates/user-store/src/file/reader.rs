@@ -13,7 +13,8 @@ use crate::toml_text::{self, Fault};
 use crate::{Directory, Error, Group, Namespace, Outsider, Password, Record, Reservation, Token, User, random};
 
 /// Also returns whether ids were given to users or groups that had none.
-pub(super) fn read(path: &Path, bytes: &[u8]) -> Result<(Directory, bool), Error> {
+/// `began_open` is true of a store whose `apps` began with rights on the `amq.*` exchanges.
+pub(super) fn read(path: &Path, bytes: &[u8], began_open: bool) -> Result<(Directory, bool), Error> {
     #[derive(Deserialize)]
     struct Header {
         format: Option<u32>,
@@ -26,7 +27,8 @@ pub(super) fn read(path: &Path, bytes: &[u8]) -> Result<(Directory, bool), Error
     }
     let mut reader =
         Reader { text, ids: HashMap::new(), holders: HashMap::new(), places: HashMap::new(), lacks_ids: false };
-    let directory = toml_text::parse(text).and_then(|document| reader.directory(document)).map_err(damaged)?;
+    let directory =
+        toml_text::parse(text).and_then(|document| reader.directory(document, began_open)).map_err(damaged)?;
     Ok((directory, reader.lacks_ids))
 }
 
@@ -40,13 +42,17 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn directory(&mut self, mut document: Document) -> Result<Directory, Fault> {
+    fn directory(&mut self, mut document: Document, began_open: bool) -> Result<Directory, Fault> {
         for (id, name) in BUILT_IN_GROUPS {
             let table = document.groups.entry(name.into()).or_default();
             if *table.id.get_or_insert(id) != id {
                 return Err(self.fault(&["groups", name, "id"], format!("the id of the group {name} is always {id}")));
             }
-            table.scopes.get_or_insert_with(|| Group::built_in(id, name).scopes);
+            table.scopes.get_or_insert_with(|| {
+                let open = ["exchanges:publish on amq.*", "exchanges:bind on amq.*"].into_iter();
+                let open = open.filter(|_| began_open && id == SubjectId::APPS_ID).flat_map(str::parse);
+                Group::built_in(id, name).scopes.into_iter().chain(open).collect()
+            });
         }
         for (name, table) in &document.groups {
             self.assign_id("groups", SubjectName::group(name), table.id)?;
