@@ -40,6 +40,22 @@ export class View {
     put(this.#notice, text);
   }
 
+  /** Reports a finished change, and shows its result. The change stands even if it took away the right to look. */
+  async changed(text, redraw) {
+    try {
+      await redraw();
+      this.say(text);
+    } catch (error) {
+      if (error.status === 403) {
+        this.tools();
+        this.show();
+        this.say(`${text} You may no longer see this page.`);
+      } else {
+        this.say(`${text} The page could not be read again: ${sentence(error)}`);
+      }
+    }
+  }
+
   /** Whether the person holds a scope somewhere. This only hides what would be refused: the broker decides. */
   holds(kind, action) {
     const covers = (held) => held.effect === "allow" && [`${kind}:${action}`, `${kind}:*`].includes(held.scope);

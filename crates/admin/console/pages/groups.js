@@ -40,10 +40,7 @@ function askForName(title, label, add) {
 
 export async function groupPage(view, { name }) {
   const route = path`ward/groups/${name}`;
-  const changed = async (sentence) => {
-    await groupPage(view, { name });
-    view.say(sentence);
-  };
+  const changed = (sentence) => view.changed(sentence, () => groupPage(view, { name }));
   view.title(h("span", { class: "muted" }, "Group "), name);
   const group = await get(route);
   const mayEdit = view.holds("users", "update");

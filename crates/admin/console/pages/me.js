@@ -11,7 +11,7 @@ export async function mePage(view) {
   view.title("Your rights");
   const me = await get("ward/whoami");
   if (me.credential.startsWith("password:")) {
-    view.tools(passwordButton(me.name, () => mePage(view).then(() => view.say("Changed the password."))));
+    view.tools(passwordButton(me.name, (sentence) => view.changed(sentence, () => mePage(view))));
   }
   const summary = facts([
     ["Name", me.root ? "root, to whom no rule applies" : me.name],

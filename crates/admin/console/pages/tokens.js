@@ -23,8 +23,7 @@ export function tokensPage(view) {
       consequence: "The connections that use it end at once.",
       submit: async () => {
         await call("DELETE", path`ward/tokens/${id}`);
-        view.say(`Revoked ${id}.`);
-        await list.refresh();
+        await view.changed(`Revoked ${id}.`, list.refresh);
       },
     });
   const options = {

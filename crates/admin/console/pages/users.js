@@ -75,8 +75,8 @@ export function passwordButton(name, changed) {
     action: "Change",
     submit: async (data) => {
       const body = { password: typedTwice(data), keep_old_seconds: Number(data.get("keep")) || null };
-      await call("PUT", path`ward/users/${name}/password`, body);
-      await changed("Changed the password.");
+      const { replaced } = await call("PUT", path`ward/users/${name}/password`, body);
+      await changed(replaced ? "Changed the password." : "That is the password already.");
     },
   });
   return button("Change password", () => ask(question()));
@@ -102,10 +102,7 @@ export function deleteButton(route, name, listPage) {
 
 export async function userPage(view, { name }) {
   const route = path`ward/users/${name}`;
-  const changed = async (sentence) => {
-    await userPage(view, { name });
-    view.say(sentence);
-  };
+  const changed = (sentence) => view.changed(sentence, () => userPage(view, { name }));
   view.title(h("span", { class: "muted" }, "User "), name);
   const user = await get(route);
 
