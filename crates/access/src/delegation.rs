@@ -66,6 +66,16 @@ impl Access {
     pub fn is_proxy(&self, who: &Actor) -> bool {
         self.judge(&self.policy(), who).is_proxy()
     }
+
+    /// Whether any proxy, enabled or not, may log a client in under this name.
+    pub fn has_proxy_for(&self, name: &str) -> bool {
+        let (policy, name) = (self.policy(), SubjectName::user(name));
+        policy.subjects().any(|subject| {
+            let proxy = Actor::of(&policy, subject.clone());
+            let proxy = self.judge(&policy, &proxy).revived();
+            proxy.holds_proxy_scope() && proxy.may_assert(&name)
+        })
+    }
 }
 
 impl Delegation for Access {

@@ -39,6 +39,14 @@ impl Password {
         self.expires
     }
 
+    /// Takes another form of the same password, if that replaces an imported hash or brings a missing verifier.
+    pub(crate) fn improve(&mut self, same: Self) {
+        let brings_verifier = same.scram.iter().any(|verifier| self.verifier(verifier.hash).is_none());
+        if !same.hash.is_imported() && (self.hash.is_imported() || brings_verifier) {
+            *self = Self { expires: self.expires, ..same };
+        }
+    }
+
     pub(crate) fn verifier(&self, hash: ScramHash) -> Option<&ScramVerifier> {
         let id = self.id();
         self.scram.iter().find(|verifier| verifier.hash == hash && verifier.password == id).map(|found| &found.keys)

@@ -122,9 +122,20 @@ impl User {
 
     /// Replaces or removes the password. With `keep_old`, the one that it replaces works for that much longer.
     /// One that was kept from an earlier rotation stops working.
+    ///
+    /// The current password, given again, replaces nothing, and `keep_old` can then only shorten a rotation.
     pub fn set_password(&mut self, password: Option<Password>, keep_old: Option<Duration>) {
-        let replaced = std::mem::replace(&mut self.password, password.map(|new| Password { expires: None, ..new }));
         let expires = keep_old.map(time::from_now);
+        if self.password().map(Password::id) == password.as_ref().map(Password::id) {
+            if let Some((current, again)) = self.password.as_mut().zip(password) {
+                current.improve(again);
+            }
+            if let Some(old) = self.old_password.as_mut().filter(|_| expires.is_some()) {
+                old.expires = old.expires.min(expires);
+            }
+            return;
+        }
+        let replaced = std::mem::replace(&mut self.password, password.map(|new| Password { expires: None, ..new }));
         self.old_password = replaced.filter(|_| expires.is_some()).map(|old| Password { expires, ..old });
     }
 

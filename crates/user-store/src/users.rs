@@ -111,7 +111,8 @@ impl Users {
         Snapshot::new(self.directory().records().collect())
     }
 
-    /// Hashes a new password for the user of that name, who need not exist yet.
+    /// Hashes a password for the user of that name, who need not exist yet. One that the user has already keeps its
+    /// [id](Password::id), so the result tells whether a guess is right: ask only for someone who may set it.
     pub async fn hash_password(&self, name: &str, password: &[u8]) -> Result<Password, Error> {
         if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) {
             return Err(Error::Invalid(format!("a password must have 1 to {MAX_PASSWORD_BYTES} bytes")));
@@ -119,7 +120,15 @@ impl Users {
         if password.contains(&0) {
             return Err(Error::Invalid("a password cannot hold a NUL, which SASL PLAIN does not carry".into()));
         }
-        self.make_password(name, password, |password, memory| PasswordHash::compute(password, None, memory)).await
+        let held: Vec<_> =
+            self.directory().user(name).into_iter().flat_map(User::passwords).map(|held| held.hash.clone()).collect();
+        self.make_password(name, password, |password, memory| {
+            match held.into_iter().find(|hash| hash.matches(password, memory)) {
+                Some(same) if !same.is_imported() => Ok(same),
+                same => PasswordHash::compute(password, same.as_ref(), memory),
+            }
+        })
+        .await
     }
 
     /// When the token with that id last logged in.

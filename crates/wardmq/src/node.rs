@@ -48,6 +48,7 @@ impl Node {
         settings.route_observer = Some(Arc::new(Auditor(audit.clone())));
         let broker = Broker::open(store.clone(), recovered, access.clone(), settings)?;
         let admin = Admin::open(users.clone(), access.clone(), broker.clone(), audit.clone()).await?;
+        admin.set_realms(config.realms());
         let stores = Stores { messages: store.clone(), users: users.clone(), audit: audit.clone() };
         let logging = Arc::default();
         admin.attach(Process { stores, logging: Arc::clone(&logging) });

@@ -50,7 +50,10 @@ pub(crate) async fn users(node: &Node) -> anyhow::Result<()> {
     for namespace in before.namespaces().filter(|namespace| after.namespace(namespace.name()).is_err()) {
         node.broker.delete_namespace(namespace.name()).await?;
     }
-    record(node, "user-file.reload", differences(&before, &after)).await;
+    let differences = differences(&before, &after);
+    if differences != json!({}) || !have_same_details(&before, &after) {
+        record(node, "user-file.reload", differences).await;
+    }
     tracing::info!(users = after.users().count(), "reloaded the user file");
     Ok(())
 }
@@ -73,6 +76,15 @@ fn differences(before: &Directory, after: &Directory) -> Value {
     let (before, after) = (describe(before), describe(after));
     let names = before.keys().chain(after.keys()).filter(|name| before.get(*name) != after.get(*name));
     names.map(|name| (name.clone(), json!({ "before": before.get(name), "after": after.get(name) }))).collect()
+}
+
+/// Compares what [`describe`] leaves out of users, such as their tokens' hashes.
+fn have_same_details(before: &Directory, after: &Directory) -> bool {
+    fn details(user: &User) -> impl PartialEq {
+        let rotation = user.old_password().map(|old| old.expires());
+        (&user.tokens, &user.tags, &user.permissions, &user.topic_permissions, rotation)
+    }
+    before.users().map(details).eq(after.users().map(details))
 }
 
 fn describe(directory: &Directory) -> serde_json::Map<String, Value> {

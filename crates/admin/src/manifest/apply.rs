@@ -49,7 +49,9 @@ impl Admin {
             // A large file must not keep this thread from its connections.
             tokio::task::coop::consume_budget().await;
         }
-        if !options.dry_run {
+        if options.dry_run {
+            change.require_an_admin_left()?;
+        } else {
             change.commit().await?;
         }
         Ok(Applied { dry_run: options.dry_run, changes, kept })

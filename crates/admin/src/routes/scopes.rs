@@ -56,6 +56,8 @@ struct ScopeOutcome {
     changed: bool,
     /// The scopes as they were understood.
     scopes: Vec<ScopeView>,
+    /// What makes the change mean less than it seems to.
+    notes: Vec<String>,
 }
 
 pub(super) fn parse_scopes(texts: &[String], namespace: &str) -> Result<Vec<Scope>> {
@@ -143,6 +145,7 @@ async fn edit_scopes(
 ) -> Result<Json<ScopeOutcome>> {
     let (subject, scopes) = edit.parse()?;
     let views = scopes.iter().map(|scope| ScopeView::of(&subject, scope)).collect();
-    let outcome = run_step(admin, who, step(subject, scopes)).await?;
-    Ok(Json(ScopeOutcome { changed: outcome.changed, scopes: views }))
+    let outcome = run_step(admin, who, step(subject.clone(), scopes)).await?;
+    let notes = admin.unknown_realm(&subject).into_iter().collect();
+    Ok(Json(ScopeOutcome { changed: outcome.changed, scopes: views, notes }))
 }

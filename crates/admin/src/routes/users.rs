@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::StatusCode;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::{Limits, SubjectName};
@@ -64,6 +64,14 @@ struct NewPassword {
     keep_old_seconds: Option<u64>,
 }
 
+#[derive(Serialize, ToSchema)]
+struct PasswordOutcome {
+    /// False if the user had this password already.
+    replaced: bool,
+    #[serde(flatten)]
+    user: UserView,
+}
+
 /// List the stored users
 #[utoipa::path(get, path = "/api/ward/users", responses((status = OK, body = Vec<UserView>)))]
 async fn list_users(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<UserView>> {
@@ -85,7 +93,7 @@ async fn add_user(
     let mut change = admin.change(&who).await?;
     change.run(Step::AddUser { name: name.clone() })?;
     if let Some(password) = password {
-        change.set_password(&name, password, None)?;
+        change.set_password(&name, Some(password), None)?;
     }
     for group in groups {
         change.run(Step::Join { group, user: name.clone() })?;
@@ -138,20 +146,20 @@ async fn edit_user(
 /// Replace a user's password
 #[utoipa::path(
     put, path = "/api/ward/users/{name}/password", params(("name" = String, Path)), request_body = NewPassword,
-    responses((status = OK, body = UserView))
+    responses((status = OK, body = PasswordOutcome))
 )]
 async fn set_password(
     State(admin): State<Admin>,
     Caller(who): Caller,
     Path(name): Path<String>,
     Json(new): Json<NewPassword>,
-) -> Result<Json<UserView>> {
+) -> Result<Json<PasswordOutcome>> {
     let password = admin.hash_password(&who, &name, new.password.expose()).await?;
     let mut change = admin.change(&who).await?;
-    change.set_password(&name, password, new.keep_old_seconds.map(Duration::from_secs))?;
+    let replaced = change.set_password(&name, Some(password), new.keep_old_seconds.map(Duration::from_secs))?;
     let user = change.user(&name)?;
     change.commit().await?;
-    Ok(Json(user))
+    Ok(Json(PasswordOutcome { replaced, user }))
 }
 
 /// Delete a user, and hand on what they own

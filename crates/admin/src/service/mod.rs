@@ -8,11 +8,13 @@ mod change;
 pub(crate) mod explain;
 pub(crate) mod groups;
 mod intent;
+mod last_admin;
 pub(crate) mod login_test;
 mod metrics;
 pub(crate) mod namespaces;
 mod process;
 pub(crate) mod rabbitmq;
+mod realms;
 mod record;
 pub(crate) mod reservations;
 pub(crate) mod resources;
@@ -24,6 +26,7 @@ mod tests;
 pub(crate) mod tokens;
 pub(crate) mod users;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -51,6 +54,7 @@ struct Parts {
     broker: Broker,
     audit: Audit,
     logins: OnceLock<Logins>,
+    realms: OnceLock<BTreeSet<String>>,
     host: OnceLock<Box<dyn Host>>,
     listeners: OnceLock<Vec<(&'static str, SocketAddr)>>,
     started: Instant,
@@ -73,6 +77,7 @@ impl Admin {
             broker,
             audit,
             logins: OnceLock::new(),
+            realms: OnceLock::new(),
             host: OnceLock::new(),
             listeners: OnceLock::new(),
             started: Instant::now(),

@@ -44,7 +44,7 @@ impl Change<'_> {
         if let Some(before) = &before {
             self.authority.may_reserve(namespace, pattern, before)?;
         }
-        let id = self.resolve(owner)?;
+        let id = self.resolve_owner(owner)?;
         self.draft.reserve(namespace, pattern.clone(), id)?;
         if before.as_ref() != Some(owner) {
             self.note_on("reservation.add", owner, rule, json!({"pattern": pattern, "was": before})).namespace =

@@ -72,6 +72,7 @@ impl Admin {
     }
 
     /// Hashing is slow, so it comes before the change, and only for someone who could go on to set the password.
+    /// Nobody else may learn whether it is the one that the user has.
     pub(crate) async fn hash_password(&self, who: &Actor, user: &str, password: &str) -> Result<Password> {
         self.access().authority(who).may_set_password(user, &self.all_resources())?;
         Ok(self.user_store().hash_password(user, password.as_bytes()).await?)
@@ -84,12 +85,25 @@ impl Change<'_> {
         Ok(UserView::of(self.draft.user(name)?, &self.draft, &self.authority))
     }
 
-    pub(crate) fn set_password(&mut self, user: &str, password: Password, keep_old: Option<Duration>) -> Result<()> {
+    /// Sets or removes a password. Returns false if the user had this very one.
+    pub(crate) fn set_password(
+        &mut self,
+        user: &str,
+        password: Option<Password>,
+        keep_old: Option<Duration>,
+    ) -> Result<bool> {
         let rule = self.authority.may_set_password(user, self.resources())?;
-        let details = json!({"credential": password.id(), "keep_old_seconds": keep_old.map(|span| span.as_secs())});
-        self.draft.update_user(user, |user| user.set_password(Some(password), keep_old))?;
-        self.note_on("user.passwd", &SubjectName::user(user), rule, details);
-        Ok(())
+        let state = |user: &User| (user.password().map(Password::id), user.old_password().and_then(Password::expires));
+        let (before, after) = self.draft.update_user(user, |user| {
+            let before = state(user);
+            user.set_password(password, keep_old);
+            (before, state(user))
+        })?;
+        if before != after {
+            let details = json!({"credential": after.0, "keep_old_seconds": keep_old.map(|span| span.as_secs())});
+            self.note_on("user.passwd", &SubjectName::user(user), rule, details);
+        }
+        Ok(before.0 != after.0)
     }
 
     /// Edits some of a user's limits.
@@ -150,7 +164,7 @@ impl Change<'_> {
 
     pub(super) fn delete_subject(&mut self, subject: &SubjectName, heir: &SubjectName) -> Result<()> {
         let rule = self.authority.may_delete(subject, heir, self.resources())?;
-        let heir_id = self.resolve(heir)?;
+        let heir_id = self.resolve_owner(heir)?;
         let (action, gone) = match subject {
             SubjectName::User(name) => {
                 let gone = self.draft.user(name)?.subject();

@@ -120,17 +120,9 @@ impl Change<'_> {
         self.run(Step::AddUser { name: name.into() }).map(|()| true)
     }
 
-    /// Sets or removes a password. A hash that the user has already, rehashed or not, changes nothing. Returns whether
-    /// anything changed.
+    /// RabbitMQ has no rotation, so the old password ends at once. Returns whether it was another.
     pub(crate) fn replace_password(&mut self, user: &str, password: Option<Password>) -> Result<bool> {
-        let rule = self.authority.may_set_password(user, self.resources())?;
-        if self.draft.user(user)?.password().map(Password::id) == password.as_ref().map(Password::id) {
-            return Ok(false);
-        }
-        let details = json!({"credential": password.as_ref().map(Password::id)});
-        self.draft.update_user(user, |user| user.set_password(password, None))?;
-        self.note_on("user.passwd", &SubjectName::user(user), rule, details);
-        Ok(true)
+        self.set_password(user, password, None)
     }
 
     pub(crate) fn set_tags(&mut self, user: &str, wanted: Vec<String>) -> Result<()> {

@@ -55,6 +55,7 @@ impl Admin {
         }
         let home = place_single_vhost(&mut file, options.namespace)?;
         let (change, mut report, namespaces) = Importer::plan(self.change(who).await?, file, passwords, home)?;
+        change.require_an_admin_left()?;
         report.dry_run = options.dry_run;
         if options.dry_run {
             return Ok(report);

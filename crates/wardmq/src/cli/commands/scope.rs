@@ -6,7 +6,7 @@ use wardmq_access::Pattern;
 use crate::cli::args;
 use crate::cli::client::Route;
 use crate::cli::context::Context;
-use crate::cli::output::Column;
+use crate::cli::output::{Column, cell, escape, note, rows};
 
 pub(super) const COLUMNS: &[Column] = &[
     ("SUBJECT", "subject"),
@@ -73,7 +73,9 @@ impl Command {
                 cli.out.show(&added, |page| {
                     page.line(if added["changed"] == true { "Added:" } else { "Held already:" });
                     page.table(&added["scopes"], COLUMNS);
-                })
+                })?;
+                rows(&added["notes"]).iter().for_each(|text| note(format_args!("note: {}", escape(&cell(text)))));
+                Ok(())
             }
             Self::Remove(scopes) => {
                 let removed = cli.post(Route::ward("scopes").name("remove"), scopes.to_json(cli.namespace())).await?;

@@ -151,7 +151,11 @@ impl Command {
                 let body = json!({"password": *prompt::new_password(password_stdin)?, "keep_old_seconds": keep_old});
                 let changed = cli.put(user(&name).name("password"), body).await?;
                 cli.out.show(&changed, |page| {
-                    page.line(format_args!("Changed the password of {name}."));
+                    if changed["replaced"] == false {
+                        page.line(format_args!("{name} has this password already."));
+                    } else {
+                        page.line(format_args!("Changed the password of {name}."));
+                    }
                     if let Some(until) = changed["old_password_expires"].as_str() {
                         page.line(format_args!("The old one works until {until}."));
                     }
