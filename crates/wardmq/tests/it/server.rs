@@ -1,11 +1,12 @@
 //! A broker process with its own folder and ports.
 
 use std::io::Write;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
 pub(crate) const PASSWORD: &str = "a-long-pass-word";
 
@@ -14,16 +15,18 @@ pub(crate) struct Server {
     folder: TempDir,
     pub amqp: SocketAddr,
     http: SocketAddr,
+    _reservations: [TcpSocket; 2],
 }
 
 impl Server {
     pub(crate) fn start() -> Self {
         let folder = TempDir::new().unwrap();
-        let [amqp, http] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|l| l.local_addr().unwrap());
+        let reservations = [reserve_port(), reserve_port()];
+        let [amqp, http] = reservations.each_ref().map(|held| held.local_addr().unwrap());
         let mut serve = wardmq(&folder);
         serve.args(["serve", "--amqp", &amqp.to_string(), "--http", &http.to_string()]);
         let process = serve.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let mut server = Self { process, folder, amqp, http };
+        let mut server = Self { process, folder, amqp, http, _reservations: reservations };
         let deadline = Instant::now() + Duration::from_secs(60);
         while TcpStream::connect(amqp).is_err() {
             assert!(server.process.try_wait().unwrap().is_none() && Instant::now() < deadline, "it never listened");
@@ -54,6 +57,14 @@ impl Drop for Server {
         _ = self.process.kill();
         _ = self.process.wait();
     }
+}
+
+/// Bound and never listening: the system gives the port to nobody else, and the broker can still listen there.
+fn reserve_port() -> TcpSocket {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    socket
 }
 
 /// With no `WARDMQ_*` variable that could point it at the developer's own broker.
