@@ -13,11 +13,12 @@ RUN apt-get update \
     && install -d -m 0700 -o wardmq -g wardmq /var/lib/wardmq \
     && install -d /etc/wardmq
 COPY --from=build /source/target/release/wardmq /usr/local/bin/wardmq
+COPY --chmod=0644 scripts/deploy/container.toml /etc/wardmq/broker.toml
 USER 10001:10001
-# A broker.toml that is mounted here is found by every command.
+# Every command finds the broker.toml here, whether it is the image's or a mounted one.
 WORKDIR /etc/wardmq
 ENV WARDMQ_DATA_DIR=/var/lib/wardmq
 VOLUME /var/lib/wardmq
 EXPOSE 5672 15672
 ENTRYPOINT ["wardmq"]
-CMD ["serve", "--amqp", "0.0.0.0:5672", "--http", "0.0.0.0:15672"]
+CMD ["serve"]

@@ -36,7 +36,7 @@ pub(crate) async fn run(args: ProxyArgs, cli: &Context) -> anyhow::Result<()> {
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let (mut config, logins, proxy) = config::proxy::load(cli.config_file(), cli.registry())?;
     for (protocol, address) in [(Protocol::Amqp, args.amqp), (Protocol::Http, args.http)] {
-        address.into_iter().for_each(|address| config.listen_at(protocol, address));
+        address.into_iter().try_for_each(|address| config.listen_at(protocol, address))?;
     }
     let plans = listeners::plan(&config, &logins)?;
     ensure!(plans.iter().any(|plan| plan.protocol == Protocol::Amqp), "a proxy needs a [[listener]] for AMQP");

@@ -53,7 +53,7 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
     let logging = Logging::start(config.log.format, &config.log.level);
     raise_descriptor_limit();
     for (protocol, address) in [(Protocol::Amqp, &args.amqp), (Protocol::Http, &args.http)] {
-        address.iter().for_each(|address| config.listen_at(protocol, address.clone()));
+        address.iter().try_for_each(|address| config.listen_at(protocol, address.clone()))?;
     }
 
     // A rehearsal without users, so that a start that cannot succeed leaves nothing behind.

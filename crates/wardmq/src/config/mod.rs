@@ -78,12 +78,27 @@ impl Config {
         Ok(config)
     }
 
-    /// Replaces the address of the first listener of `protocol`, or adds a listener if there is none.
-    pub(crate) fn listen_at(&mut self, protocol: Protocol, address: Address) {
-        match self.listeners.iter_mut().find(|listener| listener.protocol == protocol) {
-            Some(listener) => listener.bind = Some(address),
-            None => self.listeners.push(Listener { bind: Some(address), ..Listener::new(protocol) }),
+    /// Applies `--amqp` or `--http` to the first listener of `protocol`. A file that lists listeners says where the
+    /// process can be reached, so the flag then adds none and opens none to a further address.
+    pub(crate) fn listen_at(&mut self, protocol: Protocol, address: Address) -> anyhow::Result<()> {
+        let is_listed = self.source.parse::<toml::Table>()?.contains_key("listener");
+        let Some(position) = self.listeners.iter().position(|listener| listener.protocol == protocol) else {
+            if is_listed {
+                let why =
+                    format!("--{protocol} would add a listener that this file leaves out; add a [[listener]] for it");
+                return Err(self.source.fault(&["listener", "0"], why));
+            }
+            self.listeners.push(Listener { bind: Some(address), ..Listener::new(protocol) });
+            return Ok(());
+        };
+        let listed = self.listeners[position].address();
+        if is_listed && address.reaches_beyond(&listed)? {
+            let why =
+                format!("--{protocol} {address} would open this listener beyond {listed}; change its `bind` instead");
+            return Err(self.source.fault(&["listener", &position.to_string(), "bind"], why));
         }
+        self.listeners[position].bind = Some(address);
+        Ok(())
     }
 
     /// All that logins need but for observers, `--dev` and `--root-tokens`. Finish it with [`Self::build_logins`].
@@ -162,9 +177,8 @@ mod tests {
     #[test]
     fn a_flag_replaces_the_first_listener_of_its_protocol() {
         let mut config = load("[[listener]]\nbind = '[::1]:1'\n[[listener]]\nbind = '[::1]:2'").unwrap();
-        config.listen_at(Protocol::Amqp, Address::loopback(3));
-        config.listen_at(Protocol::Http, Address::loopback(4));
+        config.listen_at(Protocol::Amqp, Address::loopback(3)).unwrap();
         let addresses: Vec<_> = config.listeners.iter().map(|listener| listener.address().to_string()).collect();
-        assert_eq!(addresses, ["127.0.0.1:3", "[::1]:2", "127.0.0.1:4"]);
+        assert_eq!(addresses, ["127.0.0.1:3", "[::1]:2"]);
     }
 }

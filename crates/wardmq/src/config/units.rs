@@ -61,6 +61,16 @@ impl Address {
         Self(format!("127.0.0.1:{port}"))
     }
 
+    /// Whether a listener here takes clients at an address, other than loopback, where one at `other` does not.
+    pub(super) fn reaches_beyond(&self, other: &Self) -> anyhow::Result<bool> {
+        let own = self.resolve()?.ip().to_canonical();
+        if own.is_loopback() {
+            return Ok(false);
+        }
+        let other = other.resolve()?.ip().to_canonical();
+        Ok(own != other && !(other.is_unspecified() && own.is_ipv4() == other.is_ipv4()))
+    }
+
     /// Prefers IPv4, as most clients do for `localhost`.
     pub(crate) fn resolve(&self) -> anyhow::Result<SocketAddr> {
         let unknown = || format!("cannot find the address of {self}");
