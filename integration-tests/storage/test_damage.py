@@ -97,9 +97,11 @@ def test_the_broker_starts_after_a_repair_that_lost_declares_and_deletes(make_wa
         data[place] ^= 1
         wal.write_bytes(data)
 
-    mended = "\n".join(wardmq.json("repair", "--yes")["mended"])
+    repaired = wardmq.json("repair", "--yes")
+    mended = "\n".join(repaired["mended"])
     assert mended.count("stale binding") == 2 and 'earlier queue "twice"' in mended and "Put 3 messages" in mended
     assert "mended" not in wardmq.json("repair")
+    wardmq.cli("repair", "--give-back", repaired["withheld"])
     wardmq.start("--dev").channel().basic_publish("amq.fanout", "", b"for the queue that was deleted")
     wardmq.channel("bob").basic_publish("", "granted", body(7))
     assert (drain(wardmq, "twice"), drain(wardmq, "granted")) == ([0, 1], [7])

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::users::checked;
-use crate::{Change, Error, Record, UserStore, durable};
+use crate::{Change, Directory, Error, Record, UserStore, durable};
 
 const FORMAT: u32 = 1;
 
@@ -33,6 +33,11 @@ impl Snapshot {
     /// Reads and checks all that `store` holds.
     pub fn of(store: &mut dyn UserStore) -> Result<Self, Error> {
         Ok(Self::new(checked(&store.load()?)?.records().collect()))
+    }
+
+    /// Its users, groups and namespaces.
+    pub fn directory(&self) -> Result<Directory, Error> {
+        checked(&self.records)
     }
 
     /// Writes it durably to a file that only its owner can read.

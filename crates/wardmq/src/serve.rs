@@ -18,7 +18,7 @@ use crate::config::{Address, Config, Protocol};
 use crate::data_dir::DataDir;
 use crate::logging::Logging;
 use crate::node::Node;
-use crate::{Registry, first_start, listeners, reload, user_backend};
+use crate::{Registry, first_start, listeners, reload, storage, user_backend};
 
 /// Where the system sets no hard limit, it still refuses an unlimited soft one.
 const DESCRIPTORS_IF_UNLIMITED: u64 = 65_536;
@@ -65,6 +65,7 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
     user_backend::check(&config, registry)?;
     drop(config.access_builder(registry)?);
     let data_dir = DataDir::lock(&config.data_dir)?;
+    storage::refuse_unreviewed_repair(&data_dir)?;
     plans.into_iter().try_for_each(|plan| plan.require_free())?;
 
     let node = Node::open_in(data_dir, &config, registry).await?;

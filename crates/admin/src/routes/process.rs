@@ -9,9 +9,9 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
-use crate::Admin;
-use crate::error::Result;
+use crate::error::{Error, Problem, Result};
 use crate::http::{Caller, Json, LocalCaller};
+use crate::{Admin, place_of};
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(make_backup)).routes(routes!(show_log_level, set_log_level))
@@ -23,6 +23,9 @@ struct NewBackup {
     /// The absolute path of a new or empty folder on the broker's machine.
     #[schema(value_type = String)]
     folder: PathBuf,
+    /// What the path leads to for the caller, as `DEVICE:INODE+N`: its deepest part that exists, and the number of parts
+    /// below that. The backup is refused if it leads elsewhere for the broker.
+    place: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -39,6 +42,16 @@ async fn make_backup(
     LocalCaller(who): LocalCaller,
     Json(new): Json<NewBackup>,
 ) -> Result<Json<Value>> {
+    let folder = new.folder.display();
+    let unreachable = |error| Error::new(Problem::Conflict, format_args!("the broker cannot use {folder}: {error}"));
+    if let Some(place) = &new.place
+        && *place != place_of(&new.folder).map_err(unreachable)?
+    {
+        let reason = format!("{folder} is another place for the broker than for this command, so no backup was made");
+        return Err(Error::new(Problem::Conflict, reason).hint(
+            "the broker has mounts of its own; name a folder that both see, such as one in /var/backups/wardmq",
+        ));
+    }
     admin.back_up(&who, new.folder).await.map(Json)
 }
 

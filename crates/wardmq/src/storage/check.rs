@@ -1,20 +1,18 @@
-//! Checking a stopped data folder or a backup, and repairing the message store.
+//! Checking a stopped data folder or a backup.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
-use serde_json::json;
-use wardmq_access::Actor;
-use wardmq_audit::{Audit, Event, Reader};
-use wardmq_message_store::{self as message_store, Report, Store};
+use wardmq_audit::Reader;
+use wardmq_message_store::{self as message_store, Report};
 use wardmq_user_store::Snapshot;
 
 use super::backup::{Label, USERS};
-use super::refuse_unfinished_restore;
+use super::repair::refuse_unfinished_repair;
+use super::restore::refuse_unfinished_restore;
 use crate::config::Config;
-use crate::data_dir::{AUDIT, DAMAGED, DataDir, MESSAGES};
+use crate::data_dir::{AUDIT, DataDir, MESSAGES};
 use crate::{Registry, user_backend};
 
 /// What the storage commands report. It is their `--json` output.
@@ -38,6 +36,9 @@ pub(crate) struct Findings {
     /// What a repair changed in the topology, to make up for lost changes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) mended: Vec<String>,
+    /// The list of the rights that a repair withheld.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) withheld: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -59,7 +60,7 @@ pub(crate) enum Part {
 }
 
 impl Findings {
-    fn of(report: Report) -> Self {
+    pub(super) fn of(report: Report) -> Self {
         let problems = report.damage.into_iter().map(|damage| Problem {
             store: Part::Messages,
             problem: damage.to_string(),
@@ -133,7 +134,7 @@ pub(crate) fn require_data(config: &Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn lock_stopped(config: &Config) -> anyhow::Result<DataDir> {
+pub(super) fn lock_stopped(config: &Config) -> anyhow::Result<DataDir> {
     require_data(config)?;
     let folder = DataDir::lock(&config.data_dir)?;
     refuse_unfinished_restore(&folder)?;
@@ -142,38 +143,8 @@ fn lock_stopped(config: &Config) -> anyhow::Result<DataDir> {
 
 pub(crate) fn verify_data(config: &Config, registry: &Registry) -> anyhow::Result<Findings> {
     let folder = lock_stopped(config)?;
+    refuse_unfinished_repair(&folder)?;
     let users =
         user_backend::open(config, registry, folder.path()).and_then(|mut users| Ok(Snapshot::of(&mut *users)?));
     check(folder.path(), users)
-}
-
-/// Repairs the message store, if it is damaged and `agree` accepts what would be lost.
-pub(crate) async fn repair(
-    config: &Config,
-    agree: impl FnOnce(&Findings) -> anyhow::Result<()>,
-) -> anyhow::Result<Findings> {
-    let folder = lock_stopped(config)?;
-    let found = Findings::of(message_store::verify(&folder.join(MESSAGES))?);
-    if found.problems.is_empty() {
-        // An earlier repair may have been interrupted just before this step.
-        return Ok(Findings { mended: mend_topology(&folder, config)?, ..found });
-    }
-    agree(&found)?;
-    let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "");
-    let aside = folder.join(&format!("{DAMAGED}-{time}"));
-    let audit = Audit::open(&folder.join(AUDIT), config.audit).context("cannot open the audit log")?;
-    let details = json!({ "lost_messages": found.lost_messages, "lost_changes": found.lost_changes });
-    audit
-        .commit(Event::change(&Actor::root(), "repair").on("folder", &aside.to_string_lossy()).with_details(details))
-        .await?;
-    audit.close()?;
-    let repaired = Findings::of(message_store::repair(&folder.join(MESSAGES), &aside)?);
-    Ok(Findings { set_aside: Some(aside), mended: mend_topology(&folder, config)?, ..repaired })
-}
-
-fn mend_topology(folder: &DataDir, config: &Config) -> anyhow::Result<Vec<String>> {
-    let (store, recovered) = Store::open(&folder.join(MESSAGES), config.store_options())?;
-    let mended = wardmq_broker::mend_topology(&store, recovered)?;
-    store.close()?;
-    Ok(mended)
 }

@@ -40,7 +40,7 @@ pub(crate) fn restore(backup: &Path, config: &Config, registry: &Registry) -> an
     Ok(findings)
 }
 
-pub(crate) fn refuse_unfinished_restore(folder: &DataDir) -> anyhow::Result<()> {
+pub(super) fn refuse_unfinished_restore(folder: &DataDir) -> anyhow::Result<()> {
     ensure!(
         !folder.join(UNFINISHED).exists(),
         "a restore into {} was cut short; empty that folder and run `wardmq restore` again",

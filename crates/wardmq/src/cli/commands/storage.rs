@@ -1,6 +1,6 @@
 //! `wardmq backup`, `restore`, `verify` and `repair`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail};
 use serde_json::{Value, json};
@@ -13,7 +13,8 @@ use crate::config::Config;
 use crate::storage::{self, Findings};
 
 const LOST_CHANGES: &str = "The write-ahead log is damaged. All that was in the damaged part is lost too: messages and \
-    acknowledgements, but also declares, deletes, grants and revocations. Review queues and rights before you serve again.";
+    acknowledgements, but also declares, deletes, grants and revocations. So a repair withholds all owners, grants, bindings and policies \
+    until you have reviewed them.";
 
 /// Copy messages, topology, users and the audit log to a folder, whether or not the broker runs
 #[derive(clap::Args)]
@@ -50,11 +51,15 @@ pub(crate) struct Verify {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wardmq repair
-  wardmq repair --yes")]
+  wardmq repair --yes
+  wardmq repair --give-back data/damaged-TIME/rights.txt")]
 pub(crate) struct Repair {
     /// Do not ask
     #[arg(long)]
     yes: bool,
+    /// Give back the withheld rights that this list still names
+    #[arg(long, value_name = "FILE")]
+    give_back: Option<PathBuf>,
 }
 
 /// With WARDMQ_URL set, people would take these commands to act on that broker.
@@ -90,8 +95,9 @@ impl Backup {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         storage::require_data(&local_config(cli)?)?;
         let folder = std::path::absolute(&self.folder).context("cannot use that folder")?;
+        let place = wardmq_admin::place_of(&folder).with_context(|| format!("cannot use {}", folder.display()))?;
         let folder = folder.to_str().context("the folder's name must be UTF-8")?;
-        let findings = cli.post(Route::ward("backups"), json!({ "folder": folder })).await?;
+        let findings = cli.post(Route::ward("backups"), json!({ "folder": folder, "place": place })).await?;
         report_copy(cli, &findings, "Backed up", folder)
     }
 }
@@ -134,6 +140,9 @@ impl Verify {
 
 impl Repair {
     pub(super) async fn run(self, cli: &Context) -> anyhow::Result<()> {
+        if let Some(list) = &self.give_back {
+            return give_back(cli, list).await;
+        }
         let agree = |found: &Findings| {
             if !self.yes {
                 found.problems.iter().for_each(|problem| note(&problem.problem));
@@ -141,17 +150,35 @@ impl Repair {
             }
             prompt::confirm(self.yes, "Set the damaged files aside and go on without what is lost?")
         };
-        let findings = storage::repair(&local_config(cli)?, agree).await?;
-        cli.out.show(&serde_json::to_value(&findings)?, |page| match &findings.set_aside {
-            Some(aside) => {
-                page.line(format_args!("Repaired. The damaged files are in {}.", aside.display()));
-                page.line(losses(&findings));
-                findings.mended.iter().for_each(|change| page.line(change));
+        let findings = storage::repair(&local_config(cli)?, cli.registry(), agree).await?;
+        cli.out.show(&serde_json::to_value(&findings)?, |page| {
+            match &findings.set_aside {
+                Some(aside) => {
+                    page.line(format_args!("Repaired. The damaged files are in {}.", aside.display()));
+                    page.line(losses(&findings));
+                }
+                None => page.line("The message store has no damage."),
             }
-            None => {
-                page.line("The message store has no damage.");
-                findings.mended.iter().for_each(|change| page.line(change));
+            findings.mended.iter().for_each(|change| page.line(change));
+            if let Some(list) = findings.withheld.as_deref().map(Path::display) {
+                page.line("Queues and exchanges belong to group:admins, and routes and policies are suspended.");
+                page.line(format_args!("{list} lists them as they were. The broker starts again after these steps:"));
+                page.line("1. Delete each line of it that is out of date. `wardmq audit tail` shows the last changes.");
+                page.line(format_args!("2. Run `wardmq repair --give-back {list}`."));
             }
         })
     }
+}
+
+async fn give_back(cli: &Context, list: &Path) -> anyhow::Result<()> {
+    let done = storage::give_back(&local_config(cli)?, list).await?;
+    cli.out.show(&serde_json::to_value(&done)?, |page| {
+        for line in &done.skipped {
+            page.line(format_args!("Skipped, as it has changed since the repair: {}", line.replace('\t', " ")));
+        }
+        page.line(format_args!(
+            "Gave back the rights of {} queues, exchanges, bindings and policies.",
+            done.given_back
+        ));
+    })
 }
