@@ -192,7 +192,7 @@ def test_every_refusal_is_the_same_and_none_comes_early(make_wardmq):
     broker.cli("user", "disable", "off")
     for name, reason in [("nobody", "no such user"), ("admin", "wrong password"), ("off", "disabled")]:
         started = time.monotonic()
-        with refusal(broker, "login refused", name, reason):
+        with refusal(broker, "login refused", name.replace("nobody", "(unknown user)"), reason):
             Client(broker).plain(name, password)
         assert time.monotonic() - started >= 0.25
 

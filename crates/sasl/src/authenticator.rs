@@ -26,7 +26,7 @@ pub trait LoginObserver: Send + Sync + 'static {
     /// The chain has succeeded, and the client does not know yet. An error refuses the login after all.
     async fn accepted(&self, identity: &Identity, peer: &Peer) -> Result<(), Outage>;
 
-    /// A login was refused. `name` is the client's own text, and may be empty.
+    /// A login was refused. `name` is a known user's, a placeholder in brackets, or empty. It is never a secret.
     fn refused(&self, name: &str, reason: &str, peer: &Peer);
 
     /// A proxy, given by its name and its connection, logged in as itself, and the client that it named was refused.
@@ -38,6 +38,8 @@ pub trait LoginObserver: Send + Sync + 'static {
 /// The client that a proxy named, for the log.
 struct Proxied {
     name: String,
+    /// Whether the proxy has checked the name. One that comes with a token is the client's own text.
+    is_checked: bool,
     peer: Peer,
     proxy: String,
 }
@@ -116,7 +118,9 @@ impl Authenticator {
         // A task of its own, so that a client who hangs up escapes neither the second phase nor the throttle.
         let (this, attempt) = (self.clone(), Attempt::new(credentials, peer.clone()));
         let decided = tokio::spawn(async move { this.decide(attempt, renewing, turn).await }).await;
-        let decided = decided.unwrap_or_else(|_| Err(self.report(&name, "the login was interrupted".into(), peer)));
+        let Ok(decided) = decided else {
+            return Err(self.refuse(&name, "the login was interrupted".into(), peer).await);
+        };
         if decided.is_err() {
             self.0.throttle.hold_refusal(started).await;
         }
@@ -146,8 +150,8 @@ impl Authenticator {
                 }
                 self.0.chain.abort(&mut attempt, &trial.answers).await;
                 Err(match client {
-                    Some(client) => self.report_proxied(&client, reason, &peer),
-                    None => self.report(attempt.name(), reason, &peer),
+                    Some(client) => self.report_proxied(&client, reason, &peer).await,
+                    None => self.report(self.0.chain.loggable_claim(attempt.name()).await, reason, &peer),
                 })
             }
         }
@@ -168,7 +172,9 @@ impl Authenticator {
             };
             let assertion = Assertion::decode(text)?;
             let (name, peer) = (assertion.name.clone(), assertion.peer(attempt.peer()));
-            *client = Some(Proxied { name, peer, proxy: identity.name().into() });
+            // Only a proxy sends details. A bare authorization identity is what somebody typed.
+            let is_checked = name != **text && assertion.details.token.is_none();
+            *client = Some(Proxied { name, is_checked, peer, proxy: identity.name().into() });
             let named = client_of(&identity, attempt.peer(), &assertion, &**directory, &**delegation).await;
             identity = named.map_err(|why| format!("{:?} asked to act as someone else: {why}", identity.name()))?;
         }
@@ -188,8 +194,10 @@ impl Authenticator {
         Ok((identity, committed))
     }
 
-    fn report_proxied(&self, Proxied { name, peer, proxy }: &Proxied, reason: String, from: &Peer) -> LoginError {
-        let (name, client, via_peer) = (self.0.chain.loggable(name), Address(peer), Address(from));
+    async fn report_proxied(&self, client: &Proxied, reason: String, from: &Peer) -> LoginError {
+        let (Proxied { name, is_checked, peer, proxy }, chain) = (client, &self.0.chain);
+        let name = if *is_checked { chain.loggable(name) } else { chain.loggable_claim(name).await };
+        let (client, via_peer) = (Address(peer), Address(from));
         tracing::warn!(user = ?name, peer = %client, via = ?proxy, %via_peer, ?reason, "login refused");
         for observer in &self.0.observers {
             observer.refused_via((proxy, from), name, &reason, peer);
@@ -199,13 +207,14 @@ impl Authenticator {
 
     /// Refuses an attempt that never reached the chain, no sooner than one that did.
     pub(crate) async fn refuse(&self, name: &str, reason: String, peer: &Peer) -> LoginError {
-        let error = self.report(name, reason, peer);
-        self.0.throttle.hold_refusal(Instant::now()).await;
+        let started = Instant::now();
+        let error = self.report(self.0.chain.loggable_claim(name).await, reason, peer);
+        self.0.throttle.hold_refusal(started).await;
         error
     }
 
+    /// `name` must be fit for the log.
     fn report(&self, name: &str, reason: String, peer: &Peer) -> LoginError {
-        let name = self.0.chain.loggable(name);
         tracing::warn!(user = ?name, peer = %Address(peer), chain = %self.0.chain.name, ?reason, "login refused");
         for observer in &self.0.observers {
             observer.refused(name, &reason, peer);

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use crate::contain::contain;
-use crate::credentials::{A_TOKEN, loggable};
+use crate::credentials::{A_TOKEN, UNKNOWN_USER, loggable};
 use crate::overrides::RootTokens;
 use crate::resolve::{Naming, Vouched, merge};
 use crate::{Attempt, Identity, LoginModule, Outage, UserDirectory, Verdict};
@@ -89,6 +89,9 @@ impl Trial {
     }
 }
 
+/// How long a refusal waits to learn whether its name is a stored user's.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+
 /// A module with its place in a chain.
 pub(crate) struct Link {
     pub(crate) name: String,
@@ -106,7 +109,18 @@ pub(crate) struct Chain {
 }
 
 impl Chain {
-    /// A claimed name as it may be logged. `curl -u TOKEN:` puts a root token there.
+    /// A claimed name as it may be logged. People type passwords there, so only a stored user's name is safe.
+    pub(crate) async fn loggable_claim<'a>(&self, name: &'a str) -> &'a str {
+        let loggable = self.loggable(name);
+        if name.is_empty() || loggable != name {
+            return loggable;
+        }
+        let Some(directory) = &self.directory else { return UNKNOWN_USER };
+        let found = contain(LOOKUP_TIMEOUT, async { directory.user(name).await }).await;
+        if matches!(found, Ok(Ok(Some(_)))) { name } else { UNKNOWN_USER }
+    }
+
+    /// A name without any token. `curl -u TOKEN:` puts a root token there.
     pub(crate) fn loggable<'a>(&self, name: &'a str) -> &'a str {
         let name = loggable(name);
         if self.root_tokens.as_ref().is_some_and(|tokens| tokens.appear_in(name)) { A_TOKEN } else { name }

@@ -96,8 +96,10 @@ impl Credentials {
 
 /// Stands in a log for a name that holds a token.
 pub(crate) const A_TOKEN: &str = "(a token)";
+/// Stands in a log for any other name that is no stored user's, since it may be a password.
+pub(crate) const UNKNOWN_USER: &str = "(unknown user)";
 
-/// A claimed name as it may be logged: people do put tokens in the wrong field, with quotes or `Bearer ` around them.
+/// Hides a token in a name: people do put tokens in the wrong field, with quotes or `Bearer ` around them.
 pub(crate) fn loggable(name: &str) -> &str {
     let mut words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     if words.any(|word| word.starts_with(TOKEN_PREFIX) || word.starts_with("eyJ")) {
