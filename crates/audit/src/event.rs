@@ -3,11 +3,13 @@
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use wardmq_access::{ALL_NAMESPACES, Actor, Denied};
 
 /// Longer text is cut, so that a client cannot choose the size of a record.
 const MAX_TEXT_BYTES: usize = 1024;
+/// Of larger details, the largest members are replaced by a note of their size.
+const MAX_DETAILS_BYTES: usize = 4096;
 
 /// The values of [`Event::event`].
 pub mod names {
@@ -25,7 +27,7 @@ pub mod names {
     pub const ROUTE_SUSPENDED: &str = "route-suspended";
     /// A suspended route is live again.
     pub const ROUTE_RESUMED: &str = "route-resumed";
-    /// The log's own news: a half-written record was removed, or records were lost.
+    /// The log's own news: a half-written record was removed, records were lost, or files rotated out.
     pub const LOG: &str = "log";
     /// All of the above.
     pub const ALL: &[&str] =
@@ -38,9 +40,15 @@ pub mod names {
 pub struct Event {
     /// One of [`names`].
     pub event: String,
-    /// Who did it, or the name that a refused login gave.
+    /// Who did it, or whom a refused login named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub actor: Option<String>,
+    /// Whether they made this change as root or a member of `admins`, with all of those rights.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) admin: bool,
+    /// Who makes a change, until the log has worked out `admin`.
+    #[serde(skip)]
+    pub(crate) author: Option<Actor>,
     /// The public id of their credential.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credential: Option<String>,
@@ -91,7 +99,7 @@ impl Event {
 
     /// A change, with an action such as `user.add`.
     pub fn change(who: &Actor, action: &str) -> Self {
-        Self { action: Some(action.into()), ..Self::new(names::CHANGE) }.by(who)
+        Self { action: Some(action.into()), author: Some(who.clone()), ..Self::new(names::CHANGE) }.by(who)
     }
 
     pub(crate) fn refusal(event: &str, denied: &Denied) -> Self {
@@ -140,6 +148,8 @@ impl Event {
     }
 
     pub(crate) fn trimmed(mut self) -> Self {
+        self.author = None;
+        shrink(&mut self.details);
         let Self { actor, credential, via, action, namespace, kind, target, key, rule, .. } = &mut self;
         for text in [actor, credential, via, action, namespace, kind, target, key, rule].into_iter().flatten() {
             if text.len() > MAX_TEXT_BYTES {
@@ -147,6 +157,32 @@ impl Event {
             }
         }
         self
+    }
+}
+
+/// The largest go first, so that padding in one member cannot hide what the others say.
+fn shrink(details: &mut Value) {
+    let size = |value: &Value| value.to_string().len();
+    let omitted = |value: &Value| match value {
+        Value::Array(items) => json!({ "omitted_bytes": size(value), "omitted_items": items.len() }),
+        _ => json!({ "omitted_bytes": size(value) }),
+    };
+    let mut total = if details.is_null() { 0 } else { size(details) };
+    if total <= MAX_DETAILS_BYTES {
+        return;
+    }
+    let whole = json!({ "omitted_bytes": total });
+    let members = details.as_object_mut().into_iter().flat_map(|members| members.values_mut());
+    let mut members: Vec<_> = members.map(|member| (size(member), member)).collect();
+    members.sort_by_key(|(bytes, _)| *bytes);
+    while total > MAX_DETAILS_BYTES
+        && let Some((bytes, member)) = members.pop()
+    {
+        *member = omitted(member);
+        total = total - bytes + size(member);
+    }
+    if total > MAX_DETAILS_BYTES {
+        *details = whole;
     }
 }
 

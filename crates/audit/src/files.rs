@@ -1,7 +1,7 @@
 //! The folder of the log.
 //!
 //! `audit-SEQ.jsonl` holds the records from number SEQ on; files are never renamed. `head.json` names the oldest
-//! record that is kept and the newest that was synced, which is how missing records at either end are noticed.
+//! record in them and the newest that was synced, which is how missing records at either end are noticed.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chain::{self, FORMAT_VERSION, Link};
 use crate::error::{Error, at};
+use crate::kept::Kept;
 
 pub(crate) const HEAD_FILE: &str = "head.json";
 /// A longer line is read in pieces, none of which is a record. The writer stays well below this.
@@ -22,6 +23,8 @@ pub(crate) struct Head {
     version: u32,
     pub first: u64,
     pub last: Link,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Kept>,
 }
 
 impl Head {
@@ -37,10 +40,11 @@ impl Head {
     }
 
     /// Replaces the file. The folder is not synced: an older head is harmless, since the log is never behind it.
-    pub(crate) fn write(dir: &Path, first: u64, last: &Link) -> io::Result<()> {
+    pub(crate) fn write(dir: &Path, first: u64, last: &Link, kept: Option<&Kept>) -> io::Result<()> {
         let draft = dir.join("head.json.new");
         let mut file = private().write(true).truncate(true).open(&draft)?;
-        file.write_all(&serde_json::to_vec(&Self { version: FORMAT_VERSION, first, last: last.clone() })?)?;
+        let head = Self { version: FORMAT_VERSION, first, last: last.clone(), kept: kept.cloned() };
+        file.write_all(&serde_json::to_vec(&head)?)?;
         file.sync_data()?;
         fs::rename(draft, dir.join(HEAD_FILE))
     }
@@ -58,12 +62,15 @@ pub(crate) fn path_of(dir: &Path, first_seq: u64) -> PathBuf {
 
 /// The log's files with the number of their first record, oldest first.
 pub(crate) fn list(dir: &Path) -> Result<Vec<(u64, PathBuf)>, Error> {
+    numbered(dir, "audit-")
+}
+
+pub(crate) fn numbered(dir: &Path, prefix: &str) -> Result<Vec<(u64, PathBuf)>, Error> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir).map_err(at(dir))? {
         let entry = entry.map_err(at(dir))?;
         let name = entry.file_name();
-        let seq =
-            name.to_str().and_then(|name| name.strip_prefix("audit-")?.strip_suffix(".jsonl")?.parse::<u64>().ok());
+        let seq = name.to_str().and_then(|name| name.strip_prefix(prefix)?.strip_suffix(".jsonl")?.parse::<u64>().ok());
         files.extend(seq.map(|seq| (seq, entry.path())));
     }
     files.sort();
@@ -72,12 +79,17 @@ pub(crate) fn list(dir: &Path) -> Result<Vec<(u64, PathBuf)>, Error> {
 
 /// Calls `visit` with each whole line, without its line break, and returns how many bytes follow the last one.
 /// A file that was rotated away since it was listed has no lines.
-pub(crate) fn each_line(path: &Path, mut visit: impl FnMut(&[u8])) -> Result<u64, Error> {
-    let mut file = match File::open(path) {
-        Ok(file) => BufReader::new(file),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
-        Err(error) => return Err(at(path)(error)),
-    };
+pub(crate) fn each_line(path: &Path, visit: impl FnMut(&[u8])) -> Result<u64, Error> {
+    match File::open(path) {
+        Ok(file) => each_line_of(path, file, visit),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(0),
+        Err(error) => Err(at(path)(error)),
+    }
+}
+
+/// As [`each_line`], for a file that is open.
+pub(crate) fn each_line_of(path: &Path, file: File, mut visit: impl FnMut(&[u8])) -> Result<u64, Error> {
+    let mut file = BufReader::new(file);
     let mut line = Vec::new();
     loop {
         line.clear();

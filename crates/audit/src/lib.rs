@@ -2,7 +2,7 @@
 //!
 //! [`Audit`] writes it from a thread of its own, so recording never waits for the disk. A change can be awaited
 //! until it is synced; all else is summed up when it floods. [`Reader`] searches and verifies it, and [`suggest()`]
-//! turns what audit mode saw into commands.
+//! turns what audit mode saw into commands. Old files are deleted, but the changes in them are kept.
 
 mod chain;
 mod copy;
@@ -10,8 +10,10 @@ mod error;
 mod event;
 mod files;
 mod flood;
+mod kept;
 mod log;
 mod reader;
+mod share;
 mod suggest;
 mod verify;
 mod writer;
@@ -20,5 +22,6 @@ pub use error::Error;
 pub use event::{Event, Record, names};
 pub use log::{Audit, Settings};
 pub use reader::{Filter, Reader};
+pub use share::Changes;
 pub use suggest::{Suggestions, suggest};
 pub use verify::{Problem, Verification};

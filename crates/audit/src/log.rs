@@ -1,18 +1,20 @@
 //! The handle that records events, and the thread behind it.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant, SystemTime};
-use std::{fmt, mem, sync::Arc, thread};
+use std::{fmt, mem, thread};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::oneshot;
-use wardmq_access::{Denied, Observer};
+use wardmq_access::{Access, Actor, Denied, Observer, SubjectId};
 
 use crate::chain::Entry;
 use crate::error::{Error, at};
 use crate::flood::Flood;
+use crate::share::Share;
 use crate::writer::Writer;
 use crate::{Event, Reader, names};
 
@@ -20,11 +22,10 @@ use crate::{Event, Reader, names};
 const FLOOD_WINDOW: Duration = Duration::from_secs(10);
 /// How long a record that nobody waits for may stay unsynced, and how long after a failed write comes the next try.
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
-/// Events that may wait for the disk. Further ones are counted as lost. Changes have as much room again, and past
-/// that they fail.
+/// Events that may wait for the disk. Further ones are counted as lost. The changes of each share have as much room
+/// again, which those below them cannot take, and past that they fail.
 const MAX_WAITING: usize = 16_384;
-/// Larger details of a change are replaced by a note of their size.
-const MAX_DETAILS_BYTES: usize = 4 << 20;
+const MIN_CHANGE_BYTES: u64 = 64 << 10;
 const MIN_FILE_BYTES: u64 = 1024;
 
 /// How much of the log is kept.
@@ -36,11 +37,13 @@ pub struct Settings {
     pub file_bytes: u64,
     /// How many files are kept. The oldest is deleted to make room.
     pub files: u32,
+    /// The room for the changes from deleted files. Administrators, delegates and users each have this much.
+    pub change_bytes: u64,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { file_bytes: 16 << 20, files: 16 }
+        Self { file_bytes: 16 << 20, files: 16, change_bytes: 32 << 20 }
     }
 }
 
@@ -51,6 +54,9 @@ impl Settings {
             return Err(Error::Setting(format!(
                 "the audit log needs at least 2 files of at least {MIN_FILE_BYTES} bytes"
             )));
+        }
+        if self.change_bytes < MIN_CHANGE_BYTES {
+            return Err(Error::Setting(format!("`change_bytes` must be at least {MIN_CHANGE_BYTES}")));
         }
         Ok(())
     }
@@ -65,6 +71,8 @@ pub struct Audit(Arc<Handle>);
 struct Handle {
     dir: PathBuf,
     shared: Arc<Shared>,
+    /// Weak, since it holds this log as its observer.
+    access: OnceLock<Weak<Access>>,
     thread: Mutex<Option<thread::JoinHandle<Result<(), Error>>>>,
 }
 
@@ -95,14 +103,25 @@ impl Audit {
         let for_thread = shared.clone();
         let thread =
             thread::Builder::new().name("audit".into()).spawn(move || for_thread.run(writer)).map_err(at(dir))?;
-        let audit = Self(Arc::new(Handle { dir: dir.into(), shared, thread: Mutex::new(Some(thread)) }));
+        let audit = Self(Arc::new(Handle {
+            dir: dir.into(),
+            shared,
+            access: OnceLock::new(),
+            thread: Mutex::new(Some(thread)),
+        }));
         if torn > 0 {
             audit.record(Event::new(names::LOG).with_details(json!({ "half_written_bytes_removed": torn })));
         }
         Ok(audit)
     }
 
-    /// Records an event without waiting. Repeats and floods are summed up.
+    /// Tells the log, once, where to look up who is in `admins`. Until then only root counts as an administrator.
+    pub fn consult(&self, access: &Arc<Access>) {
+        _ = self.0.access.set(Arc::downgrade(access));
+    }
+
+    /// Records an event without waiting. Repeats and floods are summed up, but lasting changes never are. Those are
+    /// kept as an ordinary user's, whoever makes them, since an application may make any number.
     pub fn record(&self, event: Event) {
         let (event, time) = (event.trimmed(), SystemTime::now());
         let mut queue = self.0.shared.queue.lock();
@@ -111,7 +130,13 @@ impl Audit {
         }
         if queue.closing || queue.entries.len() >= MAX_WAITING {
             queue.lost += 1;
-        } else if let Some(entry) = queue.flood.admit(event, time) {
+            return;
+        }
+        let entry = match Share::of(&event) {
+            Some(_) => Some(Entry { event, time, count: None }),
+            None => queue.flood.admit(event, time),
+        };
+        if let Some(entry) = entry {
             queue.entries.push(entry);
             self.0.shared.work.notify_one();
         }
@@ -125,16 +150,26 @@ impl Audit {
     /// Records an event by itself, never summed up: for changes. It takes its place in the log at once, whether or
     /// not the result is awaited, and the result is ready when it is synced. After a failed write it is tried again.
     pub fn commit(&self, mut event: Event) -> impl Future<Output = Result<(), Error>> + Send + use<> {
-        let size = event.details.to_string().len();
-        if size > MAX_DETAILS_BYTES {
-            event.details = json!({ "omitted_bytes": size });
-        }
-        self.push_and_sync(|_| vec![Entry { event: event.trimmed(), time: SystemTime::now(), count: None }])
+        event.admin = event.author.as_ref().is_some_and(|who| self.is_admin(who));
+        let event = event.trimmed();
+        let room = match Share::of(&event) {
+            Some(Share::Admins) => 4 * MAX_WAITING,
+            Some(Share::Delegates) => 3 * MAX_WAITING,
+            Some(Share::Users) | None => 2 * MAX_WAITING,
+        };
+        self.push_and_sync(room, |_| vec![Entry { event, time: SystemTime::now(), count: None }])
+    }
+
+    /// A narrowed token is one that an administrator has handed to something less trusted.
+    fn is_admin(&self, who: &Actor) -> bool {
+        let access = self.0.access.get().and_then(Weak::upgrade);
+        who.narrowing().is_none()
+            && (who.is_root() || access.is_some_and(|access| access.owns(who, &SubjectId::ADMINS)))
     }
 
     /// Writes and syncs all that has been recorded, with the repeats counted so far. Await it before reading.
     pub fn flush(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
-        self.push_and_sync(|queue| queue.flood.summaries())
+        self.push_and_sync(2 * MAX_WAITING, |queue| queue.flood.summaries())
     }
 
     /// Reads this log.
@@ -147,10 +182,10 @@ impl Audit {
         self.0.close()
     }
 
-    fn push_and_sync<F: FnOnce(&mut Queue) -> Vec<Entry>>(&self, entries: F) -> Synced {
+    fn push_and_sync<F: FnOnce(&mut Queue) -> Vec<Entry>>(&self, room: usize, entries: F) -> Synced {
         let (sender, receiver) = oneshot::channel();
         let mut queue = self.0.shared.queue.lock();
-        if queue.entries.len().max(queue.waiters.len()) >= 2 * MAX_WAITING {
+        if queue.entries.len().max(queue.waiters.len()) >= room {
             let _ = sender.send(Err(Error::Behind));
         } else if !queue.closing {
             let entries = entries(&mut queue);

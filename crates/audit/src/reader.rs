@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::{Error, Record, files};
+use crate::{Error, Record, files, kept};
 
 /// Which records to find. All that is set must match.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -82,21 +82,34 @@ impl Reader {
                 break;
             }
             let mut newest = VecDeque::new();
-            scan_file(path, filter, |record| {
-                if newest.len() == room {
-                    newest.pop_front();
-                }
-                newest.push_back(record);
-            })?;
+            files::each_line(path, matching(filter, keep_newest(&mut newest, room)))?;
             newest.append(&mut found);
             found = newest;
+        }
+        if found.len() < limit {
+            // Last, so that it has the changes of any file that was rotated away meanwhile.
+            let filter = Filter { before: found.front().map(|oldest| oldest.seq).or(filter.before), ..filter.clone() };
+            found = self.search_kept(&filter, limit - found.len())?.into_iter().chain(found).collect();
         }
         Ok(found.into())
     }
 
-    /// Calls `visit` with every record that matches, oldest first.
+    fn search_kept(&self, filter: &Filter, limit: usize) -> Result<VecDeque<Record>, Error> {
+        let mut found = VecDeque::new();
+        // Following the log asks every second, and must not read old changes each time.
+        let oldest = files::list(&self.dir)?.first().map(|(first, _)| *first);
+        let is_past_them = filter.after.zip(oldest).is_some_and(|(after, oldest)| after >= oldest);
+        if !is_past_them && let Some((path, file)) = kept::open_newest(&self.dir)? {
+            files::each_line_of(&path, file, matching(filter, keep_newest(&mut found, limit)))?;
+        }
+        Ok(found)
+    }
+
+    /// Calls `visit` with every record of the chain that matches, oldest first.
     pub(crate) fn scan(&self, filter: &Filter, mut visit: impl FnMut(Record)) -> Result<(), Error> {
-        self.files_for(filter)?.iter().try_for_each(|path| scan_file(path, filter, &mut visit))
+        self.files_for(filter)?
+            .iter()
+            .try_for_each(|path| files::each_line(path, matching(filter, &mut visit)).map(drop))
     }
 
     fn files_for(&self, filter: &Filter) -> Result<Vec<PathBuf>, Error> {
@@ -108,10 +121,18 @@ impl Reader {
     }
 }
 
-fn scan_file(path: &Path, filter: &Filter, mut visit: impl FnMut(Record)) -> Result<(), Error> {
-    let visit_line = |line: &[u8]| match serde_json::from_slice(line) {
+fn matching(filter: &Filter, mut visit: impl FnMut(Record)) -> impl FnMut(&[u8]) {
+    move |line| match serde_json::from_slice(line) {
         Ok(record) if filter.matches(&record) => visit(record),
         _ => {}
-    };
-    files::each_line(path, visit_line).map(drop)
+    }
+}
+
+fn keep_newest(newest: &mut VecDeque<Record>, room: usize) -> impl FnMut(Record) {
+    move |record| {
+        if newest.len() == room {
+            newest.pop_front();
+        }
+        newest.push_back(record);
+    }
 }

@@ -31,7 +31,8 @@ fn filled(files: u32) -> TempDir {
 
 fn files(dir: &TempDir) -> Vec<PathBuf> {
     let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> = paths.filter(|path| path.extension().unwrap() == "jsonl").collect();
+    let mut files: Vec<_> =
+        paths.filter(|path| path.file_name().unwrap().to_str().unwrap().starts_with("audit-")).collect();
     files.sort();
     files
 }
@@ -53,6 +54,63 @@ fn the_chain_holds_across_rotation_restarts_and_expiry() {
     assert_eq!((files(&two).len(), problems(&two)), (2, vec![]));
 }
 
+fn targets(dir: &TempDir) -> Vec<String> {
+    let records = Reader::new(dir.path()).search(&Filter::default(), usize::MAX).unwrap();
+    records.into_iter().filter_map(|record| record.event.target).collect()
+}
+
+fn kept_file(dir: &TempDir) -> PathBuf {
+    let mut paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    paths.find(|path| path.file_name().unwrap().to_str().unwrap().starts_with("changes-")).unwrap()
+}
+
+fn change_more(dir: &TempDir, numbers: std::ops::RangeInclusive<u32>) {
+    let audit = open(dir.path(), 2).unwrap();
+    numbers.for_each(|number| wait(audit.commit(change(number))).unwrap());
+}
+
+#[test]
+fn a_file_that_a_crash_left_behind_is_not_kept_twice() {
+    let dir = filled(2);
+    let oldest = files(&dir).remove(0);
+    let content = fs::read(&oldest).unwrap();
+    let mut last = 20;
+    while oldest.exists() {
+        last += 1;
+        change_more(&dir, last..=last);
+    }
+    fs::write(&oldest, content).unwrap();
+    let until = |last: u32| (1..=last).map(|number| number.to_string()).collect::<Vec<_>>();
+    assert_eq!(targets(&dir), until(last));
+    change_more(&dir, last + 1..=40);
+    assert_eq!((targets(&dir), problems(&dir), oldest.exists()), (until(40), vec![], false));
+    assert_eq!(Reader::new(dir.path()).verify().unwrap().damaged_rotations, 0);
+}
+
+#[test]
+fn tampering_with_kept_changes_is_found_and_no_rotation_hides_it() {
+    let cases: [fn(&Path); 3] = [
+        |path| edit(path, |text| text.split_once('\n').unwrap().1.into()),
+        |path| edit(path, |text| text.replace(r#""target":"2""#, r#""target":"x""#)),
+        |path| fs::remove_file(path).unwrap(),
+    ];
+    for tamper in cases {
+        let dir = filled(2);
+        tamper(&kept_file(&dir));
+        assert!(problems(&dir).iter().any(|problem| problem.contains("kept changes")), "{:?}", problems(&dir));
+        change_more(&dir, 21..=30);
+        assert_eq!(Reader::new(dir.path()).verify().unwrap().damaged_rotations, 1);
+    }
+}
+
+#[test]
+fn the_head_cannot_disown_the_kept_changes() {
+    let dir = filled(2);
+    fs::remove_file(kept_file(&dir)).unwrap();
+    edit(&dir.path().join("head.json"), |text| format!("{}}}", text.split_once(r#","kept""#).unwrap().0));
+    assert!(problems(&dir)[0].contains("not those that record"), "{:?}", problems(&dir));
+}
+
 #[test]
 fn a_committed_change_is_on_disk_as_one_line_whatever_its_text() {
     let dir = TempDir::new().unwrap();
@@ -60,7 +118,7 @@ fn a_committed_change_is_on_disk_as_one_line_whatever_its_text() {
     let name = "a\n{\"seq\":2}\",\"hash\":\"";
     wait(audit.commit(change(name))).unwrap();
     assert_eq!(fs::read_to_string(&files(&dir)[0]).unwrap().lines().count(), 1);
-    assert_eq!(all_records(&audit)[0].event, change(name));
+    assert_eq!(all_records(&audit)[0].event.target.as_deref(), Some(name));
     assert!(problems(&dir).is_empty());
     audit.close().unwrap();
     assert!(matches!(wait(audit.commit(change("late"))), Err(Error::Closed)));
@@ -127,7 +185,7 @@ fn a_change_that_cannot_be_written_fails_and_is_written_later() {
     fs::create_dir(&obstacle).unwrap();
     assert!(matches!(wait(audit.commit(change("second"))), Err(Error::Io { .. })));
     fs::remove_dir(obstacle).unwrap();
-    assert_eq!(all_records(&audit)[1].event, change("second"));
+    assert_eq!(all_records(&audit)[1].event.target.as_deref(), Some("second"));
     assert!(problems(&dir).is_empty());
 }
 

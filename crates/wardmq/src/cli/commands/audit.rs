@@ -185,6 +185,7 @@ async fn verify(cli: &mut Context) -> anyhow::Result<()> {
         Value::String(hash) => {
             page.line(format_args!("The chain is whole, from record {} to record {}.", found["first"], found["last"]));
             page.line(format_args!("Newest hash: {hash}"));
+            describe_rotation(&found).into_iter().for_each(|line| page.line(line));
         }
         _ => page.line("No records."),
     })?;
@@ -192,6 +193,19 @@ async fn verify(cli: &mut Context) -> anyhow::Result<()> {
         bail!("the audit log has been altered or damaged; compare it with a copy kept elsewhere");
     }
     Ok(())
+}
+
+fn describe_rotation(found: &Value) -> Vec<String> {
+    let Some(first) = found["first"].as_u64().filter(|first| *first > 1) else { return Vec::new() };
+    let changes = |what: &str| {
+        let [admins, delegates, users] = ["admins", "delegates", "users"].map(|share| cell(&found[what][share]));
+        format!("Changes {what}: {admins} by administrators, {delegates} by delegates, {users} by users.")
+    };
+    let mut lines = vec![format!("Records 1 to {} have rotated out.", first - 1), changes("kept"), changes("dropped")];
+    if let Some(count) = found["damaged_rotations"].as_u64().filter(|count| *count > 0) {
+        lines.push(format!("Warning: {count} of the rotations found records altered or missing."));
+    }
+    lines
 }
 
 async fn suggest(cli: &mut Context, observed: &Observed) -> anyhow::Result<()> {
