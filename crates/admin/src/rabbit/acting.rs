@@ -29,9 +29,9 @@ impl<'a> Acting<'a> {
     }
 
     /// Notes what was done, for the audit log. `details` must hold no message content.
-    pub(super) fn note(&mut self, action: &str, kind: Kind, name: &str, details: Value) {
+    pub(super) fn note(&mut self, action: &str, kind: Kind, name: &str, details: Value) -> &mut Event {
         let event = Event::change(self.who, action).on(kind.singular(), name);
-        self.change = Some(event.in_namespace(self.vhost).with_details(details));
+        self.change.insert(event.in_namespace(self.vhost).with_details(details))
     }
 
     /// Returns once what was done is synced and in the audit log.
@@ -48,6 +48,12 @@ impl<'a> Acting<'a> {
         self.change.take().into_iter().for_each(|change| self.admin.audit().record(change));
         self.finish().await
     }
+}
+
+/// Waits until all that the broker has done so far is synced.
+pub(super) async fn synced(admin: &Admin) -> Result<(), Error> {
+    let store = admin.message_store()?;
+    store.wait(store.latest()).await.map_err(|error| Error::internal("the message store has failed", error))
 }
 
 pub(super) async fn record(admin: &Admin, change: Event) -> Result<()> {

@@ -1,5 +1,7 @@
 //! `/api/bindings`, and the bindings of one queue or exchange.
 
+use std::collections::HashSet;
+
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -160,6 +162,15 @@ impl Ends {
         spec
     }
 
+    /// The bindings with this key, each with what binding again can change: its author, and whether it is live.
+    fn standing(&self, admin: &Admin, spec: &BindingSpec) -> HashSet<(String, Actor, bool)> {
+        let routes = admin.broker().bindings_to(self.kind(), &self.vhost, &self.destination).into_iter();
+        routes
+            .filter(|route| route.source.name() == spec.source && route.key.as_deref().unwrap_or_default() == spec.key)
+            .map(|route| (digest(&route.arguments), route.author, route.live))
+            .collect()
+    }
+
     fn note(&self, acting: &mut Acting, action: &str, spec: &BindingSpec) {
         let arguments = table::to_json(spec.arguments.view());
         let details = json!({"source": spec.source, "routing_key": spec.key, "arguments": arguments});
@@ -301,8 +312,11 @@ async fn add_binding(
 ) -> Result<Response> {
     let spec = ends.spec(new.routing_key, table::from_json(&new.arguments)?);
     let mut acting = Acting::begin(&admin, &who, &ends.vhost)?;
+    let before = ends.standing(&admin, &spec);
     acting.client.bind(&spec)?;
-    ends.note(&mut acting, "binding.create", &spec);
+    if before != ends.standing(&admin, &spec) {
+        ends.note(&mut acting, "binding.create", &spec);
+    }
     acting.finish().await?;
     let location = format!("{}/{}", escape(&ends.destination), escape(&pack(&spec.key, &spec.arguments)));
     Ok((StatusCode::CREATED, [(header::LOCATION, location)]).into_response())

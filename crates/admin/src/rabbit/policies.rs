@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 use wardmq_access::{Action, Actor, Kind};
 use wardmq_broker::{ApplyTo, PolicyInfo, PolicySpec};
 
-use super::acting::Acting;
+use super::acting::{Acting, synced};
 use super::sight::{Sight, missing};
 use super::table::{self, Object};
 use super::{Body, Listing, Result, Routes, put_status};
@@ -132,8 +132,15 @@ async fn set_policy(
     (spec.apply_to, spec.priority, spec.definition) =
         (policy.apply_to, policy.priority, table::from_json(&policy.definition)?);
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
+    let rule = admin.access().authority(&who).may(Kind::Policies, Action::Update, &vhost, &spec.name)?;
+    let is_same = |known: &PolicyInfo| known.spec == spec && known.author == who.as_author();
+    if admin.broker().policies(&vhost).iter().any(is_same) {
+        // The request that set it may still be waiting for the disk.
+        synced(&admin).await?;
+        return Ok(put_status(false));
+    }
     let created = acting.client.set_policy(&spec)?;
-    acting.note("policy.set", Kind::Policies, &spec.name, json!(policy));
+    acting.note("policy.set", Kind::Policies, &spec.name, json!(policy)).rule = Some(rule.to_string());
     acting.finish().await?;
     Ok(put_status(created))
 }
@@ -149,10 +156,11 @@ async fn delete_policy(
     Path((vhost, name)): Path<(String, String)>,
 ) -> Result<StatusCode> {
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
+    let rule = admin.access().authority(&who).may(Kind::Policies, Action::Update, &vhost, &name)?;
     if !acting.client.delete_policy(&name)? {
         return Err(missing(Kind::Policies, &vhost, &name));
     }
-    acting.note("policy.delete", Kind::Policies, &name, json!({}));
+    acting.note("policy.delete", Kind::Policies, &name, json!({})).rule = Some(rule.to_string());
     acting.finish().await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -9,6 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::{Actor, Kind};
 use wardmq_broker::QueueOptions;
+use wardmq_message_store::{Pressure, Store};
 
 use super::acting::Acting;
 use super::consumers::{ConsumerView, consumers_of};
@@ -35,7 +36,7 @@ struct QueueView {
     /// `classic` or `quorum`, as declared.
     #[serde(rename = "type")]
     kind: &'static str,
-    /// Always `running`.
+    /// `running`, `flow` while its publishers are held back, or `down` once the message store has failed.
     state: &'static str,
     node: &'static str,
     durable: bool,
@@ -68,13 +69,13 @@ struct QueueDetails {
 }
 
 impl QueueView {
-    fn of(admin: &Admin, who: &Actor, seen: &Seen) -> Option<Self> {
+    fn of(admin: &Admin, who: &Actor, seen: &Seen, state: &'static str) -> Option<Self> {
         let (queue, (vhost, name)) = (admin.broker().queue_info(seen)?, key_of(seen));
         Some(Self {
             name: name.to_owned(),
             vhost: vhost.to_owned(),
             kind: if queue.quorum { "quorum" } else { "classic" },
-            state: "running",
+            state,
             node: node_name(),
             durable: queue.durable,
             auto_delete: queue.auto_delete,
@@ -131,9 +132,19 @@ struct Conditions {
     if_empty: bool,
 }
 
+/// All queues share one store and one pair of watermarks.
+fn state_of_queues(admin: &Admin) -> &'static str {
+    match admin.message_store().ok().and_then(Store::pressure) {
+        Some(Pressure::Failed) => "down",
+        None if !admin.broker().alarms().memory => "running",
+        _ => "flow",
+    }
+}
+
 fn list(admin: &Admin, who: &Actor, vhost: Option<&str>, listing: &Listing) -> Result<Response> {
     let queues = Sight::of(admin, who).resources(Kind::Queues, vhost)?;
-    listing.respond_with_figures(queues, key_of, |seen| QueueView::of(admin, who, seen), QueueView::figure)
+    let state = state_of_queues(admin);
+    listing.respond_with_figures(queues, key_of, |seen| QueueView::of(admin, who, seen, state), QueueView::figure)
 }
 
 /// List the queues of every namespace
@@ -168,7 +179,8 @@ async fn show_queue(
     listing: Listing,
 ) -> Result<Response> {
     let seen = Sight::of(&admin, &who).resource(Kind::Queues, &vhost, &name)?;
-    let queue = QueueView::of(&admin, &who, &seen).ok_or_else(|| missing(Kind::Queues, &vhost, &name))?;
+    let queue = QueueView::of(&admin, &who, &seen, state_of_queues(&admin))
+        .ok_or_else(|| missing(Kind::Queues, &vhost, &name))?;
     let policy = queue
         .policy
         .as_ref()
@@ -237,7 +249,9 @@ async fn purge_queue(
 ) -> Result<StatusCode> {
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
     let messages = acting.client.purge(&name)?;
-    acting.note("queue.purge", Kind::Queues, &name, json!({"messages": messages}));
+    if messages > 0 {
+        acting.note("queue.purge", Kind::Queues, &name, json!({"messages": messages}));
+    }
     acting.finish().await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,11 +2,16 @@
 
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind};
 use wardmq_audit::{Filter, Reader, Record, Suggestions, Verification};
+use wardmq_message_store::Store;
 
 use super::Admin;
 use crate::error::{Error, Result};
 
 impl Admin {
+    pub(crate) fn message_store(&self) -> Result<&Store> {
+        Ok(self.host()?.message_store())
+    }
+
     pub(crate) async fn search_audit(&self, who: &Actor, filter: Filter, limit: usize) -> Result<Vec<Record>> {
         self.read_audit(who, move |_, reader| reader.search(&filter, limit)).await
     }
