@@ -187,8 +187,18 @@ impl Restitution {
     }
 }
 
+/// A command that ran since the repair may have upgraded the catalog, from one author for a route to a list of them.
+fn in_format_of(current: &Entry, original: &Entry) -> Entry {
+    let upgrade = |(field, value): (&String, &Value)| match format!("{field}s") {
+        plural if value.is_object() && current.contains_key(&plural) => (plural, json!([value])),
+        _ => (field.clone(), value.clone()),
+    };
+    original.iter().map(upgrade).collect()
+}
+
 /// `None` unless `current` is the same thing as `original`, with its rights still withheld.
 fn with_rights(mut current: Entry, original: &Entry) -> Option<Entry> {
+    let original = &in_format_of(&current, original);
     let withheld = without_rights(original);
     let rights = || original.iter().filter(|&(field, value)| *field == "acl" || withheld.get(field) != Some(value));
     let mut fields = rights().map(|(field, _)| field.as_str()).chain(["namespace", "name"]);
