@@ -56,10 +56,12 @@ def test_a_request_that_changes_nothing_writes_no_record(site):
         ann("POST", BINDINGS, {"routing_key": "key", "arguments": {"b": 1, "a": 2}})
         ann("PUT", "/api/policies/%2F/short", policy)
         ann("DELETE", "/api/queues/%2F/jobs/contents")
+        ann("POST", "/api/definitions/%2F", {"queues": [{"name": "imported", "durable": True}]})
     ann("POST", BINDINGS, {"routing_key": "key"})
     ann("PUT", "/api/policies/%2F/short", policy | {"priority": 1})
     actions = [record["action"] for record in changes(site, "ann")]
-    assert actions == ["queue.create", "exchange.create", *["binding.create", "policy.set"] * 2]
+    both = ["binding.create", "policy.set"]
+    assert actions == ["queue.create", "exchange.create", *both, "definitions.import", *both]
 
 
 def test_changes_outlive_a_flood_by_users_and_strangers(make_site):

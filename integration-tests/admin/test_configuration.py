@@ -144,9 +144,12 @@ def test_json_logs_are_one_object_a_line_and_hold_no_secret(make_wardmq):
     broker = make_wardmq("[log]\nformat = 'json'\nlevel = 'trace'").start()
     broker.add_user("alice", "apps")
     broker.connect("alice")
-    with pytest.raises(pika.exceptions.ProbableAuthenticationError):
-        broker.connect("line\nbreak", "wrong-pass-word")
+    with pytest.raises(pika.exceptions.ProbableAccessDeniedError):
+        broker.connect("alice", namespace="line\nbreak")
     eventually(lambda: "break" in broker.log())
+    with pytest.raises(pika.exceptions.ProbableAuthenticationError):
+        broker.connect("a-pass-word", "wrong-pass-word")
+    eventually(lambda: "login refused" in broker.log())
     assert broker.stop() == 0
     events = [json.loads(line) for line in broker.log().splitlines()]
     assert all({"timestamp", "level", "target", "message"} <= event.keys() for event in events)

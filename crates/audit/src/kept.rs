@@ -23,6 +23,8 @@ const DRAFT: &str = "changes.new";
 /// What the head and the chain say of the file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Kept {
+    /// The first record that was looked at. Any before it were gone already.
+    pub since: u64,
     pub before: u64,
     pub sha256: String,
     /// Since the log began, for lack of room.
@@ -89,7 +91,8 @@ impl Expiry<'_> {
         fs::rename(&draft, path_of(self.dir, self.before)).map_err(at(&draft))?;
         files::sync_folder(self.dir)?;
         let damaged = self.kept.map_or(0, |kept| kept.damaged) + u64::from(!is_whole);
-        Ok(Kept { before: self.before, sha256, dropped, damaged })
+        let since = self.kept.map_or(self.from, |kept| kept.since);
+        Ok(Kept { since, before: self.before, sha256, dropped, damaged })
     }
 
     fn write(&self, path: &Path, mut sizes: HashMap<Holder, u64>, room: u64) -> Result<(String, Changes), Error> {

@@ -25,6 +25,9 @@ pub struct Verification {
     pub last: Option<u64>,
     /// The hash of the newest. Kept elsewhere, it shows later whether the whole chain was rewritten.
     pub hash: Option<String>,
+    /// The `seq` from which `kept` and `dropped` count. Nothing is known of the records before it.
+    #[serde(default)]
+    pub counted_from: Option<u64>,
     /// The changes that were kept of the records that rotated out.
     #[serde(default)]
     pub kept: Changes,
@@ -134,6 +137,7 @@ impl Reader {
             None if found.records > 0 => found.note(HEAD_FILE, 1, "this file is missing or damaged".into()),
             _ => {}
         }
+        found.counted_from = kept.map(|kept| kept.since).or(found.first);
         (found.last, found.hash) = last.map(|Link { seq, hash }| (seq, hash)).unzip();
         Ok(found)
     }

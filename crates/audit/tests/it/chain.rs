@@ -104,6 +104,18 @@ fn tampering_with_kept_changes_is_found_and_no_rotation_hides_it() {
 }
 
 #[test]
+fn a_log_that_rotated_without_keeping_changes_says_so_and_keeps_the_rest() {
+    let dir = filled(100);
+    fs::remove_file(&files(&dir)[0]).unwrap();
+    let first = Reader::new(dir.path()).verify().unwrap().first.unwrap();
+    edit(&dir.path().join("head.json"), |text| text.replace(r#""first":1,"#, &format!(r#""first":{first},"#)));
+    change_more(&dir, 21..=30);
+    let found = Reader::new(dir.path()).verify().unwrap();
+    assert_eq!((found.counted_from, found.damaged_rotations, found.problems), (Some(first), 0, vec![]));
+    assert_eq!(targets(&dir), (first..=30).map(|number| number.to_string()).collect::<Vec<_>>());
+}
+
+#[test]
 fn the_head_cannot_disown_the_kept_changes() {
     let dir = filled(2);
     fs::remove_file(kept_file(&dir)).unwrap();

@@ -17,8 +17,6 @@ pub(super) const RESERVED_PREFIX: &str = "amq.";
 pub(super) const BUILT_IN_EXCHANGES: [&str; 6] =
     ["", "amq.direct", "amq.fanout", "amq.headers", "amq.match", "amq.topic"];
 const PLUGIN_TYPES: [&str; 2] = ["x-consistent-hash", "x-delayed-message"];
-/// More entries than this would not fit an audit record, and are only counted there.
-const MAX_AUDITED_ENTRIES: usize = 50_000;
 /// It changes nothing here, and RabbitMQ takes it for any type of queue.
 const NEUTRAL_POLICY_KEY: &str = "queue-version";
 const QUEUE_TYPE: &str = "x-queue-type";
@@ -39,12 +37,7 @@ impl Topology {
     }
 
     pub(super) fn audit_details(&self) -> Value {
-        let (exchanges, queues) = (self.exchanges.len(), self.queues.len());
-        let (bindings, policies) = (self.bindings.len(), self.policies.len());
-        if exchanges + queues + bindings + policies <= MAX_AUDITED_ENTRIES {
-            return json!(self);
-        }
-        json!({"counts": {"exchanges": exchanges, "queues": queues, "bindings": bindings, "policies": policies}})
+        json!(self)
     }
 
     /// Leaves out, and reports, what is right for RabbitMQ and has no counterpart here.
@@ -121,8 +114,9 @@ impl Topology {
     }
 
     /// Fails on the first declaration that the broker would refuse, and counts the rest.
+    /// If all is there already it empties itself, so that nothing is declared or recorded.
     pub(super) fn rehearse(
-        &self,
+        &mut self,
         broker: &Broker,
         namespace: &str,
         max_queues: Option<u32>,
@@ -152,6 +146,7 @@ impl Topology {
                 json!([source, target.kind().singular(), target.name(), route.key, arguments]).to_string()
             })
             .collect();
+        let bound_before = bound.len();
         for BindingEntry { source, destination_type, destination, routing_key, arguments, .. } in &self.bindings {
             report.count(
                 "bindings",
@@ -162,6 +157,12 @@ impl Topology {
         self.policies
             .iter()
             .for_each(|entry| report.count("policies", policies.iter().all(|old| old.spec.name != entry.name)));
+        let changes_a_policy = declarations.iter().any(|declaration| {
+            matches!(declaration, Declaration::Policy(new) if policies.iter().all(|old| old.spec != *new))
+        });
+        if names.len() == existing.len() && bound.len() == bound_before && !changes_a_policy {
+            *self = Self::default();
+        }
         Ok(())
     }
 }

@@ -202,6 +202,9 @@ fn describe_rotation(found: &Value) -> Vec<String> {
         format!("Changes {what}: {admins} by administrators, {delegates} by delegates, {users} by users.")
     };
     let mut lines = vec![format!("Records 1 to {} have rotated out.", first - 1), changes("kept"), changes("dropped")];
+    if let Some(from) = found["counted_from"].as_u64().filter(|from| *from > 1) {
+        lines.push(format!("Changes before record {from} are gone, and were not counted."));
+    }
     if let Some(count) = found["damaged_rotations"].as_u64().filter(|count| *count > 0) {
         lines.push(format!("Warning: {count} of the rotations found records altered or missing."));
     }
