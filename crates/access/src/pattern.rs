@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::error::{invalid, serde_as_text};
 use crate::glob::{self, Glob};
-use crate::{Invalid, Regex};
+use crate::{Invalid, Regex, check_pattern_ends};
 
 /// A longer pattern is refused.
 const MAX_PATTERN_BYTES: usize = 4096;
@@ -25,6 +25,8 @@ pub struct Pattern(Arc<Parsed>);
 struct Parsed {
     text: Box<str>,
     negated: bool,
+    /// Space at its ends is meant: it was quoted, or was made from a name.
+    exact: bool,
     form: Form,
 }
 
@@ -47,7 +49,26 @@ impl Pattern {
 
     fn from_glob_text(negation: &str, glob: &str) -> Result<Self, Invalid> {
         let escape = if glob.starts_with("re:") || glob.starts_with("not:") { "\\" } else { "" };
-        format!("{negation}{escape}{glob}").parse()
+        Self::exactly(&format!("{negation}{escape}{glob}"))
+    }
+
+    /// Reads a text whose ends are meant as they are, such as one in quotes.
+    pub fn exactly(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text, true)
+    }
+
+    fn parse(text: &str, exact: bool) -> Result<Self, Invalid> {
+        if text.len() > MAX_PATTERN_BYTES {
+            return Err(invalid!("a pattern may be at most {MAX_PATTERN_BYTES} bytes long"));
+        }
+        let inverted = text.strip_prefix("not:");
+        let form = parse_form(inverted.unwrap_or(text)).map_err(|cause| invalid!("bad pattern {text:?}: {cause}"))?;
+        Ok(Self(Arc::new(Parsed { text: text.into(), negated: inverted.is_some(), exact, form })))
+    }
+
+    /// Refuses a space or an invisible character at either end that was neither quoted nor escaped.
+    pub fn check_ends(&self) -> Result<(), Invalid> {
+        if self.0.exact { Ok(()) } else { check_pattern_ends(self.as_str()) }
     }
 
     /// The pattern as it was written.
@@ -183,12 +204,7 @@ impl FromStr for Pattern {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        if text.len() > MAX_PATTERN_BYTES {
-            return Err(invalid!("a pattern may be at most {MAX_PATTERN_BYTES} bytes long"));
-        }
-        let inverted = text.strip_prefix("not:");
-        let form = parse_form(inverted.unwrap_or(text)).map_err(|cause| invalid!("bad pattern {text:?}: {cause}"))?;
-        Ok(Self(Arc::new(Parsed { text: text.into(), negated: inverted.is_some(), form })))
+        Self::parse(text, false)
     }
 }
 

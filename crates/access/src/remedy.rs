@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::{ALL_NAMESPACES, ActionSet, DEFAULT_NAMESPACE, Kind, Scope, SubjectName, shell_quote};
+use crate::blank::escape_ends;
+use crate::{ALL_NAMESPACES, ActionSet, DEFAULT_NAMESPACE, Kind, Pattern, Scope, SubjectName, shell_quote};
 
 /// A `wardmq` command. It prints quoted for a POSIX shell, and no name in it can pass for an option.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,8 +44,13 @@ impl Remedy {
         let rights = std::iter::once(first).chain(more).map(Scope::right);
         let arguments = std::iter::once(holder.as_target()).chain(rights).collect();
         let mut options = Vec::new();
-        options.extend(first.names().map(|names| ("--on", Some(names.to_string()))));
-        options.extend(first.keys().map(|keys| ("--key", Some(keys.to_string()))));
+        // A scope is removed by its very text, and is added only with its ends escaped.
+        let typed = |pattern: &Pattern| match command {
+            "scope remove" => pattern.to_string(),
+            _ => escape_ends(pattern.as_str()),
+        };
+        options.extend(first.names().map(|names| ("--on", Some(typed(names)))));
+        options.extend(first.keys().map(|keys| ("--key", Some(typed(keys)))));
         options.extend(first.is_deny().then_some(("--deny", None)));
         if !(first.kind().is_broker_wide() && first.namespace() == ALL_NAMESPACES) {
             options.extend(namespace_option(first.namespace()));

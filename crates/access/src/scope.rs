@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use crate::error::{invalid, serde_as_text};
-use crate::words::{quote, split};
+use crate::words::{Word, quote, split};
 use crate::{Action, ActionSet, Invalid, Kind, Pattern};
 
 /// Stands for every namespace, in a scope or a reservation. No namespace may have this name.
@@ -59,9 +59,9 @@ impl Scope {
     /// and any other text gives one.
     pub fn parse(text: &str, namespace: &str) -> Result<Vec<Self>, Invalid> {
         let words = split(text)?;
-        let mut words = words.iter().map(String::as_str).peekable();
-        let deny = words.next_if(|word| word.eq_ignore_ascii_case("deny")).is_some();
-        let Some((kind, action)) = words.next().and_then(|word| word.split_once(':')) else {
+        let mut words = words.iter().peekable();
+        let deny = words.next_if(|word| word.text.eq_ignore_ascii_case("deny")).is_some();
+        let Some((kind, action)) = words.next().and_then(|word| word.text.split_once(':')) else {
             return Err(invalid!("{text:?} is not a scope; write KIND:ACTION, such as queues:publish"));
         };
         let action = if action == "*" { None } else { Some(action.parse()?) };
@@ -71,7 +71,7 @@ impl Scope {
         };
 
         let (mut place, mut names, mut keys, mut unowned) = (None, None, None, false);
-        while let Some(word) = words.next() {
+        while let Some(Word { text: word, .. }) = words.next() {
             let slot = match word.to_ascii_lowercase().as_str() {
                 "in" => &mut place,
                 "on" => &mut names,
@@ -90,16 +90,17 @@ impl Scope {
             }
         }
 
+        let place = place.map(|word| word.text.as_str());
         let build = |kind: Kind| {
             if kind.is_broker_wide() && place.is_some_and(|place| place != ALL_NAMESPACES) {
                 return Err(invalid!("{kind} scopes hold for the whole broker, not in one namespace"));
             }
             let mut scope = Self { deny, ..Self::new(kind, action, place.unwrap_or(namespace))? };
             if let Some(names) = names {
-                scope = scope.on(names.parse()?)?;
+                scope = scope.on(names.pattern()?)?;
             }
             if let Some(keys) = keys {
-                scope = scope.key(keys.parse()?)?;
+                scope = scope.key(keys.pattern()?)?;
             }
             if unowned { scope.unowned() } else { Ok(scope) }
         };
@@ -120,6 +121,11 @@ impl Scope {
             return Err(invalid!("{} cannot be narrowed to routing keys; only publish and bind can", self.right()));
         }
         Ok(Self { keys: Some(keys), ..self })
+    }
+
+    /// Refuses a space or an invisible character at either end of a pattern, unless it was quoted or escaped.
+    pub fn check_ends(&self) -> Result<(), Invalid> {
+        self.names.iter().chain(&self.keys).try_for_each(Pattern::check_ends)
     }
 
     /// Makes it a prohibition.

@@ -89,6 +89,11 @@ impl SubjectName {
         }
     }
 
+    /// Refuses a name or a realm that begins or ends with a space or an invisible character.
+    pub fn check_ends(&self) -> Result<(), Invalid> {
+        self.name().splitn(2, '/').try_for_each(crate::check_name_ends)
+    }
+
     pub(crate) fn user_name(&self) -> Option<&str> {
         match self {
             Self::User(name) => Some(name),

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use crate::Invalid;
 use crate::error::invalid;
+use crate::{Invalid, Pattern, check_pattern_ends};
 
 /// Quotes `word` so that a POSIX shell passes it on as one argument, unchanged.
 ///
@@ -30,15 +30,30 @@ pub fn shell_quote(word: &str) -> Cow<'_, str> {
 /// Quotes one word of a scope's text. Inside double quotes, a double quote is written twice; backslashes mean
 /// nothing here, so that patterns keep theirs.
 pub(crate) fn quote(word: &str) -> Cow<'_, str> {
-    if word.is_empty() || word.starts_with('"') || word.contains(char::is_whitespace) {
+    if word.is_empty()
+        || word.starts_with('"')
+        || word.contains(char::is_whitespace)
+        || check_pattern_ends(word).is_err()
+    {
         format!("\"{}\"", word.replace('"', "\"\"")).into()
     } else {
         word.into()
     }
 }
 
+pub(crate) struct Word {
+    pub(crate) text: String,
+    quoted: bool,
+}
+
+impl Word {
+    pub(crate) fn pattern(&self) -> Result<Pattern, Invalid> {
+        if self.quoted { Pattern::exactly(&self.text) } else { self.text.parse() }
+    }
+}
+
 /// Splits text at white space, undoing [`quote`].
-pub(crate) fn split(text: &str) -> Result<Vec<String>, Invalid> {
+pub(crate) fn split(text: &str) -> Result<Vec<Word>, Invalid> {
     let mut words = Vec::new();
     let mut chars = text.chars().peekable();
     while let Some(first) = chars.find(|c| !c.is_whitespace()) {
@@ -58,7 +73,7 @@ pub(crate) fn split(text: &str) -> Result<Vec<String>, Invalid> {
             word.push(first);
             word.extend(chars.by_ref().take_while(|c| !c.is_whitespace()));
         }
-        words.push(word);
+        words.push(Word { text: word, quoted: first == '"' });
     }
     Ok(words)
 }

@@ -259,6 +259,7 @@ impl Draft {
     fn put_checked(&mut self, record: impl Into<Record>) -> Result<(), Error> {
         let record = record.into();
         self.check_room(&record)?;
+        self.check_ends(&record)?;
         self.check_unique(&record).and_then(|()| self.check(&record, self)).map_err(|flaw| flaw.error)?;
         self.put(record);
         Ok(())

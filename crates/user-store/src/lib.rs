@@ -15,6 +15,7 @@ mod file;
 mod hash;
 mod login;
 mod password;
+mod pasted;
 mod pool;
 mod random;
 mod record;

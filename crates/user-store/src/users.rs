@@ -56,6 +56,11 @@ impl Users {
     pub async fn open(mut store: Box<dyn UserStore>, access: Arc<Access>, scram: &[ScramHash]) -> Result<Self, Error> {
         let (store, directory) = blocking(|| {
             let directory = checked(&store.load()?)?;
+            // Refusing would keep a broker from opening what it stored itself.
+            let empty = Directory::default();
+            for error in directory.records().filter_map(|record| empty.check_ends(&record).err()) {
+                tracing::warn!("in the user store, {error}");
+            }
             Ok((store, directory))
         })
         .await?;
@@ -101,6 +106,8 @@ impl Users {
         let users = self.clone();
         blocking(move || {
             let edited = writer.store()?.read_edits()?.as_deref().map(checked).transpose()?;
+            let before = users.directory();
+            edited.iter().flat_map(Directory::records).try_for_each(|record| before.check_ends(&record))?;
             Ok(edited.map(|directory| Draft::new(users, writer, Some(directory))))
         })
         .await

@@ -7,6 +7,11 @@ import { count } from "./format.js";
 const PAGE_SIZE = 50;
 const TYPING_PAUSE_MS = 200;
 
+/** Puts quotes around a text that begins or ends with a space or an invisible character. */
+function delimited(text) {
+  return typeof text === "string" && /^[\s\p{Cf}]|[\s\p{Cf}]$/u.test(text) ? `"${text}"` : text;
+}
+
 /**
  * A column is `{ label, text(row), node(row), numeric }`. A cell shows `node` if there is one, and is made anew only
  * when its `text` changes. `key(row)` tells rows apart.
@@ -36,7 +41,7 @@ export function table({ label, columns, key, empty }) {
         const text = column.text?.(row) ?? "";
         if (line.texts[index] !== text) {
           line.texts[index] = text;
-          put(line.cells[index], column.node ? column.node(row) : text);
+          put(line.cells[index], column.node ? column.node(row) : delimited(text));
         }
       });
       next.set(id, line);

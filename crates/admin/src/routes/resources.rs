@@ -4,6 +4,7 @@ use axum::extract::State;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
+use wardmq_access::SubjectName;
 
 use super::{Routes, default_namespace};
 use crate::Admin;
@@ -82,6 +83,12 @@ struct NewOwner {
     subject: String,
 }
 
+fn new_holder(text: &str) -> Result<SubjectName> {
+    let subject: SubjectName = text.parse()?;
+    subject.check_ends()?;
+    Ok(subject)
+}
+
 /// List a namespace's queues and exchanges with their owners and grants
 #[utoipa::path(get, path = "/api/ward/resources", params(ResourceFilter), responses((status = OK, body = Vec<ResourceView>)))]
 async fn list_resources(
@@ -109,7 +116,7 @@ async fn grant(
     Caller(who): Caller,
     Json(edit): Json<GrantEdit>,
 ) -> Result<Json<AclOutcome>> {
-    let (subject, actions) = (edit.subject.parse()?, parse_actions(edit.kind.into(), &edit.actions)?);
+    let (subject, actions) = (new_holder(&edit.subject)?, parse_actions(edit.kind.into(), &edit.actions)?);
     let change = admin.change(&who).await?;
     change.grant(&admin.find(edit.kind, &edit.namespace, &edit.name), &subject, actions).await.map(Json)
 }
@@ -133,7 +140,7 @@ async fn transfer(
     Caller(who): Caller,
     Json(new): Json<NewOwner>,
 ) -> Result<Json<AclOutcome>> {
-    let owner = new.subject.parse()?;
+    let owner = new_holder(&new.subject)?;
     let change = admin.change(&who).await?;
     change.transfer(&admin.find(new.kind, &new.namespace, &new.name), &owner).await.map(Json)
 }

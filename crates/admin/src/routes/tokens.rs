@@ -71,6 +71,7 @@ async fn create_token(
     let namespace = new.namespace.as_deref().unwrap_or(ALL_NAMESPACES);
     Token::check_narrowing(new.only.as_deref().unwrap_or_default())?;
     let only = new.only.map(|texts| parse_scopes(&texts, namespace)).transpose()?;
+    only.iter().flatten().try_for_each(wardmq_access::Scope::check_ends)?;
     let mut change = admin.change(&who).await?;
     let (details, secret) = change.create_token(
         &new.user,

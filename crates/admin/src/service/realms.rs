@@ -34,6 +34,7 @@ impl Admin {
 impl Change<'_> {
     /// As [`resolve`](Self::resolve), for a subject that is to own queues or exchanges.
     pub(super) fn resolve_owner(&self, subject: &SubjectName) -> Result<SubjectId> {
+        subject.check_ends()?;
         let id = self.resolve(subject)?;
         match self.admin.unknown_realm(subject) {
             Some(reason) => Err(Error::invalid(reason).hint("check the name, or set up that realm's login first")),

@@ -5,6 +5,7 @@ use std::io::{self, Write as _};
 
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
+use wardmq_access::has_blank_end;
 
 /// A heading, and the field of the API's answer that is shown under it, with dots for a nested one.
 pub(crate) type Column = (&'static str, &'static str);
@@ -64,13 +65,16 @@ impl Page {
 
     /// One object, a field to a line.
     pub(crate) fn fields(&mut self, object: &Value, fields: &[Column]) {
-        self.grid(fields.iter().map(|(label, field)| vec![format!("{label}:"), cell(nested(object, field))]).collect());
+        self.grid(
+            fields.iter().map(|(label, field)| vec![format!("{label}:"), delimited(nested(object, field))]).collect(),
+        );
     }
 
     /// A list of objects, one to a line.
     pub(crate) fn table(&mut self, list: &Value, columns: &[Column]) {
         let headings = columns.iter().map(|(heading, _)| (*heading).to_owned()).collect();
-        let body = rows(list).iter().map(|row| columns.iter().map(|(_, field)| cell(nested(row, field))).collect());
+        let body =
+            rows(list).iter().map(|row| columns.iter().map(|(_, field)| delimited(nested(row, field))).collect());
         self.grid(std::iter::once(headings).chain(body).collect());
     }
 
@@ -119,6 +123,17 @@ pub(crate) fn cell(value: &Value) -> String {
         Value::Number(number) if number.is_f64() => format!("{:.1}", number.as_f64().unwrap_or_default()),
         Value::Object(fields) if fields.is_empty() => "-".to_owned(),
         Value::Number(_) | Value::Object(_) => value.to_string(),
+    }
+}
+
+/// As [`cell`], with quotes around a text whose ends could not be seen in a table.
+fn delimited(value: &Value) -> String {
+    match value {
+        Value::String(text) if has_blank_end(if text.starts_with('"') { text.trim_matches('"') } else { text }) => {
+            format!("\"{text}\"")
+        }
+        Value::Array(items) if !items.is_empty() => items.iter().map(delimited).collect::<Vec<_>>().join(","),
+        other => cell(other),
     }
 }
 

@@ -6,7 +6,7 @@ use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
-use wardmq_access::Limits;
+use wardmq_access::{Limits, check_name_ends, check_pattern_ends};
 use wardmq_user_store::{PasswordHash, Permission, TopicPermission};
 
 use super::expression::Matcher;
@@ -193,10 +193,11 @@ pub(crate) struct PermissionEntry {
 
 impl PermissionEntry {
     pub(crate) fn check(&self) -> Result<()> {
-        [&self.configure, &self.write, &self.read]
-            .into_iter()
-            .try_for_each(|each| Matcher::of_names(each).map(drop))
-            .map_err(Error::invalid)
+        for expression in [&self.configure, &self.write, &self.read] {
+            check_pattern_ends(expression)?;
+            Matcher::of_names(expression).map_err(Error::invalid)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn within(self, namespace: &str) -> Permission {
@@ -219,7 +220,12 @@ pub(crate) struct TopicPermissionEntry {
 
 impl TopicPermissionEntry {
     pub(crate) fn check(&self) -> Result<()> {
-        Matcher::of_keys(&self.write).and(Matcher::of_keys(&self.read)).map(drop).map_err(Error::invalid)
+        check_name_ends(&self.exchange)?;
+        for expression in [&self.write, &self.read] {
+            check_pattern_ends(expression)?;
+            Matcher::of_keys(expression).map_err(Error::invalid)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn within(self, namespace: &str) -> TopicPermission {

@@ -49,7 +49,7 @@ impl Matcher {
             Some(start) => format!("not:re:^(?:{start})"),
             None => format!("re:{respelled}"),
         };
-        text.parse().map(Self::Some).map_err(|error| Untranslatable::Invalid(expression.into(), error))
+        Pattern::exactly(&text).map(Self::Some).map_err(|error| Untranslatable::Invalid(expression.into(), error))
     }
 
     pub(crate) fn matches(&self, name: &str) -> bool {
@@ -65,8 +65,8 @@ impl Matcher {
             Self::Nothing => Self::Everything,
             Self::Everything => Self::Nothing,
             Self::Some(pattern) => match pattern.as_str().strip_prefix("not:") {
-                Some(inner) => Self::Some(inner.parse()?),
-                None => Self::Some(format!("not:{pattern}").parse()?),
+                Some(inner) => Self::Some(Pattern::exactly(inner)?),
+                None => Self::Some(Pattern::exactly(&format!("not:{pattern}"))?),
             },
         })
     }

@@ -310,7 +310,16 @@ impl<'a> Importer<'a> {
     fn parameter(&mut self, namespace: &str, parameter: Parameter, what: &str) -> Result<()> {
         let reason = match (parameter.component.as_str(), &parameter.value) {
             ("vhost-limits", Value::Object(limits)) => return self.namespace_limits(namespace, limits, what),
-            ("operator_policy", _) => "WardMQ has no operator policies; set an ordinary policy instead",
+            // Without it, a full queue would drop its oldest messages.
+            ("operator_policy", value)
+                if value["definition"]["overflow"].as_str().is_some_and(|it| it != "drop-head") =>
+            {
+                return Err(Error::invalid(
+                    "WardMQ has no operator policies, and this one keeps messages from being dropped",
+                )
+                .hint("in the file, move its overflow key to the ordinary policies"));
+            }
+            ("operator_policy", _) => "WardMQ has no operator policies; add its keys to the ordinary policies",
             (component, _) if component.starts_with("federation") || component == "shovel" => {
                 "WardMQ has no federation or shovels"
             }
