@@ -2,10 +2,11 @@
 
 import json
 import shlex
+import signal
 
 import pytest
 
-from harness import refused, web
+from harness import eventually, refused, web
 
 NO_BREAK, ZERO_WIDTH, MARK = "\u00a0", "\u200b", "\u200e"
 WORDS = "begins or ends with a space"
@@ -83,11 +84,15 @@ def test_an_edit_of_the_user_file_is_refused(make_wardmq):
     broker = make_wardmq('[user_store]\nbackend = "file"').start()
     file = broker.data_dir / "users.toml"
     file.write_text(file.read_text() + f"\n[groups.team]\nscopes = ['deny queues:consume on orders.*{ZERO_WIDTH}']\n")
-    assert_refused(broker, "reload")
+    broker.signal(signal.SIGHUP)
+    eventually(lambda: "reload finished" in broker.log())
+    assert WORDS in broker.log()
+    assert "team" not in broker.cli("group", "list").stdout
 
     # At a start, nothing tells an edit from what the broker stored.
+    start = len(broker.log())
     broker.restart()
-    assert WORDS in broker.log()
+    assert WORDS in broker.log()[start:]
     assert '"orders.*\\u{200b}"' in broker.cli("scope", "list", "group:team").stdout
     broker.cli("scope", "add", "group:team", "queues:get")
     broker.cli("scope", "remove", "group:team", "queues:consume", "--deny", "--on", f"orders.*{ZERO_WIDTH}")

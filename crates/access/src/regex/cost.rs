@@ -9,9 +9,9 @@ use crate::Invalid;
 use crate::error::invalid;
 
 /// Enough for `.*(?<!x)$`, which tries every pair of places, on the longest name.
-const MAX_BACKTRACKS: usize = 50_000;
+const MAX_BACKTRACKS: usize = 100_000;
 /// The steps of all tries of one match together.
-const MAX_STEPS: usize = 25_000_000;
+const MAX_STEPS: usize = 30_000_000;
 /// An expression that would get fewer tries is refused.
 const MIN_BACKTRACKS: usize = 100;
 /// A larger expression that backtracks is refused. Its parts are compiled one by one, so no other limit sees the sum.
@@ -41,6 +41,7 @@ impl Cost {
         }
         match expr {
             Expr::SubroutineCall(_) | Expr::Absent(_) => return Err(invalid!("recursion is not supported")),
+            Expr::Repeat { lo, hi, .. } if lo > hi => return Err(invalid!("the count {{{lo},{hi}}} runs backwards")),
             Expr::Repeat { lo, hi, .. } => {
                 cost.size = cost.size.saturating_mul(if *hi == usize::MAX { *lo } else { *hi }.max(1));
                 cost.steps = (cost.steps - 1).saturating_mul(LONGEST_NAME.min(*hi).max(*lo)).max(1);

@@ -54,7 +54,7 @@ fn bad_scopes_name_their_cause() {
         ("queues:get on a on b", "given twice"),
         ("queues:get where a", "unexpected"),
         ("queues:get on \"a", "not closed"),
-        ("queues:get on re:(", "unclosed group"),
+        ("queues:get on re:(", "without closing parenthesis"),
         ("queues:get on {usr}.*", "only {user} and {namespace}"),
         ("queues:get on [a", "not closed"),
         ("queues:get on [z-a]", "backwards"),
