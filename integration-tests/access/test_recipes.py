@@ -35,10 +35,15 @@ def test_a_shared_team_queue(site):
     site.channel("alice").queue_declare("payments.orders", durable=True)
     assert "user:checkout" in follow(site, share, over_http=True)
 
+    alice = site.channel("alice")
+    alice.exchange_declare("payments.events", "fanout", durable=True)
+    alice.queue_bind("payments.orders", "payments.events")
+    site.run("group leave payments alice")
+    site.channel("bob").basic_publish("payments.events", "", b"event")
     site.run("user delete alice --yes")
     site.channel("checkout").basic_publish("", "payments.orders", b"order")
     assert code_of(lambda: site.channel("checkout").basic_get("payments.orders")) == 403
-    assert drain(site.channel("bob"), "payments.orders") == [b"order"]
+    assert drain(site.channel("bob"), "payments.orders") == [b"event", b"order"]
 
 
 def test_several_tenants(site):
@@ -75,7 +80,7 @@ def celery_environment(site, user):
 
 
 @contextmanager
-def celery_worker(site, name):
+def celery_worker(site, user, name):
     log = site.folder / f"{name}.log"
     command = [
         sys.executable,
@@ -90,9 +95,11 @@ def celery_worker(site, name):
         "info",
         "-n",
         f"celery@{name}",
+        "-Q",
+        f"celery,celery.{name}",
     ]
     with log.open("w") as output:
-        worker = subprocess.Popen(command, env=celery_environment(site, "worker"), stdout=output, stderr=output)
+        worker = subprocess.Popen(command, env=celery_environment(site, user), stdout=output, stderr=output)
     try:
         eventually(lambda: " ready." in log.read_text())
         yield
@@ -126,12 +133,14 @@ def test_celery(site):
         lambda channel: channel.basic_publish("celery.pidbox", "", b"shutdown"),
         lambda channel: channel.exchange_declare("reply.celery.pidbox"),
     ]
-    with celery_worker(site, "first"):
-        assert run_python(site, "sender", "-m", "celery_tasks", "1", "2") == "3\n"
+    with celery_worker(site, "worker1", "first"), celery_worker(site, "worker2", "second"):
+        assert run_python(site, "sender", "-m", "celery_tasks", "add", "1", "2") == "3\n"
+        assert run_python(site, "sender", "-m", "celery_tasks", "chain") == "10\n"
+        assert run_python(site, "sender", "-m", "celery_tasks", "retry") == "2 retries\n"
         site.restart()
-        assert run_python(site, "sender", "-m", "celery_tasks", "3", "4") == "7\n"
+        assert run_python(site, "sender", "-m", "celery_tasks", "add", "3", "4") == "7\n"
         assert "pong" in run_python(
-            site, "worker", "-m", "celery", "-A", "celery_tasks", "inspect", "ping", "-t", "20", "-d", "celery@first"
+            site, "worker1", "-m", "celery", "-A", "celery_tasks", "inspect", "ping", "-t", "20", "-d", "celery@first"
         )
         assert site.call("GET", "audit", event="refused") == []
 

@@ -170,3 +170,61 @@ def test_a_delayed_request_does_not_bring_back_a_revoked_reply_right(site, calle
     site.run("revoke worker reply queue replies")
     eventually(lambda: drain(worker, "requests"), [b"later"])
     assert code_of(lambda: worker.basic_publish("", "replies", b"!")) == 403
+
+
+@pytest.fixture
+def second(site, caller):
+    """The worker, who holds a reply right, may publish to `onward`, from which `second` takes."""
+    site.add_user("second", "apps")
+    site.channel("second").queue_declare("onward", durable=True)
+    site.grant("worker", "publish", "queue", "onward")
+    ask(caller)
+    return site
+
+
+def pass_on(site):
+    site.channel("worker").basic_publish("", "onward", b"?", pika.BasicProperties(reply_to="replies"))
+    assert drain(site.channel("second"), "onward") == [b"?"]
+
+
+def test_a_reply_right_is_passed_on_with_its_request_but_undoes_no_revocation(second):
+    pass_on(second)
+    assert answer(second, user="second") == 403
+    drain(second.channel("worker"), "requests")
+    pass_on(second)
+    assert answer(second, user="second") == 200
+    second.run("revoke second reply queue replies")
+    pass_on(second)
+    assert answer(second, user="second") == 403
+
+
+def test_a_reply_right_is_passed_on_while_the_caller_is_not_back_yet(second):
+    second.restart()
+    drain(second.channel("worker"), "requests")
+    pass_on(second)
+    second.channel("caller").queue_declare("replies")
+    assert answer(second, user="second") == 200
+
+
+def test_a_revocation_outlasts_a_transient_queue(site, caller):
+    ask(caller)
+    worker = site.channel("worker")
+    worker.basic_nack(worker.basic_get("requests")[0].delivery_tag, requeue=True)
+    site.run("revoke worker reply queue replies")
+    site.restart()
+    assert drain(site.channel("worker"), "requests") == [b"?"]
+    site.channel("caller").queue_declare("replies")
+    assert answer(site) == 403
+
+
+@pytest.mark.parametrize("leaves_first", [False, True])
+def test_a_member_gets_no_reply_right_from_their_own_request(site, caller, leaves_first):
+    site.call("POST", "groups", {"name": "team"})
+    site.run("group join team worker")
+    site.run("transfer queue replies group:team")
+    worker = site.channel("worker")
+    ask(worker)
+    steps = [lambda: drain(worker, "requests"), lambda: site.run("group leave team worker")]
+    for step in reversed(steps) if leaves_first else steps:
+        assert step()
+    assert answer(site) == 403

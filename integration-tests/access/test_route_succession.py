@@ -46,7 +46,7 @@ def route(site):
 
 
 def state(site):
-    return route(site)["author"], route(site)["state"]
+    return *route(site)["authors"], route(site)["state"]
 
 
 def send(site, kind, body):
@@ -92,30 +92,28 @@ def test_who_leaves_the_team_gets_no_more_of_its_messages(team, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_declaring_again_adopts_a_suspended_route(team, kind):
-    declare_sink(team, "alice", "team.sink")
-    declare_source(team, "bob", kind, "team.sink")
-    declare_source(team, "alice", kind, "team.sink")
-    assert state(team) == ("bob", "live")
+def test_declaring_again_revives_a_suspended_route(team, kind):
+    declare_sink(team, "carol", "sink")
+    team.grant("group:team", "publish", "exchange", "sink")
+    declare_source(team, "bob", kind, "sink")
     team.run("user disable bob")
-    assert_held_back(team, kind, "team.sink")
+    assert_held_back(team, kind, "sink")
 
-    team.grant("carol", "publish", "exchange", "team.sink")
     team.grant("carol", "publish", kind, "team.source")
-    declare_source(team, "carol", kind, "team.sink")
-    declare_source(team, "alice", kind, "team.sink", passive=True)
+    declare_source(team, "carol", kind, "sink")
+    declare_source(team, "alice", kind, "sink", passive=True)
     assert state(team) == ("bob", "suspended")
-    declare_source(team, "alice", kind, "team.sink")
-    assert_flows_again(team, kind, "team.sink")
+    declare_source(team, "alice", kind, "sink")
+    assert_flows_again(team, kind, "sink")
     team.restart(crash=True)
-    assert state(team) == ("alice", "live")
+    assert state(team) == ("bob", "alice", "live")
 
 
 def test_a_transfer_says_that_it_has_suspended_a_route(team):
     declare_sink(team, "bob", "bobs")
     declare_source(team, "bob", "queue", "bobs")
-    assert "suspended" in team.broker.cli("transfer", "queue", "team.source", "carol").stderr
-    assert team.broker.cli("transfer", "queue", "team.source", "bob").stderr == ""
+    assert "suspended" in team.run("transfer queue team.source carol")
+    assert "suspended" not in team.run("transfer queue team.source bob")
 
 
 @pytest.mark.parametrize("kind", KINDS)

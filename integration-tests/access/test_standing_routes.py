@@ -28,7 +28,7 @@ def arrivals(site, *keys, queue="inbox"):
 
 
 def routes(site):
-    return [(route["kind"], route["author"], route["state"]) for route in site.call("GET", "routes")]
+    return [(route["kind"], *route["authors"], route["state"]) for route in site.call("GET", "routes")]
 
 
 def test_a_binding_is_suspended_listed_audited_and_revived(site, alice):
@@ -68,7 +68,7 @@ def test_giving_the_queue_to_admins_borrows_nothing(site, alice):
     assert (arrivals(site), routes(site)) == ([], [("binding", "bob", "suspended")])
 
 
-def test_only_someone_who_could_have_made_a_suspended_binding_adopts_it(site, alice):
+def test_only_someone_who_could_have_made_a_suspended_binding_revives_it(site, alice):
     site.channel("bob").queue_bind("inbox", "events", "key")
     site.grant("carol", "bind", "queue", "inbox")
     site.run("revoke bob bind exchange events")
@@ -76,7 +76,7 @@ def test_only_someone_who_could_have_made_a_suspended_binding_adopts_it(site, al
     assert (arrivals(site), routes(site)) == ([], [("binding", "bob", "suspended")])
     site.grant("carol", "bind", "exchange", "events")
     site.channel("carol").queue_bind("inbox", "events", "key")
-    assert (arrivals(site), routes(site)) == (["m"], [("binding", "carol", "live")])
+    assert (arrivals(site), routes(site)) == (["m"], [("binding", "bob", "carol", "live")])
 
 
 def test_the_owner_of_an_exchange_can_remove_anothers_binding(site, alice):
@@ -209,7 +209,7 @@ def test_importing_an_older_export_revives_no_suspended_route(site, alice):
     assert routes(site) == before
 
 
-def test_an_inherited_route_without_a_key_is_adopted_once_its_letters_wait(site, alice):
+def test_an_inherited_route_without_a_key_is_revived_by_a_repeat(site, alice):
     arguments = {"x-dead-letter-exchange": "", "x-message-ttl": 0}
     bob = site.channel("bob")
     bob.queue_declare("work")

@@ -13,7 +13,7 @@ use crate::permit::KeyChecks;
 use crate::standing::good_until;
 use crate::{
     ALL_NAMESPACES, Action, Actor, DacController, Denied, Kind, Lapsed, MacController, Mode, Modes, Need, Operation,
-    Ownership, Permit, Policy, Resource, Rule, Scopes, SubjectId, Target, op,
+    Ownership, Permit, Policy, Resource, Rule, Scope, Scopes, SubjectId, Target, op,
 };
 
 /// Is told of refusals. It is called on the data path, under the broker's locks, so it must not block.
@@ -120,6 +120,18 @@ impl Access {
         self.policy.load_full()
     }
 
+    /// The same decision under another policy, for finding out what a change would do. It reports nothing.
+    pub fn supposing(&self, policy: Policy) -> Self {
+        Self {
+            policy: ArcSwap::from_pointee(policy),
+            modes: ArcSwap::from_pointee(self.modes()),
+            mac: Arc::clone(&self.mac),
+            dac: Arc::clone(&self.dac),
+            observer: None,
+            callbacks: RwLock::default(),
+        }
+    }
+
     /// Replaces the policy. The [`on_change`](Self::on_change) callbacks have run when this returns.
     pub fn install(&self, policy: Policy) {
         self.policy.store(Arc::new(policy));
@@ -185,6 +197,17 @@ impl Access {
         Ok(Permit::new(target, keys, owner))
     }
 
+    /// Checks declaring a resource that went by itself. `target` has the owner and grants that it had, and any action
+    /// on it will do, unless `create` is denied.
+    pub fn check_return<R: Resource>(&self, who: &Actor, target: R) -> Result<Permit<op::Create, R>, Denied> {
+        let (policy, remembered) = (self.policy.load(), Target::of(&target));
+        let owner = remembered.acl.as_ref().map_or(SubjectId::ADMINS, |acl| acl.owner().clone());
+        let decide = |judge: &Judge<'_>| judge.decide_return(&remembered);
+        let need = Need::Action(Action::Create);
+        let keys = self.under_mode(&self.judge(&policy, who), need, &remembered, Report::Refusals, decide)?;
+        Ok(Permit::new(target, keys, owner))
+    }
+
     /// Checks one message's routing key against a permit. It costs nothing if [`Permit::any_key`].
     #[inline]
     pub fn check_key<A: Operation, R: Resource>(
@@ -239,6 +262,15 @@ impl Access {
         } else {
             self.judge(&self.policy.load(), who).is_or_is_in(owner)
         }
+    }
+
+    /// Whether the actor certainly holds an action on every name in a namespace, for every routing key.
+    pub fn holds_throughout(&self, who: &Actor, kind: Kind, action: Action, namespace: &str) -> bool {
+        let (policy, scope) = (self.policy.load(), Scope::unchecked(kind, Some(action), namespace, None));
+        let judge = self.judge(&policy, who);
+        judge.lapsed.is_none()
+            && !(who.is_pinned() || who.0.is_team || who.via().is_some())
+            && judge.holds_scope(&scope, None).is_ok()
     }
 
     pub(crate) fn judge<'a>(&'a self, policy: &'a Policy, who: &'a Actor) -> Judge<'a> {

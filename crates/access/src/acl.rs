@@ -9,7 +9,7 @@ use crate::{Action, ActionSet, SubjectId};
 /// The owner, grants and reply rights of one queue or exchange.
 ///
 /// Stored as `{"owner": "user:7", "grants": {"group:3": ["publish"]}, "replies": ["user:9"]}`, perhaps with
-/// `replies_ended` and `mark`. An unknown field is an error, since it might restrict something. The methods only
+/// the other fields below. An unknown field is an error, since it might restrict something. The methods only
 /// edit; [`Authority`](crate::Authority) decides who may.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,23 +17,37 @@ pub struct Acl {
     owner: SubjectId,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     grants: BTreeMap<SubjectId, ActionSet>,
+    /// For each grantee, who gave which of the actions.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    givers: BTreeMap<SubjectId, BTreeMap<SubjectId, ActionSet>>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     replies: BTreeSet<SubjectId>,
     /// When each revoked reply right ended, by the clock that messages arrive by.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     replies_ended: BTreeMap<SubjectId, u64>,
+    /// Stands in for the revocations that no longer fit: no request up to this time gives anyone a reply right.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    all_replies_ended: Option<u64>,
     /// Tells the resource from a later one of its name. It is set once an inherited route is pinned to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) mark: Option<u64>,
 }
 
 impl Acl {
-    /// A queue with this many reply rights gives no more. It remembers as many revocations, the latest.
+    /// A queue with this many reply rights gives no more.
     pub const MAX_REPLY_RIGHTS: usize = 1024;
 
     /// The list of a new resource.
     pub fn owned_by(owner: SubjectId) -> Self {
-        Self { owner, grants: BTreeMap::new(), replies: BTreeSet::new(), replies_ended: BTreeMap::new(), mark: None }
+        Self {
+            owner,
+            grants: BTreeMap::new(),
+            givers: BTreeMap::new(),
+            replies: BTreeSet::new(),
+            replies_ended: BTreeMap::new(),
+            all_replies_ended: None,
+            mark: None,
+        }
     }
 
     /// The owner.
@@ -61,6 +75,31 @@ impl Acl {
         after != before
     }
 
+    /// As [`grant`](Self::grant), and notes who gave the actions that are new.
+    pub fn grant_from(&mut self, giver: &SubjectId, subject: SubjectId, actions: ActionSet) -> bool {
+        let added = actions.intersection(ActionSet::GRANTABLE).without(self.granted(&subject));
+        if !added.is_empty() {
+            let given = self.givers.entry(subject.clone()).or_default().entry(giver.clone()).or_default();
+            *given = given.union(added);
+        }
+        self.grant(subject, actions)
+    }
+
+    /// The grants that `giver` made and that still stand.
+    pub fn grants_from(&self, giver: &SubjectId) -> impl Iterator<Item = (&SubjectId, ActionSet)> {
+        self.givers.iter().filter_map(move |(subject, givers)| Some((subject, *givers.get(giver)?)))
+    }
+
+    /// Whether it says more than who the owner is and who may reply: it has a grant, or a revoked reply right.
+    pub fn is_shared(&self) -> bool {
+        !self.grants.is_empty() || !self.replies_ended.is_empty() || self.all_replies_ended.is_some()
+    }
+
+    /// Ends a reply right and leaves grants alone. Returns whether there was one.
+    pub fn end_reply_right(&mut self, subject: &SubjectId) -> bool {
+        self.replies.remove(subject)
+    }
+
     /// Takes actions back, and returns whether that changed anything. Revoking `publish` also ends a reply right.
     pub fn revoke(&mut self, subject: &SubjectId, actions: ActionSet) -> bool {
         let before = self.granted(subject);
@@ -70,7 +109,14 @@ impl Acl {
         } else {
             self.grants.insert(subject.clone(), after);
         }
-        let ended_reply_right = actions.contains(Action::Publish) && self.replies.remove(subject);
+        if let Some(givers) = self.givers.get_mut(subject) {
+            givers.values_mut().for_each(|given| *given = given.without(actions));
+            givers.retain(|_, given| !given.is_empty());
+            if givers.is_empty() {
+                self.givers.remove(subject);
+            }
+        }
+        let ended_reply_right = actions.contains(Action::Publish) && self.end_reply_right(subject);
         ended_reply_right || after != before
     }
 
@@ -95,7 +141,7 @@ impl Acl {
     pub fn would_add_reply_right(&self, subject: &SubjectId, asked_at: u64) -> bool {
         !self.replies.contains(subject)
             && self.replies.len() < Self::MAX_REPLY_RIGHTS
-            && self.replies_ended.get(subject).is_none_or(|ended| *ended < asked_at)
+            && self.replies_ended.get(subject).copied().max(self.all_replies_ended).is_none_or(|ended| ended < asked_at)
     }
 
     /// Gives a reply right if there is room, and returns whether it is new.
@@ -114,7 +160,7 @@ impl Acl {
         while self.replies_ended.len() > Self::MAX_REPLY_RIGHTS
             && let Some((oldest, _)) = self.replies_ended.iter().min_by_key(|(_, ended)| **ended)
         {
-            self.replies_ended.remove(&oldest.clone());
+            self.all_replies_ended = self.all_replies_ended.max(self.replies_ended.remove(&oldest.clone()));
         }
     }
 

@@ -1,5 +1,7 @@
 //! Who acts: a live login, or the author of a standing route.
 
+pub(crate) mod team;
+
 use std::{net::SocketAddr, sync::Arc, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -32,6 +34,10 @@ pub(crate) struct Parts {
     /// Whether its name and groups rest on the word of `via`.
     pub asserted: bool,
     pub pins: Option<Vec<Pin>>,
+    /// For an inherited route: the scopes that its author held.
+    pub inherited_scopes: Vec<Scope>,
+    /// Whether it is a group that a member made the author of a route.
+    pub is_team: bool,
 }
 
 /// Root is spelled out, so that a missing field can never mean it.
@@ -61,6 +67,8 @@ impl Parts {
             via: None,
             asserted: false,
             pins: None,
+            inherited_scopes: Vec::new(),
+            is_team: false,
         }
     }
 
@@ -147,7 +155,7 @@ impl Actor {
         Parts { login: None, address: None, via: self.via().map(Self::as_author), ..(*self.0).clone() }.into_actor()
     }
 
-    /// `alice`, `corp/alice` or `root`; `group:team` for a group that inherited a route.
+    /// `alice`, `corp/alice` or `root`; `group:team` for a group that is the author of a route.
     pub fn name(&self) -> &str {
         &self.0.name
     }
@@ -189,6 +197,12 @@ impl Actor {
     #[doc(hidden)]
     pub fn is_pinned(&self) -> bool {
         self.0.pins.is_some()
+    }
+
+    /// Whether something besides its subject's rights limits it.
+    #[doc(hidden)]
+    pub fn is_bounded(&self) -> bool {
+        self.narrowing().is_some() || self.via().is_some()
     }
 
     /// Whether it is `holder`, or a member of it whatever any login says.
@@ -238,12 +252,17 @@ struct Stored {
     asserted: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pins: Option<Vec<Pin>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    inherited_scopes: Vec<Scope>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_team: bool,
 }
 
 impl From<Actor> for Stored {
     fn from(actor: Actor) -> Self {
-        let Parts { who, name, narrowing, via, asserted, pins, login: _, address: _ } = Arc::unwrap_or_clone(actor.0);
-        Self { version: FORMAT_VERSION, who, name, narrowing, via, asserted, pins }
+        let Parts { who, name, narrowing, via, asserted, pins, inherited_scopes, is_team, login: _, address: _ } =
+            Arc::unwrap_or_clone(actor.0);
+        Self { version: FORMAT_VERSION, who, name, narrowing, via, asserted, pins, inherited_scopes, is_team }
     }
 }
 
@@ -251,10 +270,11 @@ impl TryFrom<Stored> for Actor {
     type Error = Invalid;
 
     fn try_from(stored: Stored) -> Result<Self, Invalid> {
-        let Stored { version, who, name, narrowing, via, asserted, pins } = stored;
+        let Stored { version, who, name, narrowing, via, asserted, pins, inherited_scopes, is_team } = stored;
         if version > FORMAT_VERSION {
             return Err(invalid!("a route's author is stored in format {version}, which needs a newer WardMQ"));
         }
-        Ok(Parts { narrowing, via, asserted, pins: pins.map(pin::sorted), ..Parts::new(who, &name) }.into_actor())
+        let pins = pins.map(pin::sorted);
+        Ok(Parts { narrowing, via, asserted, pins, inherited_scopes, is_team, ..Parts::new(who, &name) }.into_actor())
     }
 }

@@ -165,6 +165,20 @@ impl Authority<'_> {
         })
     }
 
+    /// As [`may_transfer`](Self::may_transfer), to `owner`. Only `admins` take a resource for themselves, since
+    /// ownership would outlast the membership or the scope that let them take it.
+    pub fn may_transfer_to(&self, resource: &impl Resource, owner: &SubjectName) -> Result<Rule, Denied> {
+        let (rule, target) = (self.may_transfer(resource)?, Target::of(resource));
+        let is_own = |id: &SubjectId| Some(id) == self.who.subject();
+        let takes = self.policy.resolve(owner).is_ok_and(|id| is_own(&id))
+            && !target.acl.as_ref().is_some_and(|acl| is_own(acl.owner()));
+        if takes && !self.judge().is_or_is_in(&SubjectId::ADMINS) {
+            let rule = Rule::Climbing("ownership for yourself, which someone else has to give you".into());
+            return Err(self.access.refuse(self.who, Need::Action(Action::Grant), &target, rule));
+        }
+        Ok(rule)
+    }
+
     /// Adding a namespace or changing its settings, after which it has `modes`. Relaxing a mode hands everybody
     /// the actions that the mode governs.
     pub fn may_set_namespace(&self, name: &str, modes: Modes) -> Result<Rule, Denied> {

@@ -59,9 +59,23 @@ pub struct Request<'a> {
     pub namespace: &'a str,
     /// The target's name.
     pub name: &'a str,
+    pub(crate) owner: Option<&'a SubjectId>,
 }
 
 impl Request<'_> {
+    /// Whether `names` matches through `{user}`, and does so for the target's owner too, who is another user. This
+    /// keeps `al` out of `al.smith.inbox`.
+    fn is_anothers_under(&self, names: &crate::Pattern) -> Result<bool, Invalid> {
+        /// No user has this name, so what matches with it matches for everyone.
+        const NOBODY: &str = "\0";
+        let is_other_user = |id: &&SubjectId| !matches!(id, SubjectId::Group(_)) && Some(*id) != self.actor.subject();
+        let Some(owner) = self.owner.filter(is_other_user).filter(|_| names.as_str().contains("{user}")) else {
+            return Ok(false);
+        };
+        let matches_for = |user: &str| names.matches(self.name, user, self.namespace);
+        Ok(matches_for(self.policy.name_of(owner).name())? && !matches_for(NOBODY)?)
+    }
+
     /// Whether the actor is a member of the group with this name.
     pub fn is_in_group(&self, name: &str) -> bool {
         self.policy.resolve(&SubjectName::group(name)).is_ok_and(|group| self.holders.contains(&group))
@@ -124,12 +138,19 @@ impl Verdict {
         let known_key = (request.kind == Kind::Queues && request.action == Action::Publish).then_some(request.name);
         let (mut for_any_key, mut only, mut denied) = (None::<(H, &Scope)>, Vec::new(), Vec::new());
         for (holder, scope) in scopes {
-            let matches =
-                |pattern: Option<&crate::Pattern>, text| pattern.map_or(Ok(true), |p| p.matches(text, user, namespace));
+            // A pattern that cannot be decided never allows, and always denies.
+            let matches = |pattern: Option<&crate::Pattern>, text| {
+                pattern.is_none_or(|pattern| pattern.matches(text, user, namespace).unwrap_or(scope.is_deny()))
+            };
             if !(scope.is_about(request.kind, request.action)
                 && scope.holds_in(namespace)
-                && matches(scope.names(), request.name)?
-                && known_key.map_or(Ok(true), |key| matches(scope.keys(), key))?)
+                && matches(scope.names(), request.name)
+                && known_key.is_none_or(|key| matches(scope.keys(), key)))
+            {
+                continue;
+            }
+            if let Some(names) = scope.names().filter(|_| !scope.is_deny())
+                && request.is_anothers_under(names) != Ok(false)
             {
                 continue;
             }

@@ -129,6 +129,14 @@ impl<'a> Judge<'a> {
         Ok((allowed, owner))
     }
 
+    /// May the actor bring back `target`, which went by itself and whose owner and grants are remembered?
+    pub(crate) fn decide_return(&self, target: &Target<'_>) -> Decision {
+        match self.decide(Action::Create, target) {
+            Ok(_) | Err(Rule::Nothing | Rule::Narrowed) => self.any_of(target.kind.grantable(), target),
+            denied => denied,
+        }
+    }
+
     /// May the actor open `namespace`?
     pub(crate) fn decide_open(&self, namespace: &str, holds_resource: &dyn Fn(&SubjectId) -> bool) -> Decision {
         self.require_standing()?;
@@ -177,7 +185,8 @@ impl<'a> Judge<'a> {
 
     fn request<'b>(&'b self, action: Action, target: &'b Target<'_>) -> Request<'b> {
         let Target { kind, namespace, name, .. } = *target;
-        Request { policy: self.policy, actor: self.who, holders: &self.holders, kind, action, namespace, name }
+        let owner = target.acl.as_deref().map(Acl::owner);
+        Request { policy: self.policy, actor: self.who, holders: &self.holders, kind, action, namespace, name, owner }
     }
 
     /// A deny refuses; otherwise an allow allows; otherwise, and on any error, it is refused.
@@ -193,7 +202,7 @@ impl<'a> Judge<'a> {
             widest.map(|Verdict { rule, keys, .. }| Allowed { rule, keys: KeyFilter { denied: Vec::new(), ..keys } });
         let allowed = match &self.who.0.pins {
             None => held.ok_or(Rule::Nothing)?,
-            Some(pins) => pin::reach(pins, request.action, target, held)?,
+            Some(pins) => pin::reach(pins, request, target, held)?,
         };
         Ok(Allowed { keys: allowed.keys.and(denied), ..allowed })
     }

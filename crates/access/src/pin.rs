@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::actor::team::as_meant_for;
 use crate::actor::{Parts, Who};
 use crate::decision::{Allowed, Decision};
 use crate::keys::{KeyFilter, KeyRule};
-use crate::{ALL_NAMESPACES, Access, Action, Actor, Kind, Pattern, Resource, Rule, SubjectId, Target};
+use crate::{Access, Action, Actor, Kind, Pattern, Request, Resource, Rule, Scope, SubjectId, Target, Verdict};
 
 /// One right that an inherited route keeps.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -37,13 +38,13 @@ pub(crate) fn sorted(mut pins: Vec<Pin>) -> Vec<Pin> {
 }
 
 impl Access {
-    /// The author of a route that passes from `old` to `heir`. Call it before the resources change hands.
+    /// The author of a route in `namespace` that passes from `old` to `heir`. Call it before the resources change hands.
     ///
-    /// The result may do those of `reach` that `old` may do now, for the same routing keys, and nothing else,
-    /// whatever the heir holds. A deny on the heir still applies, and so does disabling the heir. Once a target has
-    /// another owner, the heir needs the right too. Of a target that is [marked](crate::Acl::mark_once), no later
-    /// namesake is reached.
-    pub fn pin(&self, old: &Actor, heir: SubjectId, reach: &[(Action, &dyn Resource)]) -> Actor {
+    /// The result may do those of `reach` that `old` may do now, for the same routing keys, whatever the heir holds.
+    /// Once a target has another owner, the heir needs the right too. Anything else, such as a later namesake of a
+    /// [marked](crate::Acl::mark_once) target, takes both a scope that `old` holds now and a right of the heir's. A
+    /// deny on the heir still applies, and so does disabling the heir.
+    pub fn pin(&self, old: &Actor, heir: SubjectId, namespace: &str, reach: &[(Action, &dyn Resource)]) -> Actor {
         let policy = self.policy();
         let judge = self.judge(&policy, old);
         let patterns = |rules: Vec<KeyRule>| rules.into_iter().map(|entry| entry.pattern).collect();
@@ -64,23 +65,34 @@ impl Access {
         };
         let pins = Some(sorted(reach.iter().filter_map(pin).collect()));
         // The narrowing stays because, unlike the pins, it also holds under a lax mode.
-        let narrowing = old.narrowing().map(|scopes| {
-            let expanded = scopes.iter().map(|scope| scope.expand(Some(old.name()), ALL_NAMESPACES));
-            expanded.collect::<Result<_, _>>().unwrap_or_default()
-        });
+        let narrowing = old.narrowing().map(|scopes| as_meant_for(old, scopes.iter()));
+        let inherited_scopes = match old.is_pinned() || old.0.is_team {
+            true => old.0.inherited_scopes.clone(),
+            false => {
+                // What is allowed under `{user}` was that person's alone.
+                let is_personal = |scope: &Scope| scope.names().is_some_and(|names| names.as_str().contains("{user}"));
+                let lasts =
+                    |scope: &&Scope| scope.bears_on_routes_in(namespace) && (scope.is_deny() || !is_personal(scope));
+                as_meant_for(old, judge.holders.iter().flat_map(|holder| policy.scopes_of(holder)).filter(lasts))
+            }
+        };
         let name = policy.name_of(&heir).as_target();
-        Parts { pins, narrowing, via: old.via().map(Actor::as_author), ..Parts::new(Who::Subject(heir), &name) }
-            .into_actor()
+        let via = old.via().map(Actor::as_author);
+        Parts { pins, narrowing, inherited_scopes, via, ..Parts::new(Who::Subject(heir), &name) }.into_actor()
     }
 }
 
-/// What the pins allow. `held` is the heir's own right, if there is one.
-pub(crate) fn reach(pins: &[Pin], action: Action, target: &Target<'_>, held: Option<Allowed>) -> Decision {
-    let wanted = (action, target.kind, target.namespace, target.name);
-    let pin = &pins[pins.binary_search_by(|pin| pin.subject_matter().cmp(&wanted)).map_err(|_| Rule::Pinned)?];
-    if pin.mark.is_some() && pin.mark != target.acl.as_ref().and_then(|acl| acl.mark) {
-        return Err(Rule::Pinned);
-    }
+/// What an inherited route may do. `held` is the heir's own right, if there is one.
+pub(crate) fn reach(pins: &[Pin], request: &Request<'_>, target: &Target<'_>, held: Option<Allowed>) -> Decision {
+    let wanted = (request.action, target.kind, target.namespace, target.name);
+    let pin = pins.binary_search_by(|pin| pin.subject_matter().cmp(&wanted)).ok().map(|index| &pins[index]);
+    let mark = target.acl.as_ref().and_then(|acl| acl.mark);
+    let Some(pin) = pin.filter(|pin| pin.mark.is_none() || pin.mark == mark) else {
+        let scopes = request.actor.0.inherited_scopes.iter().map(|scope| ((), scope));
+        let verdict = Verdict::of_scopes(request, scopes, |(), _| Rule::Pinned).map_err(Rule::failure)?;
+        let held = held.filter(|_| verdict.is_allow()).ok_or(Rule::Pinned)?;
+        return Ok(Allowed { rule: Rule::Pinned, keys: verdict.keys.and(held.keys) });
+    };
     let rules =
         |patterns: &Vec<Pattern>| patterns.iter().map(|p| KeyRule { pattern: p.clone(), rule: Rule::Pinned }).collect();
     let mut keys = KeyFilter { only: pin.only_keys.iter().map(rules).collect(), denied: rules(&pin.denied_keys) };

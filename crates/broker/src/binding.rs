@@ -1,4 +1,4 @@
-//! A binding, which carries messages only while its author may still make it.
+//! A binding, which carries messages only while one of its authors may still make it.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -11,8 +11,8 @@ use wardmq_protocol::Table;
 use crate::core::Core;
 use crate::exchange::{Exchange, Pattern};
 use crate::queue::Queue;
-use crate::resource::{Node, ResourceRef};
-use crate::standing::{self, RouteInfo, RouteKind};
+use crate::resource::Node;
+use crate::route::{self, Authors, Judge, Reach};
 
 /// What makes two bindings the same one. The ends are ids.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -35,20 +35,16 @@ pub(crate) struct Binding {
     pub(crate) source: Arc<Exchange>,
     pub(crate) destination: Node,
     pub(crate) pattern: Pattern,
-    author: ArcSwap<Actor>,
-    /// The last [`Verdict`] in the low bits, and above them the revision that it holds for.
+    authors: ArcSwap<Authors>,
+    /// The last [`Reach`] in the low bits, and above them the revision that it holds for.
     verdict: AtomicU64,
-    /// The author's rights, kept only where they depend on each message's key.
-    keyed_rights: ArcSwapOption<BindRights>,
+    /// The authors' rights, kept only where they depend on each message's key.
+    keyed_rights: ArcSwapOption<Vec<(Actor, BindRights)>>,
+    pub(crate) turned_away: AtomicU64,
 }
 
 const VERDICT_BITS: u32 = 2;
 const VERDICT_MASK: u64 = (1 << VERDICT_BITS) - 1;
-
-type Verdict = u64;
-const LIVE: Verdict = 0;
-const LIVE_FOR_SOME_KEYS: Verdict = 1;
-const SUSPENDED: Verdict = 2;
 
 impl Binding {
     pub(crate) fn new(
@@ -58,7 +54,7 @@ impl Binding {
         key: &str,
         arguments: Table,
         pattern: Pattern,
-        author: Actor,
+        authors: Authors,
     ) -> Arc<Self> {
         Arc::new(Self {
             id,
@@ -66,9 +62,10 @@ impl Binding {
             source,
             destination,
             pattern,
-            author: ArcSwap::from_pointee(author),
+            authors: ArcSwap::from_pointee(authors),
             // No namespace is ever at revision 0, so the first use decides.
-            verdict: AtomicU64::new(LIVE),
+            verdict: AtomicU64::new(Reach::All as u64),
+            turned_away: AtomicU64::new(0),
             keyed_rights: ArcSwapOption::empty(),
         })
     }
@@ -77,75 +74,82 @@ impl Binding {
         self.source.spec.durable && self.destination.is_stored()
     }
 
-    pub(crate) fn author(&self) -> Actor {
-        Actor::clone(&self.author.load())
+    pub(crate) fn authors(&self) -> Authors {
+        Authors::clone(&self.authors.load())
     }
 
-    pub(crate) fn set_author(&self, author: Actor) {
-        self.author.store(Arc::new(author));
+    /// The caller holds the topology's write lock.
+    pub(crate) fn set_authors(&self, authors: Authors) {
+        self.authors.store(Arc::new(authors));
+        self.verdict.fetch_and(VERDICT_MASK, SeqCst);
     }
 
-    /// What the author needs for it.
-    pub(crate) fn needs(&self) -> [(Action, &dyn Resource); 2] {
-        let on_destination = if matches!(self.destination, Node::Queue(_)) { Action::Bind } else { Action::Publish };
-        [(Action::Bind, &self.source), (on_destination, &self.destination)]
+    pub(crate) fn action_on_destination(&self) -> Action {
+        if matches!(self.destination, Node::Queue(_)) { Action::Bind } else { Action::Publish }
+    }
+
+    pub(crate) fn reach_of(&self, judge: Judge, author: &Actor) -> Reach {
+        let source = Node::Exchange(Arc::clone(&self.source));
+        match judge.may_feed(author, self.action_on_destination(), &self.destination, None) {
+            Reach::Nothing => Reach::Nothing,
+            reach => reach.min(judge.holds(author, Action::Bind, &judge.see(&source), None)),
+        }
     }
 
     /// The caller holds the topology's lock, under which `revision` cannot move. `key` is the one of the message's
     /// `keys` that matched.
     #[inline]
     pub(crate) fn carries(&self, core: &Core, revision: u64, key: &[u8], keys: &[&[u8]]) -> bool {
-        match self.verdict_at(core, revision) {
-            LIVE => true,
-            LIVE_FOR_SOME_KEYS => {
-                let rights = self.keyed_rights.load();
-                rights.as_ref().is_some_and(|rights| rights.allow_key(&core.access, &self.author.load(), key, keys))
-            }
-            _ => false,
+        match self.reach_at(core, revision) {
+            Reach::All => true,
+            Reach::Some => self.keyed_rights.load().as_deref().is_some_and(|rights| {
+                rights.iter().any(|(author, rights)| rights.allow_key(&core.access, author, key, keys))
+            }),
+            Reach::Nothing => false,
         }
     }
 
     /// The caller holds the topology's lock.
+    pub(crate) fn reach(&self, core: &Core) -> Reach {
+        self.reach_at(core, self.source.namespace.revision())
+    }
+
+    /// The caller holds the topology's lock.
     pub(crate) fn is_live(&self, core: &Core) -> bool {
-        self.verdict_at(core, self.source.namespace.revision()) != SUSPENDED
+        self.reach(core) != Reach::Nothing
     }
 
     #[inline]
-    fn verdict_at(&self, core: &Core, revision: u64) -> Verdict {
+    fn reach_at(&self, core: &Core, revision: u64) -> Reach {
         let known = self.verdict.load(SeqCst);
-        if known >> VERDICT_BITS == revision { known & VERDICT_MASK } else { self.decide(core, revision) }
+        match known & VERDICT_MASK {
+            _ if known >> VERDICT_BITS != revision => self.decide(core, revision),
+            reach if reach == Reach::All as u64 => Reach::All,
+            reach if reach == Reach::Some as u64 => Reach::Some,
+            _ => Reach::Nothing,
+        }
     }
 
     #[cold]
-    fn decide(&self, core: &Core, revision: u64) -> Verdict {
-        let asker = Asker { access: &core.access, actor: &self.author.load(), quietly: true };
-        let verdict = match BindRights::check(asker, &self.source, &self.destination) {
-            Ok(rights) if rights.allow_any_key() => LIVE,
-            Ok(rights) => {
-                self.keyed_rights.store(Some(Arc::new(rights)));
-                LIVE_FOR_SOME_KEYS
+    fn decide(&self, core: &Core, revision: u64) -> Reach {
+        let (mut reach, mut keyed) = (Reach::Nothing, Vec::new());
+        for actor in self.authors.load().iter().filter(|author| author.may_lead_to(&self.destination)) {
+            let asker = Asker { access: &core.access, actor, quietly: true };
+            let Ok(rights) = BindRights::check(asker, &self.source, &self.destination) else { continue };
+            reach = Reach::all_if(rights.allow_any_key());
+            if reach == Reach::All {
+                break;
             }
-            Err(_) => SUSPENDED,
-        };
-        let before = self.verdict.swap(revision << VERDICT_BITS | verdict, SeqCst) & VERDICT_MASK;
-        if (before == SUSPENDED) != (verdict == SUSPENDED) {
-            standing::report(core, &self.info(verdict != SUSPENDED));
+            keyed.push((actor.clone(), rights));
         }
-        verdict
-    }
-
-    pub(crate) fn info(&self, live: bool) -> RouteInfo {
-        RouteInfo {
-            kind: RouteKind::Binding,
-            source: ResourceRef::of(&Node::Exchange(Arc::clone(&self.source))),
-            target: ResourceRef::of(&self.destination),
-            key: Some(self.name.key.to_string()),
-            arguments: self.name.arguments.clone(),
-            policy: None,
-            author: self.author(),
-            live,
-            waiting: 0,
+        if reach == Reach::Some {
+            self.keyed_rights.store(Some(Arc::new(keyed)));
         }
+        let before = self.verdict.swap(revision << VERDICT_BITS | reach as u64, SeqCst) & VERDICT_MASK;
+        if (before == Reach::Nothing as u64) != (reach == Reach::Nothing) {
+            route::report(core, &self.info(core));
+        }
+        reach
     }
 }
 

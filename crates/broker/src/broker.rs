@@ -7,17 +7,17 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use wardmq_access::{Access, Acl, Kind, Resource, SubjectId, Target};
+use wardmq_access::{Access, Acl, Kind, Resource, Target};
 use wardmq_message_store::{Lsn, Recovered, Store, Txn};
 use wardmq_transport::Greeted;
 
 use crate::core::Core;
 use crate::error::{AclError, Error};
 use crate::resource::{Node, ResourceRef};
+use crate::route::{self, RightsChange, RouteInfo};
 use crate::settings::Settings;
-use crate::standing::{self, RouteInfo};
-use crate::topology::Edit;
-use crate::{catalog, connection, memory, policy, refuse, succession, timers};
+use crate::topology::{Edit, MAX_REMEMBERED, Remembered, Topology};
+use crate::{catalog, connection, memory, refuse, timers};
 
 /// How long a shutdown waits for clients to answer its close.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -76,10 +76,36 @@ impl Broker {
         namespace.read().nodes().map(|node| ResourceRef::of(&node)).collect()
     }
 
-    /// Every standing route of a namespace.
+    /// The queues and exchanges of a namespace that went by themselves, and whose owners and grants are remembered.
+    pub fn remembered(&self, namespace: &str) -> Vec<ResourceRef> {
+        let Some(found) = self.core.namespace(namespace) else { return Vec::new() };
+        found.read().all_remembered().map(|kept| ResourceRef::named(&kept.target(namespace))).collect()
+    }
+
+    /// As [`resource`](Self::resource), with the owner and grants that are remembered if it is not there.
+    pub fn resource_or_remembered(&self, kind: Kind, namespace: &str, name: &str) -> ResourceRef {
+        let Some(found) = self.core.namespace(namespace) else { return self.resource(kind, namespace, name) };
+        current(&found.read(), kind, namespace, name)
+    }
+
+    /// The suspended routes of a namespace.
+    pub fn suspended_routes(&self, namespace: &str) -> Vec<RouteInfo> {
+        let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
+        route::suspended(&self.core, &namespace.read())
+    }
+
+    /// The live routes that a change would suspend.
+    pub fn would_suspend(&self, change: RightsChange) -> Vec<RouteInfo> {
+        let mut namespaces = self.core.namespaces();
+        namespaces.retain(|namespace| change.rights.namespace(&namespace.name).is_some());
+        namespaces.retain(|namespace| change.acl.is_none_or(|(resource, _)| *resource.namespace() == *namespace.name));
+        namespaces.iter().flat_map(|namespace| route::would_suspend(&self.core, namespace, change)).collect()
+    }
+
+    /// Every route of a namespace.
     pub fn routes(&self, namespace: &str) -> Vec<RouteInfo> {
         let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
-        standing::list(&self.core, &namespace.read())
+        route::list(&self.core, &namespace.read())
     }
 
     /// The bindings that lead to one queue or exchange.
@@ -87,7 +113,7 @@ impl Broker {
         let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
         let topology = namespace.read();
         let Some(destination) = topology.node(kind, name) else { return Vec::new() };
-        topology.bindings_to(&destination).map(|binding| binding.info(binding.is_live(&self.core))).collect()
+        topology.bindings_to(&destination).map(|binding| binding.info(&self.core)).collect()
     }
 
     /// The bindings that lead from one exchange.
@@ -95,7 +121,7 @@ impl Broker {
         let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
         let topology = namespace.read();
         let Some(source) = topology.exchange(exchange) else { return Vec::new() };
-        topology.bindings_from(source).map(|binding| binding.info(binding.is_live(&self.core))).collect()
+        topology.bindings_from(source).map(|binding| binding.info(&self.core)).collect()
     }
 
     /// Changes a resource's owner or grants. On return the change is in force and synced.
@@ -109,18 +135,27 @@ impl Broker {
     ) -> Result<(), AclError<E>> {
         let namespace = self.core.namespace(target.namespace()).ok_or(AclError::Missing)?;
         let (changed, lsn) = namespace.edit(&self.core, |edit| {
-            let node = edit.node(target.kind(), target.name()).ok_or(AclError::Missing)?;
-            let before = node.acl_cell().load_full();
-            let mut after = change(&ResourceRef::of(&node), &before).map_err(AclError::Refused)?;
-            if after.owner() != before.owner() && matches!(&node, Node::Exchange(exchange) if exchange.is_built_in()) {
+            let (kind, name) = (target.kind(), target.name());
+            let resource = current(edit, kind, target.namespace(), name);
+            let before = resource.acl().ok_or(AclError::Missing)?;
+            let mut after = change(&resource, &before).map_err(AclError::Refused)?;
+            let node = edit.node(kind, name);
+            if after.owner() != before.owner() && matches!(&node, Some(Node::Exchange(it)) if it.is_built_in()) {
                 return Err(AclError::BuiltIn);
             }
             if after.grants().count() > before.grants().count().max(MAX_GRANTS) {
                 return Err(AclError::TooManyGrants(MAX_GRANTS));
             }
+            let is_first_grant = !before.is_shared() && after.grants().next().is_some();
+            if is_first_grant && !resource.is_durable() && !edit.has_room_to_remember(after.owner()) {
+                return Err(AclError::TooManyRemembered(MAX_REMEMBERED));
+            }
             if after != *before {
                 after.note_ended_reply_rights(&before, self.core.clock.now());
-                edit.set_acl(&node, after);
+                match (node, edit.remembered(kind, name).cloned()) {
+                    (Some(node), _) => edit.set_acl(&node, after),
+                    (None, kept) => kept.into_iter().for_each(|kept| edit.remember(kept.with(after.clone()))),
+                }
                 edit.recheck_rights();
             }
             Ok(())
@@ -129,24 +164,34 @@ impl Broker {
         self.synced(lsn).await.map_err(AclError::Failed)
     }
 
-    /// Hands the resources and live routes of a user or group that is being deleted to `heir`, and ends its grants.
+    /// Hands the live routes of those who depart to their heirs. Of one who is deleted, the resources go along and the
+    /// grants end.
     ///
-    /// Call it while `gone` still has its rights, since they decide which routes are live, and once more afterwards
+    /// Call it while they still have their rights, since those decide which routes are live, and once more afterwards
     /// for whatever was declared in between. Repeating it does no harm.
-    pub async fn retire(&self, gone: &SubjectId, heir: &SubjectId) -> Result<(), Error> {
-        self.core.mark_departing(gone);
-        let retire = |edit: &mut Edit| {
-            succession::bequeath(edit, gone, heir);
-            policy::bequeath(edit, gone, heir);
+    pub async fn retire(&self, change: RightsChange<'_>) -> Result<(), Error> {
+        if change.departures.is_empty() {
+            return Ok(());
+        }
+        let deleted = change.departures.iter().filter(|departure| departure.namespace.is_none());
+        deleted.for_each(|departure| self.core.mark_departing(&departure.subject));
+        let retire = |namespace: &str, edit: &mut Edit| {
+            route::hand_over(edit, namespace, change);
             for node in edit.nodes().collect::<Vec<_>>() {
-                let mut acl = Acl::clone(&node.acl_cell().load());
-                if acl.forget(gone, heir) {
+                if let Some(acl) = change.edit(&node.acl_cell().load_full()) {
                     edit.set_acl(&node, acl);
                 }
             }
+            let edited = |kept: &Remembered| Some(kept.clone().with(change.edit(&kept.acl)?));
+            edit.all_remembered()
+                .filter_map(edited)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|kept| edit.remember(kept));
             edit.recheck_rights();
         };
-        let last = self.core.namespaces().iter().map(|namespace| namespace.edit(&self.core, retire).1).max();
+        let namespaces = self.core.namespaces();
+        let last = namespaces.iter().map(|each| each.edit(&self.core, |edit| retire(&each.name, edit)).1).max();
         self.synced(last.unwrap_or_default()).await
     }
 
@@ -184,6 +229,11 @@ impl Broker {
     async fn synced(&self, lsn: Lsn) -> Result<(), Error> {
         Ok(self.core.store.wait(lsn).await?)
     }
+}
+
+fn current(topology: &Topology, kind: Kind, namespace: &str, name: &str) -> ResourceRef {
+    let absent = || ResourceRef::named(&topology.absent(kind, namespace, name));
+    topology.node(kind, name).map_or_else(absent, |node| ResourceRef::of(&node))
 }
 
 impl fmt::Debug for Broker {

@@ -161,6 +161,12 @@ impl Broker {
         Ok(Client { broker: self.clone(), session, lsn: Lsn::default() })
     }
 
+    /// One policy as it was given, with its authors.
+    pub fn policy(&self, namespace: &str, name: &str) -> Option<(PolicySpec, Vec<Actor>)> {
+        let policy = self.core.namespace(namespace)?.read().policy(name).cloned()?;
+        Some((policy.spec.clone(), policy.authors().iter().cloned().collect()))
+    }
+
     /// A namespace's policies, the highest priority first. The caller checks `policies:get`.
     pub fn policies(&self, namespace: &str) -> Vec<PolicyInfo> {
         let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
@@ -220,9 +226,7 @@ impl Client {
 
     /// Adds or replaces a policy, which needs `policies:update`. Returns whether it is new.
     pub fn set_policy(&mut self, policy: &PolicySpec) -> Result<bool, Refusal> {
-        self.run(|session| {
-            session.change_policy(&policy.name, |edit, actor| edit.set_policy(policy.clone(), actor.as_author()))
-        })
+        self.run(|session| session.change_policy(&policy.name, |edit, actor| edit.set_policy(policy.clone(), actor)))
     }
 
     /// Needs `policies:update`. Returns whether it was there.
@@ -230,9 +234,9 @@ impl Client {
         self.run(|session| session.change_policy(name, |edit, _| Ok(edit.delete_policy(name))))
     }
 
-    /// Repeating it changes nothing. Nor does it adopt a suspended route: a file says what once was, not what should be.
+    /// Repeating it changes nothing. Nor does it add an author to a route: a file says what once was, not what should be.
     pub fn declare(&mut self, declaration: &Declaration) -> Result<(), Refusal> {
-        self.session.adopts = false;
+        self.session.joins_authors = false;
         let declared = match declaration {
             Declaration::Queue(name, options) => self.declare_queue(name, options).map(drop),
             Declaration::Exchange(name, options) => self.declare_exchange(name, options).map(drop),
@@ -240,11 +244,11 @@ impl Client {
             Declaration::Policy(policy) => self.run(|session| {
                 session.change_policy(&policy.name, |edit, actor| {
                     let is_there = edit.policies().iter().any(|known| known.spec == *policy);
-                    if is_there { Ok(()) } else { edit.set_policy(policy.clone(), actor.as_author()).map(drop) }
+                    if is_there { Ok(()) } else { edit.set_policy(policy.clone(), actor).map(drop) }
                 })
             }),
         };
-        self.session.adopts = true;
+        self.session.joins_authors = true;
         declared
     }
 

@@ -92,7 +92,7 @@ impl Core {
         // Asked under the lock, so that a deletion cannot pass in between.
         self.access.policy().namespace(name)?;
         let namespace = namespaces.entry(name.into()).or_insert_with(|| {
-            let namespace = Namespace::new(self.next_id(), name);
+            let namespace = Namespace::new(self, name);
             namespace.add_built_in_exchanges(self);
             namespace
         });
@@ -101,7 +101,7 @@ impl Core {
 
     /// For loading what is stored, which is kept even if the policy no longer has its namespace.
     pub(crate) fn stored_namespace(&self, name: &str) -> Arc<Namespace> {
-        Arc::clone(self.namespaces.write().entry(name.into()).or_insert_with(|| Namespace::new(self.next_id(), name)))
+        Arc::clone(self.namespaces.write().entry(name.into()).or_insert_with(|| Namespace::new(self, name)))
     }
 
     pub(crate) fn remove_namespace(&self, name: &str) -> Option<Arc<Namespace>> {

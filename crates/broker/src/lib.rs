@@ -23,6 +23,7 @@ mod mailbox;
 mod memory;
 mod message;
 mod namespace;
+mod observer;
 mod policy;
 mod publish;
 mod queue;
@@ -31,11 +32,10 @@ mod refuse;
 mod rehearsal;
 mod reply;
 mod resource;
+mod route;
 mod router;
 mod session;
 mod settings;
-mod standing;
-mod succession;
 mod timers;
 mod topology;
 
@@ -47,8 +47,9 @@ pub use inspect::{
     Alarms, ChannelInfo, ConnectionDetails, ConnectionRef, ConsumerInfo, ExchangeInfo, Flow, Handshake, QueueInfo,
     Totals, Traffic,
 };
+pub use observer::Observer;
 pub use policy::{ApplyTo, PolicyInfo, PolicySpec};
 pub use queue::Wait;
 pub use resource::ResourceRef;
+pub use route::{Departure, Reach, RightsChange, RouteInfo, RouteKind};
 pub use settings::Settings;
-pub use standing::{RouteInfo, RouteKind, RouteObserver};

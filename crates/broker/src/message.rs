@@ -8,7 +8,7 @@
 //! | 8 | time of arrival, in milliseconds since 1970 |
 //! | 1, 1, 4 | lengths of the exchange name, the routing key and the properties |
 //! | 8, 4, 4 | with extras only: expiration in milliseconds (all ones: none), lengths of the next two |
-//! | | with extras only: the reply queue's owner, such as `user:7`; the BCC keys, each after a length byte |
+//! | | with extras only: the reply queue's owner, such as `user:7`, in a form of `reply::Invitation`; the BCC keys, each after a length byte |
 //! | | exchange name, routing key, properties as on the wire, body |
 
 use wardmq_message_store::RunBuilder;
@@ -28,7 +28,7 @@ pub(crate) struct Envelope<'a> {
     pub(crate) expiration: Option<u64>,
     /// Only then is its `x-death` header the broker's own work.
     pub(crate) dead_lettered: bool,
-    /// Empty unless `reply_to` named a queue that the publisher owned.
+    /// Empty unless `reply_to` named a queue that the publisher owned, or held a reply right on.
     pub(crate) reply_owner: &'a [u8],
     /// Kept apart from the headers: dead letters follow these keys, and consumers never see them.
     pub(crate) blind_keys: &'a [u8],

@@ -26,7 +26,8 @@ use crate::topology::{Edit, NewExchange, Topology};
 const REVIEW_DELAY_MS: u64 = 20;
 
 pub(crate) struct Namespace {
-    id: u64,
+    review_timer: u64,
+    forget_timer: u64,
     pub(crate) name: Arc<str>,
     topology: RwLock<Topology>,
     revision: AtomicU64,
@@ -36,12 +37,16 @@ pub(crate) struct Namespace {
     pub(crate) reply_promises: Promises,
     /// Whether dead letters wait that a new queue or exchange might free.
     pub(crate) letters_wait: AtomicBool,
+    /// How many messages have met a suspended route.
+    pub(crate) turned_away: AtomicU64,
 }
 
 impl Namespace {
-    pub(crate) fn new(id: u64, name: &str) -> Arc<Self> {
+    pub(crate) fn new(core: &Core, name: &str) -> Arc<Self> {
         Arc::new(Self {
-            id,
+            review_timer: core.next_id(),
+            forget_timer: core.next_id(),
+            turned_away: AtomicU64::new(0),
             name: name.into(),
             topology: RwLock::default(),
             revision: AtomicU64::new(1),
@@ -101,7 +106,11 @@ impl Namespace {
     }
 
     pub(crate) fn review_soon(self: &Arc<Self>, core: &Core) {
-        core.timers.arm(self.id, core.clock.now() + REVIEW_DELAY_MS, Job::Review(Arc::downgrade(self)));
+        core.timers.arm(self.review_timer, core.clock.now() + REVIEW_DELAY_MS, Job::Review(Arc::downgrade(self)));
+    }
+
+    pub(crate) fn forget_at(self: &Arc<Self>, core: &Core, at: u64) {
+        core.timers.arm(self.forget_timer, at, Job::Forget(Arc::downgrade(self)));
     }
 
     pub(crate) fn join(&self, connection: ConnectionRef, limit: Option<u32>) -> Result<(), Refusal> {

@@ -19,6 +19,13 @@ pub(crate) fn not_found(resource: &impl Resource) -> Refusal {
     Refusal::new(ReplyCode::NotFound, format_args!("no {}", describe(resource)))
 }
 
+pub(crate) fn locked(queue: &impl Resource) -> Refusal {
+    Refusal::new(
+        ReplyCode::ResourceLocked,
+        format_args!("cannot obtain exclusive access to locked {}", describe(queue)),
+    )
+}
+
 /// Passes for whoever may learn that it is missing. All others get the very 403 that they would get if it were there.
 pub(crate) fn probe<A: Operation>(access: &Access, actor: &Actor, name: &Target) -> Result<(), Refusal> {
     let Err(denied) = access.check_quietly::<op::Probe, _>(actor, name) else { return Ok(()) };

@@ -56,7 +56,7 @@ impl<'a> Rehearsal<'a> {
             Declaration::Queue(name, options) => {
                 let spec = options.spec(name)?;
                 let load = match self.topology.queue(name) {
-                    Some(queue) => spec.check_equivalent(queue).map(|()| Load::default())?,
+                    Some(queue) => spec.check_repeats(&queue.spec, queue).map(|()| Load::default())?,
                     None => {
                         check_free_name("queue", name)?;
                         let config = spec.config(&self.target(Kind::Queues, name))?;
@@ -68,7 +68,7 @@ impl<'a> Rehearsal<'a> {
             Declaration::Exchange(name, options) => {
                 let spec = options.spec(not_default(name)?)?;
                 let load = match self.topology.exchange(name) {
-                    Some(exchange) => spec.check_equivalent(exchange).map(|()| Load::default())?,
+                    Some(exchange) => spec.check_repeats(&exchange.spec, exchange).map(|()| Load::default())?,
                     None => {
                         check_free_name("exchange", name)?;
                         spec.config(&self.target(Kind::Exchanges, name))?;
@@ -79,7 +79,7 @@ impl<'a> Rehearsal<'a> {
             }
             Declaration::Binding(binding) => return self.check_binding(binding),
             Declaration::Policy(spec) => {
-                Policy::new(0, self.namespace, spec.clone(), Actor::root())?;
+                Policy::new(0, self.namespace, spec.clone(), &Actor::root())?;
                 self.policies += usize::from(self.topology.policies().iter().all(|other| other.spec.name != spec.name));
                 return if self.policies > MAX_POLICIES { Err(refuse::too_many_policies()) } else { Ok(()) };
             }

@@ -4,11 +4,12 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use parking_lot::Mutex;
 use wardmq_access::{Acl, Kind, Resource};
 
 use crate::exchange::Exchange;
 use crate::queue::Queue;
-use crate::standing::NamedRoute;
+use crate::route::NamedRoute;
 
 /// A queue or an exchange that exists.
 #[derive(Clone)]
@@ -33,14 +34,6 @@ impl Node {
         }
     }
 
-    /// That of its namespace's rights.
-    pub(crate) fn revision(&self) -> u64 {
-        match self {
-            Self::Queue(queue) => queue.namespace.revision(),
-            Self::Exchange(exchange) => exchange.namespace.revision(),
-        }
-    }
-
     pub(crate) fn acl_cell(&self) -> &ArcSwap<Acl> {
         match self {
             Self::Queue(queue) => &queue.acl,
@@ -57,8 +50,20 @@ impl Node {
     }
 
     /// The policy that set that route up, if one did.
-    pub(crate) fn route_policy(&self) -> Option<String> {
-        self.named_route().load().as_ref()?.policy.as_deref().map(String::from)
+    pub(crate) fn route_policy(&self) -> Option<Arc<str>> {
+        self.named_route().load().as_ref()?.policy.clone()
+    }
+
+    /// The policy that governs it, even if that is suspended.
+    pub(crate) fn policy(&self) -> Option<Arc<str>> {
+        self.policy_cell().lock().clone()
+    }
+
+    pub(crate) fn policy_cell(&self) -> &Mutex<Option<Arc<str>>> {
+        match self {
+            Self::Queue(queue) => &queue.policy,
+            Self::Exchange(exchange) => &exchange.policy,
+        }
     }
 
     fn as_resource(&self) -> &dyn Resource {
@@ -103,6 +108,11 @@ impl ResourceRef {
     /// Whether it stays until someone deletes it: it outlives a restart, and is neither exclusive nor auto-delete.
     pub fn is_durable(&self) -> bool {
         self.is_durable
+    }
+
+    /// False for a bare name, and for one whose owner and grants are only remembered.
+    pub fn exists(&self) -> bool {
+        self.id.is_some()
     }
 
     pub(crate) fn of(node: &Node) -> Self {

@@ -1,16 +1,18 @@
 //! From an exchange to the places where a message is kept, across exchange bindings and alternate exchanges.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
 use smallvec::SmallVec;
-use wardmq_access::{Permit, op};
+use wardmq_access::{Actor, Permit, op};
 use wardmq_protocol::{Properties, Refusal, Value};
 
 use crate::core::Core;
 use crate::exchange::Exchange;
+use crate::queue::Queue;
 use crate::resource::Node;
-use crate::standing::NamedRoute;
+use crate::route::NamedRoute;
 use crate::topology::Topology;
 use crate::{delay, refuse};
 
@@ -73,6 +75,13 @@ pub(crate) struct Walked {
     met_suspended: bool,
 }
 
+/// Whether the suspended routes that a message meets count it as turned away.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Attempt {
+    Real,
+    Trial,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Router<'a> {
     pub(crate) core: &'a Core,
@@ -84,9 +93,10 @@ impl Router<'_> {
         self,
         permit: &Permit<op::Publish, Arc<Exchange>>,
         message: &Routable,
+        attempt: Attempt,
         found: &mut Vec<Destination>,
     ) -> Result<Walked, Refusal> {
-        let walked = self.walk(permit.target(), message, MAX_ROUTING_STEPS, found);
+        let walked = self.walk(permit.target(), message, MAX_ROUTING_STEPS, attempt, found);
         match walked.cost > MAX_ROUTING_STEPS {
             true => Err(refuse::precondition(format_args!(
                 "routing this message takes over {MAX_ROUTING_STEPS} steps; use fewer keys or bindings"
@@ -97,57 +107,80 @@ impl Router<'_> {
 
     /// For a message whose delay is over. It was let in when it was published.
     pub(crate) fn release(self, exchange: &Exchange, message: &Routable, found: &mut Vec<Destination>) {
-        self.walk(exchange, message, usize::MAX, found);
+        self.walk(exchange, message, usize::MAX, Attempt::Real, found);
     }
 
-    /// For a dead letter, whose route [is entitled](NamedRoute::is_entitled) to it.
+    /// For a dead letter of `source`.
     pub(crate) fn follow(
         self,
         route: &NamedRoute,
+        source: &Arc<Queue>,
         message: &Routable,
         found: &mut Vec<Destination>,
     ) -> Result<(), Closed> {
-        match self.enter(route, message, found)? {
-            Some(slot) => {
-                let walked = self.walk(self.topology.exchange_at(slot).0, message, usize::MAX, found);
-                if walked.met_suspended && found.is_empty() {
-                    return Err(Closed::Suspended);
-                }
+        let (revision, source) = (source.namespace.revision(), || Node::Queue(Arc::clone(source)));
+        let Some(slot) = self.enter(route, revision, source, message, found)? else {
+            each_once(found);
+            return Ok(());
+        };
+        let exchange = self.topology.exchange_at(slot).0;
+        if self.walk(exchange, message, usize::MAX, Attempt::Trial, found).met_suspended {
+            // A letter with nowhere to go waits, and so is not turned away.
+            if found.is_empty() {
+                return Err(Closed::Suspended);
             }
-            None => each_once(found),
+            self.walk(exchange, message, usize::MAX, Attempt::Real, found);
         }
         Ok(())
     }
 
-    /// Checks the author's right to the target, and returns the exchange to go on from. The default exchange ends at once.
+    /// Finds an author with the rights at both ends, and returns the exchange to go on from. The default exchange ends
+    /// at once.
     fn enter(
         self,
         route: &NamedRoute,
+        revision: u64,
+        source: impl FnOnce() -> Node,
         message: &Routable,
         found: &mut Vec<Destination>,
     ) -> Result<Option<u32>, Closed> {
-        let (access, author) = (&self.core.access, &route.author);
+        let access = &self.core.access;
+        let mut authors = route.entitled_authors(access, revision, source).peekable();
+        authors.peek().ok_or(Closed::Suspended)?;
         if route.exchange.is_empty() {
             let queues = || message.keys.iter().filter_map(|key| self.topology.queue_by_key(key));
             queues().next().ok_or(Closed::Missing)?;
-            if queues().any(|queue| access.check_quietly::<op::Publish, _>(author, queue).is_err()) {
-                return Err(Closed::Suspended);
-            }
+            let may_publish = |author: &Actor| {
+                queues().all(|queue| {
+                    author.may_lead_to(queue) && access.check_quietly::<op::Publish, _>(author, queue).is_ok()
+                })
+            };
+            authors.find(|author| may_publish(author)).ok_or(Closed::Suspended)?;
             found.extend(queues().map(|queue| Destination::Queue(queue.slot)));
             return Ok(None);
         }
         let exchange = self.topology.exchange(&route.exchange).ok_or(Closed::Missing)?;
-        let permit = access.check_quietly::<op::Publish, _>(author, exchange).map_err(|_| Closed::Suspended)?;
-        match message.keys.iter().all(|key| access.check_key_quietly(author, &permit, key).is_ok()) {
-            true => Ok(Some(exchange.slot)),
-            false => Err(Closed::Suspended),
-        }
+        let may_publish = |author: &Actor| {
+            access.check_quietly::<op::Publish, _>(author, exchange).is_ok_and(|permit| {
+                message.keys.iter().all(|key| access.check_key_quietly(author, &permit, key).is_ok())
+            })
+        };
+        authors.find(|author| author.may_lead_to(exchange) && may_publish(author)).ok_or(Closed::Suspended)?;
+        Ok(Some(exchange.slot))
     }
 
     /// Gives up once it has taken more than `most` steps.
-    fn walk(self, start: &Exchange, message: &Routable, most: usize, found: &mut Vec<Destination>) -> Walked {
+    fn walk(
+        self,
+        start: &Exchange,
+        message: &Routable,
+        most: usize,
+        attempt: Attempt,
+        found: &mut Vec<Destination>,
+    ) -> Walked {
         let revision = start.namespace.revision();
         let (mut keys_decide, mut met_suspended) = (true, false);
+        let counted = u64::from(attempt == Attempt::Real);
         let (mut cost, mut thin_out_at) = (0, MANY_FOUND);
         let mut visits = Visits::default();
         let mut next = Some(start.slot);
@@ -162,7 +195,11 @@ impl Router<'_> {
                 cost += table.matches(message, most - cost, |binding, key| {
                     let carries = binding.carries(self.core, revision, key, message.keys);
                     match &binding.destination {
-                        _ if !carries => met_suspended |= !binding.is_live(self.core),
+                        _ if !carries && binding.is_live(self.core) => {}
+                        _ if !carries => {
+                            met_suspended = true;
+                            binding.turned_away.fetch_add(counted, Relaxed);
+                        }
                         Node::Queue(queue) => found.push(Destination::Queue(queue.slot)),
                         Node::Exchange(onward) => visits.plan(onward.slot),
                     }
@@ -174,13 +211,12 @@ impl Router<'_> {
                     carries
                 });
                 if !taken && let Some(alternate) = exchange.alternate.load().as_deref() {
-                    let entered = match alternate.is_entitled(self.core, revision, exchange) {
-                        true => self.enter(alternate, message, found),
-                        false => Err(Closed::Suspended),
-                    };
-                    match entered {
+                    match self.enter(alternate, revision, || Node::Exchange(Arc::clone(exchange)), message, found) {
                         Ok(Some(onward)) => visits.plan(onward),
-                        Err(Closed::Suspended) => met_suspended = true,
+                        Err(Closed::Suspended) => {
+                            met_suspended = true;
+                            alternate.turned_away.fetch_add(counted, Relaxed);
+                        }
                         Ok(None) | Err(Closed::Missing) => {}
                     }
                 }
@@ -188,7 +224,11 @@ impl Router<'_> {
             next = visits.planned.pop();
         }
         each_once(found);
-        Walked { keys_decide, cost, met_suspended }
+        if met_suspended {
+            start.namespace.turned_away.fetch_add(counted, Relaxed);
+        }
+        // Each message that is turned away has to come here to be counted.
+        Walked { keys_decide: keys_decide && !met_suspended, cost, met_suspended }
     }
 }
 

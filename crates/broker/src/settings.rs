@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::standing::RouteObserver;
+use crate::observer::Observer;
 
 /// The broker's limits. Start from [`Settings::default`].
 #[derive(Clone)]
@@ -32,8 +32,8 @@ pub struct Settings {
     /// Publishers are held back while the process has more resident memory than this, in bytes.
     /// `None` means 60% of what the machine or the container has.
     pub memory_watermark: Option<u64>,
-    /// Told when a standing route is suspended or live again.
-    pub route_observer: Option<Arc<dyn RouteObserver>>,
+    /// Told of what belongs in the audit log.
+    pub observer: Option<Arc<dyn Observer>>,
 }
 
 impl Default for Settings {
@@ -49,7 +49,7 @@ impl Default for Settings {
             max_topology_size: usize::try_from(4_u64 << 30).unwrap_or(usize::MAX),
             consumer_timeout: Some(Duration::from_secs(30 * 60)),
             memory_watermark: None,
-            route_observer: None,
+            observer: None,
         }
     }
 }

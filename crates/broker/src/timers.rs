@@ -21,6 +21,7 @@ pub(crate) enum Job {
     Queue(Weak<Queue>),
     Delay(Weak<Exchange>),
     Review(Weak<Namespace>),
+    Forget(Weak<Namespace>),
 }
 
 #[derive(Default)]
@@ -97,7 +98,8 @@ impl Job {
         match self {
             Self::Queue(queue) => tend(core, &queue.upgrade()?, now, followup),
             Self::Delay(exchange) => crate::delay::release_due(core, &exchange.upgrade()?, now, followup),
-            Self::Review(namespace) => crate::standing::review(core, &*namespace.upgrade()?, now, followup),
+            Self::Review(namespace) => crate::route::review(core, &*namespace.upgrade()?, now, followup),
+            Self::Forget(namespace) => namespace.upgrade()?.tidy(core, |edit| edit.forget_overdue(now)),
         }
         Some(())
     }

@@ -1,9 +1,9 @@
-//! Tells the audit log of logins and of standing routes.
+//! Tells the audit log of logins, of routes, and of what AMQP clients delete.
 
 use serde_json::json;
-use wardmq_access::Resource;
+use wardmq_access::{Action, Actor, Kind, Resource};
 use wardmq_audit::{Audit, Event, names};
-use wardmq_broker::{RouteInfo, RouteKind, RouteObserver};
+use wardmq_broker::{Observer, RouteInfo, RouteKind};
 use wardmq_sasl::{Identity, LoginObserver, Outage, Peer, async_trait};
 
 pub(crate) struct Auditor(pub(crate) Audit);
@@ -32,8 +32,19 @@ impl LoginObserver for Auditor {
     }
 }
 
-impl RouteObserver for Auditor {
-    fn changed(&self, route: &RouteInfo) {
+impl Observer for Auditor {
+    fn removed(&self, who: &Actor, action: Action, resource: &dyn Resource, messages: u64) {
+        let kind = resource.kind().singular();
+        let event = Event::change(who, &format!("{kind}.{action}"))
+            .on(kind, resource.name())
+            .in_namespace(resource.namespace());
+        self.0.record(match resource.kind() {
+            Kind::Queues => event.with_details(json!({"messages": messages})),
+            _ => event,
+        });
+    }
+
+    fn route_changed(&self, route: &RouteInfo) {
         let RouteInfo { source, target, .. } = route;
         let kind = match route.kind {
             RouteKind::Binding => "binding",
@@ -41,10 +52,9 @@ impl RouteObserver for Auditor {
             RouteKind::Alternate => "alternate-exchange",
             _ => "route",
         };
-        let details =
-            json!({ "route": kind, "to_kind": target.kind().singular(), "to": target.name(), "key": route.key });
-        let event =
-            Event::new(if route.live { names::ROUTE_RESUMED } else { names::ROUTE_SUSPENDED }).by(&route.author);
+        let details = json!({ "route": kind, "to_kind": target.kind().singular(), "to": target.name(), "key": route.key, "authors": route.authors.iter().map(Actor::name).collect::<Vec<_>>() });
+        let event = Event::new(if route.is_live() { names::ROUTE_RESUMED } else { names::ROUTE_SUSPENDED });
+        let event = route.authors.iter().take(1).fold(event, Event::by);
         self.0.record(
             event.on(source.kind().singular(), source.name()).in_namespace(source.namespace()).with_details(details),
         );

@@ -45,7 +45,7 @@ impl Node {
 
         let (store, recovered) = Store::open(&data_dir.join(MESSAGES), config.store_options())?;
         let mut settings = config.broker_settings();
-        settings.route_observer = Some(Arc::new(Auditor(audit.clone())));
+        settings.observer = Some(Arc::new(Auditor(audit.clone())));
         let broker = Broker::open(store.clone(), recovered, access.clone(), settings)?;
         let admin = Admin::open(users.clone(), access.clone(), broker.clone(), audit.clone()).await?;
         admin.set_realms(config.realms());

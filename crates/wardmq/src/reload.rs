@@ -4,6 +4,7 @@ use anyhow::bail;
 use serde_json::{Value, json};
 use wardmq_access::{Actor, Resource, SubjectId};
 use wardmq_audit::Event;
+use wardmq_broker::{Departure, RightsChange};
 use wardmq_user_store::{Directory, Group, User};
 
 use crate::config::Config;
@@ -40,11 +41,15 @@ pub(crate) async fn users(node: &Node) -> anyhow::Result<()> {
         }
     }
     let subjects = before.users().map(User::subject).chain(before.groups().map(Group::subject));
-    let gone: Vec<_> = subjects.filter(|subject| edited.subject_name(subject).is_none()).collect();
-    retire(node, &gone).await?;
+    let gone = subjects.filter(|subject| edited.subject_name(subject).is_none());
+    let departures: Vec<_> =
+        gone.map(|subject| Departure { subject, heir: SubjectId::ADMINS, namespace: None }).collect();
+    let rights = edited.policy().clone();
+    let change = RightsChange { rights: &rights, departures: &departures, acl: None };
+    node.broker.retire(change).await?;
     edited.commit().await?;
     // Again, for what they declared meanwhile.
-    retire(node, &gone).await?;
+    node.broker.retire(change).await?;
 
     let after = node.users.directory();
     for namespace in before.namespaces().filter(|namespace| after.namespace(namespace.name()).is_err()) {
@@ -55,13 +60,6 @@ pub(crate) async fn users(node: &Node) -> anyhow::Result<()> {
         record(node, "user-file.reload", differences).await;
     }
     tracing::info!(users = after.users().count(), "reloaded the user file");
-    Ok(())
-}
-
-async fn retire(node: &Node, subjects: &[SubjectId]) -> anyhow::Result<()> {
-    for subject in subjects {
-        node.broker.retire(subject, &SubjectId::ADMINS).await?;
-    }
     Ok(())
 }
 

@@ -32,7 +32,7 @@ fn an_inherited_route_keeps_exactly_its_reach() {
     let reach: [(Action, &dyn Resource); 3] =
         [(Action::Bind, &events), (Action::Bind, &private), (Action::Bind, &inbox)];
     for heir in ["bob", "group:admins"] {
-        let pinned = stored(&world.access.pin(&world.login("alice").as_author(), world.id(heir), &reach));
+        let pinned = stored(&world.access.pin(&world.login("alice").as_author(), world.id(heir), "/", &reach));
         assert_eq!(world.keys::<op::Bind>(&pinned, &events, &["alice.a", "alice.secret", "bob.a"]), ["alice.a"]);
         assert_eq!(world.actions(&pinned, &world.owned(queue("inbox"), heir, &[])), "bind");
         assert_eq!(world.actions(&pinned, &private), "");
@@ -43,7 +43,7 @@ fn an_inherited_route_keeps_exactly_its_reach() {
 fn an_inherited_route_can_still_be_stopped() {
     let world = World::new();
     let events = world.owned(exchange("events"), "carol", &[("alice", "bind")]);
-    let pinned = world.access.pin(&world.login("alice"), world.id("bob"), &[(Action::Bind, &events)]);
+    let pinned = world.access.pin(&world.login("alice"), world.id("bob"), "/", &[(Action::Bind, &events)]);
     assert!(world.can::<op::Bind>(&pinned, &events));
     assert!(!world.can::<op::Bind>(&pinned, &world.owned(exchange("events"), "admin", &[])));
     assert!(world.can::<op::Bind>(&pinned, &world.owned(exchange("events"), "admin", &[("bob", "bind")])));
@@ -52,7 +52,7 @@ fn an_inherited_route_can_still_be_stopped() {
 }
 
 #[test]
-fn a_queue_remembers_only_its_latest_revocations_of_reply_rights() {
+fn no_revocation_of_a_reply_right_is_forgotten_to_make_room() {
     let mut acl = Acl::owned_by(SubjectId::APPS);
     // Ids fall as time rises, so that the oldest is not merely the first in order.
     let revoked_at = |time: u64| SubjectId::User(u64::MAX - time);
@@ -63,5 +63,5 @@ fn a_queue_remembers_only_its_latest_revocations_of_reply_rights() {
         acl.note_ended_reply_rights(&before, time);
     }
     let gives = |(time, asked_at)| acl.would_add_reply_right(&revoked_at(time), asked_at);
-    assert_eq!([(1, 0), (2, 2), (2, 3)].map(gives), [true, false, true]);
+    assert_eq!([(1, 0), (1, 1), (1, 2), (2, 2), (2, 3)].map(gives), [false, false, true, false, true]);
 }

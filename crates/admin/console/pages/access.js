@@ -80,7 +80,7 @@ export async function accessPanels(view, resource, moreTools) {
       { label: "To", text: (route) => route.destination },
       { label: "Kind", text: (route) => route.kind },
       { label: "Key", text: (route) => route.key },
-      { label: "Author", text: (route) => route.author },
+      { label: "Authors", text: (route) => route.authors.join(", ") },
       { label: "State", node: (route) => badge(route.state, route.state === "live" ? "good" : "bad") },
     ],
   });

@@ -12,6 +12,7 @@ use super::plan::Plan;
 use crate::Admin;
 use crate::error::{Error, Result};
 use crate::service::Step;
+use crate::service::consequences::{Consequences, Mode};
 
 #[derive(Clone, Copy)]
 pub(crate) struct ApplyOptions {
@@ -26,6 +27,8 @@ pub(crate) struct Applied {
     changes: Vec<DiffLine>,
     /// What the file leaves out, and `prune` would delete.
     kept: Vec<String>,
+    #[serde(flatten)]
+    consequences: Consequences,
 }
 
 impl Admin {
@@ -49,12 +52,8 @@ impl Admin {
             // A large file must not keep this thread from its connections.
             tokio::task::coop::consume_budget().await;
         }
-        if options.dry_run {
-            change.require_an_admin_left()?;
-        } else {
-            change.commit().await?;
-        }
-        Ok(Applied { dry_run: options.dry_run, changes, kept })
+        let mut consequences = change.conclude(Mode { dry_run: options.dry_run }).await?;
+        Ok(Applied { dry_run: std::mem::take(&mut consequences.dry_run), changes, kept, consequences })
     }
 }
 

@@ -23,9 +23,9 @@ impl<'a> Acting<'a> {
         Ok(Self { client: admin.broker().client(who, vhost)?, admin, who, vhost, change: None })
     }
 
-    /// Tell the caller only once the client has allowed an operation on that name.
-    pub(super) fn exists(&self, kind: Kind, name: &str) -> bool {
-        self.admin.broker().resource(kind, self.vhost, name).acl().is_some()
+    /// Whether it exists, or its owner is remembered. Tell the caller only once the client has allowed the delete.
+    pub(super) fn is_there_to_delete(&self, kind: Kind, name: &str) -> bool {
+        self.admin.broker().resource_or_remembered(kind, self.vhost, name).acl().is_some()
     }
 
     /// Notes what was done, for the audit log. `details` must hold no message content.

@@ -25,6 +25,7 @@ use super::table::{self, Object};
 use super::{Body, Failure, Listing, Result, Routes};
 use crate::Admin;
 use crate::http::{Caller, Json, Path};
+use crate::service::standing_routes::author_names;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const DIGEST_BYTES: usize = 9;
@@ -54,7 +55,9 @@ struct BindingView {
     properties_key: String,
     /// Whose rights it acts with.
     author: Option<String>,
-    /// Whether its author lacks a right that it needs.
+    /// Whose rights it acts with. `author` is the earliest of them.
+    authors: Vec<String>,
+    /// Whether none of them holds the rights for it.
     suspended: bool,
 }
 
@@ -67,8 +70,9 @@ impl BindingView {
             routing_key: key.to_owned(),
             arguments: table::to_json(route.arguments.view()),
             properties_key: pack(key, &route.arguments),
-            author: Some(route.author.name().to_owned()),
-            suspended: !route.live,
+            author: route.authors.first().map(|author| author.name().to_owned()),
+            authors: author_names(&route.authors).1,
+            suspended: !route.is_live(),
             ..Self::implicit((route.target.namespace(), route.target.name()))
         }
     }
@@ -83,6 +87,7 @@ impl BindingView {
             arguments: Object::new(),
             properties_key: pack(queue, &Table::default()),
             author: None,
+            authors: Vec::new(),
             suspended: false,
         }
     }
@@ -162,12 +167,12 @@ impl Ends {
         spec
     }
 
-    /// The bindings with this key, each with what binding again can change: its author, and whether it is live.
-    fn standing(&self, admin: &Admin, spec: &BindingSpec) -> HashSet<(String, Actor, bool)> {
+    /// The bindings with this key, each with what binding again can change: its authors, and whether it is live.
+    fn standing(&self, admin: &Admin, spec: &BindingSpec) -> HashSet<(String, Vec<Actor>, bool)> {
         let routes = admin.broker().bindings_to(self.kind(), &self.vhost, &self.destination).into_iter();
         routes
             .filter(|route| route.source.name() == spec.source && route.key.as_deref().unwrap_or_default() == spec.key)
-            .map(|route| (digest(&route.arguments), route.author, route.live))
+            .map(|route| (digest(&route.arguments), route.authors.clone(), route.is_live()))
             .collect()
     }
 

@@ -198,7 +198,7 @@ async fn delete_exchange(
     Query(only): Query<Conditions>,
 ) -> Result<StatusCode> {
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
-    let existed = acting.exists(Kind::Exchanges, &name);
+    let existed = acting.is_there_to_delete(Kind::Exchanges, &name);
     acting.client.delete_exchange(exchange_name(&name), only.if_unused)?;
     if !existed {
         return Err(missing(Kind::Exchanges, &vhost, &name));

@@ -10,12 +10,13 @@ use utoipa_axum::routes;
 use wardmq_access::{Action, Actor, Kind};
 use wardmq_broker::{ApplyTo, PolicyInfo, PolicySpec};
 
-use super::acting::{Acting, synced};
+use super::acting::Acting;
 use super::sight::{Sight, missing};
 use super::table::{self, Object};
 use super::{Body, Listing, Result, Routes, put_status};
 use crate::Admin;
 use crate::http::{Caller, Path};
+use crate::service::standing_routes::author_names;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_all_policies)).routes(routes!(list_policies)).routes(routes!(
@@ -49,7 +50,9 @@ struct PolicyView {
     content: PolicyContent,
     /// Whose rights it acts with.
     author: String,
-    /// On how many matching queues and exchanges its author lacks the rights.
+    /// Whose rights it acts with. `author` is the earliest of them.
+    authors: Vec<String>,
+    /// On how many matching queues and exchanges none of them holds the rights.
     suspended_on: usize,
 }
 
@@ -61,7 +64,8 @@ impl PolicyView {
             vhost: vhost.to_owned(),
             name,
             content,
-            author: policy.author.name().to_owned(),
+            author: author_names(&policy.authors).0,
+            authors: author_names(&policy.authors).1,
             suspended_on: policy.suspended_on,
         }
     }
@@ -133,14 +137,12 @@ async fn set_policy(
         (policy.apply_to, policy.priority, table::from_json(&policy.definition)?);
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
     let rule = admin.access().authority(&who).may(Kind::Policies, Action::Update, &vhost, &spec.name)?;
-    let is_same = |known: &PolicyInfo| known.spec == spec && known.author == who.as_author();
-    if admin.broker().policies(&vhost).iter().any(is_same) {
-        // The request that set it may still be waiting for the disk.
-        synced(&admin).await?;
-        return Ok(put_status(false));
-    }
+    let stored = || admin.broker().policy(&vhost, &spec.name);
+    let before = stored();
     let created = acting.client.set_policy(&spec)?;
-    acting.note("policy.set", Kind::Policies, &spec.name, json!(policy)).rule = Some(rule.to_string());
+    if stored() != before {
+        acting.note("policy.set", Kind::Policies, &spec.name, json!(policy)).rule = Some(rule.to_string());
+    }
     acting.finish().await?;
     Ok(put_status(created))
 }

@@ -227,7 +227,7 @@ async fn delete_queue(
     Query(only): Query<Conditions>,
 ) -> Result<StatusCode> {
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
-    let existed = acting.exists(Kind::Queues, &name);
+    let existed = acting.is_there_to_delete(Kind::Queues, &name);
     let messages = acting.client.delete_queue(&name, only.if_unused, only.if_empty)?;
     if !existed {
         return Err(missing(Kind::Queues, &vhost, &name));

@@ -12,6 +12,7 @@ use crate::Admin;
 use crate::error::Result;
 use crate::http::{Caller, Json, Path, Query};
 use crate::service::Step;
+use crate::service::consequences::Mode;
 use crate::service::groups::GroupView;
 
 pub(super) fn routes() -> Routes {
@@ -79,21 +80,23 @@ async fn delete_group(
 }
 
 /// Make a user a member
-#[utoipa::path(put, path = "/api/ward/groups/{name}/members/{user}", params(Membership), responses((status = OK, body = Outcome)))]
+#[utoipa::path(put, path = "/api/ward/groups/{name}/members/{user}", params(Membership, Mode), responses((status = OK, body = Outcome)))]
 async fn join_group(
     State(admin): State<Admin>,
     Caller(who): Caller,
     Path(member): Path<Membership>,
+    Query(mode): Query<Mode>,
 ) -> Result<Json<Outcome>> {
-    run_step(&admin, &who, Step::Join { group: member.name, user: member.user }).await.map(Json)
+    run_step(&admin, &who, Step::Join { group: member.name, user: member.user }, mode).await.map(Json)
 }
 
 /// Take a member out
-#[utoipa::path(delete, path = "/api/ward/groups/{name}/members/{user}", params(Membership), responses((status = OK, body = Outcome)))]
+#[utoipa::path(delete, path = "/api/ward/groups/{name}/members/{user}", params(Membership, Mode), responses((status = OK, body = Outcome)))]
 async fn leave_group(
     State(admin): State<Admin>,
     Caller(who): Caller,
     Path(member): Path<Membership>,
+    Query(mode): Query<Mode>,
 ) -> Result<Json<Outcome>> {
-    run_step(&admin, &who, Step::Leave { group: member.name, user: member.user }).await.map(Json)
+    run_step(&admin, &who, Step::Leave { group: member.name, user: member.user }, mode).await.map(Json)
 }

@@ -28,6 +28,7 @@ use crate::Admin;
 use crate::error::Result;
 use crate::manifest::default_namespace;
 use crate::service::Step;
+use crate::service::consequences::{Consequences, Mode};
 
 type Routes = OpenApiRouter<Admin>;
 
@@ -58,6 +59,8 @@ pub(crate) fn groups() -> impl Iterator<Item = Routes> {
 struct Outcome {
     /// False if it was so already.
     changed: bool,
+    #[serde(flatten)]
+    consequences: Consequences,
 }
 
 /// The answer to a deletion.
@@ -67,6 +70,8 @@ struct Deleted {
     /// Who has taken over a user's or a group's queues, exchanges and reservations.
     #[serde(skip_serializing_if = "Option::is_none")]
     heir: Option<String>,
+    #[serde(flatten)]
+    consequences: Consequences,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -75,22 +80,25 @@ struct Deleted {
 struct Heir {
     /// Who gets what it owns. The default is `group:admins`.
     transfer_to: Option<String>,
+    /// Changes nothing, and answers as if it had.
+    #[serde(default)]
+    dry_run: bool,
 }
 
 /// Makes a change of one step.
-async fn run_step(admin: &Admin, who: &Actor, step: Step) -> Result<Outcome> {
+async fn run_step(admin: &Admin, who: &Actor, step: Step, mode: Mode) -> Result<Outcome> {
     let mut change = admin.change(who).await?;
     change.run(step)?;
     let changed = change.is_changed();
-    change.commit().await?;
-    Ok(Outcome { changed })
+    Ok(Outcome { changed, consequences: change.conclude(mode).await? })
 }
 
 async fn delete_subject(admin: &Admin, who: &Actor, subject: SubjectName, heir: Heir) -> Result<Deleted> {
+    let mode = Mode { dry_run: heir.dry_run };
     let heir = heir.transfer_to.map_or(Ok(SubjectName::group("admins")), |name| name.parse())?;
-    let deleted = Deleted { name: subject.name().to_owned(), heir: Some(heir.to_string()) };
-    run_step(admin, who, Step::DeleteSubject { subject, heir }).await?;
-    Ok(deleted)
+    let (name, heir_name) = (subject.name().to_owned(), heir.to_string());
+    let Outcome { consequences, .. } = run_step(admin, who, Step::DeleteSubject { subject, heir }, mode).await?;
+    Ok(Deleted { name, heir: Some(heir_name), consequences })
 }
 
 /// With `#[serde(default)]`, tells a field that is `null` (`Some(None)`) from one that is left out (`None`).

@@ -99,6 +99,6 @@ async fn delete_namespace(
     Caller(who): Caller,
     Path(name): Path<String>,
 ) -> Result<Json<Deleted>> {
-    run_step(&admin, &who, Step::DeleteNamespace { name: name.clone() }).await?;
-    Ok(Json(Deleted { name, heir: None }))
+    run_step(&admin, &who, Step::DeleteNamespace { name: name.clone() }, Default::default()).await?;
+    Ok(Json(Deleted { name, heir: None, consequences: Default::default() }))
 }

@@ -10,6 +10,7 @@ use crate::Admin;
 use crate::error::Result;
 use crate::http::{Caller, Json, Query};
 use crate::service::Step;
+use crate::service::consequences::Mode;
 use crate::service::reservations::ReservationView;
 
 pub(super) fn routes() -> Routes {
@@ -65,7 +66,7 @@ async fn add_reservation(
     Json(new): Json<NewReservation>,
 ) -> Result<Json<Outcome>> {
     let step = Step::Reserve { namespace: new.namespace, pattern: new.pattern.parse()?, owner: new.owner.parse()? };
-    run_step(&admin, &who, step).await.map(Json)
+    run_step(&admin, &who, step, Mode::default()).await.map(Json)
 }
 
 /// Remove a reservation
@@ -75,5 +76,7 @@ async fn remove_reservation(
     Caller(who): Caller,
     Json(old): Json<ReservedPattern>,
 ) -> Result<Json<Outcome>> {
-    run_step(&admin, &who, Step::Unreserve { namespace: old.namespace, pattern: old.pattern.parse()? }).await.map(Json)
+    run_step(&admin, &who, Step::Unreserve { namespace: old.namespace, pattern: old.pattern.parse()? }, Mode::default())
+        .await
+        .map(Json)
 }

@@ -10,6 +10,7 @@ use super::{Routes, default_namespace};
 use crate::Admin;
 use crate::error::Result;
 use crate::http::{Caller, Json, Query};
+use crate::service::consequences::Mode;
 use crate::service::resources::{AclOutcome, ResourceKind, ResourceView, Revocation, parse_actions};
 use crate::service::standing_routes::{RouteState, RouteView};
 
@@ -50,7 +51,7 @@ struct ResourceName {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct RouteFilter {
-    /// The default is `/`.
+    /// A namespace, or `*` for all. The default is `/`.
     #[serde(default = "default_namespace")]
     namespace: String,
     #[param(inline)]
@@ -122,30 +123,32 @@ async fn grant(
 }
 
 /// Take back granted actions or a reply right
-#[utoipa::path(post, path = "/api/ward/resource/revoke", request_body = GrantEdit, responses((status = OK, body = AclOutcome)))]
+#[utoipa::path(post, path = "/api/ward/resource/revoke", params(Mode), request_body = GrantEdit, responses((status = OK, body = AclOutcome)))]
 async fn revoke(
     State(admin): State<Admin>,
     Caller(who): Caller,
+    Query(mode): Query<Mode>,
     Json(edit): Json<GrantEdit>,
 ) -> Result<Json<AclOutcome>> {
     let (subject, revocation) = (edit.subject.parse()?, Revocation::parse(edit.kind.into(), &edit.actions)?);
     let change = admin.change(&who).await?;
-    change.revoke(&admin.find(edit.kind, &edit.namespace, &edit.name), &subject, revocation).await.map(Json)
+    change.revoke(&admin.find(edit.kind, &edit.namespace, &edit.name), &subject, revocation, mode).await.map(Json)
 }
 
 /// Give a queue or an exchange a new owner
-#[utoipa::path(post, path = "/api/ward/resource/transfer", request_body = NewOwner, responses((status = OK, body = AclOutcome)))]
+#[utoipa::path(post, path = "/api/ward/resource/transfer", params(Mode), request_body = NewOwner, responses((status = OK, body = AclOutcome)))]
 async fn transfer(
     State(admin): State<Admin>,
     Caller(who): Caller,
+    Query(mode): Query<Mode>,
     Json(new): Json<NewOwner>,
 ) -> Result<Json<AclOutcome>> {
     let owner = new_holder(&new.subject)?;
     let change = admin.change(&who).await?;
-    change.transfer(&admin.find(new.kind, &new.namespace, &new.name), &owner).await.map(Json)
+    change.transfer(&admin.find(new.kind, &new.namespace, &new.name), &owner, mode).await.map(Json)
 }
 
-/// List a namespace's standing routes
+/// List routes with their authors
 #[utoipa::path(get, path = "/api/ward/routes", params(RouteFilter), responses((status = OK, body = Vec<RouteView>)))]
 async fn list_routes(
     State(admin): State<Admin>,

@@ -11,6 +11,7 @@ use crate::Admin;
 use crate::error::{Error, Result};
 use crate::http::{Caller, Json, Query};
 use crate::service::Step;
+use crate::service::consequences::{Consequences, Mode};
 use crate::service::scopes::ScopeView;
 
 /// In one request. Their patterns are compiled before it is known whether the caller may give them.
@@ -58,6 +59,8 @@ struct ScopeOutcome {
     scopes: Vec<ScopeView>,
     /// What makes the change mean less than it seems to.
     notes: Vec<String>,
+    #[serde(flatten)]
+    consequences: Consequences,
 }
 
 pub(super) fn parse_scopes(texts: &[String], namespace: &str) -> Result<Vec<Scope>> {
@@ -118,34 +121,37 @@ async fn list_scopes(
 }
 
 /// Give scopes, all or none
-#[utoipa::path(post, path = "/api/ward/scopes/add", request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
+#[utoipa::path(post, path = "/api/ward/scopes/add", params(Mode), request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
 async fn add_scopes(
     State(admin): State<Admin>,
     Caller(who): Caller,
+    Query(mode): Query<Mode>,
     Json(edit): Json<ScopeEdit>,
 ) -> Result<Json<ScopeOutcome>> {
-    edit_scopes(&admin, &who, edit, |subject, scopes| Step::AddScopes { subject, scopes }).await
+    edit_scopes(&admin, &who, edit, mode, |subject, scopes| Step::AddScopes { subject, scopes }).await
 }
 
 /// Take scopes away, all or none
-#[utoipa::path(post, path = "/api/ward/scopes/remove", request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
+#[utoipa::path(post, path = "/api/ward/scopes/remove", params(Mode), request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
 async fn remove_scopes(
     State(admin): State<Admin>,
     Caller(who): Caller,
+    Query(mode): Query<Mode>,
     Json(edit): Json<ScopeEdit>,
 ) -> Result<Json<ScopeOutcome>> {
-    edit_scopes(&admin, &who, edit, |subject, scopes| Step::RemoveScopes { subject, scopes }).await
+    edit_scopes(&admin, &who, edit, mode, |subject, scopes| Step::RemoveScopes { subject, scopes }).await
 }
 
 async fn edit_scopes(
     admin: &Admin,
     who: &Actor,
     edit: ScopeEdit,
+    mode: Mode,
     step: fn(SubjectName, Vec<Scope>) -> Step,
 ) -> Result<Json<ScopeOutcome>> {
     let (subject, scopes) = edit.parse()?;
     let views = scopes.iter().map(|scope| ScopeView::of(&subject, scope)).collect();
-    let outcome = run_step(admin, who, step(subject.clone(), scopes)).await?;
+    let outcome = run_step(admin, who, step(subject.clone(), scopes), mode).await?;
     let notes = admin.unknown_realm(&subject).into_iter().collect();
-    Ok(Json(ScopeOutcome { changed: outcome.changed, scopes: views, notes }))
+    Ok(Json(ScopeOutcome { changed: outcome.changed, scopes: views, notes, consequences: outcome.consequences }))
 }

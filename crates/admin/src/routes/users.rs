@@ -15,6 +15,7 @@ use crate::Admin;
 use crate::error::Result;
 use crate::http::{Caller, Json, Path, Query, Secret};
 use crate::service::Step;
+use crate::service::consequences::{Consequences, Mode};
 use crate::service::users::UserView;
 
 pub(super) fn routes() -> Routes {
@@ -72,6 +73,14 @@ struct PasswordOutcome {
     user: UserView,
 }
 
+#[derive(Serialize, ToSchema)]
+struct EditedUser {
+    #[serde(flatten)]
+    user: UserView,
+    #[serde(flatten)]
+    consequences: Consequences,
+}
+
 /// List the stored users
 #[utoipa::path(get, path = "/api/ward/users", responses((status = OK, body = Vec<UserView>)))]
 async fn list_users(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<UserView>> {
@@ -117,15 +126,16 @@ async fn show_user(
 
 /// Enable or disable a user, or change their addresses or limits
 #[utoipa::path(
-    patch, path = "/api/ward/users/{name}", params(("name" = String, Path)), request_body = UserEdit,
-    responses((status = OK, body = UserView))
+    patch, path = "/api/ward/users/{name}", params(("name" = String, Path), Mode), request_body = UserEdit,
+    responses((status = OK, body = EditedUser))
 )]
 async fn edit_user(
     State(admin): State<Admin>,
     Caller(who): Caller,
     Path(name): Path<String>,
+    Query(mode): Query<Mode>,
     Json(edit): Json<UserEdit>,
-) -> Result<Json<UserView>> {
+) -> Result<Json<EditedUser>> {
     let mut change = admin.change(&who).await?;
     // Even when it changes nothing, this is what keeps an empty edit from showing the user to anyone.
     change.edit_limits(&name, |limits| {
@@ -139,8 +149,7 @@ async fn edit_user(
         change.run(Step::SetAddresses { user: name.clone(), addresses })?;
     }
     let user = change.user(&name)?;
-    change.commit().await?;
-    Ok(Json(user))
+    Ok(Json(EditedUser { user, consequences: change.conclude(mode).await? }))
 }
 
 /// Replace a user's password

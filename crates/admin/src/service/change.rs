@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::sync::MutexGuard;
 use wardmq_access::{Actor, Authority, Rule, SubjectId, SubjectName};
 use wardmq_audit::Event;
-use wardmq_broker::ResourceRef;
+use wardmq_broker::{Departure, ResourceRef, RightsChange};
 use wardmq_user_store::{Directory, Draft};
 
 use super::intent::{Deletions, Intent};
@@ -29,6 +29,8 @@ pub(crate) struct Change<'a> {
     /// What a replay would do again.
     pub(super) steps: Vec<Step>,
     pub(super) deletions: Deletions,
+    /// Users who lose their whole RabbitMQ-style permission in a namespace, and so hand over their routes there.
+    pub(super) leavers: Vec<(SubjectId, String)>,
     effects: Vec<Event>,
     resources: OnceLock<Vec<ResourceRef>>,
     _turn: Option<MutexGuard<'a, Phase>>,
@@ -44,6 +46,7 @@ impl<'a> Change<'a> {
             draft,
             steps: Vec::new(),
             deletions: Deletions::default(),
+            leavers: Vec::new(),
             effects: Vec::new(),
             resources: OnceLock::new(),
             _turn: turn,
@@ -62,6 +65,7 @@ impl<'a> Change<'a> {
 
     /// Returns once the change is synced, in force on every connection, and in the audit log.
     pub(crate) async fn commit(self) -> Result<()> {
+        self.require_an_admin_left()?;
         if self.deletions.is_empty() {
             return self.carry_out(None).await;
         }
@@ -81,20 +85,17 @@ impl<'a> Change<'a> {
     /// Each part can be repeated without harm.
     pub(super) async fn carry_out(mut self, intent: Option<&str>) -> Result<()> {
         let recorded = self.record().await;
+        let (departures, rights) = (self.departures(), self.draft.policy().clone());
         let Self { admin, draft, deletions, _turn, .. } = self;
-        let broker = admin.broker();
+        let (broker, change) = (admin.broker(), RightsChange { rights: &rights, departures: &departures, acl: None });
         let making = async {
             // First, while the user store can still tell which of their routes are live.
-            for (gone, heir) in &deletions.subjects {
-                broker.retire(gone, heir).await?;
-            }
+            broker.retire(change).await?;
             Ok(draft.commit().await?)
         };
         recorded.retract_on_failure(making.await).await?;
         // Again, for what they declared in between.
-        for (gone, heir) in &deletions.subjects {
-            broker.retire(gone, heir).await?;
-        }
+        broker.retire(change).await?;
         for name in &deletions.namespaces {
             broker.delete_namespace(name).await?;
         }
@@ -102,6 +103,12 @@ impl<'a> Change<'a> {
             broker.clear_intent(id).await?;
         }
         recorded.outcome()
+    }
+
+    pub(super) fn departures(&self) -> Vec<Departure> {
+        let deleted = self.deletions.subjects.iter().cloned().map(|(subject, heir)| (subject, heir, None));
+        let leavers = self.leavers.iter().cloned().map(|(user, namespace)| (user, SubjectId::ADMINS, Some(namespace)));
+        deleted.chain(leavers).map(|(subject, heir, namespace)| Departure { subject, heir, namespace }).collect()
     }
 
     /// Writes the edits noted so far to the audit log, before they are made.

@@ -32,6 +32,9 @@ const PER_NAMESPACE: &[Column<Totals>] = &[
     }),
     ("messages_acked_total", COUNTER, "Messages acknowledged.", |totals| totals.traffic.acked.total),
     ("messages_redelivered_total", COUNTER, "Messages delivered again.", |totals| totals.traffic.redelivered.total),
+    ("messages_turned_away_total", COUNTER, "Messages that a suspended route would have taken.", |totals| {
+        totals.turned_away
+    }),
 ];
 
 const PER_QUEUE: &[Column<QueueInfo>] = &[
@@ -98,6 +101,10 @@ impl Admin {
             for (namespace, totals) in &totals {
                 page.sample(&[("namespace", namespace)], read(totals));
             }
+        }
+        page.metric("routes_suspended", GAUGE, "Routes for which no author holds the rights.");
+        for (namespace, _) in &totals {
+            page.sample(&[("namespace", namespace)], broker.suspended_routes(namespace).len());
         }
 
         let queues = self.all_resources().into_iter().filter(|resource| resource.kind() == Kind::Queues);

@@ -5,6 +5,7 @@
 
 mod audit;
 mod change;
+pub(crate) mod consequences;
 pub(crate) mod explain;
 pub(crate) mod groups;
 mod intent;
@@ -141,9 +142,10 @@ impl Admin {
         &self.0.broker
     }
 
-    /// Every queue and exchange in every namespace.
+    /// Every queue and exchange in every namespace, with those that are only remembered.
     fn all_resources(&self) -> Vec<ResourceRef> {
-        self.access().policy().namespaces().flat_map(|(name, _)| self.broker().resources(name)).collect()
+        let (policy, broker) = (self.access().policy(), self.broker());
+        policy.namespaces().flat_map(|(name, _)| [broker.resources(name), broker.remembered(name)]).flatten().collect()
     }
 }
 

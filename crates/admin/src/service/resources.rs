@@ -10,6 +10,7 @@ use wardmq_access::{
 };
 use wardmq_broker::{AclError, ResourceRef};
 
+use super::consequences::{Consequences, Mode};
 use super::{Admin, Change};
 use crate::error::{Error, Problem, Result};
 
@@ -42,6 +43,8 @@ pub(crate) struct ResourceView {
     /// `user:NAME` or `group:NAME`.
     owner: String,
     grants: Vec<GrantView>,
+    /// False if it went by itself, and only its owner and grants are remembered.
+    exists: bool,
     /// What the caller may do on it, all rules considered. Listings leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     your_actions: Option<Vec<&'static str>>,
@@ -62,10 +65,12 @@ pub(crate) struct AclOutcome {
     changed: bool,
     /// Other rules that make the change mean less than it seems to.
     notes: Vec<String>,
+    #[serde(flatten)]
+    consequences: Consequences,
 }
 
 impl ResourceView {
-    fn of(resource: &impl Resource, policy: &Policy) -> Option<Self> {
+    fn of(resource: &ResourceRef, policy: &Policy) -> Option<Self> {
         let acl = resource.acl()?;
         let mut grants = BTreeMap::<_, Vec<_>>::new();
         for (subject, actions) in acl.grants() {
@@ -83,6 +88,7 @@ impl ResourceView {
                 .into_iter()
                 .map(|(subject, actions)| GrantView { subject: subject.to_string(), actions })
                 .collect(),
+            exists: resource.exists(),
             your_actions: None,
         })
     }
@@ -114,7 +120,7 @@ pub(crate) fn parse_actions<'a>(kind: Kind, words: impl IntoIterator<Item = &'a 
     Ok(ActionSet::parse_grant(kind, &words.into_iter().map(String::as_str).collect::<Vec<_>>().join(","))?)
 }
 
-pub(super) fn describe(resource: &impl Resource) -> String {
+pub(crate) fn describe(resource: &impl Resource) -> String {
     format!("{} {:?} in namespace {:?}", resource.kind().singular(), resource.name(), resource.namespace())
 }
 
@@ -126,7 +132,7 @@ fn missing(resource: &impl Resource) -> Error {
 impl Admin {
     /// A queue or an exchange by name, whether or not it exists.
     pub(crate) fn find(&self, kind: ResourceKind, namespace: &str, name: &str) -> ResourceRef {
-        self.broker().resource(kind.into(), namespace, name)
+        self.broker().resource_or_remembered(kind.into(), namespace, name)
     }
 
     pub(crate) fn resources(
@@ -136,7 +142,7 @@ impl Admin {
         kind: Option<ResourceKind>,
     ) -> Result<Vec<ResourceView>> {
         self.point_out_missing(who, namespace)?;
-        let mut resources = self.broker().resources(namespace);
+        let mut resources = [self.broker().resources(namespace), self.broker().remembered(namespace)].concat();
         resources.retain(|found| kind.is_none_or(|kind| found.kind() == kind.into()) && self.may_get(who, found));
         resources.sort_by(|a, b| (a.kind(), a.name()).cmp(&(b.kind(), b.name())));
         let policy = self.access().policy();
@@ -175,10 +181,23 @@ impl Change<'_> {
         actions: ActionSet,
     ) -> Result<AclOutcome> {
         let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_grant(now, actions);
-        let edit = |acl: &mut Acl, id: &SubjectId| _ = acl.grant(id.clone(), actions);
+        // The giver holds these actions already, so a grant to them could only outlast the right that it came from.
+        let giver = self.who.subject();
+        let is_own = |id: &SubjectId| giver == Some(id) && !matches!(id, SubjectId::Group(_));
+        let edit = |acl: &mut Acl, id: &SubjectId| match giver {
+            _ if is_own(id) => {}
+            Some(giver) => _ = acl.grant_from(giver, id.clone(), actions),
+            None => _ = acl.grant(id.clone(), actions),
+        };
         let details = |_: &Acl| json!({"subject": subject, "actions": actions});
-        let edited = self.record_and_edit("grant", target, subject, decide, edit, details).await?;
-        Ok(edited.outcome(self.surprises(target, &edited, actions, true)))
+        let action = ("grant", Mode::default());
+        let edited = self.record_and_edit(action, target, subject, decide, edit, details).await?;
+        let mut notes = self.surprises(target, &edited, actions, true);
+        notes.extend(
+            is_own(&edited.subject).then(|| "a grant to yourself changes nothing; someone else has to give it".into()),
+        );
+        notes.extend(self.admin.unknown_realm(subject));
+        Ok(edited.outcome(notes))
     }
 
     pub(crate) async fn revoke(
@@ -186,31 +205,39 @@ impl Change<'_> {
         target: &ResourceRef,
         subject: &SubjectName,
         what: Revocation,
+        mode: Mode,
     ) -> Result<AclOutcome> {
         let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_grant(now, what.affected());
         let edit = |acl: &mut Acl, id: &SubjectId| {
-            let kept = acl.granted(id).without(what.actions);
-            acl.revoke(id, what.affected());
-            acl.grant(id.clone(), kept);
+            acl.revoke(id, what.actions);
+            if what.reply_right {
+                acl.end_reply_right(id);
+            }
         };
         let details = |_: &Acl| json!({"subject": subject, "actions": what.actions, "reply_right": what.reply_right});
-        let edited = self.record_and_edit("revoke", target, subject, decide, edit, details).await?;
-        Ok(edited.outcome(self.surprises(target, &edited, what.affected(), false)))
+        let edited = self.record_and_edit(("revoke", mode), target, subject, decide, edit, details).await?;
+        let notes = self.surprises(target, &edited, what.affected(), false);
+        Ok(edited.outcome(notes))
     }
 
-    pub(crate) async fn transfer(mut self, target: &ResourceRef, owner: &SubjectName) -> Result<AclOutcome> {
+    pub(crate) async fn transfer(
+        mut self,
+        target: &ResourceRef,
+        owner: &SubjectName,
+        mode: Mode,
+    ) -> Result<AclOutcome> {
         let policy = self.admin.access().policy();
-        let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_transfer(now);
+        let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_transfer_to(now, owner);
         let edit = |acl: &mut Acl, id: &SubjectId| _ = acl.transfer(id.clone());
         let details = |before: &Acl| json!({"subject": owner, "was": policy.name_of(before.owner())});
-        let edited = self.record_and_edit("transfer", target, owner, decide, edit, details).await?;
-        Ok(edited.outcome(self.suspended_routes(target).into_iter().collect()))
+        let edited = self.record_and_edit(("transfer", mode), target, owner, decide, edit, details).await?;
+        Ok(edited.outcome(Vec::new()))
     }
 
     /// Rehearses the edit, so that it is in the audit log before it takes effect.
     async fn record_and_edit(
         &mut self,
-        action: &str,
+        (action, mode): (&str, Mode),
         target: &ResourceRef,
         subject: &SubjectName,
         decide: impl Fn(&Authority<'_>, &Target<'_>) -> Result<Rule, Denied>,
@@ -218,8 +245,14 @@ impl Change<'_> {
         details: impl FnOnce(&Acl) -> serde_json::Value,
     ) -> Result<Edited> {
         let planned = self.edit_acl(target, subject, &decide, &edit, Run::Dry).await?;
-        if planned.before == planned.after {
-            return Ok(planned);
+        if planned.after.owner() != planned.before.owner() {
+            self.resolve_owner(subject)?;
+        }
+        let is_changed = planned.before != planned.after;
+        let takes_away = is_changed && action != "grant";
+        let consequences = self.consequences(mode, takes_away.then_some((target, &planned.after)));
+        if !is_changed || mode.dry_run {
+            return Ok(Edited { consequences, ..planned });
         }
         let record =
             self.note(action, (target.kind().singular(), target.name()), planned.rule, details(&planned.before));
@@ -227,7 +260,7 @@ impl Change<'_> {
         let recorded = self.record().await;
         let edited =
             recorded.retract_on_failure(self.edit_acl(target, subject, &decide, &edit, Run::Real).await).await?;
-        recorded.outcome().map(|()| edited)
+        recorded.outcome().map(|()| Edited { consequences, ..edited })
     }
 
     /// The decision is made under the namespace's lock, since a client may delete and declare the name at any time.
@@ -246,7 +279,13 @@ impl Change<'_> {
             let rule = decide(authority, &Target::of(resource).with_acl(acl.clone())).map_err(Error::from)?;
             let (subject, mut after) = (resolved?, acl.clone());
             edit(&mut after, &subject);
-            edited = Some(Edited { rule, subject, before: acl.clone(), after: after.clone() });
+            edited = Some(Edited {
+                rule,
+                subject,
+                before: acl.clone(),
+                after: after.clone(),
+                consequences: Consequences::default(),
+            });
             // A rehearsal backs out, and so does not wait for a sync: a full disk must not hold up a revocation.
             if run == Run::Real || after == *acl { Ok(after) } else { Err(Halt::Rehearsed) }
         });
@@ -273,18 +312,6 @@ impl Change<'_> {
         };
         actions.iter().filter_map(surprise).collect()
     }
-
-    /// A transfer leaves routes with their authors, who may have lost their rights by it.
-    fn suspended_routes(&self, target: &ResourceRef) -> Option<String> {
-        let is_target = |end: &ResourceRef| (end.kind(), end.name()) == (target.kind(), target.name());
-        let routes = self.admin.broker().routes(target.namespace());
-        let is_cut = routes.iter().any(|route| !route.live && (is_target(&route.source) || is_target(&route.target)));
-        is_cut.then(|| {
-            "it has routes that are suspended until someone with the rights declares or binds them again; \
-             see `wardmq route list --suspended`"
-                .to_owned()
-        })
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -307,10 +334,11 @@ struct Edited {
     subject: SubjectId,
     before: Acl,
     after: Acl,
+    consequences: Consequences,
 }
 
 impl Edited {
-    fn outcome(&self, notes: Vec<String>) -> AclOutcome {
-        AclOutcome { changed: self.before != self.after, notes }
+    fn outcome(self, notes: Vec<String>) -> AclOutcome {
+        AclOutcome { changed: self.before != self.after, notes, consequences: self.consequences }
     }
 }

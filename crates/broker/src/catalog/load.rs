@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use wardmq_access::{Access, Actor, Kind, Target};
+use wardmq_access::{Access, Kind, Target};
 use wardmq_message_store::{Log, Recovered, Store};
 use wardmq_protocol::Table;
 
 use super::{
     CLOCK_KEY, FORMAT, FORMAT_KEY, StoredBinding, StoredDestination, StoredExchange, StoredPolicy, StoredQueue,
+    StoredRemembered, upgrade,
 };
 use crate::binding::Binding;
 use crate::clock::{Clock, Reading};
@@ -18,10 +19,10 @@ use crate::error::Error;
 use crate::exchange::ExchangeSpec;
 use crate::policy::{Policy, PolicySpec};
 use crate::queue::{QueueSpec, State};
+use crate::route::NamedRoute;
 use crate::settings::Settings;
-use crate::standing::NamedRoute;
 use crate::timers::Job;
-use crate::topology::{NewExchange, NewQueue};
+use crate::topology::{NewExchange, NewQueue, Remembered, Spec};
 
 type Why = Box<dyn std::error::Error>;
 pub(super) type Entries = BTreeMap<u64, Vec<u8>>;
@@ -29,6 +30,8 @@ pub(super) type Entries = BTreeMap<u64, Vec<u8>>;
 #[derive(Default)]
 pub(super) struct Sorted {
     clock: Reading,
+    has_single_authors: bool,
+    pub(super) remembered: Entries,
     pub(super) queues: Entries,
     pub(super) exchanges: Entries,
     pub(super) bindings: Entries,
@@ -39,7 +42,7 @@ pub(super) struct Sorted {
 
 impl Sorted {
     pub(super) fn last_id(&self) -> u64 {
-        let kinds = [&self.queues, &self.exchanges, &self.bindings, &self.policies];
+        let kinds = [&self.queues, &self.exchanges, &self.bindings, &self.policies, &self.remembered];
         kinds.iter().filter_map(|entries| entries.keys().next_back().copied()).max().unwrap_or(0)
     }
 }
@@ -54,14 +57,15 @@ pub(crate) fn load(
     let is_new = !catalog.contains_key(FORMAT_KEY.as_bytes());
     let sorted = sort(catalog)?;
     let core = Core::new(store, access, settings, Clock::resume(sorted.clock), sorted.last_id() + 1);
-    let Sorted { queues, exchanges, bindings, policies, parked, intents, .. } = sorted;
+    let Sorted { queues, exchanges, bindings, policies, parked, intents, remembered, has_single_authors, .. } = sorted;
     let mut loader = Loader { core: &core, logs: logs.into_iter().map(|log| (log.id(), log)).collect(), parked };
     load_each("queue", queues, |id, value| loader.queue(id, value))?;
     load_each("exchange", exchanges, |id, value| loader.exchange(id, value))?;
     load_each("policy", policies, |id, value| loader.policy(id, value))?;
     core.namespaces().iter().for_each(|namespace| namespace.add_built_in_exchanges(&core));
     load_each("binding", bindings, |id, value| loader.binding(id, value))?;
-    core.namespaces().iter().for_each(|namespace| namespace.tidy(&core, |edit| edit.apply_policies()));
+    let mut gone = Vec::new();
+    load_each("remembered", remembered, |id, value| read_remembered(id, value).map(|kept| gone.push(kept)))?;
     if let Some(log) = loader.logs.values().find(|log| !log.is_empty()) {
         return Err(Error::Catalog {
             key: format!("log {}", log.id()),
@@ -75,14 +79,63 @@ pub(crate) fn load(
     }
     loader.logs.values().for_each(|unused| txn.drop_log(unused));
     txn.commit();
+    gone.into_iter().for_each(|(namespace, kept)| remember(&core, &namespace, kept));
+    for namespace in core.namespaces() {
+        namespace.add_built_in_exchanges(&core);
+        namespace.tidy(&core, |edit| {
+            if has_single_authors {
+                upgrade::add_teams(edit);
+            }
+            edit.apply_policies();
+            edit.forget_overdue(core.clock.now());
+        });
+    }
+    // Last, so that an upgrade which is cut short starts again.
+    if has_single_authors {
+        let mut txn = core.store.begin();
+        txn.put(FORMAT_KEY.as_bytes(), FORMAT.as_bytes());
+        txn.commit();
+    }
     Ok((core, intents))
 }
 
+fn read_remembered(id: u64, value: &[u8]) -> Result<(String, Remembered), Why> {
+    let StoredRemembered { namespace, name, exchange, durable, auto_delete, arguments, acl, authors, gone_at } =
+        serde_json::from_slice(value)?;
+    let arguments = table(&arguments)?;
+    let spec = match exchange {
+        None => Spec::Queue(QueueSpec { durable, auto_delete, arguments, ..QueueSpec::default() }),
+        Some(was) => {
+            Spec::Exchange(ExchangeSpec { kind: was.kind, durable, auto_delete, internal: was.internal, arguments })
+        }
+    };
+    Ok((namespace, Remembered { id, name: name.into(), spec, acl: Arc::new(acl), authors, gone_at }))
+}
+
+/// Entries come oldest first. Only after a repair can two have one name, and then the newer counts.
+fn remember(core: &Core, namespace: &str, kept: Remembered) {
+    core.stored_namespace(namespace).tidy(core, |edit| {
+        let kind = kept.spec.kind();
+        edit.forget_remembered(kind, &kept.name);
+        let (is_taken, name) = (edit.node(kind, &kept.name).is_some(), Arc::clone(&kept.name));
+        if kept.gone_at.is_some() {
+            edit.insert_remembered(kept)
+        } else {
+            edit.remember(kept)
+        }
+        if is_taken {
+            edit.forget_remembered(kind, &name);
+        }
+    });
+}
+
 pub(super) fn sort(mut catalog: BTreeMap<Vec<u8>, Vec<u8>>) -> Result<Sorted, Error> {
-    if let Some(found) = catalog.remove(FORMAT_KEY.as_bytes()).filter(|found| found != FORMAT.as_bytes()) {
-        return Err(Error::NewerFormat { found: String::from_utf8_lossy(&found).into() });
+    let format = catalog.remove(FORMAT_KEY.as_bytes()).unwrap_or_else(|| FORMAT.into());
+    let has_single_authors = format == upgrade::ONE_AUTHOR_FORMAT.as_bytes();
+    if !has_single_authors && format != FORMAT.as_bytes() {
+        return Err(Error::NewerFormat { found: String::from_utf8_lossy(&format).into() });
     }
-    let mut sorted = Sorted::default();
+    let mut sorted = Sorted { has_single_authors, ..Sorted::default() };
     if let Some(value) = catalog.remove(CLOCK_KEY.as_bytes()) {
         sorted.clock = serde_json::from_slice(&value)
             .map_err(|why| Error::Catalog { key: CLOCK_KEY.into(), why: why.to_string() })?;
@@ -96,6 +149,7 @@ pub(super) fn sort(mut catalog: BTreeMap<Vec<u8>, Vec<u8>>) -> Result<Sorted, Er
             "exchange" => &mut sorted.exchanges,
             "binding" => &mut sorted.bindings,
             "policy" => &mut sorted.policies,
+            "remembered" => &mut sorted.remembered,
             "parked" => &mut sorted.parked,
             "intent" => {
                 sorted.intents.insert(name.into(), value);
@@ -104,6 +158,10 @@ pub(super) fn sort(mut catalog: BTreeMap<Vec<u8>, Vec<u8>>) -> Result<Sorted, Er
             _ => return Err(unknown()),
         };
         entries.insert(u64::from_str_radix(name, 16).map_err(|_| unknown())?, value);
+    }
+    if has_single_authors {
+        let Sorted { queues, exchanges, bindings, policies, .. } = &mut sorted;
+        [queues, exchanges, bindings, policies].into_iter().for_each(upgrade::rename_fields);
     }
     Ok(sorted)
 }
@@ -116,11 +174,6 @@ fn load_each(kind: &str, entries: Entries, mut load: impl FnMut(u64, &[u8]) -> R
 
 fn table(hex: &str) -> Result<Table, Why> {
     Ok(Table::from_bytes(hex::decode(hex)?)?)
-}
-
-/// A closed route that only names its policy. Applying the policies replaces it.
-fn stand_in(policy: String) -> NamedRoute {
-    NamedRoute::new(Actor::root(), "".into(), None).of_policy(&policy, false)
 }
 
 struct Loader<'a> {
@@ -153,10 +206,7 @@ impl Loader<'_> {
         let new = NewQueue {
             id,
             name,
-            dead_letter_route: stored
-                .dead_letter_author
-                .and_then(|author| config.dead_letter_route(author))
-                .or(stored.route_policy.map(stand_in)),
+            dead_letter_route: stored.dead_letter_authors.and_then(|authors| config.dead_letter_route(authors)),
             spec,
             config,
             creator: stored.creator,
@@ -166,6 +216,7 @@ impl Loader<'_> {
         };
         let namespace = core.stored_namespace(&stored.namespace);
         let (queue, _) = namespace.edit(core, |edit| edit.insert_queue(&namespace, new));
+        *queue.policy.lock() = stored.policy;
         // The timer's first visit finds out when it is next due.
         queue.lock(core, now).wake_at(now);
         Ok(())
@@ -182,15 +233,13 @@ impl Loader<'_> {
             arguments: table(&stored.arguments)?,
         };
         let config = spec.config(&Target::new(Kind::Exchanges, &stored.namespace, name))?;
-        let alternate = stored
-            .alternate_author
-            .zip(config.alternate)
-            .map(|(author, to)| NamedRoute::new(author, to, None))
-            .or(stored.route_policy.map(stand_in));
+        let alternate =
+            stored.alternate_authors.zip(config.alternate).map(|(authors, to)| NamedRoute::new(authors, to, None));
         let delay = stored.delay_log.map(|log| self.claim(log)).transpose()?;
         let new = NewExchange { id, name, spec, routing: config.routing, acl: stored.acl, alternate, delay };
         let namespace = core.stored_namespace(&stored.namespace);
         let (exchange, _) = namespace.edit(core, |edit| edit.insert_exchange(&namespace, new));
+        *exchange.policy.lock() = stored.policy;
         if exchange.delay.is_some() {
             core.timers.arm(id, 0, Job::Delay(Arc::downgrade(&exchange)));
         }
@@ -198,10 +247,10 @@ impl Loader<'_> {
     }
 
     fn policy(&self, id: u64, value: &[u8]) -> Result<(), Why> {
-        let StoredPolicy { namespace, name, pattern, apply_to, priority, definition, author } =
+        let StoredPolicy { namespace, name, pattern, apply_to, priority, definition, authors } =
             serde_json::from_slice(value)?;
         let spec = PolicySpec { name, pattern, apply_to, priority, definition: table(&definition)? };
-        let policy = Policy::new(id, &namespace, spec, author)?;
+        let policy = Arc::new(Policy::stored(id, &namespace, spec, authors)?);
         self.core.stored_namespace(&namespace).tidy(self.core, |edit| edit.insert_policy(policy));
         Ok(())
     }
@@ -220,7 +269,15 @@ impl Loader<'_> {
             };
             let destination = destination.ok_or("its destination is missing")?;
             let pattern = edit.exchange_at(source.slot).1.pattern(&source, &stored.key, &arguments)?;
-            edit.insert_binding(&Binding::new(id, source, destination, &stored.key, arguments, pattern, stored.author));
+            edit.insert_binding(&Binding::new(
+                id,
+                source,
+                destination,
+                &stored.key,
+                arguments,
+                pattern,
+                stored.authors,
+            ));
             Ok(())
         });
         restored.0

@@ -140,8 +140,8 @@ impl Mender<'_> {
             arguments: String::new(),
             acl: Acl::owned_by(SubjectId::ADMINS),
             creator: None,
-            dead_letter_author: None,
-            route_policy: None,
+            dead_letter_authors: None,
+            policy: None,
             logs: vec![log.id()],
         };
         self.put("queue", id, &queue);

@@ -5,6 +5,7 @@
 //! | `format` | the version of these entries and of the message envelope, in decimal |
 //! | `clock` | the JSON of the last reading of the broker's clock beside the system's |
 //! | `queue/ID`, `exchange/ID`, `binding/ID`, `policy/ID` | the JSON of the structs below; arguments are an AMQP table in hex |
+//! | `remembered/ID` | the JSON of the owner and grants of a shared resource that is gone, or that a restart will end |
 //! | `parked/ID` | the id of the log that holds queue ID's waiting dead letters |
 //! | `intent/NAME` | an administrative change that spans two stores and is not finished |
 //!
@@ -13,9 +14,12 @@
 
 mod load;
 mod mend;
+mod upgrade;
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use wardmq_access::{Acl, Actor, SubjectId};
+use wardmq_access::{Acl, Resource, SubjectId};
 use wardmq_message_store::Log;
 
 pub(crate) use self::load::load;
@@ -24,9 +28,11 @@ use crate::binding::Binding;
 use crate::clock::Reading;
 use crate::policy::{ApplyTo, Policy};
 use crate::resource::Node;
+use crate::route::Authors;
+use crate::topology::{Remembered, Spec};
 
 const FORMAT_KEY: &str = "format";
-const FORMAT: &str = "1";
+const FORMAT: &str = "2";
 const CLOCK_KEY: &str = "clock";
 
 pub(crate) struct Entry {
@@ -43,9 +49,9 @@ struct StoredQueue {
     arguments: String,
     acl: Acl,
     creator: Option<SubjectId>,
-    dead_letter_author: Option<Actor>,
-    /// The policy that its dead-letter route comes from, so that a suspended one stays so over a restart.
-    route_policy: Option<String>,
+    dead_letter_authors: Option<Authors>,
+    /// The policy that governs it, so that a suspended one keeps its place over a restart.
+    policy: Option<Arc<str>>,
     /// One for each priority, lowest first.
     logs: Vec<u64>,
 }
@@ -61,8 +67,8 @@ struct StoredExchange {
     internal: bool,
     arguments: String,
     acl: Acl,
-    alternate_author: Option<Actor>,
-    route_policy: Option<String>,
+    alternate_authors: Option<Authors>,
+    policy: Option<Arc<str>>,
     delay_log: Option<u64>,
 }
 
@@ -74,7 +80,7 @@ struct StoredBinding {
     destination: StoredDestination,
     key: String,
     arguments: String,
-    author: Actor,
+    authors: Authors,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,7 +99,30 @@ struct StoredPolicy {
     apply_to: ApplyTo,
     priority: i64,
     definition: String,
-    author: Actor,
+    authors: Authors,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredRemembered {
+    namespace: String,
+    name: String,
+    /// `None` for a queue.
+    exchange: Option<RememberedExchange>,
+    durable: bool,
+    auto_delete: bool,
+    arguments: String,
+    acl: Acl,
+    authors: Option<Authors>,
+    gone_at: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RememberedExchange {
+    #[serde(rename = "type")]
+    kind: String,
+    internal: bool,
 }
 
 fn key(kind: &str, id: u64) -> Vec<u8> {
@@ -128,14 +157,40 @@ pub(crate) fn parked_entry(queue_id: u64, log: &Log) -> Entry {
     entry(parked_key(queue_id), &log.id())
 }
 
-/// `None` for what does not outlive a restart.
+pub(crate) fn remembered_key(id: u64) -> Vec<u8> {
+    key("remembered", id)
+}
+
+pub(crate) fn remembered_entry(namespace: &str, kept: &Remembered) -> Entry {
+    let (exchange, durable, auto_delete, arguments) = match &kept.spec {
+        Spec::Queue(spec) => (None, spec.durable, spec.auto_delete, &spec.arguments),
+        Spec::Exchange(spec) => {
+            let exchange = RememberedExchange { kind: spec.kind.clone(), internal: spec.internal };
+            (Some(exchange), spec.durable, spec.auto_delete, &spec.arguments)
+        }
+    };
+    let stored = StoredRemembered {
+        namespace: namespace.into(),
+        name: kept.name.to_string(),
+        exchange,
+        durable,
+        auto_delete,
+        arguments: hex::encode(arguments.as_bytes()),
+        acl: Acl::clone(&kept.acl),
+        authors: kept.authors.clone(),
+        gone_at: kept.gone_at,
+    };
+    entry(remembered_key(kept.id), &stored)
+}
+
+/// `None` for that of which nothing outlives a restart.
 pub(crate) fn node_entry(node: &Node) -> Option<Entry> {
     if !node.is_stored() {
-        return None;
+        return Remembered::of(node).map(|kept| remembered_entry(node.namespace(), &kept));
     }
     let acl = Acl::clone(&node.acl_cell().load());
-    let author =
-        node.named_route().load_full().filter(|route| route.policy.is_none()).map(|route| route.author.clone());
+    let authors =
+        node.named_route().load_full().filter(|route| route.policy.is_none()).map(|route| route.authors.clone());
     Some(match node {
         Node::Queue(queue) => {
             let stored = StoredQueue {
@@ -145,8 +200,8 @@ pub(crate) fn node_entry(node: &Node) -> Option<Entry> {
                 arguments: hex::encode(queue.spec.arguments.as_bytes()),
                 acl,
                 creator: queue.creator.clone(),
-                dead_letter_author: author,
-                route_policy: node.route_policy(),
+                dead_letter_authors: authors,
+                policy: node.policy(),
                 logs: queue.lanes.iter().map(Log::id).collect(),
             };
             entry(node_key(node), &stored)
@@ -160,8 +215,8 @@ pub(crate) fn node_entry(node: &Node) -> Option<Entry> {
                 internal: exchange.spec.internal,
                 arguments: hex::encode(exchange.spec.arguments.as_bytes()),
                 acl,
-                alternate_author: author,
-                route_policy: node.route_policy(),
+                alternate_authors: authors,
+                policy: node.policy(),
                 delay_log: exchange.delay.as_ref().map(|delay| delay.log.id()),
             };
             entry(node_key(node), &stored)
@@ -183,7 +238,7 @@ pub(crate) fn binding_entry(binding: &Binding) -> Option<Entry> {
         },
         key: binding.name.key.to_string(),
         arguments: hex::encode(binding.name.arguments.as_bytes()),
-        author: binding.author(),
+        authors: binding.authors(),
     };
     Some(entry(binding_key(binding.id), &stored))
 }
@@ -192,15 +247,15 @@ pub(crate) fn policy_key(id: u64) -> Vec<u8> {
     key("policy", id)
 }
 
-pub(crate) fn policy_entry(namespace: &str, policy: &Policy) -> Entry {
+pub(crate) fn policy_entry(policy: &Policy) -> Entry {
     let stored = StoredPolicy {
-        namespace: namespace.into(),
+        namespace: policy.namespace.to_string(),
         name: policy.spec.name.clone(),
         pattern: policy.spec.pattern.clone(),
         apply_to: policy.spec.apply_to,
         priority: policy.spec.priority,
         definition: hex::encode(policy.spec.definition.as_bytes()),
-        author: policy.author.clone(),
+        authors: policy.authors(),
     };
     entry(policy_key(policy.id), &stored)
 }

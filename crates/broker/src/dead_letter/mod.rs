@@ -16,8 +16,8 @@ use crate::batch::{Batch, WhenFull};
 use crate::core::Core;
 use crate::message::Envelope;
 use crate::queue::{Queue, Traits, seqs_of};
+use crate::route::NamedRoute;
 use crate::router::{Closed, Destination, Routable, Router};
-use crate::standing::NamedRoute;
 
 /// Bounds on what one turn sends on. The timer does the rest, as it must for queues that feed each other.
 const ROUNDS: usize = 64;
@@ -135,11 +135,7 @@ fn deliver(core: &Core, queue: &Arc<Queue>, bundles: &[Bundle], now: u64, follow
         return;
     }
     let route = queue.dead_letter_route.load_full();
-    let route = match route.as_deref() {
-        Some(route) if route.is_entitled(core, queue.namespace.revision(), queue) => Ok(route),
-        Some(_) => Err(Closed::Suspended),
-        None => Err(Closed::Missing),
-    };
+    let route = route.as_deref().ok_or(Closed::Missing);
     let router = Router { core, topology: &topology };
     let mut post =
         Post { router, queue, route, now, batch: Batch::default(), properties: Vec::new(), found: Vec::new() };
@@ -168,7 +164,7 @@ fn deliver(core: &Core, queue: &Arc<Queue>, bundles: &[Bundle], now: u64, follow
 
 struct Post<'a> {
     router: Router<'a>,
-    queue: &'a Queue,
+    queue: &'a Arc<Queue>,
     /// Missing once the policy that set it up is gone.
     route: Result<&'a NamedRoute, Closed>,
     now: u64,
@@ -206,6 +202,7 @@ impl Post<'_> {
         self.found.clear();
         self.router.follow(
             route,
+            self.queue,
             &Routable { keys: &message.keys(&properties), properties: &properties },
             &mut self.found,
         )?;

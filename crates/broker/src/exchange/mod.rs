@@ -9,6 +9,7 @@ mod topic;
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use parking_lot::Mutex;
 use wardmq_access::{Acl, Kind, Resource};
 use wardmq_protocol::{Refusal, Table};
 
@@ -18,7 +19,7 @@ use crate::arguments::Arguments;
 use crate::delay::Delay;
 use crate::namespace::Namespace;
 use crate::refuse;
-use crate::standing::NamedRoute;
+use crate::route::NamedRoute;
 
 const DELAYED: &str = "x-delayed-message";
 const COMPARED_ARGUMENTS: [&str; 4] = ["alternate-exchange", "x-delayed-type", "hash-header", "hash-property"];
@@ -41,6 +42,8 @@ pub(crate) struct Exchange {
     pub(crate) spec: ExchangeSpec,
     pub(crate) acl: ArcSwap<Acl>,
     pub(crate) alternate: ArcSwapOption<NamedRoute>,
+    /// The name of the policy that governs it.
+    pub(crate) policy: Mutex<Option<Arc<str>>>,
     pub(crate) delay: Option<Delay>,
 }
 
@@ -106,8 +109,7 @@ impl ExchangeSpec {
         Ok(ExchangeConfig { routing, delays, alternate: arguments.name("alternate-exchange")?.map(Arc::from) })
     }
 
-    pub(crate) fn check_equivalent(&self, existing: &Exchange) -> Result<(), Refusal> {
-        let current = &existing.spec;
+    pub(crate) fn check_repeats(&self, current: &Self, existing: &impl Resource) -> Result<(), Refusal> {
         let fields = [
             ("type", self.kind == current.kind),
             ("durable", self.durable == current.durable),

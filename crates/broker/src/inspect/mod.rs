@@ -107,6 +107,8 @@ pub struct Totals {
     pub ready: u64,
     /// Messages that were delivered and are not acknowledged.
     pub unacked: u64,
+    /// Messages that have met a suspended route since the broker started.
+    pub turned_away: u64,
     /// The flows through all its queues, deleted ones included.
     pub traffic: Traffic,
 }
@@ -157,14 +159,14 @@ impl Broker {
     /// `None` if it is no exchange, or is gone.
     pub fn exchange_info(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<ExchangeInfo> {
         let Node::Exchange(exchange) = self.permitted(permit)? else { return None };
-        let route = exchange.alternate.load_full();
+        let is_suspended = exchange.alternate.load().as_ref().is_some_and(|route| !route.entitled);
         Some(ExchangeInfo {
             kind: exchange.spec.kind.clone(),
             durable: exchange.spec.durable,
             auto_delete: exchange.spec.auto_delete,
             internal: exchange.spec.internal,
             arguments: exchange.spec.arguments.clone(),
-            policy: route.filter(|route| route.entitled).and_then(|route| route.policy.as_deref().map(String::from)),
+            policy: exchange.policy.lock().as_deref().filter(|_| !is_suspended).map(String::from),
         })
     }
 
@@ -209,6 +211,7 @@ impl Broker {
             consumers: queues.iter().map(|queue| queue.lock(&self.core, now).consumer_count()).sum(),
             ready: queues.iter().map(|queue| queue.ready()).sum(),
             unacked: queues.iter().map(|queue| queue.unacked.load(Relaxed)).sum(),
+            turned_away: namespace.turned_away.load(Relaxed),
             traffic: namespace.meters.read(now),
         }
     }

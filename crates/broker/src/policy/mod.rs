@@ -1,30 +1,27 @@
-//! Policies: limits and routes that are set by pattern, on those resources where their author has the rights.
+//! Policies: limits and routes that are set by pattern, on those resources where one of their authors has the rights.
 //!
-//! Of the policies that match a resource, the one with the highest priority whose author has the rights is in force.
-//! That is decided anew, under the topology's write lock, whenever rights or policies change.
+//! Of the policies that match a resource and may govern it, the one with the highest priority does. That is decided
+//! anew, under the topology's write lock, whenever rights or policies change.
 
 mod rules;
 
 use std::sync::Arc;
 
-use regex::{Regex, RegexBuilder};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use wardmq_access::{Access, Action, Actor, Resource, SubjectId, op};
+use wardmq_access::{Access, Action, Actor, Invalid, Kind, Regex, Resource};
 use wardmq_protocol::{Refusal, Table};
 
 use self::rules::Rules;
 use crate::client::check_name;
 use crate::core::Core;
 use crate::queue::{Queue, QueueConfig};
+use crate::refuse;
 use crate::resource::Node;
-use crate::standing::NamedRoute;
-use crate::topology::Edit;
-use crate::{refuse, succession};
+use crate::route::{Authors, Judge, NamedRoute, Reach};
 
 /// Every declare and every change of rights goes through all of a namespace's policies.
 pub(crate) const MAX_POLICIES: usize = 1024;
-const MAX_PATTERN_BYTES: usize = 4096;
-const MAX_COMPILED_BYTES: usize = 1 << 20;
 
 /// Which resources a policy is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,111 +63,156 @@ pub struct PolicySpec {
 pub struct PolicyInfo {
     /// As it was given.
     pub spec: PolicySpec,
-    /// Whose rights it acts with.
-    pub author: Actor,
-    /// On how many resources that match it is suspended, because its author lacks the rights.
+    /// Whose rights it acts with, the earliest first.
+    pub authors: Vec<Actor>,
+    /// On how many resources that match it is suspended, because no author holds the rights.
     pub suspended_on: usize,
 }
 
 pub(crate) struct Policy {
     pub(crate) id: u64,
+    pub(crate) namespace: Arc<str>,
     pub(crate) spec: PolicySpec,
-    pub(crate) author: Actor,
+    authors: Mutex<Authors>,
     pattern: Regex,
     rules: Rules,
 }
 
 impl Policy {
-    pub(crate) fn new(id: u64, namespace: &str, spec: PolicySpec, author: Actor) -> Result<Self, Refusal> {
-        check_name("a policy's name", &spec.name)?;
-        if spec.pattern.len() > MAX_PATTERN_BYTES {
-            return Err(refuse::precondition(format_args!("a policy's pattern has at most {MAX_PATTERN_BYTES} bytes")));
-        }
-        let pattern = RegexBuilder::new(&spec.pattern).size_limit(MAX_COMPILED_BYTES).build().map_err(|error| {
-            let why = error.to_string();
-            refuse::precondition(format_args!("invalid pattern: {}", why.lines().last().unwrap_or_default()))
-        })?;
-        let rules = Rules::parse(&spec.definition, namespace, &spec.pattern)?;
-        Ok(Self { id, spec, author, pattern, rules })
+    pub(crate) fn new(id: u64, namespace: &str, spec: PolicySpec, maker: &Actor) -> Result<Self, Refusal> {
+        let pattern = Regex::new(&spec.pattern);
+        Self::with(id, namespace, spec, pattern, Authors::from_iter([maker.as_author()]))
     }
 
-    fn matches(&self, node: &Node) -> bool {
+    pub(crate) fn stored(id: u64, namespace: &str, spec: PolicySpec, authors: Authors) -> Result<Self, Refusal> {
+        let pattern = Regex::stored(&spec.pattern);
+        Self::with(id, namespace, spec, pattern, authors)
+    }
+
+    fn with(
+        id: u64,
+        namespace: &str,
+        spec: PolicySpec,
+        pattern: Result<Regex, Invalid>,
+        authors: Authors,
+    ) -> Result<Self, Refusal> {
+        check_name("a policy's name", &spec.name)?;
+        let pattern = pattern.map_err(|why| refuse::precondition(format_args!("invalid pattern: {why}")))?;
+        let rules = Rules::parse(&spec.definition, namespace, &spec.pattern)?;
+        Ok(Self { id, namespace: namespace.into(), spec, authors: Mutex::new(authors), pattern, rules })
+    }
+
+    pub(crate) fn authors(&self) -> Authors {
+        self.authors.lock().clone()
+    }
+
+    pub(crate) fn set_authors(&self, authors: Authors) {
+        *self.authors.lock() = authors;
+    }
+
+    /// `None` if its pattern takes too long to tell.
+    pub(crate) fn matches(&self, node: &Node) -> Option<bool> {
         let is_for_it = match (self.spec.apply_to, node) {
+            (_, Node::Queue(queue)) if self.spec.passes_over(queue.declared.quorum) => false,
             (ApplyTo::All, _) | (ApplyTo::Queues, Node::Queue(_)) | (ApplyTo::Exchanges, Node::Exchange(_)) => true,
             (ApplyTo::ClassicQueues, Node::Queue(queue)) => !queue.declared.quorum,
             (ApplyTo::QuorumQueues, Node::Queue(queue)) => queue.declared.quorum,
             _ => false,
         };
-        is_for_it && self.pattern.is_match(node.name())
+        if is_for_it { self.pattern.matches(node.name()) } else { Some(false) }
     }
 
-    /// What its author must hold on the resource. With nothing to set there, it takes no part.
-    fn needs(&self, node: &Node) -> &[Action] {
-        match node {
-            Node::Queue(_) => &self.rules.queue_needs,
-            Node::Exchange(_) if self.rules.alternate.is_some() => &[Action::Bind],
-            Node::Exchange(_) => &[],
+    /// What an author must hold on the resource. Even with nothing to set there, it keeps lower policies off.
+    pub(crate) fn needs(&self, node: &Node) -> &[Action] {
+        self.needs_on(node.kind())
+    }
+
+    fn needs_on(&self, kind: Kind) -> &[Action] {
+        match kind {
+            Kind::Queues if self.rules.queue_needs.is_empty() => &[Action::Purge],
+            Kind::Queues => &self.rules.queue_needs,
+            _ => &[Action::Bind],
         }
     }
 
-    pub(crate) fn bears_on(&self, node: &Node) -> bool {
-        !self.needs(node).is_empty() && self.matches(node)
+    pub(crate) fn may_govern(&self, judge: Judge, author: &Actor, node: &Node) -> bool {
+        self.needs(node).iter().all(|&action| judge.may_feed(author, action, node, None) == Reach::All)
     }
 
-    fn is_entitled(&self, access: &Access, node: &Node) -> bool {
-        self.needs(node).iter().all(|action| match action {
-            Action::Purge => access.check_quietly::<op::Purge, _>(&self.author, node).is_ok(),
-            Action::Delete => access.check_quietly::<op::Delete, _>(&self.author, node).is_ok(),
-            Action::Consume => access.check_quietly::<op::Consume, _>(&self.author, node).is_ok(),
-            // An alternate exchange gets messages of every key.
-            Action::Bind => {
-                access.check_quietly::<op::Bind, _>(&self.author, node).is_ok_and(|permit| permit.any_key())
-            }
-            _ => false,
-        })
-    }
-
-    fn route(&self, node: &Node, entitled: bool) -> Option<NamedRoute> {
-        let route = match node {
-            Node::Queue(_) => self.rules.queue.dead_letter_route(self.author.clone())?,
-            Node::Exchange(_) => NamedRoute::new(self.author.clone(), self.rules.alternate.clone()?, None),
+    /// Over the whole namespace, with the resources that are yet to come.
+    pub(crate) fn reach_of(&self, access: &Access, author: &Actor) -> Reach {
+        let holds_all = |kind| {
+            let mut needs = self.needs_on(kind).iter().chain(&[Action::Publish]);
+            needs.all(|&action| access.holds_throughout(author, kind, action, &self.namespace))
         };
-        Some(route.of_policy(&self.spec.name, entitled))
+        match access.standing(author, std::time::SystemTime::UNIX_EPOCH) {
+            Ok(_) => Reach::all_if(holds_all(Kind::Queues) && holds_all(Kind::Exchanges)),
+            Err(_) => Reach::Nothing,
+        }
+    }
+
+    pub(crate) fn route(&self, node: &Node, authors: Authors) -> Option<NamedRoute> {
+        match node {
+            Node::Queue(_) => self.rules.queue.dead_letter_route(authors),
+            Node::Exchange(_) => Some(NamedRoute::new(authors, self.rules.alternate.clone()?, None)),
+        }
+    }
+
+    /// Those of its authors who may govern the resource, if any may.
+    fn governors(&self, access: &Access, node: &Node) -> Option<Authors> {
+        let governors: Authors =
+            self.authors().iter().filter(|author| self.may_govern(Judge::now(access), author, node)).cloned().collect();
+        governors.iter().next().is_some().then(|| governors.clone())
     }
 
     pub(crate) fn info(&self, access: &Access, nodes: &[Node]) -> PolicyInfo {
-        let suspended_on = nodes.iter().filter(|node| self.bears_on(node) && !self.is_entitled(access, node)).count();
-        PolicyInfo { spec: self.spec.clone(), author: self.author.clone(), suspended_on }
+        let is_suspended = |node: &&Node| self.matches(node) == Some(true) && self.governors(access, node).is_none();
+        let suspended_on = nodes.iter().filter(is_suspended).count();
+        PolicyInfo { spec: self.spec.clone(), authors: self.authors().iter().cloned().collect(), suspended_on }
     }
 }
 
-/// Brings one resource in line with `policies`, which are in order of priority. Returns whether its route now
-/// comes from another policy, which has to be stored.
-pub(crate) fn apply(core: &Core, policies: &[Policy], node: &Node) -> bool {
-    let routed_by = node.route_policy();
-    let (mut in_force, mut suspended_route) = (None, None);
-    for policy in policies.iter().filter(|policy| policy.bears_on(node)) {
-        if policy.is_entitled(&core.access, node) {
-            in_force = Some(policy);
-            break;
+/// The policy that governs a resource, with the authors who may let it. With none it is suspended there, and keeps
+/// its place: dead letters then wait, and no lower policy starts to drop messages.
+fn choose<'a>(access: &Access, policies: &'a [Arc<Policy>], node: &Node) -> Option<(&'a Policy, Option<Authors>)> {
+    let incumbent = node.policy();
+    for policy in policies {
+        let matches = policy.matches(node);
+        if matches == Some(false) {
+            continue;
         }
-        // A route that was in force stays, suspended, so that dead letters wait instead of being dropped.
-        if routed_by.as_deref() == Some(&policy.spec.name) {
-            suspended_route = policy.route(node, false);
+        let governors = policy.governors(access, node);
+        if governors.is_some() || incumbent.as_deref() == Some(&policy.spec.name) {
+            // Where it cannot be told whether this one wins, none does.
+            return matches.map(|_| (&**policy, governors));
         }
     }
+    None
+}
 
+/// Brings one resource in line with `policies`, which are in order of priority. Returns whether another policy now
+/// governs it, which has to be stored.
+pub(crate) fn apply(core: &Core, policies: &[Arc<Policy>], node: &Node) -> bool {
+    let chosen = choose(&core.access, policies, node);
     let current = node.named_route().load_full();
     if current.as_ref().is_none_or(|route| route.policy.is_some()) {
-        let route = in_force.and_then(|policy| policy.route(node, true)).or(suspended_route);
+        let route = chosen.as_ref().and_then(|(policy, governors)| {
+            let route = policy.route(node, governors.clone().unwrap_or_else(|| policy.authors()))?;
+            Some(route.of_policy(&policy.spec.name, governors.is_some()))
+        });
         if route.as_ref() != current.as_deref() {
             node.named_route().store(route.map(|route| Arc::new(route.replacing(current.as_deref()))));
         }
     }
     if let Node::Queue(queue) = node {
-        configure(core, queue, in_force);
+        configure(core, queue, chosen.as_ref().filter(|(_, governors)| governors.is_some()).map(|(policy, _)| *policy));
     }
-    node.route_policy() != routed_by
+    let (name, mut governed_by) = (chosen.map(|(policy, _)| policy.spec.name.as_str()), node.policy_cell().lock());
+    let has_changed = governed_by.as_deref() != name;
+    if has_changed {
+        *governed_by = name.map(Arc::from);
+    }
+    has_changed
 }
 
 fn configure(core: &Core, queue: &Arc<Queue>, in_force: Option<&Policy>) {
@@ -183,31 +225,5 @@ fn configure(core: &Core, queue: &Arc<Queue>, in_force: Option<&Policy>) {
     };
     if **queue.config.load() != *config {
         queue.lock(core, core.clock.now()).reconfigure(config);
-    }
-}
-
-/// Gives `heir` the policies of `gone`, pinned to the resources and targets that they reach now.
-pub(crate) fn bequeath(edit: &mut Edit, gone: &SubjectId, heir: &SubjectId) {
-    let core = edit.core;
-    let nodes: Vec<Node> = edit.nodes().collect();
-    let mut inherited = Vec::new();
-    for policy in edit.policies().iter().filter(|policy| policy.author.subject() == Some(gone)) {
-        let reached: Vec<&Node> =
-            nodes.iter().filter(|node| policy.bears_on(node) && policy.is_entitled(&core.access, node)).collect();
-        let of_each_kind =
-            [true, false].map(|queue| reached.iter().find(|node| matches!(node, Node::Queue(_)) == queue));
-        let routes = of_each_kind.into_iter().flatten().filter_map(|node| policy.route(node, true));
-        let targets: Vec<Node> = routes.flat_map(|route| route.reachable(core, edit)).collect();
-        let on_sources =
-            reached.iter().flat_map(|&node| policy.needs(node).iter().map(|&action| (action, node.clone())));
-        let reach: Vec<_> = on_sources.chain(targets.into_iter().map(|target| (Action::Publish, target))).collect();
-        if !reach.is_empty() {
-            inherited.push((policy.spec.clone(), policy.author.clone(), reach));
-        }
-    }
-    for (spec, author, reach) in inherited {
-        let author = succession::pin(edit, &author, heir, &reach);
-        // It was valid before and replaces itself, so it cannot be refused.
-        _ = edit.set_policy(spec, author);
     }
 }

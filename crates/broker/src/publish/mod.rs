@@ -4,7 +4,7 @@ mod permits;
 mod prepare;
 
 use smallvec::smallvec;
-use wardmq_access::{Actor, Kind, Target, op};
+use wardmq_access::{Actor, Kind, op};
 use wardmq_protocol::{Properties, Publish, Refusal};
 
 use self::permits::Permits;
@@ -16,7 +16,7 @@ use crate::queue::Traits;
 use crate::refuse;
 use crate::reply::DIRECT_PREFIX;
 use crate::resource::describe;
-use crate::router::{Destination, Routable, Router, Walked, each_once};
+use crate::router::{Attempt, Destination, Routable, Router, Walked, each_once};
 
 /// Routing a message costs its keys times the bindings that match each.
 const MAX_KEYS: usize = 1024;
@@ -61,7 +61,7 @@ impl Publisher {
     #[inline(always)]
     pub(crate) fn stage(&mut self, origin: Origin, publish: &Publish) -> Result<bool, Refusal> {
         let prepared = self.scratch.prepare(origin, publish)?;
-        self.routes.find(origin, &prepared, &mut self.batch)?;
+        self.routes.find(origin, &prepared, Attempt::Real, &mut self.batch)?;
         if self.routes.found.is_empty() {
             return Ok(false);
         }
@@ -78,7 +78,7 @@ impl Publisher {
     /// Refuses what [`Self::stage`] would refuse, and adds nothing.
     pub(crate) fn check(&mut self, origin: Origin, publish: &Publish) -> Result<(), Refusal> {
         let prepared = self.scratch.prepare(origin, publish)?;
-        self.routes.find(origin, &prepared, &mut self.batch)
+        self.routes.find(origin, &prepared, Attempt::Trial, &mut self.batch)
     }
 
     /// Gives back the buffers that a burst has grown. The batch must be empty.
@@ -90,17 +90,29 @@ impl Publisher {
 
 impl Routes {
     #[inline(always)]
-    fn find(&mut self, origin: Origin, prepared: &Prepared, batch: &mut Batch) -> Result<(), Refusal> {
+    fn find(
+        &mut self,
+        origin: Origin,
+        prepared: &Prepared,
+        attempt: Attempt,
+        batch: &mut Batch,
+    ) -> Result<(), Refusal> {
         let Prepared { message, has_more_keys, .. } = prepared;
         let is_known = self.reusable
             && !has_more_keys
             && is_same(&self.routing_key, message.routing_key)
             && is_same(&self.exchange, message.exchange);
-        if is_known { Ok(()) } else { self.find_anew(origin, prepared, batch) }
+        if is_known { Ok(()) } else { self.find_anew(origin, prepared, attempt, batch) }
     }
 
     #[inline(never)]
-    fn find_anew(&mut self, origin: Origin, prepared: &Prepared, batch: &mut Batch) -> Result<(), Refusal> {
+    fn find_anew(
+        &mut self,
+        origin: Origin,
+        prepared: &Prepared,
+        attempt: Attempt,
+        batch: &mut Batch,
+    ) -> Result<(), Refusal> {
         let Prepared { message, properties, has_more_keys } = prepared;
         let keys = if *has_more_keys { message.keys(properties) } else { smallvec![message.routing_key] };
         if keys.len() > MAX_KEYS {
@@ -114,7 +126,7 @@ impl Routes {
         let keys_decide = match message.exchange {
             [] => self.find_queues(origin, &routable, batch)?,
             exchange => {
-                let Walked { keys_decide, cost, .. } = self.find_through(origin, exchange, &routable)?;
+                let Walked { keys_decide, cost, .. } = self.find_through(origin, exchange, &routable, attempt)?;
                 batch.charge(cost);
                 keys_decide
             }
@@ -145,14 +157,20 @@ impl Routes {
         Ok(keys_decide)
     }
 
-    fn find_through(&mut self, origin: Origin, exchange: &[u8], message: &Routable) -> Result<Walked, Refusal> {
+    fn find_through(
+        &mut self,
+        origin: Origin,
+        exchange: &[u8],
+        message: &Routable,
+        attempt: Attempt,
+    ) -> Result<Walked, Refusal> {
         let Router { core, topology } = origin.router;
         let Some(exchange) = str::from_utf8(exchange).ok().and_then(|name| topology.exchange(name)) else {
             let name = String::from_utf8_lossy(exchange);
             return Err(refuse::missing::<op::Publish>(
                 &core.access,
                 origin.actor,
-                Target::new(Kind::Exchanges, &origin.namespace.name, &name),
+                topology.absent(Kind::Exchanges, &origin.namespace.name, &name),
             ));
         };
         let permit = self.permits.exchange(&core.access, origin.actor, exchange).map_err(refuse::forbidden)?;
@@ -162,7 +180,7 @@ impl Routes {
         if exchange.spec.internal {
             return Err(refuse::forbidden(format_args!("cannot publish to internal {}", describe(exchange))));
         }
-        origin.router.publish(permit, message, &mut self.found)
+        origin.router.publish(permit, message, attempt, &mut self.found)
     }
 }
 

@@ -65,13 +65,7 @@ impl Scratch {
             }
             Some(name) => {
                 self.reply_owner.clear();
-                reply::write_owner(
-                    origin.router.core,
-                    origin.router.topology,
-                    origin.actor,
-                    name,
-                    &mut self.reply_owner,
-                );
+                reply::invite(origin.router, origin.namespace, origin.actor, name, &mut self.reply_owner);
                 message.reply_owner = &self.reply_owner;
             }
         }

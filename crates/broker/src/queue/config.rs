@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use wardmq_access::{Actor, Resource};
+use wardmq_access::Resource;
 use wardmq_protocol::{Refusal, Table};
 
-use super::Queue;
 use crate::arguments::{Arguments, MAX_LIFETIME_MS};
 use crate::refuse;
-use crate::standing::NamedRoute;
+use crate::route::{Authors, NamedRoute};
 
 /// RabbitMQ's default. Applications count on it to end a loop of redeliveries.
 const QUORUM_DELIVERY_LIMIT: i64 = 20;
@@ -72,8 +71,8 @@ pub(crate) struct QueueConfig {
 }
 
 impl QueueConfig {
-    pub(crate) fn dead_letter_route(&self, author: Actor) -> Option<NamedRoute> {
-        Some(NamedRoute::new(author, self.dead_letter_exchange.clone()?, self.dead_letter_key.clone()))
+    pub(crate) fn dead_letter_route(&self, authors: Authors) -> Option<NamedRoute> {
+        Some(NamedRoute::new(authors, self.dead_letter_exchange.clone()?, self.dead_letter_key.clone()))
     }
 
     pub(crate) fn refuses_when_full(&self) -> bool {
@@ -138,10 +137,9 @@ impl QueueSpec {
         }
     }
 
-    pub(crate) fn check_equivalent(&self, existing: &Queue) -> Result<(), Refusal> {
-        let current = &existing.spec;
+    pub(crate) fn check_repeats(&self, current: &Self, existing: &impl Resource) -> Result<(), Refusal> {
         if self.exclusive_to != current.exclusive_to {
-            return Err(existing.locked_out());
+            return Err(refuse::locked(existing));
         }
         let fields = [
             ("durable", self.is_stored() == current.is_stored()),
@@ -150,7 +148,8 @@ impl QueueSpec {
         if let Some((field, _)) = fields.iter().find(|(_, same)| !same) {
             return Err(refuse::inequivalent(field, existing));
         }
-        if self.config(existing)?.quorum != existing.declared.quorum {
+        let was_quorum = current.is_quorum(&Arguments { table: &current.arguments, of: existing })?;
+        if self.config(existing)?.quorum != was_quorum {
             return Err(refuse::inequivalent("x-queue-type", existing));
         }
         Arguments { table: &self.arguments, of: existing }.match_those_of(&current.arguments, &COMPARED_ARGUMENTS)

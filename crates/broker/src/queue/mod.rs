@@ -19,7 +19,7 @@ use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 use parking_lot::{Mutex, MutexGuard};
 use wardmq_access::{Acl, Kind, Permit, Resource, SubjectId, op};
 use wardmq_message_store::{Log, Lsn, Run, Taken, Txn};
-use wardmq_protocol::{Properties, Refusal, ReplyCode};
+use wardmq_protocol::{Properties, Refusal};
 
 pub(crate) use self::config::{Overflow, QueueConfig, QueueSpec};
 pub(crate) use self::consumers::Consumer;
@@ -36,7 +36,7 @@ use crate::message::Envelope;
 use crate::namespace::Namespace;
 use crate::refuse;
 use crate::resource::describe;
-use crate::standing::NamedRoute;
+use crate::route::NamedRoute;
 use crate::timers::Job;
 
 pub(crate) struct Queue {
@@ -54,6 +54,8 @@ pub(crate) struct Queue {
     pub(crate) creator: Option<SubjectId>,
     pub(crate) acl: ArcSwap<Acl>,
     pub(crate) dead_letter_route: ArcSwapOption<NamedRoute>,
+    /// The name of the policy that governs it.
+    pub(crate) policy: Mutex<Option<Arc<str>>>,
     /// Indexed by priority.
     pub(crate) lanes: Box<[Log]>,
     pub(crate) state: Mutex<State>,
@@ -129,16 +131,9 @@ impl Queue {
 
     pub(crate) fn check_not_locked(&self, connection: u64) -> Result<(), Refusal> {
         match self.spec.exclusive_to {
-            Some(holder) if holder != connection => Err(self.locked_out()),
+            Some(holder) if holder != connection => Err(refuse::locked(self)),
             _ => Ok(()),
         }
-    }
-
-    fn locked_out(&self) -> Refusal {
-        Refusal::new(
-            ReplyCode::ResourceLocked,
-            format_args!("cannot obtain exclusive access to locked {}", describe(self)),
-        )
     }
 }
 

@@ -10,6 +10,8 @@ use super::declare::not_default;
 use crate::binding::{Asker, BindRights, BindingName, Feed, UnbindRight};
 use crate::refuse;
 use crate::resource::Node;
+use crate::route::Route;
+use crate::topology::Topology;
 
 /// A binding as a client names it.
 #[derive(Clone, Copy)]
@@ -42,22 +44,19 @@ impl Session {
         let (is_stored, lsn) = self.edit(|edit| {
             // The destination is always asked about first, so that the order of refusals tells nothing either.
             let Some(destination) = edit.node(ends.kind, ends.destination) else {
-                self.probe_destination(ends)?;
+                self.probe_destination(edit, ends)?;
                 return Err(refuse::not_found(&self.target(ends.kind, ends.destination)));
             };
             let Some(source) = edit.exchange(ends.source).cloned() else {
                 Feed::check(self.asker(false), &destination).map_err(refuse::forbidden)?;
-                return Err(self.missing::<op::Bind>(Kind::Exchanges, ends.source));
+                return Err(self.missing::<op::Bind>(edit, Kind::Exchanges, ends.source));
             };
             let name = BindingName::new(&source, &destination, ends.key, arguments);
             let may_repeat = || self.core.access.check_quietly::<op::Touch, _>(&self.actor, &destination).is_ok();
             if let Some(existing) = edit.binding(&name).filter(|_| may_repeat()).cloned() {
                 self.check_not_locked(&destination)?;
-                if self.adopts
-                    && !existing.is_live(&self.core)
-                    && BindRights::check(self.asker(true), &source, &destination).is_ok()
-                {
-                    edit.change_author(&existing, self.actor.as_author());
+                if self.joins_authors {
+                    edit.add_author(&Route::Binding(existing), &self.actor);
                 }
             } else {
                 let rights = BindRights::check(self.asker(false), &source, &destination).map_err(refuse::forbidden)?;
@@ -74,7 +73,7 @@ impl Session {
         ends.check_not_default()?;
         let ((), lsn) = self.edit(|edit| {
             let Some(destination) = edit.node(ends.kind, ends.destination) else {
-                return self.probe_destination(ends);
+                return self.probe_destination(edit, ends);
             };
             let source = edit.exchange(ends.source).cloned();
             let right =
@@ -91,10 +90,10 @@ impl Session {
         Ok(lsn)
     }
 
-    fn probe_destination(&self, ends: Ends) -> Result<(), Refusal> {
+    fn probe_destination(&self, topology: &Topology, ends: Ends) -> Result<(), Refusal> {
         match ends.kind {
-            Kind::Queues => self.probe::<op::Bind>(ends.kind, ends.destination),
-            _ => self.probe::<op::Publish>(ends.kind, ends.destination),
+            Kind::Queues => self.probe::<op::Bind>(topology, ends.kind, ends.destination),
+            _ => self.probe::<op::Publish>(topology, ends.kind, ends.destination),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wardmq_access::{Kind, op};
+use wardmq_access::{Action, Kind, op};
 use wardmq_message_store::Lsn;
 use wardmq_protocol::methods::{AMQPClass, exchange, queue};
 use wardmq_protocol::{ChannelId, Refusal, ReplyCode, Table, short};
@@ -13,7 +13,7 @@ use super::input::Reply;
 use crate::core::random_name;
 use crate::exchange::ExchangeSpec;
 use crate::queue::{Queue, QueueSpec, purge};
-use crate::topology::{DeleteIf, Topology};
+use crate::topology::{DeleteIf, Spec, Topology};
 use crate::{refuse, reply};
 
 /// As AMQP carries it.
@@ -156,26 +156,35 @@ impl Session {
         let find = |topology: &Topology, spec: &QueueSpec| {
             topology.queue(name).map(|queue| {
                 self.may_declare_again(queue)?;
-                spec.check_equivalent(queue).map(|()| (Arc::clone(queue), false))
+                spec.check_repeats(&queue.spec, queue).map(|()| (Arc::clone(queue), false))
             })
         };
         // Many clients declare before every use, which should not cost the write lock.
         let topology = self.namespace.read();
-        if !self.would_adopt(&topology, Kind::Queues, name)
+        if !self.would_join_authors(&topology, Kind::Queues, name)
             && let Some(found) = find(&topology, &spec)
         {
             return Ok((found?, topology.stored_at));
         }
         drop(topology);
         self.edit(|edit| match find(edit, &spec) {
-            Some(found) => found.inspect(|_| self.adopt(edit, Kind::Queues, name)),
-            None => Ok((edit.declare_queue(&self.permit(self.target(Kind::Queues, name))?, &self.actor, spec)?, true)),
+            Some(found) => found.inspect(|_| self.join_authors(edit, Kind::Queues, name)),
+            None => {
+                let asked = Spec::Queue(spec.clone());
+                let permit = edit.check_may_declare(&self.actor, self.target(Kind::Queues, name), &asked)?;
+                Ok((edit.declare_queue(&permit, &self.actor, spec)?, true))
+            }
         })
     }
 
     pub(crate) fn purge(&self, name: &str) -> Result<(u64, Lsn), Refusal> {
         let topology = self.namespace.read();
-        Ok(purge(&self.core, &self.queue_permit(&topology, name)?, self.now))
+        let permit = self.queue_permit(&topology, name)?;
+        let (purged, lsn) = purge(&self.core, &permit, self.now);
+        if purged > 0 && permit.target().spec.is_stored() {
+            self.report_removal(Action::Purge, permit.target(), purged);
+        }
+        Ok((purged, lsn))
     }
 
     fn remember_exclusive(&mut self, queue: &Arc<Queue>) {
@@ -190,8 +199,15 @@ impl Session {
 
     pub(crate) fn delete_queue(&self, name: &str, only: DeleteIf) -> Result<(u64, Lsn), Refusal> {
         self.edit(|edit| match edit.queue(name) {
-            Some(_) => edit.delete_queue(&self.queue_permit(edit, name)?, only),
-            None => self.probe::<op::Delete>(Kind::Queues, name).map(|()| 0),
+            Some(_) => {
+                let permit = self.queue_permit(edit, name)?;
+                let messages = edit.delete_queue(&permit, only)?;
+                if permit.target().spec.is_stored() {
+                    self.report_removal(Action::Delete, permit.target(), messages);
+                }
+                Ok(messages)
+            }
+            None => self.delete_absent(edit, Kind::Queues, name).map(|()| 0),
         })
     }
 
@@ -201,7 +217,9 @@ impl Session {
         let find = |topology: &Topology, spec: Option<&ExchangeSpec>| {
             topology.exchange(name).map(|exchange| {
                 match spec {
-                    Some(spec) => self.may_declare_again(exchange).and_then(|()| spec.check_equivalent(exchange))?,
+                    Some(spec) => {
+                        self.may_declare_again(exchange).and_then(|()| spec.check_repeats(&exchange.spec, exchange))?
+                    }
                     None => _ = self.permit::<op::Touch, _>(exchange)?,
                 }
                 Ok(false)
@@ -209,17 +227,18 @@ impl Session {
         };
         let is_stored = spec.as_ref().is_some_and(|spec| spec.durable);
         let topology = self.namespace.read();
-        let adopts = spec.is_some() && self.would_adopt(&topology, Kind::Exchanges, name);
-        let found = if adopts { None } else { find(&topology, spec.as_ref()) };
+        let joins = spec.is_some() && self.would_join_authors(&topology, Kind::Exchanges, name);
+        let found = if joins { None } else { find(&topology, spec.as_ref()) };
         let (created, lsn) = match (found, spec) {
             (Some(found), _) => (found?, topology.stored_at),
-            (None, None) => return Err(self.missing::<op::Touch>(Kind::Exchanges, name)),
+            (None, None) => return Err(self.missing::<op::Touch>(&topology, Kind::Exchanges, name)),
             (None, Some(spec)) => {
                 drop(topology);
                 self.edit(|edit| match find(edit, Some(&spec)) {
-                    Some(found) => found.inspect(|_| self.adopt(edit, Kind::Exchanges, name)),
+                    Some(found) => found.inspect(|_| self.join_authors(edit, Kind::Exchanges, name)),
                     None => {
-                        let permit = self.permit(self.target(Kind::Exchanges, name))?;
+                        let asked = Spec::Exchange(spec.clone());
+                        let permit = edit.check_may_declare(&self.actor, self.target(Kind::Exchanges, name), &asked)?;
                         edit.declare_exchange(&permit, &self.actor, spec).map(|()| true)
                     }
                 })?
@@ -232,9 +251,14 @@ impl Session {
         not_default(name)?;
         let ((), lsn) = self.edit(|edit| match edit.exchange(name).cloned() {
             Some(exchange) => {
-                edit.delete_exchange(&self.permit(exchange)?, DeleteIf { unused: if_unused, empty: false })
+                let permit = self.permit(exchange)?;
+                edit.delete_exchange(&permit, DeleteIf { unused: if_unused, empty: false })?;
+                if permit.target().spec.durable {
+                    self.report_removal(Action::Delete, permit.target(), 0);
+                }
+                Ok(())
             }
-            None => self.probe::<op::Delete>(Kind::Exchanges, name),
+            None => self.delete_absent(edit, Kind::Exchanges, name),
         })?;
         Ok(lsn)
     }

@@ -62,8 +62,8 @@ pub(crate) struct Session {
     id: u64,
     actor: Actor,
     wishes: Wishes,
-    /// Whether repeating a declare or a binding takes over its suspended route.
-    pub(crate) adopts: bool,
+    /// Whether repeating a declare or a binding makes the actor an author of its route.
+    pub(crate) joins_authors: bool,
     pub(crate) mailbox: Arc<Mailbox>,
     /// How operators see it. A session without a socket has none.
     link: Option<Arc<Link>>,
@@ -128,7 +128,7 @@ impl Session {
             id: core.next_id(),
             actor,
             wishes,
-            adopts: true,
+            joins_authors: true,
             mailbox: Arc::default(),
             link: None,
             bytes_in: 0,

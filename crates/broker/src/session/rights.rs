@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use foldhash::HashSet;
-use wardmq_access::{Actor, Kind, Operation, Permit, Resource, Target, op};
+use wardmq_access::{Action, Actor, Kind, Operation, Permit, Resource, Target, op};
 use wardmq_message_store::Lsn;
 use wardmq_protocol::methods::connection;
 use wardmq_protocol::{Connection as Wire, MethodId, Refusal};
@@ -15,8 +15,9 @@ use crate::clock::millis;
 use crate::core::Core;
 use crate::publish::Publisher;
 use crate::queue::Queue;
+use crate::refuse;
+use crate::route::Route;
 use crate::topology::{Edit, Topology};
-use crate::{refuse, succession};
 
 /// Expiry goes by the wall clock, which can be set while a timer runs. It is looked at this often at least.
 const EXPIRY_CHECK_MS: u64 = 60_000;
@@ -36,12 +37,12 @@ impl Session {
         self.core.access.check(&self.actor, target).map_err(refuse::forbidden)
     }
 
-    pub(super) fn missing<A: Operation>(&self, kind: Kind, name: &str) -> Refusal {
-        refuse::missing::<A>(&self.core.access, &self.actor, self.target(kind, name))
+    pub(super) fn missing<A: Operation>(&self, topology: &Topology, kind: Kind, name: &str) -> Refusal {
+        refuse::missing::<A>(&self.core.access, &self.actor, topology.absent(kind, &self.namespace.name, name))
     }
 
-    pub(super) fn probe<A: Operation>(&self, kind: Kind, name: &str) -> Result<(), Refusal> {
-        refuse::probe::<A>(&self.core.access, &self.actor, &self.target(kind, name))
+    pub(super) fn probe<A: Operation>(&self, topology: &Topology, kind: Kind, name: &str) -> Result<(), Refusal> {
+        refuse::probe::<A>(&self.core.access, &self.actor, &topology.absent(kind, &self.namespace.name, name))
     }
 
     /// For declaring what exists. Whoever could not have created it either is told only that.
@@ -55,19 +56,36 @@ impl Session {
             .map_or_else(refuse::forbidden, |_| refusal))
     }
 
-    /// Whether declaring this again would adopt its suspended dead-letter route or alternate exchange.
-    pub(super) fn would_adopt(&self, topology: &Topology, kind: Kind, name: &str) -> bool {
-        let adoption = |source| succession::adoption(&self.core, topology, &source, &self.actor);
-        self.adopts && topology.node(kind, name).and_then(adoption).is_some()
+    fn declared_route(&self, topology: &Topology, kind: Kind, name: &str) -> Option<Route> {
+        topology.node(kind, name).filter(|_| self.joins_authors).and_then(Route::declared_by)
+    }
+
+    /// Whether declaring this again would add an author to its dead-letter route or alternate exchange.
+    pub(super) fn would_join_authors(&self, topology: &Topology, kind: Kind, name: &str) -> bool {
+        let route = self.declared_route(topology, kind, name);
+        route.and_then(|route| route.repeated_by(&self.core.access, topology, &self.actor)).is_some()
     }
 
     /// Only for a declare that has repeated the resource's arguments, and so has asked for that very route.
-    pub(super) fn adopt(&self, edit: &mut Edit, kind: Kind, name: &str) {
-        if self.adopts
-            && let Some(source) = edit.node(kind, name)
-            && let Some(route) = succession::adoption(&self.core, edit, &source, &self.actor)
-        {
-            succession::replace(edit, &source, route);
+    pub(super) fn join_authors(&self, edit: &mut Edit, kind: Kind, name: &str) {
+        if let Some(route) = self.declared_route(edit, kind, name) {
+            edit.add_author(&route, &self.actor);
+        }
+    }
+
+    /// Deleting what is not there is no error. It ends a remembered owner, for whoever may delete.
+    pub(super) fn delete_absent(&self, edit: &mut Edit, kind: Kind, name: &str) -> Result<(), Refusal> {
+        let Some(kept) = edit.remembered(kind, name) else { return self.probe::<op::Delete>(edit, kind, name) };
+        self.permit::<op::Delete, _>(kept.target(&self.namespace.name))?;
+        self.report_removal(Action::Delete, &kept.target(&self.namespace.name), 0);
+        edit.forget_remembered(kind, name);
+        Ok(())
+    }
+
+    /// What comes over HTTP is recorded there.
+    pub(super) fn report_removal(&self, action: Action, resource: &dyn Resource, messages: u64) {
+        if let Some(observer) = self.core.settings.observer.as_ref().filter(|_| self.link.is_some()) {
+            observer.removed(&self.actor, action, resource, messages);
         }
     }
 
@@ -77,7 +95,7 @@ impl Session {
         topology: &Topology,
         name: &str,
     ) -> Result<Permit<A, Arc<Queue>>, Refusal> {
-        let queue = topology.queue(name).ok_or_else(|| self.missing::<A>(Kind::Queues, name))?;
+        let queue = topology.queue(name).ok_or_else(|| self.missing::<A>(topology, Kind::Queues, name))?;
         let permit = self.permit(Arc::clone(queue))?;
         queue.check_not_locked(self.id)?;
         Ok(permit)

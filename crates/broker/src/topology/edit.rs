@@ -7,10 +7,10 @@ use std::sync::atomic::Ordering;
 
 use parking_lot::RwLockWriteGuard;
 use wardmq_access::{Acl, Actor, Operation, Permit, Resource, Target, op};
-use wardmq_message_store::{Log, Lsn};
+use wardmq_message_store::{Log, Lsn, Txn};
 use wardmq_protocol::{Refusal, Table};
 
-use super::{Load, NewExchange, NewQueue, Topology};
+use super::{Load, NewExchange, NewQueue, Remembered, Spec, Topology};
 use crate::binding::{BindRights, Binding};
 use crate::catalog::{self, Entry};
 use crate::core::Core;
@@ -20,13 +20,13 @@ use crate::policy::{self, MAX_POLICIES, Policy, PolicySpec};
 use crate::queue::{Queue, QueueSpec, State};
 use crate::refuse;
 use crate::resource::{Node, describe};
+use crate::route::{Authors, NamedRoute, Route};
 use crate::session::LINE_BREAKS;
-use crate::standing::NamedRoute;
 
 /// The topology under its write lock.
 pub(crate) struct Edit<'a> {
     pub(crate) core: &'a Core,
-    namespace: &'a Arc<Namespace>,
+    pub(super) namespace: &'a Arc<Namespace>,
     topology: RwLockWriteGuard<'a, Topology>,
     /// Gathered rather than written at once: the store's lock must come after those of queues.
     pub(super) changes: Vec<Change>,
@@ -109,17 +109,17 @@ impl<'a> Edit<'a> {
         let (core, namespace, name) = (self.core, self.namespace, permit.target().name());
         self.check_new_name("queue", name, spec.server_named)?;
         let config = spec.config(permit.target())?;
-        let dead_letter_route = config.dead_letter_route(actor.as_author());
-        self.check_route(actor, dead_letter_route.as_ref())?;
-        if dead_letter_route.is_some() {
-            self.check_may_divert::<op::Consume>(permit, actor)?;
+        let returning = self.returning_authors(permit.target(), || Spec::Queue(spec.clone()));
+        let dead_letter_route = config.dead_letter_route(returning.clone().unwrap_or_else(|| sole(actor)));
+        if let Some(route) = dead_letter_route.as_ref().filter(|_| returning.is_none()) {
+            self.check_route::<op::Consume>(permit, actor, route)?;
         }
         self.check_room(Load::of_queue(name, &spec.arguments, config.max_priority))?;
         self.count_new_queue(actor)?;
         if config.quorum {
             tracing::info!(namespace = ?namespace.name, queue = ?name, "this quorum queue is one synced copy on one node");
         }
-        let mut acl = Acl::owned_by(permit.owner());
+        let mut acl = first_acl(permit);
         namespace.reply_promises.keep(name, &mut acl);
         let mut txn = core.store.begin();
         let new = NewQueue {
@@ -134,11 +134,7 @@ impl<'a> Edit<'a> {
             state: State::new(core.clock.now(), None),
         };
         let queue = self.insert_queue(namespace, new);
-        if let Some(entry) = catalog::node_entry(&Node::Queue(Arc::clone(&queue))) {
-            txn.put(&entry.key, &entry.value);
-        }
-        self.stored_at = self.stored_at.max(txn.commit());
-        self.welcome(&Node::Queue(Arc::clone(&queue)));
+        self.welcome(&Node::Queue(Arc::clone(&queue)), actor, txn);
         Ok(queue)
     }
 
@@ -151,10 +147,11 @@ impl<'a> Edit<'a> {
         let (core, namespace, name) = (self.core, self.namespace, permit.target().name());
         self.check_new_name("exchange", name, false)?;
         let config = spec.config(permit.target())?;
-        let alternate = config.alternate.map(|exchange| NamedRoute::new(actor.as_author(), exchange, None));
-        self.check_route(actor, alternate.as_ref())?;
-        if alternate.is_some() {
-            self.check_may_divert::<op::Bind>(permit, actor)?;
+        let returning = self.returning_authors(permit.target(), || Spec::Exchange(spec.clone()));
+        let authors = returning.clone().unwrap_or_else(|| sole(actor));
+        let alternate = config.alternate.map(|exchange| NamedRoute::new(authors, exchange, None));
+        if let Some(route) = alternate.as_ref().filter(|_| returning.is_none()) {
+            self.check_route::<op::Bind>(permit, actor, route)?;
         }
         self.check_room(Load::of_exchange(name, &spec.arguments))?;
         let mut txn = core.store.begin();
@@ -164,15 +161,11 @@ impl<'a> Edit<'a> {
             delay: config.delays.then(|| txn.create_log(spec.durable)),
             spec,
             routing: config.routing,
-            acl: Acl::owned_by(permit.owner()),
+            acl: first_acl(permit),
             alternate,
         };
         let exchange = Node::Exchange(self.insert_exchange(namespace, new));
-        if let Some(entry) = catalog::node_entry(&exchange) {
-            txn.put(&entry.key, &entry.value);
-        }
-        self.stored_at = self.stored_at.max(txn.commit());
-        self.welcome(&exchange);
+        self.welcome(&exchange, actor, txn);
         Ok(())
     }
 
@@ -187,17 +180,15 @@ impl<'a> Edit<'a> {
         self.load().check_room(more, &self.core.settings, &self.namespace.name)
     }
 
-    fn check_route(&self, actor: &Actor, route: Option<&NamedRoute>) -> Result<(), Refusal> {
-        route.map_or(Ok(()), |route| route.check_at_declare(self.core, self, actor).map_err(refuse::forbidden))
-    }
-
     /// A creator does not always come to own a resource, and must not send on messages that they could not take.
-    fn check_may_divert<A: Operation>(
+    fn check_route<A: Operation>(
         &self,
         permit: &Permit<op::Create, Target>,
         actor: &Actor,
+        route: &NamedRoute,
     ) -> Result<(), Refusal> {
-        let as_created = Target::of(permit.target()).with_acl(Acl::owned_by(permit.owner()));
+        route.check_at_declare(&self.core.access, self, actor).map_err(refuse::forbidden)?;
+        let as_created = Target::of(permit.target()).with_acl(first_acl(permit));
         let right = self.core.access.check::<A, _>(actor, as_created).map_err(refuse::forbidden)?;
         if right.any_key() {
             return Ok(());
@@ -221,9 +212,23 @@ impl<'a> Edit<'a> {
         })
     }
 
-    /// Policies apply to it, and waiting dead letters may be for it.
-    fn welcome(&mut self, node: &Node) {
+    /// Stores a new resource in one record with its logs. Policies apply to it, and waiting dead letters may be for it.
+    fn welcome(&mut self, node: &Node, maker: &Actor, mut txn: Txn) {
+        if let Some(kept) = self.take_remembered(node.kind(), node.name()) {
+            txn.delete(&catalog::remembered_key(kept.id));
+        }
+        if let Some(entry) = catalog::node_entry(node) {
+            txn.put(&entry.key, &entry.value);
+        }
+        self.stored_at = self.stored_at.max(txn.commit());
+        if let Some(route) = Route::declared_by(node.clone()) {
+            self.add_author(&route, maker);
+        }
         self.apply_policies_to(node);
+        self.review_if_letters_wait();
+    }
+
+    fn review_if_letters_wait(&self) {
         if self.namespace.letters_wait.load(Ordering::SeqCst) {
             self.namespace.review_soon(self.core);
         }
@@ -238,17 +243,22 @@ impl<'a> Edit<'a> {
     ) -> Result<(), Refusal> {
         let (source, destination) = (Arc::clone(rights.source()), rights.destination());
         let pattern = self.exchange_at(source.slot).1.pattern(&source, key, &arguments)?;
-        let binding =
-            Binding::new(self.core.next_id(), source, destination, key, arguments, pattern, actor.as_author());
+        let binding = Binding::new(self.core.next_id(), source, destination, key, arguments, pattern, sole(actor));
         self.check_room(self.load_of_binding(&binding))?;
         self.insert_binding(&binding);
-        self.store_binding(&binding);
+        let route = Route::Binding(binding);
+        self.set_authors(&route, route.repeated_by(&self.core.access, self, actor).unwrap_or_else(|| route.authors()));
+        self.review_if_letters_wait();
         Ok(())
     }
 
-    /// Returns whether it is new.
-    pub(crate) fn set_policy(&mut self, spec: PolicySpec, author: Actor) -> Result<bool, Refusal> {
-        let policy = Policy::new(self.core.next_id(), &self.namespace.name, spec, author)?;
+    /// Returns whether it is new. Setting it as it is repeats it; any change starts its authors afresh.
+    pub(crate) fn set_policy(&mut self, spec: PolicySpec, maker: &Actor) -> Result<bool, Refusal> {
+        if let Some(same) = self.policy(&spec.name).filter(|known| known.spec == spec).cloned() {
+            self.add_author(&Route::Policy(same), maker);
+            return Ok(false);
+        }
+        let policy = Arc::new(Policy::new(self.core.next_id(), &self.namespace.name, spec, maker)?);
         if self.deleted {
             return Err(refuse::namespace_deleted(&self.namespace.name));
         }
@@ -256,9 +266,9 @@ impl<'a> Edit<'a> {
         if self.policies.len() >= MAX_POLICIES {
             return Err(refuse::too_many_policies());
         }
-        self.changes.push(Change::Put(catalog::policy_entry(&self.namespace.name, &policy)));
-        self.unsettle(&policy);
-        self.insert_policy(policy);
+        self.insert_policy(Arc::clone(&policy));
+        let route = Route::Policy(policy);
+        self.set_authors(&route, route.repeated_by(&self.core.access, self, maker).unwrap_or_else(|| route.authors()));
         Ok(is_new)
     }
 
@@ -273,7 +283,7 @@ impl<'a> Edit<'a> {
 
     /// No other resource can be affected. Looking at all would make a list of policies cost the square of its length.
     fn unsettle(&mut self, policy: &Policy) {
-        let reached = self.topology.nodes().filter(|node| policy.bears_on(node));
+        let reached = self.topology.nodes().filter(|node| policy.matches(node) != Some(false));
         self.unsettled.extend(reached.map(|node| (node.id(), node)));
     }
 
@@ -293,27 +303,58 @@ impl<'a> Edit<'a> {
         self.policies_changed = true;
     }
 
-    /// From here on the binding acts with the rights of `author`.
-    pub(crate) fn change_author(&mut self, binding: &Binding, author: Actor) {
-        binding.set_author(author);
-        self.store_binding(binding);
-        self.recheck_rights();
+    /// For `maker`, who has asked for this very route.
+    pub(crate) fn add_author(&mut self, route: &Route, maker: &Actor) {
+        if let Some(authors) = route.repeated_by(&self.core.access, self, maker) {
+            let revives = !matches!(route, Route::Binding(binding) if binding.is_live(self.core));
+            self.set_authors(route, authors);
+            if revives {
+                self.namespace.review_soon(self.core);
+            }
+        }
     }
 
-    fn store_binding(&mut self, binding: &Binding) {
-        self.changes.extend(catalog::binding_entry(binding).map(Change::Put));
+    pub(crate) fn set_authors(&mut self, route: &Route, authors: Authors) {
+        match route {
+            Route::Binding(binding) => {
+                binding.set_authors(authors);
+                self.changes.extend(catalog::binding_entry(binding).map(Change::Put));
+            }
+            Route::Declared(source, named) => {
+                source.named_route().store(Some(Arc::new(named.by(authors))));
+                self.store_node(source);
+            }
+            Route::Policy(policy) => {
+                policy.set_authors(authors);
+                self.changes.push(Change::Put(catalog::policy_entry(policy)));
+                self.unsettle(policy);
+            }
+        }
     }
 
     /// The caller also calls [`Self::recheck_rights`], unless the change can take nothing from anyone.
     pub(crate) fn set_acl(&mut self, node: &Node, acl: Acl) {
         self.count_holders(&acl);
+        let was_remembered = !node.is_stored() && Remembered::of(node).is_some();
         self.discount_holders(&node.acl_cell().swap(Arc::new(acl)));
+        if was_remembered && Remembered::of(node).is_none() {
+            self.changes.push(Change::Delete(catalog::remembered_key(node.id())));
+        }
         self.store_node(node);
     }
 
     pub(crate) fn store_node(&mut self, node: &Node) {
         self.changes.extend(catalog::node_entry(node).map(Change::Put));
     }
+}
+
+fn sole(maker: &Actor) -> Authors {
+    Authors::from_iter([maker.as_author()])
+}
+
+/// The remembered owner and grants of a resource that returns, or else those of a new one.
+fn first_acl(permit: &Permit<op::Create, Target>) -> Acl {
+    permit.target().acl().map_or_else(|| Acl::owned_by(permit.owner()), Arc::unwrap_or_clone)
 }
 
 /// Whether a client may give a new queue or exchange this name.

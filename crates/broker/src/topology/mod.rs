@@ -2,6 +2,7 @@
 
 mod capacity;
 mod edit;
+mod remembered;
 mod removal;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use wardmq_message_store::{Log, Lsn};
 
 pub(crate) use self::capacity::Load;
 pub(crate) use self::edit::{Edit, check_free_name};
+pub(crate) use self::remembered::{MAX_REMEMBERED, Remembered, Spec};
 pub(crate) use self::removal::DeleteIf;
 use crate::binding::{Binding, BindingName};
 use crate::delay::Delay;
@@ -26,7 +28,7 @@ use crate::policy::Policy;
 use crate::queue::{Queue, QueueConfig, QueueSpec, State};
 use crate::quota::Tally;
 use crate::resource::Node;
-use crate::standing::NamedRoute;
+use crate::route::NamedRoute;
 
 #[derive(Default)]
 pub(crate) struct Topology {
@@ -45,7 +47,10 @@ pub(crate) struct Topology {
     /// How many resources name each subject as owner or grantee.
     holders: Tally,
     /// The highest priority first, and then by name.
-    policies: Vec<Policy>,
+    policies: Vec<Arc<Policy>>,
+    remembered: HashMap<Kind, HashMap<Arc<str>, Remembered>>,
+    /// How many of those each subject owns.
+    remembered_owners: Tally,
 }
 
 /// By the id of one end, then by the binding's own.
@@ -149,13 +154,17 @@ impl Topology {
         at_end(&self.incoming, destination.id())
     }
 
-    pub(crate) fn policies(&self) -> &[Policy] {
+    pub(crate) fn policies(&self) -> &[Arc<Policy>] {
         &self.policies
     }
 
-    pub(crate) fn insert_policy(&mut self, policy: Policy) {
+    pub(crate) fn policy(&self, name: &str) -> Option<&Arc<Policy>> {
+        self.policies.iter().find(|policy| policy.spec.name == name)
+    }
+
+    pub(crate) fn insert_policy(&mut self, policy: Arc<Policy>) {
         let comes_before =
-            |other: &Policy| (policy.spec.priority, &other.spec.name) < (other.spec.priority, &policy.spec.name);
+            |other: &Arc<Policy>| (policy.spec.priority, &other.spec.name) < (other.spec.priority, &policy.spec.name);
         self.policies.insert(self.policies.partition_point(comes_before), policy);
     }
 
@@ -200,6 +209,7 @@ impl Topology {
             creator: new.creator,
             acl: ArcSwap::from_pointee(new.acl),
             dead_letter_route: ArcSwapOption::from_pointee(new.dead_letter_route),
+            policy: Mutex::default(),
             lanes: new.lanes,
             state: Mutex::new(new.state),
         });
@@ -219,6 +229,7 @@ impl Topology {
             spec: new.spec,
             acl: ArcSwap::from_pointee(new.acl),
             alternate: ArcSwapOption::from_pointee(new.alternate),
+            policy: Mutex::default(),
             delay: new.delay.map(Delay::new),
         });
         self.exchange_slots.insert(Arc::clone(&exchange.name), exchange.slot);

@@ -6,7 +6,7 @@ use wardmq_access::{Permit, op};
 use wardmq_protocol::Refusal;
 
 use super::edit::{Change, Edit};
-use super::{at_end, load_of_exchange, load_of_queue};
+use super::{Remembered, at_end, load_of_exchange, load_of_queue};
 use crate::binding::{Binding, UnbindRight};
 use crate::catalog;
 use crate::exchange::Exchange;
@@ -30,7 +30,7 @@ impl Edit<'_> {
     ) -> Result<u64, Refusal> {
         let queue = permit.target();
         let mut outcome = Ok(0);
-        self.delete_queue_if(queue, |locked| {
+        self.remove_queue_if(queue, |locked| {
             outcome = if only.unused && locked.consumer_count() > 0 {
                 Err(refuse::precondition(format_args!("{} in use", describe(queue))))
             } else if only.empty && queue.ready() + locked.outbox().waiting() > 0 {
@@ -45,9 +45,21 @@ impl Edit<'_> {
 
     /// For the broker's own deletions, which the queue's declaration asked for. `is_due` runs under the queue's lock.
     pub(crate) fn delete_queue_if(&mut self, queue: &Arc<Queue>, is_due: impl FnOnce(&mut Locked) -> bool) {
+        if self.remove_queue_if(queue, is_due) {
+            self.remember_if_shared(&Node::Queue(Arc::clone(queue)));
+        }
+    }
+
+    fn remember_if_shared(&mut self, gone: &Node) {
+        if let Some(kept) = Remembered::of(gone) {
+            self.remember(kept);
+        }
+    }
+
+    fn remove_queue_if(&mut self, queue: &Arc<Queue>, is_due: impl FnOnce(&mut Locked) -> bool) -> bool {
         let mut locked = queue.lock(self.core, self.core.clock.now());
         if locked.is_deleted() || !is_due(&mut locked) {
-            return;
+            return false;
         }
         self.changes.extend(locked.delete().into_iter().map(Change::DropLog));
         drop(locked);
@@ -62,6 +74,7 @@ impl Edit<'_> {
         }
         let sources = self.forget(&Node::Queue(Arc::clone(queue)));
         self.delete_if_left_unused(sources);
+        true
     }
 
     pub(crate) fn delete_exchange(
@@ -88,13 +101,16 @@ impl Edit<'_> {
 
     pub(crate) fn delete_everything(&mut self) {
         for queue in self.queues().cloned().collect::<Vec<_>>() {
-            self.delete_queue_if(&queue, |_| true);
+            self.remove_queue_if(&queue, |_| true);
         }
         for exchange in self.exchanges().cloned().collect::<Vec<_>>() {
             self.remove_exchange(&exchange);
         }
         while let Some(name) = self.policies.last().map(|policy| policy.spec.name.clone()) {
             self.delete_policy(&name);
+        }
+        for kept in self.all_remembered().cloned().collect::<Vec<_>>() {
+            self.forget_remembered(kept.spec.kind(), &kept.name);
         }
         self.deleted = true;
     }
@@ -117,6 +133,8 @@ impl Edit<'_> {
         self.discount_holders(&node.acl_cell().load());
         if node.is_stored() {
             self.changes.push(Change::Delete(catalog::node_key(node)));
+        } else if Remembered::of(node).is_some() {
+            self.changes.push(Change::Delete(catalog::remembered_key(node.id())));
         }
         let outgoing: Vec<_> = at_end(&self.outgoing, node.id()).cloned().collect();
         outgoing.iter().for_each(|binding| self.remove_binding(binding));
@@ -142,6 +160,7 @@ impl Edit<'_> {
             let is_present = self.exchange(&exchange.name).is_some_and(|present| present.id == exchange.id);
             if exchange.spec.auto_delete && is_present && self.bindings_from(&exchange).next().is_none() {
                 exchanges.extend(self.remove_exchange(&exchange));
+                self.remember_if_shared(&Node::Exchange(exchange));
             }
         }
     }

@@ -3,6 +3,7 @@
 mod args;
 mod client;
 mod commands;
+mod consequences;
 mod context;
 mod output;
 mod progress;

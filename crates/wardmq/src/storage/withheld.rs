@@ -40,7 +40,7 @@ fn without_rights(entry: &Entry) -> Entry {
     for (field, value) in &mut entry {
         match (field.as_str(), value) {
             ("acl", Value::Object(acl)) => {
-                acl.retain(|part, _| part == "replies_ended");
+                acl.retain(|part, _| part.ends_with("replies_ended"));
                 acl.insert("owner".into(), json!(admins));
             }
             (field, author @ Value::Object(_)) if names_authors(field) => *author = nobody.clone(),

@@ -197,7 +197,9 @@ impl Change<'_> {
         let removed = self.edit_permissions(user, namespace, "permission.clear", json!(null), |settings| {
             settings.permissions.extract_if(.., |old| old.namespace == namespace).count()
         })?;
-        require_some(removed, "permission", user, namespace)
+        require_some(removed, "permission", user, namespace)?;
+        self.leavers.push((self.draft.user(user)?.subject(), namespace.to_owned()));
+        Ok(())
     }
 
     /// Returns whether the user had none on that exchange.

@@ -29,7 +29,8 @@ const LISTS: [&str; 10] = [
     "bindings",
 ];
 /// Keys that describe the export, and define nothing.
-const REMARKS: [&str; 10] = [
+const REMARKS: [&str; 11] = [
+    "left_out",
     "rabbit_version",
     "rabbitmq_version",
     "product_name",
@@ -55,6 +56,9 @@ pub(crate) struct Definitions {
     pub(super) queues: Vec<QueueEntry>,
     pub(super) exchanges: Vec<ExchangeEntry>,
     pub(super) bindings: Vec<BindingEntry>,
+    /// Routes that an export left out, because an import would widen them to the importer's rights.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) left_out: Vec<String>,
     /// The rest is only in the export of one virtual host.
     #[serde(skip_serializing)]
     pub(super) original_vhost_name: Option<String>,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::json;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Resource, op};
-use wardmq_broker::{ResourceRef, RouteInfo, RouteKind, Totals};
+use wardmq_broker::{Reach, ResourceRef, RouteInfo, RouteKind, Totals};
 use wardmq_protocol::Table;
 use wardmq_user_store::Namespace;
 
@@ -17,6 +17,7 @@ use super::topology::{BUILT_IN_EXCHANGES, RESERVED_PREFIX};
 use crate::error::{Error, Problem, Result};
 use crate::rabbit::table;
 use crate::service::Admin;
+use crate::service::resources::describe;
 
 const ROUTE_ARGUMENTS: [&str; 3] = ["x-dead-letter-exchange", "x-dead-letter-routing-key", "alternate-exchange"];
 
@@ -93,18 +94,19 @@ impl Admin {
             file.parameters.push(Parameter { component, name, vhost: vhost.clone(), value: limits.into() });
         }
 
-        // Importing a suspended route would bring it to life with the importer's rights, so none is exported.
+        // An import gives each route the importer's rights, so only those that carry every message are exported.
         let routes = self.broker().routes(namespace.name());
-        let is_suspended_argument =
-            |route: &&RouteInfo| route.kind != RouteKind::Binding && !route.live && route.policy.is_none();
-        let suspended: HashSet<_> = routes
+        let is_limited = |route: &&RouteInfo| route.reach != Reach::All && route.policy.is_none();
+        let is_argument = |route: &&RouteInfo| route.kind != RouteKind::Binding;
+        let limited: HashSet<_> = routes
             .iter()
-            .filter(is_suspended_argument)
+            .filter(is_limited)
+            .filter(is_argument)
             .map(|route| (route.source.kind(), route.source.name()))
             .collect();
         let arguments_of = |resource: &ResourceRef, arguments: &Table| {
             let mut arguments = table::to_json(arguments.view());
-            if suspended.contains(&(resource.kind(), resource.name())) {
+            if limited.contains(&(resource.kind(), resource.name())) {
                 arguments.retain(|key, _| !ROUTE_ARGUMENTS.contains(&key.as_str()));
             }
             arguments
@@ -143,7 +145,7 @@ impl Admin {
         let may_get = |end: &ResourceRef| self.access().check_quietly::<op::Get, _>(who, end).is_ok();
         let mut bindings: Vec<_> = routes
             .iter()
-            .filter(|route| route.kind == RouteKind::Binding && route.live)
+            .filter(|route| route.kind == RouteKind::Binding && route.reach == Reach::All)
             .filter(|route| is_shown(&route.source) && is_shown(&route.target) && may_get(&route.target))
             .map(|route| BindingEntry {
                 vhost: vhost.clone(),
@@ -156,14 +158,25 @@ impl Admin {
             .collect();
         bindings.sort_by_cached_key(|binding| json!([binding.source, binding.destination, binding]).to_string());
         file.bindings.extend(bindings);
+        let left_out = routes.iter().filter(is_limited).filter(|route| {
+            is_shown(&route.source) && (is_argument(route) || is_shown(&route.target) && may_get(&route.target))
+        });
+        file.left_out.extend(
+            left_out.map(|route| format!("the route from {} to {:?}", describe(&route.source), route.target.name())),
+        );
 
         let authority = self.access().authority(who);
         let policies = self.broker().policies(namespace.name()).into_iter();
         let policies = policies
             .filter(|policy| authority.allows(Kind::Policies, Action::Get, namespace.name(), &policy.spec.name));
-        let cut_off: HashSet<_> = routes.iter().filter(|route| !route.live).flat_map(|route| &route.policy).collect();
-        let policies = policies.filter(|policy| policy.suspended_on == 0 && !cut_off.contains(&policy.spec.name));
-        file.policies.extend(policies.map(|policy| PolicyEntry {
+        let cut_off: HashSet<_> =
+            routes.iter().filter(|route| !route.is_live()).flat_map(|route| &route.policy).collect();
+        let (policies, suspended): (Vec<_>, Vec<_>) =
+            policies.partition(|policy| policy.suspended_on == 0 && !cut_off.contains(&policy.spec.name));
+        let named =
+            suspended.iter().map(|policy| format!("policy {:?} in namespace {:?}", policy.spec.name, namespace.name()));
+        file.left_out.extend(named);
+        file.policies.extend(policies.into_iter().map(|policy| PolicyEntry {
             vhost: vhost.clone(),
             apply_to: json!(policy.spec.apply_to).as_str().map(Into::into),
             definition: table::to_json(policy.spec.definition.view()),

@@ -170,6 +170,12 @@ impl<'a> Importer<'a> {
         {
             this.report.omit(format_args!("global parameter {name:?}"), "WardMQ has no global parameters");
         }
+        for route in &file.left_out {
+            this.report.omit(
+                route.escape_debug(),
+                "the export left it out, since it is suspended or carries only some messages",
+            );
+        }
         file.unknown_keys
             .iter()
             .for_each(|key| this.report.omit(format_args!("{key:?}"), "WardMQ does not know this key"));

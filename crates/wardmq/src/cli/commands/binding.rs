@@ -16,7 +16,7 @@ pub(super) const COLUMNS: &[Column] = &[
     ("KIND", "destination_type"),
     ("KEY", "routing_key"),
     ("ARGUMENTS", "arguments"),
-    ("AUTHOR", "author"),
+    ("AUTHORS", "authors"),
     ("SUSPENDED", "suspended"),
 ];
 

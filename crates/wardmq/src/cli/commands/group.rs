@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::scope;
 use crate::cli::client::Route;
+use crate::cli::consequences::DryRun;
 use crate::cli::context::Context;
 use crate::cli::output::cell;
 use crate::cli::prompt;
@@ -30,6 +31,8 @@ pub(crate) enum Command {
         /// Do not ask first on a terminal
         #[arg(short, long)]
         yes: bool,
+        #[command(flatten)]
+        mode: DryRun,
     },
     /// List the groups
     #[command(after_help = "Example:
@@ -51,7 +54,7 @@ pub(crate) enum Command {
         /// The user's name
         user: String,
     },
-    /// Take a member out
+    /// Take a member out, and list the grants that they gave
     #[command(after_help = "Example:
   wardmq group leave payments alice")]
     Leave {
@@ -59,6 +62,8 @@ pub(crate) enum Command {
         group: String,
         /// The user's name
         user: String,
+        #[command(flatten)]
+        mode: DryRun,
     },
 }
 
@@ -73,15 +78,15 @@ impl Command {
                 let added = cli.post(Route::ward("groups"), json!({"name": name})).await?;
                 cli.out.done(&added, format_args!("Added group {name}."))
             }
-            Self::Delete { name, transfer_to, yes } => {
+            Self::Delete { name, transfer_to, yes, mode } => {
                 // No message and no credential goes with a group, so scripts need no --yes.
                 prompt::confirm(
-                    yes || !prompt::is_interactive(),
+                    yes || mode.dry_run || !prompt::is_interactive(),
                     &format!("Delete group {name}, with its scopes and grants?"),
                 )?;
-                let deleted = cli.delete(route(&name).query("transfer_to", transfer_to.as_deref())).await?;
+                let deleted = cli.delete(mode.on(route(&name)).query("transfer_to", transfer_to.as_deref())).await?;
                 let heir = cell(&deleted["heir"]);
-                cli.out.done(&deleted, format_args!("Deleted group {name}. What it owned now belongs to {heir}."))
+                cli.out.changed(&deleted, format_args!("Deleted group {name}. What it owned now belongs to {heir}."))
             }
             Self::List => {
                 let groups = cli.get(Route::ward("groups")).await?;
@@ -97,12 +102,12 @@ impl Command {
             Self::Join { group, user } => {
                 let joined = cli.put(route(&group).name("members").name(&user), json!({})).await?;
                 let state = if joined["changed"] == true { "now" } else { "already" };
-                cli.out.done(&joined, format_args!("{user} is {state} in {group}."))
+                cli.out.changed(&joined, format_args!("{user} is {state} in {group}."))
             }
-            Self::Leave { group, user } => {
-                let left = cli.delete(route(&group).name("members").name(&user)).await?;
+            Self::Leave { group, user, mode } => {
+                let left = cli.delete(mode.on(route(&group).name("members").name(&user))).await?;
                 let state = if left["changed"] == true { "is no longer" } else { "was not" };
-                cli.out.done(&left, format_args!("{user} {state} in {group}."))
+                cli.out.changed(&left, format_args!("{user} {state} in {group}."))
             }
         }
     }

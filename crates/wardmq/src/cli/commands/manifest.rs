@@ -102,4 +102,5 @@ fn describe(page: &mut Page, applied: &Value, dry_run: bool) {
     if !kept.is_empty() {
         page.line(format_args!("Not in the file, and kept without --prune: {}", kept.join(", ")));
     }
+    page.consequences(applied, dry_run);
 }

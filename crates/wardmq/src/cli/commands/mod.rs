@@ -67,7 +67,7 @@ pub(super) enum Command {
     /// List and remove reservations
     #[command(subcommand)]
     Reservation(reservation::Command),
-    /// List bindings and other standing routes, with their authors
+    /// List bindings and other routes, with their authors
     #[command(subcommand)]
     Route(route::Command),
     Can(explain::Can),

@@ -14,7 +14,7 @@ const COLUMNS: &[Column] = &[
     ("APPLIES TO", "apply-to"),
     ("PRIORITY", "priority"),
     ("DEFINITION", "definition"),
-    ("AUTHOR", "author"),
+    ("AUTHORS", "authors"),
     ("SUSPENDED ON", "suspended_on"),
 ];
 
@@ -25,7 +25,7 @@ const FIELDS: &[Column] = &[
     ("Applies to", "apply-to"),
     ("Priority", "priority"),
     ("Definition", "definition"),
-    ("Author", "author"),
+    ("Authors", "authors"),
     ("Suspended on", "suspended_on"),
 ];
 

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::cli::args::{Resource, ResourceKind};
 use crate::cli::client::Route;
+use crate::cli::consequences::DryRun;
 use crate::cli::context::Context;
 use crate::cli::output::{Column, cell, escape, note, rows};
 
@@ -37,6 +38,8 @@ pub(crate) struct Revoke {
     actions: Actions,
     #[command(flatten)]
     resource: Resource,
+    #[command(flatten)]
+    mode: DryRun,
 }
 
 /// Give a queue or exchange a new owner
@@ -48,6 +51,8 @@ pub(crate) struct Transfer {
     resource: Resource,
     /// The new owner: a user's name, group:NAME, or REALM/NAME
     subject: String,
+    #[command(flatten)]
+    mode: DryRun,
 }
 
 /// Show the owner and grants of one queue or exchange, or of all in the namespace
@@ -94,7 +99,10 @@ impl Grant {
         let mut body = body(cli, &resource, &subject);
         body["actions"] = json!(actions);
         let answer = cli.post(Route::ward("resource").name("grant"), body).await?;
-        cli.out.done(&answer, format_args!("Granted {subject} {} on {resource}.", actions.join(",")))?;
+        match answer["changed"] == true {
+            true => cli.out.done(&answer, format_args!("Granted {subject} {} on {resource}.", actions.join(",")))?,
+            false => cli.out.done(&answer, format_args!("The grants on {resource} stay as they were."))?,
+        }
         print_notes(&answer);
         Ok(())
     }
@@ -102,15 +110,15 @@ impl Grant {
 
 impl Revoke {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
-        let Self { subject, actions: Actions(actions), resource } = self;
+        let Self { subject, actions: Actions(actions), resource, mode } = self;
         let mut body = body(cli, &resource, &subject);
         body["actions"] = json!(actions);
-        let answer = cli.post(Route::ward("resource").name("revoke"), body).await?;
+        let answer = cli.post(mode.on(Route::ward("resource").name("revoke")), body).await?;
         let actions = actions.join(",");
         if answer["changed"] == true {
-            cli.out.done(&answer, format_args!("Revoked {actions} on {resource} from {subject}."))?;
+            cli.out.changed(&answer, format_args!("Revoked {actions} on {resource} from {subject}."))?;
         } else {
-            cli.out.done(&answer, format_args!("{subject} had no grant of {actions} on {resource}."))?;
+            cli.out.changed(&answer, format_args!("{subject} had no grant of {actions} on {resource}."))?;
         }
         print_notes(&answer);
         Ok(())
@@ -126,9 +134,10 @@ fn print_notes(answer: &Value) {
 
 impl Transfer {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
-        let Self { resource, subject } = self;
-        let answer = cli.post(Route::ward("resource").name("transfer"), body(cli, &resource, &subject)).await?;
-        cli.out.done(&answer, format_args!("{subject} now owns {resource}."))?;
+        let Self { resource, subject, mode } = self;
+        let answer =
+            cli.post(mode.on(Route::ward("resource").name("transfer")), body(cli, &resource, &subject)).await?;
+        cli.out.changed(&answer, format_args!("{subject} now owns {resource}."))?;
         print_notes(&answer);
         Ok(())
     }
@@ -146,7 +155,8 @@ impl Grants {
                 let grants: Vec<_> = rows(&resource["grants"]).iter().map(spelled).collect();
                 resource["grants"] = if grants.is_empty() { Value::Null } else { grants.join(" ").into() };
             }
-            let columns = [("KIND", "kind"), ("NAME", "name"), ("OWNER", "owner"), ("GRANTS", "grants")];
+            let columns =
+                [("KIND", "kind"), ("NAME", "name"), ("EXISTS", "exists"), ("OWNER", "owner"), ("GRANTS", "grants")];
             return cli.out.table(
                 if cli.out.json { &resources } else { &summary },
                 &columns,
@@ -155,7 +165,16 @@ impl Grants {
         };
         let found = cli.get(within(Route::ward("resource")).query("name", name.as_str())).await?;
         cli.out.show(&found, |page| {
-            page.fields(&found, &[("Namespace", "namespace"), ("Kind", "kind"), ("Name", "name"), ("Owner", "owner")]);
+            page.fields(
+                &found,
+                &[
+                    ("Namespace", "namespace"),
+                    ("Kind", "kind"),
+                    ("Name", "name"),
+                    ("Exists", "exists"),
+                    ("Owner", "owner"),
+                ],
+            );
             page.section("Grants", &found["grants"], GRANT_COLUMNS);
         })
     }

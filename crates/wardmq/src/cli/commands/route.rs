@@ -9,14 +9,15 @@ const COLUMNS: &[Column] = &[
     ("FROM", "source"),
     ("TO", "destination"),
     ("KEY", "key"),
-    ("AUTHOR", "author"),
+    ("AUTHORS", "authors"),
     ("STATE", "state"),
     ("WAITING", "waiting"),
+    ("TURNED AWAY", "turned_away"),
 ];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// List standing routes; one is suspended while its author lacks the rights for it
+    /// List routes; one is suspended while none of its authors holds the rights for it
     #[command(after_help = "Examples:
   wardmq route list
   wardmq route list --suspended -n staging")]
@@ -32,6 +33,11 @@ impl Command {
         let Self::List { suspended } = self;
         let route = Route::ward("routes").query("namespace", cli.namespace());
         let routes = cli.get(route.query("state", suspended.then_some("suspended"))).await?;
-        cli.out.table(&routes, COLUMNS, if suspended { "No suspended routes." } else { "No routes." })
+        let place: &[Column] = if cli.namespace() == "*" { &[("NAMESPACE", "namespace")] } else { &[] };
+        cli.out.table(
+            &routes,
+            &[place, COLUMNS].concat(),
+            if suspended { "No suspended routes." } else { "No routes." },
+        )
     }
 }

@@ -5,6 +5,7 @@ use wardmq_access::Pattern;
 
 use crate::cli::args;
 use crate::cli::client::Route;
+use crate::cli::consequences::DryRun;
 use crate::cli::context::Context;
 use crate::cli::output::{Column, cell, escape, note, rows};
 
@@ -56,11 +57,13 @@ pub(crate) struct Scopes {
     /// Prohibit instead of allowing; a deny beats every other rule
     #[arg(long)]
     deny: bool,
+    #[command(flatten)]
+    mode: DryRun,
 }
 
 impl Scopes {
     fn to_json(&self, namespace: &str) -> Value {
-        let Self { subject, scopes, on, key, deny } = self;
+        let Self { subject, scopes, on, key, deny, .. } = self;
         json!({"subject": subject, "scopes": scopes, "namespace": namespace, "on": on, "key": key, "deny": deny})
     }
 }
@@ -69,8 +72,10 @@ impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
             Self::Add(scopes) => {
-                let added = cli.post(Route::ward("scopes").name("add"), scopes.to_json(cli.namespace())).await?;
-                cli.out.show(&added, |page| {
+                let added = cli
+                    .post(scopes.mode.on(Route::ward("scopes").name("add")), scopes.to_json(cli.namespace()))
+                    .await?;
+                cli.out.show_change(&added, |page| {
                     page.line(if added["changed"] == true { "Added:" } else { "Held already:" });
                     page.table(&added["scopes"], COLUMNS);
                 })?;
@@ -78,8 +83,10 @@ impl Command {
                 Ok(())
             }
             Self::Remove(scopes) => {
-                let removed = cli.post(Route::ward("scopes").name("remove"), scopes.to_json(cli.namespace())).await?;
-                cli.out.show(&removed, |page| {
+                let removed = cli
+                    .post(scopes.mode.on(Route::ward("scopes").name("remove")), scopes.to_json(cli.namespace()))
+                    .await?;
+                cli.out.show_change(&removed, |page| {
                     page.line("Removed:");
                     page.table(&removed["scopes"], COLUMNS);
                 })

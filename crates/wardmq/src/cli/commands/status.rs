@@ -7,8 +7,9 @@ use serde_json::json;
 
 use crate::cli::AnsweredNo;
 use crate::cli::client::Route;
+use crate::cli::consequences::SUSPENDED;
 use crate::cli::context::Context;
-use crate::cli::output::{Column, cell};
+use crate::cli::output::{Column, cell, rows};
 
 const TOTALS: &[Column] = &[
     ("Version", "product_version"),
@@ -23,9 +24,10 @@ const TOTALS: &[Column] = &[
     ("Published a second", "message_stats.publish_details.rate"),
     ("Delivered a second", "message_stats.deliver_get_details.rate"),
 ];
+const MAX_ROUTES_SHOWN: usize = 20;
 const LISTENERS: &[Column] = &[("PROTOCOL", "protocol"), ("ADDRESS", "ip_address"), ("PORT", "port")];
 
-/// Show whether the broker runs, and its totals; fails if it is stopped or has an alarm
+/// Show whether the broker runs, its totals and its suspended routes; fails if it is stopped or has an alarm
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wardmq status
@@ -45,6 +47,8 @@ impl Status {
         if status["listeners"] != json!([]) {
             status["nodes"] = cli.get(Route::api("nodes")).await?;
         }
+        let suspended = Route::ward("routes").query("namespace", "*").query("state", "suspended");
+        status["suspended_routes"] = cli.get(suspended).await?;
         cli.out.show(&status, |page| {
             let (name, node) = (cell(&status["node"]), &status["nodes"][0]);
             match node["uptime"].as_u64().map(|millis| humantime::format_duration(Duration::from_secs(millis / 1000))) {
@@ -59,6 +63,12 @@ impl Status {
             page.line("");
             page.fields(&status, TOTALS);
             page.section("Listeners", &status["listeners"], LISTENERS);
+            let suspended = rows(&status["suspended_routes"]);
+            let shown = json!(suspended[..suspended.len().min(MAX_ROUTES_SHOWN)]);
+            page.section(&format!("Suspended routes ({})", suspended.len()), &shown, SUSPENDED);
+            if suspended.len() > MAX_ROUTES_SHOWN {
+                page.line("`wardmq route list --suspended -n '*'` lists them all.");
+            }
         })?;
         if status["alarms"] != json!([]) || status["serving"] != true {
             bail!(AnsweredNo);

@@ -7,6 +7,7 @@ use wardmq_sasl::AddressRange;
 use super::scope;
 use crate::cli::args::{self, Limits};
 use crate::cli::client::Route;
+use crate::cli::consequences::DryRun;
 use crate::cli::context::Context;
 use crate::cli::output::{Column, cell};
 use crate::cli::{Usage, prompt};
@@ -89,6 +90,8 @@ pub(crate) enum Command {
     Disable {
         /// The user's name
         name: String,
+        #[command(flatten)]
+        mode: DryRun,
     },
     /// Let a disabled user log in again
     #[command(after_help = "Example:
@@ -110,6 +113,8 @@ pub(crate) enum Command {
         /// Do not ask first
         #[arg(short, long)]
         yes: bool,
+        #[command(flatten)]
+        mode: DryRun,
     },
 }
 
@@ -181,19 +186,22 @@ impl Command {
                     page.section("Scopes", &found["scopes"], scope::COLUMNS);
                 })
             }
-            Self::Disable { name } => {
-                let changed = cli.patch(user(&name), json!({"enabled": false})).await?;
-                cli.out.done(&changed, format_args!("Disabled user {name}."))
+            Self::Disable { name, mode } => {
+                let changed = cli.patch(mode.on(user(&name)), json!({"enabled": false})).await?;
+                cli.out.changed(&changed, format_args!("Disabled user {name}."))
             }
             Self::Enable { name } => {
                 let changed = cli.patch(user(&name), json!({"enabled": true})).await?;
                 cli.out.done(&changed, format_args!("Enabled user {name}."))
             }
-            Self::Delete { name, transfer_to, yes } => {
-                prompt::confirm(yes, &format!("Delete user {name}, with their tokens, scopes and grants?"))?;
-                let deleted = cli.delete(user(&name).query("transfer_to", transfer_to.as_deref())).await?;
+            Self::Delete { name, transfer_to, yes, mode } => {
+                prompt::confirm(
+                    yes || mode.dry_run,
+                    &format!("Delete user {name}, with their tokens, scopes and grants?"),
+                )?;
+                let deleted = cli.delete(mode.on(user(&name)).query("transfer_to", transfer_to.as_deref())).await?;
                 let heir = cell(&deleted["heir"]);
-                cli.out.done(&deleted, format_args!("Deleted user {name}. What they owned now belongs to {heir}."))
+                cli.out.changed(&deleted, format_args!("Deleted user {name}. What they owned now belongs to {heir}."))
             }
         }
     }
