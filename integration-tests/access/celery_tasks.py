@@ -7,7 +7,7 @@ from celery import Celery, chain
 
 app = Celery("celery_tasks", broker=os.environ["BROKER_URL"], backend="rpc://")
 # Each worker also has a queue of its own, so that a test can say who gets a task.
-FIRST, SECOND = "celery.first", "celery.second"
+FIRST, SECOND = "celery-first", "celery-second"
 
 
 @app.task(name="add")

@@ -149,7 +149,9 @@ def team(site):
 
 
 def test_a_member_cannot_give_themselves_what_outlasts_the_membership(team):
-    assert "yourself" in team.broker.cli("grant", "bob", "consume", "queue", "team.jobs", token=team.tokens["bob"]).stderr
+    assert (
+        "yourself" in team.broker.cli("grant", "bob", "consume", "queue", "team.jobs", token=team.tokens["bob"]).stderr
+    )
     assert "someone else" in team.run("transfer queue team.jobs bob", user="bob", status=1)
     team.run("group leave team bob")
     assert code_of(lambda: team.channel("bob").basic_get("team.jobs")) == 403

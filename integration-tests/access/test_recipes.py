@@ -96,7 +96,7 @@ def celery_worker(site, user, name):
         "-n",
         f"celery@{name}",
         "-Q",
-        f"celery,celery.{name}",
+        f"celery,celery-{name}",
     ]
     with log.open("w") as output:
         worker = subprocess.Popen(command, env=celery_environment(site, user), stdout=output, stderr=output)

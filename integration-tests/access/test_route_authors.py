@@ -29,7 +29,7 @@ def team(site):
 
 def arrivals(site, *keys, queue="team.inbox"):
     for key in keys or ["m"]:
-        site.channel("shop").basic_publish("events", key, key.encode())
+        site.channel("auditor").basic_publish("events", key, key.encode())
     return [body.decode() for body in drain(site.channel("auditor"), queue)]
 
 

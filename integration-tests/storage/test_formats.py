@@ -53,3 +53,22 @@ def test_stored_data_opens_with_all_that_it_held(make_wardmq, tmp_path, archive,
 
 def test_the_first_format_has_its_archive():
     assert ARCHIVES[0].name == "1.tar.gz"
+
+
+@pytest.mark.parametrize("team_may_bind", [True, False])
+def test_a_route_of_format_1_gains_its_team_if_that_holds_the_rights_at_the_upgrade(
+    make_wardmq, tmp_path, team_may_bind
+):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", ARCHIVES[0], "-C", tmp_path], check=True)
+    wardmq = make_wardmq()
+    (tmp_path / "file").rename(wardmq.data_dir)
+    users = wardmq.data_dir / "users.toml"
+    if team_may_bind:
+        users.write_text(users.read_text().replace("exchanges:create in shop", "exchanges:bind in shop"))
+    wardmq.start()
+    wardmq.cli("scope", "add", "group:team", "exchanges:bind", "-n", "shop")
+    wardmq.restart(crash=True)
+    wardmq.cli("group", "leave", "team", "alice")
+    [binding] = [each for each in wardmq.json("route", "list", "-n", "shop") if each["destination"] == "queue:orders"]
+    expected = (["alice", "group:team"], "live") if team_may_bind else (["alice"], "suspended")
+    assert (binding["authors"], binding["state"]) == expected

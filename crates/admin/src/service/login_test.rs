@@ -42,8 +42,6 @@ impl Admin {
     /// Hands over the chains that `wardmq login test` runs. Only the first call counts.
     pub fn set_logins(&self, logins: Logins) {
         let _ = self.0.logins.set(logins);
-        // From here on others than root can log in and make changes.
-        self.audit().consult(self.access());
     }
 
     /// For root alone: a trial says why a password is wrong, and no throttle slows it.

@@ -84,6 +84,7 @@ impl Admin {
             started: Instant::now(),
             turn: Mutex::new(Phase::Open),
         }));
+        admin.audit().consult(admin.access());
         admin.finish_intents().await?;
         Ok(admin)
     }

@@ -64,8 +64,10 @@ impl Admin {
         let before = host.log_levels().ok_or_else(not_serving)?;
         host.set_log_levels(levels).map_err(Error::invalid)?;
         let after = host.log_levels().ok_or_else(not_serving)?;
-        let details = json!({ "before": before, "after": after });
-        self.record(Event::change(who, "log-level.set").with_rule(rule).with_details(details)).await?;
+        if before != after {
+            let details = json!({ "before": before, "after": after });
+            self.record(Event::change(who, "log-level.set").with_rule(rule).with_details(details)).await?;
+        }
         Ok(after)
     }
 
