@@ -271,6 +271,7 @@ impl Access {
         judge.lapsed.is_none()
             && !(who.is_pinned() || who.0.is_team || who.via().is_some())
             && judge.holds_scope(&scope, None).is_ok()
+            && judge.ask_makers(|maker| maker.holds_scope(&scope, None)).is_ok()
     }
 
     pub(crate) fn judge<'a>(&'a self, policy: &'a Policy, who: &'a Actor) -> Judge<'a> {

@@ -9,7 +9,7 @@ use wardmq_sasl::Identity;
 
 use crate::error::invalid;
 use crate::pin::{self, Pin};
-use crate::{ALL_NAMESPACES, Invalid, Policy, Scope, SubjectId};
+use crate::{ALL_NAMESPACES, Invalid, Maker, Policy, Scope, SubjectId};
 
 /// The newest stored form that this build reads, and the one that it writes.
 const FORMAT_VERSION: u32 = 1;
@@ -30,6 +30,8 @@ pub(crate) struct Parts {
     pub login: Option<Login>,
     pub address: Option<SocketAddr>,
     pub narrowing: Option<Vec<Scope>>,
+    /// Those whose rights limit its token.
+    pub makers: Vec<Maker>,
     pub via: Option<Actor>,
     /// Whether its name and groups rest on the word of `via`.
     pub asserted: bool,
@@ -64,6 +66,7 @@ impl Parts {
             login: None,
             address: None,
             narrowing: None,
+            makers: Vec::new(),
             via: None,
             asserted: false,
             pins: None,
@@ -108,6 +111,9 @@ impl Actor {
             groups: identity.groups().iter().filter_map(group_id).collect(),
         };
         let mut parts = Parts { login: Some(login), ..Parts::new(who, identity.name()) };
+        if let Some(id) = identity.stored_id() {
+            parts.makers = Maker::of_credentials(policy, id, identity.stored_credentials());
+        }
         let mut outcome = Ok(());
         if let Some(texts) = identity.narrowing() {
             let scopes: Result<Vec<_>, _> = texts.iter().map(|text| Scope::parse(text, ALL_NAMESPACES)).collect();
@@ -147,7 +153,7 @@ impl Actor {
         Parts { asserted: true, ..Arc::unwrap_or_clone(self.through(proxy).0) }.into_actor()
     }
 
-    /// This actor as the author of a standing route. The narrowing and the proxy stay. The credential no longer
+    /// This actor as the author of a standing route. The narrowing, the makers and the proxy stay. The credential no longer
     /// matters, and asserted groups are those of the user's last login.
     #[must_use]
     #[doc(hidden)]
@@ -202,7 +208,7 @@ impl Actor {
     /// Whether something besides its subject's rights limits it.
     #[doc(hidden)]
     pub fn is_bounded(&self) -> bool {
-        self.narrowing().is_some() || self.via().is_some()
+        self.narrowing().is_some() || self.via().is_some() || !self.0.makers.is_empty()
     }
 
     /// Whether it is `holder`, or a member of it whatever any login says.
@@ -246,6 +252,8 @@ struct Stored {
     name: Arc<str>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     narrowing: Option<Vec<Scope>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    makers: Vec<Maker>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     via: Option<Actor>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -260,9 +268,20 @@ struct Stored {
 
 impl From<Actor> for Stored {
     fn from(actor: Actor) -> Self {
-        let Parts { who, name, narrowing, via, asserted, pins, inherited_scopes, is_team, login: _, address: _ } =
-            Arc::unwrap_or_clone(actor.0);
-        Self { version: FORMAT_VERSION, who, name, narrowing, via, asserted, pins, inherited_scopes, is_team }
+        let Parts {
+            who,
+            name,
+            narrowing,
+            makers,
+            via,
+            asserted,
+            pins,
+            inherited_scopes,
+            is_team,
+            login: _,
+            address: _,
+        } = Arc::unwrap_or_clone(actor.0);
+        Self { version: FORMAT_VERSION, who, name, narrowing, makers, via, asserted, pins, inherited_scopes, is_team }
     }
 }
 
@@ -270,11 +289,12 @@ impl TryFrom<Stored> for Actor {
     type Error = Invalid;
 
     fn try_from(stored: Stored) -> Result<Self, Invalid> {
-        let Stored { version, who, name, narrowing, via, asserted, pins, inherited_scopes, is_team } = stored;
+        let Stored { version, who, name, narrowing, makers, via, asserted, pins, inherited_scopes, is_team } = stored;
         if version > FORMAT_VERSION {
             return Err(invalid!("a route's author is stored in format {version}, which needs a newer WardMQ"));
         }
         let pins = pins.map(pin::sorted);
-        Ok(Parts { narrowing, via, asserted, pins, inherited_scopes, is_team, ..Parts::new(who, &name) }.into_actor())
+        Ok(Parts { narrowing, makers, via, asserted, pins, inherited_scopes, is_team, ..Parts::new(who, &name) }
+            .into_actor())
     }
 }

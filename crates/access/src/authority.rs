@@ -105,8 +105,13 @@ impl Authority<'_> {
     }
 
     /// Setting a password, which takes the user over. People may set their own, unless they came with a credential
-    /// that is narrowed or that expires.
+    /// that is narrowed or that expires. A token that its maker limits sets none, as a password has no such limit.
     pub fn may_set_password<R: Resource>(&self, user: &str, resources: &[R]) -> Result<Rule, Denied> {
+        if !self.who.0.makers.is_empty() {
+            let rule =
+                Rule::Climbing("a password, which would not be limited to the rights of this token's maker".into());
+            return self.update(&SubjectName::user(user), |_| Err(rule.clone()));
+        }
         if self.serves_self(user, None) {
             return Ok(Rule::SelfService);
         }
@@ -223,17 +228,20 @@ impl Authority<'_> {
         &self,
         action: Action,
         target: &Target<'_>,
-        no_climbing: impl FnOnce(&Judge<'_>) -> Result<(), Rule>,
+        no_climbing: impl Fn(&Judge<'_>) -> Result<(), Rule>,
     ) -> Result<Rule, Denied> {
         let judge = self.judge();
-        let outcome = judge.decide(action, target).and_then(|allowed| no_climbing(&judge).map(|()| allowed.rule));
+        let outcome = judge.decide(action, target).and_then(|allowed| {
+            no_climbing(&judge)?;
+            judge.ask_makers(&no_climbing).map(|()| allowed.rule)
+        });
         outcome.map_err(|rule| self.access.refuse(self.who, Need::Action(action), target, rule))
     }
 
     fn update(
         &self,
         subject: &SubjectName,
-        no_climbing: impl FnOnce(&Judge<'_>) -> Result<(), Rule>,
+        no_climbing: impl Fn(&Judge<'_>) -> Result<(), Rule>,
     ) -> Result<Rule, Denied> {
         self.check(Action::Update, &place(Kind::Users, ALL_NAMESPACES, &subject.as_target()), no_climbing)
     }
@@ -242,7 +250,7 @@ impl Authority<'_> {
         &self,
         namespace: &str,
         holder: &SubjectName,
-        no_climbing: impl FnOnce(&Judge<'_>) -> Result<(), Rule>,
+        no_climbing: impl Fn(&Judge<'_>) -> Result<(), Rule>,
     ) -> Result<Rule, Denied> {
         let holder = holder.as_target();
         self.check(Action::Update, &place(Kind::Scopes, namespace, &holder), |judge| {
@@ -276,6 +284,7 @@ impl Authority<'_> {
             && who.via().is_none()
             && who.0.login.as_ref().is_some_and(|login| !login.stored_credentials.is_empty() && login.groups.is_empty())
             && !self.judge().is_proxy()
+            && self.judge().within_makers(Action::Update, &own_account).is_ok()
             && good_until(&self.policy, who)
                 .is_ok_and(|own| own.is_none_or(|own| expires.is_some_and(|new| new <= own)))
             && matches!(self.judge().decide(Action::Update, &own_account), Ok(_) | Err(Rule::Nothing))

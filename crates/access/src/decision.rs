@@ -38,7 +38,7 @@ pub(crate) struct Judge<'a> {
     pub lapsed: Option<Lapsed>,
     /// Under a lax mode everyone is taken to hold every right. What bounds a login (its standing, its narrowing
     /// and its proxy) still applies, since it was set for that very login.
-    waiver: Option<Mode>,
+    pub waiver: Option<Mode>,
 }
 
 impl<'a> Judge<'a> {
@@ -86,7 +86,7 @@ impl<'a> Judge<'a> {
             Some(mode) => Rule::Mode(mode).into(),
             None => self.rights(&request, target)?,
         };
-        Ok(Allowed { rule, keys: keys.and(self.bounds(&request, target)?) })
+        Ok(Allowed { rule, keys: keys.and(self.bounds(&request, target)?).and(self.within_makers(action, target)?) })
     }
 
     /// Does the actor meet what an operation needs? For `create`, see [`Self::decide_create`].
@@ -100,6 +100,8 @@ impl<'a> Judge<'a> {
             Need::Ownership => {
                 // Going through `bind` lets a deny or a narrowing bear on the owner too.
                 let allowed = self.decide(Action::Bind, target)?;
+                // Whoever may delete an exchange can end all of its bindings.
+                self.within_makers(Action::Delete, target)?;
                 match target.acl.as_deref().map(Acl::owner) {
                     _ if self.who.is_root() => Ok(allowed.rule.into()),
                     Some(owner) if self.is_or_is_in(owner) => Ok(Rule::Owner(self.policy.name_of(owner)).into()),
@@ -149,6 +151,7 @@ impl<'a> Judge<'a> {
         if let Some(proxy) = self.who.via() {
             self.for_actor(proxy).decide_open(namespace, &|_| false).map_err(|_| Rule::Proxy(proxy.name().into()))?;
         }
+        self.ask_makers(|maker| maker.decide_open(namespace, holds_resource).map(drop))?;
         if self.who.is_root() {
             return Ok(Rule::Root.into());
         }

@@ -55,8 +55,8 @@ impl FromStr for Need {
 serde_as_text!(Need);
 
 /// A refusal. It prints as the short text for the client, which names the user, the action and the resource, but
-/// not the rule. A refusal for climbing adds the right that is lacking, and one on a built-in exchange the command
-/// that would allow it.
+/// not the rule. A refusal for climbing adds the right that is lacking, one for a token's maker names the maker,
+/// and one on a built-in exchange adds the command that would allow it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Denied(Box<Details>);
 
@@ -160,7 +160,7 @@ impl fmt::Display for Denied {
         if let Some(remedy) = self.remedy_for_built_in() {
             write!(f, "; an administrator can allow it with: {remedy}")?;
         }
-        if matches!(rule, Rule::Climbing(_)) { write!(f, ": {rule}") } else { Ok(()) }
+        if matches!(rule, Rule::Climbing(_) | Rule::Maker(_)) { write!(f, ": {rule}") } else { Ok(()) }
     }
 }
 

@@ -6,7 +6,7 @@
 //! 2. otherwise a matching [`Scope`], or ownership, a grant or a reply right in the resource's [`Acl`], allows;
 //! 3. otherwise, and on any error, it refuses.
 //!
-//! A narrowed token and a proxy can only take rights away from that result. Every answer names its [`Rule`].
+//! A narrowed token, a token's [`Maker`] and a proxy can only take rights away from that result. Every answer names its [`Rule`].
 //!
 //! [`Access`] applies the decision to the current [`Policy`] and is the only source of a [`Permit`].
 //! [`Authority`] holds the administrative decisions. The crate does no I/O and reads no clock.
@@ -27,6 +27,7 @@ mod explain;
 mod glob;
 mod index;
 mod keys;
+mod maker;
 pub mod op;
 mod pattern;
 mod permit;
@@ -52,6 +53,7 @@ pub use controller::{ControllerError, DacController, MacController, Ownership, R
 pub use denied::{Denied, Need};
 pub use error::Invalid;
 pub use explain::{Explanation, HeldResource, HeldScope, Holder, Rights};
+pub use maker::Maker;
 pub use op::Operation;
 pub use pattern::Pattern;
 pub use permit::Permit;

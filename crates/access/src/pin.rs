@@ -78,7 +78,15 @@ impl Access {
         };
         let name = policy.name_of(&heir).as_target();
         let via = old.via().map(Actor::as_author);
-        Parts { pins, narrowing, inherited_scopes, via, ..Parts::new(Who::Subject(heir), &name) }.into_actor()
+        Parts {
+            pins,
+            narrowing,
+            inherited_scopes,
+            makers: old.0.makers.clone(),
+            via,
+            ..Parts::new(Who::Subject(heir), &name)
+        }
+        .into_actor()
     }
 }
 

@@ -7,7 +7,8 @@ use imbl::{HashMap, HashSet, OrdMap};
 use crate::error::invalid;
 use crate::index::RuleIndex;
 use crate::{
-    ALL_NAMESPACES, DEFAULT_NAMESPACE, Invalid, Limits, NamespaceSettings, Pattern, Scope, SubjectId, SubjectName,
+    ALL_NAMESPACES, DEFAULT_NAMESPACE, Invalid, Limits, Maker, NamespaceSettings, Pattern, Scope, SubjectId,
+    SubjectName,
 };
 
 /// What the decision needs to know of a stored user.
@@ -22,6 +23,8 @@ pub struct UserEntry {
     pub groups: Vec<u64>,
     /// The public id of each password and token that is still good, and when it expires.
     pub credentials: Vec<(String, Option<SystemTime>)>,
+    /// The public id of each token that is limited by its makers, and those makers.
+    pub makers: Vec<(String, Vec<Maker>)>,
     /// The user's limits.
     pub limits: Limits,
 }
@@ -34,6 +37,7 @@ impl UserEntry {
             enabled: true,
             groups: Vec::new(),
             credentials: Vec::new(),
+            makers: Vec::new(),
             limits: Limits::default(),
         }
     }

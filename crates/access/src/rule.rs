@@ -24,6 +24,8 @@ pub enum Rule {
     Reserved(Pattern, SubjectName),
     /// The credential is narrowed to other rights.
     Narrowed,
+    /// The token was made by this user, and allows no more than they hold.
+    Maker(Arc<str>),
     /// The `proxy` scopes of this proxy do not cover it.
     Proxy(Arc<str>),
     /// The route was inherited, and reaches only what its author reached.
@@ -63,6 +65,7 @@ impl fmt::Display for Rule {
             Self::SelfService => f.write_str("own credentials"),
             Self::Reserved(pattern, owner) => write!(f, "reservation of {pattern} for {owner}"),
             Self::Narrowed => f.write_str("the token is narrowed to other rights"),
+            Self::Maker(maker) => write!(f, "the token is limited to the rights of its maker, {maker}"),
             Self::Proxy(proxy) => write!(f, "no proxy scope of {proxy} covers it"),
             Self::Pinned => f.write_str("an inherited route reaches what its author reached"),
             Self::OtherKeys(rule) => write!(f, "the routing key is not covered ({rule})"),

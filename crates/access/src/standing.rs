@@ -20,6 +20,9 @@ pub enum Lapsed {
     /// The credential's time is up.
     #[error("the credential has expired")]
     Expired,
+    /// Whoever made the token holds no rights at all.
+    #[error("the user who made the token is disabled or deleted")]
+    MakerGone,
     /// A proxy can never act for a member of `admins`.
     #[error("a member of admins cannot connect through a proxy")]
     AdminThroughProxy,
@@ -48,6 +51,9 @@ pub(crate) fn good_until(policy: &Policy, who: &Actor) -> Result<Option<SystemTi
         }
         Some(subject) if !policy.contains(subject) => return Err(Lapsed::Deleted),
         _ => {}
+    }
+    if who.0.makers.iter().any(|maker| good_until(policy, &maker.actor(policy)).is_err()) {
+        return Err(Lapsed::MakerGone);
     }
     if let Some(proxy) = who.via() {
         if !who.is_pinned() && is_admin(policy, who) {

@@ -10,7 +10,7 @@ use wardmq_access::{Pattern, Scope, SubjectId};
 use crate::directory::dedup;
 use crate::record::{BUILT_IN_GROUPS, Installation, Item, LastLogin};
 use crate::users::Writer;
-use crate::{Change, Directory, Error, Group, Namespace, Outsider, Record, Reservation, User, Users, random};
+use crate::{Change, Directory, Error, Group, Namespace, Outsider, Record, Reservation, Token, User, Users, random};
 
 /// Changes that take effect together at [`commit`](Self::commit), or not at all if this is dropped.
 ///
@@ -86,13 +86,17 @@ impl Draft {
         Ok(result)
     }
 
-    /// Deletes a user, and the tokens made for that user as a proxy. The user's reservations pass to `heir`.
+    /// Deletes a user, the tokens made for that user as a proxy, and those that the user's rights limit. The user's
+    /// reservations pass to `heir`.
     pub fn delete_user(&mut self, name: &str, heir: &SubjectId) -> Result<(), Error> {
         let user = self.user(name)?.clone();
         self.bequeath(&user.subject(), heir)?;
+        let depends = |token: &Token| {
+            token.via == Some(user.id) || token.made_by.iter().any(|maker| *maker.subject() == user.subject())
+        };
         self.update_users_where(
-            |other| other.tokens.iter().any(|token| token.via == Some(user.id)),
-            |other| other.tokens.retain(|token| token.via != Some(user.id)),
+            |other| other.tokens.iter().any(depends),
+            |other| other.tokens.retain(|token| !depends(token)),
         )?;
         self.set_last_login(user.subject(), Vec::new());
         if let Some(used) = self.proxy_uses.get(&user.subject()).cloned() {

@@ -12,6 +12,8 @@ const MAX_SCOPES: usize = 200_000;
 /// A token's narrowing is compiled at each login, and stored with each route that is made with it.
 const MAX_TOKEN_SCOPES: usize = 256;
 const MAX_TOKEN_SCOPE_BYTES: usize = 16 << 10;
+/// Each decision on a token is repeated for each of its makers.
+const MAX_TOKEN_MAKERS: usize = 8;
 
 impl Directory {
     /// Refuses a record that would take the directory past a limit.
@@ -21,6 +23,11 @@ impl Directory {
                 self.check_scope_count(&user.subject(), &user.scopes)?;
                 let new_tokens = user.tokens.iter().filter(|token| !self.has_token(token));
                 new_tokens.filter_map(|token| token.only.as_deref()).try_for_each(Token::check_narrowing)?;
+                if user.tokens.iter().any(|token| token.made_by.len() > MAX_TOKEN_MAKERS && !self.has_token(token)) {
+                    return Err(Error::Invalid(format!(
+                        "a token can be limited by {MAX_TOKEN_MAKERS} makers; log in with a password to create this one"
+                    )));
+                }
                 ("users", !self.users.contains_key(&user.name), self.users.len())
             }
             Item::Group(group) => {

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use wardmq_access::Maker;
 use wardmq_sasl::TOKEN_PREFIX;
 use zeroize::Zeroizing;
 
@@ -34,6 +35,9 @@ pub struct Token {
     /// The id of the proxy's user, if it was made for a proxy. Such a token is refused in a direct login.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<u64>,
+    /// Those whose rights it never exceeds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub made_by: Vec<Maker>,
     /// What it is for, in its maker's words.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
@@ -52,6 +56,7 @@ impl Token {
             expires: None,
             only: None,
             via: None,
+            made_by: Vec::new(),
             note: String::new(),
         };
         (token, text)

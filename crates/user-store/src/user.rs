@@ -156,6 +156,8 @@ impl User {
         let passwords = self.passwords().map(|password| (password.id(), password.expires));
         entry.credentials =
             passwords.chain(self.tokens.iter().map(|token| (token.id.clone(), token.expires))).collect();
+        let bounded = self.tokens.iter().filter(|token| !token.made_by.is_empty());
+        entry.makers = bounded.map(|token| (token.id.clone(), token.made_by.clone())).collect();
         entry
     }
 

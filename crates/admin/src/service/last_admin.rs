@@ -70,5 +70,6 @@ impl<'a> Admins<'a> {
 fn has_full_credential(user: &User) -> bool {
     let now = SystemTime::now();
     let mut tokens = user.tokens.iter().filter(|token| token.expires.is_none_or(|end| end > now));
-    user.password().is_some() || tokens.any(|token| token.only.is_none() && token.via.is_none())
+    user.password().is_some()
+        || tokens.any(|token| token.only.is_none() && token.via.is_none() && token.made_by.is_empty())
 }

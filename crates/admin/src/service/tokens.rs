@@ -24,6 +24,8 @@ pub(crate) struct TokenView {
     only: Option<Vec<String>>,
     /// The proxy that it was made for. It works nowhere else.
     via: Option<String>,
+    /// Those whose current rights it never exceeds.
+    made_by: Vec<String>,
 }
 
 /// Whether the actor may see a user's tokens. People see their own, unless their credential is narrowed.
@@ -48,6 +50,7 @@ impl Admin {
     }
 
     fn token_view(&self, user: &str, token: &Token) -> TokenView {
+        let policy = self.access().policy();
         TokenView {
             id: token.id().to_owned(),
             user: user.to_owned(),
@@ -55,7 +58,8 @@ impl Admin {
             expires: token.expires.map(timestamp),
             last_used: self.user_store().token_last_use(token.id()).map(timestamp),
             only: token.only.clone(),
-            via: token.via.map(|id| self.access().policy().name_of(&SubjectId::User(id)).name().to_owned()),
+            via: token.via.map(|id| policy.name_of(&SubjectId::User(id)).name().to_owned()),
+            made_by: token.made_by.iter().map(|maker| policy.name_of(maker.subject()).as_target()).collect(),
         }
     }
 }
@@ -74,10 +78,13 @@ impl Change<'_> {
         token.only = only.map(|scopes| scopes.iter().map(Scope::to_string).collect());
         let rule = self.authority.may_create_token(user, only, token.expires, self.resources())?;
         token.via = via.map(|proxy| self.proxy_id(proxy)).transpose()?;
+        token.made_by = self.admin.access().makers_of_new_token(self.who, user);
 
         let view = self.admin.token_view(user, &token);
         self.draft.update_user(user, |user| user.tokens.push(token))?;
-        let details = json!({"credential": view.id, "expires": view.expires, "only": view.only, "via": view.via});
+        let details = json!({
+            "credential": view.id, "expires": view.expires, "only": view.only, "via": view.via, "made_by": view.made_by,
+        });
         self.note_on("token.create", &SubjectName::user(user), rule, details);
         Ok((view, text))
     }

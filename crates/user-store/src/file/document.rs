@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use wardmq_access::{DEFAULT_NAMESPACE, Limits, Modes, Pattern, Scope, SubjectId, SubjectName};
+use wardmq_access::{DEFAULT_NAMESPACE, Limits, Maker, Modes, Pattern, Scope, SubjectId, SubjectName};
 use wardmq_sasl::AddressRange;
 
 use crate::password::Verifier;
@@ -98,6 +98,8 @@ pub(super) struct TokenTable {
     pub(super) expires: Option<SystemTime>,
     pub(super) only: Option<Vec<String>>,
     pub(super) via: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) made_by: Vec<Maker>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) note: String,
 }
@@ -197,9 +199,9 @@ fn user_table(user: &User, names: &Names) -> Result<UserTable, Error> {
     } = user.clone();
     let mut groups = groups.into_iter().map(|id| names.of(SubjectId::Group(id))).collect::<Result<Vec<_>, _>>()?;
     groups.sort();
-    let token_table = |Token { id, sha256, created, expires, only, via, note }| {
+    let token_table = |Token { id, sha256, created, expires, only, via, made_by, note }| {
         let via = via.map(|id| names.of(SubjectId::User(id))).transpose()?;
-        Ok(TokenTable { id, sha256, created, expires, only, via, note })
+        Ok(TokenTable { id, sha256, created, expires, only, via, made_by, note })
     };
     let (password_hash, scram) = password.map(|password| (password.hash, password.scram)).unzip();
     Ok(UserTable {

@@ -119,10 +119,10 @@ impl Reader<'_> {
             self.id(&SubjectName::group(group), &["users", name, "groups", &position.to_string()])
         };
         let token = |(position, table): (usize, TokenTable)| {
-            let TokenTable { id, sha256, created, expires, only, via, note } = table;
+            let TokenTable { id, sha256, created, expires, only, via, made_by, note } = table;
             let path = ["users", name, "tokens", &position.to_string(), "via"];
             let via = via.map(|proxy| self.id(&SubjectName::user(&proxy), &path)).transpose()?;
-            Ok(Token { id, sha256, created, expires, only, via, note })
+            Ok(Token { id, sha256, created, expires, only, via, made_by, note })
         };
         let password = table.password_hash.map(|hash| {
             table.scram.retain(|verifier| verifier.password == hash.id());

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::cli::client::Route;
 use crate::cli::context::Context;
-use crate::cli::output::{Column, cell, note};
+use crate::cli::output::{Column, cell, escape, note, rows};
 use crate::cli::{Usage, args};
 
 const COLUMNS: &[Column] = &[
@@ -15,6 +15,7 @@ const COLUMNS: &[Column] = &[
     ("EXPIRES", "expires"),
     ("LAST USED", "last_used"),
     ("VIA", "via"),
+    ("LIMITED BY", "made_by"),
     ("ONLY", "only"),
 ];
 
@@ -71,6 +72,10 @@ impl Command {
                     let until = created["expires"].as_str().unwrap_or("it is revoked");
                     let id = cell(&created["id"]);
                     note(format_args!("Token {id} for {user} works until {until}. It cannot be shown again."));
+                    if !rows(&created["made_by"]).is_empty() {
+                        let makers = escape(&cell(&created["made_by"])).to_string();
+                        note(format_args!("It allows only what {makers} may do too, and ends with that account."));
+                    }
                     page.line(cell(&created["token"]));
                 })
             }
