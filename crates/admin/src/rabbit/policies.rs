@@ -131,6 +131,7 @@ async fn set_policy(
     Path((vhost, name)): Path<(String, String)>,
     Body(policy): Body<PolicyContent>,
 ) -> Result<StatusCode> {
+    wardmq_access::check_pattern_ends(&policy.pattern).map_err(super::Failure::invalid)?;
     let mut spec = PolicySpec::default();
     (spec.name, spec.pattern) = (name, policy.pattern.clone());
     (spec.apply_to, spec.priority, spec.definition) =
