@@ -37,7 +37,7 @@ impl Node {
     }
 
     pub(crate) async fn open_in(data_dir: DataDir, config: &Config, registry: &Registry) -> anyhow::Result<Self> {
-        storage::refuse_unfinished_restore(&data_dir)?;
+        storage::refuse_unfinished(&data_dir)?;
         let backend = user_backend::open(config, registry, data_dir.path())?;
         let audit = Audit::open(&data_dir.join(AUDIT), config.audit).context("cannot open the audit log")?;
         let access = config.access_builder(registry)?.observer(Arc::new(audit.clone())).build(Policy::default());

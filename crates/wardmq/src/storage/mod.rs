@@ -14,7 +14,7 @@ pub(crate) use self::restore::restore;
 use crate::data_dir::DataDir;
 
 /// No broker may open a data folder whose restore or repair was cut short.
-pub(crate) fn refuse_unfinished_restore(folder: &DataDir) -> anyhow::Result<()> {
+pub(crate) fn refuse_unfinished(folder: &DataDir) -> anyhow::Result<()> {
     restore::refuse_unfinished_restore(folder)?;
     repair::refuse_unfinished_repair(folder)
 }

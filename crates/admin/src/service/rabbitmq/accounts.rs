@@ -78,18 +78,24 @@ impl Admin {
     fn view(&self, who: &Actor, user: &User, directory: &Directory) -> Account {
         let (authority, subject) = (self.access().authority(who), SubjectName::user(user.name()));
         let is_visible = |namespace: &str| scopes::is_visible(namespace, &subject, &authority);
+        let held = BTreeSet::from_iter(&user.scopes);
         Account {
             name: user.name().into(),
             enabled: user.enabled,
             holds_nothing: user.scopes.is_empty() && user.groups.is_empty(),
             tags: tags(&user.tags, |known| is_member(user, directory, known)),
             limits: user.limits,
-            permissions: user.permissions.iter().filter(|given| is_visible(&given.namespace)).cloned().collect(),
+            permissions: user
+                .permissions
+                .iter()
+                .filter(|given| is_visible(&given.namespace))
+                .map(|given| super::rights::as_held(given, &held))
+                .collect(),
             topic_permissions: user
                 .topic_permissions
                 .iter()
                 .filter(|given| is_visible(&given.namespace))
-                .cloned()
+                .map(|given| super::rights::topic_as_held(given, &held))
                 .collect(),
         }
     }

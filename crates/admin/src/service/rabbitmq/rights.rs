@@ -1,6 +1,6 @@
 //! The scopes and groups that RabbitMQ's permissions and tags stand for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wardmq_access::{ALL_NAMESPACES, Action, Kind, Pattern, Scope};
 use wardmq_user_store::{Permission, TopicPermission};
@@ -128,6 +128,34 @@ impl Settings {
         }
         Ok(scopes)
     }
+}
+
+/// What is left of a permission for a user with these scopes: an expression that has lost one of its own reads as `^$`.
+pub(super) fn as_held(permission: &Permission, held: &BTreeSet<&Scope>) -> Permission {
+    let [configure, write, read] = Default::default();
+    let nothing = Permission { namespace: permission.namespace.clone(), configure, write, read };
+    let left = |expression: &str, part: fn(&mut Permission) -> &mut String| {
+        let mut alone = nothing.clone();
+        expression.clone_into(part(&mut alone));
+        let is_held = |scope: &Scope| scope.action() == Some(Action::Get) || held.contains(scope);
+        let is_whole = Settings::default().allowed_by(&alone).is_ok_and(|scopes| scopes.iter().all(is_held));
+        if is_whole { expression } else { "^$" }.to_owned()
+    };
+    Permission {
+        configure: left(&permission.configure, |alone| &mut alone.configure),
+        write: left(&permission.write, |alone| &mut alone.write),
+        read: left(&permission.read, |alone| &mut alone.read),
+        namespace: permission.namespace.clone(),
+    }
+}
+
+/// The same for a topic permission, whose scopes are denies: an expression that has lost its own reads as `.*`.
+pub(super) fn topic_as_held(permission: &TopicPermission, held: &BTreeSet<&Scope>) -> TopicPermission {
+    let mut left = permission.clone();
+    for lost in denied_by(permission).unwrap_or_default().iter().filter(|scope| !held.contains(scope)) {
+        *if lost.action() == Some(Action::Publish) { &mut left.write } else { &mut left.read } = ".*".into();
+    }
+    left
 }
 
 /// A topic permission only restricts.
