@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc, time::SystemTime};
 
 use imbl::{HashMap, HashSet, OrdMap};
+use wardmq_sasl::AddressRange;
 
 use crate::error::invalid;
 use crate::index::RuleIndex;
@@ -25,6 +26,8 @@ pub struct UserEntry {
     pub credentials: Vec<(String, Option<SystemTime>)>,
     /// The public id of each token that is limited by its makers, and those makers.
     pub makers: Vec<(String, Vec<Maker>)>,
+    /// Where the user may be connected from. Empty for anywhere.
+    pub addresses: Vec<AddressRange>,
     /// The user's limits.
     pub limits: Limits,
 }
@@ -37,6 +40,7 @@ impl UserEntry {
             enabled: true,
             groups: Vec::new(),
             credentials: Vec::new(),
+            addresses: Vec::new(),
             makers: Vec::new(),
             limits: Limits::default(),
         }

@@ -1,5 +1,6 @@
 //! Whether a login is still good.
 
+use std::net::SocketAddr;
 use std::time::SystemTime;
 
 use crate::{Actor, Policy, SubjectId};
@@ -14,6 +15,9 @@ pub enum Lapsed {
     /// The user is disabled.
     #[error("the user is disabled")]
     Disabled,
+    /// The user's list of addresses leaves out the client's.
+    #[error("the user may not connect from this address")]
+    Elsewhere,
     /// The token was revoked, or the password replaced.
     #[error("the credential was revoked or replaced")]
     Revoked,
@@ -43,6 +47,11 @@ pub(crate) fn good_until(policy: &Policy, who: &Actor) -> Result<Option<SystemTi
             let user = policy.user(*id).ok_or(Lapsed::Deleted)?;
             if !user.enabled {
                 return Err(Lapsed::Disabled);
+            }
+            let is_listed =
+                |from: SocketAddr| user.addresses.iter().any(|range| range.contains(from.ip().to_canonical()));
+            if !user.addresses.is_empty() && !who.address().is_none_or(is_listed) {
+                return Err(Lapsed::Elsewhere);
             }
             for needed in login.iter().flat_map(|login| &login.stored_credentials) {
                 let (_, expires) = user.credentials.iter().find(|(id, _)| id == needed).ok_or(Lapsed::Revoked)?;

@@ -153,6 +153,7 @@ impl User {
         entry.enabled = self.enabled;
         entry.groups = self.groups.iter().copied().collect();
         entry.limits = self.limits;
+        entry.addresses.clone_from(&self.addresses);
         let passwords = self.passwords().map(|password| (password.id(), password.expires));
         entry.credentials =
             passwords.chain(self.tokens.iter().map(|token| (token.id.clone(), token.expires))).collect();
