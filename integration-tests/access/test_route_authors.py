@@ -290,3 +290,24 @@ def test_an_export_does_not_widen_a_binding_that_carries_only_some_keys(team):
     team.call("POST", "/api/definitions/%2F", exported)
     assert arrivals(team, "secret") == []
     assert ["team.inbox" in text for text in exported["left_out"]] == [True]
+
+
+def test_deleting_a_disabled_user_lists_the_routes_that_stay_suspended(team):
+    team.channel("bob").queue_declare("mine", durable=True)
+    team.channel("bob").queue_bind("mine", "events")
+    team.run("user disable bob")
+    assert "queue:mine" in team.run("user delete bob --yes")
+    assert authors(team) == ["bob (deleted)"]
+
+
+def test_a_policy_that_only_sets_limits_is_audited_when_it_is_suspended_and_resumed(team):
+    team.add_scope("bob", "policies:update")
+    team.run("policy create short ^team.inbox$ max-length=5 --yes", user="bob")
+    team.restart()
+    assert "short" in team.run("group leave team bob")
+    team.run("group join team bob")
+    found = team.call("GET", "audit", text="route-")
+    assert [(each["event"], each["details"]["policy"]) for each in found] == [
+        ("route-suspended", "short"),
+        ("route-resumed", "short"),
+    ]

@@ -50,9 +50,9 @@ impl Observer for Auditor {
             RouteKind::Binding => "binding",
             RouteKind::DeadLetter => "dead-letter",
             RouteKind::Alternate => "alternate-exchange",
-            _ => "route",
+            _ => "policy",
         };
-        let details = json!({ "route": kind, "to_kind": target.kind().singular(), "to": target.name(), "key": route.key, "authors": route.authors.iter().map(Actor::name).collect::<Vec<_>>() });
+        let details = json!({ "route": kind, "to_kind": target.kind().singular(), "to": target.name(), "key": route.key, "policy": route.policy, "authors": route.authors.iter().map(Actor::name).collect::<Vec<_>>() });
         let event = Event::new(if route.is_live() { names::ROUTE_RESUMED } else { names::ROUTE_SUSPENDED });
         let event = route.authors.iter().take(1).fold(event, Event::by);
         self.0.record(

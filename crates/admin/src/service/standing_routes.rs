@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use wardmq_access::{ALL_NAMESPACES, Actor, Resource};
+use wardmq_access::{ALL_NAMESPACES, Actor, Policy, Resource};
 use wardmq_broker::{ResourceRef, RouteInfo, RouteKind};
 
 use super::Admin;
@@ -47,9 +47,13 @@ pub(crate) fn author_names(authors: &[Actor]) -> (String, Vec<String>) {
 }
 
 impl RouteView {
-    fn of(route: RouteInfo) -> Self {
+    fn of(route: RouteInfo, policy: &Policy) -> Self {
         let end = |resource: &ResourceRef| format!("{}:{}", resource.kind().singular(), resource.name());
-        let (author, authors) = author_names(&route.authors);
+        let (author, mut authors) = author_names(&route.authors);
+        for (name, author) in authors.iter_mut().zip(&route.authors) {
+            // Someone else may have the name by now.
+            name.extend(author.subject().filter(|subject| !policy.contains(subject)).map(|_| " (deleted)"));
+        }
         Self {
             namespace: route.source.namespace().to_owned(),
             state: if route.is_live() { RouteState::Live } else { RouteState::Suspended },
@@ -74,7 +78,7 @@ impl RouteView {
 impl Admin {
     /// `None` unless the actor may inspect one of its ends.
     pub(super) fn show_route(&self, who: &Actor, route: RouteInfo) -> Option<RouteView> {
-        (self.may_get(who, &route.source) || self.may_get(who, &route.target)).then(|| RouteView::of(route))
+        (self.may_get(who, &route.source) || self.may_get(who, &route.target)).then(|| RouteView::of(route, &self.access().policy()))
     }
 
     /// The routes that the actor may see, in one namespace or with `*` in all.

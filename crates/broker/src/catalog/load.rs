@@ -92,6 +92,7 @@ pub(crate) fn load(
     }
     // Last, so that an upgrade which is cut short starts again.
     if has_single_authors {
+        tracing::warn!("upgraded the data folder to format {FORMAT}, which an older WardMQ cannot open");
         let mut txn = core.store.begin();
         txn.put(FORMAT_KEY.as_bytes(), FORMAT.as_bytes());
         txn.commit();

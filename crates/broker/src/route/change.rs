@@ -131,7 +131,8 @@ pub(crate) fn hand_over(edit: &mut Edit, namespace: &str, change: RightsChange) 
     });
 }
 
-/// The routes that are live now, and would not be after the change.
+/// The routes that are live now and would not be after the change, and those that it leaves suspended for good by
+/// deleting their author.
 pub(crate) fn would_suspend(core: &Core, namespace: &Namespace, change: RightsChange) -> Vec<RouteInfo> {
     let routes: Vec<_> = Route::all_in(&namespace.read()).collect();
     Sides::with(&core.access, change, &namespace.name, |sides| {
@@ -140,7 +141,8 @@ pub(crate) fn would_suspend(core: &Core, namespace: &Namespace, change: RightsCh
             let topology = namespace.read();
             routes.iter().for_each(|route| sides.find_cuts(core, &topology, route, &mut cut));
         }
-        cut.retain(RouteInfo::is_live);
+        let is_deleted = |author: &Actor| sides.departure_of(author).is_some_and(|gone| gone.namespace.is_none());
+        cut.retain(|route| route.is_live() || route.authors.iter().any(is_deleted));
         cut.iter_mut().for_each(|route| route.reach = Reach::Nothing);
         cut
     })
@@ -151,7 +153,7 @@ impl Sides<'_> {
         let authors = self.authors_after(topology, route, &mut |_| {}).unwrap_or_else(|| route.authors());
         let is_dead = || authors.iter().all(|author| route.reach_of(self.after, topology, author) == Reach::Nothing);
         match route {
-            Route::Binding(binding) if binding.is_live(core) && is_dead() => cut.push(binding.info(core)),
+            Route::Binding(binding) if is_dead() => cut.push(binding.info(core)),
             Route::Declared(source, named) if is_dead() => cut.push(named.info(core, topology, source)),
             Route::Policy(policy) => {
                 for node in topology.nodes().filter(|node| node.policy().as_deref() == Some(&policy.spec.name)) {

@@ -64,7 +64,7 @@ impl RouteInfo {
         self.reach != Reach::Nothing
     }
 
-    pub(super) fn of_policy(core: &Core, policy: &Policy, node: &Node) -> Self {
+    pub(crate) fn of_policy(core: &Core, policy: &Policy, node: &Node) -> Self {
         let governs = |author: &Actor| policy.may_govern(Judge::now(&core.access), author, node);
         Self {
             kind: RouteKind::Policy,

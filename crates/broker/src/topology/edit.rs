@@ -20,7 +20,7 @@ use crate::policy::{self, MAX_POLICIES, Policy, PolicySpec};
 use crate::queue::{Queue, QueueSpec, State};
 use crate::refuse;
 use crate::resource::{Node, describe};
-use crate::route::{Authors, NamedRoute, Route};
+use crate::route::{self, Authors, NamedRoute, Route, RouteInfo};
 use crate::session::LINE_BREAKS;
 
 /// The topology under its write lock.
@@ -293,8 +293,14 @@ impl<'a> Edit<'a> {
     }
 
     fn apply_policies_to(&mut self, node: &Node) {
+        let has_limits = || matches!(node, Node::Queue(queue) if queue.config.load().policy.is_some());
+        let had_limits = has_limits();
         if policy::apply(self.core, &self.policies, node) {
             self.store_node(node);
+        } else if had_limits != has_limits() && node.route_policy().is_none() && !self.policies_changed {
+            // One that also sets up a route is reported with that.
+            let policy = node.policy().and_then(|name| self.policy(&name));
+            policy.inspect(|policy| route::report(self.core, &RouteInfo::of_policy(self.core, policy, node)));
         }
     }
 

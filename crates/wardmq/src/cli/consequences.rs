@@ -13,6 +13,7 @@ pub(crate) const SUSPENDED: &[Column] = &[
     ("FROM", "source"),
     ("TO", "destination"),
     ("KEY", "key"),
+    ("POLICY", "policy"),
     ("AUTHORS", "authors"),
     ("WAITING", "waiting"),
     ("TURNED AWAY", "turned_away"),
@@ -56,7 +57,7 @@ impl Output {
 impl Page {
     pub(crate) fn consequences(&mut self, answer: &Value, is_dry_run: bool) {
         let title = if is_dry_run { "Routes that it would suspend" } else { "Routes that it suspended" };
-        self.cut_section(title, &answer["suspended_routes"], &SUSPENDED[..6], &answer["more_suspended_routes"]);
+        self.cut_section(title, &answer["suspended_routes"], &SUSPENDED[..7], &answer["more_suspended_routes"]);
         let title = "Grants that this member gave or holds, which stay until they are revoked";
         self.cut_section(title, &answer["remaining_grants"], GRANTS, &answer["more_remaining_grants"]);
     }

@@ -9,6 +9,7 @@ const COLUMNS: &[Column] = &[
     ("FROM", "source"),
     ("TO", "destination"),
     ("KEY", "key"),
+    ("POLICY", "policy"),
     ("AUTHORS", "authors"),
     ("STATE", "state"),
     ("WAITING", "waiting"),
