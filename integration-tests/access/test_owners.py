@@ -205,3 +205,12 @@ def test_deleting_and_purging_over_amqp_is_recorded(people):
 
     expected = [("queue.purge", "kept", {"messages": 1}), ("queue.delete", "kept", {"messages": 0})]
     eventually(records, [*expected, ("exchange.delete", "events", None)])
+
+
+def test_a_remembered_queue_counts_against_its_creators_limit_and_can_still_return(people):
+    people.run("user set alice --max-queues 1")
+    share_and_lose(people, "auto-delete")
+    assert code_of(lambda: people.channel("alice").queue_declare("another")) == 406
+    DECLARES["auto-delete"](people.channel("alice"))
+    people.channel("alice").queue_delete("shared")
+    assert code_of(lambda: people.channel("alice").queue_declare("another")) == 200

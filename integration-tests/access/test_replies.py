@@ -228,3 +228,12 @@ def test_a_member_gets_no_reply_right_from_their_own_request(site, caller, leave
     for step in reversed(steps) if leaves_first else steps:
         assert step()
     assert answer(site) == 403
+
+
+def test_a_revocation_holds_for_the_owners_next_queue_of_that_name(second):
+    drain(second.channel("worker"), "requests")
+    second.channel("worker").basic_publish("", "requests", b"?", pika.BasicProperties(reply_to="replies"))
+    second.run("revoke worker reply queue replies")
+    second.channel("caller").queue_delete("replies")
+    second.channel("caller").queue_declare("replies")
+    assert (drain(second.channel("worker"), "requests"), answer(second)) == ([b"?"], 403)

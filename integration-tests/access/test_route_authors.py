@@ -311,3 +311,55 @@ def test_a_policy_that_only_sets_limits_is_audited_when_it_is_suspended_and_resu
         ("route-suspended", "short"),
         ("route-resumed", "short"),
     ]
+
+
+@pytest.mark.parametrize("kind", ["exchange", "queue"])
+def test_who_leaves_cannot_go_on_sending_through_a_source_of_their_own(team, kind):
+    bob = team.channel("bob")
+    if kind == "exchange":
+        bob.exchange_declare("door", "fanout")
+        team.run("grant group:team bind exchange door", user="bob")
+        bob.queue_bind("team.inbox", "door")
+    else:
+        arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "team.inbox", "x-message-ttl": 0}
+        bob.queue_declare("door", arguments=arguments)
+        team.run("grant group:team consume queue door", user="bob")
+        bob.queue_declare("door", arguments=arguments)
+    assert "door" in team.run("group leave team bob")
+    bob.basic_publish(*(("door", "") if kind == "exchange" else ("", "door")), b"after")
+    eventually(lambda: [route["waiting"] + route["turned_away"] for route in team.call("GET", "routes")], [1])
+    assert drain(team.channel("alice"), "team.inbox") == []
+
+
+def test_a_permission_that_comes_back_narrower_does_not_bring_the_old_feed(team):
+    add_rabbitmq_user(team, "blue")
+    team.channel("blue").queue_declare("blue.q", durable=True)
+    team.channel("blue").queue_bind("blue.q", "events")
+    team.call("DELETE", "/api/permissions/%2F/blue")
+    for pattern, expected in [("^blue", []), (".*", ["m"])]:
+        team.call("PUT", "/api/permissions/%2F/blue", dict.fromkeys(["configure", "write", "read"], pattern))
+        assert arrivals(team, queue="blue.q") == expected
+
+
+def test_who_lost_a_permission_cannot_supply_the_missing_target_of_their_old_route(team):
+    add_rabbitmq_user(team, "blue")
+    team.run("group join apps blue")
+    blue = team.channel("blue")
+    blue.queue_declare("team.work", durable=True, arguments={"x-dead-letter-exchange": "loot"})
+    team.call("DELETE", "/api/permissions/%2F/blue")
+    blue.exchange_declare("loot", "fanout")
+    reject_one(team.channel("alice"), "team.work")
+    eventually(lambda: [route["waiting"] for route in team.call("GET", "routes", state="suspended")], [1])
+
+
+def test_a_suspended_policy_gives_way_to_one_that_keeps_dead_letters(team):
+    alice = team.channel("alice")
+    alice.queue_declare("team.work", durable=True)
+    alice.exchange_declare("team.dead", "fanout", durable=True)
+    alice.queue_bind("team.inbox", "team.dead")
+    team.run("policy create dead ^team.work$ dead-letter-exchange=team.dead --yes")
+    team.add_scope("bob", "policies:update")
+    team.run("policy create long ^team.work$ max-length=1000 --priority 5 --yes", user="bob")
+    team.run("group leave team bob")
+    reject_one(alice, "team.work")
+    eventually(lambda: drain(alice, "team.inbox"), [b"letter"])

@@ -68,6 +68,7 @@ def test_a_route_of_format_1_gains_its_team_if_that_holds_the_rights_at_the_upgr
     wardmq.start()
     wardmq.cli("scope", "add", "group:team", "exchanges:bind", "-n", "shop")
     wardmq.restart(crash=True)
+    wardmq.cli("transfer", "exchange", "events", "bob", "-n", "shop")
     wardmq.cli("group", "leave", "team", "alice")
     [binding] = [each for each in wardmq.json("route", "list", "-n", "shop") if each["destination"] == "queue:orders"]
     expected = (["alice", "group:team"], "live") if team_may_bind else (["alice"], "suspended")

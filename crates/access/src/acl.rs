@@ -92,7 +92,7 @@ impl Acl {
 
     /// Whether it says more than who the owner is and who may reply: it has a grant, or a revoked reply right.
     pub fn is_shared(&self) -> bool {
-        !self.grants.is_empty() || !self.replies_ended.is_empty() || self.all_replies_ended.is_some()
+        !self.grants.is_empty() || self.has_revoked_replies()
     }
 
     /// Ends a reply right and leaves grants alone. Returns whether there was one.
@@ -162,6 +162,20 @@ impl Acl {
         {
             self.all_replies_ended = self.all_replies_ended.max(self.replies_ended.remove(&oldest.clone()));
         }
+    }
+
+    /// Takes over the revoked reply rights of an earlier queue of the same name and owner.
+    #[doc(hidden)]
+    pub fn keep_revocations_of(&mut self, earlier: &Self) {
+        if self.replies_ended.is_empty() {
+            (self.replies_ended, self.all_replies_ended) = (earlier.replies_ended.clone(), earlier.all_replies_ended);
+        }
+    }
+
+    /// Whether a reply right on it has been revoked.
+    #[doc(hidden)]
+    pub fn has_revoked_replies(&self) -> bool {
+        !self.replies_ended.is_empty() || self.all_replies_ended.is_some()
     }
 
     /// Gives the resource a mark that no other of its name has, unless it has one, and returns whether it did. What

@@ -40,6 +40,8 @@ pub(crate) struct Parts {
     pub inherited_scopes: Vec<Scope>,
     /// Whether it is a group that a member made the author of a route.
     pub is_team: bool,
+    /// The user in whose place it keeps a route going, and whom it must therefore never serve.
+    pub stands_in_for: Option<SubjectId>,
 }
 
 /// Root is spelled out, so that a missing field can never mean it.
@@ -72,6 +74,7 @@ impl Parts {
             pins: None,
             inherited_scopes: Vec::new(),
             is_team: false,
+            stands_in_for: None,
         }
     }
 
@@ -264,6 +267,8 @@ struct Stored {
     inherited_scopes: Vec<Scope>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_team: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stands_in_for: Option<SubjectId>,
 }
 
 impl From<Actor> for Stored {
@@ -278,10 +283,23 @@ impl From<Actor> for Stored {
             pins,
             inherited_scopes,
             is_team,
+            stands_in_for,
             login: _,
             address: _,
         } = Arc::unwrap_or_clone(actor.0);
-        Self { version: FORMAT_VERSION, who, name, narrowing, makers, via, asserted, pins, inherited_scopes, is_team }
+        Self {
+            version: FORMAT_VERSION,
+            who,
+            name,
+            narrowing,
+            makers,
+            via,
+            asserted,
+            pins,
+            inherited_scopes,
+            is_team,
+            stands_in_for,
+        }
     }
 }
 
@@ -289,12 +307,34 @@ impl TryFrom<Stored> for Actor {
     type Error = Invalid;
 
     fn try_from(stored: Stored) -> Result<Self, Invalid> {
-        let Stored { version, who, name, narrowing, makers, via, asserted, pins, inherited_scopes, is_team } = stored;
+        let Stored {
+            version,
+            who,
+            name,
+            narrowing,
+            makers,
+            via,
+            asserted,
+            pins,
+            inherited_scopes,
+            is_team,
+            stands_in_for,
+        } = stored;
         if version > FORMAT_VERSION {
             return Err(invalid!("a route's author is stored in format {version}, which needs a newer WardMQ"));
         }
         let pins = pins.map(pin::sorted);
-        Ok(Parts { narrowing, makers, via, asserted, pins, inherited_scopes, is_team, ..Parts::new(who, &name) }
-            .into_actor())
+        Ok(Parts {
+            narrowing,
+            makers,
+            via,
+            asserted,
+            pins,
+            inherited_scopes,
+            is_team,
+            stands_in_for,
+            ..Parts::new(who, &name)
+        }
+        .into_actor())
     }
 }

@@ -194,6 +194,9 @@ impl<'a> Judge<'a> {
 
     /// A deny refuses; otherwise an allow allows; otherwise, and on any error, it is refused.
     fn rights(&self, request: &Request<'_>, target: &Target<'_>) -> Decision {
+        if self.would_serve_the_leaver(request.action, target) {
+            return Err(Rule::Nothing);
+        }
         let mac = ask(|| self.mac.decide(request))?;
         let dac = match &target.acl {
             Some(acl) if request.kind.grantable().contains(request.action) => ask(|| self.dac.decide(request, acl))?,

@@ -16,7 +16,7 @@ use crate::error::{AclError, Error};
 use crate::resource::{Node, ResourceRef};
 use crate::route::{self, RightsChange, RouteInfo};
 use crate::settings::Settings;
-use crate::topology::{Edit, MAX_REMEMBERED, Remembered, Topology};
+use crate::topology::{Edit, Remembered, Topology};
 use crate::{catalog, connection, memory, refuse, timers};
 
 /// How long a shutdown waits for clients to answer its close.
@@ -145,10 +145,6 @@ impl Broker {
             }
             if after.grants().count() > before.grants().count().max(MAX_GRANTS) {
                 return Err(AclError::TooManyGrants(MAX_GRANTS));
-            }
-            let is_first_grant = !before.is_shared() && after.grants().next().is_some();
-            if is_first_grant && !resource.is_durable() && !edit.has_room_to_remember(after.owner()) {
-                return Err(AclError::TooManyRemembered(MAX_REMEMBERED));
             }
             if after != *before {
                 after.note_ended_reply_rights(&before, self.core.clock.now());

@@ -36,9 +36,6 @@ pub enum AclError<E> {
     /// The change would pass the limit on grantees.
     #[error("a queue or an exchange can have grants to {0} users and groups; grant to a group instead")]
     TooManyGrants(usize),
-    /// The change would pass the limit on remembered owners.
-    #[error("its owner has {0} shared queues and exchanges here that went by themselves; delete some, or use a scope")]
-    TooManyRemembered(u32),
     /// The caller's own decision.
     #[error(transparent)]
     Refused(E),

@@ -59,22 +59,43 @@ type Promised = (Box<str>, SubjectId);
 
 #[derive(Default)]
 struct PromiseBook {
-    repliers: BTreeMap<Promised, BTreeSet<SubjectId>>,
+    pages: BTreeMap<Promised, Page>,
     oldest_first: VecDeque<Promised>,
+}
+
+#[derive(Default)]
+struct Page {
+    repliers: BTreeSet<SubjectId>,
+    /// The list of the last queue of this name, if a reply right on it was revoked.
+    earlier: Option<Arc<Acl>>,
+}
+
+impl PromiseBook {
+    fn page(&mut self, queue: Promised) -> &mut Page {
+        if !self.pages.contains_key(&queue) {
+            if self.oldest_first.len() == MAX_PROMISES {
+                self.oldest_first.pop_front().and_then(|oldest| self.pages.remove(&oldest));
+            }
+            self.oldest_first.push_back(queue.clone());
+        }
+        self.pages.entry(queue).or_default()
+    }
 }
 
 impl Promises {
     fn make(&self, queue: Promised, replier: SubjectId) {
         let book = &mut *self.0.lock();
-        if !book.repliers.contains_key(&queue) {
-            if book.oldest_first.len() == MAX_PROMISES {
-                book.oldest_first.pop_front().and_then(|oldest| book.repliers.remove(&oldest));
-            }
-            book.oldest_first.push_back(queue.clone());
-        }
-        let repliers = book.repliers.entry(queue).or_default();
+        let repliers = &mut book.page(queue).repliers;
         if repliers.len() < Acl::MAX_REPLY_RIGHTS {
             repliers.insert(replier);
+        }
+    }
+
+    /// For a queue that is deleted, so that old requests give no revoked right on the next of its name.
+    pub(crate) fn note_revocations(&self, queue: &str, acl: Arc<Acl>) {
+        if acl.has_revoked_replies() {
+            let owner = acl.owner().clone();
+            self.0.lock().page((queue.into(), owner)).earlier = Some(acl);
         }
     }
 
@@ -82,14 +103,15 @@ impl Promises {
     fn made_to(&self, queue: &str, replier: &SubjectId) -> Option<SubjectId> {
         let book = self.0.lock();
         let of_queue =
-            book.repliers.range((queue.into(), SubjectId::User(0))..).take_while(|((name, _), _)| **name == *queue);
-        of_queue.filter(|(_, repliers)| repliers.contains(replier)).map(|((_, owner), _)| owner.clone()).next()
+            book.pages.range((queue.into(), SubjectId::User(0))..).take_while(|((name, _), _)| **name == *queue);
+        of_queue.filter(|(_, page)| page.repliers.contains(replier)).map(|((_, owner), _)| owner.clone()).next()
     }
 
     /// Adds to a new queue's list whoever was promised a reply right by the same owner.
     pub(crate) fn keep(&self, queue: &str, acl: &mut Acl) {
         let book = &mut *self.0.lock();
-        if let Some(repliers) = book.repliers.get_mut(&(queue.into(), acl.owner().clone())) {
+        if let Some(Page { repliers, earlier }) = book.pages.get_mut(&(queue.into(), acl.owner().clone())) {
+            earlier.take().inspect(|earlier| acl.keep_revocations_of(earlier));
             for replier in std::mem::take(repliers) {
                 if acl.would_add_reply_right(&replier, 0) {
                     acl.add_reply_right(replier);

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use wardmq_access::{Acl, Kind, Resource};
 
 use crate::exchange::Exchange;
+use crate::policy::PolicyState;
 use crate::queue::Queue;
 use crate::route::NamedRoute;
 
@@ -56,10 +57,10 @@ impl Node {
 
     /// The policy that governs it, even if that is suspended.
     pub(crate) fn policy(&self) -> Option<Arc<str>> {
-        self.policy_cell().lock().clone()
+        self.policy_cell().lock().governed_by.clone()
     }
 
-    pub(crate) fn policy_cell(&self) -> &Mutex<Option<Arc<str>>> {
+    pub(crate) fn policy_cell(&self) -> &Mutex<PolicyState> {
         match self {
             Self::Queue(queue) => &queue.policy,
             Self::Exchange(exchange) => &exchange.policy,

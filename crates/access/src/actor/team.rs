@@ -1,7 +1,8 @@
-//! A group as the author of a route that one of its members made.
+//! Authors who stand in for a user: the team of the member who made a route, and the heir of one who left a namespace.
 
 use crate::actor::{Parts, Who};
-use crate::{ALL_NAMESPACES, Access, Actor, Kind, Resource, Scope, SubjectId};
+use crate::decision::Judge;
+use crate::{ALL_NAMESPACES, Access, Action, Actor, Kind, Resource, Scope, SubjectId, Target};
 
 impl Access {
     /// The author that `group` is of a route that `maker` sets up in `namespace`, if `maker` belongs to it.
@@ -24,8 +25,15 @@ impl Access {
         let narrowing = maker.narrowing().or((!denies.is_empty()).then_some(&everything));
         let narrowing = narrowing.map(|allowed| as_meant_for(maker, allowed.iter().chain(denies)));
         let (who, name) = (Who::Subject(group.clone()), policy.name_of(group).as_target().into());
-        let parts =
-            Parts { who, name, narrowing, asserted: false, is_team: true, ..Parts::clone(&maker.as_author().0) };
+        let parts = Parts {
+            who,
+            name,
+            narrowing,
+            asserted: false,
+            is_team: true,
+            stands_in_for: maker.subject().cloned(),
+            ..Parts::clone(&maker.as_author().0)
+        };
         Some(parts.into_actor())
     }
 
@@ -34,18 +42,48 @@ impl Access {
     pub fn team_authors_of_policy(&self, maker: &Actor, namespace: &str, name: &str) -> Vec<Actor> {
         let groups = maker.holders(&self.policy());
         let teams = groups.iter().filter_map(|group| self.team_author(maker, group, namespace));
-        let may_set =
-            |team: &Actor| self.authority(team).allows(Kind::Policies, crate::Action::Update, namespace, name);
+        let may_set = |team: &Actor| self.authority(team).allows(Kind::Policies, Action::Update, namespace, name);
         // What `admins` set is meant for everyone's queues, and not only for their own.
         let widen = |team: Actor| match team.subject() {
-            Some(&SubjectId::ADMINS) => Parts { is_team: false, ..Parts::clone(&team.0) }.into_actor(),
+            Some(&SubjectId::ADMINS) => {
+                Parts { is_team: false, stands_in_for: None, ..Parts::clone(&team.0) }.into_actor()
+            }
             _ => team,
         };
         teams.filter(may_set).map(widen).collect()
     }
 }
 
+impl Judge<'_> {
+    /// Whether using this right would let the user whom the actor stands in for go on sending or receiving.
+    pub(crate) fn would_serve_the_leaver(&self, action: Action, target: &Target<'_>) -> bool {
+        let Some(user) = &self.who.0.stands_in_for else { return false };
+        let leaver = Actor::of(self.policy, user.clone());
+        let (leaver, is_team) = (self.for_actor(&leaver), self.who.0.is_team);
+        if leaver.lapsed.is_some() || is_team && self.who.subject().is_some_and(|team| leaver.is_or_is_in(team)) {
+            return false;
+        }
+        // What a team owns, only the team lets others read.
+        let reads = |action| !is_team && leaver.decide(action, target).is_ok();
+        match (target.kind, action) {
+            (Kind::Exchanges, Action::Bind) | (Kind::Queues, Action::Consume) => {
+                target.acl.as_ref().is_some_and(|source| source.owner() == user)
+            }
+            (Kind::Queues, Action::Bind | Action::Publish) => reads(Action::Consume),
+            (Kind::Exchanges, Action::Publish) => reads(Action::Bind),
+            _ => false,
+        }
+    }
+}
+
 impl Actor {
+    /// The same heir, for a `user` who is still there.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn standing_in_for(self, user: SubjectId) -> Self {
+        Parts { stands_in_for: Some(user), ..Parts::clone(&self.0) }.into_actor()
+    }
+
     /// Whether this author's rights count for a route into `destination`. A team's count only while it owns that, or
     /// a member could take the destination along and keep the team's feed.
     #[doc(hidden)]

@@ -78,7 +78,8 @@ impl RouteView {
 impl Admin {
     /// `None` unless the actor may inspect one of its ends.
     pub(super) fn show_route(&self, who: &Actor, route: RouteInfo) -> Option<RouteView> {
-        (self.may_get(who, &route.source) || self.may_get(who, &route.target)).then(|| RouteView::of(route, &self.access().policy()))
+        (self.may_get(who, &route.source) || self.may_get(who, &route.target))
+            .then(|| RouteView::of(route, &self.access().policy()))
     }
 
     /// The routes that the actor may see, in one namespace or with `*` in all.

@@ -101,7 +101,7 @@ pub(crate) fn load(
 }
 
 fn read_remembered(id: u64, value: &[u8]) -> Result<(String, Remembered), Why> {
-    let StoredRemembered { namespace, name, exchange, durable, auto_delete, arguments, acl, authors, gone_at } =
+    let StoredRemembered { namespace, name, exchange, durable, auto_delete, arguments, acl, creator, authors, gone_at } =
         serde_json::from_slice(value)?;
     let arguments = table(&arguments)?;
     let spec = match exchange {
@@ -110,7 +110,7 @@ fn read_remembered(id: u64, value: &[u8]) -> Result<(String, Remembered), Why> {
             Spec::Exchange(ExchangeSpec { kind: was.kind, durable, auto_delete, internal: was.internal, arguments })
         }
     };
-    Ok((namespace, Remembered { id, name: name.into(), spec, acl: Arc::new(acl), authors, gone_at }))
+    Ok((namespace, Remembered { id, name: name.into(), spec, acl: Arc::new(acl), creator, authors, gone_at }))
 }
 
 /// Entries come oldest first. Only after a repair can two have one name, and then the newer counts.
@@ -217,7 +217,7 @@ impl Loader<'_> {
         };
         let namespace = core.stored_namespace(&stored.namespace);
         let (queue, _) = namespace.edit(core, |edit| edit.insert_queue(&namespace, new));
-        *queue.policy.lock() = stored.policy;
+        queue.policy.lock().governed_by = stored.policy;
         // The timer's first visit finds out when it is next due.
         queue.lock(core, now).wake_at(now);
         Ok(())
@@ -240,7 +240,7 @@ impl Loader<'_> {
         let new = NewExchange { id, name, spec, routing: config.routing, acl: stored.acl, alternate, delay };
         let namespace = core.stored_namespace(&stored.namespace);
         let (exchange, _) = namespace.edit(core, |edit| edit.insert_exchange(&namespace, new));
-        *exchange.policy.lock() = stored.policy;
+        exchange.policy.lock().governed_by = stored.policy;
         if exchange.delay.is_some() {
             core.timers.arm(id, 0, Job::Delay(Arc::downgrade(&exchange)));
         }

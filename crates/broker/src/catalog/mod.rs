@@ -113,6 +113,7 @@ struct StoredRemembered {
     auto_delete: bool,
     arguments: String,
     acl: Acl,
+    creator: Option<SubjectId>,
     authors: Option<Authors>,
     gone_at: Option<u64>,
 }
@@ -178,6 +179,7 @@ pub(crate) fn remembered_entry(namespace: &str, kept: &Remembered) -> Entry {
         arguments: hex::encode(arguments.as_bytes()),
         acl: Acl::clone(&kept.acl),
         authors: kept.authors.clone(),
+        creator: kept.creator.clone(),
         gone_at: kept.gone_at,
     };
     entry(remembered_key(kept.id), &stored)

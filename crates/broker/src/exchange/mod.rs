@@ -18,6 +18,7 @@ pub(crate) use self::table::{Pattern, RoutingTable};
 use crate::arguments::Arguments;
 use crate::delay::Delay;
 use crate::namespace::Namespace;
+use crate::policy::PolicyState;
 use crate::refuse;
 use crate::route::NamedRoute;
 
@@ -42,8 +43,7 @@ pub(crate) struct Exchange {
     pub(crate) spec: ExchangeSpec,
     pub(crate) acl: ArcSwap<Acl>,
     pub(crate) alternate: ArcSwapOption<NamedRoute>,
-    /// The name of the policy that governs it.
-    pub(crate) policy: Mutex<Option<Arc<str>>>,
+    pub(crate) policy: Mutex<PolicyState>,
     pub(crate) delay: Option<Delay>,
 }
 

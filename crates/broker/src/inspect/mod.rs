@@ -166,7 +166,7 @@ impl Broker {
             auto_delete: exchange.spec.auto_delete,
             internal: exchange.spec.internal,
             arguments: exchange.spec.arguments.clone(),
-            policy: exchange.policy.lock().as_deref().filter(|_| !is_suspended).map(String::from),
+            policy: exchange.policy.lock().governed_by.as_deref().filter(|_| !is_suspended).map(String::from),
         })
     }
 

@@ -78,6 +78,23 @@ pub(crate) struct Policy {
     rules: Rules,
 }
 
+/// What a queue or an exchange knows of its namespace's policies.
+#[derive(Default)]
+pub(crate) struct PolicyState {
+    /// The policy that governs it, even if that is suspended.
+    pub(crate) governed_by: Option<Arc<str>>,
+    /// A match can be slow and never changes. Policies up to this id were tried, and only those in `hits` did not fail.
+    tried_up_to: u64,
+    hits: Vec<(u64, Option<bool>)>,
+}
+
+impl PolicyState {
+    fn known_match(&self, policy: u64) -> Option<Option<bool>> {
+        let hit = self.hits.iter().find(|(id, _)| *id == policy);
+        (policy <= self.tried_up_to).then(|| hit.map_or(Some(false), |(_, matches)| *matches))
+    }
+}
+
 impl Policy {
     pub(crate) fn new(id: u64, namespace: &str, spec: PolicySpec, maker: &Actor) -> Result<Self, Refusal> {
         let pattern = Regex::new(&spec.pattern);
@@ -112,6 +129,11 @@ impl Policy {
 
     /// `None` if its pattern takes too long to tell.
     pub(crate) fn matches(&self, node: &Node) -> Option<bool> {
+        let known = node.policy_cell().lock().known_match(self.id);
+        known.unwrap_or_else(|| self.match_anew(node))
+    }
+
+    fn match_anew(&self, node: &Node) -> Option<bool> {
         let is_for_it = match (self.spec.apply_to, node) {
             (_, Node::Queue(queue)) if self.spec.passes_over(queue.declared.quorum) => false,
             (ApplyTo::All, _) | (ApplyTo::Queues, Node::Queue(_)) | (ApplyTo::Exchanges, Node::Exchange(_)) => true,
@@ -172,22 +194,31 @@ impl Policy {
     }
 }
 
-/// The policy that governs a resource, with the authors who may let it. With none it is suspended there, and keeps
-/// its place: dead letters then wait, and no lower policy starts to drop messages.
+/// The policies that may match a resource, in their order.
+fn candidates<'a>(policies: &'a [Arc<Policy>], node: &Node) -> Vec<(&'a Policy, Option<bool>)> {
+    let outcomes = policies.iter().map(|policy| (&**policy, policy.matches(node)));
+    let hits: Vec<_> = outcomes.filter(|(_, matches)| *matches != Some(false)).collect();
+    let mut state = node.policy_cell().lock();
+    state.tried_up_to = policies.iter().map(|policy| policy.id).max().unwrap_or(0);
+    state.hits = hits.iter().map(|(policy, matches)| (policy.id, *matches)).collect();
+    hits
+}
+
+/// The policy that governs a resource, with the authors who may let it. With none it is suspended there. It then gives
+/// way only to one that sends messages on, so that none starts to drop them.
 fn choose<'a>(access: &Access, policies: &'a [Arc<Policy>], node: &Node) -> Option<(&'a Policy, Option<Authors>)> {
-    let incumbent = node.policy();
-    for policy in policies {
-        let matches = policy.matches(node);
-        if matches == Some(false) {
-            continue;
-        }
-        let governors = policy.governors(access, node);
-        if governors.is_some() || incumbent.as_deref() == Some(&policy.spec.name) {
+    let (incumbent, mut suspended) = (node.policy(), None);
+    for (policy, matches) in candidates(policies, node) {
+        match policy.governors(access, node) {
+            None if incumbent.as_deref() == Some(&policy.spec.name) => suspended = Some((policy, None)),
+            None => {}
             // Where it cannot be told whether this one wins, none does.
-            return matches.map(|_| (&**policy, governors));
+            Some(_) if matches.is_none() => break,
+            Some(governors) if suspended.is_some() && policy.route(node, governors.clone()).is_none() => break,
+            governors => return Some((policy, governors)),
         }
     }
-    None
+    suspended
 }
 
 /// Brings one resource in line with `policies`, which are in order of priority. Returns whether another policy now
@@ -207,10 +238,10 @@ pub(crate) fn apply(core: &Core, policies: &[Arc<Policy>], node: &Node) -> bool 
     if let Node::Queue(queue) = node {
         configure(core, queue, chosen.as_ref().filter(|(_, governors)| governors.is_some()).map(|(policy, _)| *policy));
     }
-    let (name, mut governed_by) = (chosen.map(|(policy, _)| policy.spec.name.as_str()), node.policy_cell().lock());
-    let has_changed = governed_by.as_deref() != name;
+    let (name, mut state) = (chosen.map(|(policy, _)| policy.spec.name.as_str()), node.policy_cell().lock());
+    let has_changed = state.governed_by.as_deref() != name;
     if has_changed {
-        *governed_by = name.map(Arc::from);
+        state.governed_by = name.map(Arc::from);
     }
     has_changed
 }

@@ -34,6 +34,7 @@ use crate::inspect::{Meters, Step};
 use crate::mailbox::Parcel;
 use crate::message::Envelope;
 use crate::namespace::Namespace;
+use crate::policy::PolicyState;
 use crate::refuse;
 use crate::resource::describe;
 use crate::route::NamedRoute;
@@ -54,8 +55,7 @@ pub(crate) struct Queue {
     pub(crate) creator: Option<SubjectId>,
     pub(crate) acl: ArcSwap<Acl>,
     pub(crate) dead_letter_route: ArcSwapOption<NamedRoute>,
-    /// The name of the policy that governs it.
-    pub(crate) policy: Mutex<Option<Arc<str>>>,
+    pub(crate) policy: Mutex<PolicyState>,
     /// Indexed by priority.
     pub(crate) lanes: Box<[Log]>,
     pub(crate) state: Mutex<State>,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use wardmq_access::{Access, Acl, Actor, Policy as Rights, Resource, SubjectId};
 
-use super::judge::action_to_read;
 use super::{Authors, Judge, Reach, Route, RouteInfo};
 use crate::core::Core;
 use crate::namespace::Namespace;
@@ -80,32 +79,26 @@ impl Sides<'_> {
         authors.iter().find_map(|author| self.departure_of(author))?;
         let reach_after = |author: &Actor| route.reach_of(self.after, topology, author);
         let is_covered = authors.reach(reach_after) == Reach::All;
-        let successor = |author: &Actor| {
-            let Some(departure) = self.departure_of(author) else { return Some(author.clone()) };
-            let is_deleted = departure.namespace.is_none();
-            if is_covered && is_deleted {
-                return None;
+        let mut after = Vec::new();
+        for author in authors.iter() {
+            let departure = self.departure_of(author);
+            let is_deleted = departure.is_some_and(|departure| departure.namespace.is_none());
+            let is_needed = !is_covered && route.reach_of(self.before, topology, author) != Reach::Nothing;
+            if !is_deleted || !(is_covered || is_needed) {
+                after.push(author.clone());
             }
-            if is_covered || route.reach_of(self.before, topology, author) == Reach::Nothing {
-                return Some(author.clone());
-            }
-            let footprint = route.footprint(self.before, topology, author);
-            // Handing it over would go on feeding the very user whose permission is taken away.
-            let user = Actor::of(self.change.rights, departure.subject.clone());
-            let reads =
-                |end: &Node| self.after.holds(&user, action_to_read(end), &self.after.see(end), None) != Reach::Nothing;
-            if !is_deleted && footprint.destinations.iter().any(reads) {
-                return Some(author.clone());
-            }
+            let Some(Departure { subject, heir, .. }) = departure.filter(|_| is_needed) else { continue };
+            let rights = route.rights_used(self.before, topology, author);
             // A binding goes with either of its ends, so they need no marks.
             if !matches!(route, Route::Binding(_)) {
-                footprint.rights.iter().for_each(|(_, node)| mark(node));
+                rights.iter().for_each(|(_, node)| mark(node));
             }
-            let rights: Vec<_> =
-                footprint.rights.iter().map(|(action, node)| (*action, node as &dyn Resource)).collect();
-            Some(self.before.access.pin(author, departure.heir.clone(), self.namespace, &rights))
-        };
-        Some(authors.iter().filter_map(successor).collect()).filter(|after| *after != authors)
+            let rights: Vec<_> = rights.iter().map(|(action, node)| (*action, node as &dyn Resource)).collect();
+            let heir = self.before.access.pin(author, heir.clone(), self.namespace, &rights);
+            let heir = if is_deleted { heir } else { heir.standing_in_for(subject.clone()) };
+            after.extend(Some(heir).filter(|heir| authors.iter().all(|known| known != heir)));
+        }
+        Some(Authors::from_iter(after)).filter(|after| *after != authors)
     }
 }
 

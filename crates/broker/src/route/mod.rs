@@ -78,8 +78,8 @@ impl Route {
         authors.joined_by(&newcomers, reach_of).filter(|_| reach_of(&newcomers[0]) != Reach::Nothing)
     }
 
-    /// The rights that `author` uses for it now, and the resources that it leads to.
-    fn footprint(&self, judge: Judge, topology: &Topology, author: &Actor) -> Footprint {
+    /// The rights that `author` uses for it now.
+    fn rights_used(&self, judge: Judge, topology: &Topology, author: &Actor) -> Vec<(Action, Node)> {
         let publishing = |route: &NamedRoute| {
             let mut targets = route.possible_targets(topology);
             targets.retain(|target| route.reach_into(judge, author, target) != Reach::Nothing);
@@ -87,9 +87,8 @@ impl Route {
         };
         let (mut rights, targets) = match self {
             Self::Binding(binding) => {
-                let (source, destination) = (Node::Exchange(Arc::clone(&binding.source)), binding.destination.clone());
-                let rights = vec![(Action::Bind, source), (binding.action_on_destination(), destination.clone())];
-                return Footprint { rights, destinations: vec![destination] };
+                let source = Node::Exchange(Arc::clone(&binding.source));
+                return vec![(Action::Bind, source), (binding.action_on_destination(), binding.destination.clone())];
             }
             Self::Declared(source, route) => (vec![(action_to_read(source), source.clone())], publishing(route)),
             Self::Policy(policy) => {
@@ -104,12 +103,7 @@ impl Route {
                 (needs.collect(), routes.flat_map(|route| publishing(&route)).collect())
             }
         };
-        rights.extend(targets.iter().map(|target| (Action::Publish, target.clone())));
-        Footprint { rights, destinations: targets }
+        rights.extend(targets.into_iter().map(|target| (Action::Publish, target)));
+        rights
     }
-}
-
-struct Footprint {
-    rights: Vec<(Action, Node)>,
-    destinations: Vec<Node>,
 }

@@ -43,6 +43,10 @@ impl Load {
         Self { bindings: 1, bytes: BINDING + words * TOPIC_WORD + text_bytes(key, arguments), ..Self::default() }
     }
 
+    pub(crate) fn queues(self) -> usize {
+        self.queues
+    }
+
     /// Refuses if `more` would pass a limit.
     pub(crate) fn check_room(self, more: Self, settings: &Settings, namespace: &str) -> Result<(), Refusal> {
         let limits = [

@@ -114,8 +114,10 @@ impl<'a> Edit<'a> {
         if let Some(route) = dead_letter_route.as_ref().filter(|_| returning.is_none()) {
             self.check_route::<op::Consume>(permit, actor, route)?;
         }
-        self.check_room(Load::of_queue(name, &spec.arguments, config.max_priority))?;
-        self.count_new_queue(actor)?;
+        self.in_place_of_remembered(permit.target(), |edit| {
+            edit.check_room(Load::of_queue(name, &spec.arguments, config.max_priority))?;
+            edit.count_new_queue(actor)
+        })?;
         if config.quorum {
             tracing::info!(namespace = ?namespace.name, queue = ?name, "this quorum queue is one synced copy on one node");
         }
@@ -153,7 +155,7 @@ impl<'a> Edit<'a> {
         if let Some(route) = alternate.as_ref().filter(|_| returning.is_none()) {
             self.check_route::<op::Bind>(permit, actor, route)?;
         }
-        self.check_room(Load::of_exchange(name, &spec.arguments))?;
+        self.in_place_of_remembered(permit.target(), |edit| edit.check_room(Load::of_exchange(name, &spec.arguments)))?;
         let mut txn = core.store.begin();
         let new = NewExchange {
             id: core.next_id(),
@@ -203,7 +205,7 @@ impl<'a> Edit<'a> {
     fn count_new_queue(&self, actor: &Actor) -> Result<(), Refusal> {
         let (policy, namespace) = (self.core.access.policy(), &self.namespace.name);
         let limit = policy.namespace(namespace).and_then(|settings| settings.limits.queues);
-        if let Some(limit) = limit.filter(|&limit| self.queues().len() >= limit as usize) {
+        if let Some(limit) = limit.filter(|&limit| self.load().queues() >= limit as usize) {
             return Err(refuse::precondition(format_args!("queue limit ({limit}) of vhost '{namespace}' is reached")));
         }
         let Some(creator) = actor.subject() else { return Ok(()) };
@@ -278,6 +280,11 @@ impl<'a> Edit<'a> {
         let policy = self.policies.remove(index);
         self.changes.push(Change::Delete(catalog::policy_key(policy.id)));
         self.unsettle(&policy);
+        // Another of the same name has to earn its place.
+        for node in self.nodes().filter(|node| node.policy().as_deref() == Some(name)).collect::<Vec<_>>() {
+            node.policy_cell().lock().governed_by = None;
+            self.store_node(&node);
+        }
         true
     }
 

@@ -17,7 +17,7 @@ use wardmq_message_store::{Log, Lsn};
 
 pub(crate) use self::capacity::Load;
 pub(crate) use self::edit::{Edit, check_free_name};
-pub(crate) use self::remembered::{MAX_REMEMBERED, Remembered, Spec};
+pub(crate) use self::remembered::{Remembered, Spec};
 pub(crate) use self::removal::DeleteIf;
 use crate::binding::{Binding, BindingName};
 use crate::delay::Delay;
@@ -49,8 +49,6 @@ pub(crate) struct Topology {
     /// The highest priority first, and then by name.
     policies: Vec<Arc<Policy>>,
     remembered: HashMap<Kind, HashMap<Arc<str>, Remembered>>,
-    /// How many of those each subject owns.
-    remembered_owners: Tally,
 }
 
 /// By the id of one end, then by the binding's own.

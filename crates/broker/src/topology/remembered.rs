@@ -5,8 +5,8 @@ use std::sync::Arc;
 use wardmq_access::{Acl, Actor, Kind, Permit, Resource, SubjectId, Target, op};
 use wardmq_protocol::Refusal;
 
-use super::Topology;
 use super::edit::{Change, Edit};
+use super::{Load, Topology};
 use crate::exchange::ExchangeSpec;
 use crate::queue::QueueSpec;
 use crate::resource::Node;
@@ -14,8 +14,6 @@ use crate::route::{Authors, Route};
 use crate::{catalog, refuse};
 
 const REMEMBERED_MS: u64 = 30 * 24 * 3_600_000;
-/// An owner with this many in a namespace can share nothing more there that goes by itself.
-pub(crate) const MAX_REMEMBERED: u32 = 10_000;
 
 /// How a resource was declared.
 #[derive(Clone)]
@@ -31,6 +29,8 @@ pub(crate) struct Remembered {
     pub(crate) name: Arc<str>,
     pub(crate) spec: Spec,
     pub(crate) acl: Arc<Acl>,
+    /// Whose limit on queues it goes on counting against.
+    pub(crate) creator: Option<SubjectId>,
     /// Those of its dead-letter route or alternate exchange.
     pub(crate) authors: Option<Authors>,
     /// `None` while the resource is there, and only a restart would end it.
@@ -61,7 +61,8 @@ impl Remembered {
             Node::Exchange(exchange) => (&exchange.name, Spec::Exchange(exchange.spec.clone())),
         };
         let authors = Route::declared_by(node.clone()).map(|route| route.authors());
-        Some(Self { id: node.id(), name: Arc::clone(name), spec, acl, authors, gone_at: None })
+        let creator = if let Node::Queue(queue) = node { queue.creator.clone() } else { None };
+        Some(Self { id: node.id(), name: Arc::clone(name), spec, acl, creator, authors, gone_at: None })
     }
 
     pub(crate) fn with(self, acl: Acl) -> Self {
@@ -70,6 +71,13 @@ impl Remembered {
 
     pub(crate) fn target<'a>(&'a self, namespace: &'a str) -> Target<'a> {
         Target::new(self.spec.kind(), namespace, &self.name).with_acl(Arc::clone(&self.acl))
+    }
+
+    fn load(&self) -> Load {
+        match &self.spec {
+            Spec::Queue(spec) => Load::of_queue(&self.name, &spec.arguments, 0),
+            Spec::Exchange(spec) => Load::of_exchange(&self.name, &spec.arguments),
+        }
     }
 
     fn forgotten_at(&self) -> u64 {
@@ -90,27 +98,34 @@ impl Topology {
     pub(crate) fn absent<'a>(&'a self, kind: Kind, namespace: &'a str, name: &'a str) -> Target<'a> {
         self.remembered(kind, name).map_or_else(|| Target::new(kind, namespace, name), |kept| kept.target(namespace))
     }
+}
 
-    pub(crate) fn has_room_to_remember(&self, owner: &SubjectId) -> bool {
-        self.remembered_owners.count(owner) < MAX_REMEMBERED
-    }
-
+impl Edit<'_> {
+    /// It counts against the limits as it did while it was there.
     pub(crate) fn insert_remembered(&mut self, kept: Remembered) {
         self.take_remembered(kept.spec.kind(), &kept.name);
         self.count_holders(&kept.acl);
-        _ = self.remembered_owners.take(kept.acl.owner(), None);
+        self.load += kept.load();
+        kept.creator.iter().for_each(|creator| _ = self.core.quotas.queues.take(creator, None));
         self.remembered.entry(kept.spec.kind()).or_default().insert(Arc::clone(&kept.name), kept);
     }
 
     pub(super) fn take_remembered(&mut self, kind: Kind, name: &str) -> Option<Remembered> {
         let kept = self.remembered.get_mut(&kind)?.remove(name)?;
         self.discount_holders(&kept.acl);
-        self.remembered_owners.give_back(kept.acl.owner());
+        self.load -= kept.load();
+        kept.creator.iter().for_each(|creator| self.core.quotas.queues.give_back(creator));
         Some(kept)
     }
-}
 
-impl Edit<'_> {
+    /// Runs a check of the limits as if nothing were remembered under the name.
+    pub(super) fn in_place_of_remembered<T>(&mut self, name: &Target, check: impl FnOnce(&Self) -> T) -> T {
+        let kept = self.take_remembered(name.kind(), name.name());
+        let outcome = check(self);
+        kept.into_iter().for_each(|kept| self.insert_remembered(kept));
+        outcome
+    }
+
     /// Adds or replaces one.
     pub(crate) fn remember(&mut self, mut kept: Remembered) {
         kept.gone_at.get_or_insert(self.core.clock.now());
@@ -134,7 +149,7 @@ impl Edit<'_> {
     }
 
     /// The right to declare `name`, which does not exist. If its owner is remembered, it returns as it was, unless the
-    /// actor could have deleted it anyway.
+    /// actor could have deleted it and created another.
     pub(crate) fn check_may_declare<'t>(
         &self,
         actor: &Actor,
@@ -145,8 +160,11 @@ impl Edit<'_> {
         let Some(kept) = self.remembered(name.kind(), name.name()) else {
             return access.check(actor, name).map_err(refuse::forbidden);
         };
-        let permit = access.check_return(actor, name.with_acl(Arc::clone(&kept.acl))).map_err(refuse::forbidden)?;
-        if access.check_quietly::<op::Delete, _>(actor, permit.target()).is_err() {
+        let permit =
+            access.check_return(actor, name.clone().with_acl(Arc::clone(&kept.acl))).map_err(refuse::forbidden)?;
+        if access.check_quietly::<op::Delete, _>(actor, permit.target()).is_err()
+            || access.check_quietly::<op::Create, _>(actor, name).is_err()
+        {
             spec.check_repeats(&kept.spec, permit.target())?;
         }
         Ok(permit)

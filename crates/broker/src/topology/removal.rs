@@ -63,6 +63,7 @@ impl Edit<'_> {
         }
         self.changes.extend(locked.delete().into_iter().map(Change::DropLog));
         drop(locked);
+        self.namespace.reply_promises.note_revocations(&queue.name, queue.acl.load_full());
         self.queues.remove(queue.slot as usize);
         self.queue_slots.remove(&queue.name);
         self.load -= load_of_queue(queue);
