@@ -113,7 +113,7 @@ def test_grants_and_why(run):
     assert (holders["user:alice"], holders["user:bob"]) == ("owner user:alice", "grant to user:bob")
 
     run("revoke bob consume,get queue orders")
-    assert ["queue", "orders", "user:alice", "user:bob=publish"] in run.table("grants")
+    assert ["queue", "orders", "yes", "user:alice", "user:bob=publish"] in run.table("grants")
     assert not run.json("revoke bob consume queue orders")["changed"]
     assert "can still consume: owner" in run("revoke alice consume queue orders").stderr
     fails(run("grant bob get queue nope", check=False), 'no queue "nope"')
@@ -128,7 +128,9 @@ def test_transfer(run):
 
 
 def test_routes(run):
-    assert run.table("route list")[1:] == [["binding", "exchange:events", "queue:bound", "a.#", "alice", "live", "0"]]
+    assert run.table("route list")[1:] == [
+        ["binding", "exchange:events", "queue:bound", "a.#", "-", "alice", "live", "0", "0"]
+    ]
     assert run.json("route list --suspended") == []
     run("user disable alice")
     assert [route["destination"] for route in run.json("route list --suspended")] == ["queue:bound"]

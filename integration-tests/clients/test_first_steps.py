@@ -1,6 +1,9 @@
 """The README's first steps: whoever declares a queue owns it, nobody else gets in, and the owner can share it."""
 
+import os
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -65,3 +68,13 @@ def test_with_amqp_tools(broker):
     assert tool("bob", "publish", "--routing-key", "orders", "--body", "from bob").returncode == 0
     assert_refused(tool("bob", "get", "--queue", "orders"))
     assert tool("alice", "get", "--queue", "orders").stdout == "from bob"
+
+
+def test_the_readmes_commands_run_from_the_page(wardmq):
+    page = (Path(__file__).parents[2] / "README.md").read_text()
+    [commands] = [block for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) if "ALICE=" in block]
+    commands = commands.replace("@127.0.0.1", f"@127.0.0.1:{wardmq.amqp_port}")
+    commands = commands.replace("http://127.0.0.1:15672", wardmq.http_url)
+    environment = {**wardmq.env, "PATH": f"{wardmq.binary.parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(["bash", "-c", commands], cwd=wardmq.folder, env=environment, capture_output=True, text=True)
+    assert (done.stdout.splitlines()[-1], done.stderr.count("403")) == ("hello", 1), done.stderr

@@ -154,11 +154,11 @@ def test_a_policy_is_suspended_while_the_right_is_gone(broker, api, as_user):
     broker.cli("revoke", "ops", "purge", "queue", "jobs")
     api.publish("jobs", *"cde")
     broker.restart()
-    assert (policy_of(api, "jobs"), api.bodies("jobs")) == ("fallback", list("cde"))
+    assert (policy_of(api, "jobs"), api.bodies("jobs")) == (None, list("bcde"))
     broker.cli("grant", "ops", "purge", "queue", "jobs")
     eventually(lambda: api.bodies("jobs"), ["e"])
     broker.cli("user", "disable", "ops")
-    assert policy_of(api, "jobs") == "fallback"
+    assert policy_of(api, "jobs") is None
 
 
 def test_dead_letters_wait_while_the_policy_cannot_publish(broker, api, as_user, dead):
