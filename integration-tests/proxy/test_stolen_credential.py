@@ -189,14 +189,17 @@ def test_the_groups_that_it_asserts_bear_only_on_routes_made_through_it(broker):
     broker.cli("scope", "add", "sso/erin", "queues:get", "--on", "none")
     Client(broker, broker.tokens["owner"]).call(Exchange.Declare(exchange="public.feed"))
     broker.cli("grant", "group:apps", "bind", "exchange", "public.feed")
-    Client(broker, sso("erin")).call(Queue.Bind(queue="payroll", exchange="payroll"))
+    # A queue of her own, since the group would be an author of a binding to one that it owns.
+    direct = Client(broker, sso("erin"))
+    direct.declare("erins")
+    direct.call(Queue.Bind(queue="erins", exchange="payroll"))
     erin = stolen(broker, assertion("sso/erin", groups=["apps"]))
     erin.declare("public.erin")
     erin.call(Queue.Bind(queue="public.erin", exchange="public.feed"))
-    assert live() == {"queue:payroll", "queue:public.erin"}
+    assert live() == {"queue:erins", "queue:public.erin"}
 
     stolen(broker, "sso/erin")
-    assert live() == {"queue:payroll"}
+    assert live() == {"queue:erins"}
     Client(broker, sso("erin", "nothing"))
     stolen(broker, assertion("sso/erin", groups=["apps"]))
     assert live() == {"queue:public.erin"}
