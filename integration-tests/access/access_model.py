@@ -1,7 +1,8 @@
 """The access rules, written to be obviously right: no index, no cache, and nothing shared with the broker."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 
@@ -38,6 +39,8 @@ def matches(pattern: str, text: str, user: str) -> bool:
 class Actor:
     user: str
     narrowing: tuple[Scope, ...] | None = None
+    # For a team as an author: the member who made it one.
+    maker: str | None = None
 
 
 @dataclass
@@ -54,7 +57,8 @@ class Model:
     scopes: set[tuple[str, Scope]] = field(default_factory=set)
     reservations: dict[str, str] = field(default_factory=dict)
     resources: dict[tuple[str, str], Resource] = field(default_factory=dict)
-    bindings: dict[tuple[str, str], Actor] = field(default_factory=dict)
+    # For each author, the credentials of which the broker keeps the widest.
+    bindings: dict[tuple[str, str], dict[str, set[Actor]]] = field(default_factory=dict)
     read_mode: str = "enforce"
     write_mode: str = "enforce"
 
@@ -75,7 +79,10 @@ class Model:
             return False
         if self.mode_of(action, kind) != "enforce":
             return True
-        subjects = {actor.user} | {group for group, member in self.members if member == actor.user}
+        has_left = actor.maker and (actor.user, actor.maker) not in self.members
+        if has_left and kind == "exchange" and self.resources[kind, name].owner == actor.maker:
+            return False
+        subjects = self.subjects(actor.user)
         by_scope = verdict([scope for holder, scope in self.scopes if holder in subjects])
         if by_scope is not None:
             return by_scope
@@ -83,6 +90,9 @@ class Model:
         if resource is None or action == "create":
             return False
         return resource.owner in subjects or any((subject, action) in resource.grants for subject in subjects)
+
+    def subjects(self, user: str) -> set[str]:
+        return {user} | {group for group, member in self.members if member == user}
 
     def mode_of(self, action: str, kind: str) -> str:
         if action in ("get", "grant"):
@@ -111,14 +121,35 @@ class Model:
         return owner if as_created.may_touch(actor, kind, name) else None
 
     def may_bind(self, actor: Actor, exchange: str, queue: str, key: str | None = None) -> bool:
+        if actor.maker and self.resources["queue", queue].owner != actor.user:
+            return False
         return self.may(actor, "bind", "exchange", exchange, key) and self.may(actor, "bind", "queue", queue, key)
 
-    def destinations(self, exchange: str, key: str) -> set[str]:
-        bindings = self.bindings.items()
+    def team_of(self, maker: Actor, group: str) -> Actor:
+        """The group, within the maker's narrowing and denies."""
+        holders = self.subjects(maker.user) - {group}
+        denies = [scope for holder, scope in self.scopes if scope.deny and holder in holders]
+        allowed = maker.narrowing or tuple(Scope(kind, "*") for kind in ACTIONS)
+        bounds = [
+            replace(scope, on=scope.on.replace("{user}", maker.user), key=scope.key.replace("{user}", maker.user))
+            for scope in (*allowed, *sorted(denies))
+        ]
+        return Actor(group, tuple(bounds), maker.user)
+
+    def add_authors(self, maker: Actor, exchange: str, queue: str) -> None:
+        owner, authors = self.resources["queue", queue].owner, self.bindings.setdefault((exchange, queue), {})
+        teams = [self.team_of(maker, owner)] if (owner, maker.user) in self.members else []
+        for author in (each for each in (maker, *teams) if self.may_bind(each, exchange, queue)):
+            live = {known for known in authors.get(author.user, ()) if self.may_bind(known, exchange, queue)}
+            authors[author.user] = live | {author}
+
+    def destinations(self, exchange: str, key: str, which: Callable[[Iterable[bool]], bool]) -> set[str]:
+        """With `all`, the queues that it must reach. With `any`, those that it may."""
         return {
             queue
-            for (source, queue), author in bindings
-            if source == exchange and self.may_bind(author, source, queue, key)
+            for (source, queue), authors in self.bindings.items()
+            if source == exchange
+            and any(which(self.may_bind(each, source, queue, key) for each in kept) for kept in authors.values())
         }
 
     def delete(self, kind: str, name: str) -> None:

@@ -15,6 +15,7 @@ from harness import ROOT
 def test_the_suite_passes(broker, proxy):
     broker.cli("scope", "add", "edge", "queues:proxy", "exchanges:proxy")
     add_user(broker, "member", "apps")
+    broker.cli("scope", "add", "member", "exchanges:publish", "exchanges:bind", "--on", "amq.*")
     url = proxy.url("member", token(broker, "member", "--via", "edge"))
     command = [sys.executable, "-m", "pytest", "--quiet", ROOT / "integration-tests/conformance"]
     done = subprocess.run(command, env=os.environ | {"AMQP_URL": url}, capture_output=True, text=True)
