@@ -24,7 +24,13 @@ pub trait Observer: Send + Sync {
     fn would_refuse(&self, denied: &Denied);
 }
 
-type Callback = Arc<dyn Fn() + Send + Sync>;
+type Callback = Weak<dyn Fn() + Send + Sync>;
+
+/// Keeps a callback of [`Access::on_change`] registered until it is dropped.
+#[must_use]
+pub struct ChangeListener {
+    _callback: Arc<dyn Fn() + Send + Sync>,
+}
 
 /// Holds the current [`Policy`], and gives out permits.
 pub struct Access {
@@ -150,13 +156,16 @@ impl Access {
     }
 
     /// Registers what to run whenever an earlier answer may have changed.
-    pub fn on_change(&self, callback: impl Fn() + Send + Sync + 'static) {
-        self.callbacks.write().push(Arc::new(callback));
+    pub fn on_change(&self, callback: impl Fn() + Send + Sync + 'static) -> ChangeListener {
+        let (callback, mut callbacks): (Arc<dyn Fn() + Send + Sync>, _) = (Arc::new(callback), self.callbacks.write());
+        callbacks.retain(|known| known.strong_count() > 0);
+        callbacks.push(Arc::downgrade(&callback));
+        ChangeListener { _callback: callback }
     }
 
     fn announce_change(&self) {
         let callbacks = self.callbacks.read().clone();
-        callbacks.iter().for_each(|callback| callback());
+        callbacks.iter().filter_map(Weak::upgrade).for_each(|callback| callback());
     }
 
     /// Turns the result of a login into an actor. It refuses a user or credential that has gone in the meantime,

@@ -43,7 +43,7 @@ mod standing;
 mod subject;
 mod words;
 
-pub use access::{Access, AccessBuilder, Observer, Revision};
+pub use access::{Access, AccessBuilder, ChangeListener, Observer, Revision};
 pub use acl::Acl;
 pub use action::{Action, ActionSet, Kind};
 pub use actor::Actor;

@@ -7,7 +7,7 @@ use wardmq_access::Resource;
 use wardmq_protocol::{Refusal, Table, Value};
 
 use crate::refuse;
-use crate::resource::describe;
+use crate::refuse::describe;
 
 /// Ten years, as in RabbitMQ.
 pub(crate) const MAX_LIFETIME_MS: i64 = 315_360_000_000;
@@ -74,4 +74,9 @@ impl<'a, R: Resource> Arguments<'a, R> {
         };
         keys.iter().find(differs).map_or(Ok(()), |key| Err(refuse::inequivalent(key, self.of)))
     }
+}
+
+/// The `x-priority` among a consumer's arguments.
+pub fn consumer_priority(arguments: &Table, queue: &impl Resource) -> Result<i64, Refusal> {
+    Ok(Arguments { table: arguments, of: queue }.integer("x-priority", i64::MIN..=i64::MAX)?.unwrap_or(0))
 }

@@ -1,18 +1,18 @@
 //! A binding, which carries messages only while one of its authors may still make it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use wardmq_access::{Access, Action, Actor, Denied, Operation, Permit, Resource, op};
 use wardmq_protocol::Table;
 
-use crate::core::Core;
-use crate::exchange::{Exchange, Pattern};
+use crate::controls::{Authors, Reach};
+use crate::exchange::Exchange;
+use crate::judge::Judge;
 use crate::queue::Queue;
-use crate::resource::Node;
-use crate::route::{self, Authors, Judge, Reach};
+use crate::resource::QueueOrExchange;
 
 /// What makes two bindings the same one. The ends are ids.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ pub(crate) struct BindingName {
 }
 
 impl BindingName {
-    pub(crate) fn new(source: &Exchange, destination: &Node, key: &str, arguments: Table) -> Self {
+    pub(crate) fn new(source: &Exchange, destination: &QueueOrExchange, key: &str, arguments: Table) -> Self {
         Self { source: source.id, destination: destination.id(), key: key.into(), arguments }
     }
 }
@@ -33,13 +33,15 @@ pub(crate) struct Binding {
     pub(crate) id: u64,
     pub(crate) name: BindingName,
     pub(crate) source: Arc<Exchange>,
-    pub(crate) destination: Node,
-    pub(crate) pattern: Pattern,
+    pub(crate) destination: QueueOrExchange,
     authors: ArcSwap<Authors>,
     /// The last [`Reach`] in the low bits, and above them the revision that it holds for.
     verdict: AtomicU64,
     /// The authors' rights, kept only where they depend on each message's key.
     keyed_rights: ArcSwapOption<Vec<(Actor, BindRights)>>,
+    /// Whether it has been found suspended since the last review, and whether that review found it live.
+    pub(crate) was_suspended: AtomicBool,
+    pub(crate) was_live: AtomicBool,
     pub(crate) turned_away: AtomicU64,
 }
 
@@ -50,10 +52,9 @@ impl Binding {
     pub(crate) fn new(
         id: u64,
         source: Arc<Exchange>,
-        destination: Node,
+        destination: QueueOrExchange,
         key: &str,
         arguments: Table,
-        pattern: Pattern,
         authors: Authors,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -61,10 +62,11 @@ impl Binding {
             name: BindingName::new(&source, &destination, key, arguments),
             source,
             destination,
-            pattern,
             authors: ArcSwap::from_pointee(authors),
             // No namespace is ever at revision 0, so the first use decides.
-            verdict: AtomicU64::new(Reach::All as u64),
+            verdict: AtomicU64::new(0),
+            was_suspended: AtomicBool::new(false),
+            was_live: AtomicBool::new(true),
             turned_away: AtomicU64::new(0),
             keyed_rights: ArcSwapOption::empty(),
         })
@@ -81,15 +83,15 @@ impl Binding {
     /// The caller holds the topology's write lock.
     pub(crate) fn set_authors(&self, authors: Authors) {
         self.authors.store(Arc::new(authors));
-        self.verdict.fetch_and(VERDICT_MASK, SeqCst);
+        self.verdict.store(0, SeqCst);
     }
 
     pub(crate) fn action_on_destination(&self) -> Action {
-        if matches!(self.destination, Node::Queue(_)) { Action::Bind } else { Action::Publish }
+        if matches!(self.destination, QueueOrExchange::Queue(_)) { Action::Bind } else { Action::Publish }
     }
 
     pub(crate) fn reach_of(&self, judge: Judge, author: &Actor) -> Reach {
-        let source = Node::Exchange(Arc::clone(&self.source));
+        let source = QueueOrExchange::Exchange(Arc::clone(&self.source));
         match judge.may_feed(author, self.action_on_destination(), &self.destination, None) {
             Reach::Nothing => Reach::Nothing,
             reach => reach.min(judge.holds(author, Action::Bind, &judge.see(&source), None)),
@@ -99,31 +101,22 @@ impl Binding {
     /// The caller holds the topology's lock, under which `revision` cannot move. `key` is the one of the message's
     /// `keys` that matched.
     #[inline]
-    pub(crate) fn carries(&self, core: &Core, revision: u64, key: &[u8], keys: &[&[u8]]) -> bool {
-        match self.reach_at(core, revision) {
+    pub(crate) fn carries(&self, access: &Access, revision: u64, key: &[u8], keys: &[&[u8]]) -> bool {
+        match self.reach_at(access, revision) {
             Reach::All => true,
             Reach::Some => self.keyed_rights.load().as_deref().is_some_and(|rights| {
-                rights.iter().any(|(author, rights)| rights.allow_key(&core.access, author, key, keys))
+                rights.iter().any(|(author, rights)| rights.allow_key(access, author, key, keys))
             }),
             Reach::Nothing => false,
         }
     }
 
-    /// The caller holds the topology's lock.
-    pub(crate) fn reach(&self, core: &Core) -> Reach {
-        self.reach_at(core, self.source.namespace.revision())
-    }
-
-    /// The caller holds the topology's lock.
-    pub(crate) fn is_live(&self, core: &Core) -> bool {
-        self.reach(core) != Reach::Nothing
-    }
-
+    /// The caller holds the topology's lock, under which `revision` cannot move.
     #[inline]
-    fn reach_at(&self, core: &Core, revision: u64) -> Reach {
+    pub(crate) fn reach_at(&self, access: &Access, revision: u64) -> Reach {
         let known = self.verdict.load(SeqCst);
         match known & VERDICT_MASK {
-            _ if known >> VERDICT_BITS != revision => self.decide(core, revision),
+            _ if known >> VERDICT_BITS != revision => self.decide(access, revision),
             reach if reach == Reach::All as u64 => Reach::All,
             reach if reach == Reach::Some as u64 => Reach::Some,
             _ => Reach::Nothing,
@@ -131,10 +124,10 @@ impl Binding {
     }
 
     #[cold]
-    fn decide(&self, core: &Core, revision: u64) -> Reach {
+    fn decide(&self, access: &Access, revision: u64) -> Reach {
         let (mut reach, mut keyed) = (Reach::Nothing, Vec::new());
         for actor in self.authors.load().iter().filter(|author| author.may_lead_to(&self.destination)) {
-            let asker = Asker { access: &core.access, actor, quietly: true };
+            let asker = Asker { access, actor, quietly: true };
             let Ok(rights) = BindRights::check(asker, &self.source, &self.destination) else { continue };
             reach = Reach::all_if(rights.allow_any_key());
             if reach == Reach::All {
@@ -145,10 +138,8 @@ impl Binding {
         if reach == Reach::Some {
             self.keyed_rights.store(Some(Arc::new(keyed)));
         }
-        let before = self.verdict.swap(revision << VERDICT_BITS | reach as u64, SeqCst) & VERDICT_MASK;
-        if (before == Reach::Nothing as u64) != (reach == Reach::Nothing) {
-            route::report(core, &self.info(core));
-        }
+        self.was_suspended.fetch_or(reach == Reach::Nothing, SeqCst);
+        self.verdict.store(revision << VERDICT_BITS | reach as u64, SeqCst);
         reach
     }
 }
@@ -177,10 +168,10 @@ pub(crate) enum Feed {
 }
 
 impl Feed {
-    pub(crate) fn check(asker: Asker, destination: &Node) -> Result<Self, Denied> {
+    pub(crate) fn check(asker: Asker, destination: &QueueOrExchange) -> Result<Self, Denied> {
         match destination {
-            Node::Queue(queue) => asker.check(queue).map(Self::Queue),
-            Node::Exchange(exchange) => asker.check(exchange).map(Self::Exchange),
+            QueueOrExchange::Queue(queue) => asker.check(queue).map(Self::Queue),
+            QueueOrExchange::Exchange(exchange) => asker.check(exchange).map(Self::Exchange),
         }
     }
 }
@@ -192,7 +183,7 @@ pub(crate) struct BindRights {
 }
 
 impl BindRights {
-    pub(crate) fn check(asker: Asker, source: &Arc<Exchange>, destination: &Node) -> Result<Self, Denied> {
+    pub(crate) fn check(asker: Asker, source: &Arc<Exchange>, destination: &QueueOrExchange) -> Result<Self, Denied> {
         Ok(Self { destination: Feed::check(asker, destination)?, source: asker.check(source)? })
     }
 
@@ -200,10 +191,10 @@ impl BindRights {
         self.source.target()
     }
 
-    pub(crate) fn destination(&self) -> Node {
+    pub(crate) fn destination(&self) -> QueueOrExchange {
         match &self.destination {
-            Feed::Queue(permit) => Node::Queue(Arc::clone(permit.target())),
-            Feed::Exchange(permit) => Node::Exchange(Arc::clone(permit.target())),
+            Feed::Queue(permit) => QueueOrExchange::Queue(Arc::clone(permit.target())),
+            Feed::Exchange(permit) => QueueOrExchange::Exchange(Arc::clone(permit.target())),
         }
     }
 
@@ -231,7 +222,11 @@ pub(crate) struct UnbindRight {
 }
 
 impl UnbindRight {
-    pub(crate) fn check(asker: Asker, source: Option<&Arc<Exchange>>, destination: &Node) -> Result<Self, Denied> {
+    pub(crate) fn check(
+        asker: Asker,
+        source: Option<&Arc<Exchange>>,
+        destination: &QueueOrExchange,
+    ) -> Result<Self, Denied> {
         let quiet = Asker { quietly: true, ..asker };
         let as_source_owner = Feed::check(quiet, destination).is_err()
             && source.is_some_and(|source| quiet.check::<op::Own, _>(source).is_ok());

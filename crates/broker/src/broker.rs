@@ -1,127 +1,134 @@
-//! The broker's public face: starting, serving, stopping, and what administration does to it.
+//! The broker as a value: opening and closing it, and what administration does to it as a whole.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use parking_lot::Mutex;
-use wardmq_access::{Access, Acl, Kind, Resource, Target};
+use tokio::sync::watch;
+use wardmq_access::{Access, Acl, Actor, ChangeListener, Resource};
 use wardmq_message_store::{Lsn, Recovered, Store, Txn};
-use wardmq_transport::Greeted;
+use wardmq_protocol::Refusal;
 
-use crate::core::Core;
+use crate::background::{run_next_timer, run_timers, watch_clock, watch_memory};
+use crate::client::Client;
+use crate::clock::Clock;
+use crate::edit::Edit;
 use crate::error::{AclError, Error};
-use crate::resource::{Node, ResourceRef};
-use crate::route::{self, RightsChange, RouteInfo};
+use crate::resource::{QueueOrExchange, ResourceRef};
+use crate::route::RightsChange;
+use crate::services::{Backpressure, Services};
 use crate::settings::Settings;
-use crate::topology::{Edit, Remembered, Topology};
-use crate::{catalog, connection, memory, refuse, timers};
+use crate::{catalog, load};
 
-/// How long a shutdown waits for clients to answer its close.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 /// How many subjects may have grants on one resource, whose list is stored whole at each change.
 const MAX_GRANTS: usize = 10_000;
 
-/// All namespaces, with their queues, exchanges and connections. Clones share one broker.
+/// All namespaces, with their queues and exchanges. Clones share one broker.
 #[derive(Clone)]
 pub struct Broker {
-    pub(crate) core: Arc<Core>,
+    pub(crate) services: Arc<Services>,
     intents: Arc<Mutex<BTreeMap<String, Vec<u8>>>>,
+    /// Keeps it informed of changes of rights until it is closed.
+    open: Arc<watch::Sender<Option<ChangeListener>>>,
 }
 
 impl Broker {
     /// Loads the stored topology. From here on every change to `access` is in force by the time it returns.
-    pub fn open(store: Store, recovered: Recovered, access: Arc<Access>, settings: Settings) -> Result<Self, Error> {
-        let (core, intents) = catalog::load(store, recovered, access, settings)?;
-        let core = Arc::new(core);
-        let weak = Arc::downgrade(&core);
-        core.access.on_change(move || {
-            let Some(core) = weak.upgrade() else { return };
-            core.namespaces().iter().for_each(|namespace| namespace.tidy(&core, |edit| edit.recheck_rights()));
+    pub fn open(
+        store: Store,
+        recovered: Recovered,
+        access: Arc<Access>,
+        settings: Settings,
+        clock: Clock,
+    ) -> Result<Self, Error> {
+        let (services, intents) = load::load(store, recovered, access, settings, clock)?;
+        let services = Arc::new(services);
+        let informed = Arc::clone(&services);
+        let listener = services.access.on_change(move || {
+            for namespace in informed.namespaces() {
+                Edit::tidy(&informed, &namespace, Edit::recheck_rights);
+            }
         });
-        Ok(Self { core, intents: Arc::new(Mutex::new(intents)) })
+        Ok(Self {
+            services,
+            intents: Arc::new(Mutex::new(intents)),
+            open: Arc::new(watch::Sender::new(Some(listener))),
+        })
     }
 
-    /// Expires messages and queues, releases delayed messages and watches memory and the clock. It never ends: spawn it once.
+    /// Runs the timers and watches memory and the clock, until the broker is closed. Spawn it once.
     pub async fn run(&self) {
-        tokio::join!(memory::watch(&self.core), timers::run(&self.core), self.core.clock.watch(&self.core.store));
-    }
-
-    /// Serves one client that has logged in, until its connection ends.
-    pub fn serve(&self, client: Greeted) -> impl Future<Output = ()> + Send + use<> {
-        let (core, client) = (Arc::clone(&self.core), Box::new(client));
-        async move { connection::serve(&core, client).await }
-    }
-
-    /// Closes all connections with 320, and waits a moment for them to end. The store is the caller's to close.
-    pub async fn shutdown(&self) {
-        self.core.stopping.store(true, Ordering::SeqCst);
-        self.core.namespaces().iter().for_each(|namespace| namespace.evict_connections(&refuse::shutting_down()));
-        _ = tokio::time::timeout(SHUTDOWN_GRACE, self.core.serving.write()).await;
-    }
-
-    /// A queue or an exchange by name, whether it exists or not.
-    pub fn resource(&self, kind: Kind, namespace: &str, name: &str) -> ResourceRef {
-        match self.core.namespace(namespace).and_then(|namespace| namespace.read().node(kind, name)) {
-            Some(node) => ResourceRef::of(&node),
-            None => ResourceRef::named(&Target::new(kind, namespace, name)),
+        let (services, mut open) = (&*self.services, self.open.subscribe());
+        tokio::select! {
+            biased;
+            _ = open.wait_for(Option::is_none) => {}
+            _ = async { tokio::join!(watch_memory(services), run_timers(services), watch_clock(services)) } => {}
         }
     }
 
-    /// Every queue and exchange of a namespace, in no order.
-    pub fn resources(&self, namespace: &str) -> Vec<ResourceRef> {
-        let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
-        namespace.read().nodes().map(|node| ResourceRef::of(&node)).collect()
+    /// Does all that is due by the clock, in place of [`run`](Self::run), for a caller who moves the clock by hand.
+    pub fn run_due_timers(&self) {
+        while run_next_timer(&self.services).is_ok() {}
     }
 
-    /// The queues and exchanges of a namespace that went by themselves, and whose owners and grants are remembered.
-    pub fn remembered(&self, namespace: &str) -> Vec<ResourceRef> {
-        let Some(found) = self.core.namespace(namespace) else { return Vec::new() };
-        found.read().all_remembered().map(|kept| ResourceRef::named(&kept.target(namespace))).collect()
+    /// From here on, a consumer that ends deletes no auto-delete queue.
+    pub fn begin_stopping(&self) {
+        self.services.stopping.store(true, SeqCst);
     }
 
-    /// As [`resource`](Self::resource), with the owner and grants that are remembered if it is not there.
-    pub fn resource_or_remembered(&self, kind: Kind, namespace: &str, name: &str) -> ResourceRef {
-        let Some(found) = self.core.namespace(namespace) else { return self.resource(kind, namespace, name) };
-        current(&found.read(), kind, namespace, name)
+    /// Whether it has begun to stop.
+    pub fn is_stopping(&self) -> bool {
+        self.services.stopping.load(SeqCst)
     }
 
-    /// The suspended routes of a namespace.
-    pub fn suspended_routes(&self, namespace: &str) -> Vec<RouteInfo> {
-        let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
-        route::suspended(&self.core, &namespace.read())
+    /// Ends every client's login and stops the timers. What is left goes once the last [`Client`](crate::Client) and
+    /// the last clone are dropped. The store is the caller's to close.
+    pub fn close(&self) {
+        self.begin_stopping();
+        self.services.is_closed.store(true, SeqCst);
+        self.open.send_replace(None);
+        self.services.namespaces().iter().for_each(|namespace| namespace.move_revision(namespace.write()));
     }
 
-    /// The live routes that a change would suspend.
-    pub fn would_suspend(&self, change: RightsChange) -> Vec<RouteInfo> {
-        let mut namespaces = self.core.namespaces();
-        namespaces.retain(|namespace| change.rights.namespace(&namespace.name).is_some());
-        namespaces.retain(|namespace| change.acl.is_none_or(|(resource, _)| *resource.namespace() == *namespace.name));
-        namespaces.iter().flat_map(|namespace| route::would_suspend(&self.core, namespace, change)).collect()
+    /// Where it keeps its messages.
+    #[inline]
+    pub fn store(&self) -> &Store {
+        &self.services.store
     }
 
-    /// Every route of a namespace.
-    pub fn routes(&self, namespace: &str) -> Vec<RouteInfo> {
-        let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
-        route::list(&self.core, &namespace.read())
+    /// Who may do what.
+    pub fn access(&self) -> &Arc<Access> {
+        &self.services.access
     }
 
-    /// The bindings that lead to one queue or exchange.
-    pub fn bindings_to(&self, kind: Kind, namespace: &str, name: &str) -> Vec<RouteInfo> {
-        let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
-        let topology = namespace.read();
-        let Some(destination) = topology.node(kind, name) else { return Vec::new() };
-        topology.bindings_to(&destination).map(|binding| binding.info(&self.core)).collect()
+    /// Its limits.
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.services.settings
     }
 
-    /// The bindings that lead from one exchange.
-    pub fn bindings_from(&self, namespace: &str, exchange: &str) -> Vec<RouteInfo> {
-        let Some(namespace) = self.core.namespace(namespace) else { return Vec::new() };
-        let topology = namespace.read();
-        let Some(source) = topology.exchange(exchange) else { return Vec::new() };
-        topology.bindings_from(source).map(|binding| binding.info(&self.core)).collect()
+    /// Its own time, in milliseconds. It never jumps.
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.services.clock.now()
+    }
+
+    /// Why publishers are to be held back, if they are.
+    #[inline]
+    pub fn backpressure(&self) -> Option<Backpressure> {
+        self.services.backpressure()
+    }
+
+    /// Whether the process is over its memory watermark.
+    pub fn is_low_on_memory(&self) -> bool {
+        self.services.memory_alarm.load(Relaxed)
+    }
+
+    /// Opens a namespace for `actor`. A missing and a forbidden one both give 530.
+    pub fn client(&self, actor: &Actor, namespace: &str) -> Result<Client, Refusal> {
+        Client::open(&self.services, actor.clone(), namespace)
     }
 
     /// Changes a resource's owner or grants. On return the change is in force and synced.
@@ -133,23 +140,25 @@ impl Broker {
         target: &ResourceRef,
         change: impl FnOnce(&ResourceRef, &Acl) -> Result<Acl, E>,
     ) -> Result<(), AclError<E>> {
-        let namespace = self.core.namespace(target.namespace()).ok_or(AclError::Missing)?;
-        let (changed, lsn) = namespace.edit(&self.core, |edit| {
+        let namespace = self.services.namespace(target.namespace()).ok_or(AclError::Missing)?;
+        let (changed, lsn) = Edit::run(&self.services, &namespace, |edit| {
             let (kind, name) = (target.kind(), target.name());
-            let resource = current(edit, kind, target.namespace(), name);
+            let resource = edit.current(kind, name);
             let before = resource.acl().ok_or(AclError::Missing)?;
             let mut after = change(&resource, &before).map_err(AclError::Refused)?;
-            let node = edit.node(kind, name);
-            if after.owner() != before.owner() && matches!(&node, Some(Node::Exchange(it)) if it.is_built_in()) {
+            let resource = edit.resource(kind, name);
+            if after.owner() != before.owner()
+                && matches!(&resource, Some(QueueOrExchange::Exchange(it)) if it.is_built_in())
+            {
                 return Err(AclError::BuiltIn);
             }
             if after.grants().count() > before.grants().count().max(MAX_GRANTS) {
                 return Err(AclError::TooManyGrants(MAX_GRANTS));
             }
             if after != *before {
-                after.note_ended_reply_rights(&before, self.core.clock.now());
-                match (node, edit.remembered(kind, name).cloned()) {
-                    (Some(node), _) => edit.set_acl(&node, after),
+                after.note_ended_reply_rights(&before, self.services.clock.now());
+                match (resource, edit.remembered(kind, name).cloned()) {
+                    (Some(resource), _) => edit.set_acl(&resource, after),
                     (None, kept) => kept.into_iter().for_each(|kept| edit.remember(kept.with(after.clone()))),
                 }
                 edit.recheck_rights();
@@ -170,32 +179,19 @@ impl Broker {
             return Ok(());
         }
         let deleted = change.departures.iter().filter(|departure| departure.namespace.is_none());
-        deleted.for_each(|departure| self.core.mark_departing(&departure.subject));
-        let retire = |namespace: &str, edit: &mut Edit| {
-            route::hand_over(edit, namespace, change);
-            for node in edit.nodes().collect::<Vec<_>>() {
-                if let Some(acl) = change.edit(&node.acl_cell().load_full()) {
-                    edit.set_acl(&node, acl);
-                }
-            }
-            let edited = |kept: &Remembered| Some(kept.clone().with(change.edit(&kept.acl)?));
-            edit.all_remembered()
-                .filter_map(edited)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|kept| edit.remember(kept));
-            edit.recheck_rights();
-        };
-        let namespaces = self.core.namespaces();
-        let last = namespaces.iter().map(|each| each.edit(&self.core, |edit| retire(&each.name, edit)).1).max();
+        deleted.for_each(|departure| self.services.mark_departing(&departure.subject));
+        let namespaces = self.services.namespaces();
+        let last = namespaces.iter().map(|each| Edit::run(&self.services, each, |edit| edit.retire(change)).1).max();
         self.synced(last.unwrap_or_default()).await
     }
 
     /// Deletes all that a namespace holds, once the policy no longer has it. Repeating it does no harm.
     pub async fn delete_namespace(&self, name: &str) -> Result<(), Error> {
-        let Some(namespace) = self.core.remove_namespace(name) else { return Ok(()) };
-        namespace.evict_connections(&refuse::namespace_deleted(name));
-        let ((), lsn) = namespace.edit(&self.core, |edit| edit.delete_everything());
+        let Some(namespace) = self.services.remove_namespace(name) else { return Ok(()) };
+        // First, so that its clients hear of this and not of each queue's end.
+        namespace.is_deleted.store(true, SeqCst);
+        namespace.move_revision(namespace.write());
+        let ((), lsn) = Edit::run(&self.services, &namespace, |edit| edit.delete_everything());
         self.synced(lsn).await
     }
 
@@ -217,19 +213,14 @@ impl Broker {
     }
 
     fn record(&self, change: impl FnOnce(&mut Txn)) -> Lsn {
-        let mut txn = self.core.store.begin();
+        let mut txn = self.services.store.begin();
         change(&mut txn);
         txn.commit()
     }
 
     async fn synced(&self, lsn: Lsn) -> Result<(), Error> {
-        Ok(self.core.store.wait(lsn).await?)
+        Ok(self.services.store.wait(lsn).await?)
     }
-}
-
-fn current(topology: &Topology, kind: Kind, namespace: &str, name: &str) -> ResourceRef {
-    let absent = || ResourceRef::named(&topology.absent(kind, namespace, name));
-    topology.node(kind, name).map_or_else(absent, |node| ResourceRef::of(&node))
 }
 
 impl fmt::Debug for Broker {

@@ -1,55 +1,77 @@
-//! Namespaces, exchanges, queues, channels and connections.
+//! The engine: namespaces, exchanges and queues, behind typed operations. It knows no sockets, frames or sessions.
 //!
-//! A message goes one way: socket, protocol, permit, route, queue and log, the consumer's mailbox, socket. Work is
-//! paid for once a socket read rather than once a message. `docs/architecture.md` follows that path.
-
-#![forbid(unsafe_code)]
+//! A [`Broker`] opens on a store and a [`Clock`]. Each actor works through a [`Client`], whose operations are the same
+//! for AMQP, HTTP and imports. Work is paid for once a batch rather than once a message.
+//!
+//! Modules use only those in earlier rows. A lower one returns what has to happen next, and never calls upward.
+//!
+//! | modules | their job |
+//! |---|---|
+//! | `message`, `matching`, `controls` | A message, finding the bindings that match it, and what is set on a resource |
+//! | `queue`, `exchange`, `binding`, `policy` | The parts of a topology |
+//! | `topology`, `namespace`, `timers`, `services` | Where the parts are held, and what all namespaces share |
+//! | `catalog`, `route`, `edit` | Storing a topology, judging its routes, and changing it |
+//! | `routing` | Moving messages into queues |
+//! | `client`, `background`, `load`, `broker`, `inspect` | Operations, and the broker as a whole |
 
 mod arguments;
-mod batch;
+mod background;
 mod binding;
 mod broker;
 mod catalog;
 mod client;
 mod clock;
-mod connection;
-mod core;
-mod dead_letter;
-mod delay;
+mod controls;
+mod declaration;
+mod dry_run;
+mod edit;
 mod error;
 mod exchange;
 mod inspect;
-mod mailbox;
+mod judge;
+mod load;
+mod matching;
 mod memory;
 mod message;
+mod meter;
+mod names;
 mod namespace;
 mod observer;
 mod policy;
-mod publish;
 mod queue;
 mod quota;
-mod refuse;
-mod rehearsal;
+pub mod refuse;
 mod reply;
 mod resource;
 mod route;
-mod router;
-mod session;
+mod routing;
+mod services;
 mod settings;
 mod timers;
 mod topology;
 
+pub use arguments::consumer_priority;
 pub use broker::Broker;
 pub use catalog::mend_topology;
-pub use client::{BindingSpec, Client, Declaration, ExchangeOptions, Fate, Message, QueueOptions};
-pub use error::{AclError, Error};
-pub use inspect::{
-    Alarms, ChannelInfo, ConnectionDetails, ConnectionRef, ConsumerInfo, ExchangeInfo, Flow, Handshake, QueueInfo,
-    Totals, Traffic,
+pub use client::{
+    Client, DeclaredQueue, HandedOut, Held, Message, Publishing, QueueRef, Removed, Repeat, ReplyAddress, Settlement,
 };
-pub use observer::Observer;
+pub use clock::Clock;
+pub use controls::Reach;
+pub use declaration::{BindingSpec, Declaration, QueueOptions};
+pub use edit::DeleteIf;
+pub use error::{AclError, Error};
+pub use exchange::ExchangeOptions;
+pub use inspect::{Alarms, ConsumerInfo, ExchangeInfo, QueueInfo, Totals};
+pub use meter::{Flow, Traffic};
+pub use names::{LINE_BREAKS, random_name};
+pub use observer::{RouteInfo, RouteKind, RouteObserver};
 pub use policy::{ApplyTo, PolicyInfo, PolicySpec};
-pub use queue::Wait;
+pub use queue::{ChannelWindow, Consumer, Dealt, Mailbox, Outcome, Parcel, Queue, QueueType, Subscription, Wait};
+pub use quota::Tally;
+pub use reply::DIRECT_REPLY_TO;
 pub use resource::ResourceRef;
-pub use route::{Departure, Reach, RightsChange, RouteInfo, RouteKind};
+pub use route::{Departure, RightsChange};
+pub use routing::{Committed, OwnedPublish, Publisher};
+pub use services::Backpressure;
 pub use settings::Settings;

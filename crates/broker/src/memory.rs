@@ -1,36 +1,11 @@
-//! The memory watermark.
+//! How much memory the process uses, and may use.
 
 use std::fs;
 use std::path::Path;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use crate::core::Core;
 use crate::settings::Settings;
 
-const INTERVAL: Duration = Duration::from_millis(500);
 const DEFAULT_PERCENT: u64 = 60;
-
-/// Holds publishers back while the process is over its watermark. It never ends.
-pub(crate) async fn watch(core: &Core) {
-    let Some(watermark) = core.settings.watermark().filter(|_| resident().is_some()) else {
-        tracing::warn!("this system does not tell how much memory is in use, so there is no memory watermark");
-        return std::future::pending().await;
-    };
-    loop {
-        if let Some(resident) = resident() {
-            let is_over = resident > watermark;
-            match (core.memory_alarm.swap(is_over, Ordering::Relaxed), is_over) {
-                (false, true) => {
-                    tracing::warn!(resident, watermark, "over the memory watermark: publishers are held back")
-                }
-                (true, false) => tracing::info!(resident, watermark, "under the memory watermark again"),
-                _ => {}
-            }
-        }
-        tokio::time::sleep(INTERVAL).await;
-    }
-}
 
 impl Settings {
     /// The memory watermark in force, if one is set or the system tells how much memory there is.

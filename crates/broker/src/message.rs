@@ -1,4 +1,4 @@
-//! The envelope: how one message lies in a log record.
+//! A message: how it lies in a log record, and what the broker reads of it.
 //!
 //! Integers are little-endian. The catalog's format version covers this layout.
 //!
@@ -8,14 +8,15 @@
 //! | 8 | time of arrival, in milliseconds since 1970 |
 //! | 1, 1, 4 | lengths of the exchange name, the routing key and the properties |
 //! | 8, 4, 4 | with extras only: expiration in milliseconds (all ones: none), lengths of the next two |
-//! | | with extras only: the reply queue's owner, such as `user:7`, in a form of `reply::Invitation`; the BCC keys, each after a length byte |
+//! | | with extras only: the reply queue's owner, such as `user:7`, in a form of `Invitation`; the BCC keys, each after a length byte |
 //! | | exchange name, routing key, properties as on the wire, body |
 
+use smallvec::SmallVec;
 use wardmq_message_store::RunBuilder;
 use wardmq_protocol::write::Content;
-use wardmq_protocol::{Properties, PropertyFields, Table};
+use wardmq_protocol::{Properties, PropertyFields, Table, Value};
 
-use crate::router::{Keys, keys_in_header};
+use crate::arguments::MAX_LIFETIME_MS;
 
 const HAS_EXTRAS: u8 = 1;
 const DEAD_LETTERED: u8 = 2;
@@ -121,6 +122,70 @@ impl<'a> Envelope<'a> {
     pub(crate) fn content(&self) -> Content<'a> {
         Content { exchange: self.exchange, routing_key: self.routing_key, properties: self.properties, body: self.body }
     }
+}
+
+/// The routing key, then the keys in CC and BCC.
+pub(crate) type Keys<'a> = SmallVec<[&'a [u8]; 4]>;
+
+/// The strings in the array header `name`.
+pub(crate) fn keys_in_header<'a>(properties: &Properties<'a>, name: &str) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let array = match properties.headers().and_then(|headers| headers.get(name)) {
+        Some(Value::Array(array)) => Some(array),
+        _ => None,
+    };
+    array.into_iter().flat_map(|array| array.iter()).filter_map(|value| match value {
+        Value::Str(key) if key.len() <= usize::from(u8::MAX) => Some(key),
+        _ => None,
+    })
+}
+
+/// What routing may look at.
+pub(crate) struct Routable<'a> {
+    /// Never empty.
+    pub(crate) keys: &'a [&'a [u8]],
+    pub(crate) properties: &'a Properties<'a>,
+}
+
+impl Routable<'_> {
+    pub(crate) fn routing_key(&self) -> &[u8] {
+        self.keys[0]
+    }
+}
+
+/// What a queue needs to know of a run of messages, all alike in this.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Traits {
+    pub(crate) persistent: bool,
+    pub(crate) priority: u8,
+    pub(crate) has_expiration: bool,
+}
+
+impl Traits {
+    #[inline(always)]
+    pub(crate) fn of(message: &Envelope, properties: &Properties) -> Self {
+        Self {
+            persistent: properties.is_persistent(),
+            priority: properties.priority().unwrap_or(0),
+            has_expiration: message.expiration.is_some(),
+        }
+    }
+}
+
+pub(crate) const DELAY_HEADER: &str = "x-delay";
+
+/// The delay that a message asks for, in milliseconds. Clients send it as a number or as a string.
+pub(crate) fn requested_delay(properties: &Properties) -> Option<i64> {
+    let delay = match properties.headers()?.get(DELAY_HEADER)? {
+        Value::F32(delay) => delay as i64,
+        Value::F64(delay) => delay as i64,
+        value => value.as_i64().or_else(|| value.as_str()?.parse().ok())?,
+    };
+    (delay > 0).then_some(delay.min(MAX_LIFETIME_MS))
+}
+
+/// Whether the message bears the mark that a release leaves.
+pub(crate) fn has_waited(properties: &Properties) -> bool {
+    properties.headers().and_then(|headers| headers.get(DELAY_HEADER)?.as_i64()).is_some_and(i64::is_negative)
 }
 
 /// A copy of the headers, without those whose names `is_dropped` picks.

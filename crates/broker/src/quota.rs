@@ -1,4 +1,4 @@
-//! Counting each user's connections and queues against their limits.
+//! Counting what each subject has, against a limit.
 
 use std::collections::hash_map::Entry;
 
@@ -6,19 +6,13 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use wardmq_access::SubjectId;
 
+/// A count for each subject.
 #[derive(Default)]
-pub(crate) struct Quotas {
-    pub(crate) connections: Tally,
-    /// By creator rather than by owner, or giving queues away would lift the limit.
-    pub(crate) queues: Tally,
-}
-
-#[derive(Default)]
-pub(crate) struct Tally(Mutex<HashMap<SubjectId, u32>>);
+pub struct Tally(Mutex<HashMap<SubjectId, u32>>);
 
 impl Tally {
     /// Counts one more, or returns the limit that has been reached.
-    pub(crate) fn take(&self, subject: &SubjectId, limit: Option<u32>) -> Result<(), u32> {
+    pub fn take(&self, subject: &SubjectId, limit: Option<u32>) -> Result<(), u32> {
         let mut counts = self.0.lock();
         let count = counts.get(subject).copied().unwrap_or(0);
         if let Some(limit) = limit.filter(|&limit| count >= limit) {
@@ -28,7 +22,8 @@ impl Tally {
         Ok(())
     }
 
-    pub(crate) fn give_back(&self, subject: &SubjectId) {
+    /// Counts one fewer.
+    pub fn give_back(&self, subject: &SubjectId) {
         if let Entry::Occupied(mut count) = self.0.lock().entry(subject.clone()) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {

@@ -1,17 +1,18 @@
 //! The refusals that the broker gives, in the words that clients know from RabbitMQ.
 
+use std::fmt;
 use std::fmt::Display;
 
-use wardmq_access::{Access, Actor, Operation, Resource, Target, op};
+use wardmq_access::{Access, Actor, Kind, Operation, Resource, Target, op};
 use wardmq_protocol::{Refusal, ReplyCode};
 
-use crate::resource::describe;
-
-pub(crate) fn forbidden(why: impl Display) -> Refusal {
+/// 403, which closes the channel.
+pub fn forbidden(why: impl Display) -> Refusal {
     Refusal::new(ReplyCode::AccessRefused, why)
 }
 
-pub(crate) fn precondition(why: impl Display) -> Refusal {
+/// 406, which closes the channel.
+pub fn precondition(why: impl Display) -> Refusal {
     Refusal::new(ReplyCode::PreconditionFailed, why)
 }
 
@@ -37,15 +38,18 @@ pub(crate) fn missing<A: Operation>(access: &Access, actor: &Actor, name: Target
     probe::<A>(access, actor, &name).err().unwrap_or_else(|| not_found(&name))
 }
 
-pub(crate) fn forced(why: impl Display) -> Refusal {
+/// 320, which closes the connection.
+pub fn forced(why: impl Display) -> Refusal {
     Refusal::new(ReplyCode::ConnectionForced, why)
 }
 
-pub(crate) fn not_allowed(why: impl Display) -> Refusal {
+/// 530, which closes the connection.
+pub fn not_allowed(why: impl Display) -> Refusal {
     Refusal::new(ReplyCode::NotAllowed, why)
 }
 
-pub(crate) fn not_implemented(what: impl Display) -> Refusal {
+/// 540, which closes the connection.
+pub fn not_implemented(what: impl Display) -> Refusal {
     Refusal::new(ReplyCode::NotImplemented, what)
 }
 
@@ -60,17 +64,14 @@ pub(crate) fn inequivalent(field: &str, resource: &impl Resource) -> Refusal {
     ))
 }
 
-/// The cause stays in the log: it names files, which are no business of a client's.
-pub(crate) fn unreadable(queue: &impl Resource) -> Refusal {
+/// For a queue with damaged files. The cause stays in the log: it names files, which are no business of a client's.
+pub fn unreadable(queue: &impl Resource) -> Refusal {
     precondition(format_args!("stored messages of {} cannot be read; the broker's log says why", describe(queue)))
 }
 
-pub(crate) fn shutting_down() -> Refusal {
+/// The 320 that every client gets when the broker stops.
+pub fn shutting_down() -> Refusal {
     forced("broker forced connection closure with reason 'shutdown'")
-}
-
-pub(crate) fn unexpected_method() -> Refusal {
-    Refusal::new(ReplyCode::CommandInvalid, "a client does not send this method")
 }
 
 /// Records are checksummed, so only a fault in the broker itself leads here.
@@ -78,10 +79,15 @@ pub(crate) fn garbled_message() -> Refusal {
     Refusal::new(ReplyCode::InternalError, "a stored message cannot be decoded")
 }
 
-pub(crate) fn too_many_policies() -> Refusal {
-    precondition(format_args!("a namespace has at most {} policies", crate::policy::MAX_POLICIES))
+/// For more than [`Settings::max_transaction_size`](crate::Settings::max_transaction_size).
+pub fn transaction_too_large(limit: usize) -> Refusal {
+    precondition(format_args!("the open transactions of this connection hold more than {limit} bytes"))
 }
 
-pub(crate) fn store_failed() -> Refusal {
-    Refusal::new(ReplyCode::InternalError, "the message store has failed; send again what was not confirmed")
+/// `queue 'orders' in vhost '/'`: clients match on this wording.
+pub(crate) fn describe(resource: &impl Resource) -> impl Display {
+    fmt::from_fn(move |f| {
+        let noun = if resource.kind() == Kind::Queues { "queue" } else { "exchange" };
+        write!(f, "{noun} '{}' in vhost '{}'", resource.name(), resource.namespace())
+    })
 }

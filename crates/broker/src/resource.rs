@@ -1,25 +1,23 @@
 //! Queues and exchanges as the access decision sees them.
 
-use std::fmt::{self, Display};
+use std::fmt::{self};
 use std::sync::Arc;
 
-use arc_swap::{ArcSwap, ArcSwapOption};
-use parking_lot::Mutex;
 use wardmq_access::{Acl, Kind, Resource};
 
+use crate::controls::{Controls, NamedRoute};
 use crate::exchange::Exchange;
-use crate::policy::PolicyState;
 use crate::queue::Queue;
-use crate::route::NamedRoute;
+use crate::refuse::describe;
 
 /// A queue or an exchange that exists.
 #[derive(Clone)]
-pub(crate) enum Node {
+pub(crate) enum QueueOrExchange {
     Queue(Arc<Queue>),
     Exchange(Arc<Exchange>),
 }
 
-impl Node {
+impl QueueOrExchange {
     pub(crate) fn id(&self) -> u64 {
         match self {
             Self::Queue(queue) => queue.id,
@@ -35,36 +33,26 @@ impl Node {
         }
     }
 
-    pub(crate) fn acl_cell(&self) -> &ArcSwap<Acl> {
+    pub(crate) fn controls(&self) -> &Controls {
         match self {
-            Self::Queue(queue) => &queue.acl,
-            Self::Exchange(exchange) => &exchange.acl,
+            Self::Queue(queue) => &queue.controls,
+            Self::Exchange(exchange) => &exchange.controls,
         }
     }
 
-    /// Its dead-letter target or alternate exchange.
-    pub(crate) fn named_route(&self) -> &ArcSwapOption<NamedRoute> {
-        match self {
-            Self::Queue(queue) => &queue.dead_letter_route,
-            Self::Exchange(exchange) => &exchange.alternate,
-        }
+    /// The dead-letter route or alternate exchange that its own arguments set up.
+    pub(crate) fn declared_route(&self) -> Option<Arc<NamedRoute>> {
+        self.controls().route.load_full().filter(|route| route.policy.is_none())
     }
 
-    /// The policy that set that route up, if one did.
+    /// The policy that set up its dead-letter route or alternate exchange, if one did.
     pub(crate) fn route_policy(&self) -> Option<Arc<str>> {
-        self.named_route().load().as_ref()?.policy.clone()
+        self.controls().route.load().as_ref()?.policy.clone()
     }
 
     /// The policy that governs it, even if that is suspended.
     pub(crate) fn policy(&self) -> Option<Arc<str>> {
-        self.policy_cell().lock().governed_by.clone()
-    }
-
-    pub(crate) fn policy_cell(&self) -> &Mutex<PolicyState> {
-        match self {
-            Self::Queue(queue) => &queue.policy,
-            Self::Exchange(exchange) => &exchange.policy,
-        }
+        self.controls().policy.lock().governed_by.clone()
     }
 
     fn as_resource(&self) -> &dyn Resource {
@@ -75,7 +63,7 @@ impl Node {
     }
 }
 
-impl Resource for Node {
+impl Resource for QueueOrExchange {
     fn kind(&self) -> Kind {
         self.as_resource().kind()
     }
@@ -116,17 +104,17 @@ impl ResourceRef {
         self.id.is_some()
     }
 
-    pub(crate) fn of(node: &Node) -> Self {
-        let auto_delete = match node {
-            Node::Queue(queue) => queue.spec.auto_delete,
-            Node::Exchange(exchange) => exchange.spec.auto_delete,
+    pub(crate) fn of(resource: &QueueOrExchange) -> Self {
+        let auto_delete = match resource {
+            QueueOrExchange::Queue(queue) => queue.spec.auto_delete,
+            QueueOrExchange::Exchange(exchange) => exchange.spec.auto_delete,
         };
-        Self { is_durable: node.is_stored() && !auto_delete, id: Some(node.id()), ..Self::named(node) }
+        Self { is_durable: resource.is_stored() && !auto_delete, id: Some(resource.id()), ..Self::named(resource) }
     }
 
     /// Whether it is this very resource, and not a later one of the same name.
-    pub(crate) fn is(&self, node: &Node) -> bool {
-        self.id == Some(node.id())
+    pub(crate) fn is(&self, resource: &QueueOrExchange) -> bool {
+        self.id == Some(resource.id())
     }
 
     pub(crate) fn named(resource: &impl Resource) -> Self {
@@ -163,12 +151,4 @@ impl fmt::Debug for ResourceRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", describe(self).to_string())
     }
-}
-
-/// `queue 'orders' in vhost '/'`: clients match on this wording.
-pub(crate) fn describe(resource: &impl Resource) -> impl Display {
-    fmt::from_fn(move |f| {
-        let noun = if resource.kind() == Kind::Queues { "queue" } else { "exchange" };
-        write!(f, "{noun} '{}' in vhost '{}'", resource.name(), resource.namespace())
-    })
 }

@@ -1,13 +1,12 @@
 //! What an operator can set.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::observer::Observer;
+use crate::observer::RouteObserver;
 
 /// The broker's limits. Start from [`Settings::default`].
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
     /// The largest message body, in bytes. A larger one closes its channel with 406.
@@ -32,8 +31,8 @@ pub struct Settings {
     /// Publishers are held back while the process has more resident memory than this, in bytes.
     /// `None` means 60% of what the machine or the container has.
     pub memory_watermark: Option<u64>,
-    /// Told of what belongs in the audit log.
-    pub observer: Option<Arc<dyn Observer>>,
+    /// Told when a route is suspended or live again.
+    pub observer: Option<Arc<dyn RouteObserver>>,
 }
 
 impl Default for Settings {
@@ -51,22 +50,5 @@ impl Default for Settings {
             memory_watermark: None,
             observer: None,
         }
-    }
-}
-
-impl fmt::Debug for Settings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Settings")
-            .field("max_message_size", &self.max_message_size)
-            .field("max_transaction_size", &self.max_transaction_size)
-            .field("max_consumers", &self.max_consumers)
-            .field("max_unacked", &self.max_unacked)
-            .field("max_queues", &self.max_queues)
-            .field("max_exchanges", &self.max_exchanges)
-            .field("max_bindings", &self.max_bindings)
-            .field("max_topology_size", &self.max_topology_size)
-            .field("consumer_timeout", &self.consumer_timeout)
-            .field("memory_watermark", &self.memory_watermark)
-            .finish_non_exhaustive()
     }
 }

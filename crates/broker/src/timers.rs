@@ -2,43 +2,40 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::core::Core;
-use crate::dead_letter::Followup;
 use crate::exchange::Exchange;
 use crate::namespace::Namespace;
-use crate::queue::Queue;
+use crate::queue::{Followup, Queue};
 
-/// Keeps every sleep within what the runtime's timer can hold.
-const LONGEST_SLEEP_MS: u64 = 3_600_000;
+/// Many changes in a row share one look at the routes.
+const REVIEW_DELAY_MS: u64 = 20;
 
 pub(crate) enum Job {
     Queue(Weak<Queue>),
     Delay(Weak<Exchange>),
-    Review(Weak<Namespace>),
-    Forget(Weak<Namespace>),
+    Review,
+    Forget,
 }
 
 #[derive(Default)]
 pub(crate) struct Timers {
     schedule: Mutex<Schedule>,
-    has_earlier: Notify,
+    pub(crate) has_earlier: Notify,
 }
 
 #[derive(Default)]
 struct Schedule {
-    jobs: BTreeMap<(u64, u64), Job>,
+    jobs: BTreeMap<(u64, u64), (Weak<Namespace>, Job)>,
     due_by_id: HashMap<u64, u64>,
 }
 
 impl Timers {
     /// Each id has one deadline. The earlier one stays, so a job must expect to run early.
-    pub(crate) fn arm(&self, id: u64, at: u64, job: Job) {
+    fn arm(&self, namespace: &Arc<Namespace>, id: u64, at: u64, job: Job) {
         let mut schedule = self.schedule.lock();
         match schedule.due_by_id.get(&id) {
             Some(&armed) if armed <= at => return,
@@ -46,10 +43,28 @@ impl Timers {
             None => {}
         }
         schedule.due_by_id.insert(id, at);
-        schedule.jobs.insert((at, id), job);
+        schedule.jobs.insert((at, id), (Arc::downgrade(namespace), job));
         if schedule.jobs.first_key_value().is_some_and(|(&first, _)| first == (at, id)) {
             self.has_earlier.notify_one();
         }
+    }
+
+    pub(crate) fn arm_queues(&self, namespace: &Arc<Namespace>, followup: &mut Followup) {
+        for (queue, at) in followup.timers.drain(..) {
+            self.arm(namespace, queue.id, at, Job::Queue(Arc::downgrade(&queue)));
+        }
+    }
+
+    pub(crate) fn release_at(&self, namespace: &Arc<Namespace>, exchange: &Arc<Exchange>, at: u64) {
+        self.arm(namespace, exchange.id, at, Job::Delay(Arc::downgrade(exchange)));
+    }
+
+    pub(crate) fn review_soon(&self, namespace: &Arc<Namespace>, now: u64) {
+        self.arm(namespace, namespace.review_timer, now + REVIEW_DELAY_MS, Job::Review);
+    }
+
+    pub(crate) fn forget_at(&self, namespace: &Arc<Namespace>, at: u64) {
+        self.arm(namespace, namespace.forget_timer, at, Job::Forget);
     }
 
     pub(crate) fn disarm(&self, id: u64) {
@@ -60,7 +75,7 @@ impl Timers {
     }
 
     /// A job that is due, or else the milliseconds until the next.
-    fn next(&self, now: u64) -> Result<Job, u64> {
+    pub(crate) fn next(&self, now: u64) -> Result<(Weak<Namespace>, Job), u64> {
         let mut schedule = self.schedule.lock();
         let first = schedule.jobs.first_entry().ok_or(u64::MAX)?;
         let &(at, id) = first.key();
@@ -71,48 +86,4 @@ impl Timers {
         schedule.due_by_id.remove(&id);
         Ok(job)
     }
-}
-
-pub(crate) async fn run(core: &Core) {
-    let mut followup = Followup::default();
-    loop {
-        let now = core.clock.now();
-        match core.timers.next(now) {
-            Ok(job) => {
-                job.run(core, now, &mut followup);
-                followup.run(core, now);
-                tokio::task::yield_now().await;
-                // Dead letters and delayed messages are publishes too, and must not outrun the disk.
-                core.store_catches_up().await;
-            }
-            Err(idle) => {
-                let idle = Duration::from_millis(idle.min(LONGEST_SLEEP_MS));
-                _ = tokio::time::timeout(idle, core.timers.has_earlier.notified()).await;
-            }
-        }
-    }
-}
-
-impl Job {
-    fn run(self, core: &Core, now: u64, followup: &mut Followup) -> Option<()> {
-        match self {
-            Self::Queue(queue) => tend(core, &queue.upgrade()?, now, followup),
-            Self::Delay(exchange) => crate::delay::release_due(core, &exchange.upgrade()?, now, followup),
-            Self::Review(namespace) => crate::route::review(core, &*namespace.upgrade()?, now, followup),
-            Self::Forget(namespace) => namespace.upgrade()?.tidy(core, |edit| edit.forget_overdue(now)),
-        }
-        Some(())
-    }
-}
-
-fn tend(core: &Core, queue: &Arc<Queue>, now: u64, followup: &mut Followup) {
-    let mut locked = queue.lock(core, now);
-    locked.timer_fired();
-    let is_abandoned = locked.is_abandoned();
-    if is_abandoned {
-        drop(locked);
-        queue.namespace.tidy(core, |edit| edit.delete_queue_if(queue, |locked| locked.is_abandoned()));
-        locked = queue.lock(core, now);
-    }
-    locked.advance(followup);
 }

@@ -1,11 +1,12 @@
-//! Tells the audit log of logins, of routes, and of what AMQP clients delete.
+//! Tells the audit log of logins and of routes.
 
 use serde_json::json;
-use wardmq_access::{Action, Actor, Kind, Resource};
+use wardmq_access::{Actor, Resource};
 use wardmq_audit::{Audit, Event, names};
-use wardmq_broker::{Observer, RouteInfo, RouteKind};
+use wardmq_broker::{RouteInfo, RouteKind, RouteObserver};
 use wardmq_sasl::{Identity, LoginObserver, Outage, Peer, async_trait};
 
+#[derive(Debug)]
 pub(crate) struct Auditor(pub(crate) Audit);
 
 #[async_trait]
@@ -32,18 +33,7 @@ impl LoginObserver for Auditor {
     }
 }
 
-impl Observer for Auditor {
-    fn removed(&self, who: &Actor, action: Action, resource: &dyn Resource, messages: u64) {
-        let kind = resource.kind().singular();
-        let event = Event::change(who, &format!("{kind}.{action}"))
-            .on(kind, resource.name())
-            .in_namespace(resource.namespace());
-        self.0.record(match resource.kind() {
-            Kind::Queues => event.with_details(json!({"messages": messages})),
-            _ => event,
-        });
-    }
-
+impl RouteObserver for Auditor {
     fn route_changed(&self, route: &RouteInfo) {
         let RouteInfo { source, target, .. } = route;
         let kind = match route.kind {

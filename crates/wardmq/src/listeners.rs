@@ -116,8 +116,8 @@ pub(crate) fn open(
                 let mut greeting = Greeting::new(authenticator);
                 config.amqp.apply_to(&mut greeting);
                 greeting.connections = connections.clone();
-                let broker = node.broker.clone();
-                tasks.spawn(serve_amqp(listener, greeting, move |client| broker.serve(client)))
+                let amqp = node.amqp.clone();
+                tasks.spawn(serve_amqp(listener, greeting, move |client| amqp.serve(client)))
             }
         };
     }

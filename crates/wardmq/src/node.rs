@@ -5,8 +5,9 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Context;
 use wardmq_access::{Access, Policy};
 use wardmq_admin::Admin;
+use wardmq_amqp_server::Server;
 use wardmq_audit::Audit;
-use wardmq_broker::Broker;
+use wardmq_broker::{Broker, Clock};
 use wardmq_message_store::Store;
 use wardmq_user_store::Users;
 
@@ -21,6 +22,7 @@ use crate::{Registry, user_backend};
 pub(crate) struct Node {
     admin: Admin,
     pub(crate) broker: Broker,
+    pub(crate) amqp: Server,
     pub(crate) store: Store,
     pub(crate) users: Users,
     pub(crate) access: Arc<Access>,
@@ -46,13 +48,14 @@ impl Node {
         let (store, recovered) = Store::open(&data_dir.join(MESSAGES), config.store_options())?;
         let mut settings = config.broker_settings();
         settings.observer = Some(Arc::new(Auditor(audit.clone())));
-        let broker = Broker::open(store.clone(), recovered, access.clone(), settings)?;
-        let admin = Admin::open(users.clone(), access.clone(), broker.clone(), audit.clone()).await?;
+        let broker = Broker::open(store.clone(), recovered, access.clone(), settings, Clock::system())?;
+        let amqp = Server::new(broker.clone(), Some(audit.clone()));
+        let admin = Admin::open(users.clone(), access.clone(), amqp.clone(), audit.clone()).await?;
         admin.set_realms(config.realms());
         let stores = Stores { messages: store.clone(), users: users.clone(), audit: audit.clone() };
         let logging = Arc::default();
         admin.attach(Process { stores, logging: Arc::clone(&logging) });
-        Ok(Self { admin, broker, store, users, access, audit, logging, data_dir })
+        Ok(Self { admin, broker, amqp, store, users, access, audit, logging, data_dir })
     }
 
     pub(crate) fn admin(&self) -> &Admin {
@@ -62,6 +65,7 @@ impl Node {
     /// Closes every store, whichever of them fails.
     pub(crate) async fn close(self) -> anyhow::Result<()> {
         self.admin.close().await;
+        self.broker.close();
         let users = self.users.close().await.context("cannot close the user store");
         let store = self.store.close().context("cannot close the message store");
         let audit = self.audit.close().context("cannot close the audit log");

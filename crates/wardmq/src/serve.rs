@@ -93,7 +93,7 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
 
     let stop = async {
         tasks.shutdown().await;
-        node.broker.shutdown().await;
+        node.amqp.shutdown().await;
         node.close().await
     };
     tokio::select! {

@@ -50,7 +50,7 @@ fn a_controller_can_move_the_revision() {
     let (controller, changes) = (Arc::new(Scripted::default()), Arc::new(AtomicUsize::new(0)));
     let world = World::with(Access::builder().mac(controller.clone()));
     let counter = changes.clone();
-    world.access.on_change(move || _ = counter.fetch_add(1, Ordering::Relaxed));
+    let _listener = world.access.on_change(move || _ = counter.fetch_add(1, Ordering::Relaxed));
     controller.0.get().unwrap().advance();
     assert_eq!(changes.load(Ordering::Relaxed), 1);
 }

@@ -6,14 +6,14 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use wardmq_access::{Access, Actor};
+use wardmq_access::{Access, Actor, ChangeListener};
 use wardmq_sasl::{Login, Peer};
 
 use crate::error::{Error, Problem, Result};
@@ -30,6 +30,7 @@ const MAX_SESSIONS: usize = 4096;
 
 pub(crate) struct Sessions {
     access: Arc<Access>,
+    _listener: ChangeListener,
     /// By a hash of both secrets, so that neither is kept and a look-up's timing says nothing about them.
     open: Mutex<HashMap<[u8; 32], Session>>,
 }
@@ -95,15 +96,13 @@ pub(super) fn cookie_name(headers: &HeaderMap) -> String {
 
 impl Sessions {
     pub(crate) fn new(access: Arc<Access>) -> Arc<Self> {
-        let sessions = Arc::new(Self { access, open: Mutex::default() });
-        let watched = Arc::downgrade(&sessions);
-        // At once, or disabling a user and enabling them again would leave their sessions standing.
-        sessions.access.on_change(move || {
-            if let Some(sessions) = watched.upgrade() {
-                sessions.sweep(Instant::now());
-            }
-        });
-        sessions
+        Arc::new_cyclic(|watched: &Weak<Self>| {
+            let watched = watched.clone();
+            // At once, or disabling a user and enabling them again would leave their sessions standing.
+            let _listener =
+                access.on_change(move || _ = watched.upgrade().inspect(|sessions| sessions.sweep(Instant::now())));
+            Self { access, open: Mutex::default(), _listener }
+        })
     }
 
     pub(super) fn access(&self) -> &Access {

@@ -1,9 +1,9 @@
 //! Acting on one namespace, through the code and the decisions that serve AMQP.
 
 use serde_json::Value;
-use wardmq_access::{Actor, Kind, Resource};
+use wardmq_access::{Actor, Kind};
 use wardmq_audit::Event;
-use wardmq_broker::Client;
+use wardmq_broker::{Client, Declaration, Repeat};
 
 use super::Result;
 use crate::Admin;
@@ -23,9 +23,9 @@ impl<'a> Acting<'a> {
         Ok(Self { client: admin.broker().client(who, vhost)?, admin, who, vhost, change: None })
     }
 
-    /// Whether it exists, or its owner is remembered. Tell the caller only once the client has allowed the delete.
-    pub(super) fn is_there_to_delete(&self, kind: Kind, name: &str) -> bool {
-        self.admin.broker().resource_or_remembered(kind, self.vhost, name).acl().is_some()
+    /// Returns whether it is new.
+    pub(super) fn declare(&mut self, declaration: &Declaration) -> Result<bool> {
+        Ok(self.client.declare(declaration, Repeat::AsAuthor)?)
     }
 
     /// Notes what was done, for the audit log. `details` must hold no message content.

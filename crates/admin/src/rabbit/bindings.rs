@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::{Actor, Kind, Resource};
-use wardmq_broker::{BindingSpec, RouteInfo, RouteKind};
+use wardmq_broker::{BindingSpec, Declaration, RouteInfo, RouteKind};
 use wardmq_protocol::{Table, Value};
 
 use super::acting::Acting;
@@ -318,7 +318,7 @@ async fn add_binding(
     let spec = ends.spec(new.routing_key, table::from_json(&new.arguments)?);
     let mut acting = Acting::begin(&admin, &who, &ends.vhost)?;
     let before = ends.standing(&admin, &spec);
-    acting.client.bind(&spec)?;
+    acting.declare(&Declaration::Binding(spec.clone()))?;
     if before != ends.standing(&admin, &spec) {
         ends.note(&mut acting, "binding.create", &spec);
     }

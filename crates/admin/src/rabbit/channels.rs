@@ -7,7 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::{Action, Actor, Kind};
-use wardmq_broker::ConnectionRef;
+use wardmq_amqp_server::ConnectionRef;
 use wardmq_protocol::ChannelId;
 
 use super::acting::record;

@@ -10,8 +10,8 @@ use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::{Action, Actor, Kind};
+use wardmq_amqp_server::{ConnectionDetails, ConnectionRef};
 use wardmq_audit::Event;
-use wardmq_broker::{ConnectionDetails, ConnectionRef};
 
 use super::acting::record;
 use super::node::node_name;
@@ -121,7 +121,7 @@ impl Described {
 }
 
 fn every_connection(admin: &Admin) -> Vec<ConnectionRef> {
-    admin.access().policy().namespaces().flat_map(|(vhost, _)| admin.broker().connections(vhost)).collect()
+    admin.access().policy().namespaces().flat_map(|(vhost, _)| admin.amqp().connections(vhost)).collect()
 }
 
 fn holds(admin: &Admin, who: &Actor, kind: Kind, action: Action, connection: &ConnectionRef) -> bool {

@@ -5,7 +5,8 @@ use axum::response::Response;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_access::{Actor, Kind};
+use wardmq_access::{Actor, Kind, Resource};
+use wardmq_amqp_server::ConnectionRef;
 use wardmq_broker::{ConsumerInfo, Wait};
 
 use super::channels::channel_name;
@@ -64,11 +65,11 @@ enum ChannelDetails {
 }
 
 impl ChannelDetails {
-    fn of(consumer: &ConsumerInfo, sight: Sight) -> Self {
-        let (connection, peer) = (&consumer.connection, &consumer.connection.handshake().peer);
-        if !sight.sees_connection(Kind::Channels, connection) {
+    fn of(consumer: &ConsumerInfo, connection: Option<ConnectionRef>, sight: Sight) -> Self {
+        let Some(connection) = connection.filter(|each| sight.sees_connection(Kind::Channels, each)) else {
             return Self::Hidden {};
-        }
+        };
+        let peer = &connection.handshake().peer;
         Self::Shown {
             name: channel_name(&connection.name(), consumer.channel),
             number: consumer.channel,
@@ -85,7 +86,11 @@ pub(super) fn consumers_of(admin: &Admin, who: &Actor, queue: &Seen) -> Vec<Cons
     let (vhost, name) = key_of(queue);
     let view = |consumer: ConsumerInfo| ConsumerView {
         queue: QueueName { name: name.to_owned(), vhost: vhost.to_owned() },
-        channel_details: ChannelDetails::of(&consumer, Sight::of(admin, who)),
+        channel_details: ChannelDetails::of(
+            &consumer,
+            admin.amqp().connection(queue.target().namespace(), consumer.client),
+            Sight::of(admin, who),
+        ),
         ack_required: !consumer.no_ack,
         exclusive: consumer.exclusive,
         prefetch_count: consumer.prefetch,

@@ -8,7 +8,7 @@ use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::{Action, Actor, Kind};
-use wardmq_broker::ExchangeOptions;
+use wardmq_broker::{Declaration, DeleteIf, ExchangeOptions};
 
 use super::acting::Acting;
 use super::paths::{DEFAULT_EXCHANGE, exchange_name};
@@ -173,12 +173,16 @@ async fn declare_exchange(
     Path((vhost, name)): Path<(String, String)>,
     Body(exchange): Body<ExchangeDeclaration>,
 ) -> Result<StatusCode> {
-    let mut options = ExchangeOptions::default();
-    (options.durable, options.auto_delete) = (exchange.durable, exchange.auto_delete);
-    (options.kind, options.internal) = (exchange.kind.clone(), exchange.internal);
-    options.arguments = table::from_json(&exchange.arguments)?;
+    let (kind, arguments) = (exchange.kind.clone(), table::from_json(&exchange.arguments)?);
+    let options = ExchangeOptions {
+        kind,
+        durable: exchange.durable,
+        auto_delete: exchange.auto_delete,
+        internal: exchange.internal,
+        arguments,
+    };
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
-    let created = acting.client.declare_exchange(exchange_name(&name), &options)?;
+    let created = acting.declare(&Declaration::Exchange(exchange_name(&name).into(), options))?;
     if created {
         acting.note("exchange.create", Kind::Exchanges, &name, json!(exchange));
     }
@@ -198,9 +202,8 @@ async fn delete_exchange(
     Query(only): Query<Conditions>,
 ) -> Result<StatusCode> {
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
-    let existed = acting.is_there_to_delete(Kind::Exchanges, &name);
-    acting.client.delete_exchange(exchange_name(&name), only.if_unused)?;
-    if !existed {
+    let only = DeleteIf { unused: only.if_unused, empty: false };
+    if !acting.client.delete_exchange(exchange_name(&name), only)?.was_there {
         return Err(missing(Kind::Exchanges, &vhost, &name));
     }
     acting.note("exchange.delete", Kind::Exchanges, &name, json!({}));

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::{Actor, Kind};
-use wardmq_broker::{Client, Fate, QueueOptions};
+use wardmq_broker::{Client, DeleteIf, Outcome, QueueOptions, QueueType, Repeat};
 use wardmq_message_store::Pressure;
 use wardmq_protocol::{Properties, PropertyFields, Publish, Refusal, Value};
 
@@ -119,7 +119,9 @@ async fn namespaces_run(admin: &Admin) -> Finding {
 
 fn has_quorum_queue(admin: &Admin) -> Result<bool> {
     let queues = Sight::of(admin, &Actor::root()).resources(Kind::Queues, None)?;
-    Ok(queues.iter().any(|queue| admin.broker().queue_info(queue).is_some_and(|queue| queue.quorum)))
+    Ok(queues
+        .iter()
+        .any(|queue| admin.broker().queue_info(queue).is_some_and(|queue| queue.queue_type == QueueType::Quorum)))
 }
 
 /// Check that a listener has this port
@@ -199,7 +201,7 @@ impl TestQueue {
         // Or a policy could send the message on to a queue that the caller may not publish to.
         options.arguments.push("x-dead-letter-exchange", Value::Str(b""));
         options.arguments.push("x-dead-letter-routing-key", Value::Str(name.as_bytes()));
-        client.declare_queue(&name, &options)?;
+        client.declare_queue(Some(&name), &options, Repeat::AsAuthor)?;
         Ok(Self { client, name })
     }
 
@@ -210,13 +212,17 @@ impl TestQueue {
         let publish =
             Publish { exchange: b"", routing_key: name, mandatory: false, immediate: false, properties, body: name };
         self.client.publish(&publish).await?;
-        Ok(self.client.get(&self.name, 1, Fate::Ack)?.iter().any(|message| message.body == name))
+        Ok(self
+            .client
+            .fetch(&self.client.queue(&self.name)?, 1, Outcome::Acked)?
+            .iter()
+            .any(|message| message.body == name))
     }
 }
 
 impl Drop for TestQueue {
     fn drop(&mut self) {
         // It is refused only if its namespace is gone, and the queue with it.
-        _ = self.client.delete_queue(&self.name, false, false);
+        _ = self.client.delete_queue(&self.name, DeleteIf::default());
     }
 }

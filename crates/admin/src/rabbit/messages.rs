@@ -8,7 +8,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::Kind;
-use wardmq_broker::{Fate, Message};
+use wardmq_broker::{Message, Outcome};
 use wardmq_protocol::{Properties, PropertyFields, Publish};
 
 use super::acting::Acting;
@@ -222,13 +222,13 @@ async fn get_messages(
         return Err(Failure::invalid("count must be 1 or more"));
     }
     let fate = match fetch.ackmode {
-        AckMode::AckRequeueTrue | AckMode::RejectRequeueTrue => Fate::Requeue,
-        AckMode::AckRequeueFalse => Fate::Ack,
-        AckMode::RejectRequeueFalse => Fate::Reject,
-        AckMode::Peek => Fate::Peek,
+        AckMode::AckRequeueTrue | AckMode::RejectRequeueTrue => Outcome::Requeued,
+        AckMode::AckRequeueFalse => Outcome::Acked,
+        AckMode::RejectRequeueFalse => Outcome::Rejected,
+        AckMode::Peek => Outcome::Peeked,
     };
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
-    let messages = acting.client.get(&name, fetch.count.min(MAX_GET_COUNT), fate)?;
+    let messages = acting.client.fetch(&acting.client.queue(&name)?, fetch.count.min(MAX_GET_COUNT), fate)?;
     if !messages.is_empty() {
         acting.note("message.get", Kind::Queues, &name, json!({"messages": messages.len(), "ackmode": fetch.ackmode}));
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind};
-use wardmq_broker::ConnectionRef;
+use wardmq_amqp_server::ConnectionRef;
 
 use super::exchanges::Listed;
 use super::sight::Sight;

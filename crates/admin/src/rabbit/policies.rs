@@ -8,7 +8,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::{Action, Actor, Kind};
-use wardmq_broker::{ApplyTo, PolicyInfo, PolicySpec};
+use wardmq_broker::{ApplyTo, Declaration, PolicyInfo, PolicySpec};
 
 use super::acting::Acting;
 use super::sight::{Sight, missing};
@@ -140,7 +140,7 @@ async fn set_policy(
     let rule = admin.access().authority(&who).may(Kind::Policies, Action::Update, &vhost, &spec.name)?;
     let stored = || admin.broker().policy(&vhost, &spec.name);
     let before = stored();
-    let created = acting.client.set_policy(&spec)?;
+    let created = acting.declare(&Declaration::Policy(spec.clone()))?;
     if stored() != before {
         acting.note("policy.set", Kind::Policies, &spec.name, json!(policy)).rule = Some(rule.to_string());
     }

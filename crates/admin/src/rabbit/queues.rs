@@ -8,7 +8,7 @@ use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::{Actor, Kind};
-use wardmq_broker::QueueOptions;
+use wardmq_broker::{Declaration, DeleteIf, QueueOptions, QueueType};
 use wardmq_message_store::{Pressure, Store};
 
 use super::acting::Acting;
@@ -74,7 +74,7 @@ impl QueueView {
         Some(Self {
             name: name.to_owned(),
             vhost: vhost.to_owned(),
-            kind: if queue.quorum { "quorum" } else { "classic" },
+            kind: if queue.queue_type == QueueType::Quorum { "quorum" } else { "classic" },
             state,
             node: node_name(),
             durable: queue.durable,
@@ -202,11 +202,10 @@ async fn declare_queue(
     Path((vhost, name)): Path<(String, String)>,
     Body(queue): Body<QueueDeclaration>,
 ) -> Result<StatusCode> {
-    let mut options = QueueOptions::default();
-    (options.durable, options.auto_delete) = (queue.durable, queue.auto_delete);
-    options.arguments = table::from_json(&queue.arguments)?;
+    let arguments = table::from_json(&queue.arguments)?;
+    let options = QueueOptions { durable: queue.durable, auto_delete: queue.auto_delete, exclusive: false, arguments };
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
-    let created = acting.client.declare_queue(&name, &options)?;
+    let created = acting.declare(&Declaration::Queue(name.clone(), options))?;
     if created {
         let details = json!({"durable": queue.durable, "auto_delete": queue.auto_delete, "arguments": queue.arguments});
         acting.note("queue.create", Kind::Queues, &name, details);
@@ -227,12 +226,11 @@ async fn delete_queue(
     Query(only): Query<Conditions>,
 ) -> Result<StatusCode> {
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
-    let existed = acting.is_there_to_delete(Kind::Queues, &name);
-    let messages = acting.client.delete_queue(&name, only.if_unused, only.if_empty)?;
-    if !existed {
+    let removed = acting.client.delete_queue(&name, DeleteIf { unused: only.if_unused, empty: only.if_empty })?;
+    if !removed.was_there {
         return Err(missing(Kind::Queues, &vhost, &name));
     }
-    acting.note("queue.delete", Kind::Queues, &name, json!({"messages": messages}));
+    acting.note("queue.delete", Kind::Queues, &name, json!({"messages": removed.messages}));
     acting.finish().await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -248,7 +246,7 @@ async fn purge_queue(
     Path((vhost, name)): Path<(String, String)>,
 ) -> Result<StatusCode> {
     let mut acting = Acting::begin(&admin, &who, &vhost)?;
-    let messages = acting.client.purge(&name)?;
+    let messages = acting.client.purge(&acting.client.queue(&name)?)?.messages;
     if messages > 0 {
         acting.note("queue.purge", Kind::Queues, &name, json!({"messages": messages}));
     }

@@ -1,7 +1,8 @@
 //! What one caller may see of the broker. Every listing and every total starts here.
 
 use wardmq_access::{Action, Actor, Kind, Permit, Resource, op};
-use wardmq_broker::{ConnectionRef, ResourceRef};
+use wardmq_amqp_server::ConnectionRef;
+use wardmq_broker::ResourceRef;
 
 use super::paths::DEFAULT_EXCHANGE;
 use super::{Failure, Result};
@@ -65,7 +66,7 @@ impl<'a> Sight<'a> {
 
     /// The connections on which the caller holds `get`, where `kind` is connections or channels.
     pub(super) fn connections(self, kind: Kind, vhost: Option<&str>) -> Result<Vec<ConnectionRef>> {
-        let all = self.namespaces(vhost)?.into_iter().flat_map(|name| self.admin.broker().connections(&name));
+        let all = self.namespaces(vhost)?.into_iter().flat_map(|name| self.admin.amqp().connections(&name));
         Ok(all.filter(|connection| self.sees_connection(kind, connection)).collect())
     }
 

@@ -20,8 +20,6 @@ const GAUGE: &str = "gauge";
 type Column<T> = (&'static str, &'static str, &'static str, fn(&T) -> u64);
 
 const PER_NAMESPACE: &[Column<Totals>] = &[
-    ("connections", GAUGE, "Open AMQP connections.", |totals| totals.connections as u64),
-    ("channels", GAUGE, "Open channels.", |totals| totals.channels as u64),
     ("consumers", GAUGE, "Consumers.", |totals| totals.consumers as u64),
     ("queues", GAUGE, "Queues.", |totals| totals.queues as u64),
     ("messages_ready", GAUGE, "Messages that wait for a consumer.", |totals| totals.ready),
@@ -95,6 +93,13 @@ impl Admin {
 
     fn queue_metrics(&self, who: &Actor, page: &mut Page) {
         let (broker, policy) = (self.broker(), self.access().policy());
+        let open: Vec<_> = policy.namespaces().map(|(name, _)| (name, self.amqp().connections(name))).collect();
+        page.metric("connections", GAUGE, "Open AMQP connections.");
+        open.iter().for_each(|(name, open)| _ = page.sample(&[("namespace", name)], open.len()));
+        page.metric("channels", GAUGE, "Open channels.");
+        for (name, open) in &open {
+            page.sample(&[("namespace", name)], open.iter().map(|each| each.channel_count()).sum::<usize>());
+        }
         let totals: Vec<_> = policy.namespaces().map(|(name, _)| (name, broker.totals(name))).collect();
         for &(name, kind, help, read) in PER_NAMESPACE {
             page.metric(name, kind, help);

@@ -35,6 +35,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Mutex;
 use wardmq_access::{Access, Actor};
+use wardmq_amqp_server::Server;
 use wardmq_audit::Audit;
 use wardmq_broker::{Broker, ResourceRef};
 use wardmq_sasl::Logins;
@@ -52,7 +53,7 @@ pub struct Admin(Arc<Parts>);
 struct Parts {
     users: Users,
     access: Arc<Access>,
-    broker: Broker,
+    amqp: Server,
     audit: Audit,
     logins: OnceLock<Logins>,
     realms: OnceLock<BTreeSet<String>>,
@@ -71,11 +72,11 @@ enum Phase {
 
 impl Admin {
     /// Starts the service, after finishing any change that a crash cut short. Call it before listeners open.
-    pub async fn open(users: Users, access: Arc<Access>, broker: Broker, audit: Audit) -> Result<Self> {
+    pub async fn open(users: Users, access: Arc<Access>, amqp: Server, audit: Audit) -> Result<Self> {
         let admin = Self(Arc::new(Parts {
             users,
             access,
-            broker,
+            amqp,
             audit,
             logins: OnceLock::new(),
             realms: OnceLock::new(),
@@ -140,7 +141,11 @@ impl Admin {
     }
 
     pub(crate) fn broker(&self) -> &Broker {
-        &self.0.broker
+        self.0.amqp.broker()
+    }
+
+    pub(crate) fn amqp(&self) -> &Server {
+        &self.0.amqp
     }
 
     /// Every queue and exchange in every namespace, with those that are only remembered.

@@ -24,9 +24,14 @@ impl Rig {
         let access = Access::new(Policy::default());
         let users = Users::open(Box::new(FileStore::new(&dir.join("users.toml"))), access.clone(), &[]).await.unwrap();
         let (store, recovered) = Store::open(&dir.join("messages"), Default::default()).unwrap();
-        let broker = Broker::open(store.clone(), recovered, access.clone(), Default::default()).unwrap();
+        let broker =
+            Broker::open(store.clone(), recovered, access.clone(), Default::default(), wardmq_broker::Clock::system())
+                .unwrap();
         let audit = Audit::open(&dir.join("audit"), Default::default()).unwrap();
-        Ok(Self { admin: Admin::open(users, access, broker, audit).await?, store })
+        Ok(Self {
+            admin: Admin::open(users, access, wardmq_amqp_server::Server::new(broker, None), audit).await?,
+            store,
+        })
     }
 
     /// With the namespace `lab`, and a user `alice` who has a grant on its `amq.direct`.

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use wardmq_access::{Acl, SubjectId};
 use wardmq_message_store::{Log, Recovered, Store, Txn};
 
-use super::load::{Entries, Sorted, sort};
+use super::sorted::{Entries, Sorted, sort};
 use super::{StoredBinding, StoredDestination, StoredExchange, StoredPolicy, StoredQueue, entry, key};
 use crate::error::Error;
 

@@ -12,8 +12,8 @@
 //! An ID is 16 hexadecimal digits, so entries load in the order in which they were made. An unknown key or field is
 //! an error, since it might restrict something.
 
-mod load;
 mod mend;
+mod sorted;
 mod upgrade;
 
 use std::sync::Arc;
@@ -22,17 +22,17 @@ use serde::{Deserialize, Serialize};
 use wardmq_access::{Acl, Resource, SubjectId};
 use wardmq_message_store::Log;
 
-pub(crate) use self::load::load;
 pub use self::mend::mend_topology;
+pub(crate) use self::sorted::{Entries, Sorted, sort};
 use crate::binding::Binding;
 use crate::clock::Reading;
-use crate::policy::{ApplyTo, Policy};
-use crate::resource::Node;
-use crate::route::Authors;
+use crate::controls::Authors;
+use crate::policy::{ApplyTo, ResourcePolicy};
+use crate::resource::QueueOrExchange;
 use crate::topology::{Remembered, Spec};
 
-const FORMAT_KEY: &str = "format";
-const FORMAT: &str = "2";
+pub(crate) const FORMAT_KEY: &str = "format";
+pub(crate) const FORMAT: &str = "2";
 const CLOCK_KEY: &str = "clock";
 
 pub(crate) struct Entry {
@@ -42,88 +42,88 @@ pub(crate) struct Entry {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct StoredQueue {
-    namespace: String,
-    name: String,
-    auto_delete: bool,
-    arguments: String,
-    acl: Acl,
-    creator: Option<SubjectId>,
-    dead_letter_authors: Option<Authors>,
+pub(crate) struct StoredQueue {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) auto_delete: bool,
+    pub(crate) arguments: String,
+    pub(crate) acl: Acl,
+    pub(crate) creator: Option<SubjectId>,
+    pub(crate) dead_letter_authors: Option<Authors>,
     /// The policy that governs it, so that a suspended one keeps its place over a restart.
-    policy: Option<Arc<str>>,
+    pub(crate) policy: Option<Arc<str>>,
     /// One for each priority, lowest first.
-    logs: Vec<u64>,
+    pub(crate) logs: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct StoredExchange {
-    namespace: String,
-    name: String,
+pub(crate) struct StoredExchange {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
     #[serde(rename = "type")]
-    kind: String,
-    auto_delete: bool,
-    internal: bool,
-    arguments: String,
-    acl: Acl,
-    alternate_authors: Option<Authors>,
-    policy: Option<Arc<str>>,
-    delay_log: Option<u64>,
+    pub(crate) kind: String,
+    pub(crate) auto_delete: bool,
+    pub(crate) internal: bool,
+    pub(crate) arguments: String,
+    pub(crate) acl: Acl,
+    pub(crate) alternate_authors: Option<Authors>,
+    pub(crate) policy: Option<Arc<str>>,
+    pub(crate) delay_log: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct StoredBinding {
-    namespace: String,
-    source: String,
-    destination: StoredDestination,
-    key: String,
-    arguments: String,
-    authors: Authors,
+pub(crate) struct StoredBinding {
+    pub(crate) namespace: String,
+    pub(crate) source: String,
+    pub(crate) destination: StoredDestination,
+    pub(crate) key: String,
+    pub(crate) arguments: String,
+    pub(crate) authors: Authors,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum StoredDestination {
+pub(crate) enum StoredDestination {
     Queue(String),
     Exchange(String),
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct StoredPolicy {
-    namespace: String,
-    name: String,
-    pattern: String,
-    apply_to: ApplyTo,
-    priority: i64,
-    definition: String,
-    authors: Authors,
+pub(crate) struct StoredPolicy {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+    pub(crate) pattern: String,
+    pub(crate) apply_to: ApplyTo,
+    pub(crate) priority: i64,
+    pub(crate) definition: String,
+    pub(crate) authors: Authors,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct StoredRemembered {
-    namespace: String,
-    name: String,
+pub(crate) struct StoredRemembered {
+    pub(crate) namespace: String,
+    pub(crate) name: String,
     /// `None` for a queue.
-    exchange: Option<RememberedExchange>,
-    durable: bool,
-    auto_delete: bool,
-    arguments: String,
-    acl: Acl,
-    creator: Option<SubjectId>,
-    authors: Option<Authors>,
-    gone_at: Option<u64>,
+    pub(crate) exchange: Option<RememberedExchange>,
+    pub(crate) durable: bool,
+    pub(crate) auto_delete: bool,
+    pub(crate) arguments: String,
+    pub(crate) acl: Acl,
+    pub(crate) creator: Option<SubjectId>,
+    pub(crate) authors: Option<Authors>,
+    pub(crate) gone_at: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct RememberedExchange {
+pub(crate) struct RememberedExchange {
     #[serde(rename = "type")]
-    kind: String,
-    internal: bool,
+    pub(crate) kind: String,
+    pub(crate) internal: bool,
 }
 
 fn key(kind: &str, id: u64) -> Vec<u8> {
@@ -134,8 +134,8 @@ fn entry(key: Vec<u8>, value: &impl Serialize) -> Entry {
     Entry { key, value: serde_json::to_vec(value).expect("stored topology has only strings as keys") }
 }
 
-pub(crate) fn node_key(node: &Node) -> Vec<u8> {
-    key(if matches!(node, Node::Queue(_)) { "queue" } else { "exchange" }, node.id())
+pub(crate) fn resource_key(resource: &QueueOrExchange) -> Vec<u8> {
+    key(if matches!(resource, QueueOrExchange::Queue(_)) { "queue" } else { "exchange" }, resource.id())
 }
 
 pub(crate) fn binding_key(id: u64) -> Vec<u8> {
@@ -186,31 +186,30 @@ pub(crate) fn remembered_entry(namespace: &str, kept: &Remembered) -> Entry {
 }
 
 /// `None` for that of which nothing outlives a restart.
-pub(crate) fn node_entry(node: &Node) -> Option<Entry> {
-    if !node.is_stored() {
-        return Remembered::of(node).map(|kept| remembered_entry(node.namespace(), &kept));
+pub(crate) fn resource_entry(resource: &QueueOrExchange) -> Option<Entry> {
+    if !resource.is_stored() {
+        return Remembered::of(resource).map(|kept| remembered_entry(resource.namespace(), &kept));
     }
-    let acl = Acl::clone(&node.acl_cell().load());
-    let authors =
-        node.named_route().load_full().filter(|route| route.policy.is_none()).map(|route| route.authors.clone());
-    Some(match node {
-        Node::Queue(queue) => {
+    let acl = Acl::clone(&resource.controls().acl.load());
+    let authors = resource.declared_route().map(|route| route.authors.clone());
+    Some(match resource {
+        QueueOrExchange::Queue(queue) => {
             let stored = StoredQueue {
-                namespace: queue.namespace.name.to_string(),
+                namespace: queue.namespace.to_string(),
                 name: queue.name.to_string(),
                 auto_delete: queue.spec.auto_delete,
                 arguments: hex::encode(queue.spec.arguments.as_bytes()),
                 acl,
                 creator: queue.creator.clone(),
                 dead_letter_authors: authors,
-                policy: node.policy(),
+                policy: resource.policy(),
                 logs: queue.lanes.iter().map(Log::id).collect(),
             };
-            entry(node_key(node), &stored)
+            entry(resource_key(resource), &stored)
         }
-        Node::Exchange(exchange) => {
+        QueueOrExchange::Exchange(exchange) => {
             let stored = StoredExchange {
-                namespace: exchange.namespace.name.to_string(),
+                namespace: exchange.namespace.to_string(),
                 name: exchange.name.to_string(),
                 kind: exchange.spec.kind.clone(),
                 auto_delete: exchange.spec.auto_delete,
@@ -218,10 +217,10 @@ pub(crate) fn node_entry(node: &Node) -> Option<Entry> {
                 arguments: hex::encode(exchange.spec.arguments.as_bytes()),
                 acl,
                 alternate_authors: authors,
-                policy: node.policy(),
+                policy: resource.policy(),
                 delay_log: exchange.delay.as_ref().map(|delay| delay.log.id()),
             };
-            entry(node_key(node), &stored)
+            entry(resource_key(resource), &stored)
         }
     })
 }
@@ -232,11 +231,11 @@ pub(crate) fn binding_entry(binding: &Binding) -> Option<Entry> {
         return None;
     }
     let stored = StoredBinding {
-        namespace: binding.source.namespace.name.to_string(),
+        namespace: binding.source.namespace.to_string(),
         source: binding.source.name.to_string(),
         destination: match &binding.destination {
-            Node::Queue(queue) => StoredDestination::Queue(queue.name.to_string()),
-            Node::Exchange(exchange) => StoredDestination::Exchange(exchange.name.to_string()),
+            QueueOrExchange::Queue(queue) => StoredDestination::Queue(queue.name.to_string()),
+            QueueOrExchange::Exchange(exchange) => StoredDestination::Exchange(exchange.name.to_string()),
         },
         key: binding.name.key.to_string(),
         arguments: hex::encode(binding.name.arguments.as_bytes()),
@@ -249,7 +248,7 @@ pub(crate) fn policy_key(id: u64) -> Vec<u8> {
     key("policy", id)
 }
 
-pub(crate) fn policy_entry(policy: &Policy) -> Entry {
+pub(crate) fn policy_entry(policy: &ResourcePolicy) -> Entry {
     let stored = StoredPolicy {
         namespace: policy.namespace.to_string(),
         name: policy.spec.name.clone(),

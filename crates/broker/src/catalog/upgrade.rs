@@ -2,9 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::load::Entries;
-use crate::route::Route;
-use crate::topology::Edit;
+use super::sorted::Entries;
 
 pub(super) const ONE_AUTHOR_FORMAT: &str = "1";
 
@@ -23,18 +21,4 @@ pub(super) fn rename_fields(entries: &mut Entries) {
         }
         *entry = Value::Object(fields).to_string().into_bytes();
     }
-}
-
-/// Makes each route what it would be had its author repeated it now: if it is live, it gains the team as an author.
-pub(super) fn add_teams(edit: &mut Edit) {
-    for route in Route::all_in(edit).collect::<Vec<_>>() {
-        let authors = route.authors();
-        let with_team = authors
-            .iter()
-            .next()
-            .filter(|maker| !maker.is_pinned())
-            .and_then(|maker| route.repeated_by(&edit.core.access, edit, maker));
-        edit.set_authors(&route, with_team.unwrap_or(authors));
-    }
-    edit.nodes().collect::<Vec<_>>().iter().for_each(|node| edit.store_node(node));
 }

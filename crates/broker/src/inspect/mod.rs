@@ -1,7 +1,6 @@
 //! What operators can see of a running broker.
 
-mod connections;
-mod meter;
+mod lookup;
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,13 +8,11 @@ use wardmq_access::{Permit, Resource, op};
 use wardmq_message_store::Pressure;
 use wardmq_protocol::{ChannelId, Table};
 
-pub(crate) use self::connections::Link;
-pub use self::connections::{ChannelInfo, ConnectionDetails, ConnectionRef, Handshake};
-pub use self::meter::{Flow, Traffic};
-pub(crate) use self::meter::{Meters, Step};
-use crate::queue::Wait;
-use crate::resource::{Node, ResourceRef};
-use crate::{Broker, memory};
+use crate::broker::Broker;
+use crate::memory;
+use crate::meter::Traffic;
+use crate::queue::{QueueType, Wait};
+use crate::resource::{QueueOrExchange, ResourceRef};
 
 /// A queue at one moment.
 #[derive(Clone, Debug)]
@@ -27,8 +24,8 @@ pub struct QueueInfo {
     pub auto_delete: bool,
     /// As declared.
     pub exclusive: bool,
-    /// Whether it was declared with the type `quorum`.
-    pub quorum: bool,
+    /// As declared.
+    pub queue_type: QueueType,
     /// As declared.
     pub arguments: Table,
     /// Messages that wait for a consumer.
@@ -71,8 +68,8 @@ pub struct ExchangeInfo {
 pub struct ConsumerInfo {
     /// Its tag.
     pub tag: String,
-    /// Its connection.
-    pub connection: ConnectionRef,
+    /// The [id](crate::Client::id) of its client.
+    pub client: u64,
     /// Its channel.
     pub channel: ChannelId,
     /// Whether it takes messages without acknowledging them.
@@ -97,10 +94,6 @@ pub struct Totals {
     pub queues: usize,
     /// How many there are, without the default exchange.
     pub exchanges: usize,
-    /// How many are open.
-    pub connections: usize,
-    /// How many are open.
-    pub channels: usize,
     /// How many there are.
     pub consumers: usize,
     /// Messages that wait for a consumer.
@@ -129,22 +122,22 @@ pub struct Alarms {
 
 impl Broker {
     /// `None` if it is gone, even if another has taken its name.
-    fn permitted(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<Node> {
+    fn permitted(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<QueueOrExchange> {
         let target = permit.target();
-        let node = self.core.namespace(target.namespace())?.read().node(target.kind(), target.name())?;
-        target.is(&node).then_some(node)
+        let resource = self.services.namespace(target.namespace())?.read().resource(target.kind(), target.name())?;
+        target.is(&resource).then_some(resource)
     }
 
     /// `None` if it is no queue, or is gone.
     pub fn queue_info(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<QueueInfo> {
-        let Node::Queue(queue) = self.permitted(permit)? else { return None };
-        let now = self.core.clock.now();
-        let mut locked = queue.lock(&self.core, now);
+        let QueueOrExchange::Queue(queue) = self.permitted(permit)? else { return None };
+        let now = self.services.clock.now();
+        let mut locked = queue.lock(&self.services.store, now);
         Some(QueueInfo {
             durable: queue.spec.durable,
             auto_delete: queue.spec.auto_delete,
             exclusive: queue.spec.exclusive_to.is_some(),
-            quorum: queue.declared.quorum,
+            queue_type: queue.declared.queue_type,
             arguments: queue.spec.arguments.clone(),
             ready: queue.ready(),
             ready_bytes: queue.ready_bytes(),
@@ -158,47 +151,40 @@ impl Broker {
 
     /// `None` if it is no exchange, or is gone.
     pub fn exchange_info(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<ExchangeInfo> {
-        let Node::Exchange(exchange) = self.permitted(permit)? else { return None };
-        let is_suspended = exchange.alternate.load().as_ref().is_some_and(|route| !route.entitled);
+        let QueueOrExchange::Exchange(exchange) = self.permitted(permit)? else { return None };
+        let is_suspended = exchange.controls.route.load().as_ref().is_some_and(|route| !route.entitled);
         Some(ExchangeInfo {
             kind: exchange.spec.kind.clone(),
             durable: exchange.spec.durable,
             auto_delete: exchange.spec.auto_delete,
             internal: exchange.spec.internal,
             arguments: exchange.spec.arguments.clone(),
-            policy: exchange.policy.lock().governed_by.as_deref().filter(|_| !is_suspended).map(String::from),
+            policy: exchange.controls.policy.lock().governed_by.as_deref().filter(|_| !is_suspended).map(String::from),
         })
     }
 
     /// A queue's consumers, oldest first.
     pub fn consumers(&self, permit: &Permit<op::Get, ResourceRef>) -> Vec<ConsumerInfo> {
-        let Some(Node::Queue(queue)) = self.permitted(permit) else { return Vec::new() };
-        let seats: Vec<_> = queue.lock(&self.core, self.core.clock.now()).seats().cloned().collect();
-        let describe = seats.into_iter().filter_map(|seat| {
-            Some(ConsumerInfo {
-                tag: seat.consumer.tag.to_string(),
-                connection: queue.namespace.connection(seat.consumer.connection)?,
-                channel: seat.consumer.channel,
-                no_ack: seat.consumer.no_ack,
-                exclusive: seat.consumer.exclusive,
-                priority: seat.consumer.priority,
-                prefetch: seat.consumer.prefetch.load(Relaxed),
-                unacked: seat.unacked,
-                wait: seat.wait,
-            })
+        let Some(QueueOrExchange::Queue(queue)) = self.permitted(permit) else { return Vec::new() };
+        let seats: Vec<_> = queue.lock(&self.services.store, self.services.clock.now()).seats().cloned().collect();
+        let describe = seats.into_iter().map(|seat| ConsumerInfo {
+            tag: seat.consumer.tag.to_string(),
+            client: seat.consumer.client,
+            channel: seat.consumer.window.channel(),
+            no_ack: seat.consumer.no_ack,
+            exclusive: seat.consumer.exclusive,
+            priority: seat.consumer.priority,
+            prefetch: seat.consumer.prefetch.load(Relaxed),
+            unacked: seat.unacked,
+            wait: seat.wait,
         });
         describe.collect()
     }
 
-    /// The open connections of a namespace, in no order. The caller filters them by `connections:get`.
-    pub fn connections(&self, namespace: &str) -> Vec<ConnectionRef> {
-        self.core.namespace(namespace).map(|namespace| namespace.connections()).unwrap_or_default()
-    }
-
     /// Sums over all of a namespace, for those who may see all of it.
     pub fn totals(&self, namespace: &str) -> Totals {
-        let Some(namespace) = self.core.namespace(namespace) else { return Totals::default() };
-        let (now, connections) = (self.core.clock.now(), namespace.connections());
+        let Some(namespace) = self.services.namespace(namespace) else { return Totals::default() };
+        let now = self.services.clock.now();
         let (queues, exchanges): (Vec<_>, _) = {
             let topology = namespace.read();
             (topology.queues().cloned().collect(), topology.exchanges().count())
@@ -206,23 +192,21 @@ impl Broker {
         Totals {
             queues: queues.len(),
             exchanges,
-            connections: connections.len(),
-            channels: connections.iter().map(ConnectionRef::channel_count).sum(),
-            consumers: queues.iter().map(|queue| queue.lock(&self.core, now).consumer_count()).sum(),
+            consumers: queues.iter().map(|queue| queue.lock(&self.services.store, now).consumer_count()).sum(),
             ready: queues.iter().map(|queue| queue.ready()).sum(),
             unacked: queues.iter().map(|queue| queue.unacked.load(Relaxed)).sum(),
             turned_away: namespace.turned_away.load(Relaxed),
-            traffic: namespace.meters.read(now),
+            traffic: namespace.read().meters.read(now),
         }
     }
 
     /// Whether publishers are held back, and why.
     pub fn alarms(&self) -> Alarms {
         Alarms {
-            memory: self.core.memory_alarm.load(Relaxed),
-            disk: self.core.store.pressure().is_some_and(|pressure| pressure != Pressure::Behind),
+            memory: self.services.memory_alarm.load(Relaxed),
+            disk: self.services.store.pressure().is_some_and(|pressure| pressure != Pressure::Behind),
             resident: memory::resident(),
-            watermark: self.core.settings.watermark(),
+            watermark: self.services.settings.watermark(),
         }
     }
 }

@@ -13,15 +13,19 @@ use wardmq_access::{Access, Action, Actor, Invalid, Kind, Regex, Resource};
 use wardmq_protocol::{Refusal, Table};
 
 use self::rules::Rules;
-use crate::client::check_name;
-use crate::core::Core;
+use crate::controls::{Authors, NamedRoute, Reach};
+use crate::judge::Judge;
+use crate::names::check_name;
 use crate::queue::{Queue, QueueConfig};
 use crate::refuse;
-use crate::resource::Node;
-use crate::route::{Authors, Judge, NamedRoute, Reach};
+use crate::resource::QueueOrExchange;
 
 /// Every declare and every change of rights goes through all of a namespace's policies.
 pub(crate) const MAX_POLICIES: usize = 1024;
+
+pub(crate) fn too_many_policies() -> Refusal {
+    refuse::precondition(format_args!("a namespace has at most {MAX_POLICIES} policies"))
+}
 
 /// Which resources a policy is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,7 +73,7 @@ pub struct PolicyInfo {
     pub suspended_on: usize,
 }
 
-pub(crate) struct Policy {
+pub(crate) struct ResourcePolicy {
     pub(crate) id: u64,
     pub(crate) namespace: Arc<str>,
     pub(crate) spec: PolicySpec,
@@ -78,24 +82,7 @@ pub(crate) struct Policy {
     rules: Rules,
 }
 
-/// What a queue or an exchange knows of its namespace's policies.
-#[derive(Default)]
-pub(crate) struct PolicyState {
-    /// The policy that governs it, even if that is suspended.
-    pub(crate) governed_by: Option<Arc<str>>,
-    /// A match can be slow and never changes. Policies up to this id were tried, and only those in `hits` did not fail.
-    tried_up_to: u64,
-    hits: Vec<(u64, Option<bool>)>,
-}
-
-impl PolicyState {
-    fn known_match(&self, policy: u64) -> Option<Option<bool>> {
-        let hit = self.hits.iter().find(|(id, _)| *id == policy);
-        (policy <= self.tried_up_to).then(|| hit.map_or(Some(false), |(_, matches)| *matches))
-    }
-}
-
-impl Policy {
+impl ResourcePolicy {
     pub(crate) fn new(id: u64, namespace: &str, spec: PolicySpec, maker: &Actor) -> Result<Self, Refusal> {
         let pattern = Regex::new(&spec.pattern);
         Self::with(id, namespace, spec, pattern, Authors::from_iter([maker.as_author()]))
@@ -128,25 +115,27 @@ impl Policy {
     }
 
     /// `None` if its pattern takes too long to tell.
-    pub(crate) fn matches(&self, node: &Node) -> Option<bool> {
-        let known = node.policy_cell().lock().known_match(self.id);
-        known.unwrap_or_else(|| self.match_anew(node))
+    pub(crate) fn matches(&self, resource: &QueueOrExchange) -> Option<bool> {
+        let known = resource.controls().policy.lock().known_match(self.id);
+        known.unwrap_or_else(|| self.match_anew(resource))
     }
 
-    fn match_anew(&self, node: &Node) -> Option<bool> {
-        let is_for_it = match (self.spec.apply_to, node) {
-            (_, Node::Queue(queue)) if self.spec.passes_over(queue.declared.quorum) => false,
-            (ApplyTo::All, _) | (ApplyTo::Queues, Node::Queue(_)) | (ApplyTo::Exchanges, Node::Exchange(_)) => true,
-            (ApplyTo::ClassicQueues, Node::Queue(queue)) => !queue.declared.quorum,
-            (ApplyTo::QuorumQueues, Node::Queue(queue)) => queue.declared.quorum,
+    fn match_anew(&self, resource: &QueueOrExchange) -> Option<bool> {
+        let is_for_it = match (self.spec.apply_to, resource) {
+            (_, QueueOrExchange::Queue(queue)) if self.spec.passes_over(queue.declared.is_quorum()) => false,
+            (ApplyTo::All, _)
+            | (ApplyTo::Queues, QueueOrExchange::Queue(_))
+            | (ApplyTo::Exchanges, QueueOrExchange::Exchange(_)) => true,
+            (ApplyTo::ClassicQueues, QueueOrExchange::Queue(queue)) => !queue.declared.is_quorum(),
+            (ApplyTo::QuorumQueues, QueueOrExchange::Queue(queue)) => queue.declared.is_quorum(),
             _ => false,
         };
-        if is_for_it { self.pattern.matches(node.name()) } else { Some(false) }
+        if is_for_it { self.pattern.matches(resource.name()) } else { Some(false) }
     }
 
     /// What an author must hold on the resource. Even with nothing to set there, it keeps lower policies off.
-    pub(crate) fn needs(&self, node: &Node) -> &[Action] {
-        self.needs_on(node.kind())
+    pub(crate) fn needs(&self, resource: &QueueOrExchange) -> &[Action] {
+        self.needs_on(resource.kind())
     }
 
     fn needs_on(&self, kind: Kind) -> &[Action] {
@@ -157,8 +146,8 @@ impl Policy {
         }
     }
 
-    pub(crate) fn may_govern(&self, judge: Judge, author: &Actor, node: &Node) -> bool {
-        self.needs(node).iter().all(|&action| judge.may_feed(author, action, node, None) == Reach::All)
+    pub(crate) fn may_govern(&self, judge: Judge, author: &Actor, resource: &QueueOrExchange) -> bool {
+        self.needs(resource).iter().all(|&action| judge.may_feed(author, action, resource, None) == Reach::All)
     }
 
     /// Over the whole namespace, with the resources that are yet to come.
@@ -173,32 +162,41 @@ impl Policy {
         }
     }
 
-    pub(crate) fn route(&self, node: &Node, authors: Authors) -> Option<NamedRoute> {
-        match node {
-            Node::Queue(_) => self.rules.queue.dead_letter_route(authors),
-            Node::Exchange(_) => Some(NamedRoute::new(authors, self.rules.alternate.clone()?, None)),
+    pub(crate) fn route(&self, resource: &QueueOrExchange, authors: Authors) -> Option<NamedRoute> {
+        match resource {
+            QueueOrExchange::Queue(_) => self.rules.queue.dead_letter_route(authors),
+            QueueOrExchange::Exchange(_) => Some(NamedRoute::new(authors, self.rules.alternate.clone()?, None)),
         }
     }
 
     /// Those of its authors who may govern the resource, if any may.
-    fn governors(&self, access: &Access, node: &Node) -> Option<Authors> {
-        let governors: Authors =
-            self.authors().iter().filter(|author| self.may_govern(Judge::now(access), author, node)).cloned().collect();
+    fn governors(&self, access: &Access, resource: &QueueOrExchange) -> Option<Authors> {
+        let governors: Authors = self
+            .authors()
+            .iter()
+            .filter(|author| self.may_govern(Judge::now(access), author, resource))
+            .cloned()
+            .collect();
         governors.iter().next().is_some().then(|| governors.clone())
     }
 
-    pub(crate) fn info(&self, access: &Access, nodes: &[Node]) -> PolicyInfo {
-        let is_suspended = |node: &&Node| self.matches(node) == Some(true) && self.governors(access, node).is_none();
-        let suspended_on = nodes.iter().filter(is_suspended).count();
+    pub(crate) fn info(&self, access: &Access, resources: &[QueueOrExchange]) -> PolicyInfo {
+        let is_suspended = |resource: &&QueueOrExchange| {
+            self.matches(resource) == Some(true) && self.governors(access, resource).is_none()
+        };
+        let suspended_on = resources.iter().filter(is_suspended).count();
         PolicyInfo { spec: self.spec.clone(), authors: self.authors().iter().cloned().collect(), suspended_on }
     }
 }
 
 /// The policies that may match a resource, in their order.
-fn candidates<'a>(policies: &'a [Arc<Policy>], node: &Node) -> Vec<(&'a Policy, Option<bool>)> {
-    let outcomes = policies.iter().map(|policy| (&**policy, policy.matches(node)));
+fn candidates<'a>(
+    policies: &'a [Arc<ResourcePolicy>],
+    resource: &QueueOrExchange,
+) -> Vec<(&'a ResourcePolicy, Option<bool>)> {
+    let outcomes = policies.iter().map(|policy| (&**policy, policy.matches(resource)));
     let hits: Vec<_> = outcomes.filter(|(_, matches)| *matches != Some(false)).collect();
-    let mut state = node.policy_cell().lock();
+    let mut state = resource.controls().policy.lock();
     state.tried_up_to = policies.iter().map(|policy| policy.id).max().unwrap_or(0);
     state.hits = hits.iter().map(|(policy, matches)| (policy.id, *matches)).collect();
     hits
@@ -206,15 +204,19 @@ fn candidates<'a>(policies: &'a [Arc<Policy>], node: &Node) -> Vec<(&'a Policy, 
 
 /// The policy that governs a resource, with the authors who may let it. With none it is suspended there. It then gives
 /// way only to one that sends messages on, so that none starts to drop them.
-fn choose<'a>(access: &Access, policies: &'a [Arc<Policy>], node: &Node) -> Option<(&'a Policy, Option<Authors>)> {
-    let (incumbent, mut suspended) = (node.policy(), None);
-    for (policy, matches) in candidates(policies, node) {
-        match policy.governors(access, node) {
+fn choose<'a>(
+    access: &Access,
+    policies: &'a [Arc<ResourcePolicy>],
+    resource: &QueueOrExchange,
+) -> Option<(&'a ResourcePolicy, Option<Authors>)> {
+    let (incumbent, mut suspended) = (resource.policy(), None);
+    for (policy, matches) in candidates(policies, resource) {
+        match policy.governors(access, resource) {
             None if incumbent.as_deref() == Some(&policy.spec.name) => suspended = Some((policy, None)),
             None => {}
             // Where it cannot be told whether this one wins, none does.
             Some(_) if matches.is_none() => break,
-            Some(governors) if suspended.is_some() && policy.route(node, governors.clone()).is_none() => break,
+            Some(governors) if suspended.is_some() && policy.route(resource, governors.clone()).is_none() => break,
             governors => return Some((policy, governors)),
         }
     }
@@ -222,31 +224,34 @@ fn choose<'a>(access: &Access, policies: &'a [Arc<Policy>], node: &Node) -> Opti
 }
 
 /// Brings one resource in line with `policies`, which are in order of priority. Returns whether another policy now
-/// governs it, which has to be stored.
-pub(crate) fn apply(core: &Core, policies: &[Arc<Policy>], node: &Node) -> bool {
-    let chosen = choose(&core.access, policies, node);
-    let current = node.named_route().load_full();
+/// governs it, which has to be stored, and the limits that a queue is to take on.
+pub(crate) fn apply(
+    access: &Access,
+    policies: &[Arc<ResourcePolicy>],
+    resource: &QueueOrExchange,
+) -> (bool, Option<Arc<QueueConfig>>) {
+    let chosen = choose(access, policies, resource);
+    let current = resource.controls().route.load_full();
     if current.as_ref().is_none_or(|route| route.policy.is_some()) {
         let route = chosen.as_ref().and_then(|(policy, governors)| {
-            let route = policy.route(node, governors.clone().unwrap_or_else(|| policy.authors()))?;
+            let route = policy.route(resource, governors.clone().unwrap_or_else(|| policy.authors()))?;
             Some(route.of_policy(&policy.spec.name, governors.is_some()))
         });
         if route.as_ref() != current.as_deref() {
-            node.named_route().store(route.map(|route| Arc::new(route.replacing(current.as_deref()))));
+            resource.controls().route.store(route.map(|route| Arc::new(route.replacing(current.as_deref()))));
         }
     }
-    if let Node::Queue(queue) = node {
-        configure(core, queue, chosen.as_ref().filter(|(_, governors)| governors.is_some()).map(|(policy, _)| *policy));
-    }
-    let (name, mut state) = (chosen.map(|(policy, _)| policy.spec.name.as_str()), node.policy_cell().lock());
+    let in_force = chosen.as_ref().filter(|(_, governors)| governors.is_some()).map(|(policy, _)| *policy);
+    let config = if let QueueOrExchange::Queue(queue) = resource { new_config(queue, in_force) } else { None };
+    let (name, mut state) = (chosen.map(|(policy, _)| policy.spec.name.as_str()), resource.controls().policy.lock());
     let has_changed = state.governed_by.as_deref() != name;
     if has_changed {
         state.governed_by = name.map(Arc::from);
     }
-    has_changed
+    (has_changed, config)
 }
 
-fn configure(core: &Core, queue: &Arc<Queue>, in_force: Option<&Policy>) {
+fn new_config(queue: &Queue, in_force: Option<&ResourcePolicy>) -> Option<Arc<QueueConfig>> {
     let config = match in_force {
         Some(policy) => {
             let merged = policy.rules.merged_with(&queue.declared, &queue.spec.arguments);
@@ -254,7 +259,5 @@ fn configure(core: &Core, queue: &Arc<Queue>, in_force: Option<&Policy>) {
         }
         None => Arc::clone(&queue.declared),
     };
-    if **queue.config.load() != *config {
-        queue.lock(core, core.clock.now()).reconfigure(config);
-    }
+    Some(config).filter(|config| **queue.config.load() != **config)
 }

@@ -6,8 +6,8 @@ use wardmq_access::Resource;
 use wardmq_protocol::{Refusal, Table};
 
 use crate::arguments::{Arguments, MAX_LIFETIME_MS};
+use crate::controls::{Authors, NamedRoute};
 use crate::refuse;
-use crate::route::{Authors, NamedRoute};
 
 /// RabbitMQ's default. Applications count on it to end a loop of redeliveries.
 const QUORUM_DELIVERY_LIMIT: i64 = 20;
@@ -44,11 +44,14 @@ pub(crate) enum Overflow {
     RejectPublishDlx,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum QueueType {
+/// What `x-queue-type` asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QueueType {
+    /// Each message goes to one consumer, and is gone once it is acknowledged.
     Classic,
+    /// The same, always durable, and counting deliveries.
     Quorum,
-    Stream,
 }
 
 /// Times are in milliseconds.
@@ -56,7 +59,7 @@ enum QueueType {
 pub(crate) struct QueueConfig {
     /// The policy that has been merged in.
     pub(crate) policy: Option<Arc<str>>,
-    pub(crate) quorum: bool,
+    pub(crate) queue_type: QueueType,
     pub(crate) message_ttl: Option<u64>,
     pub(crate) expires: Option<u64>,
     pub(crate) max_length: Option<u64>,
@@ -75,13 +78,17 @@ impl QueueConfig {
         Some(NamedRoute::new(authors, self.dead_letter_exchange.clone()?, self.dead_letter_key.clone()))
     }
 
+    pub(crate) fn is_quorum(&self) -> bool {
+        self.queue_type == QueueType::Quorum
+    }
+
     pub(crate) fn refuses_when_full(&self) -> bool {
         self.overflow != Overflow::DropHead && (self.max_length.is_some() || self.max_bytes.is_some())
     }
 
     /// Whether deliveries carry `x-delivery-count`.
     pub(crate) fn counts_deliveries(&self) -> bool {
-        self.quorum || self.delivery_limit.is_some()
+        self.is_quorum() || self.delivery_limit.is_some()
     }
 }
 
@@ -93,7 +100,7 @@ impl QueueSpec {
 
     pub(crate) fn config(&self, of: &impl Resource) -> Result<QueueConfig, Refusal> {
         let arguments = Arguments { table: &self.arguments, of };
-        let quorum = self.is_quorum(&arguments)?;
+        let queue_type = self.queue_type(&arguments)?;
         let overflows = [
             ("drop-head", Overflow::DropHead),
             ("reject-publish", Overflow::RejectPublish),
@@ -102,7 +109,7 @@ impl QueueSpec {
         let delivery_limit = arguments.integer("x-delivery-limit", i64::MIN..=i64::MAX)?;
         let config = QueueConfig {
             policy: None,
-            quorum,
+            queue_type,
             message_ttl: arguments.amount("x-message-ttl", 0..=MAX_LIFETIME_MS)?,
             expires: arguments.amount("x-expires", 1..=MAX_LIFETIME_MS)?,
             max_length: arguments.amount("x-max-length", 0..=i64::MAX)?,
@@ -112,7 +119,7 @@ impl QueueSpec {
             dead_letter_key: arguments.name("x-dead-letter-routing-key")?.map(Arc::from),
             max_priority: arguments.amount("x-max-priority", 0..=u8::MAX.into())?.unwrap_or(0) as u8,
             delivery_limit: delivery_limit
-                .or(quorum.then_some(QUORUM_DELIVERY_LIMIT))
+                .or((queue_type == QueueType::Quorum).then_some(QUORUM_DELIVERY_LIMIT))
                 .and_then(|limit| u64::try_from(limit).ok()),
             single_active_consumer: arguments.flag("x-single-active-consumer")?,
             consumer_timeout: arguments.amount("x-consumer-timeout", 1..=i64::MAX)?,
@@ -123,15 +130,14 @@ impl QueueSpec {
         Ok(config)
     }
 
-    fn is_quorum(&self, arguments: &Arguments<impl Resource>) -> Result<bool, Refusal> {
-        let types = [("classic", QueueType::Classic), ("quorum", QueueType::Quorum), ("stream", QueueType::Stream)];
-        match arguments.choice("x-queue-type", &types)? {
-            None | Some(QueueType::Classic) => Ok(false),
-            Some(QueueType::Quorum) if self.is_stored() && !self.auto_delete => Ok(true),
-            Some(QueueType::Quorum) => {
+    fn queue_type(&self, arguments: &Arguments<impl Resource>) -> Result<QueueType, Refusal> {
+        let types = [("classic", Some(QueueType::Classic)), ("quorum", Some(QueueType::Quorum)), ("stream", None)];
+        match arguments.choice("x-queue-type", &types)?.unwrap_or(Some(QueueType::Classic)) {
+            Some(QueueType::Quorum) if !self.is_stored() || self.auto_delete => {
                 Err(arguments.invalid("x-queue-type", "a quorum queue is durable, not exclusive and not auto-delete"))
             }
-            Some(QueueType::Stream) => {
+            Some(queue_type) => Ok(queue_type),
+            None => {
                 Err(arguments.invalid("x-queue-type", "WardMQ has no streams; declare a classic or a quorum queue"))
             }
         }
@@ -148,8 +154,8 @@ impl QueueSpec {
         if let Some((field, _)) = fields.iter().find(|(_, same)| !same) {
             return Err(refuse::inequivalent(field, existing));
         }
-        let was_quorum = current.is_quorum(&Arguments { table: &current.arguments, of: existing })?;
-        if self.config(existing)?.quorum != was_quorum {
+        let type_was = current.queue_type(&Arguments { table: &current.arguments, of: existing })?;
+        if self.config(existing)?.queue_type != type_was {
             return Err(refuse::inequivalent("x-queue-type", existing));
         }
         Arguments { table: &self.arguments, of: existing }.match_those_of(&current.arguments, &COMPARED_ARGUMENTS)

@@ -3,53 +3,63 @@
 use std::cmp::Reverse;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::SeqCst;
 
-use wardmq_access::{Permit, op};
-use wardmq_protocol::ChannelId;
+use super::mailbox::Mailbox;
+use super::window::ChannelWindow;
+use super::{Locked, Queue};
 
-use super::{ChannelWindow, Queue};
-use crate::core::Core;
-use crate::dead_letter::Followup;
-use crate::mailbox::Mailbox;
+/// How to consume.
+#[derive(Clone)]
+pub struct Subscription {
+    /// The consumer's name on its channel.
+    pub tag: Arc<str>,
+    /// The limit that it shares with the other consumers of its channel.
+    pub window: Arc<ChannelWindow>,
+    /// Whether messages are removed as they are handed out.
+    pub no_ack: bool,
+    /// Whether it keeps all other consumers out.
+    pub exclusive: bool,
+    /// The highest that has room gets the next message.
+    pub priority: i64,
+}
 
-/// One subscription, shared by its queue and its connection.
-pub(crate) struct Consumer {
+/// One subscription, shared by its queue and its client.
+pub struct Consumer {
     pub(crate) id: u64,
-    pub(crate) tag: Arc<str>,
-    pub(crate) connection: u64,
-    pub(crate) channel: ChannelId,
-    /// Asked for anew whenever rights change, before anything more leaves for the socket.
-    pub(crate) permit: Permit<op::Consume, Arc<Queue>>,
-    pub(crate) no_ack: bool,
-    pub(crate) exclusive: bool,
-    pub(crate) priority: i64,
+    pub(crate) client: u64,
+    pub(crate) queue: Arc<Queue>,
+    pub(crate) subscription: Subscription,
     /// 0 is no limit.
     pub(crate) prefetch: AtomicU16,
-    pub(crate) window: Arc<ChannelWindow>,
     pub(crate) mailbox: Arc<Mailbox>,
 }
 
-impl Consumer {
-    pub(crate) fn queue(&self) -> &Arc<Queue> {
-        self.permit.target()
-    }
+impl Deref for Consumer {
+    type Target = Subscription;
 
+    #[inline]
+    fn deref(&self) -> &Subscription {
+        &self.subscription
+    }
+}
+
+impl Locked<'_> {
     /// Under the queue's lock, so that the limit never moves in the middle of a turn.
-    pub(crate) fn set_prefetch(&self, prefetch: u16, core: &Core, now: u64, followup: &mut Followup) {
-        let mut locked = self.queue().lock(core, now);
-        self.prefetch.store(prefetch, SeqCst);
-        locked.state.consumers.review_credit(self.id);
-        locked.advance(followup);
+    pub(crate) fn set_prefetch(&mut self, consumer: &Consumer, prefetch: u16) {
+        consumer.prefetch.store(prefetch, SeqCst);
+        self.state.consumers.review_credit(consumer.id);
     }
+}
 
-    /// Puts it back in line, now that its socket or its channel has room.
-    pub(crate) fn wake(&self, core: &Core, now: u64, followup: &mut Followup) {
-        let mut locked = self.queue().lock(core, now);
-        locked.resume(self.id, 0);
-        locked.advance(followup);
+impl Consumer {
+    /// What it takes from.
+    #[inline]
+    pub fn queue(&self) -> &Arc<Queue> {
+        &self.queue
     }
 
     /// Takes up to `wanted` places in the channel's window.

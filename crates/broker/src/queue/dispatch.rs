@@ -1,17 +1,15 @@
 //! Handing messages to consumers, a run at a time and without copying.
 
 use std::sync::Arc;
+use std::task::Poll;
 
-use wardmq_access::{Permit, op};
-use wardmq_message_store::Taken;
+use wardmq_message_store::{Run, Taken};
 use wardmq_protocol::Refusal;
 
 use super::consumers::Wait;
 use super::head::{Budget, Stop};
-use super::{Locked, Queue};
-use crate::core::Core;
-use crate::dead_letter::Followup;
-use crate::mailbox::{Delivery, Parcel};
+use super::mailbox::Parcel;
+use super::{Followup, Locked};
 use crate::refuse;
 
 /// Up to this many waiting messages are dealt out one by one, as from RabbitMQ. More go in equal shares.
@@ -22,51 +20,46 @@ const LONGEST_RUN: u64 = 16_384;
 /// all share one socket, which has room again in a moment, and each would then have to be put back.
 const MOST_PASSED_OVER: usize = 1024;
 
-/// The answer to `basic.get`.
-pub(crate) struct Got {
+/// Messages that have left the front of a queue together, and that no client has seen yet.
+pub struct Dealt {
     pub(crate) priority: u8,
     pub(crate) taken: Taken,
-    pub(crate) remaining: u64,
 }
 
-impl Got {
-    /// Undoes the get, as if the message had never left.
-    pub(crate) fn put_back(self, queue: &mut Locked, followup: &mut Followup) {
-        queue.take_back(self.priority, &self.taken);
-        queue.advance(followup);
+impl Dealt {
+    /// The messages as they are stored.
+    #[inline]
+    pub fn run(&self) -> &Run {
+        &self.taken.run
     }
 
-    pub(crate) fn from_queue(
-        core: &Core,
-        permit: &Permit<op::Consume, Arc<Queue>>,
-        now: u64,
-        followup: &mut Followup,
-    ) -> Result<Option<Self>, Refusal> {
-        let queue = permit.target();
-        loop {
-            let mut locked = queue.lock(core, now);
-            if locked.state.deleted {
-                return Err(refuse::not_found(queue));
-            }
-            locked.touch();
-            let next = locked.take_next(1, 1, &mut Budget::default());
-            locked.advance(followup);
-            drop(locked);
-            match next {
-                Ok(next) => {
-                    return Ok(next.map(|(priority, taken)| Self { priority, taken, remaining: queue.ready() }));
-                }
-                Err(Stop::OutOfBudget) => followup.run(core, now),
-                Err(Stop::Unreadable(error)) => {
-                    queue.log_unreadable(&error);
-                    return Err(refuse::unreadable(queue));
-                }
-            }
-        }
+    /// Whether they may have been delivered before.
+    #[inline]
+    pub fn is_redelivered(&self) -> bool {
+        self.taken.redelivered
     }
 }
 
 impl Locked<'_> {
+    /// The next message, for `basic.get`. `Pending` means that so much was discarded first that the caller has to
+    /// send the dead letters on, and ask again.
+    pub(crate) fn get(&mut self, followup: &mut Followup) -> Result<Poll<Option<Dealt>>, Refusal> {
+        if self.state.deleted {
+            return Err(refuse::not_found(self.queue));
+        }
+        self.touch();
+        let next = self.take_next(1, 1, &mut Budget::default());
+        self.advance(followup);
+        match next {
+            Ok(next) => Ok(Poll::Ready(next)),
+            Err(Stop::OutOfBudget) => Ok(Poll::Pending),
+            Err(Stop::Unreadable(error)) => {
+                self.queue.log_unreadable(&error);
+                Err(refuse::unreadable(self.queue))
+            }
+        }
+    }
+
     pub(super) fn dispatch(&mut self, budget: &mut Budget) -> Result<(), Stop> {
         let (mut fair_share, mut passed_over) = (None, 0);
         while let Some((seat, in_line)) = self.state.consumers.next().filter(|_| !self.state.is_stalled) {
@@ -94,19 +87,19 @@ impl Locked<'_> {
                 continue;
             }
             let next = self.take_next(reserved, room, budget);
-            let count = next.as_ref().map_or(0, |next| next.as_ref().map_or(0, |(_, taken)| taken.run.count()));
+            let count = next.as_ref().map_or(0, |next| next.as_ref().map_or(0, |dealt| dealt.run().count()));
             if count < reserved {
                 consumer.refund_window(reserved - count);
             }
-            let Some((priority, taken)) = next? else { break };
+            let Some(dealt) = next? else { break };
             self.state.consumers.end_turn(count, Wait::Empty);
-            Arc::clone(&consumer.mailbox).post(Parcel::Delivery(Delivery { consumer, priority, taken }));
+            Arc::clone(&consumer.mailbox).post(Parcel::Delivery(consumer, dealt));
         }
         Ok(())
     }
 
     /// The next messages that are fit to deliver, from the highest priority that has any.
-    fn take_next(&mut self, count: u32, bytes: usize, budget: &mut Budget) -> Result<Option<(u8, Taken)>, Stop> {
+    fn take_next(&mut self, count: u32, bytes: usize, budget: &mut Budget) -> Result<Option<Dealt>, Stop> {
         for priority in (0..=self.config.max_priority).rev() {
             // A message that expires this very millisecond still goes to a consumer: that is what a TTL of 0 means.
             let fit = match self.needs_vetting() {
@@ -117,7 +110,7 @@ impl Locked<'_> {
                 && let Some(taken) = self.queue.lane(priority).take(fit, bytes)?
             {
                 self.state.next_expiry = None;
-                return Ok(Some((priority, taken)));
+                return Ok(Some(Dealt { priority, taken }));
             }
         }
         Ok(None)

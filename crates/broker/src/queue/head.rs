@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use wardmq_message_store::Error;
 
-use super::{Locked, Overflow, Queue, seqs_of};
-use crate::dead_letter::Reason;
-use crate::mailbox::Parcel;
+use super::config::Overflow;
+use super::mailbox::Parcel;
+use super::outbox::Reason;
+use super::{Followup, Locked, Queue, seqs_of};
 use crate::message::Envelope;
 
 const STRETCH_COUNT: u32 = 4096;
@@ -52,7 +53,7 @@ pub(super) struct Front {
 
 impl Queue {
     pub(crate) fn log_unreadable(&self, error: &Error) {
-        tracing::error!(namespace = ?self.namespace.name, queue = ?self.name, %error, "cannot read stored messages");
+        tracing::error!(namespace = ?self.namespace, queue = ?self.name, %error, "cannot read stored messages");
     }
 }
 
@@ -100,7 +101,7 @@ impl Locked<'_> {
         if let Some(taken) = self.queue.lane(priority).take(count, STRETCH_BYTES)? {
             budget.0 = budget.0.saturating_sub(taken.run.bytes() + STRETCH_OVERHEAD);
             let seqs = seqs_of(&taken);
-            let mut txn = self.core.store.begin();
+            let mut txn = self.store.begin();
             self.bury(&mut txn, priority, seqs, Some(taken.run), reason);
             txn.commit();
             self.state.next_expiry = None;
@@ -109,16 +110,16 @@ impl Locked<'_> {
     }
 
     /// Applies lifetimes and length limits to what no consumer took.
-    pub(super) fn trim(&mut self, budget: &mut Budget) -> Result<(), Stop> {
-        self.expire(budget)?;
+    pub(super) fn trim(&mut self, budget: &mut Budget, followup: &mut Followup) -> Result<(), Stop> {
+        self.expire(budget, followup)?;
         if self.config.overflow == Overflow::DropHead && !self.has_room_for(0, 0) {
             self.drop_excess(budget)?;
-            self.expire(budget)?;
+            self.expire(budget, followup)?;
         }
         Ok(())
     }
 
-    fn expire(&mut self, budget: &mut Budget) -> Result<(), Stop> {
+    fn expire(&mut self, budget: &mut Budget, followup: &mut Followup) -> Result<(), Stop> {
         if !self.needs_vetting() {
             return Ok(());
         }
@@ -133,7 +134,7 @@ impl Locked<'_> {
             self.state.next_expiry = Some(next);
         }
         if next != u64::MAX {
-            self.wake_at(next);
+            self.wake_at(next, followup);
         } else if self.queue.lanes.iter().all(|lane| lane.is_empty()) {
             self.state.has_expirations = false;
         }
@@ -168,13 +169,13 @@ impl Locked<'_> {
         Ok(needed.count().max(1) as u32)
     }
 
-    pub(super) fn retry_after(&mut self, stop: &Stop) {
+    pub(super) fn retry_after(&mut self, stop: &Stop, followup: &mut Followup) {
         match stop {
-            Stop::OutOfBudget => self.wake_at(self.now),
+            Stop::OutOfBudget => self.wake_at(self.now, followup),
             Stop::Unreadable(error) => {
                 self.queue.log_unreadable(error);
                 if !error.is_damage() {
-                    return self.wake_at(self.now + RETRY_READ_MS);
+                    return self.wake_at(self.now + RETRY_READ_MS, followup);
                 }
                 for consumer in self.state.consumers.all() {
                     consumer.mailbox.post(Parcel::Unreadable(Arc::clone(consumer)));

@@ -3,49 +3,51 @@
 //! The messages lie in the store, in one log for each priority. Whoever changes the state, be it a publisher, a
 //! consumer or a timer, ends by calling [`Locked::advance`], which hands out messages and applies the limits.
 //!
+//! A queue knows nothing of exchanges or timers. What has to happen next goes into a [`Followup`].
+//!
 //! Locks are taken in this order: a namespace's topology, queues by slot, then a mailbox or the store.
 
 mod config;
 mod consumers;
 mod dispatch;
 mod head;
+mod mailbox;
+mod outbox;
 mod window;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use arc_swap::{ArcSwap, ArcSwapOption, Guard};
+use arc_swap::{ArcSwap, Guard};
 use parking_lot::{Mutex, MutexGuard};
-use wardmq_access::{Acl, Kind, Permit, Resource, SubjectId, op};
-use wardmq_message_store::{Log, Lsn, Run, Taken, Txn};
-use wardmq_protocol::{Properties, Refusal};
+use wardmq_access::{Acl, Kind, Resource, SubjectId};
+use wardmq_message_store::{Log, Lsn, Run, Store, Taken, Txn};
+use wardmq_protocol::Refusal;
 
-pub(crate) use self::config::{Overflow, QueueConfig, QueueSpec};
-pub(crate) use self::consumers::Consumer;
-pub use self::consumers::Wait;
+use self::config::Overflow;
+pub use self::config::QueueType;
+pub(crate) use self::config::{QueueConfig, QueueSpec};
+pub use self::consumers::{Consumer, Subscription, Wait};
 use self::consumers::{Consumers, Seat};
-pub(crate) use self::dispatch::Got;
+pub use self::dispatch::Dealt;
 use self::head::Stop;
-pub(crate) use self::window::ChannelWindow;
-use crate::core::Core;
-use crate::dead_letter::{Dead, Followup, Outbox, Reason};
-use crate::inspect::{Meters, Step};
-use crate::mailbox::Parcel;
-use crate::message::Envelope;
-use crate::namespace::Namespace;
-use crate::policy::PolicyState;
+pub use self::mailbox::{Mailbox, Parcel};
+pub(crate) use self::outbox::{Dead, Letter, Outbox, ParkedLetter, Reason};
+pub use self::window::ChannelWindow;
+use crate::controls::Controls;
+use crate::message::Traits;
+use crate::meter::{Meters, Step};
 use crate::refuse;
-use crate::resource::describe;
-use crate::route::NamedRoute;
-use crate::timers::Job;
+use crate::refuse::describe;
 
-pub(crate) struct Queue {
+/// A queue that exists, or existed.
+pub struct Queue {
     pub(crate) id: u64,
     /// Its place in the topology, which another may take once it is deleted.
     pub(crate) slot: u32,
     pub(crate) name: Arc<str>,
-    pub(crate) namespace: Arc<Namespace>,
+    pub(crate) namespace: Arc<str>,
     pub(crate) spec: QueueSpec,
     /// What its own arguments say.
     pub(crate) declared: Arc<QueueConfig>,
@@ -53,14 +55,31 @@ pub(crate) struct Queue {
     pub(crate) config: ArcSwap<QueueConfig>,
     /// Whose limit on queues it counts against.
     pub(crate) creator: Option<SubjectId>,
-    pub(crate) acl: ArcSwap<Acl>,
-    pub(crate) dead_letter_route: ArcSwapOption<NamedRoute>,
-    pub(crate) policy: Mutex<PolicyState>,
+    pub(crate) controls: Controls,
     /// Indexed by priority.
     pub(crate) lanes: Box<[Log]>,
     pub(crate) state: Mutex<State>,
     pub(crate) unacked: AtomicU64,
     pub(crate) meters: Meters,
+    pub(crate) namespace_meters: Arc<Meters>,
+}
+
+/// What changes to queues have left to do. It is done once all locks are released.
+#[derive(Default)]
+#[must_use]
+pub(crate) struct Followup {
+    /// The queues whose outboxes have letters to send on.
+    pub(crate) dead_letters: Vec<Arc<Queue>>,
+    /// The queues that want a visit, each with its time.
+    pub(crate) timers: Vec<(Arc<Queue>, u64)>,
+}
+
+impl Followup {
+    pub(crate) fn add_dead_letters(&mut self, queue: &Arc<Queue>) {
+        if self.dead_letters.last().is_none_or(|last| last.id != queue.id) {
+            self.dead_letters.push(Arc::clone(queue));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -90,31 +109,39 @@ impl State {
 pub(crate) struct Locked<'a> {
     pub(crate) queue: &'a Arc<Queue>,
     pub(crate) config: Guard<Arc<QueueConfig>>,
-    core: &'a Core,
+    store: &'a Store,
     state: MutexGuard<'a, State>,
     now: u64,
 }
 
 /// What becomes of delivered messages.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outcome {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// They are removed.
     Acked,
+    /// They are dead-lettered or dropped.
     Rejected,
+    /// They go back, flagged as redelivered.
     Requeued,
     /// They go back as if they had never left.
     Peeked,
 }
 
 impl Queue {
-    pub(crate) fn lock<'a>(self: &'a Arc<Self>, core: &'a Core, now: u64) -> Locked<'a> {
+    /// No other queue has it while the broker is open.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(crate) fn lock<'a>(self: &'a Arc<Self>, store: &'a Store, now: u64) -> Locked<'a> {
         let state = self.state.lock();
-        Locked { queue: self, config: self.config.load(), core, state, now }
+        Locked { queue: self, config: self.config.load(), store, state, now }
     }
 
     #[inline]
     pub(crate) fn count(&self, step: Step, count: u64, now: u64) {
         self.meters.add(step, count, now);
-        self.namespace.meters.add(step, count, now);
+        self.namespace_meters.add(step, count, now);
     }
 
     pub(crate) fn lane(&self, priority: u8) -> &Log {
@@ -141,16 +168,14 @@ pub(crate) fn seqs_of(taken: &Taken) -> Range<u64> {
     taken.first..taken.first + u64::from(taken.run.count())
 }
 
-pub(crate) fn purge(core: &Core, permit: &Permit<op::Purge, Arc<Queue>>, now: u64) -> (u64, Lsn) {
-    let queue = permit.target();
-    let mut locked = queue.lock(core, now);
-    let mut txn = core.store.begin();
-    let count = queue.lanes.iter().map(|lane| txn.purge(lane)).sum();
-    locked.state.next_expiry = None;
-    (count, txn.commit())
-}
-
 impl Locked<'_> {
+    pub(crate) fn purge(&mut self) -> (u64, Lsn) {
+        let mut txn = self.store.begin();
+        let count = self.queue.lanes.iter().map(|lane| txn.purge(lane)).sum();
+        self.state.next_expiry = None;
+        (count, txn.commit())
+    }
+
     pub(crate) fn is_deleted(&self) -> bool {
         self.state.deleted
     }
@@ -164,13 +189,13 @@ impl Locked<'_> {
     }
 
     /// The timer applies the new limits to what is there.
-    pub(crate) fn reconfigure(mut self, config: Arc<QueueConfig>) {
+    pub(crate) fn reconfigure(mut self, config: Arc<QueueConfig>, followup: &mut Followup) {
         if config.counts_deliveries() {
             self.queue.lanes.iter().for_each(Log::count_returns);
         }
         self.queue.config.store(config);
         self.state.next_expiry = None;
-        self.wake_at(self.now);
+        self.wake_at(self.now, followup);
     }
 
     pub(crate) fn outbox(&mut self) -> &mut Outbox {
@@ -210,7 +235,7 @@ impl Locked<'_> {
 
     /// Messages that did not fit, under `reject-publish` or `reject-publish-dlx`.
     pub(crate) fn turn_away(&mut self, run: &Run) {
-        if self.config.overflow == Overflow::RejectPublishDlx && self.queue.dead_letter_route.load().is_some() {
+        if self.config.overflow == Overflow::RejectPublishDlx && self.queue.controls.route.load().is_some() {
             self.state.outbox.push(Dead { reason: Reason::MaxLength, held: None, run: Some(run.clone()) });
         }
     }
@@ -229,7 +254,7 @@ impl Locked<'_> {
 
     /// Dead letters stay taken until they are safe in their target, so a crash in between loses none.
     fn bury(&mut self, txn: &mut Txn, priority: u8, seqs: Range<u64>, run: Option<Run>, reason: Reason) {
-        if self.queue.dead_letter_route.load().is_none() || self.state.deleted {
+        if self.queue.controls.route.load().is_none() || self.state.deleted {
             txn.settle(self.queue.lane(priority), seqs);
         } else {
             self.state.outbox.push(Dead { reason, held: Some((priority, seqs)), run });
@@ -250,17 +275,17 @@ impl Locked<'_> {
     /// Takes back whatever was handed to the consumer and has not left for its socket.
     pub(crate) fn remove_consumer(&mut self, consumer: &Consumer) {
         self.state.consumers.remove(consumer.id);
-        for delivery in consumer.mailbox.recall(consumer.id) {
-            consumer.refund_window(delivery.taken.run.count());
-            self.take_back(delivery.priority, &delivery.taken);
+        for dealt in consumer.mailbox.recall(consumer.id) {
+            consumer.refund_window(dealt.run().count());
+            self.take_back(&dealt);
         }
         self.touch();
     }
 
     /// For messages that no client has seen, so they do not count as delivered.
-    fn take_back(&mut self, priority: u8, taken: &Taken) {
-        let mut txn = self.core.store.begin();
-        txn.release(self.queue.lane(priority), seqs_of(taken), false);
+    pub(crate) fn take_back(&mut self, Dealt { priority, taken }: &Dealt) {
+        let mut txn = self.store.begin();
+        txn.release(self.queue.lane(*priority), seqs_of(taken), false);
         txn.commit();
         self.state.next_expiry = None;
     }
@@ -276,7 +301,6 @@ impl Locked<'_> {
         for consumer in std::mem::take(&mut self.state.consumers).into_all() {
             Arc::clone(&consumer.mailbox).post(Parcel::Cancelled(consumer));
         }
-        self.core.timers.disarm(self.queue.id);
         let parked = std::mem::take(&mut self.state.outbox).into_parked();
         self.queue.lanes.iter().cloned().chain(parked).collect()
     }
@@ -286,10 +310,10 @@ impl Locked<'_> {
         self.state.is_stalled = false;
     }
 
-    pub(crate) fn wake_at(&mut self, at: u64) {
+    pub(crate) fn wake_at(&mut self, at: u64, followup: &mut Followup) {
         if !self.state.deleted && self.state.wakes_at.is_none_or(|armed| at < armed) {
             self.state.wakes_at = Some(at);
-            self.core.timers.arm(self.queue.id, at, Job::Queue(Arc::downgrade(self.queue)));
+            followup.timers.push((Arc::clone(self.queue), at));
         }
     }
 
@@ -302,34 +326,16 @@ impl Locked<'_> {
         let dispatched = self.dispatch(&mut budget);
         self.state.is_stalled |= dispatched.as_ref().is_err_and(Stop::is_retried);
         // What waits for a consumer must not be trimmed before that has had its turn.
-        let progress = dispatched.and_then(|()| if self.state.is_stalled { Ok(()) } else { self.trim(&mut budget) });
+        let progress =
+            dispatched.and_then(|()| if self.state.is_stalled { Ok(()) } else { self.trim(&mut budget, followup) });
         if let Err(stop) = progress {
-            self.retry_after(&stop);
+            self.retry_after(&stop, followup);
         }
         if let Some(at) = self.abandoned_at() {
-            self.wake_at(at);
+            self.wake_at(at, followup);
         }
         if self.state.outbox.has_work() {
-            followup.add(self.queue);
-        }
-    }
-}
-
-/// What a queue needs to know of a run of messages, all alike in this.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Traits {
-    pub(crate) persistent: bool,
-    pub(crate) priority: u8,
-    pub(crate) has_expiration: bool,
-}
-
-impl Traits {
-    #[inline(always)]
-    pub(crate) fn of(message: &Envelope, properties: &Properties) -> Self {
-        Self {
-            persistent: properties.is_persistent(),
-            priority: properties.priority().unwrap_or(0),
-            has_expiration: message.expiration.is_some(),
+            followup.add_dead_letters(self.queue);
         }
     }
 }
@@ -340,7 +346,7 @@ impl Resource for Queue {
     }
 
     fn namespace(&self) -> &str {
-        &self.namespace.name
+        &self.namespace
     }
 
     fn name(&self) -> &str {
@@ -348,6 +354,6 @@ impl Resource for Queue {
     }
 
     fn acl(&self) -> Option<Arc<Acl>> {
-        Some(self.acl.load_full())
+        Some(self.controls.acl.load_full())
     }
 }

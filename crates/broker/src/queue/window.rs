@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 
 use wardmq_protocol::ChannelId;
 
-use crate::mailbox::{Mailbox, Parcel};
+use super::mailbox::{Mailbox, Parcel};
 
-pub(crate) struct ChannelWindow {
+/// The prefetch limit that the consumers of one channel share.
+pub struct ChannelWindow {
     channel: ChannelId,
     /// What the client asked for; 0 if it did not.
     prefetch: AtomicU16,
@@ -19,16 +20,25 @@ pub(crate) struct ChannelWindow {
 }
 
 impl ChannelWindow {
-    pub(crate) fn new(channel: ChannelId, ceiling: u32) -> Self {
+    /// The number of its channel.
+    #[inline]
+    pub fn channel(&self) -> ChannelId {
+        self.channel
+    }
+
+    /// With no limit but `ceiling`.
+    pub fn new(channel: ChannelId, ceiling: u32) -> Self {
         Self { channel, prefetch: 0.into(), ceiling: ceiling.into(), used: 0.into(), is_announced: false.into() }
     }
 
-    pub(crate) fn set_prefetch(&self, prefetch: u16, mailbox: &Mailbox) {
+    /// 0 is no limit.
+    pub fn set_prefetch(&self, prefetch: u16, mailbox: &Mailbox) {
         self.prefetch.store(prefetch, SeqCst);
         self.announce(mailbox);
     }
 
-    pub(crate) fn prefetch(&self) -> u16 {
+    /// What the client asked for.
+    pub fn prefetch(&self) -> u16 {
         self.prefetch.load(SeqCst)
     }
 
@@ -39,7 +49,8 @@ impl ChannelWindow {
         }
     }
 
-    pub(crate) fn has_room(&self) -> bool {
+    /// Whether another message fits.
+    pub fn has_room(&self) -> bool {
         self.used.load(SeqCst) < self.limit()
     }
 
@@ -65,7 +76,7 @@ impl ChannelWindow {
     }
 
     /// Call before offering the room, so that a later refund is announced again.
-    pub(crate) fn take_announcement(&self) {
+    pub fn take_announcement(&self) {
         self.is_announced.store(false, SeqCst);
     }
 }

@@ -1,14 +1,15 @@
 //! What a change of rights does to routes: which it hands to an heir, and which it suspends.
 
-use std::sync::Arc;
+use wardmq_access::{Access, Acl, Actor, Policy, Resource, SubjectId};
 
-use wardmq_access::{Access, Acl, Actor, Policy as Rights, Resource, SubjectId};
-
-use super::{Authors, Judge, Reach, Route, RouteInfo};
-use crate::core::Core;
+use super::Route;
+use crate::controls::{Authors, Reach};
+use crate::judge::Judge;
 use crate::namespace::Namespace;
-use crate::resource::{Node, ResourceRef};
-use crate::topology::{Edit, Topology};
+use crate::observer::RouteInfo;
+use crate::resource::{QueueOrExchange, ResourceRef};
+use crate::services::Services;
+use crate::topology::Topology;
 
 /// How many routes are looked at in one hold of the topology's lock.
 const JUDGED_AT_ONCE: usize = 256;
@@ -28,7 +29,7 @@ pub struct Departure {
 #[derive(Clone, Copy, Debug)]
 pub struct RightsChange<'a> {
     /// Users, groups and scopes as it leaves them.
-    pub rights: &'a Rights,
+    pub rights: &'a Policy,
     /// Whose routes it hands over.
     pub departures: &'a [Departure],
     /// The resource whose owner or grants it changes, and what they become.
@@ -44,10 +45,10 @@ impl RightsChange<'_> {
         deletions.fold(false, |changed, gone| acl.forget(&gone.subject, &gone.heir) | changed).then_some(acl)
     }
 
-    fn acl_of(&self, node: &Node) -> Option<Acl> {
+    fn acl_of(&self, resource: &QueueOrExchange) -> Option<Acl> {
         match self.acl {
-            Some((resource, acl)) if resource.is(node) => Some(acl.clone()),
-            _ => self.edit(&node.acl_cell().load()),
+            Some((edited, acl)) if edited.is(resource) => Some(acl.clone()),
+            _ => self.edit(&resource.controls().acl.load()),
         }
     }
 }
@@ -62,7 +63,8 @@ struct Sides<'a> {
 
 impl Sides<'_> {
     fn with<T>(access: &Access, change: RightsChange, namespace: &str, work: impl FnOnce(&Sides) -> T) -> T {
-        let (supposed, acl_of) = (access.supposing(change.rights.clone()), |node: &Node| change.acl_of(node));
+        let (supposed, acl_of) =
+            (access.supposing(change.rights.clone()), |resource: &QueueOrExchange| change.acl_of(resource));
         work(&Sides { change, namespace, before: Judge::now(access), after: Judge::supposing(&supposed, &acl_of) })
     }
 
@@ -74,7 +76,12 @@ impl Sides<'_> {
 
     /// The route's authors after the change, or `None` if none of them departs. `mark` is told of each resource that
     /// an heir is about to be pinned to.
-    fn authors_after(&self, topology: &Topology, route: &Route, mark: &mut dyn FnMut(&Node)) -> Option<Authors> {
+    fn authors_after(
+        &self,
+        topology: &Topology,
+        route: &Route,
+        mark: &mut dyn FnMut(&QueueOrExchange),
+    ) -> Option<Authors> {
         let authors = route.authors();
         authors.iter().find_map(|author| self.departure_of(author))?;
         let reach_after = |author: &Actor| route.reach_of(self.after, topology, author);
@@ -91,9 +98,9 @@ impl Sides<'_> {
             let rights = route.rights_used(self.before, topology, author);
             // A binding goes with either of its ends, so they need no marks.
             if !matches!(route, Route::Binding(_)) {
-                rights.iter().for_each(|(_, node)| mark(node));
+                rights.iter().for_each(|(_, resource)| mark(resource));
             }
-            let rights: Vec<_> = rights.iter().map(|(action, node)| (*action, node as &dyn Resource)).collect();
+            let rights: Vec<_> = rights.iter().map(|(action, resource)| (*action, resource as &dyn Resource)).collect();
             let heir = self.before.access.pin(author, heir.clone(), self.namespace, &rights);
             let heir = if is_deleted { heir } else { heir.standing_in_for(subject.clone()) };
             after.extend(Some(heir).filter(|heir| authors.iter().all(|known| known != heir)));
@@ -102,37 +109,29 @@ impl Sides<'_> {
     }
 }
 
-/// Gives heirs the live routes that would stop without those who depart. Call it while these still have their rights.
-pub(crate) fn hand_over(edit: &mut Edit, namespace: &str, change: RightsChange) {
-    let core = edit.core;
-    Sides::with(&core.access, change, namespace, |sides| {
-        for route in Route::all_in(edit).collect::<Vec<_>>() {
-            let mut marked = Vec::new();
-            let mut mark = |node: &Node| {
-                let mut acl = Acl::clone(&node.acl_cell().load());
-                // Ids will not do: that of a deleted resource can be used again after a restart.
-                if acl.mark_once(getrandom::u64().unwrap_or_else(|_| core.clock.now())) {
-                    node.acl_cell().store(Arc::new(acl));
-                    marked.push(node.clone());
-                }
-            };
-            if let Some(authors) = sides.authors_after(edit, &route, &mut mark) {
-                edit.set_authors(&route, authors);
-            }
-            marked.iter().for_each(|node| edit.store_node(node));
-        }
-    });
+/// The new authors of the routes that would stop without those who depart. Call it while these still have their
+/// rights. `mark` has to make a resource tell itself from later ones of its name.
+pub(crate) fn handovers(
+    access: &Access,
+    topology: &Topology,
+    change: RightsChange,
+    mut mark: impl FnMut(&QueueOrExchange),
+) -> Vec<(Route, Authors)> {
+    Sides::with(access, change, &topology.namespace, |sides| {
+        let handover = |route| sides.authors_after(topology, &route, &mut mark).map(|authors| (route, authors));
+        Route::all_in(topology).filter_map(handover).collect()
+    })
 }
 
 /// The routes that are live now and would not be after the change, and those that it leaves suspended for good by
 /// deleting their author.
-pub(crate) fn would_suspend(core: &Core, namespace: &Namespace, change: RightsChange) -> Vec<RouteInfo> {
+pub(crate) fn would_suspend(services: &Services, namespace: &Namespace, change: RightsChange) -> Vec<RouteInfo> {
     let routes: Vec<_> = Route::all_in(&namespace.read()).collect();
-    Sides::with(&core.access, change, &namespace.name, |sides| {
+    Sides::with(&services.access, change, &namespace.name, |sides| {
         let mut cut = Vec::new();
         for routes in routes.chunks(JUDGED_AT_ONCE) {
             let topology = namespace.read();
-            routes.iter().for_each(|route| sides.find_cuts(core, &topology, route, &mut cut));
+            routes.iter().for_each(|route| sides.find_cuts(services, &topology, namespace.revision(), route, &mut cut));
         }
         let is_deleted = |author: &Actor| sides.departure_of(author).is_some_and(|gone| gone.namespace.is_none());
         cut.retain(|route| route.is_live() || route.authors.iter().any(is_deleted));
@@ -142,23 +141,36 @@ pub(crate) fn would_suspend(core: &Core, namespace: &Namespace, change: RightsCh
 }
 
 impl Sides<'_> {
-    fn find_cuts(&self, core: &Core, topology: &Topology, route: &Route, cut: &mut Vec<RouteInfo>) {
+    fn find_cuts(
+        &self,
+        services: &Services,
+        topology: &Topology,
+        revision: u64,
+        route: &Route,
+        cut: &mut Vec<RouteInfo>,
+    ) {
         let authors = self.authors_after(topology, route, &mut |_| {}).unwrap_or_else(|| route.authors());
         let is_dead = || authors.iter().all(|author| route.reach_of(self.after, topology, author) == Reach::Nothing);
         match route {
-            Route::Binding(binding) if is_dead() => cut.push(binding.info(core)),
-            Route::Declared(source, named) if is_dead() => cut.push(named.info(core, topology, source)),
+            Route::Binding(binding) if is_dead() => cut.push(binding.info(&services.access, revision)),
+            Route::Declared(source, named) if is_dead() => cut.push(named.info(services, topology, source)),
             Route::Policy(policy) => {
-                for node in topology.nodes().filter(|node| node.policy().as_deref() == Some(&policy.spec.name)) {
+                for resource in
+                    topology.resources().filter(|resource| resource.policy().as_deref() == Some(&policy.spec.name))
+                {
                     let governing: Vec<_> =
-                        authors.iter().filter(|author| policy.may_govern(self.after, author, &node)).collect();
-                    match node.named_route().load().as_deref().filter(|named| named.policy == node.policy()) {
+                        authors.iter().filter(|author| policy.may_govern(self.after, author, &resource)).collect();
+                    match resource.controls().route.load().as_deref().filter(|named| named.policy == resource.policy())
+                    {
                         Some(named) => {
-                            let is_out =
-                                |author: &&Actor| named.reach_of(self.after, topology, &node, author) == Reach::Nothing;
-                            cut.extend(governing.iter().all(is_out).then(|| named.info(core, topology, &node)));
+                            let is_out = |author: &&Actor| {
+                                named.reach_of(self.after, topology, &resource, author) == Reach::Nothing
+                            };
+                            cut.extend(governing.iter().all(is_out).then(|| named.info(services, topology, &resource)));
                         }
-                        None => cut.extend(governing.is_empty().then(|| RouteInfo::of_policy(core, policy, &node))),
+                        None => cut.extend(
+                            governing.is_empty().then(|| RouteInfo::of_policy(&services.access, policy, &resource)),
+                        ),
                     }
                 }
             }

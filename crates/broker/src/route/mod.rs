@@ -1,28 +1,23 @@
 //! Routes: bindings, dead-letter targets, alternate exchanges and policies. Each acts with the current rights of its
 //! authors, and is suspended while none of them holds those.
 
-mod authors;
 mod change;
-mod judge;
 mod listing;
 mod named;
 
+pub(crate) use self::change::would_suspend;
+pub(crate) use self::listing::{list, report, review, suspended};
 use std::sync::Arc;
 
 use wardmq_access::{Access, Action, Actor, Resource};
 
-pub(crate) use self::authors::Authors;
-pub use self::authors::Reach;
+pub(crate) use self::change::handovers;
 pub use self::change::{Departure, RightsChange};
-pub(crate) use self::change::{hand_over, would_suspend};
-pub(crate) use self::judge::Judge;
-use self::judge::action_to_read;
-pub use self::listing::{RouteInfo, RouteKind};
-pub(crate) use self::listing::{list, report, review, suspended};
-pub(crate) use self::named::{NamedRoute, named_routes};
 use crate::binding::Binding;
-use crate::policy::Policy;
-use crate::resource::Node;
+use crate::controls::{Authors, NamedRoute, Reach};
+use crate::judge::{Judge, action_to_read};
+use crate::policy::ResourcePolicy;
+use crate::resource::QueueOrExchange;
 use crate::topology::Topology;
 
 /// Whatever has authors.
@@ -30,19 +25,19 @@ use crate::topology::Topology;
 pub(crate) enum Route {
     Binding(Arc<Binding>),
     /// What the arguments of a queue or an exchange set up.
-    Declared(Node, Arc<NamedRoute>),
-    Policy(Arc<Policy>),
+    Declared(QueueOrExchange, Arc<NamedRoute>),
+    Policy(Arc<ResourcePolicy>),
 }
 
 impl Route {
     pub(crate) fn all_in(topology: &Topology) -> impl Iterator<Item = Self> {
         let bindings = topology.bindings().cloned().map(Self::Binding);
         let policies = topology.policies().iter().cloned().map(Self::Policy);
-        bindings.chain(topology.nodes().filter_map(Self::declared_by)).chain(policies)
+        bindings.chain(topology.resources().filter_map(Self::declared_by)).chain(policies)
     }
 
-    pub(crate) fn declared_by(source: Node) -> Option<Self> {
-        let route = source.named_route().load_full().filter(|route| route.policy.is_none())?;
+    pub(crate) fn declared_by(source: QueueOrExchange) -> Option<Self> {
+        let route = source.declared_route()?;
         Some(Self::Declared(source, route))
     }
 
@@ -65,7 +60,8 @@ impl Route {
     /// Its authors once `maker` has made or repeated it, or `None` if they stay as they are.
     pub(crate) fn repeated_by(&self, access: &Access, topology: &Topology, maker: &Actor) -> Option<Authors> {
         let reach_of = |author: &Actor| self.reach_of(Judge::now(access), topology, author);
-        let owner_of = |end: &Node| access.team_author(maker, end.acl_cell().load().owner(), end.namespace());
+        let owner_of =
+            |end: &QueueOrExchange| access.team_author(maker, end.controls().acl.load().owner(), end.namespace());
         let teams = match self {
             Self::Binding(binding) => Vec::from_iter(owner_of(&binding.destination)),
             // A target that is yet to come will most likely be the same team's. Until it is, the team counts for nothing.
@@ -79,7 +75,7 @@ impl Route {
     }
 
     /// The rights that `author` uses for it now.
-    fn rights_used(&self, judge: Judge, topology: &Topology, author: &Actor) -> Vec<(Action, Node)> {
+    fn rights_used(&self, judge: Judge, topology: &Topology, author: &Actor) -> Vec<(Action, QueueOrExchange)> {
         let publishing = |route: &NamedRoute| {
             let mut targets = route.possible_targets(topology);
             targets.retain(|target| route.reach_into(judge, author, target) != Reach::Nothing);
@@ -87,19 +83,23 @@ impl Route {
         };
         let (mut rights, targets) = match self {
             Self::Binding(binding) => {
-                let source = Node::Exchange(Arc::clone(&binding.source));
+                let source = QueueOrExchange::Exchange(Arc::clone(&binding.source));
                 return vec![(Action::Bind, source), (binding.action_on_destination(), binding.destination.clone())];
             }
             Self::Declared(source, route) => (vec![(action_to_read(source), source.clone())], publishing(route)),
             Self::Policy(policy) => {
-                let governs =
-                    |node: &Node| policy.may_govern(judge, author, node) && policy.matches(node) == Some(true);
-                let governed: Vec<_> = topology.nodes().filter(governs).collect();
-                let of_each_kind =
-                    [true, false].map(|queue| governed.iter().find(|node| matches!(node, Node::Queue(_)) == queue));
-                let routes = of_each_kind.into_iter().flatten().filter_map(|node| policy.route(node, self.authors()));
-                let needs =
-                    governed.iter().flat_map(|node| policy.needs(node).iter().map(|&need| (need, node.clone())));
+                let governs = |resource: &QueueOrExchange| {
+                    policy.may_govern(judge, author, resource) && policy.matches(resource) == Some(true)
+                };
+                let governed: Vec<_> = topology.resources().filter(governs).collect();
+                let of_each_kind = [true, false].map(|queue| {
+                    governed.iter().find(|resource| matches!(resource, QueueOrExchange::Queue(_)) == queue)
+                });
+                let routes =
+                    of_each_kind.into_iter().flatten().filter_map(|resource| policy.route(resource, self.authors()));
+                let needs = governed
+                    .iter()
+                    .flat_map(|resource| policy.needs(resource).iter().map(|&need| (need, resource.clone())));
                 (needs.collect(), routes.flat_map(|route| publishing(&route)).collect())
             }
         };

@@ -1,77 +1,23 @@
-//! Dead-letter targets and alternate exchanges. They hold a name, so what they lead to can come and go.
+//! Judging a dead-letter target or an alternate exchange against the topology as it is.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use wardmq_access::{Access, Action, Actor, Denied, Kind, Resource, Target, op};
 
-use super::authors::MAX_AUTHORS;
-use super::{Authors, Judge, Reach};
-use crate::resource::Node;
+use crate::controls::{MAX_AUTHORS, NamedRoute, Reach};
+use crate::judge::Judge;
+use crate::resource::QueueOrExchange;
 use crate::topology::Topology;
 
-pub(crate) struct NamedRoute {
-    /// For a policy's route, only those of its authors who may govern the source, unless none may.
-    pub(crate) authors: Authors,
-    /// Empty for the default exchange.
-    pub(crate) exchange: Arc<str>,
-    /// Replaces each message's own keys.
-    pub(crate) key: Option<Arc<str>>,
-    /// The policy that set it up, if one did.
-    pub(crate) policy: Option<Arc<str>>,
-    /// False while that policy is suspended on the source.
-    pub(crate) entitled: bool,
-    /// A bit for each author who may take messages from the source, and above them the revision that this holds for.
-    /// No namespace is ever at revision 0.
-    source_verdict: AtomicU64,
-    pub(super) was_live: AtomicBool,
-    pub(crate) turned_away: AtomicU64,
-}
-
-impl PartialEq for NamedRoute {
-    fn eq(&self, other: &Self) -> bool {
-        (&self.authors, &self.exchange, &self.key, &self.policy, self.entitled)
-            == (&other.authors, &other.exchange, &other.key, &other.policy, other.entitled)
-    }
-}
-
 impl NamedRoute {
-    pub(crate) fn new(authors: Authors, exchange: Arc<str>, key: Option<Arc<str>>) -> Self {
-        Self {
-            authors,
-            exchange,
-            key,
-            policy: None,
-            entitled: true,
-            source_verdict: AtomicU64::new(0),
-            was_live: AtomicBool::new(true),
-            turned_away: AtomicU64::new(0),
-        }
-    }
-
-    /// The same declared route, with other authors.
-    pub(crate) fn by(&self, authors: Authors) -> Self {
-        Self::new(authors, Arc::clone(&self.exchange), self.key.clone()).replacing(Some(self))
-    }
-
-    pub(crate) fn of_policy(self, policy: &str, entitled: bool) -> Self {
-        Self { policy: Some(policy.into()), entitled, ..self }
-    }
-
-    /// Carries on from `old`, so that the next review reports a change from it.
-    pub(crate) fn replacing(self, old: Option<&Self>) -> Self {
-        let was_live = old.is_none_or(|old| old.was_live.load(SeqCst)).into();
-        Self { was_live, turned_away: old.map_or(0, |old| old.turned_away.load(SeqCst)).into(), ..self }
-    }
-
     /// The authors who may take messages from `source`. The caller holds the topology's lock, under which `revision`
     /// cannot move.
     pub(crate) fn entitled_authors(
         &self,
         access: &Access,
         revision: u64,
-        source: impl FnOnce() -> Node,
+        source: impl FnOnce() -> QueueOrExchange,
     ) -> impl Iterator<Item = &Actor> {
         let mut verdict = self.source_verdict.load(SeqCst);
         if verdict >> MAX_AUTHORS != revision {
@@ -91,15 +37,15 @@ impl NamedRoute {
         }
     }
 
-    pub(super) fn target(&self, topology: &Topology) -> Option<Node> {
-        self.target_name().and_then(|(kind, name)| topology.node(kind, name))
+    pub(super) fn target(&self, topology: &Topology) -> Option<QueueOrExchange> {
+        self.target_name().and_then(|(kind, name)| topology.resource(kind, name))
     }
 
     /// All that it could lead to now.
-    pub(super) fn possible_targets(&self, topology: &Topology) -> Vec<Node> {
+    pub(super) fn possible_targets(&self, topology: &Topology) -> Vec<QueueOrExchange> {
         match self.target_name() {
             Some(_) => self.target(topology).into_iter().collect(),
-            None => topology.queues().cloned().map(Node::Queue).collect(),
+            None => topology.queues().cloned().map(QueueOrExchange::Queue).collect(),
         }
     }
 
@@ -107,17 +53,23 @@ impl NamedRoute {
         let Some(target) = self.target(topology) else { return Ok(()) };
         let permit = access.check::<op::Publish, _>(actor, &target)?;
         match (&target, &self.key) {
-            (Node::Exchange(_), Some(key)) => access.check_key(actor, &permit, key.as_bytes()),
+            (QueueOrExchange::Exchange(_), Some(key)) => access.check_key(actor, &permit, key.as_bytes()),
             _ => Ok(()),
         }
     }
 
-    pub(super) fn reach_into(&self, judge: Judge, author: &Actor, target: &Node) -> Reach {
+    pub(super) fn reach_into(&self, judge: Judge, author: &Actor, target: &QueueOrExchange) -> Reach {
         judge.may_feed(author, Action::Publish, target, self.key.as_deref())
     }
 
     /// While the target is missing or differs with each message, the route counts as live.
-    pub(crate) fn reach_of(&self, judge: Judge, topology: &Topology, source: &Node, author: &Actor) -> Reach {
+    pub(crate) fn reach_of(
+        &self,
+        judge: Judge,
+        topology: &Topology,
+        source: &QueueOrExchange,
+        author: &Actor,
+    ) -> Reach {
         if !judge.may_divert(author, source) {
             return Reach::Nothing;
         }
@@ -133,12 +85,12 @@ impl NamedRoute {
         }
     }
 
-    pub(super) fn reach(&self, judge: Judge, topology: &Topology, source: &Node) -> Reach {
+    pub(super) fn reach(&self, judge: Judge, topology: &Topology, source: &QueueOrExchange) -> Reach {
         let reach_of = |author: &Actor| self.reach_of(judge, topology, source, author);
         if self.entitled { self.authors.reach(reach_of) } else { Reach::Nothing }
     }
 }
 
-pub(crate) fn named_routes(topology: &Topology) -> impl Iterator<Item = (Node, Arc<NamedRoute>)> {
-    topology.nodes().filter_map(|node| node.named_route().load_full().map(|route| (node, route)))
+pub(crate) fn named_routes(topology: &Topology) -> impl Iterator<Item = (QueueOrExchange, Arc<NamedRoute>)> {
+    topology.resources().filter_map(|resource| resource.controls().route.load_full().map(|route| (resource, route)))
 }

@@ -1,43 +1,42 @@
-//! The queues, exchanges and bindings of one namespace, in memory. [`Edit`] changes them and stores the change.
+//! The queues, exchanges and bindings of one namespace, in memory.
 
 mod capacity;
-mod edit;
 mod remembered;
-mod removal;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arc_swap::{ArcSwap, ArcSwapOption};
+use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use slab::Slab;
 use wardmq_access::{Acl, Kind, SubjectId};
 use wardmq_message_store::{Log, Lsn};
+use wardmq_protocol::Refusal;
 
 pub(crate) use self::capacity::Load;
-pub(crate) use self::edit::{Edit, check_free_name};
 pub(crate) use self::remembered::{Remembered, Spec};
-pub(crate) use self::removal::DeleteIf;
+use crate::arguments::Arguments;
 use crate::binding::{Binding, BindingName};
-use crate::delay::Delay;
-use crate::exchange::{Exchange, ExchangeSpec, Routing, RoutingTable};
-use crate::inspect::Meters;
-use crate::namespace::Namespace;
-use crate::policy::Policy;
+use crate::controls::Controls;
+use crate::exchange::{Delay, Exchange, ExchangeOptions};
+use crate::matching::{Routing, RoutingTable};
+use crate::meter::Meters;
+use crate::policy::ResourcePolicy;
 use crate::queue::{Queue, QueueConfig, QueueSpec, State};
 use crate::quota::Tally;
-use crate::resource::Node;
-use crate::route::NamedRoute;
+use crate::resource::QueueOrExchange;
 
 #[derive(Default)]
 pub(crate) struct Topology {
-    pub(crate) deleted: bool,
+    pub(crate) namespace: Arc<str>,
+    /// The flows through all its queues.
+    pub(crate) meters: Arc<Meters>,
     /// Covers every stored change so far. A declare that finds its work done waits for this.
     pub(crate) stored_at: Lsn,
     queues: Slab<Arc<Queue>>,
     queue_slots: HashMap<Arc<str>, u32>,
-    exchanges: Slab<(Arc<Exchange>, RoutingTable)>,
+    exchanges: Slab<(Arc<Exchange>, RoutingTable<Arc<Binding>>)>,
     exchange_slots: HashMap<Arc<str>, u32>,
     bindings: HashMap<BindingName, Arc<Binding>>,
     outgoing: BindingIndex,
@@ -47,7 +46,7 @@ pub(crate) struct Topology {
     /// How many resources name each subject as owner or grantee.
     holders: Tally,
     /// The highest priority first, and then by name.
-    policies: Vec<Arc<Policy>>,
+    policies: Vec<Arc<ResourcePolicy>>,
     remembered: HashMap<Kind, HashMap<Arc<str>, Remembered>>,
 }
 
@@ -72,8 +71,7 @@ pub(crate) struct NewQueue<'a> {
     pub(crate) spec: QueueSpec,
     pub(crate) config: QueueConfig,
     pub(crate) creator: Option<SubjectId>,
-    pub(crate) acl: Acl,
-    pub(crate) dead_letter_route: Option<NamedRoute>,
+    pub(crate) controls: Controls,
     pub(crate) lanes: Box<[Log]>,
     pub(crate) state: State,
 }
@@ -81,14 +79,17 @@ pub(crate) struct NewQueue<'a> {
 pub(crate) struct NewExchange<'a> {
     pub(crate) id: u64,
     pub(crate) name: &'a str,
-    pub(crate) spec: ExchangeSpec,
+    pub(crate) spec: ExchangeOptions,
     pub(crate) routing: Routing,
-    pub(crate) acl: Acl,
-    pub(crate) alternate: Option<NamedRoute>,
+    pub(crate) controls: Controls,
     pub(crate) delay: Option<Log>,
 }
 
 impl Topology {
+    pub(crate) fn new(namespace: Arc<str>) -> Self {
+        Self { namespace, ..Self::default() }
+    }
+
     pub(crate) fn queue(&self, name: &str) -> Option<&Arc<Queue>> {
         self.queue_slots.get(name).map(|&slot| self.queue_at(slot))
     }
@@ -102,10 +103,10 @@ impl Topology {
         self.exchange_slots.get(name).map(|&slot| self.exchange_at(slot).0)
     }
 
-    pub(crate) fn node(&self, kind: Kind, name: &str) -> Option<Node> {
+    pub(crate) fn resource(&self, kind: Kind, name: &str) -> Option<QueueOrExchange> {
         match kind {
-            Kind::Queues => self.queue(name).cloned().map(Node::Queue),
-            Kind::Exchanges => self.exchange(name).cloned().map(Node::Exchange),
+            Kind::Queues => self.queue(name).cloned().map(QueueOrExchange::Queue),
+            Kind::Exchanges => self.exchange(name).cloned().map(QueueOrExchange::Exchange),
             _ => None,
         }
     }
@@ -115,13 +116,17 @@ impl Topology {
         &self.queues[slot as usize]
     }
 
-    pub(crate) fn exchange_at(&self, slot: u32) -> (&Arc<Exchange>, &RoutingTable) {
+    pub(crate) fn exchange_at(&self, slot: u32) -> (&Arc<Exchange>, &RoutingTable<Arc<Binding>>) {
         let (exchange, table) = &self.exchanges[slot as usize];
         (exchange, table)
     }
 
     pub(crate) fn has_queue(&self, queue: &Queue) -> bool {
         self.queues.get(queue.slot as usize).is_some_and(|present| present.id == queue.id)
+    }
+
+    pub(crate) fn has_exchange(&self, exchange: &Exchange) -> bool {
+        self.exchange(&exchange.name).is_some_and(|present| present.id == exchange.id)
     }
 
     pub(crate) fn queues(&self) -> impl ExactSizeIterator<Item = &Arc<Queue>> {
@@ -132,8 +137,11 @@ impl Topology {
         self.exchanges.iter().map(|(_, (exchange, _))| exchange)
     }
 
-    pub(crate) fn nodes(&self) -> impl Iterator<Item = Node> {
-        self.queues().cloned().map(Node::Queue).chain(self.exchanges().cloned().map(Node::Exchange))
+    pub(crate) fn resources(&self) -> impl Iterator<Item = QueueOrExchange> {
+        self.queues()
+            .cloned()
+            .map(QueueOrExchange::Queue)
+            .chain(self.exchanges().cloned().map(QueueOrExchange::Exchange))
     }
 
     pub(crate) fn binding(&self, name: &BindingName) -> Option<&Arc<Binding>> {
@@ -148,21 +156,22 @@ impl Topology {
         at_end(&self.outgoing, exchange.id)
     }
 
-    pub(crate) fn bindings_to(&self, destination: &Node) -> impl Iterator<Item = &Arc<Binding>> {
+    pub(crate) fn bindings_to(&self, destination: &QueueOrExchange) -> impl Iterator<Item = &Arc<Binding>> {
         at_end(&self.incoming, destination.id())
     }
 
-    pub(crate) fn policies(&self) -> &[Arc<Policy>] {
+    pub(crate) fn policies(&self) -> &[Arc<ResourcePolicy>] {
         &self.policies
     }
 
-    pub(crate) fn policy(&self, name: &str) -> Option<&Arc<Policy>> {
+    pub(crate) fn policy(&self, name: &str) -> Option<&Arc<ResourcePolicy>> {
         self.policies.iter().find(|policy| policy.spec.name == name)
     }
 
-    pub(crate) fn insert_policy(&mut self, policy: Arc<Policy>) {
-        let comes_before =
-            |other: &Arc<Policy>| (policy.spec.priority, &other.spec.name) < (other.spec.priority, &policy.spec.name);
+    pub(crate) fn insert_policy(&mut self, policy: Arc<ResourcePolicy>) {
+        let comes_before = |other: &Arc<ResourcePolicy>| {
+            (policy.spec.priority, &other.spec.name) < (other.spec.priority, &policy.spec.name)
+        };
         self.policies.insert(self.policies.partition_point(comes_before), policy);
     }
 
@@ -171,7 +180,7 @@ impl Topology {
     }
 
     /// Its source must still be in the topology.
-    fn load_of_binding(&self, binding: &Binding) -> Load {
+    pub(crate) fn load_of_binding(&self, binding: &Binding) -> Load {
         let is_topic = self.exchange_at(binding.source.slot).1.is_topic();
         Load::of_binding(&binding.name.key, &binding.name.arguments, is_topic)
     }
@@ -188,8 +197,8 @@ impl Topology {
         acl.subjects().for_each(|subject| self.holders.give_back(subject));
     }
 
-    pub(crate) fn insert_queue(&mut self, namespace: &Arc<Namespace>, new: NewQueue) -> Arc<Queue> {
-        self.count_holders(&new.acl);
+    pub(crate) fn insert_queue(&mut self, new: NewQueue) -> Arc<Queue> {
+        self.count_holders(&new.controls.acl.load());
         if new.config.counts_deliveries() {
             new.lanes.iter().for_each(Log::count_returns);
         }
@@ -198,16 +207,15 @@ impl Topology {
             id: new.id,
             slot: entry.key() as u32,
             name: new.name.into(),
-            namespace: Arc::clone(namespace),
+            namespace: Arc::clone(&self.namespace),
             spec: new.spec,
             config: ArcSwap::new(Arc::clone(&declared)),
             declared,
             unacked: 0.into(),
             meters: Meters::default(),
             creator: new.creator,
-            acl: ArcSwap::from_pointee(new.acl),
-            dead_letter_route: ArcSwapOption::from_pointee(new.dead_letter_route),
-            policy: Mutex::default(),
+            controls: new.controls,
+            namespace_meters: Arc::clone(&self.meters),
             lanes: new.lanes,
             state: Mutex::new(new.state),
         });
@@ -216,19 +224,17 @@ impl Topology {
         Arc::clone(entry.insert(queue))
     }
 
-    pub(crate) fn insert_exchange(&mut self, namespace: &Arc<Namespace>, new: NewExchange) -> Arc<Exchange> {
-        self.count_holders(&new.acl);
+    pub(crate) fn insert_exchange(&mut self, new: NewExchange) -> Arc<Exchange> {
+        self.count_holders(&new.controls.acl.load());
         let entry = self.exchanges.vacant_entry();
         let exchange = Arc::new(Exchange {
             id: new.id,
             slot: entry.key() as u32,
             name: new.name.into(),
-            namespace: Arc::clone(namespace),
+            namespace: Arc::clone(&self.namespace),
             spec: new.spec,
-            acl: ArcSwap::from_pointee(new.acl),
-            alternate: ArcSwapOption::from_pointee(new.alternate),
-            policy: Mutex::default(),
-            delay: new.delay.map(Delay::new),
+            controls: new.controls,
+            delay: new.delay.map(|log| Delay { log, due: Mutex::default() }),
         });
         self.exchange_slots.insert(Arc::clone(&exchange.name), exchange.slot);
         self.load += load_of_exchange(&exchange);
@@ -236,11 +242,53 @@ impl Topology {
         exchange
     }
 
-    pub(crate) fn insert_binding(&mut self, binding: &Arc<Binding>) {
+    pub(crate) fn insert_binding(&mut self, binding: &Arc<Binding>) -> Result<(), Refusal> {
+        let arguments = Arguments { table: &binding.name.arguments, of: &binding.source };
+        let table = &mut self.exchanges[binding.source.slot as usize].1;
+        table.insert(binding.id, &binding.name.key, &arguments, Arc::clone(binding))?;
         self.load += self.load_of_binding(binding);
         self.bindings.insert(binding.name.clone(), Arc::clone(binding));
         self.outgoing.insert((binding.name.source, binding.id), Arc::clone(binding));
         self.incoming.insert((binding.name.destination, binding.id), Arc::clone(binding));
-        self.exchanges[binding.source.slot as usize].1.insert(Arc::clone(binding));
+        Ok(())
+    }
+
+    pub(crate) fn remove_binding(&mut self, binding: &Binding) {
+        self.load -= self.load_of_binding(binding);
+        self.bindings.remove(&binding.name);
+        self.outgoing.remove(&(binding.name.source, binding.id));
+        self.incoming.remove(&(binding.name.destination, binding.id));
+        self.exchanges[binding.source.slot as usize].1.remove(binding.id, &binding.name.key);
+    }
+
+    /// Returns the bindings that went with it.
+    pub(crate) fn remove(&mut self, resource: &QueueOrExchange) -> Vec<Arc<Binding>> {
+        let mut bindings: Vec<_> = at_end(&self.outgoing, resource.id()).cloned().collect();
+        bindings.extend(self.bindings_to(resource).filter(|binding| binding.source.id != resource.id()).cloned());
+        bindings.iter().for_each(|binding| self.remove_binding(binding));
+        self.discount_holders(&resource.controls().acl.load());
+        match resource {
+            QueueOrExchange::Queue(queue) => {
+                self.queues.remove(queue.slot as usize);
+                self.queue_slots.remove(&queue.name);
+                self.load -= load_of_queue(queue);
+            }
+            QueueOrExchange::Exchange(exchange) => {
+                self.exchanges.remove(exchange.slot as usize);
+                self.exchange_slots.remove(&exchange.name);
+                self.load -= load_of_exchange(exchange);
+            }
+        }
+        bindings
+    }
+
+    pub(crate) fn remove_policy(&mut self, name: &str) -> Option<Arc<ResourcePolicy>> {
+        let index = self.policies.iter().position(|policy| policy.spec.name == name)?;
+        Some(self.policies.remove(index))
+    }
+
+    pub(crate) fn replace_acl(&mut self, resource: &QueueOrExchange, acl: Acl) {
+        self.count_holders(&acl);
+        self.discount_holders(&resource.controls().acl.swap(Arc::new(acl)));
     }
 }

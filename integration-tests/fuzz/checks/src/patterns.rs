@@ -11,10 +11,10 @@ use wardmq_sasl::testing::IdentityBuilder;
 
 use crate::SEPARATOR;
 
-#[path = "../../../../crates/broker/src/exchange/members.rs"]
+#[path = "../../../../crates/broker/src/matching/members.rs"]
 #[allow(dead_code, reason = "other kinds of exchange use the rest")]
 mod members;
-#[path = "../../../../crates/broker/src/exchange/topic.rs"]
+#[path = "../../../../crates/broker/src/matching/topic.rs"]
 mod topic;
 
 /// Pieces of valid input.

@@ -37,8 +37,15 @@ impl Service {
         let admin = runtime.block_on(async {
             let (access, file) = (Access::new(Policy::default()), FileStore::new(&folder.path().join("users.toml")));
             let users = Users::open(Box::new(file), access.clone(), &[]).await.unwrap();
-            let broker = Broker::open(store.clone(), recovered, access.clone(), Default::default()).unwrap();
-            Admin::open(users, access, broker, audit.clone()).await.unwrap()
+            let broker = Broker::open(
+                store.clone(),
+                recovered,
+                access.clone(),
+                Default::default(),
+                wardmq_broker::Clock::system(),
+            )
+            .unwrap();
+            Admin::open(users, access, wardmq_amqp_server::Server::new(broker, None), audit.clone()).await.unwrap()
         });
         Self { connection: None, admin, store, audit, runtime, _folder: folder }
     }

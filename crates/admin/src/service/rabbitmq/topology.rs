@@ -199,15 +199,19 @@ impl BindingEntry {
     }
 
     fn declaration(&self) -> Result<Declaration> {
-        let mut binding = BindingSpec::default();
-        binding.to_exchange = match self.destination_type.as_str() {
+        let to_exchange = match self.destination_type.as_str() {
             "queue" => false,
             "exchange" => true,
             other => return Err(Error::invalid(format_args!("destination_type is queue or exchange, not {other:?}"))),
         };
-        (binding.source, binding.destination) = (self.source.clone(), self.destination.clone());
-        (binding.key, binding.arguments) = (self.routing_key.clone(), table::from_json(&self.arguments)?);
-        Ok(Declaration::Binding(binding))
+        let [source, destination, key] = [&self.source, &self.destination, &self.routing_key].map(String::clone);
+        Ok(Declaration::Binding(BindingSpec {
+            source,
+            to_exchange,
+            destination,
+            key,
+            arguments: table::from_json(&self.arguments)?,
+        }))
     }
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use wardmq_access::Actor;
+use wardmq_broker::Repeat;
 use wardmq_user_store::{Directory, Password};
 
 use super::topology::Topology;
@@ -70,7 +71,10 @@ impl Unfinished {
                 };
                 let (declarations, labels) = topology.declarations()?;
                 for (declaration, label) in declarations.iter().zip(&labels) {
-                    client.declare(declaration).unwrap_or_else(|refusal| note(label, refusal));
+                    client
+                        .declare(declaration, Repeat::Unchanged)
+                        .map(drop)
+                        .unwrap_or_else(|refusal| note(label, refusal));
                 }
                 client.finish().await?;
             }

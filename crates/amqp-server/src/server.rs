@@ -1,0 +1,67 @@
+//! Serving AMQP clients, and stopping.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use wardmq_broker::{Broker, refuse};
+
+use crate::connection;
+use crate::link::{ConnectionRef, Order};
+use crate::registry::Registry;
+use crate::session::Shared;
+
+/// How long a shutdown waits for clients to answer its close.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+/// All AMQP connections to one broker. Clones are the same server.
+#[derive(Clone)]
+pub struct Server {
+    shared: Arc<Shared>,
+    /// Every connection holds it for reading, so taking it for writing waits for the last to end.
+    serving: Arc<tokio::sync::RwLock<()>>,
+}
+
+impl Server {
+    /// `audit` is told who deletes or purges something durable.
+    pub fn new(broker: Broker, audit: Option<wardmq_audit::Audit>) -> Self {
+        Self { shared: Arc::new(Shared { broker, audit, connections: Registry::default() }), serving: Arc::default() }
+    }
+
+    /// What it serves.
+    pub fn broker(&self) -> &Broker {
+        &self.shared.broker
+    }
+
+    /// Serves one client that has logged in, until its connection ends.
+    pub fn serve(&self, client: wardmq_transport::Greeted) -> impl Future<Output = ()> + Send + use<> {
+        let (server, client) = (self.clone(), Box::new(client));
+        async move {
+            let Ok(_serving) = server.serving.try_read() else { return };
+            connection::serve(&server.shared, client).await;
+        }
+    }
+
+    /// Closes all connections with 320, and waits a moment for them to end. The broker is the caller's to close.
+    pub async fn shutdown(&self) {
+        self.shared.broker.begin_stopping();
+        self.shared.connections.all().iter().for_each(|each| each.0.order(Order::Close(0, refuse::shutting_down())));
+        _ = tokio::time::timeout(SHUTDOWN_GRACE, self.serving.write()).await;
+    }
+
+    /// The open connections of a namespace, in no order. The caller filters them by `connections:get`.
+    pub fn connections(&self, namespace: &str) -> Vec<ConnectionRef> {
+        self.shared.connections.of(namespace)
+    }
+
+    /// The connection whose client has this id.
+    pub fn connection(&self, namespace: &str, id: u64) -> Option<ConnectionRef> {
+        self.shared.connections.find(namespace, id)
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").finish_non_exhaustive()
+    }
+}

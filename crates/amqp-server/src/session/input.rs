@@ -1,0 +1,245 @@
+//! Reading a client's frames. Publishes and acks gather into a batch; anything else ends it.
+
+use wardmq_broker::{Broker, Outcome, OwnedPublish, Publishing, refuse};
+use wardmq_protocol::methods::{AMQPClass, channel, confirm};
+use wardmq_protocol::write::{self, Content};
+use wardmq_protocol::{ChannelId, Connection as Wire, Event, MethodId, Publish, Refusal};
+use zeroize::Zeroizing;
+
+use super::channel::{Channel, Channels, Mode, not_open};
+use super::names::strip_line_breaks;
+use super::{Pause, Phase, Session, unexpected_method};
+use crate::outgoing::Outgoing;
+
+/// How much work one turn may take on before other connections go next, in appends and steps of routing.
+const TURN_BUDGET: usize = 32_768;
+/// What a method, such as a declare, is taken to cost.
+const METHOD_COST: usize = 256;
+
+/// What ends a batch.
+enum Interruption {
+    OutOfInput,
+    /// With whether the last message awaits a confirm.
+    BatchDue(bool),
+    Pause(Pause),
+    Method(ChannelId, Box<AMQPClass>),
+    ChannelOpened(ChannelId),
+    ChannelClose(ChannelId),
+    Close,
+    Fault(ChannelId, MethodId, Refusal),
+    Finished,
+}
+
+/// One batch in the making, with the parts of the session that it touches.
+struct Gathering<'a, 'b> {
+    batch: &'a mut Publishing<'b>,
+    channels: &'a mut Channels,
+    out: &'a mut Outgoing,
+    broker: &'a Broker,
+    frame_max: u32,
+}
+
+impl Gathering<'_, '_> {
+    #[inline(never)]
+    fn gather(&mut self, wire: &mut Wire, input: &mut &[u8]) -> Interruption {
+        let is_held_back = self.broker.backpressure().is_some();
+        loop {
+            while !is_held_back && let Some((used, channel, publish)) = wire.whole_message(input) {
+                *input = &input[used..];
+                if let Some(interruption) = self.publish_inline(channel, &publish) {
+                    return interruption;
+                }
+            }
+            let (used, event) = wire.step(input, self.out.bytes());
+            *input = &input[used..];
+            let (channel, tag, multiple, outcome, cause) = match event {
+                Some(Event::Publish(channel, publish)) if is_held_back => {
+                    return Interruption::Pause(Pause::Backpressure(Some((channel, OwnedPublish::of(&publish)))));
+                }
+                Some(Event::Publish(channel, publish)) => match self.publish(channel, &publish) {
+                    None => continue,
+                    Some(interruption) => return interruption,
+                },
+                Some(Event::Ack { channel, tag, multiple }) => (channel, tag, multiple, Outcome::Acked, MethodId::ACK),
+                Some(Event::Nack { channel, tag, multiple, requeue, cause }) => {
+                    (channel, tag, multiple, if requeue { Outcome::Requeued } else { Outcome::Rejected }, cause)
+                }
+                Some(Event::Method(channel, method)) => return Interruption::Method(channel, method),
+                Some(Event::UpdateSecret(secret)) => {
+                    return Interruption::Pause(Pause::Renewal(Zeroizing::new(secret.expose().to_vec())));
+                }
+                Some(Event::ChannelOpened(channel)) => return Interruption::ChannelOpened(channel),
+                Some(Event::ChannelClose(channel)) => return Interruption::ChannelClose(channel),
+                Some(Event::Close) => return Interruption::Close,
+                Some(Event::Fault { channel, cause, refusal }) => return Interruption::Fault(channel, cause, refusal),
+                Some(Event::Finished) => return Interruption::Finished,
+                None => return Interruption::OutOfInput,
+            };
+            if let Err(refusal) = self.channels.settle(channel, tag, multiple, outcome) {
+                return Interruption::Fault(channel, cause, refusal);
+            }
+        }
+    }
+
+    /// Apart from the loop over whole messages, to keep that small.
+    #[inline(never)]
+    fn publish(&mut self, id: ChannelId, publish: &Publish) -> Option<Interruption> {
+        self.publish_inline(id, publish)
+    }
+
+    #[inline(always)]
+    fn publish_inline(&mut self, id: ChannelId, publish: &Publish) -> Option<Interruption> {
+        let fault = |refusal| Some(Interruption::Fault(id, MethodId::PUBLISH, refusal));
+        let Some(channel) = self.channels.open.get_mut(&id) else { return fault(not_open()) };
+        let reply_address = channel.reply_consumer.as_ref().map(|consumer| &consumer.address);
+        if let Mode::Transactional(transaction) = &mut channel.mode {
+            let (checked, limit) =
+                (self.batch.check(publish, reply_address), self.broker.settings().max_transaction_size);
+            return match checked.and_then(|()| transaction.add(publish, &mut self.channels.transaction_bytes, limit)) {
+                Ok(()) => self.batch.is_due().then_some(Interruption::BatchDue(false)),
+                Err(refusal) => fault(refusal),
+            };
+        }
+        match self.batch.stage(publish, reply_address) {
+            Ok(false) => send_back(self.out.bytes(), id, self.frame_max, publish),
+            Ok(true) => {}
+            Err(refusal) => return fault(refusal),
+        }
+        let mut confirmed = false;
+        if let Mode::Confirming { published } = &mut channel.mode {
+            *published += 1;
+            self.channels.confirms.add(id, *published);
+            confirmed = true;
+        }
+        self.batch.is_due().then_some(Interruption::BatchDue(confirmed))
+    }
+}
+
+impl Session {
+    pub(super) fn read(&mut self, wire: &mut Wire, input: &[u8]) -> usize {
+        let (mut rest, mut cost) = (input, 0);
+        self.is_cut_short = false;
+        let is_over =
+            |pause: &mut Pause| matches!(pause, Pause::Backpressure(..)) && self.shared.broker.backpressure().is_none();
+        let mut held = self.pause.take_if(is_over);
+        while held.is_some() || (self.takes_input() && (!rest.is_empty() || wire.is_closing())) {
+            if cost >= TURN_BUDGET {
+                self.is_cut_short = true;
+                break;
+            }
+            match self.read_batch(wire, &mut rest, &mut held, &mut cost) {
+                None => _ = self.recheck_if_rights_changed(wire),
+                Some(interruption) => {
+                    self.apply_settlements();
+                    if !self.handle(wire, interruption) {
+                        break;
+                    }
+                }
+            }
+        }
+        input.len() - rest.len()
+    }
+
+    /// `None` if rights have changed, and nothing was read.
+    fn read_batch(
+        &mut self,
+        wire: &mut Wire,
+        input: &mut &[u8],
+        held: &mut Option<Pause>,
+        cost: &mut usize,
+    ) -> Option<Interruption> {
+        let mut batch = self.client.publishing(&mut self.publisher)?;
+        let (broker, frame_max) = (&self.shared.broker, self.capabilities.frame_max);
+        let mut gathering =
+            Gathering { batch: &mut batch, channels: &mut self.channels, out: &mut self.out, broker, frame_max };
+        let interruption = match held.take() {
+            Some(Pause::Backpressure(Some((channel, kept)))) if wire.is_channel_open(channel) => match kept.get() {
+                Ok(publish) => gathering.publish(channel, &publish).unwrap_or(Interruption::BatchDue(false)),
+                Err(refusal) => Interruption::Fault(channel, MethodId::PUBLISH, refusal),
+            },
+            _ => gathering.gather(wire, input),
+        };
+        *cost += batch.cost() + usize::from(matches!(interruption, Interruption::Method(..))) * METHOD_COST;
+        self.channels.confirms.close_batch(batch.commit(), matches!(interruption, Interruption::BatchDue(true)));
+        Some(interruption)
+    }
+
+    /// Returns whether there may be more to read.
+    fn handle(&mut self, wire: &mut Wire, interruption: Interruption) -> bool {
+        match interruption {
+            Interruption::OutOfInput => return false,
+            Interruption::BatchDue(_) => {}
+            Interruption::Pause(pause) => self.pause = Some(pause),
+            Interruption::Method(channel, mut method) => {
+                strip_line_breaks(&mut method);
+                let cause = MethodId::of(&method);
+                let (reply, after) = (self.call(channel, *method), self.client.take_unsynced());
+                match reply {
+                    Ok(None) => {}
+                    Ok(Some(reply)) if after <= self.shared.broker.store().committed() => self.send(channel, reply),
+                    Ok(Some(reply)) => self.pause = Some(Pause::Sync(after, channel, Box::new(reply))),
+                    Err(refusal) => self.refuse(wire, channel, cause, &refusal),
+                }
+            }
+            Interruption::ChannelOpened(channel) => {
+                self.channels.open.insert(channel, Channel::new(channel, self.shared.broker.settings()));
+                self.publish_channel_count();
+            }
+            Interruption::ChannelClose(channel) => {
+                self.send_confirms();
+                self.close_channel(channel);
+                wire.confirm_channel_close(channel, self.out.bytes());
+            }
+            Interruption::Close => {
+                self.send_confirms();
+                self.let_go();
+                wire.confirm_close(self.out.bytes());
+            }
+            Interruption::Fault(channel, cause, refusal) => self.refuse(wire, channel, cause, &refusal),
+            Interruption::Finished => {
+                self.let_go();
+                self.phase = Phase::Finished;
+            }
+        }
+        true
+    }
+
+    /// Returns the reply, which leaves once what the method did is synced.
+    fn call(&mut self, id: ChannelId, method: AMQPClass) -> Result<Option<AMQPClass>, Refusal> {
+        match method {
+            AMQPClass::Basic(method) => self.call_basic(id, method),
+            AMQPClass::Queue(method) => self.call_queue(id, method),
+            AMQPClass::Exchange(method) => self.call_exchange(method),
+            AMQPClass::Tx(method) => self.call_tx(id, method),
+            AMQPClass::Confirm(confirm::AMQPMethod::Select(select)) => {
+                let channel = self.channels.get(id)?;
+                match channel.mode {
+                    Mode::Plain => channel.mode = Mode::Confirming { published: 0 },
+                    Mode::Confirming { .. } => {}
+                    Mode::Transactional(_) => {
+                        return Err(refuse::precondition("cannot switch from tx to confirm mode"));
+                    }
+                }
+                Ok(Some(AMQPClass::Confirm(confirm::AMQPMethod::SelectOk(confirm::SelectOk {})))
+                    .filter(|_| !select.nowait))
+            }
+            AMQPClass::Channel(channel::AMQPMethod::Flow(channel::Flow { active })) => match active {
+                true => Ok(Some(AMQPClass::Channel(channel::AMQPMethod::FlowOk(channel::FlowOk { active })))),
+                false => Err(refuse::not_implemented("active=false")),
+            },
+            _ => Err(unexpected_method()),
+        }
+    }
+}
+
+/// `basic.return`, with the message as it was published, if its publisher asked for that.
+#[cold]
+pub(super) fn send_back(out: &mut Vec<u8>, channel: ChannelId, frame_max: u32, publish: &Publish) {
+    let Publish { exchange, routing_key, properties, body, mandatory: true, .. } = *publish else { return };
+    write::unroutable(
+        out,
+        channel,
+        frame_max,
+        &Content { exchange, routing_key, properties: properties.as_bytes(), body },
+    );
+}

@@ -1,0 +1,127 @@
+//! What the broker does by itself: timers, and watching memory and the clock.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use crate::edit::Edit;
+use crate::namespace::Namespace;
+use crate::queue::{Followup, Queue};
+use crate::routing::{follow_up, release_due};
+use crate::services::Services;
+use crate::timers::Job;
+use crate::{catalog, memory, route};
+
+/// Keeps every sleep within what the runtime's timer can hold.
+const LONGEST_SLEEP_MS: u64 = 3_600_000;
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// A smaller change in the distance between the two clocks is not a step.
+const SMALLEST_STEP_MS: u64 = 2_000;
+/// While the store is written to, the time is noted this often.
+const NOTE_INTERVAL_MS: u64 = 60_000;
+
+/// It never ends.
+pub(crate) async fn run_timers(services: &Services) {
+    loop {
+        match run_next_timer(services) {
+            Ok(()) => {
+                tokio::task::yield_now().await;
+                // Dead letters and delayed messages are publishes too, and must not outrun the disk.
+                services.store_catches_up().await;
+            }
+            Err(idle) => {
+                let idle = Duration::from_millis(idle.min(LONGEST_SLEEP_MS));
+                _ = tokio::time::timeout(idle, services.timers.has_earlier.notified()).await;
+            }
+        }
+    }
+}
+
+/// Does one job that is due, or else returns the milliseconds until the next.
+pub(crate) fn run_next_timer(services: &Services) -> Result<(), u64> {
+    let now = services.clock.now();
+    let (namespace, job) = services.timers.next(now)?;
+    if let Some(namespace) = namespace.upgrade() {
+        let mut followup = Followup::default();
+        run_job(services, &namespace, job, now, &mut followup);
+        follow_up(services, &namespace, followup);
+    }
+    Ok(())
+}
+
+fn run_job(services: &Services, namespace: &Arc<Namespace>, job: Job, now: u64, followup: &mut Followup) -> Option<()> {
+    match job {
+        Job::Queue(queue) => tend(services, namespace, &queue.upgrade()?, now, followup),
+        Job::Delay(exchange) => {
+            let exchange = exchange.upgrade()?;
+            services.timers.release_at(
+                namespace,
+                &exchange,
+                release_due(services, namespace, &exchange, now, followup)?,
+            );
+        }
+        Job::Review => route::review(services, namespace, now, followup),
+        Job::Forget => Edit::tidy(services, namespace, |edit| edit.forget_overdue(now)),
+    }
+    Some(())
+}
+
+fn tend(services: &Services, namespace: &Arc<Namespace>, queue: &Arc<Queue>, now: u64, followup: &mut Followup) {
+    let mut locked = queue.lock(&services.store, now);
+    locked.timer_fired();
+    if locked.is_abandoned() {
+        drop(locked);
+        Edit::tidy(services, namespace, |edit| edit.delete_queue_if(queue, |locked| locked.is_abandoned()));
+        locked = queue.lock(&services.store, now);
+    }
+    locked.advance(followup);
+}
+
+/// Holds publishers back while the process is over its watermark. It never ends.
+pub(crate) async fn watch_memory(services: &Services) {
+    let Some(watermark) = services.settings.watermark().filter(|_| memory::resident().is_some()) else {
+        tracing::warn!("this system does not tell how much memory is in use, so there is no memory watermark");
+        return std::future::pending().await;
+    };
+    loop {
+        if let Some(resident) = memory::resident() {
+            let is_over = resident > watermark;
+            match (services.memory_alarm.swap(is_over, Ordering::Relaxed), is_over) {
+                (false, true) => {
+                    tracing::warn!(resident, watermark, "over the memory watermark: publishers are held back")
+                }
+                (true, false) => tracing::info!(resident, watermark, "under the memory watermark again"),
+                _ => {}
+            }
+        }
+        tokio::time::sleep(MEMORY_CHECK_INTERVAL).await;
+    }
+}
+
+/// Keeps the catalog's reading of the two clocks current. It never ends.
+pub(crate) async fn watch_clock(Services { store, clock, .. }: &Services) {
+    let note = |reading| {
+        let (mut txn, entry) = (store.begin(), catalog::clock_entry(reading));
+        txn.put(&entry.key, &entry.value);
+        txn.commit()
+    };
+    // Not a fresh reading: the clock may have jumped before this task first runs.
+    let (mut noted, mut noted_at) = (clock.at_start, note(clock.at_start));
+    loop {
+        tokio::time::sleep(CLOCK_CHECK_INTERVAL).await;
+        let reading = clock.read();
+        let step_ms = reading.wall_lead_ms().saturating_sub(noted.wall_lead_ms());
+        let has_stepped = step_ms.unsigned_abs() >= SMALLEST_STEP_MS;
+        if has_stepped {
+            let seconds = step_ms / 1000;
+            tracing::warn!(
+                seconds,
+                "the system's clock has jumped; credentials expire by it, messages and queues do not"
+            );
+        }
+        if has_stepped || (store.latest() != noted_at && reading.broker_ms - noted.broker_ms >= NOTE_INTERVAL_MS) {
+            (noted, noted_at) = (reading, note(reading));
+        }
+    }
+}

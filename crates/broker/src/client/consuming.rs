@@ -1,0 +1,155 @@
+//! Consumers, and handing out what queues have dealt to them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use wardmq_access::{Permit, op};
+use wardmq_protocol::write::Content;
+use wardmq_protocol::{Properties, Refusal, Value};
+
+use super::settling::{Held, Via};
+use super::{Client, QueueRef};
+use crate::edit::Edit;
+use crate::message::{Envelope, headers_except, with_headers};
+use crate::meter::Step;
+use crate::queue::{Consumer, Dealt, Locked, Outcome, Parcel, Queue, Subscription, seqs_of};
+use crate::refuse;
+
+const DELIVERY_COUNT: &str = "x-delivery-count";
+
+impl Client {
+    /// Its messages arrive in the [mailbox](Self::mailbox). It holds at most `prefetch` unsettled ones; 0 is no limit.
+    pub fn subscribe(
+        &self,
+        permit: &Permit<op::Consume, QueueRef>,
+        subscription: Subscription,
+        prefetch: u16,
+    ) -> Result<Arc<Consumer>, Refusal> {
+        let consumer = Arc::new(Consumer {
+            id: self.services.next_id(),
+            client: self.id,
+            queue: Arc::clone(self.redeem(permit)?),
+            subscription,
+            prefetch: prefetch.into(),
+            mailbox: Arc::clone(&self.mailbox),
+        });
+        self.with_queue(&consumer.queue, |locked| locked.add_consumer(&consumer))?;
+        Ok(consumer)
+    }
+
+    /// Whether it may go on with a queue that it consumes from, or holds messages of.
+    pub fn check_consume(&self, queue: &Arc<Queue>) -> Result<(), Refusal> {
+        self.permit::<op::Consume, _>(queue).map(drop)
+    }
+
+    /// Changes a consumer's own limit.
+    pub fn set_prefetch(&self, consumer: &Consumer, prefetch: u16) {
+        self.with_queue(&consumer.queue, |locked| locked.set_prefetch(consumer, prefetch));
+    }
+
+    /// Puts a consumer back in line, now that its channel has room.
+    pub fn wake(&self, consumer: &Consumer) {
+        self.with_queue(&consumer.queue, |locked| locked.resume(consumer.id, 0));
+    }
+
+    /// Moves all parcels from the mailbox into `empty`, unless the client [is stale](Self::is_stale).
+    #[inline]
+    pub fn collect(&self, empty: &mut VecDeque<Parcel>) {
+        while let Some(consumer) = self.mailbox.next_starved() {
+            self.wake(&consumer);
+        }
+        self.mailbox.collect(empty, || !self.is_stale());
+    }
+
+    /// Shows each message of a delivery to `write`.
+    #[inline]
+    pub fn hand_out(&self, consumer: Arc<Consumer>, dealt: &Dealt, write: impl FnMut(&Content)) -> HandedOut {
+        let no_ack = consumer.no_ack;
+        self.hand_out_from(Via::Consumer(consumer), dealt, no_ack, write)
+    }
+
+    #[inline]
+    pub(super) fn hand_out_from(
+        &self,
+        via: Via,
+        dealt: &Dealt,
+        no_ack: bool,
+        mut write: impl FnMut(&Content),
+    ) -> HandedOut {
+        let (Dealt { priority, taken }, queue, now) = (dealt, via.queue(), self.services.clock.now());
+        let count = u64::from(taken.run.count());
+        let returns = Some(taken.returns).filter(|&returns| returns > 0 && queue.config.load().counts_deliveries());
+        queue.count(if matches!(via, Via::Get(_)) { Step::Fetched } else { Step::Delivered }, count, now);
+        if taken.redelivered {
+            queue.count(Step::Redelivered, count, now);
+        }
+        let written = taken.run.records().try_for_each(|record| {
+            let message = Envelope::decode(record)?;
+            self.accept_invitation(&message);
+            match returns {
+                None => write(&message.content()),
+                Some(returns) => write(&Content { properties: &counted(&message, returns)?, ..message.content() }),
+            }
+            Some(())
+        });
+        if no_ack && written.is_some() {
+            let mut txn = self.services.store.begin();
+            txn.settle(queue.lane(*priority), seqs_of(taken));
+            txn.commit();
+            return HandedOut { held: None, written: Ok(()) };
+        }
+        queue.unacked.fetch_add(count, Relaxed);
+        let held = Held { via, priority: *priority, seqs: seqs_of(taken) };
+        HandedOut { held: Some(held), written: written.ok_or_else(refuse::garbled_message) }
+    }
+
+    /// Ends consumers and returns messages. Each queue does both under one hold of its lock, so that its next consumer
+    /// gets the messages in their order.
+    pub fn release(&self, consumers: Vec<Arc<Consumer>>, messages: Vec<Held>) {
+        let mut by_queue = BTreeMap::<u64, (Arc<Queue>, Vec<Arc<Consumer>>, Vec<Held>)>::new();
+        let of = |queue: &Arc<Queue>| (Arc::clone(queue), Vec::new(), Vec::new());
+        for consumer in consumers {
+            by_queue.entry(consumer.queue.id).or_insert_with(|| of(&consumer.queue)).1.push(consumer);
+        }
+        for held in messages {
+            by_queue.entry(held.queue().id).or_insert_with(|| of(held.queue())).2.push(held);
+        }
+        by_queue.into_values().for_each(|(queue, consumers, messages)| self.release_from(&queue, &consumers, messages));
+    }
+
+    fn release_from(&self, queue: &Arc<Queue>, consumers: &[Arc<Consumer>], messages: Vec<Held>) {
+        queue.unacked.fetch_sub(messages.iter().map(Held::count).sum(), Relaxed);
+        let was_last = self.with_queue(queue, |locked| {
+            consumers.iter().for_each(|consumer| locked.remove_consumer(consumer));
+            let mut txn = self.services.store.begin();
+            messages.into_iter().for_each(|held| locked.settle(&mut txn, held.priority, held.seqs, Outcome::Requeued));
+            txn.commit();
+            !consumers.is_empty() && locked.consumer_count() == 0
+        });
+        // A restart is not the consumers' choice, so it must not cost them a durable queue.
+        if was_last && queue.spec.auto_delete && !self.services.stopping.load(SeqCst) {
+            let is_unused = |locked: &mut Locked| locked.consumer_count() == 0;
+            Edit::tidy(&self.services, &self.namespace, |edit| edit.delete_queue_if(queue, is_unused));
+        }
+    }
+}
+
+/// What is left to do about messages that were handed out.
+#[must_use]
+pub struct HandedOut {
+    /// The messages, unless they need no acknowledgement. The caller has to settle or release them.
+    pub held: Option<Held>,
+    /// An error if one of them could not be read.
+    pub written: Result<(), Refusal>,
+}
+
+/// The message's properties, with how often it came back.
+fn counted(message: &Envelope, returns: u32) -> Option<Vec<u8>> {
+    let properties = Properties::parse(message.properties).ok()?;
+    let mut headers = headers_except(&properties, |name| name == DELIVERY_COUNT.as_bytes());
+    headers.push(DELIVERY_COUNT, Value::I64(returns.into()));
+    let mut encoded = Vec::new();
+    with_headers(&properties, &headers).encode(&mut encoded);
+    Some(encoded)
+}

@@ -1,0 +1,97 @@
+//! Taking messages from a queue without a consumer.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::Poll;
+
+use wardmq_access::{Permit, op};
+use wardmq_protocol::Refusal;
+use wardmq_protocol::write::Content;
+
+use super::consuming::HandedOut;
+use super::settling::{Settlement, Via};
+use super::{Client, QueueRef};
+use crate::queue::{Followup, Outcome};
+use crate::routing::follow_up;
+
+const MAX_FETCHED_BYTES: usize = 64 << 20;
+
+/// A message from [`Client::fetch`].
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Message {
+    /// Where it was published.
+    pub exchange: Vec<u8>,
+    /// Its routing key.
+    pub routing_key: Vec<u8>,
+    /// As on the wire.
+    pub properties: Vec<u8>,
+    /// Its body.
+    pub body: Vec<u8>,
+    /// Whether it may have been delivered before.
+    pub redelivered: bool,
+    /// How many were ready behind it.
+    pub remaining: u64,
+}
+
+impl Client {
+    /// Takes the next message, if there is one. `write` is also told whether it is redelivered, and how many remain.
+    pub fn get(
+        &self,
+        permit: &Permit<op::Consume, QueueRef>,
+        no_ack: bool,
+        mut write: impl FnMut(&Content, bool, u64),
+    ) -> Result<Option<HandedOut>, Refusal> {
+        let queue = self.redeem(permit)?;
+        let next = loop {
+            let mut followup = Followup::default();
+            let next = queue.lock(&self.services.store, self.services.clock.now()).get(&mut followup);
+            let remaining = queue.ready();
+            follow_up(&self.services, &self.namespace, followup);
+            if let Poll::Ready(next) = next? {
+                break next.map(|dealt| (dealt, remaining));
+            }
+        };
+        let Some((dealt, remaining)) = next else { return Ok(None) };
+        // The message may have arrived after a revocation that came between the permit and the queue's lock.
+        self.redeem(permit).inspect_err(|_| self.with_queue(queue, |locked| locked.take_back(&dealt)))?;
+        let write = |content: &Content| write(content, dealt.is_redelivered(), remaining);
+        Ok(Some(self.hand_out_from(Via::Get(Arc::clone(queue)), &dealt, no_ack, write)))
+    }
+
+    /// Takes up to `count` messages, and no more once they pass 64 MiB, and settles them.
+    pub fn fetch(
+        &mut self,
+        permit: &Permit<op::Consume, QueueRef>,
+        count: usize,
+        outcome: Outcome,
+    ) -> Result<Vec<Message>, Refusal> {
+        let (mut messages, mut settlements, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut take_all = || {
+            while messages.len() < count && bytes < MAX_FETCHED_BYTES {
+                let keep = |content: &Content, redelivered, remaining| {
+                    let Content { exchange, routing_key, properties, body } = *content;
+                    bytes += size_of::<Message>() + properties.len() + body.len();
+                    let [exchange, routing_key, properties, body] =
+                        [exchange, routing_key, properties, body].map(<[u8]>::to_vec);
+                    messages.push(Message { exchange, routing_key, properties, body, redelivered, remaining });
+                };
+                let Some(HandedOut { held, written }) = self.get(permit, false, keep)? else { break };
+                settlements.extend(held.map(|held| Settlement { held, outcome }));
+                written?;
+            }
+            Ok(())
+        };
+        // After a refusal the caller sees none of them, so none may be lost.
+        let taken = take_all().inspect_err(|_| settlements.iter_mut().for_each(|each| each.outcome = Outcome::Peeked));
+        self.settle(&mut settlements);
+        let latest = self.services.store.latest();
+        taken.map(|()| self.wait_for((messages, latest)))
+    }
+}
+
+impl fmt::Debug for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message").field("body_len", &self.body.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,213 @@
+//! Publishing: in batches, in transactions, or one message at a time.
+
+use std::sync::Arc;
+
+use parking_lot::RwLockReadGuard;
+use wardmq_message_store::Txn;
+use wardmq_protocol::{Publish, Refusal, ReplyCode};
+
+use super::Client;
+use super::replies::ReplyAddress;
+use super::settling::Settlement;
+use crate::names::check_short;
+use crate::queue::{Followup, Letter, Outcome, ParkedLetter, Queue, Reason};
+use crate::refuse;
+use crate::routing::{Committed, Origin, OwnedPublish, Publisher, Router, WhenFull, follow_up, parked_log};
+use crate::services::Backpressure;
+use crate::topology::Topology;
+
+/// Properties must fit one frame of the usual size, or no client could be given them.
+const MAX_PROPERTIES_BYTES: usize = (128 << 10) - 20;
+/// A commit cannot be split, so this bounds its memory and the time for which it holds its locks. Each message counts
+/// once for each queue that it goes to. More is refused with 406, and commits nothing.
+const MAX_COPIES: usize = 4_000_000;
+/// The same for the steps of routing them.
+const MAX_COMMIT_STEPS: usize = 30_000_000;
+
+/// A batch of publishes. It holds the namespace's topology still, so the caller must not wait, nor use the client,
+/// until it is committed. Dropping it discards the batch.
+pub struct Publishing<'a> {
+    client: &'a Client,
+    publisher: &'a mut Publisher,
+    topology: RwLockReadGuard<'a, Topology>,
+    now: u64,
+}
+
+impl Publishing<'_> {
+    /// Adds a message, and returns whether it goes anywhere. `reply_address` stands for direct reply-to.
+    #[inline(always)]
+    pub fn stage(&mut self, publish: &Publish, reply_address: Option<&ReplyAddress>) -> Result<bool, Refusal> {
+        self.publisher.stage(self.client.origin(&self.topology, reply_address, self.now), publish)
+    }
+
+    /// Refuses what [`stage`](Self::stage) would refuse, and adds nothing.
+    pub fn check(&mut self, publish: &Publish, reply_address: Option<&ReplyAddress>) -> Result<(), Refusal> {
+        self.publisher.check(self.client.origin(&self.topology, reply_address, self.now), publish)
+    }
+
+    /// Whether to commit before adding more.
+    #[inline]
+    pub fn is_due(&self) -> bool {
+        self.publisher.batch.is_due()
+    }
+
+    /// The work so far, in appends and steps of routing.
+    #[inline]
+    pub fn cost(&self) -> usize {
+        self.publisher.batch.cost()
+    }
+
+    /// Puts the messages into their queues, and hands them to consumers.
+    #[inline]
+    pub fn commit(self) -> Committed {
+        self.commit_with(WhenFull::TurnAway, |_| {})
+    }
+
+    fn commit_with(self, when_full: WhenFull, also: impl FnOnce(&mut Txn)) -> Committed {
+        let (Client { services, namespace, .. }, mut followup) = (self.client, Followup::default());
+        let router = Router { services, namespace, topology: &self.topology };
+        let committed = self.publisher.batch.commit(router, self.now, when_full, &mut followup, also);
+        drop(self);
+        follow_up(services, namespace, followup);
+        committed
+    }
+}
+
+impl Drop for Publishing<'_> {
+    /// A batch names queues by slot, which means nothing once the topology is unlocked.
+    fn drop(&mut self) {
+        self.publisher.batch.clear();
+    }
+}
+
+impl Client {
+    /// Starts a batch, unless the client [is stale](Self::is_stale).
+    #[inline]
+    pub fn publishing<'a>(&'a self, publisher: &'a mut Publisher) -> Option<Publishing<'a>> {
+        Some(self.lock_for(publisher)).filter(|_| !self.is_stale())
+    }
+
+    /// One message whose parts did not come over AMQP. Returns whether it reached a queue. It is refused with 406 by
+    /// a full queue, and with 506 during an alarm.
+    pub async fn publish(&mut self, publish: &Publish<'_>) -> Result<bool, Refusal> {
+        check_short("an exchange's name", publish.exchange)?;
+        check_short("a routing key", publish.routing_key)?;
+        let limit = self.services.settings.max_message_size;
+        if publish.body.len() > limit || publish.properties.as_bytes().len() > MAX_PROPERTIES_BYTES {
+            let limits = format_args!("a body has at most {limit} bytes, and properties {MAX_PROPERTIES_BYTES}");
+            return Err(refuse::precondition(limits));
+        }
+        self.services.store_catches_up().await;
+        if let Some(Backpressure::Alarm(reason)) = self.services.backpressure() {
+            return Err(Refusal::new(ReplyCode::ResourceError, format_args!("publishers are held back: {reason}")));
+        }
+        self.renew()?;
+        let mut publisher = Publisher::default();
+        let mut batch = self.lock_for(&mut publisher);
+        self.check_login()?;
+        let is_routed = batch.stage(publish, None)?;
+        match batch.commit() {
+            Committed { met_full_queue: true, .. } => {
+                Err(refuse::precondition("a queue is full, and refused the message"))
+            }
+            Committed { lsn, .. } => Ok(self.wait_for((is_routed, lsn))),
+        }
+    }
+
+    /// Makes publishes and settlements take effect together, in one record, or not at all. Routes and rights count as
+    /// they are now. `unroutable` is told of each message that goes nowhere.
+    pub fn commit_transaction(
+        &mut self,
+        publisher: &mut Publisher,
+        publishes: &[OwnedPublish],
+        reply_address: Option<&ReplyAddress>,
+        mut settlements: Vec<Settlement>,
+        mut unroutable: impl FnMut(&Publish),
+    ) -> Result<(), Refusal> {
+        let store = &self.services.store;
+        let mut dead_letters = self.read_dead_letters(&settlements)?;
+        let (mut batch, mut copies) = (self.lock_for(publisher), 0);
+        for kept in publishes {
+            let publish = kept.get()?;
+            if !batch.stage(&publish, reply_address)? {
+                unroutable(&publish);
+            }
+            copies += batch.publisher.copies();
+            if copies > MAX_COPIES {
+                let why = format_args!("a transaction puts at most {MAX_COPIES} messages into queues, copies included");
+                return Err(refuse::precondition(why));
+            }
+            if batch.cost() > MAX_COMMIT_STEPS {
+                let why =
+                    format_args!("routing this transaction takes over {MAX_COMMIT_STEPS} steps; commit more often");
+                return Err(refuse::precondition(why));
+            }
+        }
+
+        let now = batch.now;
+        dead_letters.retain(|(queue, _)| batch.topology.has_queue(queue));
+        let logs: Vec<_> = dead_letters.iter().map(|(queue, _)| parked_log(store, queue, now)).collect();
+        let is_final = |settlement: &Settlement| matches!(settlement.outcome, Outcome::Acked | Outcome::Rejected);
+        let committed = batch.commit_with(WhenFull::CommitNothing, |txn| {
+            for ((_, letters), log) in dead_letters.iter().zip(&logs) {
+                letters.iter().for_each(|letter| letter.append_to(txn, log));
+            }
+            for Settlement { held, .. } in settlements.iter().filter(|settlement| is_final(settlement)) {
+                txn.settle(held.queue().lane(held.priority), held.seqs.clone());
+            }
+        });
+        if committed.met_full_queue {
+            return Err(refuse::precondition("a queue is full, so nothing of the transaction was committed"));
+        }
+        dead_letters.iter().for_each(|(queue, _)| queue.lock(store, now).outbox().retry_parked());
+        self.settle_unless_stored(&mut settlements, is_final);
+        self.wait_for(((), committed.lsn));
+        Ok(())
+    }
+
+    /// Rejected messages that have a dead-letter route. They are parked by the commit itself, so that no crash can
+    /// bring them back to their queue.
+    fn read_dead_letters(&self, settlements: &[Settlement]) -> Result<Vec<LettersOf>, Refusal> {
+        let (mut all, mut bytes, limit) = (Vec::new(), 0, self.services.settings.max_transaction_size);
+        for Settlement { held, outcome } in settlements {
+            let queue = held.queue();
+            if *outcome != Outcome::Rejected || queue.controls.route.load().is_none() {
+                continue;
+            }
+            let mut letters = Vec::new();
+            for seq in held.seqs.clone() {
+                let read = queue.lane(held.priority).read(seq).inspect_err(|error| queue.log_unreadable(error));
+                let Some(taken) = read.map_err(|_| refuse::unreadable(queue))? else { continue };
+                bytes += taken.run.bytes();
+                if bytes > limit {
+                    return Err(refuse::transaction_too_large(limit));
+                }
+                let letter = |record| Letter { reason: Reason::Rejected, was_refused: false, record };
+                letters.extend(taken.run.records().map(|record| letter(record).to_parked(&self.services.store)));
+            }
+            all.push((Arc::clone(queue), letters));
+        }
+        Ok(all)
+    }
+
+    #[inline]
+    fn lock_for<'a>(&'a self, publisher: &'a mut Publisher) -> Publishing<'a> {
+        let topology = self.namespace.read();
+        publisher.begin(self.namespace.revision());
+        Publishing { client: self, publisher, topology, now: self.services.clock.now() }
+    }
+
+    #[inline(always)]
+    fn origin<'a>(&'a self, topology: &'a Topology, reply_address: Option<&'a ReplyAddress>, now: u64) -> Origin<'a> {
+        let router = Router { services: &self.services, namespace: &self.namespace, topology };
+        Origin {
+            router,
+            actor: &self.actor,
+            stamp: self.stamp,
+            reply_address: reply_address.map(ReplyAddress::as_str),
+            now,
+        }
+    }
+}
+
+type LettersOf = (Arc<Queue>, Vec<ParkedLetter>);

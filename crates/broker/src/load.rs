@@ -1,0 +1,236 @@
+//! Bringing the stored topology back at start. Nothing is written until all of it has loaded.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use wardmq_access::{Access, Kind, Target};
+use wardmq_message_store::{Log, Recovered, Store};
+use wardmq_protocol::Table;
+
+use crate::binding::Binding;
+use crate::catalog::{
+    Entries, FORMAT, FORMAT_KEY, Sorted, StoredBinding, StoredDestination, StoredExchange, StoredPolicy, StoredQueue,
+    StoredRemembered, sort,
+};
+use crate::clock::{BrokerTime, Clock};
+use crate::controls::{Controls, NamedRoute};
+use crate::edit::Edit;
+use crate::error::Error;
+use crate::exchange::ExchangeOptions;
+use crate::policy::{PolicySpec, ResourcePolicy};
+use crate::queue::{Followup, QueueSpec, State};
+use crate::route::Route;
+use crate::services::Services;
+use crate::settings::Settings;
+use crate::topology::{NewExchange, NewQueue, Remembered, Spec};
+
+type Why = Box<dyn std::error::Error>;
+/// Also returns the unfinished intents.
+pub(crate) fn load(
+    store: Store,
+    Recovered { catalog, logs, .. }: Recovered,
+    access: Arc<Access>,
+    settings: Settings,
+    clock: Clock,
+) -> Result<(Services, BTreeMap<String, Vec<u8>>), Error> {
+    let is_new = !catalog.contains_key(FORMAT_KEY.as_bytes());
+    let sorted = sort(catalog)?;
+    let services =
+        Services::new(store, access, settings, BrokerTime::resume(clock, sorted.clock), sorted.last_id() + 1);
+    let Sorted { queues, exchanges, bindings, policies, parked, intents, remembered, has_single_authors, .. } = sorted;
+    let mut loader =
+        Loader { services: &services, logs: logs.into_iter().map(|log| (log.id(), log)).collect(), parked };
+    load_each("queue", queues, |id, value| loader.queue(id, value))?;
+    load_each("exchange", exchanges, |id, value| loader.exchange(id, value))?;
+    load_each("policy", policies, |id, value| loader.policy(id, value))?;
+    services.namespaces().iter().for_each(|namespace| namespace.add_built_in_exchanges(|| services.next_id()));
+    load_each("binding", bindings, |id, value| loader.binding(id, value))?;
+    let mut gone = Vec::new();
+    load_each("remembered", remembered, |id, value| read_remembered(id, value).map(|kept| gone.push(kept)))?;
+    if let Some(log) = loader.logs.values().find(|log| !log.is_empty()) {
+        return Err(Error::Catalog {
+            key: format!("log {}", log.id()),
+            why: "it holds messages and has no queue".into(),
+        });
+    }
+
+    let mut txn = services.store.begin();
+    if is_new {
+        txn.put(FORMAT_KEY.as_bytes(), FORMAT.as_bytes());
+    }
+    loader.logs.values().for_each(|unused| txn.drop_log(unused));
+    txn.commit();
+    gone.into_iter().for_each(|(namespace, kept)| remember(&services, &namespace, kept));
+    for namespace in services.namespaces() {
+        namespace.add_built_in_exchanges(|| services.next_id());
+        Edit::tidy(&services, &namespace, |edit| {
+            if has_single_authors {
+                add_teams(edit);
+            }
+            edit.apply_policies();
+            edit.forget_overdue(services.clock.now());
+        });
+    }
+    // Last, so that an upgrade which is cut short starts again.
+    if has_single_authors {
+        tracing::warn!("upgraded the data folder to format {FORMAT}, which an older WardMQ cannot open");
+        let mut txn = services.store.begin();
+        txn.put(FORMAT_KEY.as_bytes(), FORMAT.as_bytes());
+        txn.commit();
+    }
+    Ok((services, intents))
+}
+
+fn read_remembered(id: u64, value: &[u8]) -> Result<(String, Remembered), Why> {
+    let StoredRemembered { namespace, name, exchange, durable, auto_delete, arguments, acl, creator, authors, gone_at } =
+        serde_json::from_slice(value)?;
+    let arguments = table(&arguments)?;
+    let spec = match exchange {
+        None => Spec::Queue(QueueSpec { durable, auto_delete, arguments, ..QueueSpec::default() }),
+        Some(was) => {
+            Spec::Exchange(ExchangeOptions { kind: was.kind, durable, auto_delete, internal: was.internal, arguments })
+        }
+    };
+    Ok((namespace, Remembered { id, name: name.into(), spec, acl: Arc::new(acl), creator, authors, gone_at }))
+}
+
+/// Entries come oldest first. Only after a repair can two have one name, and then the newer counts.
+fn remember(services: &Services, namespace: &str, kept: Remembered) {
+    Edit::tidy(services, &services.stored_namespace(namespace), |edit| {
+        let kind = kept.spec.kind();
+        edit.forget_remembered(kind, &kept.name);
+        let (is_taken, name) = (edit.resource(kind, &kept.name).is_some(), Arc::clone(&kept.name));
+        if kept.gone_at.is_some() {
+            edit.insert_remembered(kept)
+        } else {
+            edit.remember(kept)
+        }
+        if is_taken {
+            edit.forget_remembered(kind, &name);
+        }
+    });
+}
+
+fn load_each(kind: &str, entries: Entries, mut load: impl FnMut(u64, &[u8]) -> Result<(), Why>) -> Result<(), Error> {
+    entries.into_iter().try_for_each(|(id, value)| {
+        load(id, &value).map_err(|why| Error::Catalog { key: format!("{kind}/{id:016x}"), why: why.to_string() })
+    })
+}
+
+fn table(hex: &str) -> Result<Table, Why> {
+    Ok(Table::from_bytes(hex::decode(hex)?)?)
+}
+
+struct Loader<'a> {
+    services: &'a Services,
+    /// Those that nothing has claimed yet.
+    logs: HashMap<u64, Log>,
+    parked: Entries,
+}
+
+impl Loader<'_> {
+    fn claim(&mut self, log: u64) -> Result<Log, Why> {
+        Ok(self.logs.remove(&log).ok_or_else(|| format!("its log {log} is missing"))?)
+    }
+
+    fn queue(&mut self, id: u64, value: &[u8]) -> Result<(), Why> {
+        let stored: StoredQueue = serde_json::from_slice(value)?;
+        let (services, name) = (self.services, stored.name.as_str());
+        let arguments = table(&stored.arguments)?;
+        let spec = QueueSpec { durable: true, auto_delete: stored.auto_delete, arguments, ..QueueSpec::default() };
+        let config = spec.config(&Target::new(Kind::Queues, &stored.namespace, name))?;
+        if stored.logs.len() != usize::from(config.max_priority) + 1 {
+            return Err("it does not have one log for each priority".into());
+        }
+        let lanes = stored.logs.iter().map(|&log| self.claim(log)).collect::<Result<_, _>>()?;
+        let parked = self.parked.remove(&id).map(|value| self.claim(serde_json::from_slice(&value)?)).transpose()?;
+        if let Some(creator) = &stored.creator {
+            _ = services.queue_counts.take(creator, None);
+        }
+        let now = services.clock.now();
+        let new = NewQueue {
+            id,
+            name,
+            controls: Controls::new(
+                stored.acl,
+                stored.dead_letter_authors.and_then(|authors| config.dead_letter_route(authors)),
+                stored.policy,
+            ),
+            spec,
+            config,
+            creator: stored.creator,
+            lanes,
+            state: State::new(now, parked),
+        };
+        let namespace = services.stored_namespace(&stored.namespace);
+        let (queue, mut followup) = (namespace.write().insert_queue(new), Followup::default());
+        // The timer's first visit finds out when it is next due.
+        queue.lock(&services.store, now).wake_at(now, &mut followup);
+        services.timers.arm_queues(&namespace, &mut followup);
+        Ok(())
+    }
+
+    fn exchange(&mut self, id: u64, value: &[u8]) -> Result<(), Why> {
+        let stored: StoredExchange = serde_json::from_slice(value)?;
+        let (services, name) = (self.services, stored.name.as_str());
+        let spec = ExchangeOptions {
+            kind: stored.kind,
+            durable: true,
+            auto_delete: stored.auto_delete,
+            internal: stored.internal,
+            arguments: table(&stored.arguments)?,
+        };
+        let config = spec.config(&Target::new(Kind::Exchanges, &stored.namespace, name))?;
+        let alternate =
+            stored.alternate_authors.zip(config.alternate).map(|(authors, to)| NamedRoute::new(authors, to, None));
+        let delay = stored.delay_log.map(|log| self.claim(log)).transpose()?;
+        let controls = Controls::new(stored.acl, alternate, stored.policy);
+        let namespace = services.stored_namespace(&stored.namespace);
+        let exchange =
+            namespace.write().insert_exchange(NewExchange { id, name, spec, routing: config.routing, controls, delay });
+        if exchange.delay.is_some() {
+            services.timers.release_at(&namespace, &exchange, 0);
+        }
+        Ok(())
+    }
+
+    fn policy(&self, id: u64, value: &[u8]) -> Result<(), Why> {
+        let StoredPolicy { namespace, name, pattern, apply_to, priority, definition, authors } =
+            serde_json::from_slice(value)?;
+        let spec = PolicySpec { name, pattern, apply_to, priority, definition: table(&definition)? };
+        let policy = Arc::new(ResourcePolicy::stored(id, &namespace, spec, authors)?);
+        self.services.stored_namespace(&namespace).write().insert_policy(policy);
+        Ok(())
+    }
+
+    fn binding(&self, id: u64, value: &[u8]) -> Result<(), Why> {
+        let stored: StoredBinding = serde_json::from_slice(value)?;
+        let arguments = table(&stored.arguments)?;
+        let namespace = self.services.stored_namespace(&stored.namespace);
+        // A binding between two built-in exchanges can be all that is stored of its namespace.
+        namespace.add_built_in_exchanges(|| self.services.next_id());
+        let mut topology = namespace.write();
+        let source = topology.exchange(&stored.source).cloned().ok_or("its source is missing")?;
+        let destination = match &stored.destination {
+            StoredDestination::Queue(name) => topology.resource(Kind::Queues, name),
+            StoredDestination::Exchange(name) => topology.resource(Kind::Exchanges, name),
+        };
+        let destination = destination.ok_or("its destination is missing")?;
+        Ok(topology.insert_binding(&Binding::new(id, source, destination, &stored.key, arguments, stored.authors))?)
+    }
+}
+
+/// For the upgrade from format 1. Makes each route what it would be had its author repeated it now: if it is live, it gains the team as an author.
+fn add_teams(edit: &mut Edit) {
+    for route in Route::all_in(edit).collect::<Vec<_>>() {
+        let authors = route.authors();
+        let with_team = authors
+            .iter()
+            .next()
+            .filter(|maker| !maker.is_pinned())
+            .and_then(|maker| route.repeated_by(&edit.services.access, edit, maker));
+        edit.set_authors(&route, with_team.unwrap_or(authors));
+    }
+    edit.resources().collect::<Vec<_>>().iter().for_each(|resource| edit.store_resource(resource));
+}

@@ -1,0 +1,20 @@
+//! Moving messages: from a publish, a queue's outbox or a delay, through exchanges, into queues.
+
+mod batch;
+mod dead_letter;
+mod death_history;
+mod delay;
+mod invitation;
+mod permits;
+mod prepare;
+mod publisher;
+mod router;
+
+pub use self::batch::Committed;
+pub(crate) use self::batch::WhenFull;
+pub(crate) use self::dead_letter::{follow_up, parked_log};
+pub(crate) use self::delay::release_due;
+pub(crate) use self::invitation::reply_queue_for;
+pub(crate) use self::publisher::Origin;
+pub use self::publisher::{OwnedPublish, Publisher};
+pub(crate) use self::router::Router;

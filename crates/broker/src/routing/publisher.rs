@@ -1,0 +1,217 @@
+//! A client's publishes: checked, authorized, routed and gathered into a batch.
+
+use smallvec::smallvec;
+use wardmq_access::{Actor, Kind, op};
+use wardmq_protocol::{Properties, Publish, Refusal};
+
+use super::batch::Batch;
+use super::permits::Permits;
+use super::prepare::{Prepared, Scratch};
+use super::router::{Attempt, Destination, Router, Walked, each_once};
+use crate::message::{Envelope, Routable, Traits};
+use crate::refuse;
+use crate::refuse::describe;
+use crate::reply::DIRECT_PREFIX;
+
+/// Routing a message costs its keys times the bindings that match each.
+const MAX_KEYS: usize = 1024;
+
+/// Who publishes, and under which hold of the topology's lock.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    pub(crate) router: Router<'a>,
+    pub(crate) actor: &'a Actor,
+    pub(crate) stamp: bool,
+    /// The channel's direct reply-to address.
+    pub(crate) reply_address: Option<&'a str>,
+    pub(crate) now: u64,
+}
+
+/// The buffers and caches that one client's publishes reuse.
+#[derive(Default)]
+pub struct Publisher {
+    pub(crate) batch: Batch,
+    routes: Routes,
+    scratch: Scratch,
+}
+
+#[derive(Default)]
+struct Routes {
+    permits: Permits,
+    found: Vec<Destination>,
+    /// Whether `found` also holds for the next message with this exchange and key.
+    reusable: bool,
+    exchange: Vec<u8>,
+    routing_key: Vec<u8>,
+}
+
+impl Publisher {
+    /// Call at each taking of the topology's lock.
+    pub(crate) fn begin(&mut self, revision: u64) {
+        self.routes.reusable = false;
+        self.routes.permits.keep_only_for(revision);
+    }
+
+    /// Adds a message to the batch, and returns whether it goes anywhere.
+    #[inline(always)]
+    pub(crate) fn stage(&mut self, origin: Origin, publish: &Publish) -> Result<bool, Refusal> {
+        let prepared = self.scratch.prepare(origin, publish)?;
+        self.routes.find(origin, &prepared, Attempt::Real, &mut self.batch)?;
+        if self.routes.found.is_empty() {
+            return Ok(false);
+        }
+        let Prepared { message, properties, .. } = &prepared;
+        self.batch.push(origin.router, message, Traits::of(message, properties), &self.routes.found);
+        Ok(true)
+    }
+
+    /// To how many places the message that was staged last goes.
+    pub(crate) fn copies(&self) -> usize {
+        self.routes.found.len()
+    }
+
+    /// Refuses what [`Self::stage`] would refuse, and adds nothing.
+    pub(crate) fn check(&mut self, origin: Origin, publish: &Publish) -> Result<(), Refusal> {
+        let prepared = self.scratch.prepare(origin, publish)?;
+        self.routes.find(origin, &prepared, Attempt::Trial, &mut self.batch)
+    }
+
+    /// Gives back the buffers that a burst has grown. The batch must be empty.
+    pub fn shrink(&mut self) {
+        self.batch = Batch::default();
+        self.scratch = Scratch::default();
+    }
+}
+
+impl Routes {
+    #[inline(always)]
+    fn find(
+        &mut self,
+        origin: Origin,
+        prepared: &Prepared,
+        attempt: Attempt,
+        batch: &mut Batch,
+    ) -> Result<(), Refusal> {
+        let Prepared { message, has_more_keys, .. } = prepared;
+        let is_known = self.reusable
+            && !has_more_keys
+            && is_same(&self.routing_key, message.routing_key)
+            && is_same(&self.exchange, message.exchange);
+        if is_known { Ok(()) } else { self.find_anew(origin, prepared, attempt, batch) }
+    }
+
+    #[inline(never)]
+    fn find_anew(
+        &mut self,
+        origin: Origin,
+        prepared: &Prepared,
+        attempt: Attempt,
+        batch: &mut Batch,
+    ) -> Result<(), Refusal> {
+        let Prepared { message, properties, has_more_keys } = prepared;
+        let keys = if *has_more_keys { message.keys(properties) } else { smallvec![message.routing_key] };
+        if keys.len() > MAX_KEYS {
+            return Err(refuse::precondition(format_args!(
+                "a message has at most {MAX_KEYS} routing keys, with CC and BCC"
+            )));
+        }
+        self.reusable = false;
+        self.found.clear();
+        let routable = Routable { keys: &keys, properties };
+        let keys_decide = match message.exchange {
+            [] => self.find_queues(origin, &routable, batch)?,
+            exchange => {
+                let Walked { keys_decide, cost, .. } = self.find_through(origin, exchange, &routable, attempt)?;
+                batch.charge(cost);
+                keys_decide
+            }
+        };
+        if keys_decide && keys.len() == 1 {
+            self.reusable = true;
+            message.exchange.clone_into(&mut self.exchange);
+            message.routing_key.clone_into(&mut self.routing_key);
+        }
+        Ok(())
+    }
+
+    /// The default exchange: each key names a queue, or a direct reply's address.
+    fn find_queues(&mut self, origin: Origin, message: &Routable, batch: &mut Batch) -> Result<bool, Refusal> {
+        let Router { services, namespace, topology } = origin.router;
+        let mut keys_decide = true;
+        for &key in message.keys {
+            if key.starts_with(DIRECT_PREFIX.as_bytes()) {
+                keys_decide = false;
+                let recipient = namespace.reply_addresses.get(key).filter(|to| to.mailbox.takes_replies());
+                self.found.extend(recipient.map(|recipient| batch.add_recipient(recipient)));
+            } else if let Some(queue) = topology.queue_by_key(key) {
+                let permit = self.permits.queue(&services.access, origin.actor, queue).map_err(refuse::forbidden)?;
+                self.found.push(Destination::Queue(permit.target().slot));
+            }
+        }
+        each_once(&mut self.found);
+        Ok(keys_decide)
+    }
+
+    fn find_through(
+        &mut self,
+        origin: Origin,
+        exchange: &[u8],
+        message: &Routable,
+        attempt: Attempt,
+    ) -> Result<Walked, Refusal> {
+        let Router { services, topology, .. } = origin.router;
+        let Some(exchange) = str::from_utf8(exchange).ok().and_then(|name| topology.exchange(name)) else {
+            let name = String::from_utf8_lossy(exchange);
+            return Err(refuse::missing::<op::Publish>(
+                &services.access,
+                origin.actor,
+                topology.absent(Kind::Exchanges, &name),
+            ));
+        };
+        let permit = self.permits.exchange(&services.access, origin.actor, exchange).map_err(refuse::forbidden)?;
+        for key in message.keys {
+            services.access.check_key(origin.actor, permit, key).map_err(refuse::forbidden)?;
+        }
+        if exchange.spec.internal {
+            return Err(refuse::forbidden(format_args!("cannot publish to internal {}", describe(exchange))));
+        }
+        origin.router.publish(permit, message, attempt, &mut self.found)
+    }
+}
+
+/// Empty names are common, and `memcmp` on an empty vector's dangling pointer traps to microcode on some processors.
+#[inline]
+fn is_same(known: &[u8], name: &[u8]) -> bool {
+    if known.is_empty() { name.is_empty() } else { known == name }
+}
+
+/// A publish that has to outlast the read buffer: it waits for a commit, or for an alarm to end.
+pub struct OwnedPublish {
+    envelope: Vec<u8>,
+    mandatory: bool,
+    immediate: bool,
+}
+
+impl OwnedPublish {
+    /// Copies it.
+    pub fn of(publish: &Publish) -> Self {
+        let Publish { exchange, routing_key, mandatory, immediate, properties, body } = *publish;
+        let mut envelope = Vec::new();
+        Envelope { exchange, routing_key, properties: properties.as_bytes(), body, ..Envelope::default() }
+            .encode(&mut envelope);
+        Self { envelope, mandatory, immediate }
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.envelope.capacity() + size_of::<Self>()
+    }
+
+    /// The publish as it came.
+    pub fn get(&self) -> Result<Publish<'_>, Refusal> {
+        let Envelope { exchange, routing_key, properties, body, .. } =
+            Envelope::decode(&self.envelope).unwrap_or_default();
+        let properties = Properties::parse(properties)?;
+        Ok(Publish { exchange, routing_key, mandatory: self.mandatory, immediate: self.immediate, properties, body })
+    }
+}

@@ -1,0 +1,248 @@
+//! From an exchange to the places where a message is kept, across exchange bindings and alternate exchanges.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::HashSet;
+use smallvec::SmallVec;
+use wardmq_access::{Actor, Permit, op};
+use wardmq_protocol::Refusal;
+
+use crate::controls::{NamedRoute, Reach};
+use crate::exchange::Exchange;
+use crate::message::{Routable, requested_delay};
+use crate::namespace::Namespace;
+use crate::queue::Queue;
+use crate::refuse;
+use crate::resource::QueueOrExchange;
+use crate::services::Services;
+use crate::topology::Topology;
+
+/// Many keys times many bindings can name the same few queues over and over. From here on, repeats are dropped early.
+const MANY_FOUND: usize = 65_536;
+/// A publish whose routing takes more steps is refused with 406: it holds up every change to its namespace meanwhile.
+const MAX_ROUTING_STEPS: usize = 10_000_000;
+
+/// Slots hold only while the topology stays locked.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Destination {
+    Queue(u32),
+    /// A delayed-message exchange, by its slot.
+    Delay(u32),
+    /// A direct reply's recipient, by its index in the batch.
+    Reply(u32),
+}
+
+/// Why a dead letter or an unroutable message cannot take its route.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Closed {
+    Missing,
+    Suspended,
+}
+
+pub(crate) struct Walked {
+    /// Whether the keys alone decided, so that the next message with the same ones goes the same way.
+    pub(crate) keys_decide: bool,
+    /// The steps that it took: about one for each binding, and for each word of a topic pattern, that it looked at.
+    pub(crate) cost: usize,
+    /// Whether a suspended binding or alternate exchange would have taken the message.
+    met_suspended: bool,
+}
+
+/// Whether the suspended routes that a message meets count it as turned away.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Attempt {
+    Real,
+    Trial,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Router<'a> {
+    pub(crate) services: &'a Services,
+    pub(crate) namespace: &'a Arc<Namespace>,
+    pub(crate) topology: &'a Topology,
+}
+
+impl Router<'_> {
+    pub(crate) fn publish(
+        self,
+        permit: &Permit<op::Publish, Arc<Exchange>>,
+        message: &Routable,
+        attempt: Attempt,
+        found: &mut Vec<Destination>,
+    ) -> Result<Walked, Refusal> {
+        let walked = self.walk(permit.target(), message, MAX_ROUTING_STEPS, attempt, found);
+        match walked.cost > MAX_ROUTING_STEPS {
+            true => Err(refuse::precondition(format_args!(
+                "routing this message takes over {MAX_ROUTING_STEPS} steps; use fewer keys or bindings"
+            ))),
+            false => Ok(walked),
+        }
+    }
+
+    /// For a message whose delay is over. It was let in when it was published.
+    pub(crate) fn release(self, exchange: &Exchange, message: &Routable, found: &mut Vec<Destination>) {
+        self.walk(exchange, message, usize::MAX, Attempt::Real, found);
+    }
+
+    /// For a dead letter of `source`.
+    pub(crate) fn follow(
+        self,
+        route: &NamedRoute,
+        source: &Arc<Queue>,
+        message: &Routable,
+        found: &mut Vec<Destination>,
+    ) -> Result<(), Closed> {
+        let (revision, source) = (self.namespace.revision(), || QueueOrExchange::Queue(Arc::clone(source)));
+        let Some(slot) = self.enter(route, revision, source, message, found)? else {
+            each_once(found);
+            return Ok(());
+        };
+        let exchange = self.topology.exchange_at(slot).0;
+        if self.walk(exchange, message, usize::MAX, Attempt::Trial, found).met_suspended {
+            // A letter with nowhere to go waits, and so is not turned away.
+            if found.is_empty() {
+                return Err(Closed::Suspended);
+            }
+            self.walk(exchange, message, usize::MAX, Attempt::Real, found);
+        }
+        Ok(())
+    }
+
+    /// Finds an author with the rights at both ends, and returns the exchange to go on from. The default exchange ends
+    /// at once.
+    fn enter(
+        self,
+        route: &NamedRoute,
+        revision: u64,
+        source: impl FnOnce() -> QueueOrExchange,
+        message: &Routable,
+        found: &mut Vec<Destination>,
+    ) -> Result<Option<u32>, Closed> {
+        let access = &self.services.access;
+        let mut authors = route.entitled_authors(access, revision, source).peekable();
+        authors.peek().ok_or(Closed::Suspended)?;
+        if route.exchange.is_empty() {
+            let queues = || message.keys.iter().filter_map(|key| self.topology.queue_by_key(key));
+            queues().next().ok_or(Closed::Missing)?;
+            let may_publish = |author: &Actor| {
+                queues().all(|queue| {
+                    author.may_lead_to(queue) && access.check_quietly::<op::Publish, _>(author, queue).is_ok()
+                })
+            };
+            authors.find(|author| may_publish(author)).ok_or(Closed::Suspended)?;
+            found.extend(queues().map(|queue| Destination::Queue(queue.slot)));
+            return Ok(None);
+        }
+        let exchange = self.topology.exchange(&route.exchange).ok_or(Closed::Missing)?;
+        let may_publish = |author: &Actor| {
+            access.check_quietly::<op::Publish, _>(author, exchange).is_ok_and(|permit| {
+                message.keys.iter().all(|key| access.check_key_quietly(author, &permit, key).is_ok())
+            })
+        };
+        authors.find(|author| author.may_lead_to(exchange) && may_publish(author)).ok_or(Closed::Suspended)?;
+        Ok(Some(exchange.slot))
+    }
+
+    /// Gives up once it has taken more than `most` steps.
+    fn walk(
+        self,
+        start: &Exchange,
+        message: &Routable,
+        most: usize,
+        attempt: Attempt,
+        found: &mut Vec<Destination>,
+    ) -> Walked {
+        let revision = self.namespace.revision();
+        let (mut keys_decide, mut met_suspended) = (true, false);
+        let counted = u64::from(attempt == Attempt::Real);
+        let (mut cost, mut thin_out_at) = (0, MANY_FOUND);
+        let mut visits = Visits::default();
+        let mut next = Some(start.slot);
+        visits.is_new(start.slot);
+        while let Some(slot) = next.filter(|_| cost <= most) {
+            let (exchange, table) = self.topology.exchange_at(slot);
+            keys_decide &= !table.reads_properties() && exchange.delay.is_none();
+            if exchange.delay.is_some() && requested_delay(message.properties).is_some() {
+                found.push(Destination::Delay(slot));
+            } else {
+                let mut taken = false;
+                cost += table.matches(message, most - cost, |binding, key| {
+                    let carries = binding.carries(&self.services.access, revision, key, message.keys);
+                    match &binding.destination {
+                        _ if !carries && binding.reach_at(&self.services.access, revision) != Reach::Nothing => {}
+                        _ if !carries => {
+                            met_suspended = true;
+                            binding.turned_away.fetch_add(counted, Relaxed);
+                        }
+                        QueueOrExchange::Queue(queue) => found.push(Destination::Queue(queue.slot)),
+                        QueueOrExchange::Exchange(onward) => visits.plan(onward.slot),
+                    }
+                    if found.len() >= thin_out_at {
+                        each_once(found);
+                        thin_out_at = MANY_FOUND + 2 * found.len();
+                    }
+                    taken |= carries;
+                    carries
+                });
+                if !taken && let Some(alternate) = exchange.controls.route.load().as_deref() {
+                    match self.enter(
+                        alternate,
+                        revision,
+                        || QueueOrExchange::Exchange(Arc::clone(exchange)),
+                        message,
+                        found,
+                    ) {
+                        Ok(Some(onward)) => visits.plan(onward),
+                        Err(Closed::Suspended) => {
+                            met_suspended = true;
+                            alternate.turned_away.fetch_add(counted, Relaxed);
+                        }
+                        Ok(None) | Err(Closed::Missing) => {}
+                    }
+                }
+            }
+            next = visits.planned.pop();
+        }
+        each_once(found);
+        if met_suspended {
+            self.namespace.turned_away.fetch_add(counted, Relaxed);
+        }
+        // Each message that is turned away has to come here to be counted.
+        Walked { keys_decide: keys_decide && !met_suspended, cost, met_suspended }
+    }
+}
+
+pub(crate) fn each_once(found: &mut Vec<Destination>) {
+    if found.len() > 1 {
+        found.sort_unstable();
+        found.dedup();
+    }
+}
+
+/// Each exchange is visited once, which ends cycles. The first few need no allocation.
+#[derive(Default)]
+struct Visits {
+    planned: SmallVec<[u32; 8]>,
+    first: SmallVec<[u32; 16]>,
+    others: Option<HashSet<u32>>,
+}
+
+impl Visits {
+    fn plan(&mut self, slot: u32) {
+        if self.is_new(slot) {
+            self.planned.push(slot);
+        }
+    }
+
+    fn is_new(&mut self, slot: u32) -> bool {
+        if self.first.contains(&slot) {
+            return false;
+        }
+        if self.first.len() < self.first.inline_size() {
+            self.first.push(slot);
+            return true;
+        }
+        self.others.get_or_insert_default().insert(slot)
+    }
+}
