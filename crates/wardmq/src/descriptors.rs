@@ -1,26 +1,37 @@
 //! Sharing out the limit on open files, so that sockets never take the descriptors that the stores need.
 
 use anyhow::ensure;
-use rustix::process::{Resource, getrlimit};
-use wardmq_transport::ConnectionLimit;
-
-use crate::config::Protocol;
-use crate::listeners::Plan;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use wardmq_transport::{ConnectionLimit, ListenerSettings};
 
 /// With a lower limit on open files, the process does not start.
 const MIN_OPEN_FILES: usize = 256;
 /// The bounds of the share for files and the control socket, which is otherwise an eighth.
 const MIN_RESERVE: usize = 128;
 const MAX_RESERVE: usize = 512;
-/// No HTTP listener has a use for more.
-const MAX_HTTP_CLIENTS: usize = 1024;
 /// A client that is logging in has its socket, and a login module may open another for it.
 const PER_LOGIN: usize = 2;
+/// Where the system sets no hard limit, it still refuses an unlimited soft one.
+const LIMIT_IF_UNLIMITED: u64 = 65_536;
+const PREALLOCATED: u64 = 16_384;
 
-/// Gives each listener its share, and returns the limit that the rest allows, at `per_connection` descriptors each.
+/// Each connection takes a descriptor, and the usual soft limit is 1,024.
+pub(crate) fn raise_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(LIMIT_IF_UNLIMITED);
+    if current.is_some_and(|current| current < wanted)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum })
+    {
+        tracing::warn!(%error, limit = current, "cannot raise the limit on open files");
+    }
+    // Each time that Linux doubles a threaded process's table of descriptors, it stalls for tens of milliseconds.
+    // Using a high number once gets that over with, before a crowd of clients has to wait for it.
+    _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), wanted.min(PREALLOCATED) as i32 - 1);
+}
+
+/// Lowers each listener's `max_clients` to its share, and returns the limit on connections that the rest allows.
 pub(crate) fn share_out(
-    plans: &mut [Plan],
-    max_logging_in: usize,
+    listeners: Vec<&mut ListenerSettings>,
     per_connection: usize,
 ) -> anyhow::Result<ConnectionLimit> {
     let open_files = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
@@ -28,12 +39,11 @@ pub(crate) fn share_out(
         open_files >= MIN_OPEN_FILES,
         "the limit on open files is {open_files}; raise it to at least {MIN_OPEN_FILES} (ulimit -Hn, LimitNOFILE)"
     );
-    let share = (open_files / 4 / PER_LOGIN / plans.len().max(1)).max(1);
+    let share = (open_files / 4 / PER_LOGIN / listeners.len().max(1)).max(1);
     let mut left = open_files - (open_files / 8).clamp(MIN_RESERVE, MAX_RESERVE);
-    for plan in plans {
-        let wanted = if plan.protocol == Protocol::Amqp { max_logging_in } else { MAX_HTTP_CLIENTS };
-        plan.settings.max_clients = share.min(wanted);
-        left = left.saturating_sub(PER_LOGIN * plan.settings.max_clients);
+    for listener in listeners {
+        listener.max_clients = share.min(listener.max_clients);
+        left = left.saturating_sub(PER_LOGIN * listener.max_clients);
     }
     let max_connections = left / per_connection;
     tracing::info!(open_files, max_connections, "the limit on open files sets that on connections");

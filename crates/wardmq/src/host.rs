@@ -10,13 +10,13 @@ use wardmq_message_store::Store;
 use crate::logging::Logging;
 use crate::storage::Stores;
 
-pub(crate) struct Process {
+pub(crate) struct AdminHost {
     pub(crate) stores: Stores,
     /// Set by `serve`. An offline command has no log.
     pub(crate) logging: Arc<OnceLock<Logging>>,
 }
 
-impl Host for Process {
+impl Host for AdminHost {
     fn back_up(&self, to: &Path, release: &mut dyn FnMut()) -> Result<Value, String> {
         self.stores.back_up(to, release).map(|findings| json!(findings)).map_err(|error| format!("{error:#}"))
     }

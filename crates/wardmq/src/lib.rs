@@ -32,15 +32,17 @@ mod first_start;
 mod host;
 mod listeners;
 mod logging;
-mod node;
 mod proxy;
+mod registry;
 mod reload;
 mod serve;
+mod services;
+mod signals;
 mod storage;
 mod user_backend;
 
-pub(crate) use builder::Registry;
-pub use builder::{BoxError, Builder, Options};
+pub use builder::Builder;
+pub use registry::{BoxError, Options};
 pub use wardmq_sasl as sasl;
 
 /// What a custom access controller implements, and all that it is shown.

@@ -4,27 +4,27 @@ use std::net::SocketAddr;
 
 use anyhow::{bail, ensure};
 use tokio::net::TcpSocket;
-use tokio::task::JoinSet;
 use wardmq_sasl::{Authenticator, Logins};
-use wardmq_transport::{Greeting, Listener, ListenerSettings, Tls, serve_amqp};
+use wardmq_transport::{BindError, Greeting, Listener, ListenerSettings, Tls};
 
-use crate::admin_threads::AdminThreads;
 use crate::config::{Config, Protocol};
 use crate::descriptors;
-use crate::node::Node;
+
+/// No HTTP listener has a use for more.
+const MAX_HTTP_CLIENTS: usize = 1024;
 
 /// A listener that has been checked, and not yet bound.
-pub(crate) struct Plan {
+pub(crate) struct ListenerPlan {
     pub(crate) protocol: Protocol,
     pub(crate) settings: ListenerSettings,
     pub(crate) authenticator: Authenticator,
 }
 
-pub(crate) fn plan(config: &Config, logins: &Logins) -> anyhow::Result<Vec<Plan>> {
-    let mut plans: Vec<Plan> = Vec::new();
+pub(crate) fn plan(config: &Config, logins: &Logins) -> anyhow::Result<Vec<ListenerPlan>> {
+    let mut plans: Vec<ListenerPlan> = Vec::new();
     for (position, listener) in config.listeners.iter().enumerate() {
         let fault = |key, message: &dyn std::fmt::Display| {
-            config.source.fault(&["listener", &position.to_string(), key], format_args!("{message:#}"))
+            config.file.fault(&["listener", &position.to_string(), key], format_args!("{message:#}"))
         };
         let mechanisms = listener.mechanisms();
         if listener.protocol == Protocol::Amqp && mechanisms.is_empty() {
@@ -38,15 +38,19 @@ pub(crate) fn plan(config: &Config, logins: &Logins) -> anyhow::Result<Vec<Plan>
         if settings.bind.port() != 0 && plans.iter().any(|other| other.settings.bind == settings.bind) {
             return Err(fault("bind", &format_args!("two listeners have the address {}", settings.bind)));
         }
-        let tls = listener.tls.as_ref().map(|tls| Tls::load(&tls.relative_to(config.source.folder())));
+        let tls = listener.tls.as_ref().map(|tls| Tls::load(&tls.relative_to(config.file.folder())));
         settings.tls = tls.transpose().map_err(|error| fault("tls", &error))?;
         settings.proxy_protocol_from.clone_from(&listener.proxy_protocol_from);
-        plans.push(Plan { protocol: listener.protocol, settings, authenticator });
+        settings.max_clients = match listener.protocol {
+            Protocol::Amqp => config.amqp.max_logging_in(),
+            Protocol::Http => MAX_HTTP_CLIENTS,
+        };
+        plans.push(ListenerPlan { protocol: listener.protocol, settings, authenticator });
     }
     Ok(plans)
 }
 
-impl Plan {
+impl ListenerPlan {
     pub(crate) fn is_loopback(&self) -> bool {
         self.settings.bind.ip().to_canonical().is_loopback()
     }
@@ -85,41 +89,40 @@ fn try_to_bind(address: SocketAddr) -> std::io::Result<()> {
     socket.bind(address)
 }
 
-/// Binds every listener, and only then starts to serve them.
-pub(crate) fn open(
-    mut plans: Vec<Plan>,
+pub(crate) fn certificates(plans: &[ListenerPlan]) -> Vec<Tls> {
+    plans.iter().filter_map(|plan| plan.settings.tls.clone()).collect()
+}
+
+/// What the clients of a bound listener speak, with what their logins need.
+pub(crate) enum Speaks {
+    Amqp(Greeting),
+    Http(Authenticator),
+}
+
+/// Binds every listener, so that none is served unless all can be.
+pub(crate) fn bind_all(
+    mut plans: Vec<ListenerPlan>,
     config: &Config,
-    node: &Node,
-    admin_threads: &AdminThreads,
-    tasks: &mut JoinSet<()>,
-) -> anyhow::Result<Vec<Tls>> {
-    let certificates = plans.iter().filter_map(|plan| plan.settings.tls.clone()).collect();
-    let connections = descriptors::share_out(&mut plans, config.amqp.max_logging_in(), 1)?;
+    descriptors_per_connection: usize,
+    bind_http: impl Fn(ListenerSettings) -> Result<Listener, BindError>,
+) -> anyhow::Result<Vec<(Listener, Speaks)>> {
+    let settings = plans.iter_mut().map(|plan| &mut plan.settings).collect();
+    let connections = descriptors::share_out(settings, descriptors_per_connection)?;
     // AMQP's is the port that scripts wait for.
     plans.sort_by_key(|plan| plan.protocol == Protocol::Amqp);
-    let bind = |plan: &Plan| match plan.protocol {
-        Protocol::Http => admin_threads.within(|| Listener::bind(plan.settings.clone())),
-        Protocol::Amqp => Listener::bind(plan.settings.clone()),
+    let bind = |ListenerPlan { protocol, settings, authenticator }| match protocol {
+        Protocol::Http => Ok((bind_http(settings)?, Speaks::Http(authenticator))),
+        Protocol::Amqp => {
+            let mut greeting = Greeting::new(authenticator);
+            config.amqp.apply_to(&mut greeting);
+            greeting.connections = connections.clone();
+            Ok((Listener::bind(settings)?, Speaks::Amqp(greeting)))
+        }
     };
-    let bound = plans.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
-    let describe = |(listener, plan): (&Listener, &Plan)| {
-        let [plain, secure] = if plan.protocol == Protocol::Amqp { ["amqp", "amqp/ssl"] } else { ["http", "https"] };
-        (if listener.is_tls() { secure } else { plain }, listener.local_addr())
-    };
-    node.admin().set_listeners(bound.iter().zip(&plans).map(describe).collect());
-    for (listener, Plan { protocol, authenticator, .. }) in bound.into_iter().zip(plans) {
+    let bound = plans.into_iter().map(bind).collect::<anyhow::Result<Vec<_>>>()?;
+    for (listener, speaks) in &bound {
+        let protocol = if matches!(speaks, Speaks::Amqp(_)) { Protocol::Amqp } else { Protocol::Http };
         tracing::info!(%protocol, address = %listener.local_addr(), tls = listener.is_tls(), "listening");
-        match protocol {
-            Protocol::Http => admin_threads
-                .within(|| tasks.spawn(wardmq_admin::serve_http(listener, authenticator, node.admin().clone()))),
-            Protocol::Amqp => {
-                let mut greeting = Greeting::new(authenticator);
-                config.amqp.apply_to(&mut greeting);
-                greeting.connections = connections.clone();
-                let amqp = node.amqp.clone();
-                tasks.spawn(serve_amqp(listener, greeting, move |client| amqp.serve(client)))
-            }
-        };
     }
-    Ok(certificates)
+    Ok(bound)
 }

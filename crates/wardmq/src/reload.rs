@@ -9,24 +9,24 @@ use wardmq_user_store::{Directory, Group, User};
 
 use crate::config::Config;
 use crate::logging::Logging;
-use crate::node::Node;
+use crate::services::Services;
 
 /// Takes the log's level and the modes from the configuration file. Other keys need a restart.
-pub(crate) async fn settings(node: &Node, running: &Config, logging: &Logging) -> anyhow::Result<()> {
-    let Some(path) = running.source.path() else { return Ok(()) };
+pub(crate) async fn settings(services: &Services, running: &Config, logging: &Logging) -> anyhow::Result<()> {
+    let Some(path) = running.file.path() else { return Ok(()) };
     let config = Config::load(Some(path), None)?;
     logging.set_levels(&config.log.level);
-    let (before, after) = (node.access.modes(), config.access.modes());
+    let (before, after) = (services.access.modes(), config.access.modes());
     if before != after {
-        node.access.set_modes(after);
+        services.access.set_modes(after);
         config.mode_warning().inspect(|warning| tracing::warn!("{warning}"));
-        record(node, "modes.reload", json!({ "before": before, "after": after })).await;
+        record(services, "modes.reload", json!({ "before": before, "after": after })).await;
     }
     Ok(())
 }
 
 /// Puts an edited user file in force. What a removed user or group owned passes to `group:admins`.
-pub(crate) async fn users(node: &Node) -> anyhow::Result<()> {
+pub(crate) async fn users(node: &Services) -> anyhow::Result<()> {
     let Some(edited) = node.users.reload().await? else { return Ok(()) };
     let before = node.users.directory();
     for name in before.namespaces().map(|namespace| namespace.name()).filter(|name| edited.namespace(name).is_err()) {
@@ -63,8 +63,8 @@ pub(crate) async fn users(node: &Node) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn record(node: &Node, action: &str, details: Value) {
-    if let Err(error) = node.audit.commit(Event::change(&Actor::root(), action).with_details(details)).await {
+async fn record(services: &Services, action: &str, details: Value) {
+    if let Err(error) = services.audit.commit(Event::change(&Actor::root(), action).with_details(details)).await {
         tracing::error!(%error, action, "the change is in force, but is not in the audit log yet");
     }
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, bail};
 use wardmq_user_store::{FileStore, SledStore, UserStore};
 
-use crate::Registry;
 use crate::config::Config;
 use crate::data_dir::{USER_DATABASE, USER_FILE};
+use crate::registry::{Options, Registry};
 
 const SLED: &str = "sled";
 const FILE: &str = "file";
@@ -24,7 +24,7 @@ pub(crate) fn open(config: &Config, registry: &Registry, folder: &Path) -> anyho
         Backend::Sled(path) => Box::new(SledStore::open(&path)?),
         Backend::File(path) => Box::new(FileStore::new(&path)),
         Backend::Custom(name) => {
-            let options = crate::Options { data_dir: folder, ..config.options(&config.user_store.options) };
+            let options = Options { data_dir: folder, ..config.options(&config.user_store.options) };
             registry.user_stores[&name](&options)
                 .map_err(|error| anyhow!("cannot open the user store {name}: {error}"))?
         }
@@ -52,7 +52,7 @@ fn choose(config: &Config, registry: &Registry, folder: &Path) -> anyhow::Result
     if registry.user_stores.contains_key(&name) {
         return Ok(Backend::Custom(name));
     }
-    let fault = |key, message: &str| config.source.fault(&["user_store", key], message);
+    let fault = |key, message: &str| config.file.fault(&["user_store", key], message);
     let (backend, other) = match name.as_str() {
         SLED => (Backend::Sled(database.clone()), (has_file && !database.exists()).then_some(FILE)),
         FILE => (Backend::File(file), (!has_file && database.exists()).then_some(SLED)),

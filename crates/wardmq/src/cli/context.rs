@@ -8,8 +8,8 @@ use wardmq_admin::ControlSocket;
 
 use super::client::{Client, Local, Remote, Route};
 use super::output::Output;
-use crate::Registry;
 use crate::config::Config;
+use crate::registry::Registry;
 
 const DEFAULT_NAMESPACE: &str = "/";
 

@@ -5,21 +5,21 @@ mod client;
 mod commands;
 mod consequences;
 mod context;
+mod exit;
 mod output;
 mod progress;
 mod prompt;
 
+use std::io;
 use std::process::ExitCode;
-use std::{fmt, io};
 
 use clap::Parser;
 use tokio::runtime::{self, Runtime};
 
 use self::commands::Command;
-pub(crate) use self::context::Context;
-use self::context::Options;
-pub(crate) use self::output::note;
-use crate::Registry;
+use self::context::{Context, Options};
+use self::exit::{AnsweredNo, Usage};
+use crate::registry::Registry;
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -72,36 +72,6 @@ fn runtime_for(command: &Command) -> io::Result<Runtime> {
     }
     builder.enable_all().build()
 }
-
-/// A mistake in how the command was called that clap cannot see. Ends with status 2.
-#[derive(Debug)]
-pub(crate) struct Usage(String);
-
-impl Usage {
-    pub(crate) fn new(advice: impl Into<String>) -> Self {
-        Self(advice.into())
-    }
-}
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Usage {}
-
-/// The command has printed its answer, and the answer is no. Ends with status 1 and no error message.
-#[derive(Debug)]
-pub(crate) struct AnsweredNo;
-
-impl fmt::Display for AnsweredNo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the answer is no")
-    }
-}
-
-impl std::error::Error for AnsweredNo {}
 
 #[cfg(test)]
 mod tests {

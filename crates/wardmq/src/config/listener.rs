@@ -1,6 +1,5 @@
 //! `[[listener]]`
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Deserialize;
@@ -8,7 +7,7 @@ use wardmq_sasl::{AddressRange, DEFAULT_CHAIN, DEFAULT_MECHANISMS};
 use wardmq_transport::TlsSettings;
 use wardmq_user_store::toml_text::{any_case, list};
 
-use super::{Address, Config};
+use super::units::Address;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -66,12 +65,5 @@ impl Listener {
             (Protocol::Amqp, Some(names)) => names.iter().map(|name| name.to_ascii_uppercase()).collect(),
             (Protocol::Amqp, None) => DEFAULT_MECHANISMS.iter().map(|&name| name.into()).collect(),
         }
-    }
-}
-
-impl Config {
-    /// The realms of the outside users whom a listener could let in, with any of the chains.
-    pub(crate) fn realms(&self) -> BTreeSet<String> {
-        wardmq_sasl::outside_realms(&self.login)
     }
 }

@@ -1,25 +1,27 @@
 //! `broker.toml`. Every key is optional, and an unknown one is an error.
 
+mod file;
 mod listener;
 pub(crate) mod proxy;
 mod sections;
-mod source;
+mod settings;
 mod units;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::ensure;
 use serde::Deserialize;
-use wardmq_sasl::{Chains, Logins, LoginsBuilder, NoUsers, ScramHash, ThrottleSettings, UserDirectory};
+use wardmq_sasl::{Chains, Logins, LoginsBuilder, ScramHash, ThrottleSettings, UserDirectory};
 
+use self::file::ConfigFile;
 pub(crate) use self::listener::{Listener, Protocol};
 use self::sections::{
     AccessSection, AmqpSection, LogSection, MemorySection, StorageSection, TopologySection, UserStoreSection,
 };
-use self::source::Source;
 pub(crate) use self::units::Address;
-use crate::{Options, Registry, listeners, user_backend};
+use crate::registry::{Options, Registry};
 
 const DEFAULT_FILE: &str = "broker.toml";
 const DEFAULT_DATA_DIR: &str = "data";
@@ -41,7 +43,7 @@ pub(crate) struct Config {
     pub(crate) log: LogSection,
     pub(crate) audit: wardmq_audit::Settings,
     #[serde(skip)]
-    pub(crate) source: Source,
+    pub(crate) file: ConfigFile,
 }
 
 impl Default for Config {
@@ -59,7 +61,7 @@ impl Default for Config {
             storage: StorageSection::default(),
             log: LogSection::default(),
             audit: wardmq_audit::Settings::default(),
-            source: Source::default(),
+            file: ConfigFile::default(),
         }
     }
 }
@@ -69,24 +71,29 @@ impl Config {
     pub(crate) fn load(file: Option<&Path>, data_dir: Option<&Path>) -> anyhow::Result<Self> {
         // A dangling link is an error, and no reason to run on the defaults.
         let nearby = || Some(Path::new(DEFAULT_FILE)).filter(|path| path.symlink_metadata().is_ok());
-        let source = file.or_else(nearby).map(Source::read).transpose()?.unwrap_or_default();
+        let source = file.or_else(nearby).map(ConfigFile::read).transpose()?.unwrap_or_default();
         let mut config: Self = source.parse()?;
-        config.source = source;
+        config.file = source;
         config.check_values()?;
-        config.data_dir = data_dir.map_or_else(|| config.source.folder().join(&config.data_dir), Path::to_path_buf);
+        config.data_dir = data_dir.map_or_else(|| config.file.folder().join(&config.data_dir), Path::to_path_buf);
         ensure!(!config.data_dir.as_os_str().is_empty(), "the data folder's path is empty");
         Ok(config)
     }
 
+    pub(crate) fn apply_flags(&mut self, amqp: &Option<Address>, http: &Option<Address>) -> anyhow::Result<()> {
+        amqp.iter().try_for_each(|address| self.listen_at(Protocol::Amqp, address.clone()))?;
+        http.iter().try_for_each(|address| self.listen_at(Protocol::Http, address.clone()))
+    }
+
     /// Applies `--amqp` or `--http` to the first listener of `protocol`. A file that lists listeners says where the
     /// process can be reached, so the flag then adds none and opens none to a further address.
-    pub(crate) fn listen_at(&mut self, protocol: Protocol, address: Address) -> anyhow::Result<()> {
-        let is_listed = self.source.parse::<toml::Table>()?.contains_key("listener");
+    fn listen_at(&mut self, protocol: Protocol, address: Address) -> anyhow::Result<()> {
+        let is_listed = self.file.parse::<toml::Table>()?.contains_key("listener");
         let Some(position) = self.listeners.iter().position(|listener| listener.protocol == protocol) else {
             if is_listed {
                 let why =
                     format!("--{protocol} would add a listener that this file leaves out; add a [[listener]] for it");
-                return Err(self.source.fault(&["listener", "0"], why));
+                return Err(self.file.fault(&["listener", "0"], why));
             }
             self.listeners.push(Listener { bind: Some(address), ..Listener::new(protocol) });
             return Ok(());
@@ -95,7 +102,7 @@ impl Config {
         if is_listed && address.reaches_beyond(&listed)? {
             let why =
                 format!("--{protocol} {address} would open this listener beyond {listed}; change its `bind` instead");
-            return Err(self.source.fault(&["listener", &position.to_string(), "bind"], why));
+            return Err(self.file.fault(&["listener", &position.to_string(), "bind"], why));
         }
         self.listeners[position].bind = Some(address);
         Ok(())
@@ -103,12 +110,17 @@ impl Config {
 
     /// All that logins need but for observers, `--dev` and `--root-tokens`. Finish it with [`Self::build_logins`].
     pub(crate) fn logins(&self, registry: &Registry, directory: Arc<dyn UserDirectory>) -> LoginsBuilder {
-        let builder = Logins::builder(&registry.logins).base_dir(self.source.folder());
+        let builder = Logins::builder(&registry.logins).base_dir(self.file.folder());
         builder.directory(directory).throttle(self.throttle.clone())
     }
 
     pub(crate) fn build_logins(&self, builder: LoginsBuilder) -> anyhow::Result<Logins> {
-        builder.build(&self.login).map_err(|error| self.source.login_fault(&error))
+        builder.build(&self.login).map_err(|error| self.file.login_fault(&error))
+    }
+
+    /// The realms of the outside users whom any of the chains could let in.
+    pub(crate) fn realms(&self) -> BTreeSet<String> {
+        wardmq_sasl::outside_realms(&self.login)
     }
 
     /// The hashes of the SCRAM mechanisms that any listener offers.
@@ -118,17 +130,8 @@ impl Config {
     }
 
     pub(crate) fn options<'a>(&'a self, table: &'a toml::Table) -> Options<'a> {
-        Options { table, base_dir: self.source.folder(), data_dir: &self.data_dir }
+        Options { table, base_dir: self.file.folder(), data_dir: &self.data_dir }
     }
-}
-
-/// Checks the configuration and the files that it names, and returns warnings. It changes nothing.
-pub(crate) async fn check(config: &Config, registry: &Registry) -> anyhow::Result<Vec<String>> {
-    user_backend::check(config, registry)?;
-    drop(config.access_builder(registry)?);
-    let logins = config.build_logins(config.logins(registry, Arc::new(NoUsers)))?;
-    let plans = listeners::plan(config, &logins)?;
-    Ok(plans.iter().filter_map(listeners::Plan::warning).chain(config.mode_warning()).collect())
 }
 
 #[cfg(test)]

@@ -6,16 +6,16 @@ use serde::Deserialize;
 use wardmq_proxy::{Limits, Proxy, UpstreamSettings, pass_tokens_on};
 use wardmq_sasl::{Chains, Logins, ThrottleSettings};
 
+use super::file::ConfigFile;
 use super::sections::{AmqpSection, LogSection};
-use super::source::Source;
 use super::{Config, Listener, Protocol};
-use crate::Registry;
+use crate::registry::Registry;
 
 const DEFAULT_FILE: &str = "proxy.toml";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct ProxyConfig {
     upstream: Option<UpstreamSettings>,
     listener: Option<Vec<Listener>>,
     #[serde(default)]
@@ -32,8 +32,8 @@ struct File {
 
 /// Reads `file`, or else `./proxy.toml`, and all the files that it names.
 pub(crate) fn load(file: Option<&Path>, registry: &Registry) -> anyhow::Result<(Config, Logins, Proxy)> {
-    let source = Source::read(file.unwrap_or(Path::new(DEFAULT_FILE)))?;
-    let File { upstream, listener, throttle, mut login, limits, amqp, log } = source.parse()?;
+    let source = ConfigFile::read(file.unwrap_or(Path::new(DEFAULT_FILE)))?;
+    let ProxyConfig { upstream, listener, throttle, mut login, limits, amqp, log } = source.parse()?;
     let needed = "a proxy needs an [upstream] table with `url`, `user` and `password_file`";
     let upstream = upstream.ok_or_else(|| source.fault(&[], needed))?;
     if let Some(key) = amqp.key_of_the_broker() {
@@ -46,7 +46,7 @@ pub(crate) fn load(file: Option<&Path>, registry: &Registry) -> anyhow::Result<(
     pass_tokens_on(&mut modules, &mut login);
     let logins = Logins::builder(&modules).base_dir(source.folder()).throttle(throttle).observer(proxy.observer());
     let listeners = listener.unwrap_or_else(|| vec![Listener::new(Protocol::Amqp)]);
-    let config = Config { listeners, login, amqp, log, source, ..Config::default() };
+    let config = Config { listeners, login, amqp, log, file: source, ..Config::default() };
     config.check_values()?;
     let logins = config.build_logins(logins)?;
     Ok((config, logins, proxy))

@@ -1,22 +1,12 @@
-//! The tables of `broker.toml`, and the settings that they become. What is unset keeps its own crate's default.
+//! The tables of `broker.toml`.
 
-use std::time::Duration;
-
-use serde::{Deserialize, Deserializer, de};
-use wardmq_access::{Access, AccessBuilder, Mode, Modes};
+use serde::Deserialize;
+use wardmq_access::{Mode, Modes};
 use wardmq_transport::Greeting;
 use wardmq_user_store::toml_text::any_case;
 
-use super::Config;
-use super::units::Size;
-use crate::Registry;
-use crate::builder::Makers;
+use super::units::{Size, TimeSpan};
 use crate::logging::{Format, Levels};
-
-const KIB: u64 = 1 << 10;
-const MIB: u64 = 1 << 20;
-/// Enough that the passing backlogs of dozens of busy queues need not go to disk and back.
-const LARGEST_DEFAULT_BUDGET: u64 = 256 * MIB;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -31,15 +21,15 @@ pub(crate) struct AccessSection {
     mode: Option<Mode>,
     read: Option<Mode>,
     write: Option<Mode>,
-    mac: Option<Controller>,
-    dac: Option<Controller>,
+    pub(super) mac: Option<Controller>,
+    pub(super) dac: Option<Controller>,
 }
 
 #[derive(Clone, Deserialize)]
-struct Controller {
-    controller: String,
+pub(super) struct Controller {
+    pub(super) controller: String,
     #[serde(flatten)]
-    options: toml::Table,
+    pub(super) options: toml::Table,
 }
 
 impl AccessSection {
@@ -52,15 +42,15 @@ impl AccessSection {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AmqpSection {
     channel_max: Option<u16>,
-    frame_max: Option<Size>,
-    heartbeat: Option<Span>,
-    login_timeout: Option<Span>,
-    max_logging_in: Option<usize>,
-    max_message_size: Option<Size>,
-    max_transaction_size: Option<Size>,
-    max_consumers: Option<usize>,
-    max_unacked: Option<u32>,
-    consumer_timeout: Option<Span>,
+    pub(super) frame_max: Option<Size>,
+    pub(super) heartbeat: Option<TimeSpan>,
+    pub(super) login_timeout: Option<TimeSpan>,
+    pub(super) max_logging_in: Option<usize>,
+    pub(super) max_message_size: Option<Size>,
+    pub(super) max_transaction_size: Option<Size>,
+    pub(super) max_consumers: Option<usize>,
+    pub(super) max_unacked: Option<u32>,
+    pub(super) consumer_timeout: Option<TimeSpan>,
 }
 
 impl AmqpSection {
@@ -94,23 +84,23 @@ impl AmqpSection {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct TopologySection {
-    max_queues: Option<usize>,
-    max_exchanges: Option<usize>,
-    max_bindings: Option<usize>,
-    max_size: Option<Size>,
+    pub(super) max_queues: Option<usize>,
+    pub(super) max_exchanges: Option<usize>,
+    pub(super) max_bindings: Option<usize>,
+    pub(super) max_size: Option<Size>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct MemorySection {
-    watermark: Option<Size>,
+    pub(super) watermark: Option<Size>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct StorageSection {
-    memory_budget: Option<Size>,
-    min_free_disk: Option<Size>,
+    pub(super) memory_budget: Option<Size>,
+    pub(super) min_free_disk: Option<Size>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -119,127 +109,4 @@ pub(crate) struct LogSection {
     pub(crate) level: Levels,
     #[serde(deserialize_with = "any_case")]
     pub(crate) format: Format,
-}
-
-/// A length of time: `"90s"`, `"1h 30m"`, or `"off"`, which is zero. A bare number other than 0 is refused, because
-/// RabbitMQ reads some of these as seconds and others as milliseconds.
-#[derive(Clone, Copy, Debug)]
-struct Span(Duration);
-
-impl Span {
-    fn seconds(self) -> u64 {
-        self.0.as_secs().saturating_add(u64::from(self.0.subsec_nanos() > 0))
-    }
-}
-
-impl<'de> Deserialize<'de> for Span {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = toml::Value::deserialize(deserializer)?;
-        let duration = match &value {
-            toml::Value::Integer(0) => Some(Duration::ZERO),
-            toml::Value::String(text) if text.eq_ignore_ascii_case("off") => Some(Duration::ZERO),
-            toml::Value::String(text) => humantime::parse_duration(text).ok(),
-            _ => None,
-        };
-        let advice = "is not a length of time; give it a unit, as in \"30s\" or \"2h\"";
-        duration.map(Self).ok_or_else(|| de::Error::custom(format!("{value} {advice}")))
-    }
-}
-
-impl Config {
-    pub(super) fn check_values(&self) -> anyhow::Result<()> {
-        let Self { amqp, topology, memory, storage, .. } = self;
-        let size = |size: Option<Size>| size.map(|size| size.0);
-        let count = |count: usize| count as u64;
-        let ranges = [
-            ("amqp", "frame_max", size(amqp.frame_max), 4 * KIB..=128 * MIB, "from 4 KiB to 128 MiB"),
-            ("amqp", "heartbeat", amqp.heartbeat.map(Span::seconds), 0..=65_535, "at most 65535s"),
-            ("amqp", "login_timeout", amqp.login_timeout.map(Span::seconds), 1..=3600, "more than 0 and at most 1h"),
-            ("amqp", "max_logging_in", amqp.max_logging_in.map(count), 1..=1_000_000, "from 1 to 1000000"),
-            ("amqp", "max_message_size", size(amqp.max_message_size), 1..=512 * MIB, "from 1 byte to 512 MiB"),
-            ("amqp", "max_transaction_size", size(amqp.max_transaction_size), 1..=1024 * MIB, "from 1 byte to 1 GiB"),
-            ("amqp", "max_consumers", amqp.max_consumers.map(count), 1..=u64::MAX, "at least 1"),
-            ("amqp", "max_unacked", amqp.max_unacked.map(u64::from), 1..=u64::MAX, "at least 1"),
-            (
-                "amqp",
-                "consumer_timeout",
-                amqp.consumer_timeout.map(Span::seconds),
-                0..=365 * 86_400,
-                "at most 365d, or \"off\"",
-            ),
-            ("topology", "max_queues", topology.max_queues.map(count), 1..=u64::MAX, "at least 1"),
-            ("topology", "max_exchanges", topology.max_exchanges.map(count), 1..=u64::MAX, "at least 1"),
-            ("topology", "max_bindings", topology.max_bindings.map(count), 1..=u64::MAX, "at least 1"),
-            ("topology", "max_size", size(topology.max_size), MIB..=u64::MAX, "at least 1 MiB"),
-            ("memory", "watermark", size(memory.watermark), MIB..=u64::MAX, "at least 1 MiB"),
-            ("storage", "memory_budget", size(storage.memory_budget), 64 * KIB..=MIB * MIB, "from 64 KiB to 1 TiB"),
-        ];
-        for (table, key, value, range, in_words) in ranges {
-            if value.is_some_and(|value| !range.contains(&value)) {
-                return Err(self.source.fault(&[table, key], format_args!("`{key}` must be {in_words}")));
-            }
-        }
-        if self.data_dir.as_os_str().is_empty() {
-            return Err(self.source.fault(&["data_dir"], "`data_dir` cannot be empty"));
-        }
-        self.audit.check().map_err(|error| self.source.fault(&["audit"], error))
-    }
-
-    pub(crate) fn broker_settings(&self) -> wardmq_broker::Settings {
-        let mut settings = wardmq_broker::Settings::default();
-        settings.max_message_size = self.amqp.max_message_size.map_or(settings.max_message_size, Size::bytes);
-        settings.max_transaction_size =
-            self.amqp.max_transaction_size.map_or(settings.max_transaction_size, Size::bytes);
-        settings.max_consumers = self.amqp.max_consumers.unwrap_or(settings.max_consumers);
-        settings.max_unacked = self.amqp.max_unacked.unwrap_or(settings.max_unacked);
-        settings.max_queues = self.topology.max_queues.unwrap_or(settings.max_queues);
-        settings.max_exchanges = self.topology.max_exchanges.unwrap_or(settings.max_exchanges);
-        settings.max_bindings = self.topology.max_bindings.unwrap_or(settings.max_bindings);
-        settings.max_topology_size = self.topology.max_size.map_or(settings.max_topology_size, Size::bytes);
-        if let Some(Span(timeout)) = self.amqp.consumer_timeout {
-            settings.consumer_timeout = Some(timeout).filter(|timeout| !timeout.is_zero());
-        }
-        settings.memory_watermark = self.memory.watermark.map(|size| size.0);
-        settings
-    }
-
-    pub(crate) fn store_options(&self) -> wardmq_message_store::Options {
-        let mut options = wardmq_message_store::Options::default();
-        let share =
-            self.broker_settings().watermark().map(|watermark| Size((watermark / 8).min(LARGEST_DEFAULT_BUDGET)));
-        options.memory_budget = self.storage.memory_budget.or(share).map_or(options.memory_budget, Size::bytes);
-        options.min_free_disk = self.storage.min_free_disk.map_or(options.min_free_disk, |size| size.0);
-        options
-    }
-
-    /// With the modes and the controllers.
-    pub(crate) fn access_builder(&self, registry: &Registry) -> anyhow::Result<AccessBuilder> {
-        let mut builder = Access::builder().modes(self.access.modes());
-        if let Some(table) = &self.access.mac {
-            builder = builder.mac(self.controller("mac", table, &registry.mac_controllers)?);
-        }
-        if let Some(table) = &self.access.dac {
-            builder = builder.dac(self.controller("dac", table, &registry.dac_controllers)?);
-        }
-        Ok(builder)
-    }
-
-    fn controller<C>(&self, key: &str, table: &Controller, makers: &Makers<C>) -> anyhow::Result<C> {
-        let name = &table.controller;
-        let make = makers.get(&name.to_lowercase()).ok_or_else(|| {
-            let known = makers.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-            let known = if known.is_empty() { "none" } else { &known };
-            let message = format!("unknown controller {name:?}; of that kind, this binary has {known}");
-            self.source.fault(&["access", key, "controller"], message)
-        })?;
-        make(&self.options(&table.options))
-            .map_err(|error| self.source.fault(&["access", key], format_args!("{name}: {error}")))
-    }
-
-    pub(crate) fn mode_warning(&self) -> Option<String> {
-        let Modes { read, write, .. } = self.access.modes();
-        let (read, write) = (read.unwrap_or_default(), write.unwrap_or_default());
-        (read.max(write) != Mode::Enforce)
-            .then(|| format!("access control is not enforced: the mode is {read} for reading and {write} for writing"))
-    }
 }

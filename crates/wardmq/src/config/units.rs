@@ -1,8 +1,9 @@
-//! Sizes and addresses as people write them.
+//! Sizes, lengths of time and addresses as people write them.
 
 use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::Context;
 use serde::{Deserialize, Deserializer, de};
@@ -48,6 +49,31 @@ impl<'de> Deserialize<'de> for Size {
             other => other.to_string().parse(),
         }
         .map_err(de::Error::custom)
+    }
+}
+
+/// A length of time: `"90s"`, `"1h 30m"`, or `"off"`, which is zero. A bare number other than 0 is refused, because
+/// RabbitMQ reads some of these as seconds and others as milliseconds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TimeSpan(pub(super) Duration);
+
+impl TimeSpan {
+    pub(super) fn seconds(self) -> u64 {
+        self.0.as_secs().saturating_add(u64::from(self.0.subsec_nanos() > 0))
+    }
+}
+
+impl<'de> Deserialize<'de> for TimeSpan {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = toml::Value::deserialize(deserializer)?;
+        let duration = match &value {
+            toml::Value::Integer(0) => Some(Duration::ZERO),
+            toml::Value::String(text) if text.eq_ignore_ascii_case("off") => Some(Duration::ZERO),
+            toml::Value::String(text) => humantime::parse_duration(text).ok(),
+            _ => None,
+        };
+        let advice = "is not a length of time; give it a unit, as in \"30s\" or \"2h\"";
+        duration.map(Self).ok_or_else(|| de::Error::custom(format!("{value} {advice}")))
     }
 }
 

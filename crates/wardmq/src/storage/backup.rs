@@ -2,48 +2,16 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use serde::{Deserialize, Serialize};
 use wardmq_audit::Audit;
 use wardmq_message_store::Store;
 use wardmq_user_store::Users;
 
 use super::check::{Findings, check_backup};
 use super::files::{names_in, sync_folder, write_new};
+use super::label::{LABEL, Label, USERS};
 use crate::data_dir::{self, AUDIT, MESSAGES};
-
-const FORMAT: u32 = 1;
-const LABEL: &str = "backup.json";
-pub(super) const USERS: &str = "users.snapshot";
-
-/// The content of `backup.json`.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Label {
-    format: u32,
-    /// When the backup was made, in RFC 3339.
-    #[serde(default)]
-    pub(super) created: String,
-    /// The version that made it.
-    #[serde(default)]
-    wardmq: String,
-}
-
-impl Label {
-    pub(super) fn read(backup: &Path) -> anyhow::Result<Self> {
-        let path = backup.join(LABEL);
-        let unusable = || format!("{} is not a finished backup: cannot read {LABEL}", backup.display());
-        let label: Self = serde_json::from_slice(&fs::read(&path).with_context(unusable)?).with_context(unusable)?;
-        let found = label.format;
-        ensure!(
-            found <= FORMAT,
-            "{} has format {found}, which is newer than this program; upgrade WardMQ",
-            path.display()
-        );
-        Ok(label)
-    }
-}
 
 /// The open stores of a data folder.
 pub(crate) struct Stores {
@@ -67,14 +35,13 @@ impl Stores {
     fn write(&self, to: &Path, release: &mut dyn FnMut()) -> anyhow::Result<Findings> {
         // Users second: they must include everyone whom the messages' catalog names.
         let (messages, users) = (self.messages.begin_backup()?, self.users.snapshot());
-        let created = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let label = Label::now();
         // Before anything else is in the folder, so that a second backup to it finds it taken.
         users.save(&to.join(USERS))?;
         release();
         self.audit.reader().copy_to(&to.join(AUDIT))?;
         messages.write_to(&to.join(MESSAGES))?;
 
-        let label = Label { format: FORMAT, created, wardmq: env!("CARGO_PKG_VERSION").into() };
         let findings = check_backup(to, &label)?;
         if let Some(fault) = findings.data_fault() {
             bail!("the copy fails its checks ({fault}); stop the broker and run `wardmq verify`");

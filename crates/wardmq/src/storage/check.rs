@@ -8,12 +8,12 @@ use wardmq_audit::Reader;
 use wardmq_message_store::{self as message_store, Report};
 use wardmq_user_store::Snapshot;
 
-use super::backup::{Label, USERS};
-use super::repair::refuse_unfinished_repair;
-use super::restore::refuse_unfinished_restore;
+use super::label::{Label, USERS};
+use super::markers::{refuse_unfinished_repair, refuse_unfinished_restore};
 use crate::config::Config;
 use crate::data_dir::{AUDIT, DataDir, MESSAGES};
-use crate::{Registry, user_backend};
+use crate::registry::Registry;
+use crate::user_backend;
 
 /// What the storage commands report. It is their `--json` output.
 #[derive(Default, Serialize)]
@@ -43,7 +43,7 @@ pub(crate) struct Findings {
 
 #[derive(Serialize)]
 pub(crate) struct Problem {
-    pub(crate) store: Part,
+    pub(crate) store: StoreKind,
     pub(crate) problem: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     file: Option<PathBuf>,
@@ -53,7 +53,7 @@ pub(crate) struct Problem {
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Part {
+pub(crate) enum StoreKind {
     Messages,
     Users,
     Audit,
@@ -62,7 +62,7 @@ pub(crate) enum Part {
 impl Findings {
     pub(super) fn of(report: Report) -> Self {
         let problems = report.damage.into_iter().map(|damage| Problem {
-            store: Part::Messages,
+            store: StoreKind::Messages,
             problem: damage.to_string(),
             file: Some(damage.path),
             offset: Some(damage.offset),
@@ -79,14 +79,14 @@ impl Findings {
 
     /// The first problem that is not the audit log's. A broken chain is evidence, and is copied as it is.
     pub(super) fn data_fault(&self) -> Option<&str> {
-        self.problems.iter().find(|problem| problem.store != Part::Audit).map(|problem| problem.problem.as_str())
+        self.problems.iter().find(|problem| problem.store != StoreKind::Audit).map(|problem| problem.problem.as_str())
     }
 
     pub(crate) fn is_repairable(&self) -> bool {
-        self.problems.iter().any(|problem| problem.store == Part::Messages)
+        self.problems.iter().any(|problem| problem.store == StoreKind::Messages)
     }
 
-    fn note(&mut self, store: Part, problem: String) {
+    fn note(&mut self, store: StoreKind, problem: String) {
         self.problems.push(Problem { store, problem, file: None, offset: None });
     }
 }
@@ -94,17 +94,17 @@ impl Findings {
 fn check(folder: &Path, users: anyhow::Result<Snapshot>) -> anyhow::Result<Findings> {
     let mut findings = Findings::of(message_store::verify(&folder.join(MESSAGES))?);
     if let Err(error) = users {
-        findings.note(Part::Users, format!("{error:#}"));
+        findings.note(StoreKind::Users, format!("{error:#}"));
     }
     match Reader::new(&folder.join(AUDIT)).verify() {
         Ok(audit) => {
             findings.audit_records = audit.records;
             for found in audit.problems {
                 let file = folder.join(AUDIT).join(found.file);
-                findings.note(Part::Audit, format!("{}, line {}: {}", file.display(), found.line, found.problem));
+                findings.note(StoreKind::Audit, format!("{}, line {}: {}", file.display(), found.line, found.problem));
             }
         }
-        Err(error) => findings.note(Part::Audit, format!("{:#}", anyhow::Error::from(error))),
+        Err(error) => findings.note(StoreKind::Audit, format!("{:#}", anyhow::Error::from(error))),
     }
     Ok(findings)
 }
@@ -115,7 +115,7 @@ pub(super) fn check_backup(backup: &Path, label: &Label) -> anyhow::Result<Findi
     if std::mem::take(&mut findings.torn_tail) {
         findings.lost_changes = true;
         findings.note(
-            Part::Messages,
+            StoreKind::Messages,
             format!("the last file in {} is cut short", backup.join(MESSAGES).join("wal").display()),
         );
     }

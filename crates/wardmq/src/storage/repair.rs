@@ -1,10 +1,10 @@
 //! Repairing the message store, and giving back the rights that a repair withheld.
 
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 use std::time::SystemTime;
-use std::{fs, io};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::Context;
 use serde::Serialize;
 use serde_json::{Value, json};
 use wardmq_access::Actor;
@@ -14,17 +14,12 @@ use wardmq_user_store::Snapshot;
 
 use super::check::{Findings, lock_stopped};
 use super::files::sync_folder;
-use super::withheld::{self, Restitution};
+use super::markers::{REPAIR_UNFINISHED, REPAIR_UNREVIEWED, link, refuse_unfinished_repair};
+use super::withheld::{self, GiveBack};
 use crate::config::Config;
 use crate::data_dir::{AUDIT, DAMAGED, DataDir, MESSAGES};
-use crate::{Registry, user_backend};
-
-/// A link to the folder of a repair that loses changes. It is there from before the damage goes until the rights are
-/// withheld, so that no broker starts in between.
-const UNFINISHED: &str = "repair-unfinished";
-/// What that link is called until the operator has given rights back. A broker that served meanwhile would drop messages
-/// for want of its bindings.
-const UNREVIEWED: &str = "repair-unreviewed";
+use crate::registry::Registry;
+use crate::user_backend;
 
 /// Repairs the message store, if it is damaged and `agree` accepts what would be lost.
 pub(crate) async fn repair(
@@ -41,8 +36,8 @@ pub(crate) async fn repair(
         let aside = folder.join(&name);
         let details = json!({ "lost_messages": findings.lost_messages, "lost_changes": findings.lost_changes });
         record(&folder, config, "repair", &aside, details).await?;
-        if findings.lost_changes && link(&folder, UNFINISHED)?.is_none() {
-            std::os::unix::fs::symlink(&name, folder.join(UNFINISHED)).context("cannot begin the repair")?;
+        if findings.lost_changes && link(&folder, REPAIR_UNFINISHED)?.is_none() {
+            std::os::unix::fs::symlink(&name, folder.join(REPAIR_UNFINISHED)).context("cannot begin the repair")?;
             sync_folder(folder.path())?;
         }
         findings = Findings::of(message_store::repair(&folder.join(MESSAGES), &aside)?);
@@ -51,7 +46,7 @@ pub(crate) async fn repair(
     // Also without damage, since an earlier repair may have been interrupted just before these steps.
     findings.mended =
         with_store(&folder, config, |store, recovered| Ok(wardmq_broker::mend_topology(store, recovered)?))?;
-    if let Some(aside) = link(&folder, UNFINISHED)? {
+    if let Some(aside) = link(&folder, REPAIR_UNFINISHED)? {
         // Only for names: a damaged user store must not stand in the way.
         let users = user_backend::open(config, registry, folder.path())
             .and_then(|mut users| Ok(Snapshot::of(&mut *users)?.directory()?));
@@ -61,8 +56,8 @@ pub(crate) async fn repair(
         })?;
         findings.lost_changes = true;
         match findings.withheld {
-            Some(_) => fs::rename(folder.join(UNFINISHED), folder.join(UNREVIEWED)),
-            None => fs::remove_file(folder.join(UNFINISHED)),
+            Some(_) => fs::rename(folder.join(REPAIR_UNFINISHED), folder.join(REPAIR_UNREVIEWED)),
+            None => fs::remove_file(folder.join(REPAIR_UNFINISHED)),
         }
         .context("cannot finish the repair")?;
         sync_folder(folder.path())?;
@@ -82,7 +77,7 @@ pub(crate) struct GivenBack {
 pub(crate) async fn give_back(config: &Config, list: &Path) -> anyhow::Result<GivenBack> {
     let folder = lock_stopped(config)?;
     refuse_unfinished_repair(&folder)?;
-    let plan = with_store(&folder, config, |_, recovered| Restitution::plan(list, &recovered.catalog))?;
+    let plan = with_store(&folder, config, |_, recovered| GiveBack::plan(list, &recovered.catalog))?;
     if plan.count() > 0 {
         record(&folder, config, "repair.give-back", list, json!({ "given_back": plan.count() })).await?;
         with_store(&folder, config, |store, _| {
@@ -90,34 +85,11 @@ pub(crate) async fn give_back(config: &Config, list: &Path) -> anyhow::Result<Gi
             Ok(())
         })?;
     }
-    if link(&folder, UNREVIEWED)?.is_some() {
-        fs::remove_file(folder.join(UNREVIEWED)).context("cannot finish giving rights back")?;
+    if link(&folder, REPAIR_UNREVIEWED)?.is_some() {
+        fs::remove_file(folder.join(REPAIR_UNREVIEWED)).context("cannot finish giving rights back")?;
         sync_folder(folder.path())?;
     }
-    Ok(GivenBack { given_back: plan.count(), skipped: plan.overtaken })
-}
-
-pub(super) fn refuse_unfinished_repair(folder: &DataDir) -> anyhow::Result<()> {
-    let path = folder.path().display();
-    ensure!(link(folder, UNFINISHED)?.is_none(), "a repair of {path} was cut short; run `wardmq repair` again");
-    Ok(())
-}
-
-pub(crate) fn refuse_unreviewed_repair(folder: &DataDir) -> anyhow::Result<()> {
-    let Some(aside) = link(folder, UNREVIEWED)? else { return Ok(()) };
-    let list = aside.join(withheld::LIST);
-    let list = list.display();
-    bail!(
-        "a repair has withheld the rights in {list}; delete the lines that are out of date, and run `wardmq repair --give-back {list}`"
-    )
-}
-
-fn link(folder: &DataDir, name: &str) -> anyhow::Result<Option<PathBuf>> {
-    match fs::read_link(folder.join(name)) {
-        Ok(target) => Ok(Some(folder.path().join(target))),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error).with_context(|| format!("cannot read {}", folder.join(name).display())),
-    }
+    Ok(GivenBack { given_back: plan.count(), skipped: plan.skipped })
 }
 
 /// What `work` changes is durable when this returns.

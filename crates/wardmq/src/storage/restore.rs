@@ -6,15 +6,14 @@ use std::{fs, io};
 use anyhow::{Context, bail, ensure};
 use wardmq_user_store::Snapshot;
 
-use super::backup::USERS;
 use super::check::{Findings, verify_backup};
 use super::files::{copy_folder, names_in, sync_folder, write_new};
+use super::label::USERS;
+use super::markers::{RESTORE_UNFINISHED, refuse_unfinished_restore};
 use crate::config::Config;
 use crate::data_dir::{AUDIT, DataDir, LOCK, MESSAGES};
-use crate::{Registry, user_backend};
-
-/// It is in the data folder from before a restore's first write until after its last.
-const UNFINISHED: &str = "restore-unfinished";
+use crate::registry::Registry;
+use crate::user_backend;
 
 /// The users go into the backend that `config` names, whichever they came from.
 pub(crate) fn restore(backup: &Path, config: &Config, registry: &Registry) -> anyhow::Result<Findings> {
@@ -30,21 +29,12 @@ pub(crate) fn restore(backup: &Path, config: &Config, registry: &Registry) -> an
         bail!("the backup is damaged, so nothing was restored: {fault}");
     }
 
-    write_new(&folder.join(UNFINISHED), io::empty())?;
+    write_new(&folder.join(RESTORE_UNFINISHED), io::empty())?;
     sync_folder(folder.path())?;
     Snapshot::read(&backup.join(USERS))?.restore(&mut *user_backend::open(config, registry, folder.path())?)?;
     [MESSAGES, AUDIT].into_iter().try_for_each(|name| copy_folder(&backup.join(name), &folder.join(name)))?;
     sync_folder(folder.path())?;
-    fs::remove_file(folder.join(UNFINISHED)).context("cannot finish the restore")?;
+    fs::remove_file(folder.join(RESTORE_UNFINISHED)).context("cannot finish the restore")?;
     sync_folder(folder.path())?;
     Ok(findings)
-}
-
-pub(super) fn refuse_unfinished_restore(folder: &DataDir) -> anyhow::Result<()> {
-    ensure!(
-        !folder.join(UNFINISHED).exists(),
-        "a restore into {} was cut short; empty that folder and run `wardmq restore` again",
-        folder.path().display()
-    );
-    Ok(())
 }

@@ -139,13 +139,13 @@ fn describe(key: &str, entry: &Entry, users: Option<&Directory>) -> anyhow::Resu
 }
 
 /// What giving back the lines of a list would do.
-pub(super) struct Restitution {
+pub(super) struct GiveBack {
     entries: BTreeMap<String, Entry>,
     /// Each line whose entry has changed or gone since the repair.
-    pub(super) overtaken: Vec<String>,
+    pub(super) skipped: Vec<String>,
 }
 
-impl Restitution {
+impl GiveBack {
     pub(super) fn plan(list: &Path, catalog: &Catalog) -> anyhow::Result<Self> {
         let text = fs::read_to_string(list).with_context(|| format!("cannot read {}", list.display()))?;
         let path = list.with_file_name(ORIGINALS);
@@ -153,7 +153,7 @@ impl Restitution {
         let originals: BTreeMap<String, (String, Entry)> =
             serde_json::from_slice(&fs::read(&path).with_context(unusable)?).with_context(unusable)?;
 
-        let mut plan = Self { entries: BTreeMap::new(), overtaken: Vec::new() };
+        let mut plan = Self { entries: BTreeMap::new(), skipped: Vec::new() };
         let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
         for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             // Someone who cuts a grant out of a line must not get it back unawares.
@@ -168,7 +168,7 @@ impl Restitution {
                 catalog.get(key.as_bytes()).map(|value| serde_json::from_slice::<Entry>(value)).transpose()?;
             match current.and_then(|current| with_rights(current, original)) {
                 Some(entry) => _ = plan.entries.insert(key.clone(), entry),
-                None => plan.overtaken.push(line.into()),
+                None => plan.skipped.push(line.into()),
             }
         }
         Ok(plan)

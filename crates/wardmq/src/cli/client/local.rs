@@ -14,10 +14,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use wardmq_admin::ControlSocket;
 
 use super::Failure;
-use crate::Registry;
 use crate::config::Config;
 use crate::data_dir::Locked;
-use crate::node::Node;
+use crate::registry::Registry;
+use crate::services::Services;
 
 /// How long to wait for whoever holds the folder without answering: a broker that is starting or stopping, or
 /// another command.
@@ -27,7 +27,7 @@ const LOCK_RETRY: Duration = Duration::from_millis(50);
 pub(crate) struct Local {
     sender: SendRequest<Full<Bytes>>,
     /// The stores, if this process opened them.
-    node: Option<Node>,
+    services: Option<Services>,
 }
 
 impl Local {
@@ -44,8 +44,8 @@ impl Local {
             if let Some(stream) = socket {
                 return Self::over(stream, None).await;
             }
-            match Node::open(config, registry).await {
-                Ok(node) => return Self::over(node.admin().connect_as_root(), Some(node)).await,
+            match Services::open(config, registry).await {
+                Ok(services) => return Self::over(services.admin.connect_as_root(), Some(services)).await,
                 Err(error) if error.is::<Locked>() && started.elapsed() < LOCK_PATIENCE => {
                     tokio::time::sleep(LOCK_RETRY).await;
                 }
@@ -56,19 +56,19 @@ impl Local {
 
     /// Only on demand, so that a broken chain stops no other offline command.
     pub(crate) fn load_chains(&self, config: &Config, registry: &Registry) -> anyhow::Result<()> {
-        if let Some(node) = &self.node {
-            node.admin().set_logins(config.build_logins(config.logins(registry, Arc::new(node.users.clone())))?);
+        if let Some(services) = &self.services {
+            services.admin.set_logins(config.build_logins(config.logins(registry, Arc::new(services.users.clone())))?);
         }
         Ok(())
     }
 
     async fn over(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        node: Option<Node>,
+        services: Option<Services>,
     ) -> anyhow::Result<Self> {
         let (sender, connection) = http1::handshake(TokioIo::new(stream)).await.context("cannot talk to the broker")?;
         tokio::spawn(connection);
-        Ok(Self { sender, node })
+        Ok(Self { sender, services })
     }
 
     pub(super) async fn send(
@@ -91,8 +91,8 @@ impl Local {
 
     pub(super) async fn close(self) -> anyhow::Result<()> {
         drop(self.sender);
-        match self.node {
-            Some(node) => node.close().await,
+        match self.services {
+            Some(services) => services.close().await,
             None => Ok(()),
         }
     }

@@ -43,11 +43,11 @@ pub(crate) enum Command {
     #[command(after_help = "Examples:
   wardmq audit suggest
   wardmq audit suggest --since 7d -n staging > rights.sh")]
-    Suggest(Observed),
+    Suggest(Filter),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Observed {
+pub(crate) struct Filter {
     /// Only what this user did
     #[arg(long, visible_alias = "user", value_name = "NAME")]
     actor: Option<String>,
@@ -67,7 +67,7 @@ pub(crate) struct Search {
     #[arg(long, value_name = "NAME")]
     target: Option<String>,
     #[command(flatten)]
-    observed: Observed,
+    filter: Filter,
     /// Before this time
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
@@ -79,7 +79,7 @@ pub(crate) struct Search {
     limit: u64,
 }
 
-impl Observed {
+impl Filter {
     fn narrow(&self, route: Route, cli: &Context) -> Route {
         route
             .query("actor", self.actor.as_deref())
@@ -98,7 +98,7 @@ impl Command {
             Self::Tail { limit, follow: true } => follow(cli, limit).await,
             Self::Search(search) => search.run(cli).await,
             Self::Verify => verify(cli).await,
-            Self::Suggest(observed) => suggest(cli, &observed).await,
+            Self::Suggest(filter) => suggest(cli, &filter).await,
         }
     }
 }
@@ -111,7 +111,7 @@ impl Search {
             .query("target", self.target.as_deref())
             .query("until", self.until.as_deref())
             .query("before", self.before.map(|seq| seq.to_string()).as_deref());
-        let records = cli.get(self.observed.narrow(route, cli)).await?;
+        let records = cli.get(self.filter.narrow(route, cli)).await?;
         if let Some(oldest) = rows(&records).first().filter(|_| rows(&records).len() as u64 == self.limit) {
             output::note(format_args!("note: there may be more; add --before {}", oldest["seq"]));
         }
@@ -211,8 +211,8 @@ fn describe_rotation(found: &Value) -> Vec<String> {
     lines
 }
 
-async fn suggest(cli: &mut Context, observed: &Observed) -> anyhow::Result<()> {
-    let found = cli.get(observed.narrow(Route::ward("audit").name("suggest"), cli)).await?;
+async fn suggest(cli: &mut Context, filter: &Filter) -> anyhow::Result<()> {
+    let found = cli.get(filter.narrow(Route::ward("audit").name("suggest"), cli)).await?;
     cli.out.show(&found, |page| {
         rows(&found["notes"]).iter().for_each(|note| page.line(format_args!("# {}", cell(note))));
         rows(&found["commands"]).iter().for_each(|command| page.line(cell(command)));

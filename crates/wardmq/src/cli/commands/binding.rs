@@ -4,7 +4,7 @@ use anyhow::Context as _;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::topology::{Field, Reach, exchange_in_path, field, object};
+use super::topology::{Field, Listing, exchange_in_path, field, object};
 use crate::cli::args::{Resource, ResourceKind};
 use crate::cli::client::Route;
 use crate::cli::context::Context;
@@ -25,7 +25,7 @@ pub(crate) enum Command {
     /// List bindings, without those of the default exchange
     #[command(after_help = "Example:
   wardmq binding list -n staging")]
-    List(Reach),
+    List(Listing),
     /// Show the bindings from one exchange to one queue or exchange
     #[command(after_help = "Example:
   wardmq binding show events queue orders")]
@@ -92,10 +92,10 @@ impl Binding {
 impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
-            Self::List(reach) => {
-                let all = cli.get(reach.route(cli, "bindings")).await?;
+            Self::List(listing) => {
+                let all = cli.get(listing.route(cli, "bindings")).await?;
                 let made: Value = rows(&all).iter().filter(|binding| binding["source"] != "").cloned().collect();
-                reach.print(cli, &made, COLUMNS, "bindings")
+                listing.print(cli, &made, COLUMNS, "bindings")
             }
             Self::Show(ends) => {
                 let bindings = cli.get(ends.route(cli)).await?;

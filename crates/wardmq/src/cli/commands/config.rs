@@ -15,10 +15,10 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
+    pub(super) fn run(self, cli: &Context) -> anyhow::Result<()> {
         let Self::Check = self;
         let config = cli.config()?;
-        let warnings = crate::config::check(&config, cli.registry()).await?;
+        let warnings = crate::serve::check(&config, cli.registry())?;
         for warning in &warnings {
             note(format_args!("warning: {warning}"));
         }

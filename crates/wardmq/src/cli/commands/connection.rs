@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::topology::Reach;
+use super::topology::Listing;
 use crate::cli::client::Route;
 use crate::cli::context::Context;
 use crate::cli::output::Column;
@@ -33,7 +33,7 @@ pub(crate) enum Connection {
     /// List connections
     #[command(after_help = "Example:
   wardmq connection list --all")]
-    List(Reach),
+    List(Listing),
     /// Close a connection; its unacked messages return to their queues
     #[command(after_help = "Examples:
   wardmq connection close 93
@@ -56,7 +56,7 @@ pub(crate) enum Channel {
     /// List channels
     #[command(after_help = "Example:
   wardmq channel list")]
-    List(Reach),
+    List(Listing),
     /// Close a channel; its unacked messages return to their queues
     #[command(after_help = "Example:
   wardmq channel close 93.1 --reason 'stuck'")]
@@ -72,9 +72,9 @@ pub(crate) enum Channel {
 impl Connection {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
-            Self::List(reach) => {
-                let connections = cli.get(reach.vhost_route(cli, "connections")).await?;
-                reach.print(cli, &connections, CONNECTION_COLUMNS, "connections")
+            Self::List(listing) => {
+                let connections = cli.get(listing.vhost_route(cli, "connections")).await?;
+                listing.print(cli, &connections, CONNECTION_COLUMNS, "connections")
             }
             Self::Close { user: Some(user), reason, .. } => {
                 cli.delete(Route::api("connections/username").name(&user).query("reason", reason.as_deref())).await?;
@@ -93,9 +93,9 @@ impl Connection {
 impl Channel {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
-            Self::List(reach) => {
-                let channels = cli.get(reach.vhost_route(cli, "channels")).await?;
-                reach.print(cli, &channels, CHANNEL_COLUMNS, "channels")
+            Self::List(listing) => {
+                let channels = cli.get(listing.vhost_route(cli, "channels")).await?;
+                listing.print(cli, &channels, CHANNEL_COLUMNS, "channels")
             }
             Self::Close { name, reason } => {
                 cli.delete(Route::api("channels").name(&name).query("reason", reason.as_deref())).await?;

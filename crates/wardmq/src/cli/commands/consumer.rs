@@ -1,6 +1,6 @@
 //! `wardmq consumer`
 
-use super::topology::Reach;
+use super::topology::Listing;
 use crate::cli::client::Route;
 use crate::cli::context::Context;
 use crate::cli::output::Column;
@@ -32,19 +32,19 @@ Examples:
         #[arg(conflicts_with = "all")]
         queue: Option<String>,
         #[command(flatten)]
-        reach: Reach,
+        listing: Listing,
     },
 }
 
 impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
-        let Self::List { queue, reach } = self;
+        let Self::List { queue, listing } = self;
         let consumers = match queue {
             Some(queue) => {
                 cli.get(Route::api("queues").name(cli.namespace()).name(&queue)).await?["consumer_details"].take()
             }
-            None => cli.get(reach.route(cli, "consumers")).await?,
+            None => cli.get(listing.route(cli, "consumers")).await?,
         };
-        reach.print_with("queue.vhost", cli, &consumers, COLUMNS, "consumers")
+        listing.print_with("queue.vhost", cli, &consumers, COLUMNS, "consumers")
     }
 }

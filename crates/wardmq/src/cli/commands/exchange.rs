@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::binding;
-use super::topology::{Field, Reach, exchange_in_path, field, object};
+use super::topology::{Field, Listing, exchange_in_path, field, object};
 use crate::cli::client::Route;
 use crate::cli::context::Context;
 use crate::cli::output::Column;
@@ -34,7 +34,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "TEXT")]
         name: Option<String>,
         #[command(flatten)]
-        reach: Reach,
+        listing: Listing,
     },
     /// Show an exchange with the bindings from it
     #[command(after_help = "Example:
@@ -85,9 +85,9 @@ impl Command {
         let namespace = cli.namespace().to_owned();
         let route = |name: &str| Route::api("exchanges").name(&namespace).name(exchange_in_path(name));
         match self {
-            Self::List { name, reach } => {
-                let exchanges = cli.get(reach.route(cli, "exchanges").query("name", name.as_deref())).await?;
-                reach.print(cli, &exchanges, COLUMNS, "exchanges")
+            Self::List { name, listing } => {
+                let exchanges = cli.get(listing.route(cli, "exchanges").query("name", name.as_deref())).await?;
+                listing.print(cli, &exchanges, COLUMNS, "exchanges")
             }
             Self::Show { name } => {
                 let mut exchange = cli.get(route(&name)).await?;

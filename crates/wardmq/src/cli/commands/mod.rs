@@ -20,6 +20,7 @@ mod message;
 mod namespace;
 mod perf;
 mod policy;
+mod proxy;
 mod queue;
 mod reservation;
 mod resource;
@@ -43,7 +44,7 @@ pub(super) enum Command {
   wardmq serve
   wardmq serve --dev --amqp 127.0.0.1:5673")]
     Serve(serve::ServeArgs),
-    Proxy(crate::proxy::ProxyArgs),
+    Proxy(proxy::Proxy),
     /// Add, change and delete users
     #[command(subcommand)]
     User(user::Command),
@@ -122,7 +123,7 @@ impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
             Self::Serve(args) => serve::run(args, cli.config()?, cli.registry()).await,
-            Self::Proxy(args) => crate::proxy::run(args, cli).await,
+            Self::Proxy(command) => command.run(cli).await,
             Self::User(command) => command.run(cli).await,
             Self::Group(command) => command.run(cli).await,
             Self::Token(command) => command.run(cli).await,
@@ -160,7 +161,7 @@ impl Command {
             Self::Verify(command) => command.run(cli),
             Self::Repair(command) => command.run(cli).await,
             Self::LogLevel(command) => command.run(cli).await,
-            Self::Config(command) => command.run(cli).await,
+            Self::Config(command) => command.run(cli),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::topology::{Field, Reach, field, object};
+use super::topology::{Field, Listing, field, object};
 use crate::cli::client::Route;
 use crate::cli::context::Context;
 use crate::cli::output::{Column, note};
@@ -37,7 +37,7 @@ pub(crate) enum Command {
     /// List policies
     #[command(after_help = "Example:
   wardmq policy list --all")]
-    List(Reach),
+    List(Listing),
     /// Show a policy
     #[command(after_help = "Example:
   wardmq policy show limits")]
@@ -86,9 +86,9 @@ impl Command {
         let namespace = cli.namespace().to_owned();
         let route = |name: &str| Route::api("policies").name(&namespace).name(name);
         match self {
-            Self::List(reach) => {
-                let policies = cli.get(reach.route(cli, "policies")).await?;
-                reach.print(cli, &policies, COLUMNS, "policies")
+            Self::List(listing) => {
+                let policies = cli.get(listing.route(cli, "policies")).await?;
+                listing.print(cli, &policies, COLUMNS, "policies")
             }
             Self::Show { name } => {
                 let policy = cli.get(route(&name)).await?;

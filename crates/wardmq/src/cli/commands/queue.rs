@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::topology::{Field, Reach, field, object};
+use super::topology::{Field, Listing, field, object};
 use super::{binding, consumer};
 use crate::cli::client::Route;
 use crate::cli::context::Context;
@@ -52,7 +52,7 @@ pub(crate) enum Command {
         #[arg(long)]
         deepest: bool,
         #[command(flatten)]
-        reach: Reach,
+        listing: Listing,
     },
     /// Show a queue with its bindings and consumers
     #[command(after_help = "Example:
@@ -112,13 +112,13 @@ impl Command {
         let namespace = cli.namespace().to_owned();
         let route = |name: &str| Route::api("queues").name(&namespace).name(name);
         match self {
-            Self::List { name, deepest, reach } => {
-                let mut route = reach.route(cli, "queues").query("name", name.as_deref());
+            Self::List { name, deepest, listing } => {
+                let mut route = listing.route(cli, "queues").query("name", name.as_deref());
                 if deepest {
                     route = route.query("sort", "messages").query("sort_reverse", "true");
                 }
                 let queues = cli.get(route).await?;
-                reach.print(cli, &queues, COLUMNS, "queues")
+                listing.print(cli, &queues, COLUMNS, "queues")
             }
             Self::Show { name } => {
                 let mut queue = cli.get(route(&name)).await?;

@@ -27,13 +27,13 @@ pub(super) fn exchange_in_path(name: &str) -> &str {
 
 /// Which namespaces a listing covers.
 #[derive(clap::Args)]
-pub(crate) struct Reach {
+pub(crate) struct Listing {
     /// List every namespace
     #[arg(short, long)]
     all: bool,
 }
 
-impl Reach {
+impl Listing {
     /// `/api/PATH`, or `/api/PATH/NAMESPACE`.
     pub(super) fn route(&self, cli: &Context, path: &'static str) -> Route {
         if self.all { Route::api(path) } else { Route::api(path).name(cli.namespace()) }

@@ -10,17 +10,17 @@ use wardmq_user_store::toml_text::{self, Fault};
 
 /// The default is the built-in configuration, which has no file.
 #[derive(Clone, Default)]
-pub(crate) struct Source {
+pub(crate) struct ConfigFile {
     path: Option<PathBuf>,
     text: String,
 }
 
-impl Source {
+impl ConfigFile {
     pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
         let bytes = std::fs::read(path).with_context(|| format!("cannot read the configuration {}", path.display()))?;
-        let mut source = Self { path: Some(path.into()), text: String::new() };
-        source.text = toml_text::decode(&bytes).map_err(|fault| source.error(fault))?;
-        Ok(source)
+        let mut file = Self { path: Some(path.into()), text: String::new() };
+        file.text = toml_text::decode(&bytes).map_err(|fault| file.error(fault))?;
+        Ok(file)
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {

@@ -1,4 +1,4 @@
-//! A broker with its stores open, and no listeners: all that `serve` and the offline commands share.
+//! The stores and the services on them, without listeners: all that `serve` and the offline commands share.
 
 use std::sync::{Arc, OnceLock};
 
@@ -14,13 +14,14 @@ use wardmq_user_store::Users;
 use crate::auditing::Auditor;
 use crate::config::Config;
 use crate::data_dir::{AUDIT, DataDir, MESSAGES};
-use crate::host::Process;
+use crate::host::AdminHost;
 use crate::logging::Logging;
+use crate::registry::Registry;
 use crate::storage::{self, Stores};
-use crate::{Registry, user_backend};
+use crate::user_backend;
 
-pub(crate) struct Node {
-    admin: Admin,
+pub(crate) struct Services {
+    pub(crate) admin: Admin,
     pub(crate) broker: Broker,
     pub(crate) amqp: Server,
     pub(crate) store: Store,
@@ -32,7 +33,7 @@ pub(crate) struct Node {
     pub(crate) data_dir: DataDir,
 }
 
-impl Node {
+impl Services {
     /// If another process has the data folder, the error is a [`Locked`](crate::data_dir::Locked).
     pub(crate) async fn open(config: &Config, registry: &Registry) -> anyhow::Result<Self> {
         Self::open_in(DataDir::lock(&config.data_dir)?, config, registry).await
@@ -54,12 +55,8 @@ impl Node {
         admin.set_realms(config.realms());
         let stores = Stores { messages: store.clone(), users: users.clone(), audit: audit.clone() };
         let logging = Arc::default();
-        admin.attach(Process { stores, logging: Arc::clone(&logging) });
+        admin.attach(AdminHost { stores, logging: Arc::clone(&logging) });
         Ok(Self { admin, broker, amqp, store, users, access, audit, logging, data_dir })
-    }
-
-    pub(crate) fn admin(&self) -> &Admin {
-        &self.admin
     }
 
     /// Closes every store, whichever of them fails.
