@@ -1,19 +1,19 @@
 //! The decision, applied to the current policy and modes.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::{fmt, time::SystemTime};
 
 use arc_swap::ArcSwap;
-use parking_lot::RwLock;
 use wardmq_sasl::Identity;
 
 use crate::decision::{Decision, Judge};
 use crate::keys::KeyFilter;
 use crate::permit::KeyChecks;
-use crate::standing::good_until;
+use crate::revision::{ChangeListener, Listeners, Revision};
+use crate::validity::good_until;
 use crate::{
     ALL_NAMESPACES, Action, Actor, DacController, Denied, Kind, Lapsed, MacController, Mode, Modes, Need, Operation,
-    Ownership, Permit, Policy, Resource, Rule, Scope, Scopes, SubjectId, Target, op,
+    Ownership, Permit, Policy, Resource, Rule, Scopes, SubjectId, Target, op,
 };
 
 /// Is told of refusals. It is called on the data path, under the broker's locks, so it must not block.
@@ -24,14 +24,6 @@ pub trait Observer: Send + Sync {
     fn would_refuse(&self, denied: &Denied);
 }
 
-type Callback = Weak<dyn Fn() + Send + Sync>;
-
-/// Keeps a callback of [`Access::on_change`] registered until it is dropped.
-#[must_use]
-pub struct ChangeListener {
-    _callback: Arc<dyn Fn() + Send + Sync>,
-}
-
 /// Holds the current [`Policy`], and gives out permits.
 pub struct Access {
     policy: ArcSwap<Policy>,
@@ -39,7 +31,7 @@ pub struct Access {
     mac: Arc<dyn MacController>,
     dac: Arc<dyn DacController>,
     observer: Option<Arc<dyn Observer>>,
-    callbacks: RwLock<Vec<Callback>>,
+    listeners: Arc<Listeners>,
 }
 
 /// Sets up an [`Access`].
@@ -81,26 +73,11 @@ impl AccessBuilder {
             mac: self.mac.unwrap_or_else(|| Arc::new(Scopes)),
             dac: self.dac.unwrap_or_else(|| Arc::new(Ownership)),
             observer: self.observer,
-            callbacks: RwLock::default(),
+            listeners: Arc::default(),
         });
-        access.mac.attach(Revision(Arc::downgrade(&access)));
-        access.dac.attach(Revision(Arc::downgrade(&access)));
+        access.mac.attach(Revision(Arc::downgrade(&access.listeners)));
+        access.dac.attach(Revision(Arc::downgrade(&access.listeners)));
         access
-    }
-}
-
-/// Lets a custom controller say that its answers have changed.
-#[derive(Clone, Debug)]
-pub struct Revision(Weak<Access>);
-
-impl Revision {
-    /// Has every cached permit, consumer and standing route judged again. On return the change is in force.
-    ///
-    /// The controller is asked from within this call, so hold none of its locks, and never call this while deciding.
-    pub fn advance(&self) {
-        if let Some(access) = self.0.upgrade() {
-            access.announce_change();
-        }
     }
 }
 
@@ -134,14 +111,14 @@ impl Access {
             mac: Arc::clone(&self.mac),
             dac: Arc::clone(&self.dac),
             observer: None,
-            callbacks: RwLock::default(),
+            listeners: Arc::default(),
         }
     }
 
     /// Replaces the policy. The [`on_change`](Self::on_change) callbacks have run when this returns.
     pub fn install(&self, policy: Policy) {
         self.policy.store(Arc::new(policy));
-        self.announce_change();
+        self.listeners.announce_change();
     }
 
     /// The modes of namespaces that set none.
@@ -152,20 +129,12 @@ impl Access {
     /// Replaces the modes of namespaces that set none, as [`install`](Self::install) does the policy.
     pub fn set_modes(&self, modes: Modes) {
         self.modes.store(Arc::new(modes));
-        self.announce_change();
+        self.listeners.announce_change();
     }
 
     /// Registers what to run whenever an earlier answer may have changed.
     pub fn on_change(&self, callback: impl Fn() + Send + Sync + 'static) -> ChangeListener {
-        let (callback, mut callbacks): (Arc<dyn Fn() + Send + Sync>, _) = (Arc::new(callback), self.callbacks.write());
-        callbacks.retain(|known| known.strong_count() > 0);
-        callbacks.push(Arc::downgrade(&callback));
-        ChangeListener { _callback: callback }
-    }
-
-    fn announce_change(&self) {
-        let callbacks = self.callbacks.read().clone();
-        callbacks.iter().filter_map(Weak::upgrade).for_each(|callback| callback());
+        self.listeners.add(Arc::new(callback))
     }
 
     /// Turns the result of a login into an actor. It refuses a user or credential that has gone in the meantime,
@@ -256,14 +225,6 @@ impl Access {
         Ok(Permit::new(namespace.to_owned(), keys, SubjectId::ADMINS))
     }
 
-    /// Checks a `user_id` property: it must be the user's own name, or one that they may impersonate.
-    pub fn check_impersonate(&self, who: &Actor, name: &str) -> Result<(), Denied> {
-        if who.name() == name {
-            return Ok(());
-        }
-        self.authority(who).may(Kind::Users, Action::Impersonate, ALL_NAMESPACES, name).map(drop)
-    }
-
     /// Whether the actor is `owner`, or a member of it. Root counts as a member of `admins`.
     pub fn owns(&self, who: &Actor, owner: &SubjectId) -> bool {
         if who.is_root() {
@@ -271,16 +232,6 @@ impl Access {
         } else {
             self.judge(&self.policy.load(), who).is_or_is_in(owner)
         }
-    }
-
-    /// Whether the actor certainly holds an action on every name in a namespace, for every routing key.
-    pub fn holds_throughout(&self, who: &Actor, kind: Kind, action: Action, namespace: &str) -> bool {
-        let (policy, scope) = (self.policy.load(), Scope::unchecked(kind, Some(action), namespace, None));
-        let judge = self.judge(&policy, who);
-        judge.lapsed.is_none()
-            && !(who.is_pinned() || who.0.is_team || who.via().is_some())
-            && judge.holds_scope(&scope, None).is_ok()
-            && judge.ask_makers(|maker| maker.holds_scope(&scope, None)).is_ok()
     }
 
     pub(crate) fn judge<'a>(&'a self, policy: &'a Policy, who: &'a Actor) -> Judge<'a> {

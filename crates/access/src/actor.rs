@@ -1,15 +1,12 @@
-//! Who acts: a live login, or the author of a standing route.
-
-pub(crate) mod team;
+//! Who acts: a live login, or the author of a route.
 
 use std::{net::SocketAddr, sync::Arc, time::SystemTime};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use wardmq_sasl::Identity;
 
-use crate::error::invalid;
 use crate::pin::{self, Pin};
-use crate::{ALL_NAMESPACES, Invalid, Maker, Policy, Scope, SubjectId};
+use crate::{ALL_NAMESPACES, Invalid, Maker, Policy, Resource, Scope, SubjectId};
 
 /// The newest stored form that this build reads, and the one that it writes.
 const FORMAT_VERSION: u32 = 1;
@@ -17,30 +14,43 @@ const FORMAT_VERSION: u32 = 1;
 /// Who acts, and under what narrowing. It holds no rights itself: each decision looks them up afresh.
 /// A clone shares its memory.
 ///
-/// What is stored is the actor as the author of a standing route, with a format version.
+/// What is stored is the actor as the author of a route, with a format version.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(into = "Stored", try_from = "Stored")]
+#[serde(transparent)]
 pub struct Actor(pub(crate) Arc<Parts>);
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Parts {
+    #[serde(deserialize_with = "readable_version")]
+    pub version: u32,
     pub who: Who,
     pub name: Arc<str>,
-    /// Absent for the author of a standing route, who outlives the login.
+    /// Absent for the author of a route, who outlives the login.
+    #[serde(skip)]
     pub login: Option<Login>,
+    #[serde(skip)]
     pub address: Option<SocketAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub narrowing: Option<Vec<Scope>>,
     /// Those whose rights limit its token.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub makers: Vec<Maker>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<Actor>,
     /// Whether its name and groups rest on the word of `via`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub asserted: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "sorted_pins")]
     pub pins: Option<Vec<Pin>>,
     /// For an inherited route: the scopes that its author held.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inherited_scopes: Vec<Scope>,
     /// Whether it is a group that a member made the author of a route.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_team: bool,
     /// The user in whose place it keeps a route going, and whom it must therefore never serve.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stands_in_for: Option<SubjectId>,
 }
 
@@ -63,6 +73,7 @@ pub(crate) struct Login {
 impl Parts {
     pub(crate) fn new(who: Who, name: &str) -> Self {
         Self {
+            version: FORMAT_VERSION,
             who,
             name: name.into(),
             login: None,
@@ -96,6 +107,11 @@ impl Actor {
         Parts::new(Who::Subject(subject), &name).into_actor()
     }
 
+    pub(crate) fn of_maker(policy: &Policy, maker: &Maker) -> Self {
+        let name = policy.name_of(&maker.subject).as_target();
+        Parts { narrowing: maker.only.clone(), ..Parts::new(Who::Subject(maker.subject.clone()), &name) }.into_actor()
+    }
+
     pub(crate) fn from_identity(policy: &Policy, identity: &Identity) -> (Self, Result<(), Invalid>) {
         let who = match identity.stored_id() {
             _ if identity.is_root() => Who::Root,
@@ -115,7 +131,7 @@ impl Actor {
         };
         let mut parts = Parts { login: Some(login), ..Parts::new(who, identity.name()) };
         if let Some(id) = identity.stored_id() {
-            parts.makers = Maker::of_credentials(policy, id, identity.stored_credentials());
+            parts.makers = policy.makers_of(id, identity.stored_credentials());
         }
         let mut outcome = Ok(());
         if let Some(texts) = identity.narrowing() {
@@ -148,7 +164,7 @@ impl Actor {
         Parts { via: Some(via), ..Arc::unwrap_or_clone(self.0) }.into_actor()
     }
 
-    /// As [`through`](Self::through), and standing only while `proxy` may assert its name. Of its asserted groups,
+    /// As [`through`](Self::through), and valid only while `proxy` may assert its name. Of its asserted groups,
     /// only those count that `proxy` may assert.
     #[must_use]
     #[doc(hidden)]
@@ -156,12 +172,26 @@ impl Actor {
         Parts { asserted: true, ..Arc::unwrap_or_clone(self.through(proxy).0) }.into_actor()
     }
 
-    /// This actor as the author of a standing route. The narrowing, the makers and the proxy stay. The credential no longer
+    /// This actor as the author of a route. The narrowing, the makers and the proxy stay. The credential no longer
     /// matters, and asserted groups are those of the user's last login.
     #[must_use]
     #[doc(hidden)]
     pub fn as_author(&self) -> Self {
         Parts { login: None, address: None, via: self.via().map(Self::as_author), ..(*self.0).clone() }.into_actor()
+    }
+
+    /// The same heir, for a `user` who is still there.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn standing_in_for(self, user: SubjectId) -> Self {
+        Parts { stands_in_for: Some(user), ..Parts::clone(&self.0) }.into_actor()
+    }
+
+    /// Whether this author's rights count for a route into `destination`. A team's count only while it owns that, or
+    /// a member could take the destination along and keep the team's feed.
+    #[doc(hidden)]
+    pub fn may_lead_to(&self, destination: &impl Resource) -> bool {
+        !self.0.is_team || destination.acl().is_some_and(|acl| Some(acl.owner()) == self.subject())
     }
 
     /// `alice`, `corp/alice` or `root`; `group:team` for a group that is the author of a route.
@@ -247,94 +277,15 @@ impl Actor {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Stored {
-    version: u32,
-    who: Who,
-    name: Arc<str>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    narrowing: Option<Vec<Scope>>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    makers: Vec<Maker>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    via: Option<Actor>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    asserted: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pins: Option<Vec<Pin>>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    inherited_scopes: Vec<Scope>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    is_team: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    stands_in_for: Option<SubjectId>,
-}
-
-impl From<Actor> for Stored {
-    fn from(actor: Actor) -> Self {
-        let Parts {
-            who,
-            name,
-            narrowing,
-            makers,
-            via,
-            asserted,
-            pins,
-            inherited_scopes,
-            is_team,
-            stands_in_for,
-            login: _,
-            address: _,
-        } = Arc::unwrap_or_clone(actor.0);
-        Self {
-            version: FORMAT_VERSION,
-            who,
-            name,
-            narrowing,
-            makers,
-            via,
-            asserted,
-            pins,
-            inherited_scopes,
-            is_team,
-            stands_in_for,
+fn readable_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    match u32::deserialize(deserializer)? {
+        ..=FORMAT_VERSION => Ok(FORMAT_VERSION),
+        newer => {
+            Err(D::Error::custom(format!("a route's author is stored in format {newer}, which needs a newer WardMQ")))
         }
     }
 }
 
-impl TryFrom<Stored> for Actor {
-    type Error = Invalid;
-
-    fn try_from(stored: Stored) -> Result<Self, Invalid> {
-        let Stored {
-            version,
-            who,
-            name,
-            narrowing,
-            makers,
-            via,
-            asserted,
-            pins,
-            inherited_scopes,
-            is_team,
-            stands_in_for,
-        } = stored;
-        if version > FORMAT_VERSION {
-            return Err(invalid!("a route's author is stored in format {version}, which needs a newer WardMQ"));
-        }
-        let pins = pins.map(pin::sorted);
-        Ok(Parts {
-            narrowing,
-            makers,
-            via,
-            asserted,
-            pins,
-            inherited_scopes,
-            is_team,
-            stands_in_for,
-            ..Parts::new(who, &name)
-        }
-        .into_actor())
-    }
+fn sorted_pins<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<Pin>>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.map(pin::sorted))
 }

@@ -2,12 +2,12 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use crate::cover::Taken;
 use crate::decision::Judge;
-use crate::standing::good_until;
+use crate::escalation::Taken;
+use crate::validity::good_until;
 use crate::{
-    ALL_NAMESPACES, Access, Action, ActionSet, Actor, Denied, Kind, Mode, Modes, Need, Pattern, Policy, Resource, Rule,
-    Scope, SubjectId, SubjectName, Target,
+    ALL_NAMESPACES, Access, Action, ActionSet, Actor, Denied, Kind, Maker, Mode, Modes, Need, Pattern, Policy,
+    Resource, Rule, Scope, SubjectId, SubjectName, Target,
 };
 
 /// The administrative decisions for one actor, under the policy as it was when this was made.
@@ -27,6 +27,37 @@ impl Access {
     /// The administrative decisions for `who`.
     pub fn authority<'a>(&'a self, who: &'a Actor) -> Authority<'a> {
         Authority { access: self, policy: self.policy(), who }
+    }
+
+    /// Whether the actor certainly holds an action on every name in a namespace, for every routing key.
+    pub fn holds_throughout(&self, who: &Actor, kind: Kind, action: Action, namespace: &str) -> bool {
+        let (policy, scope) = (self.policy(), Scope::unchecked(kind, Some(action), namespace, None));
+        let judge = self.judge(&policy, who);
+        judge.lapsed.is_none()
+            && !(who.is_pinned() || who.0.is_team || who.via().is_some())
+            && judge.holds_scope(&scope, None).is_ok()
+            && judge.ask_makers(|maker| maker.holds_scope(&scope, None)).is_ok()
+    }
+
+    /// Checks a `user_id` property: it must be the user's own name, or one that they may impersonate.
+    pub fn check_impersonate(&self, who: &Actor, name: &str) -> Result<(), Denied> {
+        if who.name() == name {
+            return Ok(());
+        }
+        self.authority(who).may(Kind::Users, Action::Impersonate, ALL_NAMESPACES, name).map(drop)
+    }
+
+    /// Who limits a token that `who` makes for `user`: whoever limits `who`, and `who` too, unless that is the user or
+    /// an administrator, with a credential that is not narrowed.
+    pub fn makers_of_new_token(&self, who: &Actor, user: &str) -> Vec<Maker> {
+        let mut makers = who.0.makers.clone();
+        let is_trusted = who.narrowing().is_none() && (who.name() == user || self.owns(who, &SubjectId::ADMINS));
+        let subject = who.subject().cloned().unwrap_or(SubjectId::ADMINS);
+        let own = Maker { subject, only: who.narrowing().map(<[Scope]>::to_vec) };
+        if !is_trusted && !makers.contains(&own) {
+            makers.push(own);
+        }
+        makers
     }
 }
 

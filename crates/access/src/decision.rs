@@ -4,11 +4,12 @@ use std::cell::OnceCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::controller::Effect;
-use crate::keys::KeyFilter;
-use crate::standing::good_until;
+use crate::keys::{KeyFilter, KeyRule};
+use crate::pin::Pin;
+use crate::validity::good_until;
 use crate::{
-    Acl, Action, ActionSet, Actor, ControllerError, DacController, Lapsed, MacController, Mode, Need, Policy, Request,
-    Rule, Scope, SubjectId, Target, Verdict, pin,
+    ALL_NAMESPACES, Acl, Action, ActionSet, Actor, ControllerError, DacController, Kind, Lapsed, MacController, Mode,
+    Need, Pattern, Policy, Request, Rule, Scope, SubjectId, SubjectName, Target, Verdict,
 };
 
 /// Why something is allowed, and for which routing keys.
@@ -36,7 +37,7 @@ pub(crate) struct Judge<'a> {
     mac: &'a dyn MacController,
     dac: &'a dyn DacController,
     pub lapsed: Option<Lapsed>,
-    /// Under a lax mode everyone is taken to hold every right. What bounds a login (its standing, its narrowing
+    /// Under a lax mode everyone is taken to hold every right. What bounds a login (its validity, its narrowing
     /// and its proxy) still applies, since it was set for that very login.
     pub waiver: Option<Mode>,
 }
@@ -76,7 +77,7 @@ impl<'a> Judge<'a> {
 
     /// May the actor do `action` on `target`?
     pub(crate) fn decide(&self, action: Action, target: &Target<'_>) -> Decision {
-        self.require_standing()?;
+        self.require_valid()?;
         if !target.kind.actions().contains(action) {
             return Err(Rule::Nothing);
         }
@@ -141,7 +142,7 @@ impl<'a> Judge<'a> {
 
     /// May the actor open `namespace`?
     pub(crate) fn decide_open(&self, namespace: &str, holds_resource: &dyn Fn(&SubjectId) -> bool) -> Decision {
-        self.require_standing()?;
+        self.require_valid()?;
         if self.policy.namespace(namespace).is_none() {
             return Err(Rule::NoNamespace);
         }
@@ -170,8 +171,62 @@ impl<'a> Judge<'a> {
         self.lapsed.is_none() && !self.who.is_pinned() && self.holders.contains(subject)
     }
 
-    pub(crate) fn require_standing(&self) -> Result<(), Rule> {
+    pub(crate) fn require_valid(&self) -> Result<(), Rule> {
         self.lapsed.map_or(Ok(()), |why| Err(Rule::Lapsed(why)))
+    }
+
+    /// Puts a question to each of the actor's makers in turn, and stops at the first who fails it.
+    pub(crate) fn ask_makers(&self, mut ask: impl FnMut(&Judge<'_>) -> Result<(), Rule>) -> Result<(), Rule> {
+        self.who.0.makers.iter().try_for_each(|maker| {
+            let maker = Actor::of_maker(self.policy, maker);
+            let judge = self.for_actor(&maker);
+            let judge = self.waiver.map(|mode| judge.waived(mode)).unwrap_or(judge);
+            ask(&judge).map_err(|rule| match rule {
+                Rule::Climbing(_) => rule,
+                _ => Rule::Maker(maker.name().into()),
+            })
+        })
+    }
+
+    /// What the actor's makers leave of a right.
+    pub(crate) fn within_makers(&self, action: Action, target: &Target<'_>) -> Result<KeyFilter, Rule> {
+        let mut keys = KeyFilter::default();
+        self.ask_makers(|maker| {
+            keys = std::mem::take(&mut keys).and(maker.decide(action, target)?.keys);
+            Ok(())
+        })?;
+        Ok(keys)
+    }
+
+    /// Ends a login that its proxy may no longer name, and drops the groups that the proxy may not assert.
+    fn within_the_proxys_say(mut self) -> Self {
+        let Some(proxy) = self.who.via().filter(|_| self.who.0.asserted) else { return self };
+        let (is_named, holders) = {
+            let proxy = self.for_actor(proxy);
+            let counts = |holder: &SubjectId| {
+                self.who.is_stored_member(self.policy, holder) || proxy.may_assert(&self.policy.name_of(holder))
+            };
+            let holders = self.holders.iter().filter(|holder| counts(holder)).cloned().collect();
+            (proxy.may_assert(&SubjectName::user(self.who.name())), holders)
+        };
+        self.holders = holders;
+        self.lapsed = self.lapsed.or((!is_named).then_some(Lapsed::NotVouchedFor));
+        self
+    }
+
+    pub(crate) fn may_assert(&self, subject: &SubjectName) -> bool {
+        self.decide(Action::Impersonate, &Target::new(Kind::Users, ALL_NAMESPACES, &subject.as_target())).is_ok()
+    }
+
+    /// Members of `admins` cannot be proxies, and so are never locked out by a stray scope.
+    pub(crate) fn is_proxy(&self) -> bool {
+        !self.holders.contains(&SubjectId::ADMINS)
+            && (self.who.subject().is_some_and(|user| self.policy.was_used_as_proxy(user)) || self.holds_proxy_scope())
+    }
+
+    pub(crate) fn holds_proxy_scope(&self) -> bool {
+        let mut scopes = self.holders.iter().flat_map(|holder| self.policy.scopes_of(holder));
+        scopes.any(|scope| !scope.is_deny() && scope.action() == Some(Action::Proxy))
     }
 
     fn any_of(&self, actions: ActionSet, target: &Target<'_>) -> Decision {
@@ -208,9 +263,29 @@ impl<'a> Judge<'a> {
             widest.map(|Verdict { rule, keys, .. }| Allowed { rule, keys: KeyFilter { denied: Vec::new(), ..keys } });
         let allowed = match &self.who.0.pins {
             None => held.ok_or(Rule::Nothing)?,
-            Some(pins) => pin::reach(pins, request, target, held)?,
+            Some(pins) => inherited_reach(pins, request, target, held)?,
         };
         Ok(Allowed { keys: allowed.keys.and(denied), ..allowed })
+    }
+
+    /// Whether using this right would let the user whom the actor stands in for go on sending or receiving.
+    fn would_serve_the_leaver(&self, action: Action, target: &Target<'_>) -> bool {
+        let Some(user) = &self.who.0.stands_in_for else { return false };
+        let leaver = Actor::of(self.policy, user.clone());
+        let (leaver, is_team) = (self.for_actor(&leaver), self.who.0.is_team);
+        if leaver.lapsed.is_some() || is_team && self.who.subject().is_some_and(|team| leaver.is_or_is_in(team)) {
+            return false;
+        }
+        // What a team owns, only the team lets others read.
+        let reads = |action| !is_team && leaver.decide(action, target).is_ok();
+        match (target.kind, action) {
+            (Kind::Exchanges, Action::Bind) | (Kind::Queues, Action::Consume) => {
+                target.acl.as_ref().is_some_and(|source| source.owner() == user)
+            }
+            (Kind::Queues, Action::Bind | Action::Publish) => reads(Action::Consume),
+            (Kind::Exchanges, Action::Publish) => reads(Action::Bind),
+            _ => false,
+        }
     }
 
     /// What a narrowed token and a proxy leave of a right.
@@ -223,6 +298,26 @@ impl<'a> Judge<'a> {
         let verdict = Verdict::of_scopes(request, scopes, |(), _| Rule::Narrowed).map_err(Rule::failure)?;
         if verdict.is_allow() { Ok(verdict.keys) } else { Err(Rule::Narrowed) }
     }
+}
+
+/// What an inherited route may do. `held` is the heir's own right, if there is one.
+fn inherited_reach(pins: &[Pin], request: &Request<'_>, target: &Target<'_>, held: Option<Allowed>) -> Decision {
+    let wanted = (request.action, target.kind, target.namespace, target.name);
+    let pin = pins.binary_search_by(|pin| pin.subject_matter().cmp(&wanted)).ok().map(|index| &pins[index]);
+    let mark = target.acl.as_ref().and_then(|acl| acl.mark);
+    let Some(pin) = pin.filter(|pin| pin.mark.is_none() || pin.mark == mark) else {
+        let scopes = request.actor.0.inherited_scopes.iter().map(|scope| ((), scope));
+        let verdict = Verdict::of_scopes(request, scopes, |(), _| Rule::Pinned).map_err(Rule::failure)?;
+        let held = held.filter(|_| verdict.is_allow()).ok_or(Rule::Pinned)?;
+        return Ok(Allowed { rule: Rule::Pinned, keys: verdict.keys.and(held.keys) });
+    };
+    let rules =
+        |patterns: &Vec<Pattern>| patterns.iter().map(|p| KeyRule { pattern: p.clone(), rule: Rule::Pinned }).collect();
+    let mut keys = KeyFilter { only: pin.only_keys.iter().map(rules).collect(), denied: rules(&pin.denied_keys) };
+    if pin.owner.as_ref() != target.acl.as_ref().map(|acl| acl.owner()) {
+        keys = keys.and(held.ok_or(Rule::Pinned)?.keys);
+    }
+    Ok(Allowed { rule: Rule::Pinned, keys })
 }
 
 /// Asks a controller. A deny, an error and a panic all refuse.

@@ -122,7 +122,7 @@ impl Policy {
         }
     }
 
-    /// Records the groups that login modules asserted at a user's last login. Standing routes act with them.
+    /// Records the groups that login modules asserted at a user's last login. Routes act with them.
     #[doc(hidden)]
     pub fn set_login_groups(&mut self, user: SubjectId, groups: &[u64]) {
         if groups.is_empty() {
@@ -277,6 +277,12 @@ impl Policy {
 
     pub(crate) fn scope_index(&self, holder: &SubjectId) -> Option<&RuleIndex<Scope>> {
         self.scopes.get(holder)
+    }
+
+    /// Those who limit any of a user's `credentials`.
+    pub(crate) fn makers_of(&self, user: u64, credentials: &[String]) -> Vec<Maker> {
+        let tokens = self.user(user).into_iter().flat_map(|user| &user.makers);
+        tokens.filter(|(id, _)| credentials.contains(id)).flat_map(|(_, makers)| makers).cloned().collect()
     }
 
     pub(crate) fn login_groups(&self, user: &SubjectId) -> &[u64] {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::blank::escape_ends;
+use crate::name_ends::escape_ends;
 use crate::{ALL_NAMESPACES, ActionSet, DEFAULT_NAMESPACE, Kind, Pattern, Scope, SubjectName, shell_quote};
 
 /// A `wardmq` command. It prints quoted for a POSIX shell, and no name in it can pass for an option.

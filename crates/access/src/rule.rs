@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{Lapsed, Mode, Pattern, Scope, SubjectName};
+use crate::{Mode, Pattern, Scope, SubjectName};
 
 /// The rule that decided. It prints as one line for logs and for `wardmq can`; clients are not told it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +46,39 @@ pub enum Rule {
     Failure(Arc<str>),
     /// Nothing allows it.
     Nothing,
+}
+
+/// Why a login, or a route's author, is no longer valid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+#[non_exhaustive]
+pub enum Lapsed {
+    /// The user no longer exists.
+    #[error("the user was deleted")]
+    Deleted,
+    /// The user is disabled.
+    #[error("the user is disabled")]
+    Disabled,
+    /// The user's list of addresses leaves out the client's.
+    #[error("the user may not connect from this address")]
+    Elsewhere,
+    /// The token was revoked, or the password replaced.
+    #[error("the credential was revoked or replaced")]
+    Revoked,
+    /// The credential's time is up.
+    #[error("the credential has expired")]
+    Expired,
+    /// Whoever made the token holds no rights at all.
+    #[error("the user who made the token is disabled or deleted")]
+    MakerGone,
+    /// A proxy can never act for a member of `admins`.
+    #[error("a member of admins cannot connect through a proxy")]
+    AdminThroughProxy,
+    /// An administrator's credential does not belong on a proxy.
+    #[error("a member of admins cannot be a proxy")]
+    AdminAsProxy,
+    /// The proxy lacks `users:impersonate` on the name.
+    #[error("the proxy may not act for this user")]
+    NotVouchedFor,
 }
 
 impl Rule {

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use crate::error::{invalid, serde_as_text};
-use crate::words::{Word, quote, split};
+use crate::quoting::{Word, quote, split};
 use crate::{Action, ActionSet, Invalid, Kind, Pattern};
 
 /// Stands for every namespace, in a scope or a reservation. No namespace may have this name.

@@ -5,6 +5,9 @@ use std::{fmt, str::FromStr, sync::Arc};
 use crate::Invalid;
 use crate::error::{invalid, serde_as_text};
 
+/// No realm holds a colon, so no outside user's name begins like this.
+const VIA_PREFIX: &str = "via:";
+
 /// A holder of rights, by an id that is never used again.
 ///
 /// Stored as `user:7`, `group:1` or `outside:corp/alice`.
@@ -27,6 +30,21 @@ impl SubjectId {
     pub const ADMINS: Self = Self::Group(Self::ADMINS_ID);
     /// The group `apps`.
     pub const APPS: Self = Self::Group(Self::APPS_ID);
+
+    /// Under what the groups that `proxy` last asserted for this user are kept. They are apart from those of the
+    /// user's own last login, so that a proxy can neither revive nor suspend a route that was not made through it.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn as_seen_by(&self, proxy: &Self) -> Self {
+        Self::Outside(format!("{VIA_PREFIX}{proxy}\t{self}").into())
+    }
+
+    /// For a result of [`as_seen_by`](Self::as_seen_by), a text that stands for the proxy.
+    #[doc(hidden)]
+    pub fn seen_by(&self) -> Option<&str> {
+        let Self::Outside(name) = self else { return None };
+        Some(name.strip_prefix(VIA_PREFIX)?.split_once('\t')?.0)
+    }
 }
 
 impl fmt::Display for SubjectId {

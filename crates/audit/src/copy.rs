@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::at;
 use crate::files::{self, HEAD_FILE, Head};
-use crate::{Error, Reader, kept};
+use crate::{Error, Reader, kept_changes};
 
 impl Reader {
     /// Copies the log, durably, to the folder `to`, which must not exist. The copy has all that was synced before.
@@ -33,8 +33,10 @@ impl Reader {
         loop {
             let before = oldest()?;
             let head = open(self.dir.join(HEAD_FILE));
-            let logs =
-                files::list(&self.dir)?.into_iter().chain(kept::list(&self.dir)?).filter_map(|(_, path)| open(path));
+            let logs = files::list(&self.dir)?
+                .into_iter()
+                .chain(kept_changes::list(&self.dir)?)
+                .filter_map(|(_, path)| open(path));
             let opened = head.into_iter().chain(logs).collect();
             if oldest()? == before {
                 return opened;

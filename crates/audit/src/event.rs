@@ -23,7 +23,7 @@ pub mod names {
     pub const WOULD_REFUSE: &str = "would-refuse";
     /// Something was changed.
     pub const CHANGE: &str = "change";
-    /// A standing route lost the right behind it.
+    /// A route lost the right behind it.
     pub const ROUTE_SUSPENDED: &str = "route-suspended";
     /// A suspended route is live again.
     pub const ROUTE_RESUMED: &str = "route-resumed";

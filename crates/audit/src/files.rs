@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chain::{self, FORMAT_VERSION, Link};
 use crate::error::{Error, at};
-use crate::kept::Kept;
+use crate::kept_changes::Kept;
 
 pub(crate) const HEAD_FILE: &str = "head.json";
 /// A longer line is read in pieces, none of which is a record. The writer stays well below this.

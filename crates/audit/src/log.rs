@@ -14,7 +14,7 @@ use wardmq_access::{Access, Actor, Denied, Observer, SubjectId};
 use crate::chain::Entry;
 use crate::error::{Error, at};
 use crate::flood::Flood;
-use crate::share::Share;
+use crate::retention::Share;
 use crate::writer::Writer;
 use crate::{Event, Reader, names};
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::{Error, Record, files, kept};
+use crate::{Error, Record, files, kept_changes};
 
 /// Which records to find. All that is set must match.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -99,7 +99,7 @@ impl Reader {
         // Following the log asks every second, and must not read old changes each time.
         let oldest = files::list(&self.dir)?.first().map(|(first, _)| *first);
         let is_past_them = filter.after.zip(oldest).is_some_and(|(after, oldest)| after >= oldest);
-        if !is_past_them && let Some((path, file)) = kept::open_newest(&self.dir)? {
+        if !is_past_them && let Some((path, file)) = kept_changes::open_newest(&self.dir)? {
             files::each_line_of(&path, file, matching(filter, keep_newest(&mut found, limit)))?;
         }
         Ok(found)

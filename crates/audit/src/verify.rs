@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::chain::{self, Link};
 use crate::files::{self, HEAD_FILE, Head};
-use crate::kept::{self, Kept};
-use crate::share::{Changes, Share};
+use crate::kept_changes::{self, Kept};
+use crate::retention::{Changes, Share};
 use crate::{Error, Reader, Record, names};
 
 /// Further problems are not listed.
@@ -77,10 +77,10 @@ impl Reader {
     }
 
     fn verify_kept(&self, kept: &Kept, found: &mut Verification) -> Result<(), Error> {
-        let path = kept::path_of(&self.dir, kept.before);
+        let path = kept_changes::path_of(&self.dir, kept.before);
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let mut number = 0;
-        let sha256 = kept::read(&path, |line| {
+        let sha256 = kept_changes::read(&path, |line| {
             number += 1;
             match serde_json::from_slice::<Record>(line) {
                 Ok(record) if chain::is_intact(line, &record.hash) => {

@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::chain::{self, Entry, Link};
 use crate::error::{Error, at};
 use crate::files::{self, Head};
-use crate::kept::{self, Expiry, Kept};
+use crate::kept_changes::{self, Expiry, Kept};
 use crate::{Event, Record, Settings, names};
 
 pub(crate) struct Writer {
@@ -144,7 +144,7 @@ impl Writer {
         let event = Event::new(names::LOG).with_details(json!({ "rotated": kept }));
         (self.first, self.kept) = (before, Some(kept));
         files::sync_folder(&self.dir)?;
-        let replaced = kept::list(&self.dir)?;
+        let replaced = kept_changes::list(&self.dir)?;
         let mut old = expired.iter().chain(replaced.iter().filter(|(number, _)| *number != before));
         old.try_for_each(|(_, path)| fs::remove_file(path).map_err(at(path)))?;
         Ok(Some(Entry { event, time: SystemTime::now(), count: None }))

@@ -9,7 +9,7 @@ use reqwest::{ClientBuilder, RequestBuilder, Url};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
-use wardmq_sasl::{Attempt, Outage, Setup, SetupError, TOKEN_PREFIX};
+use wardmq_sasl::{Attempt, Outage, Setup, SetupError, TOKEN_PREFIX, text_file};
 
 /// The most requests that one module has open to its server. Further logins wait, within the module's timeout.
 pub(crate) const MAX_OPEN_REQUESTS: usize = 64;
@@ -85,7 +85,7 @@ pub(crate) fn trusting(setup: &Setup, ca_file: Option<&Path>) -> Result<ClientCo
 fn authorities_in(path: &Path) -> Result<RootCertStore, SetupError> {
     let fail = |why: &dyn std::fmt::Display| SetupError::option("ca_file", format!("{}: {why}", path.display()));
     let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_file_iter(path).map_err(|error| fail(&error))? {
+    for certificate in CertificateDer::pem_slice_iter(&text_file::read_bytes(path).map_err(|error| fail(&error))?) {
         // The parser's own errors are left out, because they can quote a line of a key.
         roots.add(certificate.map_err(|_| fail(&"it is not valid PEM"))?).map_err(|error| fail(&error))?;
     }

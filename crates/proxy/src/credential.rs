@@ -8,7 +8,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
-use wardmq_sasl::Secret;
+use wardmq_sasl::{Secret, text_file};
 use zeroize::Zeroizing;
 
 use crate::{SettingError, UpstreamSettings};
@@ -63,9 +63,7 @@ impl Files {
     pub(crate) fn read(&self) -> Result<Contents, SettingError> {
         let read = |key, path: &Option<PathBuf>| {
             let fail = |path: &Path, error| SettingError::new(key, format_args!("{}: {error}", path.display()));
-            path.as_ref()
-                .map(|path| std::fs::read(path).map(Zeroizing::new).map_err(|error| fail(path, error)))
-                .transpose()
+            path.as_ref().map(|path| text_file::read_bytes(path).map_err(|error| fail(path, error))).transpose()
         };
         Ok(Contents {
             password: read("password_file", &self.password)?,
@@ -102,8 +100,7 @@ impl Credential {
     }
 }
 
-fn secret_in(file: &[u8]) -> Result<Secret, SettingError> {
-    let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
+fn secret_in(text: &[u8]) -> Result<Secret, SettingError> {
     match text.strip_suffix(b"\r\n").or_else(|| text.strip_suffix(b"\n")).unwrap_or(text) {
         [] => Err(SettingError::new("password_file", "the file is empty")),
         line if line.contains(&0) || line.contains(&b'\n') => {

@@ -40,7 +40,7 @@ pub(crate) struct Monitor {
 
 /// What one round of checks leaves for the next.
 #[derive(Default)]
-pub(crate) struct Notes {
+pub(crate) struct CheckHistory {
     checked: Option<Instant>,
     logged_in: Option<Instant>,
     /// A changed credential that the broker has not taken, and when it was tried.
@@ -74,25 +74,25 @@ impl Monitor {
         self.is_in_doubt.store(true, Relaxed);
     }
 
-    pub(crate) async fn check(&self, notes: &mut Notes) {
-        let complaint = self.follow_files(notes).await.err();
+    pub(crate) async fn check(&self, history: &mut CheckHistory) {
+        let complaint = self.follow_files(history).await.err();
         self.is_behind_files.store(complaint.is_some(), Relaxed);
-        if let Some(why) = complaint.as_ref().filter(|_| complaint != notes.complaint) {
+        if let Some(why) = complaint.as_ref().filter(|_| complaint != history.complaint) {
             tracing::warn!(%why, "the proxy's changed credential cannot be used; keeping the previous one");
         }
-        notes.complaint = complaint;
-        self.check_broker(notes).await;
+        history.complaint = complaint;
+        self.check_broker(history).await;
     }
 
-    async fn follow_files(&self, notes: &mut Notes) -> Result<(), String> {
+    async fn follow_files(&self, history: &mut CheckHistory) -> Result<(), String> {
         let (files, current) = (self.files.clone(), self.credential.borrow().clone());
         let contents = tokio::task::spawn_blocking(move || files.read()).await.map_err(|error| error.to_string())?;
         let contents = contents.map_err(|error| error.to_string())?;
         if contents == current.contents {
-            notes.held_back = None;
+            history.held_back = None;
             return Ok(());
         }
-        if let (Some((earlier, tried)), Some(complaint)) = (&notes.held_back, &notes.complaint)
+        if let (Some((earlier, tried)), Some(complaint)) = (&history.held_back, &history.complaint)
             && earlier.contents == contents
             && tried.elapsed() < RETRY_INTERVAL
         {
@@ -100,7 +100,7 @@ impl Monitor {
         }
         let changed = Arc::new(self.files.parse(contents).map_err(|error| error.to_string())?);
         let outcome = self.upstream.try_out(&changed).await;
-        notes.held_back = outcome.is_err().then(|| (changed.clone(), Instant::now()));
+        history.held_back = outcome.is_err().then(|| (changed.clone(), Instant::now()));
         outcome.map_err(|failure| failure.to_string())?;
         tracing::info!("the proxy's credential has changed");
         self.credential.send_if_modified(|current| {
@@ -111,20 +111,20 @@ impl Monitor {
         Ok(())
     }
 
-    async fn check_broker(&self, notes: &mut Notes) {
+    async fn check_broker(&self, history: &mut CheckHistory) {
         let is_due = |last: Option<Instant>, interval| last.is_none_or(|last| last.elapsed() >= interval);
         let (health, credential) = (self.health(), self.credential.borrow().clone());
         let wants_login = match health {
-            Health::Ready => self.is_in_doubt.swap(false, Relaxed) || is_due(notes.logged_in, LOGIN_INTERVAL),
-            Health::Refused => is_due(notes.logged_in, RETRY_INTERVAL),
+            Health::Ready => self.is_in_doubt.swap(false, Relaxed) || is_due(history.logged_in, LOGIN_INTERVAL),
+            Health::Refused => is_due(history.logged_in, RETRY_INTERVAL),
             Health::Starting | Health::Unreachable => true,
         };
         if wants_login {
             self.report(self.upstream.try_out(&credential).await);
-            notes.logged_in = Some(Instant::now());
-        } else if health == Health::Ready && is_due(notes.checked, RETRY_INTERVAL) {
+            history.logged_in = Some(Instant::now());
+        } else if health == Health::Ready && is_due(history.checked, RETRY_INTERVAL) {
             self.report(self.upstream.knock(&credential).await);
-            notes.checked = Some(Instant::now());
+            history.checked = Some(Instant::now());
         }
     }
 

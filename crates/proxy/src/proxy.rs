@@ -14,7 +14,7 @@ use crate::admission::{Admission, Excess, Seat};
 use crate::credential::{Credential, Files};
 use crate::inbox::Inbox;
 use crate::metrics::Metrics;
-use crate::monitor::{Health, Monitor, Notes};
+use crate::monitor::{CheckHistory, Health, Monitor};
 use crate::relay::{Parties, Relay, part};
 use crate::upstream::{Failure, Link, Upstream};
 use crate::{Limits, SettingError, UpstreamSettings, wire};
@@ -62,9 +62,9 @@ impl Proxy {
 
     /// Watches the broker's health and the credential's files, until the future is dropped.
     pub async fn run(self) {
-        let mut notes = Notes::default();
+        let mut history = CheckHistory::default();
         loop {
-            self.0.monitor.check(&mut notes).await;
+            self.0.monitor.check(&mut history).await;
             self.0.admission.forget_idle_addresses();
             sleep(ROUND).await;
         }

@@ -15,7 +15,7 @@ use crate::delegation::client_of;
 use crate::identity::Parties;
 use crate::login::Origin;
 use crate::throttle::{Throttle, Turn};
-use crate::{Attempt, Credentials, Delegation, Exchange, Identity, Login, LoginError, Mechanism, Outage, Peer, Trial};
+use crate::{Attempt, Credentials, Delegation, Identity, Login, LoginError, Mechanism, Outage, Peer, Trial};
 
 /// How long an observer may take before the login is refused.
 const OBSERVER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -67,14 +67,6 @@ impl Authenticator {
     /// Whether any of its mechanisms puts a reusable secret on the wire, which then needs TLS.
     pub fn sends_secrets(&self) -> bool {
         self.0.mechanisms.iter().any(|mechanism| mechanism.sends_secret())
-    }
-
-    /// Begins a SASL exchange with the mechanism that the client chose.
-    pub fn start(&self, mechanism: &str, peer: &Peer) -> Result<Exchange, LoginError> {
-        match self.0.names.iter().position(|name| name == mechanism) {
-            Some(at) => Ok(Exchange::new(self.clone(), at, peer.clone())),
-            None => Err(self.report("", format!("the mechanism {mechanism:.20} is not offered here"), peer)),
-        }
     }
 
     /// Logs in with a name and a password (or a token in its place), as HTTP basic authentication does.
@@ -214,7 +206,7 @@ impl Authenticator {
     }
 
     /// `name` must be fit for the log.
-    fn report(&self, name: &str, reason: String, peer: &Peer) -> LoginError {
+    pub(crate) fn report(&self, name: &str, reason: String, peer: &Peer) -> LoginError {
         tracing::warn!(user = ?name, peer = %Address(peer), chain = %self.0.chain.name, ?reason, "login refused");
         for observer in &self.0.observers {
             observer.refused(name, &reason, peer);

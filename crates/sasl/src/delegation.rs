@@ -4,24 +4,12 @@ use crate::assertion::Assertion;
 use crate::identity::Principal;
 use crate::module::narrow;
 use crate::resolve::{LOCAL_REALM, admissible, is_realm, is_usable};
-use crate::{Check, Identity, Outage, Peer, UserDirectory};
+use crate::{Check, Identity, Outage, Peer, UserDirectory, Via};
 
 /// Decides what a proxy may say about its clients. Without one, nobody can log in for someone else.
 pub trait Delegation: Send + Sync + 'static {
     /// Those of the client's groups that its proxy may assert, or why the proxy may not act for this client at all.
     fn vouch(&self, client: &Identity) -> Result<Vec<String>, String>;
-}
-
-/// The proxy that a client came through.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Via {
-    /// The proxy's own login.
-    pub proxy: Identity,
-    /// Where the proxy connected from. Unlike the client's address, this is not the proxy's own word.
-    pub address: Option<std::net::SocketAddr>,
-    /// Whether the client's name rests on the proxy's word. If not, the broker has checked the client's token.
-    pub is_asserted: bool,
 }
 
 /// The identity of the client that `proxy` names. The error is a reason to refuse.

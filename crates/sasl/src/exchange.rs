@@ -38,11 +38,19 @@ pub enum Step {
     Done(Login),
 }
 
-impl Exchange {
-    pub(crate) fn new(authenticator: Authenticator, mechanism: usize, peer: Peer) -> Self {
-        Self { authenticator, mechanism, peer, steps: 0, state: State::New }
+impl Authenticator {
+    /// Begins a SASL exchange with the mechanism that the client chose.
+    pub fn start(&self, mechanism: &str, peer: &Peer) -> Result<Exchange, LoginError> {
+        match self.0.names.iter().position(|name| name == mechanism) {
+            Some(mechanism) => {
+                Ok(Exchange { authenticator: self.clone(), mechanism, peer: peer.clone(), steps: 0, state: State::New })
+            }
+            None => Err(self.report("", format!("the mechanism {mechanism:.20} is not offered here"), peer)),
+        }
     }
+}
 
+impl Exchange {
     /// Takes the response of `connection.start-ok`, and then that of each `connection.secure-ok`.
     pub async fn step(&mut self, response: &[u8]) -> Result<Step, LoginError> {
         let parts = &self.authenticator.0;

@@ -2,8 +2,6 @@
 
 use std::time::SystemTime;
 
-use crate::Via;
-
 /// The result of a successful chain. Outside tests, nothing else makes one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -15,6 +13,18 @@ pub struct Identity {
     pub(crate) narrowing: Option<Vec<String>>,
     pub(crate) via: Option<Box<Via>>,
     pub(crate) is_ambient: bool,
+}
+
+/// The proxy that a client came through.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Via {
+    /// The proxy's own login.
+    pub proxy: Identity,
+    /// Where the proxy connected from. Unlike the client's address, this is not the proxy's own word.
+    pub address: Option<std::net::SocketAddr>,
+    /// Whether the client's name rests on the proxy's word. If not, the broker has checked the client's token.
+    pub is_asserted: bool,
 }
 
 /// Two logins are the same person exactly when their principals are equal.

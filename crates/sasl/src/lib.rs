@@ -40,6 +40,8 @@ mod registry;
 mod resolve;
 mod setup;
 pub mod testing;
+#[doc(hidden)]
+pub mod text_file;
 mod throttle;
 mod verifier;
 
@@ -48,11 +50,10 @@ pub use async_trait::async_trait;
 pub use authenticator::{Authenticator, LoginObserver};
 pub use chain::{Answer, Flag, ModuleAnswer, Trial};
 pub use credentials::{Credentials, Proof, Secret};
-pub use delegation::Via;
 pub use directory::{Check, StoredCredential, StoredUser, TOKEN_PREFIX, UserDirectory};
 pub use error::{LoginError, Outage, SetupError};
 pub use exchange::{Exchange, Step};
-pub use identity::Identity;
+pub use identity::{Identity, Via};
 pub use login::Login;
 pub use mechanism::{Conversation, Mechanism, MechanismError, Reply};
 pub use module::{Attempt, Claims, LoginModule, Verdict};
@@ -67,7 +68,6 @@ pub use {
     address::network_of,
     delegation::Delegation,
     directory::NoUsers,
-    logins::{Chains, DEFAULT_CHAIN, DEFAULT_MECHANISMS, Logins, LoginsBuilder},
-    resolve::outside_realms,
+    logins::{Chains, DEFAULT_CHAIN, DEFAULT_MECHANISMS, Logins, LoginsBuilder, outside_realms},
     throttle::ThrottleSettings,
 };

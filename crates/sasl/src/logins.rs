@@ -1,7 +1,7 @@
 //! From configuration to authenticators.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -233,4 +233,18 @@ impl LoginsBuilder {
 fn in_front(name: &str, module: impl LoginModule) -> Link {
     let naming = Naming { realm: name.into(), groups: BTreeMap::new() };
     Link { name: name.into(), flag: Flag::Sufficient, timeout: DEFAULT_TIMEOUT, naming, module: Box::new(module) }
+}
+
+/// The realms in which these chains can name outside users. No module is made, so no file is read.
+pub fn outside_realms(chains: &Chains) -> BTreeSet<String> {
+    let realms = |table: &toml::Table| {
+        let module = table.get("module")?.as_str()?;
+        match table.get("realm") {
+            _ if ["password", "token"].iter().any(|stored| stored.eq_ignore_ascii_case(module)) => None,
+            Some(realm) => Some(vec![realm.as_str()?.to_owned()]),
+            // A module is found by its name as it is written, or else in lower case.
+            None => Some(vec![module.to_owned(), module.to_lowercase()]),
+        }
+    };
+    chains.values().flatten().filter_map(realms).flatten().filter(|realm| realm != LOCAL_REALM).collect()
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use async_trait::async_trait;
 
 use crate::module::Subject;
-use crate::{Attempt, Claims, LoginModule, Outage, Secret, SetupError, Verdict};
+use crate::{Attempt, Claims, LoginModule, Outage, Secret, SetupError, Verdict, text_file};
 
 /// A root token opens everything and cannot be revoked while the broker runs, so a guessable one is refused.
 const MIN_ROOT_TOKEN_BYTES: usize = 16;
@@ -34,9 +34,9 @@ impl RootTokens {
     /// One token a line. Blank lines and lines that begin with `#` are skipped.
     pub(crate) fn read(path: &Path) -> Result<Self, SetupError> {
         let fail = |why: &dyn std::fmt::Display| SetupError::new(format!("root tokens in {}: {why}", path.display()));
-        let file = Secret::new(std::fs::read(path).map_err(|error| fail(&error))?);
-        let lines = (1..).zip(file.expose().split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii));
-        let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(b"#"));
+        let file = text_file::read(path).map_err(|error| fail(&error))?;
+        let lines = (1..).zip(file.lines().map(str::trim_ascii));
+        let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         let tokens: Vec<_> = lines.map(|(number, token)| (number, Secret::new(token))).collect();
         match tokens.iter().find(|(_, token)| token.expose().len() < MIN_ROOT_TOKEN_BYTES) {
             Some((line, _)) => Err(fail(&format_args!(

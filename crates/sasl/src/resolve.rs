@@ -1,12 +1,12 @@
 //! Turns the claims of the modules that accepted into one identity.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use crate::credentials::MAX_NAME_BYTES;
 use crate::identity::Principal;
 use crate::module::{Subject, narrow};
-use crate::{Chains, Claims, Identity, Outage, Peer, StoredUser, UserDirectory};
+use crate::{Claims, Identity, Outage, Peer, StoredUser, UserDirectory};
 
 /// The realm that binds a module to stored users.
 pub(crate) const LOCAL_REALM: &str = "local";
@@ -58,20 +58,6 @@ impl Naming {
         claims.groups = claims.groups.iter().filter_map(|group| self.groups.get(group).cloned()).collect();
         Ok(principal.map(|principal| Vouched { principal, claims, module: module.into() }))
     }
-}
-
-/// The realms in which these chains can name outside users. No module is made, so no file is read.
-pub fn outside_realms(chains: &Chains) -> BTreeSet<String> {
-    let realms = |table: &toml::Table| {
-        let module = table.get("module")?.as_str()?;
-        match table.get("realm") {
-            _ if ["password", "token"].iter().any(|stored| stored.eq_ignore_ascii_case(module)) => None,
-            Some(realm) => Some(vec![realm.as_str()?.to_owned()]),
-            // A module is found by its name as it is written, or else in lower case.
-            None => Some(vec![module.to_owned(), module.to_lowercase()]),
-        }
-    };
-    chains.values().flatten().filter_map(realms).flatten().filter(|realm| realm != LOCAL_REALM).collect()
 }
 
 pub(crate) fn is_realm(realm: &str) -> bool {

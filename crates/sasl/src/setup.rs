@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::{DeserializeOwned, Error as _, Visitor, value};
 use serde::{Deserialize, Deserializer};
 
-use crate::{Secret, SetupError, UserDirectory};
+use crate::{Secret, SetupError, UserDirectory, text_file};
 
 /// The options that the chain reads itself, for every module.
 pub(crate) const COMMON_OPTIONS: &[&str] = &["module", "flag", "realm", "groups", "timeout"];
@@ -39,13 +39,12 @@ impl Setup {
         self.base_dir.join(path)
     }
 
-    /// Reads the file that `option` names, without its last line ending. An empty file is an error.
+    /// Reads the file that `option` names, without a byte order mark or its last line ending. An empty file is an error.
     pub fn read_secret(&self, option: &str, path: impl AsRef<Path>) -> Result<Secret, SetupError> {
         let path = self.path(path);
         let fail = |why: &dyn std::fmt::Display| SetupError::option(option, format!("{}: {why}", path.display()));
-        let whole = Secret::new(std::fs::read(&path).map_err(|error| fail(&error))?);
-        let bytes = whole.expose();
-        match bytes.strip_suffix(b"\r\n").or_else(|| bytes.strip_suffix(b"\n")).unwrap_or(bytes) {
+        let bytes = text_file::read_bytes(&path).map_err(|error| fail(&error))?;
+        match bytes.strip_suffix(b"\r\n").or_else(|| bytes.strip_suffix(b"\n")).unwrap_or(&bytes) {
             [] => Err(fail(&"the file is empty")),
             secret => Ok(Secret::new(secret)),
         }

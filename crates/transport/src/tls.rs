@@ -19,8 +19,8 @@ use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig};
 use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
+use wardmq_sasl::text_file;
 use x509_parser::prelude::{CertificateRevocationList, FromDer};
-use zeroize::Zeroizing;
 
 /// A new connection has the files looked at, if that was last done longer ago than this.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -215,7 +215,7 @@ fn client_verifier(
 
 /// At least one item. The parser's own errors are left out, because they can quote a line of a key.
 fn read_all<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, TlsError> {
-    let text = Zeroizing::new(fs::read(path).map_err(|error| problem(path, error))?);
+    let text = text_file::read_bytes(path).map_err(|error| problem(path, error))?;
     match T::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>() {
         Ok(items) if items.is_empty() => Err(problem(path, format_args!("holds no {what} in PEM form"))),
         Ok(items) => Ok(items),

@@ -261,6 +261,12 @@ impl Directory {
     }
 }
 
+/// The directory of a backend's records, if they fit together.
+pub(crate) fn checked(records: &[Record]) -> Result<Directory, Error> {
+    Directory::from_records(records)
+        .map_err(|fault| Error::Backend(format!("the record {:?} is not valid: {}", fault.0.key(), fault.1.error)))
+}
+
 /// Drops repeats, which `set_scopes` relies on.
 #[allow(clippy::mutable_key_type, reason = "a pattern is hashed by its text, which never changes")]
 pub(crate) fn dedup(scopes: &mut Vec<Scope>) {

@@ -9,15 +9,14 @@ use wardmq_access::{Pattern, Scope, SubjectId};
 
 use crate::directory::dedup;
 use crate::record::{BUILT_IN_GROUPS, Installation, Item, LastLogin};
-use crate::users::Writer;
-use crate::{Change, Directory, Error, Group, Namespace, Outsider, Record, Reservation, Token, User, Users, random};
+use crate::writer::{Writer, blocking};
+use crate::{Change, Directory, Error, Group, Namespace, Outsider, Record, Reservation, Token, User, random};
 
 /// Changes that take effect together at [`commit`](Self::commit), or not at all if this is dropped.
 ///
 /// It reads as the [`Directory`] with the changes so far. A step that fails changes nothing. There is one draft at a
 /// time, so what it has read stays true; hash passwords before taking it.
 pub struct Draft {
-    users: Users,
     writer: OwnedMutexGuard<Writer>,
     directory: Directory,
     changes: BTreeMap<String, Option<Record>>,
@@ -35,10 +34,10 @@ impl Deref for Draft {
 }
 
 impl Draft {
-    pub(crate) fn new(users: Users, writer: OwnedMutexGuard<Writer>, edited: Option<Directory>) -> Self {
+    pub(crate) fn new(writer: OwnedMutexGuard<Writer>, edited: Option<Directory>) -> Self {
         let from_edits = edited.is_some();
-        let directory = edited.unwrap_or_else(|| Directory::clone(&users.directory()));
-        Self { users, writer, directory, changes: BTreeMap::new(), from_edits, affects_policy: from_edits }
+        let directory = edited.unwrap_or_else(|| Directory::clone(&writer.in_force.load()));
+        Self { writer, directory, changes: BTreeMap::new(), from_edits, affects_policy: from_edits }
     }
 
     /// Whether there is anything to commit.
@@ -51,10 +50,10 @@ impl Draft {
         if !self.is_changed() {
             return Ok(());
         }
-        crate::users::blocking(|| self.commit_blocking()).await
+        blocking(|| self.commit_blocking()).await
     }
 
-    pub(crate) fn commit_blocking(mut self) -> Result<(), Error> {
+    fn commit_blocking(mut self) -> Result<(), Error> {
         let store = self.writer.store()?;
         if self.from_edits {
             store.accept_edits()?;
@@ -62,7 +61,7 @@ impl Draft {
         if !self.changes.is_empty() {
             store.apply(&self.changes.into_iter().map(|(key, record)| Change { key, record }).collect::<Vec<_>>())?;
         }
-        self.users.publish(self.directory, self.affects_policy);
+        self.writer.publish(self.directory, self.affects_policy);
         Ok(())
     }
 

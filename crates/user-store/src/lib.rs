@@ -8,19 +8,19 @@
 
 mod checker;
 mod directory;
+mod disk_reserve;
 mod draft;
 mod durable;
 mod error;
 mod file;
 mod hash;
+mod limits;
 mod login;
+mod name_ends;
 mod password;
-mod pasted;
 mod pool;
 mod random;
 mod record;
-mod reserve;
-mod room;
 mod sled_store;
 mod snapshot;
 mod store;
@@ -31,6 +31,7 @@ pub mod toml_text;
 mod user;
 mod users;
 mod validate;
+mod writer;
 
 pub use directory::Directory;
 pub use draft::Draft;

@@ -1,8 +1,7 @@
 //! What logins ask of the store, and what it notes about them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use wardmq_access::SubjectId;
@@ -11,11 +10,11 @@ use wardmq_sasl::{
 };
 use zeroize::Zeroizing;
 
-use crate::record::{ProxyUse, TokenUse};
+use crate::record::ProxyUse;
 use crate::{Directory, Error, MAX_PASSWORD_BYTES, Password, PasswordHash, User, Users, time, token};
 
 /// Beyond this many users, the asserted groups of the one who logged in longest ago are forgotten. That user's
-/// standing routes lose those groups' rights until the next login. Each proxy has a count of its own, so that
+/// routes lose those groups' rights until the next login. Each proxy has a count of its own, so that
 /// it cannot push out what others recorded.
 const MAX_LAST_LOGINS: usize = 20_000;
 /// Unchanged groups are written again this seldom, to show that their user still logs in.
@@ -24,12 +23,6 @@ const LAST_LOGIN_PRECISION: Duration = Duration::from_secs(24 * 60 * 60);
 const TOKEN_USE_INTERVAL: Duration = Duration::from_secs(60);
 /// A login waits this long for its password to be rehashed, and then leaves that to finish alone.
 const UPGRADE_PATIENCE: Duration = Duration::from_secs(1);
-
-#[derive(Default)]
-pub(crate) struct TokenUses {
-    pub(crate) unsaved: HashMap<String, SystemTime>,
-    is_being_saved: bool,
-}
 
 #[async_trait]
 impl UserDirectory for Users {
@@ -213,19 +206,6 @@ impl Users {
         let mut uses = self.0.token_uses.lock();
         uses.is_being_saved = !uses.unsaved.is_empty();
         uses.is_being_saved
-    }
-
-    pub(crate) async fn save_token_uses(&self) -> Result<(), Error> {
-        let mut draft = self.draft().await;
-        let saving = self.0.token_uses.lock().unsaved.clone();
-        for (token, &at) in &saving {
-            if draft.token(token).is_ok() {
-                draft.put(TokenUse { token: token.clone(), at });
-            }
-        }
-        draft.commit().await?;
-        self.0.token_uses.lock().unsaved.retain(|token, at| saving.get(token) != Some(at));
-        Ok(())
     }
 }
 

@@ -146,7 +146,7 @@ pub struct Reservation {
     pub owner: SubjectId,
 }
 
-/// The groups that login modules last asserted for a user. That user's standing routes act with them.
+/// The groups that login modules last asserted for a user. That user's routes act with them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct LastLogin {

@@ -14,8 +14,8 @@ use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use crate::disk_reserve::Loan;
 use crate::durable::{self, if_there};
-use crate::reserve::Loan;
 use crate::{Change, Error, Record, UserStore};
 
 const FORMAT: u32 = 1;

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::users::checked;
+use crate::directory::checked;
 use crate::{Change, Directory, Error, Record, UserStore, durable};
 
 const FORMAT: u32 = 1;

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 use toml::de::{DeTable, DeValue};
+use wardmq_sasl::text_file;
 
 /// What is wrong with a text, and where.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,14 +37,9 @@ pub fn locate(text: &str, path: &[&str]) -> usize {
     offset
 }
 
-/// The text of a file, without its byte order mark and with Unix line ends.
+/// As [`text_file::decode`], with the line at fault.
 pub fn decode(bytes: &[u8]) -> Result<String, Fault> {
-    let unreadable = |offset| Fault::at(bytes, offset, "this is not UTF-8 text; save the file as UTF-8");
-    let text = str::from_utf8(bytes).map_err(|error| unreadable(error.valid_up_to()))?;
-    match text.find('\0') {
-        Some(offset) => Err(unreadable(offset)),
-        None => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
-    }
+    text_file::decode(bytes).map(|text| text.to_string()).map_err(|error| Fault::at(bytes, error.offset, error))
 }
 
 /// Parses a whole document.

@@ -1,6 +1,6 @@
 //! The service.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -13,13 +13,14 @@ use wardmq_sasl::{ScramHash, ScramVerifier};
 use zeroize::Zeroizing;
 
 use crate::checker::Checker;
-use crate::login::TokenUses;
+use crate::directory::checked;
 use crate::password::Verifier;
 use crate::pool::{Memory, Pool};
-use crate::record::{BUILT_IN_GROUPS, Installation};
+use crate::record::{BUILT_IN_GROUPS, Installation, TokenUse};
+use crate::writer::{Writer, blocking};
 use crate::{
-    Directory, Draft, Error, Group, MAX_PASSWORD_BYTES, Namespace, Password, PasswordHash, Record, Snapshot, User,
-    UserStore, random,
+    Directory, Draft, Error, Group, MAX_PASSWORD_BYTES, Namespace, Password, PasswordHash, Snapshot, User, UserStore,
+    random,
 };
 
 /// The users of one broker. Clones share everything.
@@ -30,8 +31,7 @@ use crate::{
 pub struct Users(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
-    access: Arc<Access>,
-    directory: ArcSwap<Directory>,
+    directory: Arc<ArcSwap<Directory>>,
     writer: Arc<tokio::sync::Mutex<Writer>>,
     pool: Arc<Pool>,
     pub(crate) checker: Checker,
@@ -41,13 +41,10 @@ pub(crate) struct Shared {
     pub(crate) upgrading: Mutex<HashSet<u64>>,
 }
 
-/// The backend, until it is closed.
-pub(crate) struct Writer(Option<Box<dyn UserStore>>);
-
-impl Writer {
-    pub(crate) fn store(&mut self) -> Result<&mut Box<dyn UserStore>, Error> {
-        self.0.as_mut().ok_or_else(|| Error::Backend("it has been closed".into()))
-    }
+#[derive(Default)]
+pub(crate) struct TokenUses {
+    pub(crate) unsaved: HashMap<String, SystemTime>,
+    pub(crate) is_being_saved: bool,
 }
 
 impl Users {
@@ -65,17 +62,17 @@ impl Users {
         })
         .await?;
         let pool = Pool::new();
+        let writer = Writer { store: Some(store), access, in_force: Arc::default() };
+        writer.publish(directory, true);
         let users = Self(Arc::new(Shared {
-            access,
-            directory: ArcSwap::default(),
-            writer: Arc::new(tokio::sync::Mutex::new(Writer(Some(store)))),
+            directory: writer.in_force.clone(),
+            writer: Arc::new(tokio::sync::Mutex::new(writer)),
             checker: Checker::new(pool.clone()),
             pool,
             scram: scram.iter().copied().collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
             token_uses: Mutex::default(),
             upgrading: Mutex::default(),
         }));
-        users.publish(directory, true);
 
         let mut draft = users.draft().await;
         if draft.records().next().is_none() {
@@ -96,19 +93,18 @@ impl Users {
 
     /// Starts a change, once the one before it has ended.
     pub async fn draft(&self) -> Draft {
-        Draft::new(self.clone(), self.0.writer.clone().lock_owned().await, None)
+        Draft::new(self.0.writer.clone().lock_owned().await, None)
     }
 
     /// Reads what others have written to the backend, such as an edit of the user file. Committing the draft puts it
     /// in force. `None` means that there is nothing new.
     pub async fn reload(&self) -> Result<Option<Draft>, Error> {
         let mut writer = self.0.writer.clone().lock_owned().await;
-        let users = self.clone();
         blocking(move || {
             let edited = writer.store()?.read_edits()?.as_deref().map(checked).transpose()?;
-            let before = users.directory();
+            let before = writer.in_force.load_full();
             edited.iter().flat_map(Directory::records).try_for_each(|record| before.check_ends(&record))?;
-            Ok(edited.map(|directory| Draft::new(users, writer, Some(directory))))
+            Ok(edited.map(|directory| Draft::new(writer, Some(directory))))
         })
         .await
     }
@@ -158,7 +154,7 @@ impl Users {
     /// Saves the tokens' last uses and closes the backend. Later changes fail.
     pub async fn close(&self) -> Result<(), Error> {
         let saved = self.save_token_uses().await;
-        let store = self.0.writer.lock().await.0.take();
+        let store = self.0.writer.lock().await.store.take();
         blocking(|| {
             drop(store);
             saved
@@ -166,13 +162,17 @@ impl Users {
         .await
     }
 
-    pub(crate) fn publish(&self, directory: Directory, affects_policy: bool) {
-        let directory = Arc::new(directory);
-        // The policy goes first, or a login could prove a new credential that the policy does not know yet.
-        if affects_policy {
-            self.0.access.install(directory.policy().clone());
+    pub(crate) async fn save_token_uses(&self) -> Result<(), Error> {
+        let mut draft = self.draft().await;
+        let saving = self.0.token_uses.lock().unsaved.clone();
+        for (token, &at) in &saving {
+            if draft.token(token).is_ok() {
+                draft.put(TokenUse { token: token.clone(), at });
+            }
         }
-        self.0.directory.store(directory);
+        draft.commit().await?;
+        self.0.token_uses.lock().unsaved.retain(|token, at| saving.get(token) != Some(at));
+        Ok(())
     }
 
     /// Runs `hash` in the pool, and adds the verifiers that are enabled.
@@ -204,17 +204,6 @@ impl Users {
 fn scram_salt(user: Option<&User>, kind: ScramHash) -> Vec<u8> {
     let known = user.into_iter().flat_map(User::passwords).find_map(|password| password.verifier(kind));
     known.map_or_else(|| random::bytes::<{ ScramVerifier::SALT_BYTES }>().into(), |verifier| verifier.salt.clone())
-}
-
-pub(crate) fn checked(records: &[Record]) -> Result<Directory, Error> {
-    Directory::from_records(records)
-        .map_err(|fault| Error::Backend(format!("the record {:?} is not valid: {}", fault.0.key(), fault.1.error)))
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Backend(error.to_string()))?
 }
 
 impl fmt::Debug for Users {

@@ -1,4 +1,4 @@
-//! The authors of standing routes.
+//! The authors of routes.
 
 use wardmq_access::*;
 use wardmq_sasl::testing::IdentityBuilder;

@@ -24,7 +24,7 @@ const TABLE_ENTRIES: usize = 14_000;
 const TRUST_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Keys share this many queues of each kind, so that queues take no memory per key.
 const LANES: usize = 1024;
-/// Checks at once for an address in good standing, so that a burst of guesses is noticed before all of it has run.
+/// Checks at once for an unthrottled address, so that a burst of guesses is noticed before all of it has run.
 const OPEN_CHECKS: usize = 8;
 /// How long such an attempt queues before it goes ahead regardless.
 const OPEN_WAIT: Duration = Duration::from_secs(1);

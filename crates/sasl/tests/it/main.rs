@@ -6,3 +6,4 @@ mod mechanisms;
 mod scram;
 mod scripted;
 mod setup;
+mod text_files;

@@ -1,7 +1,8 @@
 //! Authors who stand in for a user: the team of the member who made a route, and the heir of one who left a namespace.
 
 use crate::actor::{Parts, Who};
-use crate::decision::Judge;
+use crate::keys::{KeyFilter, KeyRule};
+use crate::pin::{self, Pin};
 use crate::{ALL_NAMESPACES, Access, Action, Actor, Kind, Resource, Scope, SubjectId, Target};
 
 impl Access {
@@ -52,53 +53,66 @@ impl Access {
         };
         teams.filter(may_set).map(widen).collect()
     }
-}
 
-impl Judge<'_> {
-    /// Whether using this right would let the user whom the actor stands in for go on sending or receiving.
-    pub(crate) fn would_serve_the_leaver(&self, action: Action, target: &Target<'_>) -> bool {
-        let Some(user) = &self.who.0.stands_in_for else { return false };
-        let leaver = Actor::of(self.policy, user.clone());
-        let (leaver, is_team) = (self.for_actor(&leaver), self.who.0.is_team);
-        if leaver.lapsed.is_some() || is_team && self.who.subject().is_some_and(|team| leaver.is_or_is_in(team)) {
-            return false;
-        }
-        // What a team owns, only the team lets others read.
-        let reads = |action| !is_team && leaver.decide(action, target).is_ok();
-        match (target.kind, action) {
-            (Kind::Exchanges, Action::Bind) | (Kind::Queues, Action::Consume) => {
-                target.acl.as_ref().is_some_and(|source| source.owner() == user)
+    /// The author of a route in `namespace` that passes from `old` to `heir`. Call it before the resources change hands.
+    ///
+    /// The result may do those of `reach` that `old` may do now, for the same routing keys, whatever the heir holds.
+    /// Once a target has another owner, the heir needs the right too. Anything else, such as a later namesake of a
+    /// [marked](crate::Acl::mark_once) target, takes both a scope that `old` holds now and a right of the heir's. A
+    /// deny on the heir still applies, and so does disabling the heir.
+    pub fn pin(&self, old: &Actor, heir: SubjectId, namespace: &str, reach: &[(Action, &dyn Resource)]) -> Actor {
+        let policy = self.policy();
+        let judge = self.judge(&policy, old);
+        let patterns = |rules: Vec<KeyRule>| rules.into_iter().map(|entry| entry.pattern).collect();
+        let pin = |(action, resource): &(Action, &dyn Resource)| {
+            let target = Target::of(*resource);
+            let KeyFilter { only, denied } = judge.decide(*action, &target).ok()?.keys;
+            let owner = target.acl.as_ref().map(|acl| acl.owner());
+            Some(Pin {
+                action: *action,
+                kind: target.kind,
+                namespace: target.namespace.into(),
+                name: target.name.into(),
+                owner: owner.map(|owner| if Some(owner) == old.subject() { &heir } else { owner }.clone()),
+                mark: target.acl.as_ref().and_then(|acl| acl.mark),
+                only_keys: only.into_iter().map(patterns).collect(),
+                denied_keys: patterns(denied),
+            })
+        };
+        let pins = Some(pin::sorted(reach.iter().filter_map(pin).collect()));
+        // The narrowing stays because, unlike the pins, it also holds under a lax mode.
+        let narrowing = old.narrowing().map(|scopes| as_meant_for(old, scopes.iter()));
+        let inherited_scopes = match old.is_pinned() || old.0.is_team {
+            true => old.0.inherited_scopes.clone(),
+            false => {
+                // What is allowed under `{user}` was that person's alone.
+                let is_personal = |scope: &Scope| scope.names().is_some_and(|names| names.as_str().contains("{user}"));
+                let lasts =
+                    |scope: &&Scope| scope.bears_on_routes_in(namespace) && (scope.is_deny() || !is_personal(scope));
+                as_meant_for(old, judge.holders.iter().flat_map(|holder| policy.scopes_of(holder)).filter(lasts))
             }
-            (Kind::Queues, Action::Bind | Action::Publish) => reads(Action::Consume),
-            (Kind::Exchanges, Action::Publish) => reads(Action::Bind),
-            _ => false,
+        };
+        let name = policy.name_of(&heir).as_target();
+        let via = old.via().map(Actor::as_author);
+        Parts {
+            pins,
+            narrowing,
+            inherited_scopes,
+            makers: old.0.makers.clone(),
+            via,
+            ..Parts::new(Who::Subject(heir), &name)
         }
-    }
-}
-
-impl Actor {
-    /// The same heir, for a `user` who is still there.
-    #[must_use]
-    #[doc(hidden)]
-    pub fn standing_in_for(self, user: SubjectId) -> Self {
-        Parts { stands_in_for: Some(user), ..Parts::clone(&self.0) }.into_actor()
-    }
-
-    /// Whether this author's rights count for a route into `destination`. A team's count only while it owns that, or
-    /// a member could take the destination along and keep the team's feed.
-    #[doc(hidden)]
-    pub fn may_lead_to(&self, destination: &impl Resource) -> bool {
-        !self.0.is_team || destination.acl().is_some_and(|acl| Some(acl.owner()) == self.subject())
+        .into_actor()
     }
 }
 
 impl Scope {
-    pub(crate) fn bears_on_routes_in(&self, namespace: &str) -> bool {
+    fn bears_on_routes_in(&self, namespace: &str) -> bool {
         matches!(self.kind(), Kind::Queues | Kind::Exchanges) && self.holds_in(namespace)
     }
 }
 
 /// The scopes with `{user}` filled in, for an author of another name. If one fails, nothing is left.
-pub(crate) fn as_meant_for<'a>(user: &Actor, scopes: impl Iterator<Item = &'a Scope>) -> Vec<Scope> {
+fn as_meant_for<'a>(user: &Actor, scopes: impl Iterator<Item = &'a Scope>) -> Vec<Scope> {
     scopes.map(|scope| scope.expand(Some(user.name()), ALL_NAMESPACES)).collect::<Result<_, _>>().unwrap_or_default()
 }

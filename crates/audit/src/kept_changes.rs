@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 use crate::chain::{self, Link};
 use crate::error::{Error, at};
-use crate::share::{Changes, Share};
+use crate::retention::{Changes, Share};
 use crate::{Record, files};
 
 const PREFIX: &str = "changes-";

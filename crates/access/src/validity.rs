@@ -1,42 +1,9 @@
-//! Whether a login is still good.
+//! Whether a login is still valid.
 
 use std::net::SocketAddr;
 use std::time::SystemTime;
 
-use crate::{Actor, Policy, SubjectId};
-
-/// Why a login, or a route's author, no longer stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-#[non_exhaustive]
-pub enum Lapsed {
-    /// The user no longer exists.
-    #[error("the user was deleted")]
-    Deleted,
-    /// The user is disabled.
-    #[error("the user is disabled")]
-    Disabled,
-    /// The user's list of addresses leaves out the client's.
-    #[error("the user may not connect from this address")]
-    Elsewhere,
-    /// The token was revoked, or the password replaced.
-    #[error("the credential was revoked or replaced")]
-    Revoked,
-    /// The credential's time is up.
-    #[error("the credential has expired")]
-    Expired,
-    /// Whoever made the token holds no rights at all.
-    #[error("the user who made the token is disabled or deleted")]
-    MakerGone,
-    /// A proxy can never act for a member of `admins`.
-    #[error("a member of admins cannot connect through a proxy")]
-    AdminThroughProxy,
-    /// An administrator's credential does not belong on a proxy.
-    #[error("a member of admins cannot be a proxy")]
-    AdminAsProxy,
-    /// The proxy lacks `users:impersonate` on the name.
-    #[error("the proxy may not act for this user")]
-    NotVouchedFor,
-}
+use crate::{Actor, Lapsed, Policy, SubjectId};
 
 /// When the first credential behind `who` expires, or why it has lapsed whatever the time.
 pub(crate) fn good_until(policy: &Policy, who: &Actor) -> Result<Option<SystemTime>, Lapsed> {
@@ -61,7 +28,7 @@ pub(crate) fn good_until(policy: &Policy, who: &Actor) -> Result<Option<SystemTi
         Some(subject) if !policy.contains(subject) => return Err(Lapsed::Deleted),
         _ => {}
     }
-    if who.0.makers.iter().any(|maker| good_until(policy, &maker.actor(policy)).is_err()) {
+    if who.0.makers.iter().any(|maker| good_until(policy, &Actor::of_maker(policy, maker)).is_err()) {
         return Err(Lapsed::MakerGone);
     }
     if let Some(proxy) = who.via() {
