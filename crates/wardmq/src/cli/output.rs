@@ -4,7 +4,8 @@ use std::fmt::{Display, Write as _};
 use std::io::{self, Write as _};
 
 use serde_json::Value;
-use unicode_width::UnicodeWidthStr;
+use tabled::Table;
+use tabled::settings::{Padding, Style};
 use wardmq_access::has_blank_end;
 
 /// A heading, and the field of the API's answer that is shown under it, with dots for a nested one.
@@ -88,17 +89,9 @@ impl Page {
     }
 
     fn grid(&mut self, lines: Vec<Vec<String>>) {
-        let lines: Vec<Vec<String>> = lines.iter().map(|line| line.iter().map(|cell| escape(cell)).collect()).collect();
-        let width_of = |column: usize| lines.iter().map(|line| line[column].width()).max().unwrap_or(0);
-        let widths: Vec<usize> = (0..lines.first().map_or(0, Vec::len)).map(width_of).collect();
-        for line in &lines {
-            let mut text = String::new();
-            for (cell, width) in line.iter().zip(&widths) {
-                text.push_str(cell);
-                text.push_str(&" ".repeat(width - cell.width() + 2));
-            }
-            self.text.push_str(text.trim_end());
-            self.text.push('\n');
+        let mut table = Table::from_iter(lines.iter().map(|line| line.iter().map(|cell| escape(cell))));
+        for line in table.with(Style::empty()).with(Padding::new(0, 2, 0, 0)).to_string().lines() {
+            self.text.extend([line.trim_end(), "\n"]);
         }
     }
 }
@@ -142,6 +135,11 @@ pub(crate) fn note(text: impl Display) {
     let lines: Vec<String> = text.to_string().lines().map(escape).collect();
     // There is nowhere left to report a failure to write here.
     let _ = writeln!(io::stderr(), "{}", lines.join("\n"));
+}
+
+/// Other rules can make a change of rights mean less than it seems to, and the answer's notes say how.
+pub(crate) fn print_notes(answer: &Value) {
+    rows(&answer["notes"]).iter().for_each(|text| note(format_args!("note: {}", escape(&cell(text)))));
 }
 
 /// Spells out control, direction and other invisible characters, so that a name cannot drive the terminal.

@@ -1,33 +1,27 @@
 //! A bar on the terminal for work that takes long and whose end is not known.
 
-use std::io::{self, IsTerminal, Write};
 use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
 
 /// Quicker work shows nothing.
 const DELAY: Duration = Duration::from_millis(400);
 const FRAME: Duration = Duration::from_millis(100);
 const TRAVEL: usize = 20;
-const CLEAR_LINE: &str = "\r\x1b[K";
 
 /// Shows a moving bar and the time taken on standard error, if that is a terminal, until `work` ends.
-pub(crate) async fn during<T>(label: &str, work: impl Future<Output = T>) -> T {
-    if !io::stderr().is_terminal() {
-        return work.await;
+pub(crate) async fn during<T>(label: &'static str, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if let Ok(outcome) = tokio::time::timeout(DELAY, &mut work).await {
+        return outcome;
     }
-    let (mut work, started) = (pin!(work), Instant::now());
-    let mut pause = DELAY;
-    for frame in 0.. {
-        if let Ok(outcome) = tokio::time::timeout(pause, &mut work).await {
-            if frame > 0 {
-                let _ = write!(io::stderr(), "{CLEAR_LINE}");
-            }
-            return outcome;
-        }
-        let left = TRAVEL - (frame % (2 * TRAVEL)).abs_diff(TRAVEL);
-        let (right, seconds) = (TRAVEL - left, started.elapsed().as_secs());
-        let _ = write!(io::stderr(), "{CLEAR_LINE}{label} [{:left$}===={:right$}] {seconds}s", "", "");
-        pause = FRAME;
-    }
+    let frame = |left| format!("{:left$}===={:right$}", "", "", right = TRAVEL - left);
+    let frames: Vec<_> = (0..TRAVEL).chain((0..=TRAVEL).rev()).map(frame).collect();
+    let style = ProgressStyle::with_template("{msg} [{spinner}] {elapsed}").expect("the template is well formed");
+    let style = style.tick_strings(&frames.iter().map(String::as_str).collect::<Vec<_>>());
+    // Dropping it clears its line.
+    let bar = ProgressBar::new_spinner().with_style(style).with_message(label).with_elapsed(DELAY);
+    bar.enable_steady_tick(FRAME);
     work.await
 }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Context;
+use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
 
 /// A number of bytes: `4096`, `"64 MiB"` or `"2GB"`.
@@ -22,21 +23,15 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-        let unit: Option<u64> = match unit.trim().to_ascii_lowercase().as_str() {
-            "" | "b" => Some(1),
-            "kb" => Some(1_000),
-            "mb" => Some(1_000_000),
-            "gb" => Some(1_000_000_000),
-            "tb" => Some(1_000_000_000_000),
-            "kib" => Some(1 << 10),
-            "mib" => Some(1 << 20),
-            "gib" => Some(1 << 30),
-            "tib" => Some(1 << 40),
-            _ => None,
-        };
-        let bytes = unit.and_then(|unit| unit.checked_mul(number.parse().ok()?));
-        bytes
+        let plain = text.replace(char::is_whitespace, " ").trim().to_ascii_lowercase();
+        // `ByteSize` also takes "1.000 MB" and "5 M", "5 Mi", "1 000", which people read in two ways, and caps what is too large.
+        let is_clear = !plain.contains('.') && plain.ends_with(|c: char| c == 'b' || c.is_ascii_digit());
+        let with_unit =
+            || plain.parse().ok().map(|ByteSize(bytes)| bytes).filter(|&bytes| is_clear && bytes < u64::MAX);
+        plain
+            .parse()
+            .ok()
+            .or_else(with_unit)
             .map(Self)
             .ok_or_else(|| format!("{text:?} is not a size; write a whole number and a unit, such as \"64 MiB\""))
     }
@@ -141,10 +136,12 @@ mod tests {
 
     #[test]
     fn sizes() {
-        for (text, bytes) in [("12", 12), ("64 MiB", 64 << 20), ("2gb", 2_000_000_000)] {
+        for (text, bytes) in
+            [("12", 12), ("64 MiB", 64 << 20), ("2gb", 2_000_000_000), ("3\u{a0}TIB ", 3 << 40), ("7 B", 7)]
+        {
             assert_eq!(text.parse(), Ok(Size(bytes)));
         }
-        for text in ["", "MiB", "-1", "1.5 GB", "1,000", "5 M", "99999999999 TiB"] {
+        for text in ["", "MiB", "-1", "1.5 GB", "1,000", "5 M", "5 Mi", "1 000", "99999999999 TiB"] {
             assert!(text.parse::<Size>().is_err(), "{text}");
         }
     }

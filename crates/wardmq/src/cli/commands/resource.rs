@@ -6,7 +6,7 @@ use crate::cli::args::{Resource, ResourceKind};
 use crate::cli::client::Route;
 use crate::cli::consequences::DryRun;
 use crate::cli::context::Context;
-use crate::cli::output::{Column, cell, escape, note, rows};
+use crate::cli::output::{Column, cell, print_notes, rows};
 
 const GRANT_COLUMNS: &[Column] = &[("SUBJECT", "subject"), ("ACTIONS", "actions")];
 
@@ -122,13 +122,6 @@ impl Revoke {
         }
         print_notes(&answer);
         Ok(())
-    }
-}
-
-/// Other rules can make a grant, a revocation or a transfer mean less than it seems to.
-fn print_notes(answer: &Value) {
-    for text in rows(&answer["notes"]) {
-        note(format_args!("note: {}", escape(&cell(text))));
     }
 }
 

@@ -7,7 +7,7 @@ use crate::cli::args;
 use crate::cli::client::Route;
 use crate::cli::consequences::DryRun;
 use crate::cli::context::Context;
-use crate::cli::output::{Column, cell, escape, note, rows};
+use crate::cli::output::{Column, print_notes};
 
 pub(super) const COLUMNS: &[Column] = &[
     ("SUBJECT", "subject"),
@@ -79,7 +79,7 @@ impl Command {
                     page.line(if added["changed"] == true { "Added:" } else { "Held already:" });
                     page.table(&added["scopes"], COLUMNS);
                 })?;
-                rows(&added["notes"]).iter().for_each(|text| note(format_args!("note: {}", escape(&cell(text)))));
+                print_notes(&added);
                 Ok(())
             }
             Self::Remove(scopes) => {
