@@ -55,18 +55,20 @@ def test_the_readme_lists_every_page():
 
 
 @pytest.fixture(scope="module")
-def packages():
+def workspace():
     command = ["cargo", "metadata", "--no-deps", "--offline", "--format-version", "1"]
-    return json.loads(subprocess.check_output(command, cwd=ROOT))["packages"]
+    return json.loads(subprocess.check_output(command, cwd=ROOT))
 
 
-def test_cargo_run_knows_which_binary_is_the_broker(packages):
-    assert [package["default_run"] for package in packages if package["default_run"]] == ["wardmq"]
+def test_cargo_run_builds_the_broker_and_no_other_program(workspace):
+    built = [package for package in workspace["packages"] if package["id"] in workspace["workspace_default_members"]]
+    targets = [target for package in built for target in package["targets"]]
+    assert [target["name"] for target in targets if target["kind"] == ["bin"]] == ["wardmq"]
 
 
-def test_the_image_is_built_from_the_whole_workspace(packages):
+def test_the_image_is_built_from_the_whole_workspace(workspace):
     """Cargo builds nothing while a member is missing."""
     rules = (ROOT / "scripts/deploy/Dockerfile.dockerignore").read_text().splitlines()
     copied = [ROOT / rule[1:] for rule in rules if rule.startswith("!")]
-    manifests = [Path(package["manifest_path"]) for package in packages]
+    manifests = [Path(package["manifest_path"]) for package in workspace["packages"]]
     assert [manifest for manifest in manifests if not any(map(manifest.is_relative_to, copied))] == []
