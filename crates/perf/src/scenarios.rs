@@ -148,7 +148,7 @@ impl Run<'_> {
         let queue = [self.declare(&mut client, false)?];
         let mut receiver = Receiver::consume(self.connect()?, &queue, 1, 0)?;
         let shape = Shape { key: &queue[0], size: crate::options::SMALLEST_BODY, ..Shape::default() };
-        let (mut batch, mut latencies) = (Batch::new(shape, client.frame_max, 1), Latencies::default());
+        let (mut batch, mut latencies) = (Batch::new(shape, client.frame_max, 1), Latencies::new());
         for _ in 0..count {
             batch.write(&mut client, self.epoch)?;
             let sent_at = receiver.receive()?;

@@ -166,7 +166,7 @@ fn consume(
     copies: u64,
     epoch: Instant,
 ) -> Result<Latencies, Error> {
-    let mut latencies = Latencies::default();
+    let mut latencies = Latencies::new();
     while receiver.received < progress.total.load(Relaxed).saturating_mul(copies) {
         let sent_at = receiver.receive()?;
         progress.received.store(receiver.received, Relaxed);

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use url::Url;
+use wardmq_sasl::text_file;
 
 use crate::Error;
 
@@ -76,8 +77,9 @@ pub(crate) fn tuned(socket: TcpStream) -> Result<TcpStream, Error> {
 fn tls_config(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, Error> {
     let authorities = match ca_file {
         None => rustls_native_certs::load_native_certs().certs,
-        Some(path) => CertificateDer::pem_file_iter(path)
-            .and_then(Iterator::collect)
+        Some(path) => text_file::read_bytes(path)
+            .map_err(pem::Error::Io)
+            .and_then(|text| CertificateDer::pem_slice_iter(&text).collect())
             .map_err(|error| usage(format_args!("cannot read {}: {error}", path.display())))?,
     };
     let mut roots = RootCertStore::empty();

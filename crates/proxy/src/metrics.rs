@@ -1,29 +1,18 @@
 //! Counters, in the Prometheus text format. No label holds a client's text.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+use prometheus_client::registry::{Metric, Registry};
 use wardmq_sasl::{Identity, LoginObserver, Outage, Peer, async_trait};
 
 use crate::monitor::{Health, Monitor};
 
-#[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
+type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
 
-impl Counter {
-    pub(crate) fn add(&self, count: usize) {
-        if count > 0 {
-            self.0.fetch_add(count as u64, Relaxed);
-        }
-    }
-
-    fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-}
-
-#[derive(Default)]
 pub(crate) struct Metrics {
+    upstream_ready: Gauge,
+    credential_stale: Gauge,
+    connections: Gauge,
     pub(crate) opened: Counter,
     refused_by_chain: Counter,
     pub(crate) refused_by_broker: Counter,
@@ -34,43 +23,53 @@ pub(crate) struct Metrics {
     pub(crate) proxy_renewals: Counter,
     pub(crate) bytes_to_broker: Counter,
     pub(crate) bytes_to_clients: Counter,
+    registry: Registry,
 }
 
 impl Metrics {
+    pub(crate) fn new() -> Self {
+        let mut registry = Registry::with_prefix("wardmq_proxy");
+        let refusals: Labelled = add(&mut registry, "refusals", "Clients that were turned away");
+        let renewals: Labelled = add(&mut registry, "renewals", "Renewals that the broker accepted");
+        let bytes: Labelled = add(&mut registry, "relayed_bytes", "Bytes of relayed frames");
+        let refused = |reason| refusals.get_or_create_owned(&[("reason", reason)]);
+        Self {
+            upstream_ready: add(
+                &mut registry,
+                "upstream_ready",
+                "Whether the broker answers and takes the proxy's login",
+            ),
+            credential_stale: add(&mut registry, "credential_stale", "Whether a changed credential cannot be used"),
+            connections: add(&mut registry, "connections", "Clients that have logged in"),
+            opened: add(&mut registry, "connections", "Clients that were passed on to the broker"),
+            refused_by_chain: refused("login"),
+            refused_by_broker: refused("broker"),
+            over_connection_limit: refused("connection_limit"),
+            over_login_rate: refused("login_rate"),
+            broker_unavailable: refused("unavailable"),
+            client_renewals: renewals.get_or_create_owned(&[("party", "client")]),
+            proxy_renewals: renewals.get_or_create_owned(&[("party", "proxy")]),
+            bytes_to_broker: bytes.get_or_create_owned(&[("to", "broker")]),
+            bytes_to_clients: bytes.get_or_create_owned(&[("to", "clients")]),
+            registry,
+        }
+    }
+
     pub(crate) fn render(&self, connections: u32, monitor: &Monitor) -> String {
+        self.upstream_ready.set((monitor.health() == Health::Ready).into());
+        self.credential_stale.set(monitor.is_behind_files().into());
+        self.connections.set(connections.into());
         let mut text = String::new();
-        let mut family = |name: &str, help: &str, label: &str, samples: &[(&str, u64)]| {
-            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            text += &format!("# HELP wardmq_proxy_{name} {help}\n# TYPE wardmq_proxy_{name} {kind}\n");
-            for (case, value) in samples {
-                let labels = if label.is_empty() { String::new() } else { format!("{{{label}=\"{case}\"}}") };
-                text += &format!("wardmq_proxy_{name}{labels} {value}\n");
-            }
-        };
-        let (is_ready, is_stale) = (monitor.health() == Health::Ready, monitor.is_behind_files());
-        family(
-            "upstream_ready",
-            "Whether the broker answers and takes the proxy's login.",
-            "",
-            &[("", is_ready.into())],
-        );
-        family("credential_stale", "Whether a changed credential cannot be used.", "", &[("", is_stale.into())]);
-        family("connections", "Clients that have logged in.", "", &[("", connections.into())]);
-        family("connections_total", "Clients that were passed on to the broker.", "", &[("", self.opened.get())]);
-        let refusals = [
-            ("login", self.refused_by_chain.get()),
-            ("broker", self.refused_by_broker.get()),
-            ("connection_limit", self.over_connection_limit.get()),
-            ("login_rate", self.over_login_rate.get()),
-            ("unavailable", self.broker_unavailable.get()),
-        ];
-        family("refusals_total", "Clients that were turned away.", "reason", &refusals);
-        let renewals = [("client", self.client_renewals.get()), ("proxy", self.proxy_renewals.get())];
-        family("renewals_total", "Renewals that the broker accepted.", "party", &renewals);
-        let bytes = [("broker", self.bytes_to_broker.get()), ("clients", self.bytes_to_clients.get())];
-        family("relayed_bytes_total", "Bytes of relayed frames.", "to", &bytes);
+        prometheus_text::encode(&mut text, &self.registry).expect("text can be written to memory");
         text
     }
+}
+
+/// A counter's name gets `_total` on its end.
+fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
 }
 
 #[async_trait]
@@ -80,6 +79,6 @@ impl LoginObserver for Metrics {
     }
 
     fn refused(&self, _name: &str, _reason: &str, _peer: &Peer) {
-        self.refused_by_chain.add(1);
+        self.refused_by_chain.inc();
     }
 }

@@ -45,7 +45,7 @@ impl Proxy {
         Ok(Self(Arc::new(Shared {
             monitor: Monitor::new(upstream, files, credential),
             admission: Admission::new(limits),
-            metrics: Arc::default(),
+            metrics: Arc::new(Metrics::new()),
             stopping: watch::Sender::new(false),
         })))
     }
@@ -115,11 +115,11 @@ impl Proxy {
         let seat = admission.admit(client.peer.ip()).await.map_err(|excess| {
             let counter =
                 if excess == Excess::Rate { &metrics.over_login_rate } else { &metrics.over_connection_limit };
-            counter.add(1);
+            counter.inc();
             Refusal::new(ReplyCode::NotAllowed, excess)
         })?;
         let unavailable = |why| {
-            metrics.broker_unavailable.add(1);
+            metrics.broker_unavailable.inc();
             Refusal::new(ReplyCode::ConnectionForced, format_args!("{why}; try again later"))
         };
         // Each attempt would count as a wrong guess by this machine.
@@ -129,7 +129,7 @@ impl Proxy {
         let credential = credential.borrow_and_update().clone();
         match monitor.upstream.open(&credential, client).await.inspect_err(|_| monitor.doubt()) {
             Ok(broker) => {
-                metrics.opened.add(1);
+                metrics.opened.inc();
                 Ok((seat, broker))
             }
             Err(Failure::Unreachable(error)) => {
@@ -137,7 +137,7 @@ impl Proxy {
                 Err(unavailable("the proxy cannot reach the broker"))
             }
             Err(Failure::Refused) => {
-                metrics.refused_by_broker.add(1);
+                metrics.refused_by_broker.inc();
                 seat.charge_refusal(Instant::now());
                 Err(Refusal::new(ReplyCode::AccessRefused, "login refused"))
             }

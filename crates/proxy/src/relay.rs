@@ -97,7 +97,9 @@ impl<'a> Relay<'a> {
             let (plain, next) = wire::scan(input.bytes(), self.tuning.frame_max, &[wire::UPDATE_SECRET]);
             send(&mut broker, &input.bytes()[..plain]).await?;
             input.consume(plain);
-            self.metrics.bytes_to_broker.add(plain);
+            if plain > 0 {
+                self.metrics.bytes_to_broker.inc_by(plain as u64);
+            }
             match next {
                 Next::More => tokio::select! {
                     biased;
@@ -175,7 +177,9 @@ impl<'a> Relay<'a> {
             };
             send(client, &input.bytes()[..plain + shown]).await?;
             input.consume(plain + shown + hidden);
-            self.metrics.bytes_to_clients.add(plain + shown);
+            if plain + shown > 0 {
+                self.metrics.bytes_to_clients.inc_by((plain + shown) as u64);
+            }
             match next {
                 Next::Method(..) => {}
                 Next::BadHead => break "the broker sent a frame that cannot be relayed",
@@ -194,9 +198,9 @@ impl<'a> Relay<'a> {
     fn finish_renewal(&self) -> Party {
         let party = self.renewing.lock().pop_front().unwrap_or(Party::Proxy);
         match party {
-            Party::Client => self.metrics.client_renewals.add(1),
-            Party::Proxy => self.metrics.proxy_renewals.add(1),
-        }
+            Party::Client => self.metrics.client_renewals.inc(),
+            Party::Proxy => self.metrics.proxy_renewals.inc(),
+        };
         party
     }
 }
