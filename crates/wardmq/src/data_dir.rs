@@ -1,6 +1,5 @@
 //! The data folder and its lock.
 
-use std::fmt;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -25,7 +24,11 @@ pub(crate) struct DataDir {
 }
 
 /// Another process has the data folder.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the data folder {path} is locked: it is in use by another wardmq{}; stop that one, or choose another folder with --data-dir",
+    holder.map(|holder| format!(" (process {holder})")).unwrap_or_default()
+)]
 pub(crate) struct Locked {
     path: PathBuf,
     holder: Option<u32>,
@@ -96,15 +99,3 @@ fn close_to_others(path: &Path) {
         tracing::warn!(?path, "other system users can enter the data folder; run `chmod 700` on it");
     }
 }
-
-impl fmt::Display for Locked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the data folder {} is locked: it is in use by another wardmq", self.path.display())?;
-        if let Some(holder) = self.holder {
-            write!(f, " (process {holder})")?;
-        }
-        f.write_str("; stop that one, or choose another folder with --data-dir")
-    }
-}
-
-impl std::error::Error for Locked {}

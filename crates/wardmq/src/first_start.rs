@@ -1,14 +1,12 @@
 //! The first administrator. There is no default password.
 
-use std::fs::{self, File};
-use std::io::{self, IsTerminal, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::fs;
+use std::io::{self, IsTerminal, Read, Write};
 
-use anyhow::Context;
 use wardmq_user_store::Users;
 
 use crate::data_dir::{DataDir, FIRST_PASSWORD};
+use crate::files::{sync_folder, write_new};
 
 const NAME: &str = "admin";
 
@@ -40,17 +38,11 @@ pub(crate) async fn create_admin(users: &Users, data_dir: &DataDir) -> anyhow::R
         writeln!(io::stdout(), "\nCreated the user {NAME} with the password {}\n{advice}\n", *password)?;
     } else {
         let path = data_dir.join(FIRST_PASSWORD);
-        write_private(&path, &password).with_context(|| format!("cannot write {}", path.display()))?;
+        // One that is there already may have another mode, or be a link.
+        let _ = fs::remove_file(&path);
+        write_new(&path, password.as_bytes().chain(&b"\n"[..]))?;
+        sync_folder(data_dir.path())?;
         tracing::warn!("created the user {NAME}; its password is in {}: read it, then delete the file", path.display());
     }
     Ok(draft.commit().await?)
-}
-
-fn write_private(path: &Path, line: &str) -> io::Result<()> {
-    // One that is there already may have another mode, or be a link.
-    let _ = fs::remove_file(path);
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-    writeln!(file, "{line}")?;
-    file.sync_all()?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }

@@ -28,6 +28,7 @@ mod cli;
 mod config;
 mod data_dir;
 mod descriptors;
+mod files;
 mod first_start;
 mod host;
 mod listeners;

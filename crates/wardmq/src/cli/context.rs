@@ -4,14 +4,13 @@ use std::path::PathBuf;
 
 use hyper::Method;
 use serde_json::Value;
+use wardmq_access::DEFAULT_NAMESPACE;
 use wardmq_admin::ControlSocket;
 
 use super::client::{Client, Local, Remote, Route};
 use super::output::Output;
 use crate::config::Config;
 use crate::registry::Registry;
-
-const DEFAULT_NAMESPACE: &str = "/";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options for every command")]
@@ -111,8 +110,7 @@ impl Context {
     /// Whether calls go to a running broker, rather than to stores that this process would open.
     pub(crate) async fn has_broker(&self) -> anyhow::Result<bool> {
         // A socket that cannot be opened is left for the call to explain.
-        Ok(std::env::var_os("WARDMQ_URL").is_some_and(|url| !url.is_empty())
-            || !matches!(ControlSocket::connect(&self.config()?.data_dir).await, Ok(None)))
+        Ok(Remote::is_named() || !matches!(ControlSocket::connect(&self.config()?.data_dir).await, Ok(None)))
     }
 
     /// Lets go of the broker or the data folder. A later call connects again.

@@ -6,6 +6,7 @@ mod commands;
 mod consequences;
 mod context;
 mod exit;
+mod input;
 mod output;
 mod progress;
 mod prompt;

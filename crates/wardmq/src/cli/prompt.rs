@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 
 use anyhow::{Context as _, bail};
+use wardmq_sasl::text_file;
 use zeroize::Zeroizing;
 
 use super::Usage;
@@ -15,16 +16,19 @@ pub(crate) fn is_interactive() -> bool {
     io::stdin().is_terminal()
 }
 
+/// Typed on the terminal if there is one, and else from standard input.
+pub(crate) fn password(question: &str, from_stdin: bool) -> anyhow::Result<Zeroizing<String>> {
+    match (is_interactive(), from_stdin) {
+        (true, _) => secret(question),
+        (false, true) => read_password(io::stdin().lock()),
+        _ => bail!(Usage::new("there is no terminal to ask for a password on; pipe it in and add --password-stdin")),
+    }
+}
+
 /// A password that is about to be set: from standard input, or typed twice.
 pub(crate) fn new_password(from_stdin: bool) -> anyhow::Result<Zeroizing<String>> {
-    if from_stdin && !is_interactive() {
-        return read_password(io::stdin().lock());
-    }
-    if !is_interactive() {
-        bail!(Usage::new("there is no terminal to ask for a password on; pipe it in and add --password-stdin"));
-    }
-    let password = secret("New password: ")?;
-    if *password != *secret("Repeat it: ")? {
+    let password = password("New password: ", from_stdin)?;
+    if is_interactive() && *password != *secret("Repeat it: ")? {
         bail!("the two passwords differ, so nothing was changed; run the command again");
     }
     Ok(password)
@@ -36,16 +40,14 @@ pub(crate) fn secret(question: &str) -> anyhow::Result<Zeroizing<String>> {
 }
 
 /// One line, with or without its ending.
-pub(crate) fn read_password(input: impl Read) -> anyhow::Result<Zeroizing<String>> {
+fn read_password(input: impl Read) -> anyhow::Result<Zeroizing<String>> {
     let mut bytes = Zeroizing::new(Vec::with_capacity(MAX_PASSWORD_BYTES + 1));
     input.take(MAX_PASSWORD_BYTES as u64 + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
     if bytes.len() > MAX_PASSWORD_BYTES {
         bail!("standard input holds more than {MAX_PASSWORD_BYTES} bytes; pipe in the password alone");
     }
-    let Ok(text) = std::str::from_utf8(&bytes) else {
-        bail!("the password on standard input is not UTF-8 text");
-    };
-    let line = text.strip_prefix('\u{feff}').unwrap_or(text).trim_end_matches(['\r', '\n']);
+    let text = text_file::decode(&bytes).ok().context("the password on standard input is not UTF-8 text")?;
+    let line = text.trim_end_matches(['\r', '\n']);
     if line.is_empty() {
         bail!("standard input holds no password");
     }

@@ -9,9 +9,9 @@ use wardmq_message_store::Store;
 use wardmq_user_store::Users;
 
 use super::check::{Findings, check_backup};
-use super::files::{names_in, sync_folder, write_new};
 use super::label::{LABEL, Label, USERS};
 use crate::data_dir::{self, AUDIT, MESSAGES};
+use crate::files::{names_in, sync_folder, write_new};
 
 /// The open stores of a data folder.
 pub(crate) struct Stores {

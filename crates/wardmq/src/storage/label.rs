@@ -1,10 +1,10 @@
 //! `backup.json`, which marks a backup as finished.
 
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
+use wardmq_sasl::text_file;
 
 const FORMAT: u32 = 1;
 pub(super) const LABEL: &str = "backup.json";
@@ -30,7 +30,8 @@ impl Label {
     pub(super) fn read(backup: &Path) -> anyhow::Result<Self> {
         let path = backup.join(LABEL);
         let unusable = || format!("{} is not a finished backup: cannot read {LABEL}", backup.display());
-        let label: Self = serde_json::from_slice(&fs::read(&path).with_context(unusable)?).with_context(unusable)?;
+        let label: Self =
+            serde_json::from_str(&text_file::read(&path).with_context(unusable)?).with_context(unusable)?;
         let found = label.format;
         ensure!(
             found <= FORMAT,

@@ -2,7 +2,6 @@
 
 mod backup;
 mod check;
-mod files;
 mod label;
 mod markers;
 mod repair;

@@ -13,11 +13,11 @@ use wardmq_message_store::{self as message_store, Recovered, Store};
 use wardmq_user_store::Snapshot;
 
 use super::check::{Findings, lock_stopped};
-use super::files::sync_folder;
 use super::markers::{REPAIR_UNFINISHED, REPAIR_UNREVIEWED, link, refuse_unfinished_repair};
 use super::withheld::{self, GiveBack};
 use crate::config::Config;
 use crate::data_dir::{AUDIT, DAMAGED, DataDir, MESSAGES};
+use crate::files::sync_folder;
 use crate::registry::Registry;
 use crate::user_backend;
 

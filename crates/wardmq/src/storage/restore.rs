@@ -7,11 +7,11 @@ use anyhow::{Context, bail, ensure};
 use wardmq_user_store::Snapshot;
 
 use super::check::{Findings, verify_backup};
-use super::files::{copy_folder, names_in, sync_folder, write_new};
 use super::label::USERS;
 use super::markers::{RESTORE_UNFINISHED, refuse_unfinished_restore};
 use crate::config::Config;
 use crate::data_dir::{AUDIT, DataDir, LOCK, MESSAGES};
+use crate::files::{copy_folder, names_in, sync_folder, write_new};
 use crate::registry::Registry;
 use crate::user_backend;
 

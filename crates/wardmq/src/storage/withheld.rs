@@ -5,7 +5,6 @@
 //! sentence. `rights.json` has, under each of those lines, the key and the entry as it was.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -13,9 +12,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use wardmq_access::{Acl, SubjectId};
 use wardmq_message_store::Store;
+use wardmq_sasl::text_file;
 use wardmq_user_store::Directory;
 
-use super::files::{replace, sync_folder};
+use crate::files::{replace, sync_folder};
 
 pub(super) const LIST: &str = "rights.txt";
 const ORIGINALS: &str = "rights.json";
@@ -147,14 +147,14 @@ pub(super) struct GiveBack {
 
 impl GiveBack {
     pub(super) fn plan(list: &Path, catalog: &Catalog) -> anyhow::Result<Self> {
-        let text = fs::read_to_string(list).with_context(|| format!("cannot read {}", list.display()))?;
+        let text = text_file::read(list).with_context(|| format!("cannot read {}", list.display()))?;
         let path = list.with_file_name(ORIGINALS);
         let unusable = || format!("cannot read {}, which must be beside the list", path.display());
         let originals: BTreeMap<String, (String, Entry)> =
-            serde_json::from_slice(&fs::read(&path).with_context(unusable)?).with_context(unusable)?;
+            serde_json::from_str(&text_file::read(&path).with_context(unusable)?).with_context(unusable)?;
 
         let mut plan = Self { entries: BTreeMap::new(), skipped: Vec::new() };
-        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+        let lines = (1..).zip(text.lines().map(str::trim));
         for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             // Someone who cuts a grant out of a line must not get it back unawares.
             let Some((key, original)) = originals.get(line) else {

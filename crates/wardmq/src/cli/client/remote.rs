@@ -31,12 +31,16 @@ enum Credential {
 }
 
 impl Remote {
+    pub(crate) fn is_named() -> bool {
+        is_set("WARDMQ_URL")
+    }
+
     /// `None` if the environment names no broker and no user.
     pub(crate) fn from_environment() -> anyhow::Result<Option<Self>> {
         let Some(url) = variable("WARDMQ_URL")? else {
             // Someone who means to act as a user must not end up acting as root.
             for name in ["WARDMQ_USER", "WARDMQ_PASSWORD", "WARDMQ_TOKEN"] {
-                if env::var_os(name).is_some_and(|value| !value.is_empty()) {
+                if is_set(name) {
                     bail!(Usage::new(format!(
                         "{name} is set but WARDMQ_URL is not; set WARDMQ_URL to act as that user, \
                          or unset {name} to act as root on the data folder"
@@ -124,6 +128,10 @@ impl Credential {
             _ => bail!(Usage::new("WARDMQ_URL needs WARDMQ_USER and WARDMQ_PASSWORD, or WARDMQ_TOKEN")),
         }
     }
+}
+
+fn is_set(name: &str) -> bool {
+    env::var_os(name).is_some_and(|value| !value.is_empty())
 }
 
 /// An empty variable counts as unset. The value never appears in the error.

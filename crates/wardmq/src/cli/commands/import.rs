@@ -1,17 +1,14 @@
 //! `wardmq import`
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context as _, anyhow, ensure};
+use anyhow::Context as _;
 use serde_json::{Value, json};
-use wardmq_user_store::toml_text;
 
 use crate::cli::client::Route;
 use crate::cli::context::Context;
 use crate::cli::output::{Page, cell, rows};
-use crate::cli::progress;
+use crate::cli::{input, progress};
 
 /// A larger file is refused here, as the broker would refuse it.
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -34,20 +31,12 @@ pub(crate) struct Import {
 
 impl Import {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
-        let text = read(&self.file).with_context(|| format!("cannot read {}", self.file.display()))?;
-        let request = json!({"definitions": text, "namespace": cli.chosen_namespace(), "dry_run": self.dry_run});
+        let text = input::read_text(&self.file, MAX_FILE_BYTES)?;
+        let request = json!({"definitions": *text, "namespace": cli.chosen_namespace(), "dry_run": self.dry_run});
         let report = progress::during("Importing", cli.post(Route::ward("import"), request)).await;
         let report = report.with_context(|| format!("cannot import {}", self.file.display()))?;
         cli.out.show(&report, |page| describe(page, &report))
     }
-}
-
-fn read(path: &Path) -> anyhow::Result<String> {
-    let input: Box<dyn Read> = if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than {} MiB", MAX_FILE_BYTES >> 20);
-    toml_text::decode(&bytes).map_err(|fault| anyhow!(fault.message))
 }
 
 fn describe(page: &mut Page, report: &Value) {

@@ -1,15 +1,13 @@
 //! `wardmq login`
 
-use std::io;
 use std::net::IpAddr;
 
-use anyhow::bail;
 use serde_json::json;
 
 use crate::cli::client::Route;
 use crate::cli::context::Context;
 use crate::cli::output::{Column, cell};
-use crate::cli::{AnsweredNo, Usage, prompt};
+use crate::cli::{AnsweredNo, prompt};
 
 const COLUMNS: &[Column] =
     &[("MODULE", "module"), ("FLAG", "flag"), ("ANSWER", "answer"), ("MS", "milliseconds"), ("DETAIL", "detail")];
@@ -44,14 +42,7 @@ pub(crate) enum Command {
 impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         let Self::Test { user, chain, from, password_stdin, anonymous } = self;
-        let secret = match (anonymous, prompt::is_interactive(), password_stdin) {
-            (true, ..) => None,
-            (_, true, _) => Some(prompt::secret("Password or token: ")?),
-            (_, _, true) => Some(prompt::read_password(io::stdin().lock())?),
-            _ => {
-                bail!(Usage::new("there is no terminal to ask for a password on; pipe it in and add --password-stdin"))
-            }
-        };
+        let secret = (!anonymous).then(|| prompt::password("Password or token: ", password_stdin)).transpose()?;
         cli.load_chains().await?;
         let test = json!({"user": user.unwrap_or_default(), "secret": secret.as_deref(), "chain": chain, "from": from});
         let trial = cli.post(Route::ward("login-test"), test).await?;

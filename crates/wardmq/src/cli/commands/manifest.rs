@@ -1,16 +1,14 @@
 //! `wardmq export` and `wardmq apply`
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context as _, bail};
+use anyhow::Context as _;
 use serde_json::{Value, json};
 
 use crate::cli::client::Route;
 use crate::cli::context::Context;
 use crate::cli::output::{Page, cell, escape, note, rows};
-use crate::cli::prompt;
+use crate::cli::{input, prompt};
 
 /// A larger file is refused here, as the broker would refuse it.
 const MAX_FILE_BYTES: u64 = 24 << 20;
@@ -49,8 +47,8 @@ impl Export {
 
 impl Apply {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
-        let text = read(&self.file).with_context(|| format!("cannot read {}", self.file.display()))?;
-        let request = |dry_run: bool| json!({"toml": text, "prune": self.prune, "dry_run": dry_run});
+        let text = input::read_text(&self.file, MAX_FILE_BYTES)?;
+        let request = |dry_run: bool| json!({"toml": *text, "prune": self.prune, "dry_run": dry_run});
         let failed = || format!("{} was not applied", self.file.display());
 
         if self.prune && !self.dry_run && !self.yes {
@@ -65,16 +63,6 @@ impl Apply {
         let applied = cli.post(Route::ward("apply"), request(self.dry_run)).await.with_context(failed)?;
         cli.out.show(&applied, |page| describe(page, &applied, self.dry_run))
     }
-}
-
-fn read(path: &Path) -> anyhow::Result<String> {
-    let input: Box<dyn Read> = if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    input.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        bail!("it is larger than {} MiB", MAX_FILE_BYTES >> 20);
-    }
-    String::from_utf8(bytes).ok().context("it is not UTF-8 text; save it as UTF-8")
 }
 
 fn line(change: &Value) -> String {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, bail};
 use serde_json::{Value, json};
 
-use crate::cli::client::Route;
+use crate::cli::client::{Remote, Route};
 use crate::cli::context::Context;
 use crate::cli::output::{Page, cell, note, rows};
 use crate::cli::{AnsweredNo, Usage, prompt};
@@ -64,7 +64,7 @@ pub(crate) struct Repair {
 
 /// With WARDMQ_URL set, people would take these commands to act on that broker.
 fn local_config(cli: &Context) -> anyhow::Result<Config> {
-    if std::env::var_os("WARDMQ_URL").is_some_and(|url| !url.is_empty()) {
+    if Remote::is_named() {
         bail!(Usage::new(
             "this command works on a local data folder only; unset WARDMQ_URL and run it as the folder's owner"
         ));

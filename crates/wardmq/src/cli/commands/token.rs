@@ -73,7 +73,7 @@ impl Command {
                     let id = cell(&created["id"]);
                     note(format_args!("Token {id} for {user} works until {until}. It cannot be shown again."));
                     if !rows(&created["made_by"]).is_empty() {
-                        let makers = escape(&cell(&created["made_by"])).to_string();
+                        let makers = escape(&cell(&created["made_by"]));
                         note(format_args!("It allows only what {makers} may do too, and ends with that account."));
                     }
                     page.line(cell(&created["token"]));

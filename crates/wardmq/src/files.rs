@@ -8,25 +8,25 @@ use std::path::Path;
 use anyhow::Context;
 
 /// Writes a file that must not exist yet, and syncs it but not its folder.
-pub(super) fn write_new(path: &Path, mut content: impl Read) -> anyhow::Result<()> {
+pub(crate) fn write_new(path: &Path, mut content: impl Read) -> anyhow::Result<()> {
     let file = File::options().write(true).create_new(true).mode(0o600).open(path);
     file.and_then(|mut file| io::copy(&mut content, &mut file).and_then(|_| file.sync_all()))
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Writes a file whole or not at all, and syncs it but not its folder.
-pub(super) fn replace(path: &Path, content: &[u8]) -> anyhow::Result<()> {
+pub(crate) fn replace(path: &Path, content: &[u8]) -> anyhow::Result<()> {
     let draft = path.with_extension("new");
     let _ = fs::remove_file(&draft);
     write_new(&draft, content)?;
     fs::rename(&draft, path).with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub(super) fn sync_folder(path: &Path) -> anyhow::Result<()> {
+pub(crate) fn sync_folder(path: &Path) -> anyhow::Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).with_context(|| format!("cannot sync {}", path.display()))
 }
 
-pub(super) fn copy_folder(from: &Path, to: &Path) -> anyhow::Result<()> {
+pub(crate) fn copy_folder(from: &Path, to: &Path) -> anyhow::Result<()> {
     DirBuilder::new().mode(0o700).create(to).with_context(|| format!("cannot create {}", to.display()))?;
     for name in names_in(from)? {
         let (from, to) = (from.join(&name), to.join(&name));
@@ -40,7 +40,7 @@ pub(super) fn copy_folder(from: &Path, to: &Path) -> anyhow::Result<()> {
 }
 
 /// What is in a folder, apart from what a fresh file system has.
-pub(super) fn names_in(folder: &Path) -> anyhow::Result<Vec<std::ffi::OsString>> {
+pub(crate) fn names_in(folder: &Path) -> anyhow::Result<Vec<std::ffi::OsString>> {
     let names = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
     let mut names: Vec<_> = names.with_context(|| format!("cannot list {}", folder.display()))?;
     names.retain(|name| name != "lost+found");
