@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::{fmt, io};
 
-use parking_lot::RwLockReadGuard;
+use parking_lot::{Mutex, RwLockReadGuard};
 
 use crate::Error;
 use crate::disk::Mode;
 use crate::engine::Engine;
 use crate::folder::{File, Folder};
+use crate::maintenance::Maintenance;
 use crate::replay::Replay;
 use crate::snapshot::Image;
 use crate::wal::{BATCH_HEADER, Tail, WalWriter};
@@ -23,9 +24,9 @@ pub struct Backup<'a> {
 }
 
 impl<'a> Backup<'a> {
-    pub(crate) fn begin(engine: &'a Engine) -> Result<Self, Error> {
+    pub(crate) fn begin(engine: &'a Engine, maintenance: &Mutex<Maintenance>) -> Result<Self, Error> {
         let (source, _files_stay) = (&engine.shared.folder, engine.deletions.read());
-        let _no_checkpoint = engine.keeper.lock();
+        let _no_checkpoint = maintenance.lock();
         Ok(Self { source, image: Image::read(source, &mut Vec::new())?, tail: engine.journal.flush()?, _files_stay })
     }
 

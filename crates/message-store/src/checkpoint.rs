@@ -75,15 +75,16 @@ impl Checkpointer {
         // A large catalog is not rewritten for the sake of a little WAL.
         let limit = tuning.checkpoint.max(2 * self.snapshot_size);
         let small_limit = tuning.idle_checkpoint.max(self.snapshot_size);
-        let mind_backlog = || shared.signals.set(Flag::KeeperBehind, journal.unsnapshotted.load(SeqCst) >= 4 * limit);
-        mind_backlog();
+        let check_backlog =
+            || shared.signals.set(Flag::CheckpointBehind, journal.unsnapshotted.load(SeqCst) >= 4 * limit);
+        check_backlog();
         self.busy = true;
 
         if let Some(cut) = &mut self.cut {
             cut.grace = cut.grace.saturating_sub(1);
             if cut.grace == 0 {
                 self.finish(engine)?;
-                mind_backlog();
+                check_backlog();
                 self.retire(engine, obsolete)?;
             }
             return Ok(());
@@ -114,7 +115,7 @@ impl Checkpointer {
                     None => image.catalog.remove(&key),
                 };
             }
-            image.next_log = shared.next_log.load(SeqCst);
+            image.next_log = engine.next_log.load(SeqCst);
             image.logs = pending.logs.iter().map(|(&id, log)| (id, log.lock().ledger.image())).collect();
             pending.logs.values().cloned().collect()
         };
@@ -133,10 +134,10 @@ impl Checkpointer {
         for (log, image) in
             cut.logs.iter().zip(self.image.logs.values_mut()).filter(|(_, image)| !image.kept.is_empty())
         {
-            engine.spiller.spill(shared, log, image.kept.end())?;
+            engine.spiller.spill(log, image.kept.end())?;
             image.segments.clear();
             for segment in
-                log.lock().shelf.segments.iter_mut().filter(|segment| image.kept.overlaps(&segment.extent.seqs))
+                log.lock().storage.segments.iter_mut().filter(|segment| image.kept.overlaps(&segment.extent.seqs))
             {
                 segment.listed = true;
                 image.segments.push(segment.extent.clone());
@@ -150,7 +151,7 @@ impl Checkpointer {
                 return Err(Error::Closed);
             }
             folder.open(&folder.segment(log.id(), extent.number), Mode::Write)?.sync()?;
-            if let Some(segment) = log.lock().shelf.segment_mut(extent) {
+            if let Some(segment) = log.lock().storage.segment_mut(extent) {
                 segment.synced = extent.size;
             }
         }

@@ -1,135 +1,31 @@
-//! The parts of an open store, without its threads. The simulation drives them by hand.
+//! The parts of an open store that transactions, maintenance and backups work on.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
-use crate::bell::Bell;
-use crate::buffer::Meter;
-use crate::disk::Mode;
-use crate::folder::Folder;
 use crate::journal::Journal;
-use crate::keeper::Keeper;
-use crate::signals::{Flag, Signals};
+use crate::log::WorkLists;
+use crate::shared::Shared;
+use crate::signals::Flag;
 use crate::spill::Spiller;
-use crate::{Error, Log, Options};
-
-/// What every log refers to.
-pub(crate) struct Shared {
-    pub folder: Folder,
-    pub options: Options,
-    pub meter: Meter,
-    pub signals: Signals,
-    pub next_log: AtomicU64,
-    /// The logs in recent use.
-    pub watched: Mutex<Vec<Log>>,
-    /// The logs that hold more in memory than one log may.
-    pub overfull: Mutex<Vec<Log>>,
-    pub spiller_bell: Bell,
-    pub keeper_bell: Bell,
-    pub free_space: AtomicU64,
-    has_reserve: AtomicBool,
-}
 
 pub(crate) struct Engine {
     pub shared: Arc<Shared>,
+    pub lists: Arc<WorkLists>,
+    pub next_log: AtomicU64,
     pub journal: Journal,
     pub spiller: Spiller,
-    pub keeper: Mutex<Keeper>,
     /// A backup holds this for reading, and meanwhile no file that a snapshot needs is deleted.
     pub deletions: RwLock<()>,
 }
 
-impl Shared {
-    pub(crate) fn new(folder: Folder, options: Options, next_log: u64) -> Self {
-        Self {
-            folder,
-            options,
-            meter: Meter::default(),
-            signals: Signals::default(),
-            next_log: AtomicU64::new(next_log),
-            watched: Mutex::default(),
-            overfull: Mutex::default(),
-            spiller_bell: Bell::default(),
-            keeper_bell: Bell::default(),
-            free_space: AtomicU64::new(0),
-            has_reserve: AtomicBool::new(true),
-        }
-    }
-
-    pub(crate) fn watch(&self, log: Log) {
-        let mut watched = self.watched.lock();
-        if !self.signals.is_raised(Flag::Closed) {
-            watched.push(log);
-            self.keeper_bell.nudge();
-        }
-    }
-
-    /// Compares the free space with the watermark, and takes back the reserve when there is room for it.
-    pub(crate) fn check_space(&self) {
-        let Ok(free) = self.folder.free_space() else { return };
-        self.free_space.store(free, SeqCst);
-        if free > 2 * self.options.tuning.reserve && !self.has_reserve.load(SeqCst) {
-            self.make_reserve();
-        }
-        let needed = self.options.min_free_disk;
-        let low = free < needed || !self.has_reserve.load(SeqCst);
-        match (self.signals.set(Flag::LowSpace, low), low) {
-            (true, true) => tracing::warn!(free, needed, "the disk is nearly full; publishers wait"),
-            (true, false) => tracing::info!(free, "the disk has room again"),
-            (false, _) => {}
-        }
-        if low {
-            self.keeper_bell.nudge();
-        }
-    }
-
-    pub(crate) fn make_reserve(&self) {
-        let made = self
-            .folder
-            .open(&self.folder.reserve(), Mode::Create)
-            .and_then(|file| file.allocate(self.options.tuning.reserve));
-        self.has_reserve.store(true, SeqCst);
-        // A file system that cannot allocate ahead goes without a reserve, and is not full for that.
-        if made.is_err_and(|error| error.is_disk_full()) {
-            self.spend_reserve();
-        }
-    }
-
-    /// Gives the reserve to the WAL. Returns whether there was one.
-    pub(crate) fn spend_reserve(&self) -> bool {
-        self.signals.set(Flag::LowSpace, true);
-        self.has_reserve.swap(false, SeqCst) && self.folder.remove(&self.folder.reserve()).is_ok()
-    }
-
-    /// Keeps segments from taking the space that the reserve has given up.
-    pub(crate) fn require_room(&self, bytes: u64) -> Result<(), Error> {
-        if self.has_reserve.load(SeqCst) || self.folder.free_space()? >= bytes + self.options.tuning.reserve {
-            return Ok(());
-        }
-        Err(Error::io("write to", &self.folder.segment_dir(), std::io::ErrorKind::StorageFull.into()))
-    }
-
-    /// Deals with the outcome of background work, which is tried again unless a sync failed.
-    pub(crate) fn report(&self, outcome: &Result<(), Error>, full: Flag, failing: &AtomicBool) {
-        self.signals.set(full, outcome.as_ref().is_err_and(Error::is_disk_full));
-        let was_failing = failing.swap(outcome.is_err(), SeqCst);
-        match outcome {
-            Err(error @ Error::Sync { .. }) => self.signals.fail(error.clone()),
-            Err(error) if !was_failing && self.signals.check().is_ok() => {
-                tracing::error!(%error, "the message store cannot write its files, and keeps trying");
-            }
-            _ => {}
-        }
-    }
-}
-
 impl Drop for Engine {
-    /// Logs refer to `Shared`, so its lists of logs would keep it alive.
+    /// Logs refer to the lists that hold them, so both would stay alive.
     fn drop(&mut self) {
         self.shared.signals.set(Flag::Closed, true);
-        self.shared.watched.lock().clear();
-        self.shared.overfull.lock().clear();
+        self.lists.active.lock().clear();
+        self.lists.overfull.lock().clear();
     }
 }

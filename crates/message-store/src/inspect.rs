@@ -12,8 +12,8 @@ use crate::ranges::RangeSet;
 use crate::recovery::delete_leftovers;
 use crate::replay::Replay;
 use crate::segment::{BLOCK_HEADER, Encoder, Extent, SegmentReader};
-use crate::shelf::seqs_of;
 use crate::snapshot::{FIRST_WAL, Image};
+use crate::storage::seqs_of;
 use crate::wal::WalWriter;
 use crate::{Damage, Error, Mark, Run};
 

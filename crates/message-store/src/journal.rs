@@ -8,10 +8,10 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use crate::bell::Bell;
-use crate::engine::Shared;
 use crate::op::Op;
+use crate::shared::Shared;
 use crate::signals::Flag;
+use crate::wakeup::Wakeup;
 use crate::wal::{BATCH_HEADER, Tail, WalWriter};
 use crate::{Error, Log, Stats};
 
@@ -50,14 +50,14 @@ struct Output {
     /// The batch being written. It stays here while the disk is full.
     batch: Vec<u8>,
     /// Nothing has been written since the last empty batch.
-    vouched: bool,
+    ends_with_empty_batch: bool,
 }
 
 pub(crate) struct Journal {
     shared: Arc<Shared>,
     output: Mutex<Output>,
     pub pending: Mutex<Pending>,
-    pub bell: Bell,
+    pub wakeup: Wakeup,
     /// The last transaction. It changes only under the `pending` lock.
     latest: AtomicU64,
     /// The last transaction that is being written, or that the writer has been asked for.
@@ -66,20 +66,24 @@ pub(crate) struct Journal {
     /// The bytes that a restart would replay.
     pub unsnapshotted: AtomicU64,
     pub stats: Mutex<Stats>,
+    #[cfg(feature = "simulation")]
+    pub flushes_each_txn: std::sync::atomic::AtomicBool,
 }
 
 impl Journal {
     pub(crate) fn new(shared: Arc<Shared>, wal: WalWriter, logs: BTreeMap<u64, Log>, replayed: u64) -> Self {
         Self {
             shared,
-            output: Mutex::new(Output { wal, batch: Vec::new(), vouched: replayed == 0 }),
+            output: Mutex::new(Output { wal, batch: Vec::new(), ends_with_empty_batch: replayed == 0 }),
             pending: Mutex::new(Pending { logs, ..Pending::default() }),
-            bell: Bell::default(),
+            wakeup: Wakeup::default(),
             latest: AtomicU64::new(0),
             requested: AtomicU64::new(0),
             committed: AtomicU64::new(0),
             unsnapshotted: AtomicU64::new(replayed),
             stats: Mutex::new(Stats::new()),
+            #[cfg(feature = "simulation")]
+            flushes_each_txn: false.into(),
         }
     }
 
@@ -102,11 +106,11 @@ impl Journal {
             pending.batch.clear();
         } else if pending.size() > self.shared.options.tuning.writer_lag {
             self.shared.signals.set(Flag::WriterBehind, true);
-            self.bell.ring();
+            self.wakeup.wake_now();
         } else if pending.size() >= EAGER_BATCH {
-            self.bell.ring();
+            self.wakeup.wake_now();
         } else if start == 0 {
-            self.bell.nudge();
+            self.wakeup.wake_soon();
         }
         lsn
     }
@@ -115,7 +119,7 @@ impl Journal {
         if lsn > self.committed() {
             self.shared.signals.awaiting_commit.add(lsn.0, cx.waker());
             if self.requested.fetch_max(lsn.0, SeqCst) < lsn.0 {
-                self.bell.ring();
+                self.wakeup.wake_now();
             }
         }
         // The failure is read first: a clean close commits everything and only then marks the store as stopped.
@@ -164,11 +168,11 @@ impl Journal {
 
     /// Frees the buffers of an idle store, and writes an empty batch. With that after it, damage to the last real batch
     /// cannot be taken for a torn tail.
-    pub(crate) fn rest(&self) {
+    pub(crate) fn go_idle(&self) {
         let mut output = self.output.lock();
-        if !output.vouched && output.batch.is_empty() && self.shared.signals.check().is_ok() {
+        if !output.ends_with_empty_batch && output.batch.is_empty() && self.shared.signals.check().is_ok() {
             output.batch.resize(BATCH_HEADER, 0);
-            output.vouched = self.write(&mut output).is_ok();
+            output.ends_with_empty_batch = self.write(&mut output).is_ok();
         }
         output.batch.shrink_to_fit();
         self.pending.lock().batch.shrink_to_fit();
@@ -200,12 +204,12 @@ impl Journal {
     fn write(&self, output: &mut Output) -> Result<(), Error> {
         let shared = &*self.shared;
         let began = Instant::now();
-        output.vouched = false;
+        output.ends_with_empty_batch = false;
         let mut written = output.wal.append(&mut output.batch);
         if written.as_ref().is_err_and(Error::is_disk_full) && shared.spend_reserve() {
             written = output.wal.append(&mut output.batch);
         }
-        shared.keeper_bell.nudge();
+        shared.maintenance_wakeup.wake_soon();
         match written {
             Ok(size) => {
                 self.unsnapshotted.fetch_add(size, SeqCst);

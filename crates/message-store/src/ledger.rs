@@ -3,7 +3,7 @@
 use crate::Run;
 use crate::ranges::{RangeMap, RangeSet, Seqs};
 use crate::snapshot::LogImage;
-use crate::weights::{Stretch, TakenSet};
+use crate::taken::{Stretch, TakenSet};
 
 #[derive(Default)]
 pub(crate) struct Ledger {

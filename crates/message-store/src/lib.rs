@@ -8,14 +8,27 @@
 //!
 //! - The *writer* appends whatever has gathered as one batch, and syncs it. That is the group commit.
 //! - The *spiller* moves records from memory to segments when a log or the whole store holds too many.
-//! - The *keeper* spills idle logs, deletes and compacts segments, and makes checkpoints: it syncs the segments that
+//! - *Maintenance* spills idle logs, deletes and compacts segments, and makes checkpoints: it syncs the segments that
 //!   hold unsettled records, writes a snapshot, and drops the WAL before it.
 //!
 //! A record that is consumed promptly is thus written once, and a restart reads the snapshot and the WAL but no
 //! segment. *Written* means handed to the kernel, *synced* means on the disk, and an [`Lsn`] is *committed* when it
 //! and all before it are synced.
 //!
-//! Locks are taken in this order: keeper, segment files, WAL file, pending batch, one log.
+//! Locks are taken in this order: maintenance, segment files, WAL file, pending batch, one log.
+//!
+//! Modules use only those beside them or in earlier rows. A lower one leaves work for a higher one by a flag, a list or
+//! a wake-up, and never calls it.
+//!
+//! | modules | their job |
+//! |---|---|
+//! | `disk`, `folder`, `codec`, `ranges`, `buffer`, `run` | Files, numbers and records |
+//! | `op`, `wal`, `segment`, `snapshot`, `replay` | The file formats, and the state that they add up to |
+//! | `signals`, `wakeup`, `shared` | What every part of an open store draws on |
+//! | `taken`, `ledger`, `storage`, `log` | One log: the state of each record, and where it is |
+//! | `journal`, `spill`, `engine` | Writing the WAL and segments |
+//! | `txn`, `checkpoint`, `maintenance`, `backup`, `recovery`, `inspect` | Work on a whole store |
+//! | `store`, `run_builder`, `simulation` | The handle with its threads, and what takes one |
 //!
 //! # Example
 //! ```
@@ -37,7 +50,6 @@
 //! ```
 
 mod backup;
-mod bell;
 mod buffer;
 mod checkpoint;
 mod codec;
@@ -47,25 +59,30 @@ mod error;
 mod folder;
 mod inspect;
 mod journal;
-mod keeper;
 mod ledger;
 mod log;
+mod maintenance;
 mod op;
 mod options;
 mod ranges;
 mod recovery;
 mod replay;
 mod run;
+mod run_builder;
 mod segment;
-mod shelf;
+mod shared;
 mod signals;
+#[cfg(any(test, fuzzing, feature = "simulation"))]
+pub mod simulation;
 mod snapshot;
 mod spill;
 mod stats;
+mod storage;
 mod store;
+mod taken;
 mod txn;
+mod wakeup;
 mod wal;
-mod weights;
 
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(fuzzing, allow(dead_code, reason = "the fuzz target needs only a part of the tests' tools"))]
@@ -77,10 +94,12 @@ pub use inspect::{Report, repair, verify};
 pub use journal::Lsn;
 pub use log::{Log, Taken};
 pub use options::Options;
-pub use run::{Mark, Run, RunBuilder};
+pub use recovery::Recovered;
+pub use run::{Mark, Run};
+pub use run_builder::RunBuilder;
 pub use signals::Pressure;
 pub use stats::Stats;
-pub use store::{Recovered, Store};
+pub use store::Store;
 #[cfg(fuzzing)]
 pub use tests::fuzz;
 pub use txn::Txn;

@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::engine::Shared;
 use crate::ledger::Ledger;
 use crate::ranges::Seqs;
-use crate::shelf::{Shelf, Source};
+use crate::shared::Shared;
 use crate::signals::Flag;
+use crate::storage::{Source, Storage};
 use crate::{Error, Run};
 
 /// A guess at a record's size beyond its weight, to judge how far behind a reader is.
@@ -26,16 +26,26 @@ struct Inner {
     id: u64,
     durable: bool,
     shared: Arc<Shared>,
+    lists: Arc<WorkLists>,
     state: Mutex<State>,
     /// Copies of the ledger's figures, to be read without the lock.
     ready: AtomicU64,
     ready_weight: AtomicU64,
 }
 
+/// The logs that the background threads have to look at. A log puts itself on them.
+#[derive(Default)]
+pub(crate) struct WorkLists {
+    /// The logs in recent use, for maintenance.
+    pub active: Mutex<Vec<Log>>,
+    /// The logs that hold more in memory than one log may, for the spiller.
+    pub overfull: Mutex<Vec<Log>>,
+}
+
 #[derive(Default)]
 pub(crate) struct State {
     pub ledger: Ledger,
-    pub shelf: Shelf,
+    pub storage: Storage,
     pub dropped: bool,
     pub activity: Activity,
 }
@@ -43,9 +53,9 @@ pub(crate) struct State {
 /// What the background threads know of a log's recent use.
 #[derive(Default)]
 pub(crate) struct Activity {
-    /// It is on the keeper's list. A log that is not holds no records in memory and costs no time.
-    pub watched: bool,
-    /// It is on the spiller's list.
+    /// It is on the active list. A log that is not holds no records in memory and costs no time.
+    pub active: bool,
+    /// It is on the overfull list.
     pub overfull: bool,
     /// A segment may have lost its last live record.
     pub unswept: bool,
@@ -70,9 +80,10 @@ pub struct Taken {
 }
 
 impl Log {
-    pub(crate) fn new(id: u64, durable: bool, shared: &Arc<Shared>, state: State) -> Self {
+    pub(crate) fn new(id: u64, durable: bool, shared: &Arc<Shared>, lists: &Arc<WorkLists>, state: State) -> Self {
         let (ready, ready_weight) = (state.ledger.ready.count().into(), state.ledger.ready_weight.into());
-        Self(Arc::new(Inner { id, durable, shared: Arc::clone(shared), state: Mutex::new(state), ready, ready_weight }))
+        let (shared, lists) = (Arc::clone(shared), Arc::clone(lists));
+        Self(Arc::new(Inner { id, durable, shared, lists, state: Mutex::new(state), ready, ready_weight }))
     }
 
     /// Names this log. The id of a durable log is never used again.
@@ -148,7 +159,7 @@ impl Log {
         self.touch(state);
         let (seqs, returns) = state.ledger.returns.leading(seqs);
         let source = Source { folder: &shared.folder, meter: &shared.meter, log: self.id() };
-        let run = state.shelf.slice(seqs.clone(), bytes, source)?;
+        let run = state.storage.slice(seqs.clone(), bytes, source)?;
         Ok(Taken { first: seqs.start, run, redelivered: returns.is_some(), returns: returns.unwrap_or(0) })
     }
 
@@ -156,35 +167,43 @@ impl Log {
         self.0.state.lock()
     }
 
-    /// Follows every use: shows the new figures, and puts the log in the keeper's care.
+    /// Follows every use: shows the new figures, and puts the log on the active list.
     pub(crate) fn touch(&self, state: &mut State) {
         self.0.ready.store(state.ledger.ready.count(), Release);
         self.0.ready_weight.store(state.ledger.ready_weight, Release);
         state.activity.quiet = 0;
-        if !std::mem::replace(&mut state.activity.watched, true) {
-            self.0.shared.watch(self.clone());
+        if !std::mem::replace(&mut state.activity.active, true) {
+            self.list_as_active();
+        }
+    }
+
+    fn list_as_active(&self) {
+        let mut active = self.0.lists.active.lock();
+        if !self.0.shared.signals.is_raised(Flag::Closed) {
+            active.push(self.clone());
+            self.0.shared.maintenance_wakeup.wake_soon();
         }
     }
 
     /// Calls the spiller if this log or the store holds too much in memory, and pauses publishers if far too much.
-    pub(crate) fn mind_memory(&self, state: &mut State) {
+    pub(crate) fn check_memory(&self, state: &mut State) {
         let shared = &*self.0.shared;
         let (tuning, budget) = (&shared.options.tuning, shared.options.memory_budget);
         let backlog = state.ledger.ready_weight + state.ledger.ready.count() * TYPICAL_OVERHEAD;
         let keeps_up = state.activity.read_credit > 0 && backlog <= tuning.read_memory as u64;
         // A reader that is far behind will find these records on disk anyway.
         let limit = if keeps_up { tuning.read_memory } else { tuning.unread_memory };
-        let (held, used) = (state.shelf.memory_cost(), shared.meter.used());
+        let (held, used) = (state.storage.memory_cost(), shared.meter.used());
         if held <= limit && used <= budget {
             return;
         }
         if held > limit && !std::mem::replace(&mut state.activity.overfull, true) {
-            shared.overfull.lock().push(self.clone());
+            self.0.lists.overfull.lock().push(self.clone());
         }
         if held > limit + tuning.spill_lag || used > budget.saturating_add(budget / 4) {
             shared.signals.set(Flag::SpillerBehind, true);
         }
-        shared.spiller_bell.ring();
+        shared.spiller_wakeup.wake_now();
     }
 }
 

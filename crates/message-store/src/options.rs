@@ -20,7 +20,7 @@ impl Default for Options {
     }
 }
 
-/// Sizes in bytes, and times in ticks of the keeper. Tests shrink them to reach every path with little data.
+/// Sizes in bytes, and times in ticks of maintenance. Tests shrink them to reach every path with little data.
 #[derive(Clone, Debug)]
 pub(crate) struct Tuning {
     /// A block, the unit of reading and checking, is closed at this size.

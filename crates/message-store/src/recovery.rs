@@ -1,25 +1,42 @@
 //! Opening a store: all is read and checked before any file is changed.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 
 use crate::checkpoint::Checkpointer;
 use crate::disk::Mode;
-use crate::engine::{Engine, Shared};
+use crate::engine::Engine;
 use crate::folder::Folder;
 use crate::journal::Journal;
-use crate::keeper::Keeper;
 use crate::ledger::Ledger;
-use crate::log::State;
+use crate::log::{State, WorkLists};
+use crate::maintenance::Maintenance;
 use crate::ranges::RangeSet;
 use crate::replay::Replay;
-use crate::shelf::Segment;
+use crate::shared::Shared;
 use crate::snapshot::{FIRST_WAL, Image};
 use crate::spill::Spiller;
+use crate::storage::Segment;
 use crate::wal::{Item, WalReader, WalWriter};
-use crate::{Error, Log, Options, Recovered, Run};
+use crate::{Error, Log, Options, Run};
+
+/// What a store held when it was opened.
+#[non_exhaustive]
+pub struct Recovered {
+    /// Every entry of the catalog.
+    pub catalog: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// Every durable log, by rising id. All their records are ready.
+    pub logs: Vec<Log>,
+}
+
+impl fmt::Debug for Recovered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recovered").field("catalog", &self.catalog.len()).field("logs", &self.logs.len()).finish()
+    }
+}
 
 /// Makes an empty store.
 fn initialize(folder: &Folder) -> Result<(), Error> {
@@ -41,7 +58,7 @@ fn is_new(folder: &Folder) -> Result<bool, Error> {
     Ok(unused_wal && folder.segment_files()?.is_empty())
 }
 
-pub(crate) fn open(folder: Folder, options: Options) -> Result<(Engine, Recovered), Error> {
+pub(crate) fn open(folder: Folder, options: Options) -> Result<(Engine, Maintenance, Recovered), Error> {
     if is_new(&folder)? {
         initialize(&folder)?;
     }
@@ -60,20 +77,21 @@ pub(crate) fn open(folder: Folder, options: Options) -> Result<(Engine, Recovere
     let wal = WalWriter::resume(&folder, replay.tail, replay.last_batch)?;
     delete_leftovers(&folder, &replay)?;
 
-    let shared = Arc::new(Shared::new(folder, options, replay.image.next_log));
+    let (shared, lists) = (Arc::new(Shared::new(folder, options)), Arc::default());
     shared.make_reserve();
     shared.check_space();
-    let logs = revive_logs(&shared, &replay);
-    let spiller = Spiller::new(replay.image.next_segment);
+    let logs = revive_logs(&shared, &lists, &replay);
+    let spiller = Spiller::new(Arc::clone(&shared), replay.image.next_segment);
     let loaded = load_unspilled(&shared, &spiller, &replay, &logs);
 
     replay.image.logs.clear();
     let recovered = Recovered { catalog: replay.image.catalog.clone(), logs: logs.values().cloned().collect() };
     let journal = Journal::new(Arc::clone(&shared), wal, logs, replay.size);
-    let keeper = Mutex::new(Keeper::new(Checkpointer::new(replay.image, replay.tail.number)));
-    shared.keeper_bell.nudge();
-    let engine = Engine { shared, journal, spiller, keeper, deletions: RwLock::new(()) };
-    loaded.map(|()| (engine, recovered))
+    let next_log = replay.image.next_log.into();
+    let maintenance = Maintenance::new(Checkpointer::new(replay.image, replay.tail.number));
+    shared.maintenance_wakeup.wake_soon();
+    let engine = Engine { shared, lists, next_log, journal, spiller, deletions: RwLock::new(()) };
+    loaded.map(|()| (engine, maintenance, recovered))
 }
 
 /// Deletes all that the state does not need, and trims what was spilled after the snapshot.
@@ -98,13 +116,13 @@ pub(crate) fn delete_leftovers(folder: &Folder, replay: &Replay) -> Result<(), E
     folder.segment_files()?.iter().filter(|path| !needed.contains(*path)).try_for_each(|path| folder.remove(path))
 }
 
-fn revive_logs(shared: &Arc<Shared>, replay: &Replay) -> BTreeMap<u64, Log> {
+fn revive_logs(shared: &Arc<Shared>, lists: &Arc<WorkLists>, replay: &Replay) -> BTreeMap<u64, Log> {
     let (mut logs, none) = (BTreeMap::new(), RangeSet::default());
     for (&id, image) in &replay.image.logs {
         let delivered = replay.delivered.as_ref().map(|delivered| delivered.get(&id).unwrap_or(&none));
         let mut state = State { ledger: Ledger::recover(image, delivered), ..State::default() };
-        state.shelf.segments = image.live_segments().cloned().map(Segment::recovered).collect();
-        let log = Log::new(id, true, shared, state);
+        state.storage.segments = image.live_segments().cloned().map(Segment::recovered).collect();
+        let log = Log::new(id, true, shared, lists, state);
         if !image.kept.is_empty() {
             log.touch(&mut log.lock());
         }
@@ -121,13 +139,13 @@ fn load_unspilled(shared: &Shared, spiller: &Spiller, replay: &Replay, logs: &BT
         last = same.or_else(|| Run::parse(records.into(), (seqs.end - seqs.start) as u32, &shared.meter));
         let (log, Some(run)) = (&logs[&id], &last) else { return Ok(()) };
         let mut state = log.lock();
-        state.shelf.push(seqs.start, run.clone());
-        let too_much = state.shelf.memory_cost() > shared.options.tuning.unread_memory
+        state.storage.push(seqs.start, run.clone());
+        let too_much = state.storage.memory_cost() > shared.options.tuning.unread_memory
             || shared.meter.used() > shared.options.memory_budget;
         drop(state);
         // On a full disk the records stay in memory: the store must open for consumers to make room.
         if too_much && can_spill {
-            can_spill = spiller.spill(shared, log, u64::MAX).is_ok();
+            can_spill = spiller.spill(log, u64::MAX).is_ok();
         }
         Ok(())
     })

@@ -6,13 +6,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::Store;
 use crate::buffer::{Buffer, Meter, RUN_OVERHEAD};
 use crate::codec::u32_at;
 
-const RECORD_HEADER: usize = 8;
+pub(crate) const RECORD_HEADER: usize = 8;
 
-/// A place between two records of a [`Run`] or [`RunBuilder`]. The default is the start.
+/// A place between two records of a [`Run`] or [`RunBuilder`](crate::RunBuilder). The default is the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mark {
     offset: usize,
@@ -40,7 +39,7 @@ impl Mark {
     }
 
     #[inline]
-    fn step(&mut self, payload: usize, weight: u32) {
+    pub(crate) fn step(&mut self, payload: usize, weight: u32) {
         self.offset += RECORD_HEADER + payload;
         self.count += 1;
         self.weight += u64::from(weight);
@@ -49,7 +48,7 @@ impl Mark {
 
 /// Yields weights and payloads, and stops at anything that is not a whole record.
 #[inline]
-fn entries(mut bytes: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
+pub(crate) fn entries(mut bytes: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
     std::iter::from_fn(move || {
         let (header, rest) = bytes.split_first_chunk::<RECORD_HEADER>()?;
         let (payload, rest) = rest.split_at_checked(u32_at(header, 0) as usize)?;
@@ -67,7 +66,7 @@ pub struct Run {
 }
 
 impl Run {
-    fn new(buffer: Buffer, end: Mark) -> Self {
+    pub(crate) fn new(buffer: Buffer, end: Mark) -> Self {
         Self { buffer: Arc::new(buffer), start: 0, end }
     }
 
@@ -163,76 +162,5 @@ impl Run {
 impl fmt::Debug for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Run").field("count", &self.count()).field("bytes", &self.bytes()).finish()
-    }
-}
-
-/// Gathers records into a [`Run`]. It keeps a buffer from one run to the next.
-#[derive(Default)]
-pub struct RunBuilder {
-    bytes: Vec<u8>,
-    end: Mark,
-}
-
-impl RunBuilder {
-    /// Adds a record whose payload is what `fill` appends to the buffer.
-    ///
-    /// # Panics
-    /// If the payload is 4 GiB or more.
-    #[inline]
-    pub fn push(&mut self, weight: u32, fill: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.end.offset;
-        self.bytes.extend_from_slice(&(u64::from(weight) << 32).to_le_bytes());
-        fill(&mut self.bytes);
-        let length = u32::try_from(self.bytes.len() - start - RECORD_HEADER).expect("a payload is under 4 GiB");
-        self.bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
-        self.end.step(length as usize, weight);
-    }
-
-    /// The place after the last record so far.
-    #[inline]
-    pub fn mark(&self) -> Mark {
-        self.end
-    }
-
-    /// The size of the records so far.
-    #[inline]
-    pub fn bytes(&self) -> usize {
-        self.end.offset
-    }
-
-    /// Whether there is no record yet.
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.end.count == 0
-    }
-
-    /// The payloads so far, in order.
-    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
-        entries(&self.bytes).map(|(_, payload)| payload)
-    }
-
-    /// Forgets the records so far.
-    pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.end = Mark::default();
-    }
-
-    /// Gives back the memory that the records so far do not need.
-    pub fn shrink(&mut self) {
-        self.bytes.shrink_to_fit();
-    }
-
-    /// Makes a run of the records, and starts afresh. The run counts against the store's memory budget until its last
-    /// slice is dropped.
-    pub fn finish(&mut self, store: &Store) -> Run {
-        let run = Run::new(Buffer::take_from(&mut self.bytes, store.meter()), self.end);
-        self.clear();
-        run
-    }
-}
-
-impl fmt::Debug for RunBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RunBuilder").field("end", &self.end).finish()
     }
 }

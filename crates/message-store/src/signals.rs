@@ -26,11 +26,11 @@ pub enum Pressure {
 pub(crate) enum Flag {
     WriterBehind = 1,
     SpillerBehind = 1 << 1,
-    KeeperBehind = 1 << 2,
+    CheckpointBehind = 1 << 2,
     LowSpace = 1 << 3,
     WriterFull = 1 << 4,
     SpillerFull = 1 << 5,
-    KeeperFull = 1 << 6,
+    MaintenanceFull = 1 << 6,
     Failed = 1 << 7,
     Closed = 1 << 8,
 }

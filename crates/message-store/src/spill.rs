@@ -1,21 +1,24 @@
 //! Writing segments: spilling records from memory, and compacting what is mostly settled.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
 use crate::disk::Mode;
-use crate::engine::Shared;
+use crate::log::WorkLists;
 use crate::ranges::RangeSet;
 use crate::segment::{Encoder, Extent, SegmentReader};
-use crate::shelf::{Segment, seqs_of};
+use crate::shared::Shared;
 use crate::signals::Flag;
+use crate::storage::{Segment, seqs_of};
 use crate::{Error, Log};
 
 /// One write carries about this many blocks.
 const BLOCKS_PER_WRITE: usize = 4;
 
 pub(crate) struct Spiller {
+    shared: Arc<Shared>,
     /// The buffer for writing. Whoever holds it may add to, replace or remove the segments of any log.
     pub files: Mutex<Vec<u8>>,
     pub next_segment: AtomicU64,
@@ -23,27 +26,33 @@ pub(crate) struct Spiller {
 }
 
 impl Spiller {
-    pub(crate) fn new(next_segment: u64) -> Self {
-        Self { files: Mutex::default(), next_segment: AtomicU64::new(next_segment), failing: AtomicBool::new(false) }
+    pub(crate) fn new(shared: Arc<Shared>, next_segment: u64) -> Self {
+        Self {
+            shared,
+            files: Mutex::default(),
+            next_segment: AtomicU64::new(next_segment),
+            failing: AtomicBool::new(false),
+        }
     }
 
     /// One turn of the spiller's thread.
-    pub(crate) fn relieve(&self, shared: &Shared) {
-        let outcome = self.spill_overfull(shared).and_then(|()| self.spill_largest(shared));
+    pub(crate) fn spill_excess(&self, lists: &WorkLists) {
+        let shared = &*self.shared;
+        let outcome = self.spill_overfull(lists).and_then(|()| self.spill_largest(lists));
         shared.report(&outcome, Flag::SpillerFull, &self.failing);
         shared.check_space();
         match outcome {
             // Even if memory is still short: the rest is in runs that no log holds, which waiting would not free.
             Ok(()) => drop(shared.signals.set(Flag::SpillerBehind, false)),
-            Err(_) => shared.spiller_bell.nudge(),
+            Err(_) => shared.spiller_wakeup.wake_soon(),
         }
     }
 
-    fn spill_overfull(&self, shared: &Shared) -> Result<(), Error> {
-        let mut logs = std::mem::take(&mut *shared.overfull.lock());
+    fn spill_overfull(&self, lists: &WorkLists) -> Result<(), Error> {
+        let mut logs = std::mem::take(&mut *lists.overfull.lock());
         while let Some(log) = logs.last() {
-            if let Err(error) = self.spill(shared, log, u64::MAX) {
-                shared.overfull.lock().append(&mut logs);
+            if let Err(error) = self.spill(log, u64::MAX) {
+                lists.overfull.lock().append(&mut logs);
                 return Err(error);
             }
             log.lock().activity.overfull = false;
@@ -52,33 +61,33 @@ impl Spiller {
         Ok(())
     }
 
-    fn spill_largest(&self, shared: &Shared) -> Result<(), Error> {
-        let budget = shared.options.memory_budget;
+    fn spill_largest(&self, lists: &WorkLists) -> Result<(), Error> {
+        let (shared, budget) = (&*self.shared, self.shared.options.memory_budget);
         if shared.meter.used() <= budget {
             return Ok(());
         }
-        let mut logs = shared.watched.lock().clone();
-        logs.sort_by_cached_key(|log| log.lock().shelf.memory_cost());
+        let mut logs = lists.active.lock().clone();
+        logs.sort_by_cached_key(|log| log.lock().storage.memory_cost());
         for log in logs.iter().rev().take_while(|_| shared.meter.used() > budget / 2) {
-            self.spill(shared, log, u64::MAX)?;
-            log.lock().shelf.drop_cache();
+            self.spill(log, u64::MAX)?;
+            log.lock().storage.drop_cache();
         }
         Ok(())
     }
 
     /// Moves the live records before `end` from memory to segments. It does not sync.
-    pub(crate) fn spill(&self, shared: &Shared, log: &Log, end: u64) -> Result<(), Error> {
+    pub(crate) fn spill(&self, log: &Log, end: u64) -> Result<(), Error> {
         let end = end.min(log.lock().ledger.next);
-        while self.spill_some(shared, log, end)? {}
+        while self.spill_some(log, end)? {}
         Ok(())
     }
 
-    fn spill_some(&self, shared: &Shared, log: &Log, end: u64) -> Result<bool, Error> {
-        let tuning = &shared.options.tuning;
+    fn spill_some(&self, log: &Log, end: u64) -> Result<bool, Error> {
+        let (shared, tuning) = (&*self.shared, &self.shared.options.tuning);
         let mut buffer = self.files.lock();
         let state = log.lock();
         let (mut runs, mut size) = (Vec::new(), 0);
-        for (first, run) in state.shelf.runs().take_while(|&(first, _)| first < end) {
+        for (first, run) in state.storage.runs().take_while(|&(first, _)| first < end) {
             runs.push((first, run.clone()));
             size += run.cost();
             if size >= BLOCKS_PER_WRITE * tuning.block {
@@ -88,7 +97,7 @@ impl Spiller {
         let (Some((start, _)), Some((last, last_run))) = (runs.first(), runs.last()) else { return Ok(false) };
         let span = *start..seqs_of(*last, last_run).end;
         let live: RangeSet = state.ledger.live.ranges_within(span.clone()).collect();
-        let open = state.shelf.segments.last().filter(|last| !last.sealed && last.extent.size < tuning.segment);
+        let open = state.storage.segments.last().filter(|last| !last.sealed && last.extent.size < tuning.segment);
         let before = open.map_or_else(|| self.new_extent(), |segment| segment.extent.clone());
         drop(state);
         shared.require_room(size as u64)?;
@@ -105,20 +114,21 @@ impl Spiller {
         }
 
         let state = &mut *log.lock();
-        match (state.shelf.segment_mut(&before), &written) {
+        match (state.storage.segment_mut(&before), &written) {
             (Some(segment), Ok(extent)) => segment.extent = extent.clone(),
             (Some(segment), Err(_)) => segment.sealed = true,
-            (None, Ok(extent)) => state.shelf.segments.push(Segment::new(extent.clone())),
+            (None, Ok(extent)) => state.storage.segments.push(Segment::new(extent.clone())),
             (None, Err(_)) => {}
         }
         written?;
-        state.shelf.drop_spilled(span.end);
+        state.storage.drop_spilled(span.end);
         state.activity.unswept = true;
         Ok(true)
     }
 
     /// Copies the records of a sealed segment that are in `live` to a new file, which is not synced.
-    pub(crate) fn rewrite(&self, shared: &Shared, log: u64, old: &Extent, live: &RangeSet) -> Result<Extent, Error> {
+    pub(crate) fn rewrite(&self, log: u64, old: &Extent, live: &RangeSet) -> Result<Extent, Error> {
+        let shared = &*self.shared;
         shared.require_room(old.size)?;
         let reader = SegmentReader::open(&shared.folder, log, old)?;
         let mut extent = self.new_extent();

@@ -1,6 +1,5 @@
 //! The handle to an open store, and its threads.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -13,18 +12,18 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::bell::Bell;
-use crate::buffer::Meter;
 use crate::disk::SystemDisk;
 use crate::engine::Engine;
 use crate::folder::Folder;
+use crate::maintenance::Maintenance;
 use crate::signals::Flag;
-use crate::{Backup, Error, Log, Lsn, Options, Pressure, Stats, Txn, recovery};
+use crate::wakeup::Wakeup;
+use crate::{Backup, Error, Lsn, Options, Pressure, Recovered, Stats, Txn, recovery};
 
 /// A transaction that nobody waits for is committed within this time. One that is waited for is committed at once.
 const UNASKED_COMMIT: Duration = Duration::from_millis(10);
 
-/// The time between the keeper's rounds, and before failed work is tried again.
+/// The time between rounds of maintenance, and before failed work is tried again.
 const TICK: Duration = Duration::from_millis(100);
 
 /// An open store. Clones refer to the same store, and dropping the last one closes it.
@@ -33,16 +32,8 @@ pub struct Store(Arc<Handle>);
 
 struct Handle {
     engine: Arc<Engine>,
+    maintenance: Arc<Mutex<Maintenance>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
-}
-
-/// What a store held when it was opened.
-#[non_exhaustive]
-pub struct Recovered {
-    /// Every entry of the catalog.
-    pub catalog: BTreeMap<Vec<u8>, Vec<u8>>,
-    /// Every durable log, by rising id. All their records are ready.
-    pub logs: Vec<Log>,
 }
 
 impl Store {
@@ -56,37 +47,31 @@ impl Store {
     }
 
     pub(crate) fn open_without_threads(folder: Folder, options: Options) -> Result<(Store, Recovered), Error> {
-        let (engine, recovered) = recovery::open(folder, options)?;
-        Ok((Store(Arc::new(Handle { engine: Arc::new(engine), threads: Mutex::default() })), recovered))
+        let (engine, maintenance, recovered) = recovery::open(folder, options)?;
+        let (engine, maintenance) = (Arc::new(engine), Arc::new(Mutex::new(maintenance)));
+        Ok((Store(Arc::new(Handle { engine, maintenance, threads: Mutex::default() })), recovered))
     }
 
     pub(crate) fn start_threads(&self) -> Result<(), Error> {
-        // A failed flush has been dealt with: it has stopped the store, or the keeper will ask for another.
-        self.spawn(
-            "store-writer",
-            |engine| &engine.journal.bell,
-            UNASKED_COMMIT,
-            |engine| drop(engine.journal.flush()),
-        )?;
-        self.spawn(
-            "store-spiller",
-            |engine| &engine.shared.spiller_bell,
-            TICK,
-            |engine| engine.spiller.relieve(&engine.shared),
-        )?;
-        self.spawn(
-            "store-keeper",
-            |engine| &engine.shared.keeper_bell,
-            TICK,
-            |engine| engine.keeper.lock().tick(engine),
-        )
+        // A failed flush has been dealt with: it has stopped the store, or maintenance will ask for another.
+        self.spawn("store-writer", |it| &it.journal.wakeup, UNASKED_COMMIT, |it| drop(it.journal.flush()))?;
+        self.spawn("store-spiller", |it| &it.shared.spiller_wakeup, TICK, |it| it.spiller.spill_excess(&it.lists))?;
+        let maintenance = Arc::clone(&self.0.maintenance);
+        // Linux shows 15 bytes of a thread's name.
+        self.spawn("store-maintain", |it| &it.shared.maintenance_wakeup, TICK, move |it| maintenance.lock().tick(it))
     }
 
-    fn spawn(&self, name: &str, bell: fn(&Engine) -> &Bell, delay: Duration, turn: fn(&Engine)) -> Result<(), Error> {
+    fn spawn(
+        &self,
+        name: &str,
+        wakeup: fn(&Engine) -> &Wakeup,
+        delay: Duration,
+        turn: impl Fn(&Engine) + Send + 'static,
+    ) -> Result<(), Error> {
         let engine = Arc::clone(&self.0.engine);
         let work = move || {
             loop {
-                bell(&engine).wait(delay);
+                wakeup(&engine).wait(delay);
                 if engine.shared.signals.pressure() == Some(Pressure::Failed) {
                     return;
                 }
@@ -168,7 +153,7 @@ impl Store {
 
     /// Fixes the present moment for a backup. It blocks while the WAL is synced and a checkpoint in hand ends.
     pub fn begin_backup(&self) -> Result<Backup<'_>, Error> {
-        Backup::begin(self.engine())
+        Backup::begin(self.engine(), self.maintenance())
     }
 
     /// Figures for monitoring.
@@ -187,8 +172,8 @@ impl Store {
         &self.0.engine
     }
 
-    pub(crate) fn meter(&self) -> &Meter {
-        &self.engine().shared.meter
+    pub(crate) fn maintenance(&self) -> &Mutex<Maintenance> {
+        &self.0.maintenance
     }
 }
 
@@ -199,7 +184,7 @@ impl Handle {
         if !shared.signals.set(Flag::Closed, true) {
             return Ok(());
         }
-        [&journal.bell, &shared.spiller_bell, &shared.keeper_bell].into_iter().for_each(Bell::ring);
+        [&journal.wakeup, &shared.spiller_wakeup, &shared.maintenance_wakeup].into_iter().for_each(Wakeup::wake_now);
         // Waking a task can drop the last handle on one of the store's own threads, which cannot join itself.
         let others = threads.drain(..).filter(|other| other.thread().id() != thread::current().id());
         others.for_each(|other| drop(other.join()));
@@ -218,11 +203,5 @@ impl Drop for Handle {
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Store").field(&self.engine().shared.folder.root()).finish()
-    }
-}
-
-impl fmt::Debug for Recovered {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Recovered").field("catalog", &self.catalog.len()).field("logs", &self.logs.len()).finish()
     }
 }

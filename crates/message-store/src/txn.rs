@@ -48,8 +48,8 @@ impl<'a> Txn<'a> {
 
     /// Makes an empty log, which has no file until it spills. Only a durable one outlives a restart.
     pub fn create_log(&mut self, durable: bool) -> Log {
-        let shared = &self.engine.shared;
-        let log = Log::new(shared.next_log.fetch_add(1, SeqCst), durable, shared, State::default());
+        let Engine { shared, lists, next_log, .. } = self.engine;
+        let log = Log::new(next_log.fetch_add(1, SeqCst), durable, shared, lists, State::default());
         if durable {
             let pending = self.pending();
             pending.push(&Op::CreateLog { log: log.id() });
@@ -66,7 +66,7 @@ impl<'a> Txn<'a> {
         let state = &mut *log.lock();
         state.dropped = true;
         state.ledger = Ledger::default();
-        state.shelf.drop_spilled(u64::MAX);
+        state.storage.drop_spilled(u64::MAX);
         note_removal(log, state);
     }
 
@@ -86,9 +86,9 @@ impl<'a> Txn<'a> {
             self.last_run = Some(run.clone());
         }
         state.ledger.append(run, kept);
-        state.shelf.push(first, run.clone());
+        state.storage.push(first, run.clone());
         log.touch(state);
-        log.mind_memory(state);
+        log.check_memory(state);
         first
     }
 
@@ -96,7 +96,7 @@ impl<'a> Txn<'a> {
     pub fn settle(&mut self, log: &Log, seqs: Range<u64>) {
         let state = &mut *self.lock(log, |ledger| ledger.kept.overlaps(&seqs));
         state.ledger.settle(&seqs, |seqs, weight| self.record(&Op::Remove { log: log.id(), seqs, weight }));
-        state.shelf.drop_dead(&seqs, &state.ledger.live);
+        state.storage.drop_dead(&seqs, &state.ledger.live);
         note_removal(log, state);
     }
 
@@ -112,7 +112,7 @@ impl<'a> Txn<'a> {
     pub fn purge(&mut self, log: &Log) -> u64 {
         let state = &mut *self.lock(log, |ledger| !ledger.kept.is_empty());
         let count = state.ledger.purge(|seqs, weight| self.record(&Op::Remove { log: log.id(), seqs, weight }));
-        state.shelf.drop_dead(&(0..u64::MAX), &state.ledger.live);
+        state.storage.drop_dead(&(0..u64::MAX), &state.ledger.live);
         note_removal(log, state);
         count
     }
@@ -124,9 +124,14 @@ impl<'a> Txn<'a> {
     }
 
     fn finish(&mut self) -> Lsn {
-        self.pending
-            .take()
-            .map_or_else(Lsn::default, |mut pending| self.engine.journal.commit(&mut pending, self.start))
+        let Some(mut pending) = self.pending.take() else { return Lsn::default() };
+        let lsn = self.engine.journal.commit(&mut pending, self.start);
+        drop(pending);
+        #[cfg(feature = "simulation")]
+        if self.engine.journal.flushes_each_txn.load(SeqCst) {
+            _ = self.engine.journal.flush();
+        }
+        lsn
     }
 
     fn pending(&mut self) -> &mut Pending {

@@ -1,5 +1,8 @@
 //! Damage is found, named and never delivered, and repair saves the rest.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use super::*;
 use crate::codec::FILE_HEADER;
 use crate::codec::FORMAT_VERSION;

@@ -6,7 +6,10 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use std::path::Path;
+
 use super::*;
+use crate::Recovered;
 use crate::codec::{FILE_HEADER, Reader, file_header, u32_at};
 use crate::disk::{Disk, Mode};
 use crate::inspect::{repair_in, verify_in};
@@ -42,7 +45,7 @@ fn sample(rested: bool, closed: bool) -> SimDisk {
     store.begin().drop_log(&new_log(&store));
     publish(&store, &logs[1], 30..if closed { 31 } else { 64 }, true);
     flush(&store).unwrap();
-    tick(&store);
+    maintain(&store);
     publish(&store, &logs[0], 64..66, true);
     flush(&store).unwrap();
     if closed {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Rng;
+use crate::simulation::Rng;
 use crate::snapshot::Catalog;
 use crate::{Log, Lsn, Recovered, RunBuilder, Store, Taken, Txn};
 

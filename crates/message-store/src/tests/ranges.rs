@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Rng;
 use crate::codec::{Reader, put_number};
 use crate::ranges::RangeMap;
+use crate::simulation::Rng;
 
 #[test]
 fn a_range_map_acts_as_a_map_and_stays_merged() {

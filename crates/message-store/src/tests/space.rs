@@ -13,8 +13,8 @@ fn fill(store: &Store, log: &Log, count: u64, persistent: bool) {
     for start in (0..count).step_by(10) {
         publish(store, log, start..start + 10, persistent);
         flush(store).unwrap();
-        relieve(store);
-        tick(store);
+        spill_excess(store);
+        maintain(store);
     }
 }
 
@@ -80,8 +80,8 @@ fn records_that_are_consumed_promptly_reach_no_segment() {
     for start in (0..1000).step_by(10) {
         publish(&store, &log, start..start + 10, true);
         flush(&store).unwrap();
-        relieve(&store);
-        tick(&store);
+        spill_excess(&store);
+        maintain(&store);
         assert_eq!(drain(&log).unwrap().len(), 10);
         store.begin().settle(&log, start..start + 10);
     }
@@ -100,7 +100,7 @@ fn a_restart_reads_no_segment_and_an_idle_store_writes_nothing() {
     let changes = disk.state().changes;
     come_to_rest(&store);
     assert_eq!(disk.state().changes, changes);
-    assert!(store.engine().shared.watched.lock().is_empty());
+    assert!(store.engine().lists.active.lock().is_empty());
 }
 
 #[test]
@@ -124,14 +124,14 @@ fn publishers_pause_while_the_writer_or_the_spiller_lags() {
     let (_disk, store, log) = fresh();
     publish(&store, &log, 0..200, true);
     assert_eq!(store.pressure(), Some(Pressure::Behind));
-    relieve(&store);
+    spill_excess(&store);
     assert_eq!(store.pressure(), Some(Pressure::Behind));
     flush(&store).unwrap();
     assert_eq!(store.pressure(), None);
 
     publish(&store, &log, 0..200, false);
     assert_eq!(store.pressure(), Some(Pressure::Behind));
-    relieve(&store);
+    spill_excess(&store);
     assert_eq!(store.pressure(), None);
 }
 
@@ -140,7 +140,7 @@ fn many_small_logs_keep_to_the_memory_budget() {
     let (_disk, store, _) = fresh();
     for _ in 0..100 {
         publish(&store, &new_log(&store), 0..2, false);
-        relieve(&store);
+        spill_excess(&store);
         assert!(store.stats().memory_bytes <= tiny_options().memory_budget as u64);
     }
 }

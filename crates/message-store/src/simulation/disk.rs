@@ -97,8 +97,9 @@ fn text(path: &Path) -> String {
 
 type Hook = Arc<dyn Fn() + Send + Sync>;
 
+/// What a disk holds, the faults that a test sets on it, and its counters.
 #[derive(Default)]
-pub(crate) struct State {
+pub struct DiskState {
     inodes: Vec<Inode>,
     entries: BTreeMap<String, Entry>,
     synced_entries: BTreeMap<String, Entry>,
@@ -113,18 +114,21 @@ pub(crate) struct State {
     pub skip_sync: Option<&'static str>,
     /// Runs after each change and each sync.
     pub hook: Option<Hook>,
+    /// The changes and syncs so far.
     pub changes: u64,
+    /// The reads from segment files so far.
     pub segment_reads: u64,
 }
 
-impl State {
+impl DiskState {
     fn relink(&mut self, remove: Option<String>, add: Option<(String, Entry)>) {
         let relink = Relink { remove, add };
         relink.apply(&mut self.entries);
         self.unsynced_entries.push(relink);
     }
 
-    pub(crate) fn used(&self) -> usize {
+    /// The bytes in all files.
+    pub fn used(&self) -> usize {
         self.entries.values().flatten().map(|&inode| self.inodes[inode].cached.len()).sum()
     }
 
@@ -137,21 +141,22 @@ impl State {
     }
 }
 
-/// It starts with one folder, `/data`.
+/// A disk in memory. Clones are the same disk. It starts with one folder, `/data`.
 #[derive(Clone, Default)]
-pub(crate) struct SimDisk(Arc<Mutex<State>>);
+pub struct SimDisk(Arc<Mutex<DiskState>>);
 
 impl SimDisk {
-    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+    /// Locks the disk.
+    pub fn state(&self) -> MutexGuard<'_, DiskState> {
         self.0.lock()
     }
 
     /// A new disk with all that was synced here, and a random choice of the rest.
-    pub(crate) fn after_power_cut(&self, rng: &mut Rng) -> SimDisk {
+    pub fn after_power_cut(&self, rng: &mut Rng) -> SimDisk {
         let state = self.state();
         let mut entries = state.synced_entries.clone();
         state.unsynced_entries.iter().filter(|_| rng.one_in(2)).for_each(|relink| relink.apply(&mut entries));
-        let mut next = State { skip_sync: state.skip_sync, ..State::default() };
+        let mut next = DiskState { skip_sync: state.skip_sync, ..DiskState::default() };
         for (path, entry) in entries {
             if next.has_folder(parent(&path)) {
                 let bytes = entry.map(|inode| state.inodes[inode].after_power_cut(rng));
@@ -168,7 +173,7 @@ impl SimDisk {
     }
 
     /// The contents of each file, by path.
-    pub(crate) fn files(&self) -> BTreeMap<String, Vec<u8>> {
+    pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
         let state = self.state();
         state
             .entries
@@ -178,17 +183,22 @@ impl SimDisk {
     }
 
     /// A copy of this disk, with all synced and one file changed.
-    pub(crate) fn edited(&self, path: &str, edit: impl FnOnce(&mut Vec<u8>)) -> SimDisk {
+    pub fn edited(&self, path: &str, edit: impl FnOnce(&mut Vec<u8>)) -> SimDisk {
         let state = self.state();
         let mut contents: Vec<Vec<u8>> = state.inodes.iter().map(|inode| inode.cached.clone()).collect();
         edit(&mut contents[state.entries[path].unwrap()]);
         let inodes =
             contents.into_iter().map(|bytes| Inode { synced: bytes.clone(), cached: bytes, unsynced: Vec::new() });
         let (entries, synced_entries) = (state.entries.clone(), state.entries.clone());
-        SimDisk(Arc::new(Mutex::new(State { inodes: inodes.collect(), entries, synced_entries, ..State::default() })))
+        SimDisk(Arc::new(Mutex::new(DiskState {
+            inodes: inodes.collect(),
+            entries,
+            synced_entries,
+            ..DiskState::default()
+        })))
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> io::Result<T>) -> io::Result<T> {
+    fn change<T>(&self, change: impl FnOnce(&mut DiskState) -> io::Result<T>) -> io::Result<T> {
         let mut state = self.state();
         let outcome = change(&mut state);
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {

@@ -10,9 +10,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::model::{Durable, Model, Outcome, ensure};
-use super::sim_disk::SimDisk;
-use super::{Rng, flush, folder, kill, open, relieve, tick, tiny_options};
 use crate::inspect::verify_in;
+use crate::simulation::{Rng, SimDisk, flush, folder, kill, maintain, open, spill_excess, tiny_options};
 use crate::{Error, Lsn, Store};
 
 const STEPS: u32 = 200;
@@ -163,7 +162,7 @@ impl Simulation {
         let moment = self.0.lock().history.last().unwrap().1.clone();
         self.0.lock().interleave = true;
         (0..self.below(8)).try_for_each(|_| {
-            tick(store);
+            maintain(store);
             self.0.lock().act()
         })?;
         let hook = disk.state().hook.take();
@@ -199,9 +198,9 @@ impl Simulation {
             }
             7..17 => disk.state().capacity = None,
             17 => self.back_up(&store)?,
-            18..21 => (0..6).for_each(|_| tick(&store)),
-            21..50 => tick(&store),
-            50..65 => relieve(&store),
+            18..21 => (0..6).for_each(|_| maintain(&store)),
+            21..50 => maintain(&store),
+            50..65 => spill_excess(&store),
             65..95 => {
                 _ = flush(&store);
                 self.0.lock().try_power_cut()?;

@@ -8,8 +8,8 @@ use crate::ranges::{RangeSet, Seqs};
 use crate::segment::{Extent, SegmentReader};
 use crate::{Error, Mark, Run};
 
-/// A segment's signposts are at least this many bytes apart.
-const SIGNPOST_GAP: u64 = 16 << 10;
+/// The entries of a segment's index are at least this many bytes apart.
+const INDEX_GAP: u64 = 16 << 10;
 
 /// One block for the head of the log, and one for records that are read again.
 const CACHED_BLOCKS: usize = 2;
@@ -24,15 +24,15 @@ pub(crate) struct Segment {
     pub sealed: bool,
     /// Compaction found damage, and will not try again.
     pub damaged: bool,
-    /// The live records at the keeper's last look. A segment that is being drained is not compacted.
+    /// The live records when compaction last looked. A segment that is being drained is not compacted.
     pub last_live: u64,
     /// The first records and offsets of some blocks, noted while reading and dropped when the log is idle.
-    signposts: Vec<(u64, u64)>,
+    sparse_index: Vec<(u64, u64)>,
 }
 
 impl Segment {
     pub(crate) fn new(extent: Extent) -> Self {
-        Self { extent, synced: 0, listed: false, sealed: false, damaged: false, last_live: 0, signposts: Vec::new() }
+        Self { extent, synced: 0, listed: false, sealed: false, damaged: false, last_live: 0, sparse_index: Vec::new() }
     }
 
     pub(crate) fn recovered(extent: Extent) -> Self {
@@ -49,7 +49,7 @@ struct CachedBlock {
 }
 
 #[derive(Default)]
-pub(crate) struct Shelf {
+pub(crate) struct Storage {
     /// Runs by their first record. All come after the records in segments.
     memory: BTreeMap<u64, Run>,
     memory_cost: usize,
@@ -65,7 +65,7 @@ pub(crate) fn seqs_of(first: u64, run: &Run) -> Seqs {
     first..first + u64::from(run.count())
 }
 
-impl Shelf {
+impl Storage {
     pub(crate) fn memory_cost(&self) -> usize {
         self.memory_cost
     }
@@ -114,7 +114,7 @@ impl Shelf {
     /// Frees all that an idle log can do without.
     pub(crate) fn shrink(&mut self) {
         self.drop_cache();
-        self.segments.iter_mut().for_each(|segment| segment.signposts = Vec::new());
+        self.segments.iter_mut().for_each(|segment| segment.sparse_index = Vec::new());
         self.segments.shrink_to_fit();
         if self.memory.is_empty() {
             self.memory = BTreeMap::new();
@@ -152,18 +152,18 @@ impl Shelf {
             return Err(Error::damaged(&source.folder.snapshot(), 0, "a record is in no segment"));
         };
         let reader = SegmentReader::open(source.folder, source.log, &segment.extent)?;
-        if segment.signposts.is_empty() {
+        if segment.sparse_index.is_empty() {
             reader.check_header()?;
-            segment.signposts.push((0, SegmentReader::START));
+            segment.sparse_index.push((0, SegmentReader::START));
         }
-        let signpost = segment.signposts[segment.signposts.partition_point(|&(first, _)| first <= seq) - 1];
+        let nearest = segment.sparse_index[segment.sparse_index.partition_point(|&(first, _)| first <= seq) - 1];
         let passed = self.cache.iter().filter(|block| block.segment == segment.extent.number && block.first < seq);
-        let mut offset = passed.map(|block| block.next).fold(signpost.1, u64::max);
+        let mut offset = passed.map(|block| block.next).fold(nearest.1, u64::max);
         while let Some(block) = reader.block_at(offset)?
             && block.seqs.start <= seq
         {
-            if segment.signposts.last().is_some_and(|&(_, last)| offset >= last + SIGNPOST_GAP) {
-                segment.signposts.push((block.seqs.start, offset));
+            if segment.sparse_index.last().is_some_and(|&(_, last)| offset >= last + INDEX_GAP) {
+                segment.sparse_index.push((block.seqs.start, offset));
             }
             offset = block.end();
             if seq < block.seqs.end {

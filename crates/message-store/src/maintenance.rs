@@ -1,4 +1,4 @@
-//! The keeper's round: idle logs give up their memory, and settled records give up their disk space.
+//! The round of maintenance: idle logs give up their memory, and settled records give up their disk space.
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
@@ -8,11 +8,11 @@ use crate::engine::Engine;
 use crate::ledger::Ledger;
 use crate::ranges::RangeSet;
 use crate::segment::Extent;
-use crate::shelf::Segment;
 use crate::signals::Flag;
+use crate::storage::Segment;
 use crate::{Error, Log};
 
-pub(crate) struct Keeper {
+pub(crate) struct Maintenance {
     pub checkpointer: Checkpointer,
     /// Listed segments without a live record. They may go once the removals are committed.
     emptied: Vec<PathBuf>,
@@ -22,7 +22,7 @@ pub(crate) struct Keeper {
     failing: AtomicBool,
 }
 
-impl Keeper {
+impl Maintenance {
     pub(crate) fn new(checkpointer: Checkpointer) -> Self {
         Self { checkpointer, emptied: Vec::new(), obsolete: Vec::new(), ticks: 0, failing: AtomicBool::new(false) }
     }
@@ -37,29 +37,29 @@ impl Keeper {
         let worst =
             outcomes.into_iter().filter_map(Result::err).max_by_key(|error| matches!(error, Error::Sync { .. }));
         let outcome = worst.map_or(Ok(()), Err);
-        shared.report(&outcome, Flag::KeeperFull, &self.failing);
+        shared.report(&outcome, Flag::MaintenanceFull, &self.failing);
         shared.check_space();
         let writer_waits = shared.signals.is_raised(Flag::WriterFull);
         if writer_waits {
-            engine.journal.bell.nudge();
+            engine.journal.wakeup.wake_soon();
         }
         let files_wait = !self.emptied.is_empty() || !self.obsolete.is_empty();
         if outcome.is_err()
             || writer_waits
             || files_wait
             || self.checkpointer.is_busy()
-            || !shared.watched.lock().is_empty()
+            || !engine.lists.active.lock().is_empty()
         {
-            shared.keeper_bell.nudge();
+            shared.maintenance_wakeup.wake_soon();
         } else {
-            engine.journal.rest();
+            engine.journal.go_idle();
             *engine.spiller.files.lock() = Vec::new();
             shared.meter.drop_spares();
         }
     }
 
     fn visit_logs(&mut self, engine: &Engine) -> Result<(), Error> {
-        let logs = engine.shared.watched.lock().clone();
+        let logs = engine.lists.active.lock().clone();
         let (mut outcome, mut resting) = (Ok(()), Vec::new());
         for (index, log) in logs.iter().enumerate().take_while(|_| !engine.shared.signals.is_raised(Flag::Closed)) {
             match self.visit(engine, log) {
@@ -69,19 +69,19 @@ impl Keeper {
             }
         }
         // Others only push, so the indices hold. A log that was used again meanwhile has been pushed anew.
-        let mut watched = engine.shared.watched.lock();
-        resting.into_iter().rev().for_each(|index| drop(watched.swap_remove(index)));
+        let mut active = engine.lists.active.lock();
+        resting.into_iter().rev().for_each(|index| drop(active.swap_remove(index)));
         outcome
     }
 
-    /// Returns whether the log has come to rest and is no longer watched.
+    /// Returns whether the log has come to rest and leaves the active list.
     fn visit(&mut self, engine: &Engine, log: &Log) -> Result<bool, Error> {
         let idle_after = engine.shared.options.tuning.idle;
         let (idle, has_segments) = {
             let state = &mut *log.lock();
             state.activity.quiet = state.activity.quiet.saturating_add(1);
             state.activity.read_credit = state.activity.read_credit.saturating_sub(1);
-            (state.activity.quiet > idle_after, !state.shelf.segments.is_empty())
+            (state.activity.quiet > idle_after, !state.storage.segments.is_empty())
         };
         if has_segments {
             self.sweep(engine, log);
@@ -92,15 +92,15 @@ impl Keeper {
         if !idle {
             return Ok(false);
         }
-        engine.spiller.spill(&engine.shared, log, u64::MAX)?;
+        engine.spiller.spill(log, u64::MAX)?;
         self.sweep(engine, log);
         let state = &mut *log.lock();
         if state.activity.quiet > idle_after {
-            state.activity.watched = false;
+            state.activity.active = false;
             state.ledger.shrink();
-            state.shelf.shrink();
+            state.storage.shrink();
         }
-        Ok(!state.activity.watched)
+        Ok(!state.activity.active)
     }
 
     /// Retires the segments that have no live record.
@@ -109,13 +109,13 @@ impl Keeper {
         {
             let state = &mut *log.lock();
             let unswept = std::mem::take(&mut state.activity.unswept);
-            if !unswept || !state.shelf.segments.iter().any(|segment| is_dead(&state.ledger, segment)) {
+            if !unswept || !state.storage.segments.iter().any(|segment| is_dead(&state.ledger, segment)) {
                 return;
             }
         }
         let _files = engine.spiller.files.lock();
         let state = &mut *log.lock();
-        for segment in state.shelf.segments.extract_if(.., |segment| is_dead(&state.ledger, segment)) {
+        for segment in state.storage.segments.extract_if(.., |segment| is_dead(&state.ledger, segment)) {
             let list = if segment.listed { &mut self.emptied } else { &mut self.obsolete };
             list.push(engine.shared.folder.segment(log.id(), segment.extent.number));
         }
@@ -128,7 +128,7 @@ impl Keeper {
         {
             let _files = engine.spiller.files.lock();
             let state = &mut *log.lock();
-            for segment in &mut state.shelf.segments {
+            for segment in &mut state.storage.segments {
                 let extent = &segment.extent;
                 let live = state.ledger.live.count_within(extent.seqs.clone());
                 let stalled = std::mem::replace(&mut segment.last_live, live) == live || idle;
@@ -141,10 +141,10 @@ impl Keeper {
             }
         }
         for (old, live) in sparse {
-            let rewritten = engine.spiller.rewrite(shared, log.id(), &old, &live);
+            let rewritten = engine.spiller.rewrite(log.id(), &old, &live);
             let _files = engine.spiller.files.lock();
             let state = &mut *log.lock();
-            let segment = state.shelf.segment_mut(&old).expect("only the keeper removes segments");
+            let segment = state.storage.segment_mut(&old).expect("only maintenance removes segments");
             match rewritten {
                 Ok(extent) => {
                     let replaced = std::mem::replace(segment, Segment::new(extent));

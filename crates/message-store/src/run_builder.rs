@@ -1,0 +1,78 @@
+//! Making runs, in the record format that [`run`](crate::run) describes.
+
+use std::fmt;
+
+use crate::buffer::Buffer;
+use crate::run::{RECORD_HEADER, entries};
+use crate::{Mark, Run, Store};
+
+/// Gathers records into a [`Run`]. It keeps a buffer from one run to the next.
+#[derive(Default)]
+pub struct RunBuilder {
+    bytes: Vec<u8>,
+    end: Mark,
+}
+
+impl RunBuilder {
+    /// Adds a record whose payload is what `fill` appends to the buffer.
+    ///
+    /// # Panics
+    /// If the payload is 4 GiB or more.
+    #[inline]
+    pub fn push(&mut self, weight: u32, fill: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.end.offset();
+        self.bytes.extend_from_slice(&(u64::from(weight) << 32).to_le_bytes());
+        fill(&mut self.bytes);
+        let length = u32::try_from(self.bytes.len() - start - RECORD_HEADER).expect("a payload is under 4 GiB");
+        self.bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
+        self.end.step(length as usize, weight);
+    }
+
+    /// The place after the last record so far.
+    #[inline]
+    pub fn mark(&self) -> Mark {
+        self.end
+    }
+
+    /// The size of the records so far.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.end.offset()
+    }
+
+    /// Whether there is no record yet.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.end.count() == 0
+    }
+
+    /// The payloads so far, in order.
+    pub fn records(&self) -> impl Iterator<Item = &[u8]> {
+        entries(&self.bytes).map(|(_, payload)| payload)
+    }
+
+    /// Forgets the records so far.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.end = Mark::default();
+    }
+
+    /// Gives back the memory that the records so far do not need.
+    pub fn shrink(&mut self) {
+        self.bytes.shrink_to_fit();
+    }
+
+    /// Makes a run of the records, and starts afresh. The run counts against the store's memory budget until its last
+    /// slice is dropped.
+    pub fn finish(&mut self, store: &Store) -> Run {
+        let run = Run::new(Buffer::take_from(&mut self.bytes, &store.engine().shared.meter), self.end);
+        self.clear();
+        run
+    }
+}
+
+impl fmt::Debug for RunBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunBuilder").field("end", &self.end).finish()
+    }
+}
