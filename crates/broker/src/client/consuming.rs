@@ -35,6 +35,7 @@ impl Client {
             mailbox: Arc::clone(&self.mailbox),
         });
         self.with_queue(&consumer.queue, |locked| locked.add_consumer(&consumer))?;
+        self.consumers.lock().insert(consumer.id, Arc::clone(&consumer));
         Ok(consumer)
     }
 
@@ -110,6 +111,7 @@ impl Client {
         let mut by_queue = BTreeMap::<u64, (Arc<Queue>, Vec<Arc<Consumer>>, Vec<Held>)>::new();
         let of = |queue: &Arc<Queue>| (Arc::clone(queue), Vec::new(), Vec::new());
         for consumer in consumers {
+            self.consumers.lock().remove(&consumer.id);
             by_queue.entry(consumer.queue.id).or_insert_with(|| of(&consumer.queue)).1.push(consumer);
         }
         for held in messages {

@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::SystemTime;
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use wardmq_access::{Acl, Actor, Kind, Operation, Permit, Resource, op};
 use wardmq_message_store::Lsn;
 use wardmq_protocol::Refusal;
@@ -31,7 +32,7 @@ pub use self::settling::{Held, Settlement};
 use crate::edit::Edit;
 use crate::error::Error;
 use crate::namespace::Namespace;
-use crate::queue::{Followup, Locked, Mailbox, Queue};
+use crate::queue::{Consumer, Followup, Locked, Mailbox, Queue};
 use crate::refuse;
 use crate::routing::follow_up;
 use crate::services::Services;
@@ -44,6 +45,8 @@ pub struct Client {
     id: u64,
     actor: Actor,
     mailbox: Arc<Mailbox>,
+    /// Those that are not released. Each is in a cycle of references with its queue, which only releasing it ends.
+    consumers: Mutex<HashMap<u64, Arc<Consumer>>>,
     exclusive_queues: HashMap<u64, Arc<Queue>>,
     /// The revision for which its login and `stamp` were last checked.
     revision: u64,
@@ -91,6 +94,7 @@ impl Client {
             id: services.next_id(),
             actor,
             mailbox: Arc::default(),
+            consumers: Mutex::default(),
             exclusive_queues: HashMap::default(),
             // No namespace is ever at this one, so the login is checked at the first use.
             revision: 0,
@@ -163,8 +167,10 @@ impl Client {
         Ok(self.services.store.wait(lsn).await?)
     }
 
-    /// Deletes its exclusive queues. Dropping it does this too.
+    /// Ends its consumers and deletes its exclusive queues. Dropping it does this too.
     pub fn leave(&mut self) {
+        let consumers = std::mem::take(self.consumers.get_mut());
+        self.release(consumers.into_values().collect(), Vec::new());
         self.namespace.mailboxes.lock().remove(&self.id);
         if !self.exclusive_queues.is_empty() {
             Edit::tidy(&self.services, &self.namespace, |edit| {
