@@ -1,0 +1,7 @@
+//! The engine on its own, with no sockets: mostly on a simulated disk, with a clock that is moved by hand.
+
+mod closing;
+mod grants;
+mod harness;
+mod model;
+mod simulation;
