@@ -102,7 +102,7 @@ def test_it_is_as_narrow_as_its_token(broker):
 
 
 def test_every_file_is_served_under_a_strict_policy(broker):
-    folder = ROOT / "crates/admin/console"
+    folder = ROOT / "crates/http-api/console"
     connection = http.client.HTTPConnection("127.0.0.1", broker.http_port)
     for file in (file for file in folder.rglob("*") if file.is_file()):
         connection.request("GET", "/" if file.name == "index.html" else f"/console/{file.relative_to(folder)}")

@@ -1,98 +1,58 @@
-//! Failures, and how the API reports them.
+//! Failures.
 
 use std::fmt::Display;
 
-use axum::http::{HeaderValue, StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use serde::Serialize;
-use utoipa::ToSchema;
 use wardmq_access::{Denied, Invalid};
 use wardmq_protocol::{Refusal, ReplyCode};
 use wardmq_user_store::Error as StoreError;
 
-pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an administrative operation was refused or failed. It never holds a secret.
-#[derive(Debug, Serialize, ToSchema, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
 pub struct Error {
     /// The kind of failure, for programs.
-    #[serde(rename = "error")]
-    pub(crate) problem: Problem,
+    pub problem: Problem,
     /// What went wrong, for people.
-    reason: String,
+    pub reason: String,
     /// What to do about it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    hint: Option<String>,
+    pub hint: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Problem {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Problem {
     BadRequest,
     NotLoggedIn,
     Forbidden,
     NotFound,
-    WrongMethod,
-    TooSlow,
     Conflict,
-    TooLarge,
-    NotJson,
     Internal,
     Unavailable,
 }
 
-impl Problem {
-    fn status(self) -> StatusCode {
-        match self {
-            Self::BadRequest => StatusCode::BAD_REQUEST,
-            Self::NotLoggedIn => StatusCode::UNAUTHORIZED,
-            Self::Forbidden => StatusCode::FORBIDDEN,
-            Self::NotFound => StatusCode::NOT_FOUND,
-            Self::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
-            Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
-            Self::Conflict => StatusCode::CONFLICT,
-            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Self::NotJson => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        }
-    }
-}
-
 impl Error {
-    pub(crate) fn new(problem: Problem, reason: impl Display) -> Self {
+    pub fn new(problem: Problem, reason: impl Display) -> Self {
         Self { problem, reason: reason.to_string(), hint: None }
     }
 
-    pub(crate) fn invalid(reason: impl Display) -> Self {
+    pub fn invalid(reason: impl Display) -> Self {
         Self::new(Problem::BadRequest, reason)
     }
 
     /// A fault of the broker and not of the request, so it is logged too.
-    pub(crate) fn internal(what: &str, cause: impl Display) -> Self {
+    pub fn internal(what: &str, cause: impl Display) -> Self {
         tracing::error!(%cause, "{what}");
         Self::new(Problem::Internal, format_args!("{what}: {cause}"))
     }
 
-    pub(crate) fn hint(self, hint: impl Display) -> Self {
+    pub fn hint(self, hint: impl Display) -> Self {
         Self { hint: Some(hint.to_string()), ..self }
     }
 
     /// Says which part of a larger request is at fault.
-    pub(crate) fn within(self, part: impl Display) -> Self {
+    pub fn within(self, part: impl Display) -> Self {
         Self { reason: format!("{part}: {}", self.reason), ..self }
-    }
-}
-
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let mut response = (self.problem.status(), axum::Json(&self)).into_response();
-        if self.problem == Problem::NotLoggedIn {
-            let challenge = HeaderValue::from_static(r#"Basic realm="WardMQ", charset="UTF-8""#);
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
-        }
-        response
     }
 }
 

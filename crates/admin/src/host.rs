@@ -4,6 +4,8 @@ use std::path::Path;
 
 use wardmq_message_store::Store;
 
+use crate::error::Result;
+
 /// The process that runs the service, which owns the data folder and the log. Errors are text for the operator.
 pub trait Host: Send + Sync + 'static {
     /// Writes a backup to the folder `to`, and describes it. It may block. No administrative change is made until it

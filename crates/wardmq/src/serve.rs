@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use tokio::task::JoinSet;
-use wardmq_admin::ControlSocket;
+use wardmq_http_api::ControlSocket;
 use wardmq_sasl::{LoginsBuilder, NoUsers};
 use wardmq_transport::{Listener, Tls, serve_amqp};
 
@@ -141,16 +141,16 @@ async fn start(
     let control = admin_threads
         .within(|| ControlSocket::bind(services.data_dir.path()))
         .context("cannot open the control socket")?;
-    admin_threads.within(|| tasks.spawn(control.serve(services.admin.clone())));
+    admin_threads.within(|| tasks.spawn(control.serve(services.admin.clone(), wardmq_rabbitmq_compat::ROUTES)));
     let certificates = listeners::certificates(&plans);
     let bound = listeners::bind_all(plans, config, 1, |settings| admin_threads.within(|| Listener::bind(settings)))?;
     services.admin.set_listeners(bound.iter().map(describe).collect());
     for (listener, speaks) in bound {
         let (admin, amqp) = (services.admin.clone(), services.amqp.clone());
         match speaks {
-            Speaks::Http(authenticator) => {
-                admin_threads.within(|| tasks.spawn(wardmq_admin::serve_http(listener, authenticator, admin)))
-            }
+            Speaks::Http(authenticator) => admin_threads.within(|| {
+                tasks.spawn(wardmq_http_api::serve_http(listener, authenticator, admin, wardmq_rabbitmq_compat::ROUTES))
+            }),
             Speaks::Amqp(greeting) => tasks.spawn(serve_amqp(listener, greeting, move |client| amqp.serve(client))),
         };
     }
@@ -167,7 +167,7 @@ fn describe((listener, speaks): &(Listener, Speaks)) -> (&'static str, SocketAdd
 async fn reload_all(services: &Services, config: &Config, logging: &Logging, certificates: &[Tls]) {
     let outcomes = [
         ("the configuration", reload::settings(services, config, logging).await),
-        ("the user file", services.admin.exclusive(reload::users(services)).await),
+        ("the user file", services.admin.reload_users().await.map_err(Into::into)),
     ];
     let outcomes =
         outcomes.into_iter().chain(certificates.iter().map(|tls| ("a certificate", tls.reload().map_err(Into::into))));

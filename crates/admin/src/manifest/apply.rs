@@ -3,25 +3,27 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 use wardmq_access::{Actor, SubjectName};
-use wardmq_user_store::toml_text::{self, Fault};
+use wardmq_user_store::toml_text;
+use wardmq_user_store::toml_text::Fault;
 
-use super::Manifest;
-use super::diff::{self, DiffLine};
-use super::export::Visible;
+use super::diff;
+use super::diff::DiffLine;
+use super::export::VisiblePart;
+use super::file::Manifest;
 use super::plan::Plan;
-use crate::Admin;
+use crate::consequences::{Consequences, Mode};
 use crate::error::{Error, Result};
-use crate::service::Step;
-use crate::service::consequences::{Consequences, Mode};
+use crate::service::Admin;
+use crate::step::Step;
 
 #[derive(Clone, Copy)]
-pub(crate) struct ApplyOptions {
-    pub(crate) prune: bool,
-    pub(crate) dry_run: bool,
+pub struct ApplyOptions {
+    pub prune: bool,
+    pub dry_run: bool,
 }
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Applied {
+pub struct Applied {
     /// If true, the changes passed every check but were not made.
     dry_run: bool,
     changes: Vec<DiffLine>,
@@ -33,13 +35,13 @@ pub(crate) struct Applied {
 
 impl Admin {
     /// Each step is judged as the command for it would be, and one refusal refuses them all.
-    pub(crate) async fn apply(&self, who: &Actor, text: String, options: ApplyOptions) -> Result<Applied> {
+    pub async fn apply(&self, who: &Actor, text: String, options: ApplyOptions) -> Result<Applied> {
         self.may_export(who)?;
         let parsing = tokio::task::spawn_blocking(move || Manifest::parse(&text).map(|wanted| (text, wanted)));
         let (text, wanted) = parsing.await.map_err(|failure| Error::internal("cannot read the file", failure))??;
 
         let mut change = self.change(who).await?;
-        let now = Visible::of(change.directory(), &self.access().authority(who)).manifest;
+        let now = VisiblePart::of(change.directory(), &self.access().authority(who)).manifest;
         let Plan { steps, kept } = Plan::between(&now, &wanted, options.prune)?;
         let mut changes = Vec::new();
         for step in steps {

@@ -6,8 +6,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use wardmq_access::{Limits, NamespaceSettings, Scope, SubjectName};
 
-use crate::service::Step;
-use crate::service::namespaces::mode_name;
+use crate::namespaces::mode_name;
+use crate::step::Step;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct DiffLine {

@@ -5,16 +5,16 @@ use utoipa::ToSchema;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Scope, SubjectName};
 use wardmq_user_store::Directory;
 
-use super::{FORMAT, GroupEntry, Manifest, NamespaceEntry, ReservationEntry, UserEntry};
-use crate::Admin;
+use super::file::{FORMAT, GroupEntry, Manifest, NamespaceEntry, ReservationEntry, UserEntry};
 use crate::error::{Error, Result};
-use crate::service::{scopes, users};
+use crate::service::Admin;
+use crate::{scopes, users};
 
 const HEADER: &str = "# WardMQ's users and rights, for `wardmq apply`. Passwords and tokens are not in here.\n";
 const PARTIAL: &str = "# This is only the part that its author may see.\n";
 
 #[derive(Serialize, ToSchema)]
-pub(crate) struct Export {
+pub struct Export {
     /// The file.
     toml: String,
     /// The same content as JSON.
@@ -23,12 +23,12 @@ pub(crate) struct Export {
 }
 
 /// What one actor may see of the directory. `apply` compares a file with this, so it leaves the rest alone.
-pub(super) struct Visible {
+pub(super) struct VisiblePart {
     pub(super) manifest: Manifest,
     is_partial: bool,
 }
 
-impl Visible {
+impl VisiblePart {
     pub(super) fn of(directory: &Directory, authority: &Authority<'_>) -> Self {
         let mut visible =
             Self { manifest: Manifest { format: Some(FORMAT), ..Manifest::default() }, is_partial: false };
@@ -88,7 +88,7 @@ impl Visible {
 
 impl Admin {
     /// Takes `users:get`, or an empty export could pass for the truth.
-    pub(crate) fn may_export(&self, who: &Actor) -> Result<()> {
+    pub fn may_export(&self, who: &Actor) -> Result<()> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         let groups = directory.groups().map(|group| SubjectName::group(group.name()));
         let mut subjects = groups.chain(directory.users().map(|user| SubjectName::user(user.name())));
@@ -98,10 +98,10 @@ impl Admin {
         Ok(())
     }
 
-    pub(crate) fn export(&self, who: &Actor) -> Result<Export> {
+    pub fn export(&self, who: &Actor) -> Result<Export> {
         self.may_export(who)?;
-        let Visible { manifest, is_partial } =
-            Visible::of(&self.user_store().directory(), &self.access().authority(who));
+        let VisiblePart { manifest, is_partial } =
+            VisiblePart::of(&self.user_store().directory(), &self.access().authority(who));
         let body =
             toml::to_string_pretty(&manifest).map_err(|error| Error::internal("cannot write the export", error))?;
         Ok(Export { toml: [HEADER, if is_partial { PARTIAL } else { "" }, &body].concat(), manifest })

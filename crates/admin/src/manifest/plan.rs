@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wardmq_access::{Limits, Scope, SubjectName};
 
-use super::{GroupEntry, Manifest, UserEntry};
+use super::file::{GroupEntry, Manifest, UserEntry};
 use crate::error::{Error, Result};
-use crate::service::Step;
+use crate::step::Step;
 
 const BUILT_IN_GROUPS: [&str; 2] = ["admins", "apps"];
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use hyper::Method;
 use serde_json::Value;
 use wardmq_access::DEFAULT_NAMESPACE;
-use wardmq_admin::ControlSocket;
+use wardmq_http_api::ControlSocket;
 
 use super::client::{Client, Local, Remote, Route};
 use super::output::Output;

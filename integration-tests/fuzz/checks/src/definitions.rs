@@ -8,7 +8,7 @@ use self::expression::Matcher;
 use crate::service::Service;
 use crate::{SEPARATOR, contains};
 
-#[path = "../../../../crates/admin/src/service/rabbitmq/expression.rs"]
+#[path = "../../../../crates/rabbitmq-compat/src/expression.rs"]
 #[allow(dead_code, reason = "the rest is reached through the service")]
 mod expression;
 

@@ -64,7 +64,10 @@ impl Service {
             {
                 return answered;
             }
-            let fresh = self.connection.insert(Box::new(BufReader::new(self.admin.connect_as_root())));
+            let fresh = self.connection.insert(Box::new(BufReader::new(wardmq_http_api::connect_as_root(
+                self.admin.clone(),
+                wardmq_rabbitmq_compat::ROUTES,
+            ))));
             exchange(&mut **fresh, &request).await.unwrap()
         });
         match status {

@@ -11,7 +11,7 @@ use hyper::header::{CONTENT_TYPE, HOST};
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
-use wardmq_admin::ControlSocket;
+use wardmq_http_api::{ControlSocket, connect_as_root};
 
 use super::Failure;
 use crate::config::Config;
@@ -45,7 +45,13 @@ impl Local {
                 return Self::over(stream, None).await;
             }
             match Services::open(config, registry).await {
-                Ok(services) => return Self::over(services.admin.connect_as_root(), Some(services)).await,
+                Ok(services) => {
+                    return Self::over(
+                        connect_as_root(services.admin.clone(), wardmq_rabbitmq_compat::ROUTES),
+                        Some(services),
+                    )
+                    .await;
+                }
                 Err(error) if error.is::<Locked>() && started.elapsed() < LOCK_PATIENCE => {
                     tokio::time::sleep(LOCK_RETRY).await;
                 }

@@ -1,0 +1,179 @@
+//! One change in the making, and its way to disk.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use serde_json::Value;
+use tokio::sync::MutexGuard;
+use wardmq_access::{Actor, Authority, Rule, SubjectId, SubjectName};
+use wardmq_audit::Event;
+use wardmq_broker::{Departure, ResourceRef, RightsChange};
+use wardmq_user_store::{Directory, Draft};
+
+use crate::error::{Error, Problem, Result};
+use crate::intent::{CHANGE_KEY, Declarations, Deletions, Intent};
+use crate::record::Recorded;
+use crate::service::{Admin, Phase};
+use crate::step::Step;
+use crate::topology::Topology;
+
+/// Any `REALM/NAME` can be given rights, so nothing else bounds what is stored of it.
+const MAX_SUBJECT_BYTES: usize = 1024;
+
+/// Edits that take effect together at [`commit`](Self::commit), or not at all if this is dropped.
+///
+/// Every edit is judged by the rights that the actor had when the change began, so their order does not matter, and
+/// none can lend a right to the next.
+pub struct Change<'a> {
+    pub(crate) admin: &'a Admin,
+    pub(crate) who: &'a Actor,
+    pub(crate) authority: Authority<'a>,
+    pub(crate) draft: Draft,
+    /// What a replay would do again.
+    pub(crate) steps: Vec<Step>,
+    pub(crate) deletions: Deletions,
+    /// Users who lose their whole RabbitMQ-style permission in a namespace, and so hand over their routes there.
+    pub(crate) leavers: Vec<(SubjectId, String)>,
+    /// What is to be declared, by namespace.
+    pub(crate) topologies: BTreeMap<String, Topology>,
+    pub(crate) effects: Vec<Event>,
+    resources: OnceLock<Vec<ResourceRef>>,
+    _turn: Option<MutexGuard<'a, Phase>>,
+}
+
+/// What is left to tell of a change that is in force.
+pub(crate) struct Made {
+    /// What the broker refused although the dry run passed, because a client or an edit came in between, and why.
+    pub(crate) refused: Vec<(String, String)>,
+    /// Whether it is in the audit log.
+    pub(crate) recorded: Result<()>,
+}
+
+impl<'a> Change<'a> {
+    pub(crate) fn begin(admin: &'a Admin, who: &'a Actor, draft: Draft, turn: Option<MutexGuard<'a, Phase>>) -> Self {
+        Self {
+            admin,
+            who,
+            authority: admin.access().authority(who),
+            draft,
+            steps: Vec::new(),
+            deletions: Deletions::default(),
+            leavers: Vec::new(),
+            topologies: BTreeMap::new(),
+            effects: Vec::new(),
+            resources: OnceLock::new(),
+            _turn: turn,
+        }
+    }
+
+    pub fn author(&self) -> &Actor {
+        self.who
+    }
+
+    /// Users, groups and the rest, with the edits so far.
+    pub fn directory(&self) -> &Directory {
+        &self.draft
+    }
+
+    /// Whether the edits so far amount to anything.
+    pub fn is_changed(&self) -> bool {
+        !self.effects.is_empty()
+    }
+
+    /// Returns once the change is synced, in force on every connection, and in the audit log.
+    pub async fn commit(self) -> Result<()> {
+        self.require_an_admin_left()?;
+        let Made { refused, recorded } = self.make(CHANGE_KEY).await?;
+        recorded?;
+        let Some((what, reason)) = refused.first() else { return Ok(()) };
+        let summary = format!("the broker changed meanwhile, and refused {} of the file's entries", refused.len());
+        Err(Error::new(Problem::Conflict, format_args!("{summary}; the first is {what}: {reason}"))
+            .hint("all the rest is imported; remove the cause, and import the file again"))
+    }
+
+    /// Carries it out, under an intent if it spans the user store and the message log.
+    pub(crate) async fn make(mut self, key: &str) -> Result<Made> {
+        let Some(intent) = self.take_intent() else { return self.carry_out(None, None).await };
+        intent.store(self.admin.broker(), key).await?;
+        let hint = "the change is on record, and anything left of it will be finished before the next change or at the next start";
+        let made = self.carry_out(Some(key), intent.declarations.as_ref()).await;
+        made.map_err(|error| if intent.steps.is_empty() { error } else { error.hint(hint) })
+    }
+
+    pub(crate) fn take_intent(&mut self) -> Option<Intent> {
+        let declarations = (!self.topologies.is_empty()).then(|| {
+            // They leave out an import's passwords and permissions.
+            self.steps.clear();
+            let before = self.admin.user_store().directory();
+            Declarations::new(self.who, std::mem::take(&mut self.topologies), &before, &self.draft)
+        });
+        (declarations.is_some() || !self.deletions.is_empty())
+            .then(|| Intent::new(self.who, self.steps.clone(), self.deletions.clone(), declarations))
+    }
+
+    /// Each part can be repeated without harm.
+    pub(crate) async fn carry_out(mut self, intent: Option<&str>, declarations: Option<&Declarations>) -> Result<Made> {
+        let recorded = self.record().await;
+        let (departures, rights) = (self.departures(), self.draft.policy().clone());
+        let Self { admin, draft, steps, deletions, _turn, .. } = self;
+        let (broker, change) = (admin.broker(), RightsChange { rights: &rights, departures: &departures, acl: None });
+        // First, while the user store can still tell which of their routes are live.
+        recorded.retract_on_failure(broker.retire(change).await.map_err(Error::from)).await?;
+        let taken = recorded.retract_on_failure(draft.commit().await.map_err(Error::from)).await;
+        if let Some(key) = intent.filter(|_| taken.is_err() && steps.is_empty()) {
+            // Nothing could make it again, and a later edit of the user file would pass for it.
+            broker.clear_intent(key).await?;
+        }
+        taken?;
+        // Again, for what they declared in between.
+        broker.retire(change).await?;
+        for name in &deletions.namespaces {
+            broker.delete_namespace(name).await?;
+        }
+        let mut refused = Vec::new();
+        if let Some(Declarations { author, namespaces, .. }) = declarations {
+            for (namespace, topology) in namespaces {
+                refused.extend(topology.declare(broker, author, namespace).await?);
+            }
+        }
+        if let Some(key) = intent {
+            broker.clear_intent(key).await?;
+        }
+        Ok(Made { refused, recorded: recorded.outcome() })
+    }
+
+    pub(crate) fn departures(&self) -> Vec<Departure> {
+        let deleted = self.deletions.subjects.iter().cloned().map(|(subject, heir)| (subject, heir, None));
+        let leavers = self.leavers.iter().cloned().map(|(user, namespace)| (user, SubjectId::ADMINS, Some(namespace)));
+        deleted.chain(leavers).map(|(subject, heir, namespace)| Departure { subject, heir, namespace }).collect()
+    }
+
+    /// Writes the edits noted so far to the audit log, before they are made.
+    pub(crate) async fn record(&mut self) -> Recorded<'a> {
+        Recorded::write(self.admin.audit(), self.who, std::mem::take(&mut self.effects)).await
+    }
+
+    /// Notes an edit for the audit log, and returns its record. `details` must hold no secret.
+    pub(crate) fn note(&mut self, action: &str, target: (&str, &str), rule: Rule, details: Value) -> &mut Event {
+        let (kind, name) = target;
+        self.effects.push_mut(Event::change(self.who, action).on(kind, name).with_rule(rule).with_details(details))
+    }
+
+    /// As [`note`](Self::note), for an edit to a user or a group.
+    pub(crate) fn note_on(&mut self, action: &str, subject: &SubjectName, rule: Rule, details: Value) -> &mut Event {
+        let kind = if matches!(subject, SubjectName::Group(_)) { "group" } else { "user" };
+        self.note(action, (kind, subject.name()), rule, details)
+    }
+
+    /// Every queue and exchange, for deciding whether rights that are taken over exceed the actor's.
+    pub(crate) fn resources(&self) -> &[ResourceRef] {
+        self.resources.get_or_init(|| self.admin.all_resources())
+    }
+
+    pub(crate) fn resolve(&self, subject: &SubjectName) -> Result<SubjectId> {
+        if subject.name().len() > MAX_SUBJECT_BYTES {
+            return Err(Error::invalid(format_args!("a subject's name has at most {MAX_SUBJECT_BYTES} bytes")));
+        }
+        Ok(self.draft.subject(&subject.to_string())?)
+    }
+}

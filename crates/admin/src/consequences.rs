@@ -1,0 +1,130 @@
+//! What a change of rights does besides what it says: the routes that it suspends, and the grants that outlast it.
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use wardmq_access::{Acl, Action, Resource, SubjectId, SubjectName};
+use wardmq_broker::{ResourceRef, RightsChange};
+
+use crate::change::Change;
+use crate::error::Result;
+use crate::routes::RouteView;
+use crate::step::Step;
+
+/// Longer lists are cut, and the rest is counted.
+const MAX_LISTED: usize = 1000;
+
+#[derive(Clone, Copy, Default, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Mode {
+    /// Changes nothing, and answers as if it had.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// What a change does to others. Fields that are empty are left out.
+#[derive(Default, Serialize, ToSchema)]
+pub struct Consequences {
+    /// True if nothing was changed, as asked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+    /// The routes that it suspends.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    suspended_routes: Vec<RouteView>,
+    /// How many more it suspends, which the caller may not see or which did not fit.
+    #[serde(skip_serializing_if = "is_zero")]
+    more_suspended_routes: usize,
+    /// The grants on a group's queues and exchanges that a leaving member gave or holds. They stay.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    remaining_grants: Vec<RemainingGrant>,
+    /// How many more there are.
+    #[serde(skip_serializing_if = "is_zero")]
+    more_remaining_grants: usize,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+struct RemainingGrant {
+    namespace: String,
+    /// `queue` or `exchange`.
+    kind: &'static str,
+    name: String,
+    /// Who holds it: `user:NAME` or `group:NAME`.
+    subject: String,
+    /// `reply` among them is a reply right.
+    actions: Vec<&'static str>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+/// Those that may be shown, in order, and how many others there are.
+fn listed<T: Ord>(all: impl Iterator<Item = Option<T>>) -> (Vec<T>, usize) {
+    let mut count = 0;
+    let mut shown: Vec<T> = all.inspect(|_| count += 1).flatten().collect();
+    shown.sort();
+    shown.truncate(MAX_LISTED);
+    let others = count - shown.len();
+    (shown, others)
+}
+
+impl Change<'_> {
+    /// Commits, unless it is a dry run.
+    pub async fn conclude(self, mode: Mode) -> Result<Consequences> {
+        let consequences = self.consequences(mode, None);
+        if mode.dry_run {
+            self.require_an_admin_left()?
+        } else {
+            self.commit().await?
+        }
+        Ok(consequences)
+    }
+
+    /// Of the edits so far, and of giving a resource the list `acl`.
+    pub fn consequences(&self, mode: Mode, acl: Option<(&ResourceRef, &Acl)>) -> Consequences {
+        if !self.is_changed() && acl.is_none() {
+            return Consequences { dry_run: mode.dry_run, ..Consequences::default() };
+        }
+        let change = RightsChange { rights: self.draft.policy(), departures: &self.departures(), acl };
+        let routes = self.admin.broker().would_suspend(change).into_iter();
+        let (suspended_routes, more_suspended_routes) =
+            listed(routes.map(|route| self.admin.show_route(self.who, route)));
+        let leavers = self.steps.iter().filter_map(|step| match step {
+            Step::Leave { group, user } => {
+                self.resolve(&SubjectName::group(group)).ok().zip(self.resolve(&SubjectName::user(user)).ok())
+            }
+            _ => None,
+        });
+        let (remaining_grants, more_remaining_grants) =
+            listed(leavers.flat_map(|(group, member)| self.remaining_grants(&group, &member)));
+        Consequences {
+            dry_run: mode.dry_run,
+            suspended_routes,
+            more_suspended_routes,
+            remaining_grants,
+            more_remaining_grants,
+        }
+    }
+
+    /// `None` stands for one that the caller may not see.
+    fn remaining_grants(&self, group: &SubjectId, member: &SubjectId) -> Vec<Option<RemainingGrant>> {
+        let mut remaining = Vec::new();
+        for resource in self.resources() {
+            let Some(acl) = resource.acl().filter(|acl| acl.owner() == group) else { continue };
+            let given = acl.grants_from(member).map(|(to, actions)| (to, actions.iter().map(Action::as_str).collect()));
+            let held =
+                acl.granted(member).iter().map(Action::as_str).chain(acl.has_reply_right(member).then_some("reply"));
+            let grants = given.chain([(member, held.collect::<Vec<_>>())]).filter(|(_, actions)| !actions.is_empty());
+            remaining.extend(grants.map(|(subject, actions)| {
+                self.admin.may_get(self.who, resource).then(|| RemainingGrant {
+                    namespace: resource.namespace().to_owned(),
+                    kind: resource.kind().singular(),
+                    name: resource.name().to_owned(),
+                    subject: self.draft.policy().name_of(subject).to_string(),
+                    actions,
+                })
+            }));
+        }
+        remaining
+    }
+}

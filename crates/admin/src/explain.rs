@@ -1,0 +1,223 @@
+//! Questions about rights. Anyone may ask about themselves. Asking about others takes `grant` on the resource, as
+//! those who answer for it must know who can reach it, or `scopes:get` on those others.
+
+use std::time::SystemTime;
+
+use serde::Serialize;
+use utoipa::ToSchema;
+use wardmq_access::{Action, Actor, HeldResource, Kind, Mode, Resource, Rule, SubjectId, SubjectName, Target, op};
+use wardmq_broker::ResourceRef;
+
+use crate::error::{Error, Result};
+use crate::reservations::ReservationView;
+use crate::resources::describe;
+use crate::scopes;
+use crate::scopes::ScopeView;
+use crate::service::{Admin, timestamp};
+
+/// An action on a queue or an exchange, perhaps with one routing key.
+pub struct Question {
+    action: Action,
+    target: ResourceRef,
+    key: Option<String>,
+}
+
+impl Question {
+    pub fn new(action: &str, target: ResourceRef, key: Option<String>) -> Result<Self> {
+        let (action, kind) = (action.parse()?, target.kind());
+        if !kind.actions().contains(action) {
+            return Err(Error::invalid(format_args!("{kind} have no action {action}; theirs are {}", kind.actions())));
+        }
+        Ok(Self { action, target, key })
+    }
+
+    fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref().map(str::as_bytes)
+    }
+}
+
+/// Whether someone holds a right, and why.
+#[derive(Serialize, ToSchema)]
+pub struct Answer {
+    /// Whether they hold it, whatever the mode.
+    allowed: bool,
+    /// The rule that decided.
+    rule: String,
+    /// If they hold it for some routing keys only: which.
+    keys: Option<String>,
+    /// The mode that governs the action. Unless it is `enforce`, a missing right does not stop them.
+    mode: String,
+    /// The scope that nothing supplies.
+    missing: Option<String>,
+    /// The command that would remove the obstacle.
+    remedy: Option<String>,
+    notes: Vec<String>,
+}
+
+/// Someone who holds a right.
+#[derive(Serialize, ToSchema)]
+pub struct HolderView {
+    /// `user:NAME` or `group:NAME`.
+    subject: String,
+    /// The rule that allows it.
+    rule: String,
+    /// If they hold it for some routing keys only: which.
+    keys: Option<String>,
+}
+
+/// The caller, and all that they hold.
+#[derive(Serialize, ToSchema)]
+pub struct Whoami {
+    name: String,
+    /// Root is the control socket or a root token. No rule applies to it.
+    root: bool,
+    groups: Vec<String>,
+    /// The public id of the credential in use.
+    credential: String,
+    expires: Option<String>,
+    /// The scopes that the credential is narrowed to.
+    only: Option<Vec<String>>,
+    scopes: Vec<ScopeView>,
+    resources: Vec<HeldView>,
+    reservations: Vec<ReservationView>,
+}
+
+/// A queue or an exchange that the caller owns, was granted, or may reply to.
+#[derive(Serialize, ToSchema)]
+struct HeldView {
+    namespace: String,
+    kind: &'static str,
+    name: String,
+    owned: bool,
+    actions: Vec<&'static str>,
+}
+
+impl Admin {
+    pub fn can(
+        &self,
+        who: &Actor,
+        subject: &SubjectName,
+        via: Option<&SubjectName>,
+        question: &Question,
+    ) -> Result<Answer> {
+        let Question { action, target, .. } = question;
+        self.point_out_missing(who, target.namespace())?;
+        let directory = self.user_store().directory();
+        let id = directory.subject(&subject.to_string());
+        let (them, is_informed) = match id {
+            Ok(id) if who.subject() == Some(&id) => (who.clone(), self.knows_of(who, target)),
+            _ => {
+                if !self.answers_for(who, target) {
+                    self.access().authority(who).may(
+                        Kind::Scopes,
+                        Action::Get,
+                        target.namespace(),
+                        &subject.as_target(),
+                    )?;
+                }
+                (Actor::of(directory.policy(), id?), true)
+            }
+        };
+        let them = match via {
+            Some(proxy) => self.through(who, &them, proxy, target)?,
+            None => them,
+        };
+        // The remedy would tell a stranger whether the resource exists.
+        let seen = if is_informed {
+            Target::of(target)
+        } else {
+            Target::new(target.kind(), target.namespace(), target.name())
+        };
+        let found = self.access().explain(&them, *action, &seen, question.key());
+
+        let mut notes = Vec::new();
+        if is_informed && target.acl().is_none() && *action != Action::Create {
+            notes.push(format!("there is no {}", describe(target)));
+        }
+        // A mode lifts neither a proxy's bounds nor a lapse.
+        if !found.allowed && found.mode != Mode::Enforce && !matches!(found.rule, Rule::Proxy(_) | Rule::Lapsed(_)) {
+            notes.push(format!("the mode is {}, so the broker lets it through", found.mode));
+        }
+        Ok(Answer {
+            allowed: found.allowed,
+            rule: found.rule.to_string(),
+            keys: found.keys,
+            mode: found.mode.to_string(),
+            missing: found.missing.map(|scope| scope.to_string()),
+            remedy: found.remedy.map(|remedy| remedy.to_string()),
+            notes,
+        })
+    }
+
+    /// An outside user comes on the proxy's word, and a stored one with a token made for it.
+    fn through(&self, who: &Actor, them: &Actor, proxy: &SubjectName, target: &ResourceRef) -> Result<Actor> {
+        if !self.answers_for(who, target) {
+            self.access().authority(who).may(Kind::Scopes, Action::Get, target.namespace(), &proxy.as_target())?;
+        }
+        let directory = self.user_store().directory();
+        let proxy = Actor::of(directory.policy(), directory.subject(&proxy.to_string())?);
+        Ok(match them.subject() {
+            Some(SubjectId::Outside(_)) => them.as_author().asserted_by(proxy),
+            _ => them.as_author().through(proxy),
+        })
+    }
+
+    pub fn who_can(&self, who: &Actor, question: &Question) -> Result<Vec<HolderView>> {
+        let Question { action, target, .. } = question;
+        self.point_out_missing(who, target.namespace())?;
+        let (authority, sees_all) = (self.access().authority(who), self.answers_for(who, target));
+        if !sees_all {
+            self.access().check::<op::Get, _>(who, target)?;
+        }
+        // With `get` alone one sees the owner and the grants, but not which scopes others hold or who is in a group.
+        let is_plain = |subject: &SubjectName, rule: &Rule| matches!(rule, Rule::Owner(named) | Rule::Grant(named) | Rule::Reply(named) if named == subject);
+        let holders = self.access().who_can(*action, target, question.key()).into_iter().filter(|holder| {
+            sees_all
+                || is_plain(&holder.subject, &holder.rule)
+                || scopes::is_visible(target.namespace(), &holder.subject, &authority)
+        });
+        Ok(holders
+            .map(|holder| HolderView {
+                subject: holder.subject.to_string(),
+                rule: holder.rule.to_string(),
+                keys: holder.keys,
+            })
+            .collect())
+    }
+
+    pub fn whoami(&self, who: &Actor) -> Whoami {
+        let (rights, policy) = (self.access().rights(who, &self.all_resources()), self.access().policy());
+        let held = |held: HeldResource| HeldView {
+            namespace: held.namespace,
+            kind: held.kind.singular(),
+            name: held.name,
+            owned: held.owned,
+            actions: held.actions.iter().map(Action::as_str).collect(),
+        };
+        let reservations = rights.reservations.iter();
+        Whoami {
+            name: who.name().to_owned(),
+            root: who.is_root(),
+            groups: rights.groups,
+            credential: who.credential().to_owned(),
+            expires: self.access().standing(who, SystemTime::now()).ok().flatten().map(timestamp),
+            only: who.narrowing().map(|scopes| scopes.iter().map(ToString::to_string).collect()),
+            scopes: rights.scopes.iter().map(|held| ScopeView::of(&held.holder, &held.scope)).collect(),
+            resources: rights.resources.into_iter().map(held).collect(),
+            reservations: reservations
+                .map(|found| ReservationView::of(&found.namespace, &found.pattern, &policy.name_of(&found.owner)))
+                .collect(),
+        }
+    }
+
+    fn answers_for(&self, who: &Actor, target: &ResourceRef) -> bool {
+        self.access().check_quietly::<op::Grant, _>(who, target).is_ok()
+    }
+
+    /// Whether AMQP would tell the actor if the resource exists.
+    fn knows_of(&self, who: &Actor, target: &ResourceRef) -> bool {
+        let name = Target::new(target.kind(), target.namespace(), target.name());
+        self.access().check_quietly::<op::Touch, _>(who, target).is_ok()
+            || self.access().check_quietly::<op::Probe, _>(who, name).is_ok()
+    }
+}

@@ -1,0 +1,100 @@
+//! Groups and their members.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, SubjectName};
+use wardmq_user_store::{Directory, Group};
+
+use crate::change::Change;
+use crate::error::{Error, Result};
+use crate::scopes::ScopeView;
+use crate::service::{Admin, refuse_dot_names};
+use crate::users::is_visible;
+
+#[derive(Serialize, ToSchema)]
+pub struct GroupView {
+    name: String,
+    /// The stored users in it. Outside users are members by their login module's `groups` map.
+    members: Vec<String>,
+    /// Its scopes, as far as the caller may see them.
+    scopes: Vec<ScopeView>,
+}
+
+impl GroupView {
+    fn of(group: &Group, directory: &Directory, authority: &Authority<'_>) -> Self {
+        Self::with(directory.members(group.id()).map(|user| user.name().to_owned()).collect(), group, authority)
+    }
+
+    fn with(members: Vec<String>, group: &Group, authority: &Authority<'_>) -> Self {
+        Self {
+            name: group.name().to_owned(),
+            members,
+            scopes: ScopeView::list(&SubjectName::group(group.name()), &group.scopes, authority),
+        }
+    }
+}
+
+impl Admin {
+    pub fn groups(&self, who: &Actor) -> Vec<GroupView> {
+        let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
+        let visible = directory.groups().filter(|group| is_visible(&SubjectName::group(group.name()), &authority));
+        let mut members = HashMap::<u64, Vec<String>>::new();
+        for user in directory.users() {
+            user.groups.iter().for_each(|id| members.entry(*id).or_default().push(user.name().to_owned()));
+        }
+        visible
+            .map(|group| GroupView::with(members.remove(&group.id()).unwrap_or_default(), group, &authority))
+            .collect()
+    }
+
+    pub fn group(&self, who: &Actor, name: &str) -> Result<GroupView> {
+        let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
+        authority.may(Kind::Users, Action::Get, ALL_NAMESPACES, &SubjectName::group(name).as_target())?;
+        Ok(GroupView::of(directory.group(name)?, &directory, &authority))
+    }
+}
+
+impl Change<'_> {
+    /// A group that this change has added.
+    pub fn group(&self, name: &str) -> Result<GroupView> {
+        Ok(GroupView::of(self.draft.group(name)?, &self.draft, &self.authority))
+    }
+
+    pub(crate) fn add_group(&mut self, name: &str) -> Result<()> {
+        let subject = SubjectName::group(name);
+        let rule = self.authority.may_update(&subject)?;
+        refuse_dot_names(name)?;
+        self.draft.add_group(name)?;
+        self.note_on("group.add", &subject, rule, Value::Null);
+        Ok(())
+    }
+
+    pub fn join(&mut self, group: &str, user: &str) -> Result<()> {
+        let rule = self.authority.may_join(group, user, self.resources())?;
+        let id = self.draft.group(group)?.id();
+        if self.draft.update_user(stored(user)?, |user| user.groups.insert(id))? {
+            self.note_on("group.join", &SubjectName::group(group), rule, json!({"user": user}));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn leave(&mut self, group: &str, user: &str) -> Result<()> {
+        let rule = self.authority.may_leave(group, user)?;
+        let id = self.draft.group(group)?.id();
+        if self.draft.update_user(stored(user)?, |user| user.groups.remove(&id))? {
+            self.note_on("group.leave", &SubjectName::group(group), rule, json!({"user": user}));
+        }
+        Ok(())
+    }
+}
+
+fn stored(user: &str) -> Result<&str> {
+    if user.contains('/') {
+        return Err(Error::invalid(format_args!("{user:?} is an outside user, whose groups come from the login"))
+            .hint("change the `groups` map of their login module"));
+    }
+    Ok(user)
+}

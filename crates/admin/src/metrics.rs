@@ -1,0 +1,76 @@
+//! The broker's figures.
+
+use std::cmp::Reverse;
+
+use wardmq_access::{Actor, Kind, Resource, op};
+use wardmq_audit::names;
+use wardmq_broker::{Alarms, QueueInfo, ResourceRef, Totals};
+
+use crate::error::Result;
+use crate::service::Admin;
+
+/// Only this many queues, the deepest, have series of their own. `queues_left_out` counts the rest.
+const MAX_QUEUES: usize = 1000;
+
+#[derive(Debug)]
+pub struct Metrics {
+    pub logins: u64,
+    pub refused_logins: u64,
+    pub refusals: u64,
+    /// What audit mode let through.
+    pub would_be_refusals: u64,
+    pub namespaces: Vec<NamespaceMetrics>,
+    /// The deepest of those that the caller may inspect.
+    pub queues: Vec<(QueueInfo, ResourceRef)>,
+    pub queues_left_out: usize,
+    pub alarms: Alarms,
+    pub store: wardmq_message_store::Stats,
+}
+
+#[derive(Debug)]
+pub struct NamespaceMetrics {
+    pub name: String,
+    pub connections: usize,
+    pub channels: usize,
+    pub suspended_routes: usize,
+    pub totals: Totals,
+}
+
+impl Admin {
+    /// It visits every queue, so it belongs on a thread that may block.
+    pub fn metrics(&self, who: &Actor) -> Result<Metrics> {
+        let (alarms, broker) = (self.memory_and_disk(who)?, self.broker());
+        let queues = self.all_resources().into_iter().filter(|resource| resource.kind() == Kind::Queues);
+        let permits = queues.filter_map(|queue| self.access().check_quietly::<op::Get, _>(who, queue).ok());
+        let mut queues: Vec<_> =
+            permits.filter_map(|permit| Some((broker.queue_info(&permit)?, permit.into_target()))).collect();
+        // Ties go by name, so that the same queues are chosen at each scrape.
+        queues.sort_unstable_by(|(a, first), (b, second)| {
+            let depth = |queue: &QueueInfo| Reverse(queue.ready + queue.unacked + queue.dead_letters_waiting);
+            (depth(a), first.namespace(), first.name()).cmp(&(depth(b), second.namespace(), second.name()))
+        });
+        let queues_left_out = queues.len().saturating_sub(MAX_QUEUES);
+        queues.truncate(MAX_QUEUES);
+        let namespace = |name: &str| {
+            let open = self.amqp().connections(name);
+            NamespaceMetrics {
+                name: name.to_owned(),
+                connections: open.len(),
+                channels: open.iter().map(|each| each.channel_count()).sum(),
+                suspended_routes: broker.suspended_routes(name).len(),
+                totals: broker.totals(name),
+            }
+        };
+        Ok(Metrics {
+            logins: self.audit().count(names::LOGIN),
+            refused_logins: self.audit().count(names::LOGIN_REFUSED),
+            refusals: self.audit().count(names::REFUSED),
+            would_be_refusals: self.audit().count(names::WOULD_REFUSE),
+            namespaces: self.access().policy().namespaces().map(|(name, _)| namespace(name)).collect(),
+            queues,
+            queues_left_out,
+            alarms,
+            store: broker.store().stats(),
+        })
+    }
+}

@@ -1,0 +1,335 @@
+//! The owners, grants and reply rights of queues and exchanges.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+use wardmq_access::{
+    Acl, Action, ActionSet, Actor, Authority, Denied, Kind, Policy, Resource, Rule, SubjectId, SubjectName, Target, op,
+};
+use wardmq_broker::{AclError, ResourceRef};
+
+use crate::change::Change;
+use crate::consequences::{Consequences, Mode};
+use crate::error::{Error, Problem, Result};
+use crate::service::Admin;
+
+/// Stands for a reply right among a subject's actions.
+const REPLY: &str = "reply";
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ResourceKind {
+    Queue,
+    Exchange,
+}
+
+impl From<ResourceKind> for Kind {
+    fn from(kind: ResourceKind) -> Self {
+        match kind {
+            ResourceKind::Queue => Self::Queues,
+            ResourceKind::Exchange => Self::Exchanges,
+        }
+    }
+}
+
+/// A queue or an exchange, with its owner and grants.
+#[derive(Serialize, ToSchema)]
+pub struct ResourceView {
+    namespace: String,
+    /// `queue` or `exchange`.
+    kind: &'static str,
+    name: String,
+    /// `user:NAME` or `group:NAME`.
+    owner: String,
+    grants: Vec<GrantView>,
+    /// False if it went by itself, and only its owner and grants are remembered.
+    exists: bool,
+    /// What the caller may do on it, all rules considered. Listings leave it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    your_actions: Option<Vec<&'static str>>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct GrantView {
+    /// `user:NAME` or `group:NAME`.
+    subject: String,
+    /// `reply` among them is a reply right.
+    actions: Vec<&'static str>,
+}
+
+/// The result of a grant, a revocation or a transfer.
+#[derive(Serialize, ToSchema)]
+pub struct AclOutcome {
+    /// False if it was so already.
+    changed: bool,
+    /// Other rules that make the change mean less than it seems to.
+    notes: Vec<String>,
+    #[serde(flatten)]
+    consequences: Consequences,
+}
+
+impl ResourceView {
+    fn of(resource: &ResourceRef, policy: &Policy) -> Option<Self> {
+        let acl = resource.acl()?;
+        let mut grants = BTreeMap::<_, Vec<_>>::new();
+        for (subject, actions) in acl.grants() {
+            grants.entry(policy.name_of(subject)).or_default().extend(actions.iter().map(Action::as_str));
+        }
+        for subject in acl.reply_rights() {
+            grants.entry(policy.name_of(subject)).or_default().push(REPLY);
+        }
+        Some(Self {
+            namespace: resource.namespace().to_owned(),
+            kind: resource.kind().singular(),
+            name: resource.name().to_owned(),
+            owner: policy.name_of(acl.owner()).to_string(),
+            grants: grants
+                .into_iter()
+                .map(|(subject, actions)| GrantView { subject: subject.to_string(), actions })
+                .collect(),
+            exists: resource.exists(),
+            your_actions: None,
+        })
+    }
+}
+
+/// What a revocation takes back.
+#[derive(Clone, Copy)]
+pub struct Revocation {
+    actions: ActionSet,
+    reply_right: bool,
+}
+
+impl Revocation {
+    pub fn parse(kind: Kind, words: &[String]) -> Result<Self> {
+        let is_reply = |word: &&String| kind == Kind::Queues && word.eq_ignore_ascii_case(REPLY);
+        let (replies, actions): (Vec<_>, Vec<_>) = words.iter().partition(is_reply);
+        let actions =
+            if actions.is_empty() && !replies.is_empty() { ActionSet::NONE } else { parse_actions(kind, actions)? };
+        Ok(Self { actions, reply_right: !replies.is_empty() })
+    }
+
+    /// A reply right is a right to publish.
+    fn affected(self) -> ActionSet {
+        if self.reply_right { self.actions.union(Action::Publish.into()) } else { self.actions }
+    }
+}
+
+pub fn parse_actions<'a>(kind: Kind, words: impl IntoIterator<Item = &'a String>) -> Result<ActionSet> {
+    Ok(ActionSet::parse_grant(kind, &words.into_iter().map(String::as_str).collect::<Vec<_>>().join(","))?)
+}
+
+pub(crate) fn describe(resource: &impl Resource) -> String {
+    format!("{} {:?} in namespace {:?}", resource.kind().singular(), resource.name(), resource.namespace())
+}
+
+fn missing(resource: &impl Resource) -> Error {
+    Error::new(Problem::NotFound, format_args!("there is no {}", describe(resource)))
+        .hint("a client must declare it first; `wardmq scope add --on` gives rights on a name ahead of that")
+}
+
+impl Admin {
+    /// A queue or an exchange by name, whether or not it exists.
+    pub fn find(&self, kind: ResourceKind, namespace: &str, name: &str) -> ResourceRef {
+        self.broker().resource_or_remembered(kind.into(), namespace, name)
+    }
+
+    pub fn resources(&self, who: &Actor, namespace: &str, kind: Option<ResourceKind>) -> Result<Vec<ResourceView>> {
+        self.point_out_missing(who, namespace)?;
+        let mut resources = [self.broker().resources(namespace), self.broker().remembered(namespace)].concat();
+        resources.retain(|found| kind.is_none_or(|kind| found.kind() == kind.into()) && self.may_get(who, found));
+        resources.sort_by(|a, b| (a.kind(), a.name()).cmp(&(b.kind(), b.name())));
+        let policy = self.access().policy();
+        Ok(resources.iter().filter_map(|resource| ResourceView::of(resource, &policy)).collect())
+    }
+
+    pub fn resource(&self, who: &Actor, target: &ResourceRef) -> Result<ResourceView> {
+        self.point_out_absence(who, target)?;
+        self.access().check::<op::Get, _>(who, target)?;
+        let view = ResourceView::of(target, &self.access().policy()).ok_or_else(|| missing(target))?;
+        let held =
+            target.kind().grantable().iter().filter(|action| self.access().explain(who, *action, target, None).allowed);
+        Ok(ResourceView { your_actions: Some(held.map(Action::as_str).collect()), ..view })
+    }
+
+    pub(crate) fn may_get(&self, who: &Actor, target: &ResourceRef) -> bool {
+        self.access().check_quietly::<op::Get, _>(who, target).is_ok()
+    }
+
+    /// As over AMQP, only someone with a scope on the name learns that nothing is there.
+    fn point_out_absence(&self, who: &Actor, target: &ResourceRef) -> Result<()> {
+        self.point_out_missing(who, target.namespace())?;
+        if target.acl().is_none() && self.access().check_quietly::<op::Probe, _>(who, target).is_ok() {
+            return Err(missing(target));
+        }
+        Ok(())
+    }
+}
+
+/// These take effect by themselves, so each ends its change.
+impl Change<'_> {
+    pub async fn grant(
+        mut self,
+        target: &ResourceRef,
+        subject: &SubjectName,
+        actions: ActionSet,
+    ) -> Result<AclOutcome> {
+        let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_grant(now, actions);
+        // The giver holds these actions already, so a grant to them could only outlast the right that it came from.
+        let giver = self.who.subject();
+        let is_own = |id: &SubjectId| giver == Some(id) && !matches!(id, SubjectId::Group(_));
+        let edit = |acl: &mut Acl, id: &SubjectId| match giver {
+            _ if is_own(id) => {}
+            Some(giver) => _ = acl.grant_from(giver, id.clone(), actions),
+            None => _ = acl.grant(id.clone(), actions),
+        };
+        let details = |_: &Acl| json!({"subject": subject, "actions": actions});
+        let action = ("grant", Mode::default());
+        let edited = self.record_and_edit(action, target, subject, decide, edit, details).await?;
+        let mut notes = self.surprises(target, &edited, actions, true);
+        notes.extend(
+            is_own(&edited.subject).then(|| "a grant to yourself changes nothing; someone else has to give it".into()),
+        );
+        notes.extend(self.admin.unknown_realm(subject));
+        Ok(edited.outcome(notes))
+    }
+
+    pub async fn revoke(
+        mut self,
+        target: &ResourceRef,
+        subject: &SubjectName,
+        what: Revocation,
+        mode: Mode,
+    ) -> Result<AclOutcome> {
+        let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_grant(now, what.affected());
+        let edit = |acl: &mut Acl, id: &SubjectId| {
+            acl.revoke(id, what.actions);
+            if what.reply_right {
+                acl.end_reply_right(id);
+            }
+        };
+        let details = |_: &Acl| json!({"subject": subject, "actions": what.actions, "reply_right": what.reply_right});
+        let edited = self.record_and_edit(("revoke", mode), target, subject, decide, edit, details).await?;
+        let notes = self.surprises(target, &edited, what.affected(), false);
+        Ok(edited.outcome(notes))
+    }
+
+    pub async fn transfer(mut self, target: &ResourceRef, owner: &SubjectName, mode: Mode) -> Result<AclOutcome> {
+        let policy = self.admin.access().policy();
+        let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_transfer_to(now, owner);
+        let edit = |acl: &mut Acl, id: &SubjectId| _ = acl.transfer(id.clone());
+        let details = |before: &Acl| json!({"subject": owner, "was": policy.name_of(before.owner())});
+        let edited = self.record_and_edit(("transfer", mode), target, owner, decide, edit, details).await?;
+        Ok(edited.outcome(Vec::new()))
+    }
+
+    /// Makes a dry run first, so that the edit is in the audit log before it takes effect.
+    async fn record_and_edit(
+        &mut self,
+        (action, mode): (&str, Mode),
+        target: &ResourceRef,
+        subject: &SubjectName,
+        decide: impl Fn(&Authority<'_>, &Target<'_>) -> Result<Rule, Denied>,
+        edit: impl Fn(&mut Acl, &SubjectId),
+        details: impl FnOnce(&Acl) -> serde_json::Value,
+    ) -> Result<Edited> {
+        let planned = self.edit_acl(target, subject, &decide, &edit, Run::Dry).await?;
+        if planned.after.owner() != planned.before.owner() {
+            self.resolve_owner(subject)?;
+        }
+        let is_changed = planned.before != planned.after;
+        let takes_away = is_changed && action != "grant";
+        let consequences = self.consequences(mode, takes_away.then_some((target, &planned.after)));
+        if !is_changed || mode.dry_run {
+            return Ok(Edited { consequences, ..planned });
+        }
+        let record =
+            self.note(action, (target.kind().singular(), target.name()), planned.rule, details(&planned.before));
+        record.namespace = Some(target.namespace().to_owned());
+        let recorded = self.record().await;
+        let edited =
+            recorded.retract_on_failure(self.edit_acl(target, subject, &decide, &edit, Run::Real).await).await?;
+        recorded.outcome().map(|()| Edited { consequences, ..edited })
+    }
+
+    /// The decision is made under the namespace's lock, since a client may delete and declare the name at any time.
+    async fn edit_acl(
+        &mut self,
+        target: &ResourceRef,
+        subject: &SubjectName,
+        decide: impl Fn(&Authority<'_>, &Target<'_>) -> Result<Rule, Denied>,
+        edit: impl FnOnce(&mut Acl, &SubjectId),
+        run: Run,
+    ) -> Result<Edited> {
+        self.admin.point_out_absence(self.who, target)?;
+        let (authority, resolved) = (&self.authority, self.resolve(subject));
+        let mut edited = None;
+        let changing = self.admin.broker().change_acl(target, |resource, acl| {
+            let rule = decide(authority, &Target::of(resource).with_acl(acl.clone())).map_err(Error::from)?;
+            let (subject, mut after) = (resolved?, acl.clone());
+            edit(&mut after, &subject);
+            edited = Some(Edited {
+                rule,
+                subject,
+                before: acl.clone(),
+                after: after.clone(),
+                consequences: Consequences::default(),
+            });
+            // A dry run backs out, and so does not wait for a sync: a full disk must not hold up a revocation.
+            if run == Run::Real || after == *acl { Ok(after) } else { Err(Halt::DryRun) }
+        });
+        match changing.await {
+            Ok(()) | Err(AclError::Refused(Halt::DryRun)) => edited.ok_or_else(|| missing(target)),
+            Err(AclError::Refused(Halt::Refused(refusal))) => Err(refusal),
+            Err(AclError::Missing) => {
+                decide(authority, &Target::new(target.kind(), target.namespace(), target.name()))?;
+                Err(missing(target))
+            }
+            Err(AclError::Failed(failure)) => Err(failure.into()),
+            Err(other) => Err(Error::invalid(other)),
+        }
+    }
+
+    /// The actions on which the decision is not what the edit suggests.
+    fn surprises(&self, target: &ResourceRef, edited: &Edited, actions: ActionSet, expected: bool) -> Vec<String> {
+        let them = Actor::of(self.draft.policy(), edited.subject.clone());
+        let now = Target::of(target).with_acl(edited.after.clone());
+        let surprise = |action| {
+            let found = self.admin.access().explain(&them, action, &now, None);
+            let verb = if expected { "still cannot" } else { "can still" };
+            (found.allowed != expected).then(|| format!("{} {verb} {action}: {}", them.name(), found.rule))
+        };
+        actions.iter().filter_map(surprise).collect()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Run {
+    Dry,
+    Real,
+}
+
+/// Why an edit of a list did not go through.
+#[derive(Debug, thiserror::Error)]
+enum Halt {
+    #[error(transparent)]
+    Refused(#[from] Error),
+    #[error("it was a dry run")]
+    DryRun,
+}
+
+struct Edited {
+    rule: Rule,
+    subject: SubjectId,
+    before: Acl,
+    after: Acl,
+    consequences: Consequences,
+}
+
+impl Edited {
+    fn outcome(self, notes: Vec<String>) -> AclOutcome {
+        AclOutcome { changed: self.before != self.after, notes, consequences: self.consequences }
+    }
+}

@@ -1,0 +1,110 @@
+//! The service and its parts. The parts stay inside this crate, so nothing gets past its decisions or its records.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::sync::Mutex;
+use wardmq_access::Access;
+use wardmq_amqp_server::Server;
+use wardmq_audit::Audit;
+use wardmq_broker::{Broker, ResourceRef};
+use wardmq_sasl::Logins;
+use wardmq_user_store::Users;
+
+use crate::error::{Error, Result};
+use crate::host::Host;
+
+/// The administration service. A clone is the same service.
+#[derive(Clone)]
+pub struct Admin(pub(crate) Arc<Parts>);
+
+pub(crate) struct Parts {
+    pub(crate) users: Users,
+    pub(crate) access: Arc<Access>,
+    pub(crate) amqp: Server,
+    pub(crate) audit: Audit,
+    pub(crate) logins: OnceLock<Logins>,
+    pub(crate) realms: OnceLock<BTreeSet<String>>,
+    pub(crate) host: OnceLock<Box<dyn Host>>,
+    pub(crate) listeners: OnceLock<Vec<(&'static str, SocketAddr)>>,
+    pub(crate) started: Instant,
+    /// Held from a change's first check until it is recorded.
+    pub(crate) turn: Mutex<Phase>,
+}
+
+#[derive(PartialEq)]
+pub(crate) enum Phase {
+    Open,
+    Closed,
+}
+
+impl Admin {
+    /// Waits for the change in hand and refuses all later ones, so that the stores can be closed.
+    pub async fn close(&self) {
+        *self.0.turn.lock().await = Phase::Closed;
+    }
+
+    /// Says, once, where the broker listens. The protocols are `amqp`, `amqp/ssl`, `http` and `https`.
+    pub fn set_listeners(&self, listeners: Vec<(&'static str, SocketAddr)>) {
+        _ = self.0.listeners.set(listeners);
+    }
+
+    /// Empty unless a broker is serving.
+    pub fn listeners(&self) -> &[(&'static str, SocketAddr)] {
+        self.0.listeners.get().map_or(&[], Vec::as_slice)
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.0.started.elapsed()
+    }
+
+    pub(crate) fn access(&self) -> &Arc<Access> {
+        &self.0.access
+    }
+
+    pub(crate) fn user_store(&self) -> &Users {
+        &self.0.users
+    }
+
+    pub(crate) fn audit(&self) -> &Audit {
+        &self.0.audit
+    }
+
+    pub(crate) fn broker(&self) -> &Broker {
+        self.0.amqp.broker()
+    }
+
+    pub(crate) fn amqp(&self) -> &Server {
+        &self.0.amqp
+    }
+
+    /// Every queue and exchange in every namespace, with those that are only remembered.
+    pub(crate) fn all_resources(&self) -> Vec<ResourceRef> {
+        let (policy, broker) = (self.access().policy(), self.broker());
+        policy.namespaces().flat_map(|(name, _)| [broker.resources(name), broker.remembered(name)]).flatten().collect()
+    }
+}
+
+impl fmt::Debug for Admin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admin").finish_non_exhaustive()
+    }
+}
+
+/// A time as the API shows it: RFC 3339 in UTC, which ends with the year 9999.
+pub(crate) fn timestamp(time: SystemTime) -> String {
+    const LAST: Duration = Duration::from_secs(253_402_300_799);
+    humantime::format_rfc3339_seconds(time.clamp(SystemTime::UNIX_EPOCH, SystemTime::UNIX_EPOCH + LAST)).to_string()
+}
+
+/// URL parsers resolve these path segments, so nothing under such a name could be reached again.
+pub(crate) fn refuse_dot_names(name: &str) -> Result<()> {
+    if matches!(name, "." | "..") {
+        Err(Error::invalid(format_args!("{name:?} cannot be used as a name")))
+    } else {
+        Ok(())
+    }
+}

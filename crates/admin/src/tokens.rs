@@ -1,0 +1,129 @@
+//! Tokens. The secret leaves in one answer and is kept nowhere.
+
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use serde_json::json;
+use utoipa::ToSchema;
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Scope, SubjectId, SubjectName};
+use wardmq_user_store::{Error as StoreError, Token, User};
+use zeroize::Zeroizing;
+
+use crate::change::Change;
+use crate::error::{Error, Result};
+use crate::service::{Admin, timestamp};
+use crate::users;
+
+#[derive(Serialize, ToSchema)]
+pub struct TokenView {
+    /// The public id, which stands for the token in logs, listings and stamps.
+    id: String,
+    user: String,
+    created: String,
+    expires: Option<String>,
+    last_used: Option<String>,
+    /// The scopes that it is narrowed to. Without them it has all of the user's rights.
+    only: Option<Vec<String>>,
+    /// The proxy that it was made for. It works nowhere else.
+    via: Option<String>,
+    /// Those whose current rights it never exceeds.
+    made_by: Vec<String>,
+}
+
+/// Whether the actor may see a user's tokens. People see their own, unless their credential is narrowed.
+fn are_visible(user: &User, who: &Actor, authority: &Authority<'_>) -> bool {
+    (who.subject() == Some(&user.subject()) && who.narrowing().is_none())
+        || users::is_visible(&SubjectName::user(user.name()), authority)
+}
+
+impl Admin {
+    pub fn tokens(&self, who: &Actor, of: Option<&str>) -> Result<Vec<TokenView>> {
+        let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
+        let users: Vec<_> = match of {
+            None => directory.users().filter(|user| are_visible(user, who, &authority)).collect(),
+            Some(name) => {
+                if !directory.user(name).is_ok_and(|user| are_visible(user, who, &authority)) {
+                    authority.may(Kind::Users, Action::Get, ALL_NAMESPACES, name)?;
+                }
+                vec![directory.user(name)?]
+            }
+        };
+        Ok(users.iter().flat_map(|user| user.tokens.iter().map(|token| self.token_view(user.name(), token))).collect())
+    }
+
+    fn token_view(&self, user: &str, token: &Token) -> TokenView {
+        let policy = self.access().policy();
+        TokenView {
+            id: token.id().to_owned(),
+            user: user.to_owned(),
+            created: timestamp(token.created),
+            expires: token.expires.map(timestamp),
+            last_used: self.user_store().token_last_use(token.id()).map(timestamp),
+            only: token.only.clone(),
+            via: token.via.map(|id| policy.name_of(&SubjectId::User(id)).name().to_owned()),
+            made_by: token.made_by.iter().map(|maker| policy.name_of(maker.subject()).as_target()).collect(),
+        }
+    }
+}
+
+impl Change<'_> {
+    /// Returns the new token, and its secret text.
+    pub fn create_token(
+        &mut self,
+        user: &str,
+        lifetime: Option<Duration>,
+        only: Option<&[Scope]>,
+        via: Option<&str>,
+    ) -> Result<(TokenView, Zeroizing<String>)> {
+        let (mut token, text) = Token::generate();
+        token.expires = lifetime.map(end_of).transpose()?;
+        token.only = only.map(|scopes| scopes.iter().map(Scope::to_string).collect());
+        let rule = self.authority.may_create_token(user, only, token.expires, self.resources())?;
+        token.via = via.map(|proxy| self.proxy_id(proxy)).transpose()?;
+        token.made_by = self.admin.access().makers_of_new_token(self.who, user);
+
+        let view = self.admin.token_view(user, &token);
+        self.draft.update_user(user, |user| user.tokens.push(token))?;
+        let details = json!({
+            "credential": view.id, "expires": view.expires, "only": view.only, "via": view.via, "made_by": view.made_by,
+        });
+        self.note_on("token.create", &SubjectName::user(user), rule, details);
+        Ok((view, text))
+    }
+
+    /// One answer for a missing user and one who is no proxy, since anyone may ask.
+    fn proxy_id(&self, name: &str) -> Result<u64> {
+        let is_proxy =
+            |subject: &SubjectId| self.admin.access().is_proxy(&Actor::of(self.draft.policy(), subject.clone()));
+        match self.draft.user(name).map(User::subject).ok().filter(is_proxy) {
+            Some(SubjectId::User(id)) => Ok(id),
+            _ => Err(Error::invalid(format_args!("there is no proxy {name:?}"))
+                .hint("a proxy is a stored user, outside admins, who holds queues:proxy or exchanges:proxy")),
+        }
+    }
+
+    pub fn revoke_token(&mut self, id: &str) -> Result<TokenView> {
+        if id.starts_with(wardmq_sasl::TOKEN_PREFIX) {
+            return Err(Error::invalid("that is a token itself, not its id").hint("see `wardmq token list`"));
+        }
+        let (user, token) = self.draft.token(id)?;
+        let rule = match self.authority.may_revoke_token(user.name()) {
+            // The refusal would say whose token it is.
+            Err(_) if !are_visible(user, self.who, &self.authority) && self.who.subject() != Some(&user.subject()) => {
+                return Err(StoreError::NotFound { what: "token", name: id.to_owned() }.into());
+            }
+            decision => decision?,
+        };
+        let view = self.admin.token_view(user.name(), token);
+        self.draft.update_user(&view.user, |user| user.tokens.retain(|token| token.id() != view.id))?;
+        self.note_on("token.revoke", &SubjectName::user(&view.user), rule, json!({"credential": view.id}));
+        Ok(view)
+    }
+}
+
+fn end_of(lifetime: Duration) -> Result<SystemTime> {
+    if lifetime.is_zero() {
+        return Err(Error::invalid("a token must last at least one second"));
+    }
+    SystemTime::now().checked_add(lifetime).ok_or_else(|| Error::invalid("a token must expire before the year 10000"))
+}

@@ -1,0 +1,194 @@
+//! The queues, exchanges, bindings and policies of one namespace as JSON, for imports, exports and intents.
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+use wardmq_access::Actor;
+use wardmq_broker::{ApplyTo, BindingSpec, Broker, Declaration, ExchangeOptions, PolicySpec, QueueOptions, Repeat};
+
+use crate::error::{Error, Result};
+use crate::table;
+use crate::table::{Object, flag, object};
+
+/// Only the broker makes names that begin so.
+pub const RESERVED_PREFIX: &str = "amq.";
+pub const BUILT_IN_EXCHANGES: [&str; 6] = ["", "amq.direct", "amq.fanout", "amq.headers", "amq.match", "amq.topic"];
+/// Its serde form is part of the stored format of intents.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Topology {
+    pub exchanges: Vec<ExchangeEntry>,
+    pub queues: Vec<QueueEntry>,
+    pub bindings: Vec<BindingEntry>,
+    pub policies: Vec<PolicyEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, ToSchema)]
+pub struct PolicyEntry {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<String>,
+    pub name: String,
+    pub pattern: String,
+    #[serde(rename = "apply-to")]
+    pub apply_to: Option<String>,
+    #[serde(default)]
+    pub priority: i64,
+    #[serde(deserialize_with = "object")]
+    #[schema(value_type = Object)]
+    pub definition: Object,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, ToSchema)]
+pub struct QueueEntry {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<String>,
+    pub name: String,
+    #[serde(default = "yes", deserialize_with = "flag")]
+    pub durable: bool,
+    #[serde(default, deserialize_with = "flag")]
+    pub auto_delete: bool,
+    #[serde(default, deserialize_with = "object")]
+    #[schema(value_type = Object)]
+    pub arguments: Object,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, ToSchema)]
+pub struct ExchangeEntry {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<String>,
+    pub name: String,
+    #[serde(rename = "type", deserialize_with = "word")]
+    pub kind: String,
+    #[serde(default = "yes", deserialize_with = "flag")]
+    pub durable: bool,
+    #[serde(default, deserialize_with = "flag")]
+    pub auto_delete: bool,
+    #[serde(default, deserialize_with = "flag")]
+    pub internal: bool,
+    #[serde(default, deserialize_with = "object")]
+    #[schema(value_type = Object)]
+    pub arguments: Object,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, ToSchema)]
+pub struct BindingEntry {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<String>,
+    pub source: String,
+    pub destination: String,
+    /// `queue` or `exchange`.
+    #[serde(deserialize_with = "word")]
+    pub destination_type: String,
+    #[serde(default)]
+    pub routing_key: String,
+    #[serde(default, deserialize_with = "object")]
+    #[schema(value_type = Object)]
+    pub arguments: Object,
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn word<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    String::deserialize(deserializer).map(|word| word.to_lowercase())
+}
+
+impl Topology {
+    /// Returns what the broker refused, and why. It can be repeated without harm.
+    pub(crate) async fn declare(
+        &self,
+        broker: &Broker,
+        author: &Actor,
+        namespace: &str,
+    ) -> Result<Vec<(String, String)>> {
+        let refused = |what: &str, refusal| (format!("{what} in {namespace:?}"), Error::from(refusal).reason);
+        let mut client = match broker.client(author, namespace) {
+            Ok(client) => client,
+            Err(refusal) => return Ok(vec![refused("everything", refusal)]),
+        };
+        let (declarations, labels) = self.declarations()?;
+        let refusals = declarations.iter().map(|declaration| client.declare(declaration, Repeat::Unchanged).err());
+        let refusals = refusals.zip(&labels).filter_map(|(refusal, label)| Some(refused(label, refusal?))).collect();
+        client.finish().await?;
+        Ok(refusals)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// In an order in which they can be made, each with its name for errors.
+    pub(crate) fn declarations(&self) -> Result<(Vec<Declaration>, Vec<String>)> {
+        let exchanges = self.exchanges.iter().map(|entry| (entry.declaration(), entry.label()));
+        let queues = self.queues.iter().map(|entry| (entry.declaration(), entry.label()));
+        let bindings = self.bindings.iter().map(|entry| (entry.declaration(), entry.label()));
+        let policies = self.policies.iter().map(|entry| (entry.declaration(), entry.label()));
+        let all = exchanges.chain(queues).chain(bindings).chain(policies);
+        all.map(|(declaration, label)| Ok((declaration.map_err(|error| error.within(&label))?, label))).collect()
+    }
+}
+
+impl ExchangeEntry {
+    pub fn label(&self) -> String {
+        format!("exchange {:?}", self.name)
+    }
+
+    fn declaration(&self) -> Result<Declaration> {
+        let mut options = ExchangeOptions::default();
+        (options.kind, options.arguments) = (self.kind.clone(), table::from_json(&self.arguments)?);
+        (options.durable, options.auto_delete, options.internal) = (self.durable, self.auto_delete, self.internal);
+        Ok(Declaration::Exchange(self.name.clone(), options))
+    }
+}
+
+impl QueueEntry {
+    pub fn label(&self) -> String {
+        format!("queue {:?}", self.name)
+    }
+
+    fn declaration(&self) -> Result<Declaration> {
+        let mut options = QueueOptions::default();
+        (options.durable, options.auto_delete) = (self.durable, self.auto_delete);
+        options.arguments = table::from_json(&self.arguments)?;
+        Ok(Declaration::Queue(self.name.clone(), options))
+    }
+}
+
+impl BindingEntry {
+    pub fn label(&self) -> String {
+        format!("binding from {:?} to {:?}", self.source, self.destination)
+    }
+
+    fn declaration(&self) -> Result<Declaration> {
+        let to_exchange = match self.destination_type.as_str() {
+            "queue" => false,
+            "exchange" => true,
+            other => return Err(Error::invalid(format_args!("destination_type is queue or exchange, not {other:?}"))),
+        };
+        let [source, destination, key] = [&self.source, &self.destination, &self.routing_key].map(String::clone);
+        Ok(Declaration::Binding(BindingSpec {
+            source,
+            to_exchange,
+            destination,
+            key,
+            arguments: table::from_json(&self.arguments)?,
+        }))
+    }
+}
+
+impl PolicyEntry {
+    pub fn label(&self) -> String {
+        format!("policy {:?}", self.name)
+    }
+
+    fn declaration(&self) -> Result<Declaration> {
+        let mut policy = PolicySpec::default();
+        let apply_to = self.apply_to.as_ref().map(|word| serde_json::from_value(Value::from(word.to_lowercase())));
+        policy.apply_to =
+            apply_to.unwrap_or(Ok(ApplyTo::All)).map_err(|error| Error::invalid(error).within("apply-to"))?;
+        (policy.name, policy.pattern, policy.priority) = (self.name.clone(), self.pattern.clone(), self.priority);
+        policy.definition = table::from_json(&self.definition)?;
+        Ok(Declaration::Policy(policy))
+    }
+}

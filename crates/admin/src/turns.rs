@@ -1,0 +1,105 @@
+//! Changes take turns. Each turn first finishes what an earlier one left, by running its steps again.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Instant, SystemTime};
+
+use serde_json::json;
+use tokio::sync::Mutex;
+use wardmq_access::{Access, Actor, Rule};
+use wardmq_amqp_server::Server;
+use wardmq_audit::Audit;
+use wardmq_user_store::Users;
+
+use crate::change::Change;
+use crate::error::{Error, Problem, Result};
+use crate::intent::Intent;
+use crate::service::{Admin, Parts, Phase};
+use crate::step::Step;
+
+impl Admin {
+    /// Starts the service, after finishing any change that a crash cut short. Call it before listeners open.
+    pub async fn open(users: Users, access: Arc<Access>, amqp: Server, audit: Audit) -> Result<Self> {
+        let admin = Self(Arc::new(Parts {
+            users,
+            access,
+            amqp,
+            audit,
+            logins: OnceLock::new(),
+            realms: OnceLock::new(),
+            host: OnceLock::new(),
+            listeners: OnceLock::new(),
+            started: Instant::now(),
+            turn: Mutex::new(Phase::Open),
+        }));
+        admin.audit().consult(admin.access());
+        admin.finish_intents().await?;
+        Ok(admin)
+    }
+
+    /// Starts a change once the one before it has ended, so that what it checks stays true until it commits.
+    pub async fn change<'a>(&'a self, who: &'a Actor) -> Result<Change<'a>> {
+        let turn = self.0.turn.lock().await;
+        if *turn == Phase::Closed {
+            return Err(Error::new(Problem::Unavailable, "the broker is shutting down").hint("run the command again"));
+        }
+        // Or a later replay could delete a namespace that has been added again in the meantime.
+        self.finish_intents().await?;
+        // The credential may have been revoked, or have expired, during the wait.
+        self.access().standing(who, SystemTime::now()).map_err(|lapsed| Error::new(Problem::NotLoggedIn, lapsed))?;
+        Ok(Change::begin(self, who, self.user_store().draft().await, Some(turn)))
+    }
+
+    /// The caller holds the turn, or is alone.
+    async fn finish_intents(&self) -> Result<()> {
+        for (id, stored) in self.broker().intents() {
+            let Intent { author, steps, mut deletions, declarations, .. } = Intent::decode(&id, &stored)?;
+            let root = Actor::root();
+            let mut change = Change::begin(self, &root, self.user_store().draft().await, None);
+            let users = change.directory();
+            let is_taken =
+                deletions.keep_those_made_in(users) && declarations.as_ref().is_none_or(|all| all.are_due_in(users));
+            let verb = if is_taken || !steps.is_empty() { "finishing" } else { "dropping" };
+            tracing::warn!(?author, "{verb} a change that was cut short");
+            if is_taken || !steps.is_empty() {
+                change.note("change.resume", ("user", &author), Rule::Root, json!({"steps": steps}));
+            }
+            change.deletions = deletions;
+            for step in steps.into_iter().filter(|_| !is_taken) {
+                // Only an edit of the user file since the crash can make a step fail. It must not stop every start.
+                if let Err(error) = change.run(step.clone()) {
+                    tracing::warn!(?step, %error, "skipped a step that no longer applies");
+                }
+            }
+            let finishing = change.carry_out(Some(&id), declarations.as_ref().filter(|_| is_taken)).await;
+            let made = finishing.map_err(|error| error.within("cannot finish an earlier change"))?;
+            made.refused.iter().for_each(|(what, reason)| tracing::warn!(?what, ?reason, "left out of an import"));
+            made.recorded?;
+        }
+        Ok(())
+    }
+}
+
+impl Change<'_> {
+    /// Checks that the actor may make the edit, and makes it in the draft.
+    pub fn run(&mut self, step: Step) -> Result<()> {
+        match &step {
+            Step::AddUser { name } => self.add_user(name),
+            Step::SetEnabled { user, enabled } => self.set_enabled(user, *enabled),
+            Step::SetAddresses { user, addresses } => self.set_addresses(user, addresses),
+            Step::SetLimits { user, limits } => self.set_limits(user, *limits),
+            Step::AddGroup { name } => self.add_group(name),
+            Step::Join { group, user } => self.join(group, user),
+            Step::Leave { group, user } => self.leave(group, user),
+            Step::DeleteSubject { subject, heir } => self.delete_subject(subject, heir),
+            Step::AddScopes { subject, scopes } => self.add_scopes(subject, scopes),
+            Step::RemoveScopes { subject, scopes } => self.remove_scopes(subject, scopes),
+            Step::Reserve { namespace, pattern, owner } => self.reserve(namespace, pattern, owner),
+            Step::Unreserve { namespace, pattern } => self.unreserve(namespace, pattern),
+            Step::AddNamespace { name, settings } => self.add_namespace(name, *settings),
+            Step::SetNamespace { name, settings } => self.set_namespace(name, *settings),
+            Step::DeleteNamespace { name } => self.delete_namespace(name),
+        }?;
+        self.steps.push(step);
+        Ok(())
+    }
+}

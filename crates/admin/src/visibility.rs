@@ -1,0 +1,137 @@
+//! What one caller may see of the broker. Every listing and every total starts here.
+
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Permit, Resource, op};
+use wardmq_broker::{ExchangeInfo, PolicyInfo, QueueInfo, ResourceRef, RouteInfo, RouteKind, Traffic};
+use wardmq_protocol::Table;
+
+use crate::error::Result;
+use crate::service::Admin;
+
+/// What scopes and the audit log call the default exchange, whose own name is empty.
+pub const DEFAULT_EXCHANGE: &str = "amq.default";
+
+/// A queue or an exchange that the caller may inspect.
+pub type Visible = Permit<op::Get, ResourceRef>;
+
+#[derive(Clone, Copy)]
+pub struct Visibility<'a> {
+    pub(crate) admin: &'a Admin,
+    pub(crate) who: &'a Actor,
+}
+
+/// The namespace and name by which it is listed.
+pub fn key_of(seen: &Visible) -> (&str, &str) {
+    (seen.target().namespace(), seen.target().name())
+}
+
+impl<'a> Visibility<'a> {
+    pub fn of(admin: &'a Admin, who: &'a Actor) -> Self {
+        Self { admin, who }
+    }
+
+    /// Where to look: in the namespace of the path, or in all. The caller may have no right in any of them.
+    pub fn namespaces(self, chosen: Option<&str>) -> Result<Vec<String>> {
+        chosen.map(|name| self.admin.point_out_missing(self.who, name)).transpose()?;
+        let policy = self.admin.access().policy();
+        let names = policy.namespaces().map(|(name, _)| name);
+        Ok(names.filter(|name| chosen.is_none_or(|chosen| chosen == *name)).map(String::from).collect())
+    }
+
+    pub fn resources(self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Visible>> {
+        let all = self.namespaces(namespace)?.into_iter().flat_map(|name| self.admin.broker().resources(&name));
+        Ok(all.filter(|found| found.kind() == kind).filter_map(|found| self.permit(found)).collect())
+    }
+
+    fn permit(self, resource: ResourceRef) -> Option<Visible> {
+        self.admin.access().check_quietly(self.who, resource).ok()
+    }
+
+    /// As over AMQP, only someone with a scope on the name learns that nothing is there.
+    pub fn resource(self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Visible>> {
+        self.admin.point_out_missing(self.who, namespace)?;
+        let (access, found) = (self.admin.access(), self.admin.broker().resource(kind, namespace, name));
+        if found.acl().is_none() && access.check_quietly::<op::Probe, _>(self.who, &found).is_ok() {
+            return Ok(None);
+        }
+        Ok(Some(access.check(self.who, found)?))
+    }
+
+    /// Nobody owns the default exchange, so it takes a scope.
+    pub fn sees_default_exchange(self, namespace: &str) -> bool {
+        self.allows(Kind::Exchanges, namespace, DEFAULT_EXCHANGE)
+    }
+
+    /// Whether there is one, for those who may see it.
+    pub fn default_exchange(self, namespace: &str) -> Result<bool> {
+        let exists = !self.namespaces(Some(namespace))?.is_empty();
+        self.admin.access().authority(self.who).may(Kind::Exchanges, Action::Get, namespace, DEFAULT_EXCHANGE)?;
+        Ok(exists)
+    }
+
+    /// `None` if it has gone meanwhile.
+    pub fn queue_info(self, queue: &Visible) -> Option<QueueInfo> {
+        self.admin.broker().queue_info(queue)
+    }
+
+    /// `None` if it has gone meanwhile.
+    pub fn exchange_info(self, exchange: &Visible) -> Option<ExchangeInfo> {
+        self.admin.broker().exchange_info(exchange)
+    }
+
+    /// The keys of the policy that is in force on a queue.
+    pub fn policy_keys(self, queue: &Visible) -> Option<Table> {
+        let (policy, _) = self.admin.broker().policy(queue.target().namespace(), &self.queue_info(queue)?.policy?)?;
+        Some(policy.definition)
+    }
+
+    pub fn policies(self, namespace: &str) -> impl Iterator<Item = PolicyInfo> {
+        let all = self.admin.broker().policies(namespace).into_iter();
+        all.filter(move |policy| self.allows(Kind::Policies, namespace, &policy.spec.name))
+    }
+
+    pub fn policy(self, namespace: &str, name: &str) -> Result<Option<PolicyInfo>> {
+        self.admin.access().authority(self.who).may(Kind::Policies, Action::Get, namespace, name)?;
+        Ok(self.policies(namespace).find(|policy| policy.spec.name == name))
+    }
+
+    pub fn bindings(self, namespace: Option<&str>) -> Result<Vec<RouteInfo>> {
+        Ok(self.visible_bindings(self.namespaces(namespace)?.iter().flat_map(|name| self.admin.broker().routes(name))))
+    }
+
+    pub fn bindings_from(self, namespace: &str, exchange: &str) -> Vec<RouteInfo> {
+        self.visible_bindings(self.admin.broker().bindings_from(namespace, exchange))
+    }
+
+    /// Also returns the destination, if it exists and may be inspected.
+    pub fn bindings_to(self, kind: Kind, namespace: &str, name: &str) -> (Option<Visible>, Vec<RouteInfo>) {
+        let found = Some(self.admin.broker().resource(kind, namespace, name)).filter(|found| found.acl().is_some());
+        (
+            found.and_then(|found| self.permit(found)),
+            self.visible_bindings(self.admin.broker().bindings_to(kind, namespace, name)),
+        )
+    }
+
+    /// Those with an end that may be inspected.
+    fn visible_bindings(self, routes: impl IntoIterator<Item = RouteInfo>) -> Vec<RouteInfo> {
+        let has_visible_end =
+            |route: &RouteInfo| [&route.source, &route.target].iter().any(|end| self.admin.may_get(self.who, end));
+        routes.into_iter().filter(|route| route.kind == RouteKind::Binding).filter(has_visible_end).collect()
+    }
+
+    /// Of every namespace, with that of deleted queues. `None` without `metrics:get`.
+    pub fn traffic(self) -> Option<Vec<Traffic>> {
+        let (policy, broker) = (self.admin.access().policy(), self.admin.broker());
+        let is_allowed = self.allows(Kind::Metrics, ALL_NAMESPACES, "");
+        is_allowed.then(|| policy.namespaces().map(|(name, _)| broker.totals(name).traffic).collect())
+    }
+
+    /// Whether the caller holds the `get` scope.
+    pub(crate) fn allows(self, kind: Kind, namespace: &str, name: &str) -> bool {
+        self.admin.access().authority(self.who).allows(kind, Action::Get, namespace, name)
+    }
+
+    /// `user:NAME` or `group:NAME`.
+    pub fn owner(self, seen: &Visible) -> Option<String> {
+        Some(self.admin.access().policy().name_of(seen.target().acl()?.owner()).to_string())
+    }
+}

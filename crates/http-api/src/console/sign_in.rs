@@ -1,0 +1,102 @@
+//! `/api/ward/session`: one login through the listener's chain, which a session then stands for.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Router};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa::openapi::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+use wardmq_sasl::{Authenticator, Credentials, Peer};
+
+use crate::error::{Error, Problem, Result};
+use crate::extract::Json;
+use crate::login::log_in;
+use crate::secret::Secret;
+use crate::sessions;
+use crate::sessions::{PROOF_HEADER, Secrets, Sessions};
+
+type Door = (Authenticator, Arc<Sessions>);
+
+fn routes() -> OpenApiRouter<Door> {
+    OpenApiRouter::new().routes(routes!(begin_session, end_session))
+}
+
+pub(super) fn router<S>(authenticator: Authenticator, sessions: Arc<Sessions>) -> Router<S> {
+    routes().split_for_parts().0.with_state((authenticator, sessions))
+}
+
+/// These routes' part of the OpenAPI document.
+pub(crate) fn describe() -> OpenApi {
+    routes().into_openapi()
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct SignIn {
+    /// It may be empty for a token.
+    user: String,
+    /// A password or a token.
+    #[schema(value_type = String, format = Password)]
+    password: Secret,
+}
+
+#[derive(Serialize, ToSchema)]
+struct NewSession {
+    /// To be sent as the header `X-Ward-Session`, beside the cookie.
+    proof: String,
+}
+
+/// Begin a session, as the console does
+#[utoipa::path(
+    post, path = "/api/ward/session", request_body = SignIn, security(()), responses((status = CREATED, body = NewSession))
+)]
+async fn begin_session(
+    State((authenticator, sessions)): State<Door>,
+    Extension(peer): Extension<Peer>,
+    headers: HeaderMap,
+    Json(SignIn { user, password }): Json<SignIn>,
+) -> Result<impl IntoResponse> {
+    let credentials = Credentials::password(user, password.expose());
+    let (login, actor) = log_in(&authenticator, sessions.admission(), &peer, &headers, credentials).await?;
+    let Secrets { cookie, proof } = sessions.begin(login, actor, &peer, Instant::now())?;
+    Ok((StatusCode::CREATED, set_cookie(&cookie, sessions::LIFETIME, &peer, &headers), Json(NewSession { proof })))
+}
+
+/// End the session that the request presents
+#[utoipa::path(delete, path = "/api/ward/session", security(()), responses((status = NO_CONTENT)))]
+async fn end_session(
+    State((_, sessions)): State<Door>,
+    Extension(peer): Extension<Peer>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse> {
+    if !Secrets::of(&headers).is_some_and(|secrets| sessions.end(&secrets)) {
+        return Err(Error::new(Problem::NotLoggedIn, "there is no such session"));
+    }
+    Ok((StatusCode::NO_CONTENT, set_cookie("", Duration::ZERO, &peer, &headers)))
+}
+
+fn set_cookie(value: &str, lifetime: Duration, peer: &Peer, request: &HeaderMap) -> [(HeaderName, String); 1] {
+    // Behind a proxy that ends TLS, only the browser's own header tells.
+    let is_https =
+        peer.is_tls() || request.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
+    let (name, seconds, secure) =
+        (sessions::cookie_name(request), lifetime.as_secs(), if is_https { "; Secure" } else { "" });
+    [(header::SET_COOKIE, format!("{name}={value}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Strict{secure}"))]
+}
+
+/// The console has its own form. A Basic challenge would put the browser's password dialog on top of it.
+pub(crate) async fn spare_the_prompt(request: Request, next: Next) -> Response {
+    let is_console = request.headers().contains_key(PROOF_HEADER);
+    let mut response = next.run(request).await;
+    if is_console {
+        response.headers_mut().remove(header::WWW_AUTHENTICATE);
+    }
+    response
+}

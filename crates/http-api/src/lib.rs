@@ -1,0 +1,29 @@
+//! The HTTP server: logins, WardMQ's own routes, the web console and the metrics page.
+//!
+//! One router is served as root on the [`ControlSocket`], to those who log in by [`serve_http`], and in-process by
+//! [`connect_as_root`]. A handler turns JSON into a call of [`wardmq_admin::Admin`], which decides, records and changes.
+//! `GET /api/ward/openapi.json` describes the routes.
+
+mod connection;
+mod console;
+mod control;
+mod cross_site;
+mod error;
+mod extract;
+mod login;
+mod metrics;
+mod openapi;
+mod router;
+mod routes;
+mod secret;
+mod sessions;
+mod shares;
+
+pub use connection::serve_http;
+pub use control::{ControlSocket, connect_as_root};
+pub use error::{Error, Problem, Result};
+pub use extract::{BODY_TIMEOUT, Json, Path, Query, Routes, nullable};
+pub use login::Caller;
+pub use routes::ExtraRoutes;
+pub use secret::Secret;
+pub use shares::room_for_file;

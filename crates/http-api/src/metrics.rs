@@ -1,0 +1,107 @@
+//! The broker's figures as a page for Prometheus.
+
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
+use prometheus_client::registry::Registry;
+use wardmq_access::Resource;
+use wardmq_admin::{Metrics, NamespaceMetrics, QueueInfo};
+
+pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A metric's name, type and help, and how to read it. A counter's name gets `_total` added.
+type Column<T> = (&'static str, MetricType, &'static str, fn(&T) -> u64);
+
+const PER_NAMESPACE: &[Column<NamespaceMetrics>] = &[
+    ("connections", Gauge, "Open AMQP connections.", |each| each.connections as u64),
+    ("channels", Gauge, "Open channels.", |each| each.channels as u64),
+    ("routes_suspended", Gauge, "Routes for which no author holds the rights.", |each| each.suspended_routes as u64),
+    ("consumers", Gauge, "Consumers.", |each| each.totals.consumers as u64),
+    ("queues", Gauge, "Queues.", |each| each.totals.queues as u64),
+    ("messages_ready", Gauge, "Messages that wait for a consumer.", |each| each.totals.ready),
+    ("messages_unacked", Gauge, "Messages that are delivered and not acknowledged.", |each| each.totals.unacked),
+    ("messages_published", Counter, "Messages published.", |each| each.totals.traffic.published.total),
+    ("messages_delivered", Counter, "Messages delivered, also by basic.get.", |each| {
+        each.totals.traffic.delivered.total + each.totals.traffic.fetched.total
+    }),
+    ("messages_acked", Counter, "Messages acknowledged.", |each| each.totals.traffic.acked.total),
+    ("messages_redelivered", Counter, "Messages delivered again.", |each| each.totals.traffic.redelivered.total),
+    ("messages_turned_away", Counter, "Messages that a suspended route would have taken.", |each| {
+        each.totals.turned_away
+    }),
+];
+
+const PER_QUEUE: &[Column<QueueInfo>] = &[
+    ("queue_ready", Gauge, "Messages that wait for a consumer.", |queue| queue.ready),
+    ("queue_ready_bytes", Gauge, "The size of their bodies.", |queue| queue.ready_bytes),
+    ("queue_unacked", Gauge, "Messages that are delivered and not acknowledged.", |queue| queue.unacked),
+    ("queue_consumers", Gauge, "Consumers.", |queue| queue.consumers as u64),
+    ("queue_dead_letters_waiting", Gauge, "Dead letters that wait for their route.", |queue| {
+        queue.dead_letters_waiting
+    }),
+];
+
+/// Each scrape shows what its caller may see, so each has a registry of its own.
+pub(crate) fn page(metrics: Metrics) -> String {
+    let (mut registry, mut page) = (Registry::with_prefix("wardmq"), String::new());
+    registry.register_collector(Box::new(Scrape(metrics)));
+    text::encode(&mut page, &registry).expect("writing to a string cannot fail");
+    page
+}
+
+#[derive(Debug)]
+struct Scrape(Metrics);
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let Metrics { namespaces, queues, alarms, store, .. } = &self.0;
+        let mut metric = |name, kind, help, samples: Vec<(Vec<(&str, &str)>, u64)>| {
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            samples.iter().try_for_each(|(labels, value)| match kind {
+                Counter => family.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(value, None),
+                _ => family.encode_family(labels)?.encode_gauge(value),
+            })
+        };
+        let by =
+            |label, values: &[(&'static str, u64)]| values.iter().map(|&(text, n)| (vec![(label, text)], n)).collect();
+        metric("build_info", Gauge, "The version.", by("version", &[(env!("CARGO_PKG_VERSION"), 1)]))?;
+        let logins = by("result", &[("accepted", self.0.logins), ("refused", self.0.refused_logins)]);
+        metric("logins", Counter, "Logins over AMQP and HTTP.", logins)?;
+        let refusals = by("mode", &[("enforce", self.0.refusals), ("audit", self.0.would_be_refusals)]);
+        metric("refusals", Counter, "Operations that access control refused, or would have.", refusals)?;
+        let causes = by("cause", &[("memory", alarms.memory.into()), ("disk", alarms.disk.into())]);
+        metric("alarm", Gauge, "1 while publishers are held back.", causes)?;
+        for &(name, kind, help, read) in PER_NAMESPACE {
+            let samples = namespaces.iter().map(|each| (vec![("namespace", &*each.name)], read(each)));
+            metric(name, kind, help, samples.collect())?;
+        }
+        for &(name, kind, help, read) in PER_QUEUE {
+            let samples = queues
+                .iter()
+                .map(|(info, queue)| (vec![("namespace", queue.namespace()), ("queue", queue.name())], read(info)));
+            metric(name, kind, help, samples.collect())?;
+        }
+        for (name, help, value) in [
+            ("queues_left_out", "Queues beyond the limit on series of their own.", Some(self.0.queues_left_out as u64)),
+            ("resident_memory_bytes", "The process's resident memory.", alarms.resident),
+            ("store_memory_bytes", "Messages in memory.", Some(store.memory_bytes)),
+            ("wal_bytes", "The write-ahead log that a restart would replay.", Some(store.wal_bytes)),
+            ("disk_free_bytes", "Room on the data folder's disk.", Some(store.free_disk_bytes)),
+        ] {
+            value.map_or(Ok(()), |value| metric(name, Gauge, help, vec![(Vec::new(), value)]))?;
+        }
+
+        // The store's counts are cumulative, and the encoder takes each bucket's own.
+        let bounds = store.syncs_within.iter().map(|(bound, count)| (bound.as_secs_f64(), *count));
+        let own = |below: &mut u64, (bound, count): (f64, u64)| {
+            Some((bound, count.saturating_sub(std::mem::replace(below, count))))
+        };
+        let buckets: Vec<_> = bounds.chain([(f64::INFINITY, store.syncs)]).scan(0, own).collect();
+        encoder
+            .encode_descriptor("sync_seconds", "The time to write and sync one group commit.", None, Histogram)?
+            .encode_histogram::<NoLabelSet>(store.sync_time.as_secs_f64(), store.syncs, &buckets, None)
+    }
+}

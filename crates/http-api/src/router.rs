@@ -1,0 +1,85 @@
+//! The routes put together, with the guards that every request passes.
+
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::{HeaderValue, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use axum::{Extension, Router, middleware};
+use wardmq_admin::Admin;
+use wardmq_transport::Place;
+
+use crate::error::{Error, Problem, Result};
+use crate::login::{Caller, Entrance};
+use crate::routes::ExtraRoutes;
+use crate::shares::Shares;
+use crate::{console, cross_site, login, openapi, routes};
+
+/// A larger request is answered with 413, unless its route sets its own limit.
+const MAX_BODY_BYTES: usize = 256 << 10;
+
+/// The whole API. Requests pass the layers from the last to the first.
+pub(crate) fn router(admin: Admin, extra: ExtraRoutes, entrance: Entrance) -> Router {
+    let api = routes::groups(extra)
+        .chain([openapi::routes().layer(Extension(extra))])
+        .fold(Router::new(), |api, group| api.merge(group.split_for_parts().0));
+    let console = match &entrance {
+        Entrance::Root => Router::new(),
+        Entrance::Login(authenticator, sessions) => console::router(authenticator.clone(), sessions.clone()),
+    };
+    let routed = api
+        .route_layer(middleware::from_fn_with_state(Shares::new(), outlive_the_client))
+        .route_layer(middleware::from_fn_with_state(entrance, login::identify))
+        .merge(routes::probes().split_for_parts().0)
+        .merge(console)
+        .fallback(async || Error::new(Problem::NotFound, "no such route").hint("see /api/ward/openapi.json"))
+        .method_not_allowed_fallback(async || Error::new(Problem::WrongMethod, "this route does not take that method"))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn(cross_site::refuse))
+        .layer(middleware::from_fn(console::spare_the_prompt))
+        .layer(middleware::map_response(harden))
+        .with_state(admin);
+    // A router's own layers run only after it has matched the path.
+    Router::new().fallback_service(routed).layer(middleware::map_request_with_state(extra, rewrite_path))
+}
+
+async fn rewrite_path(State(extra): State<ExtraRoutes>, mut request: Request) -> Request {
+    if let Some(mut target) = (extra.rewrite_path)(request.uri().path()) {
+        target.extend(request.uri().query().into_iter().flat_map(|query| ["?", query]));
+        if let Ok(uri) = target.parse() {
+            *request.uri_mut() = uri;
+        }
+    }
+    request
+}
+
+/// hyper drops a handler when its client hangs up, which would leave half a change. A task of its own finishes it.
+async fn outlive_the_client(
+    State(shares): State<Arc<Shares>>,
+    Caller(who): Caller,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    // Work for a client that has gone still counts against the limits.
+    let counted = (shares.take(who.name())?, request.extensions().get::<Place>().map(Place::hold));
+    request.extensions_mut().insert(shares);
+    let handler = tokio::spawn(async move {
+        let response = next.run(request).await;
+        drop(counted);
+        response
+    });
+    handler.await.map_err(|failure| Error::internal("the request failed", failure))
+}
+
+/// Keeps browsers from caching, framing or sniffing an answer. A route may set its own values.
+async fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CACHE_CONTROL, "no-store"),
+        (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

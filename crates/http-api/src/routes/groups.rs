@@ -1,0 +1,100 @@
+//! `/api/ward/groups`
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+use wardmq_access::SubjectName;
+use wardmq_admin::{Admin, GroupView, Mode, Step};
+
+use super::outcome::{Deleted, Heir, Outcome, delete_subject, run_step};
+use crate::error::Result;
+use crate::extract::{Json, Path, Query, Routes};
+use crate::login::Caller;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_groups, add_group))
+        .routes(routes!(show_group, delete_group))
+        .routes(routes!(join_group, leave_group))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewGroup {
+    name: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct Membership {
+    /// The group.
+    name: String,
+    user: String,
+}
+
+/// List the groups
+#[utoipa::path(get, path = "/api/ward/groups", responses((status = OK, body = Vec<GroupView>)))]
+async fn list_groups(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<GroupView>> {
+    Json(admin.groups(&who))
+}
+
+/// Add a group
+#[utoipa::path(post, path = "/api/ward/groups", request_body = NewGroup, responses((status = CREATED, body = GroupView)))]
+async fn add_group(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(new): Json<NewGroup>,
+) -> Result<(StatusCode, Json<GroupView>)> {
+    let mut change = admin.change(&who).await?;
+    change.run(Step::AddGroup { name: new.name.clone() })?;
+    let group = change.group(&new.name)?;
+    change.commit().await?;
+    Ok((StatusCode::CREATED, Json(group)))
+}
+
+/// Show a group
+#[utoipa::path(get, path = "/api/ward/groups/{name}", params(("name" = String, Path)), responses((status = OK, body = GroupView)))]
+async fn show_group(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+) -> Result<Json<GroupView>> {
+    Ok(Json(admin.group(&who, &name)?))
+}
+
+/// Delete a group, and hand on what it owns
+#[utoipa::path(
+    delete, path = "/api/ward/groups/{name}", params(("name" = String, Path), Heir), responses((status = OK, body = Deleted))
+)]
+async fn delete_group(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+    Query(heir): Query<Heir>,
+) -> Result<Json<Deleted>> {
+    delete_subject(&admin, &who, SubjectName::group(&name), heir).await.map(Json)
+}
+
+/// Make a user a member
+#[utoipa::path(put, path = "/api/ward/groups/{name}/members/{user}", params(Membership, Mode), responses((status = OK, body = Outcome)))]
+async fn join_group(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(member): Path<Membership>,
+    Query(mode): Query<Mode>,
+) -> Result<Json<Outcome>> {
+    run_step(&admin, &who, Step::Join { group: member.name, user: member.user }, mode).await.map(Json)
+}
+
+/// Take a member out
+#[utoipa::path(delete, path = "/api/ward/groups/{name}/members/{user}", params(Membership, Mode), responses((status = OK, body = Outcome)))]
+async fn leave_group(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(member): Path<Membership>,
+    Query(mode): Query<Mode>,
+) -> Result<Json<Outcome>> {
+    run_step(&admin, &who, Step::Leave { group: member.name, user: member.user }, mode).await.map(Json)
+}

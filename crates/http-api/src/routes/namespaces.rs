@@ -1,0 +1,103 @@
+//! `/api/ward/namespaces`
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+use wardmq_access::NamespaceSettings;
+use wardmq_admin::{Admin, NamespaceView, Step, parse_mode};
+
+use super::outcome::{Deleted, run_step};
+use crate::error::Result;
+use crate::extract::{Json, Path, Routes, nullable};
+use crate::login::Caller;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(list_namespaces, add_namespace)).routes(routes!(edit_namespace, delete_namespace))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewNamespace {
+    name: String,
+    #[serde(default)]
+    settings: NamespaceEdit,
+}
+
+/// What is left out stays as it is. A limit of `null` is no limit.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NamespaceEdit {
+    /// `enforce`, `audit`, `off`, or `inherit` for the broker's mode.
+    read_mode: Option<String>,
+    /// `enforce`, `audit`, `off`, or `inherit` for the broker's mode.
+    write_mode: Option<String>,
+    stamp: Option<bool>,
+    #[serde(default, deserialize_with = "nullable")]
+    max_connections: Option<Option<u32>>,
+    #[serde(default, deserialize_with = "nullable")]
+    max_queues: Option<Option<u32>>,
+}
+
+impl NamespaceEdit {
+    fn apply_to(&self, settings: &mut NamespaceSettings) -> wardmq_admin::Result<()> {
+        settings.modes.read = self.read_mode.as_deref().map_or(Ok(settings.modes.read), parse_mode)?;
+        settings.modes.write = self.write_mode.as_deref().map_or(Ok(settings.modes.write), parse_mode)?;
+        settings.stamp = self.stamp.unwrap_or(settings.stamp);
+        settings.limits.connections = self.max_connections.unwrap_or(settings.limits.connections);
+        settings.limits.queues = self.max_queues.unwrap_or(settings.limits.queues);
+        Ok(())
+    }
+}
+
+/// List the namespaces with their settings
+#[utoipa::path(get, path = "/api/ward/namespaces", responses((status = OK, body = Vec<NamespaceView>)))]
+async fn list_namespaces(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<NamespaceView>> {
+    Json(admin.namespaces(&who))
+}
+
+/// Add a namespace
+#[utoipa::path(post, path = "/api/ward/namespaces", request_body = NewNamespace, responses((status = CREATED, body = NamespaceView)))]
+async fn add_namespace(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(new): Json<NewNamespace>,
+) -> Result<(StatusCode, Json<NamespaceView>)> {
+    let mut settings = NamespaceSettings::default();
+    new.settings.apply_to(&mut settings)?;
+    let mut change = admin.change(&who).await?;
+    change.run(Step::AddNamespace { name: new.name.clone(), settings })?;
+    let namespace = change.namespace(&new.name)?;
+    change.commit().await?;
+    Ok((StatusCode::CREATED, Json(namespace)))
+}
+
+/// Change a namespace's modes, stamping or limits
+#[utoipa::path(
+    patch, path = "/api/ward/namespaces/{name}", params(("name" = String, Path)), request_body = NamespaceEdit,
+    responses((status = OK, body = NamespaceView))
+)]
+async fn edit_namespace(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+    Json(edit): Json<NamespaceEdit>,
+) -> Result<Json<NamespaceView>> {
+    let mut change = admin.change(&who).await?;
+    change.edit_namespace(&name, |settings| edit.apply_to(settings))?;
+    let namespace = change.namespace(&name)?;
+    change.commit().await?;
+    Ok(Json(namespace))
+}
+
+/// Delete a namespace with its queues, messages, scopes and reservations
+#[utoipa::path(delete, path = "/api/ward/namespaces/{name}", params(("name" = String, Path)), responses((status = OK, body = Deleted)))]
+async fn delete_namespace(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+) -> Result<Json<Deleted>> {
+    run_step(&admin, &who, Step::DeleteNamespace { name: name.clone() }, Default::default()).await?;
+    Ok(Json(Deleted { name, heir: None, consequences: Default::default() }))
+}

@@ -1,0 +1,72 @@
+//! `/api/ward/backups` and `/api/ward/log-level`
+
+use std::path::PathBuf;
+
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+use wardmq_admin::{Admin, place_of};
+
+use crate::error::{Error, Problem, Result};
+use crate::extract::{Json, Routes};
+use crate::login::{Caller, LocalCaller};
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(make_backup)).routes(routes!(show_log_level, set_log_level))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewBackup {
+    /// The absolute path of a new or empty folder on the broker's machine.
+    #[schema(value_type = String)]
+    folder: PathBuf,
+    /// What the path leads to for the caller, as `DEVICE:INODE+N`: its deepest part that exists, and the number of parts
+    /// below that. The backup is refused if it leads elsewhere for the broker.
+    place: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct LogLevel {
+    /// A level, and levels for parts: `info,wardmq_sasl=debug`.
+    level: String,
+}
+
+/// Write a backup; on the control socket only
+#[utoipa::path(post, path = "/api/ward/backups", request_body = NewBackup, responses((status = OK, body = Object)))]
+async fn make_backup(
+    State(admin): State<Admin>,
+    LocalCaller(who): LocalCaller,
+    Json(new): Json<NewBackup>,
+) -> Result<Json<Value>> {
+    let folder = new.folder.display();
+    let unreachable = |error| Error::new(Problem::Conflict, format_args!("the broker cannot use {folder}: {error}"));
+    if let Some(place) = &new.place
+        && *place != place_of(&new.folder).map_err(unreachable)?
+    {
+        let reason = format!("{folder} is another place for the broker than for this command, so no backup was made");
+        return Err(Error::new(Problem::Conflict, reason).hint(
+            "the broker has mounts of its own; name a folder that both see, such as one in /var/backups/wardmq",
+        ));
+    }
+    Ok(Json(admin.back_up(&who, new.folder).await?))
+}
+
+/// Show the level of the broker's log
+#[utoipa::path(get, path = "/api/ward/log-level", responses((status = OK, body = LogLevel)))]
+async fn show_log_level(State(admin): State<Admin>, Caller(who): Caller) -> Result<Json<LogLevel>> {
+    Ok(Json(LogLevel { level: admin.log_levels(&who)? }))
+}
+
+/// Change the level of the broker's log, until the next restart or SIGHUP
+#[utoipa::path(put, path = "/api/ward/log-level", request_body = LogLevel, responses((status = OK, body = LogLevel)))]
+async fn set_log_level(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(new): Json<LogLevel>,
+) -> Result<Json<LogLevel>> {
+    Ok(Json(LogLevel { level: admin.set_log_levels(&who, &new.level).await? }))
+}

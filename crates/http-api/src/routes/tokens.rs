@@ -1,0 +1,96 @@
+//! `/api/ward/tokens`
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+use wardmq_access::ALL_NAMESPACES;
+use wardmq_admin::{Admin, TokenView};
+use wardmq_user_store::Token;
+
+use super::scopes::parse_scopes;
+use crate::error::Result;
+use crate::extract::{Json, Path, Query, Routes};
+use crate::login::Caller;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(list_tokens, create_token)).routes(routes!(revoke_token))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct TokenFilter {
+    /// Only this user's.
+    user: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewToken {
+    user: String,
+    /// Without it, the token works until it is revoked.
+    ttl_seconds: Option<u64>,
+    /// Narrows the token to those of the user's rights that these scopes cover. An empty list allows nothing.
+    only: Option<Vec<String>>,
+    /// Where the scopes in `only` hold, unless they say. The default is every namespace.
+    namespace: Option<String>,
+    /// The user of the proxy through which alone the token works.
+    via: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct CreatedToken {
+    /// The secret. It cannot be shown again.
+    token: String,
+    #[serde(flatten)]
+    details: TokenView,
+}
+
+/// List tokens, without their secrets
+#[utoipa::path(get, path = "/api/ward/tokens", params(TokenFilter), responses((status = OK, body = Vec<TokenView>)))]
+async fn list_tokens(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Query(filter): Query<TokenFilter>,
+) -> Result<Json<Vec<TokenView>>> {
+    Ok(Json(admin.tokens(&who, filter.user.as_deref())?))
+}
+
+/// Create a token
+#[utoipa::path(post, path = "/api/ward/tokens", request_body = NewToken, responses((status = CREATED, body = CreatedToken)))]
+async fn create_token(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Json(new): Json<NewToken>,
+) -> Result<(StatusCode, Json<CreatedToken>)> {
+    let namespace = new.namespace.as_deref().unwrap_or(ALL_NAMESPACES);
+    Token::check_narrowing(new.only.as_deref().unwrap_or_default())?;
+    let only = new.only.map(|texts| parse_scopes(&texts, namespace)).transpose()?;
+    only.iter().flatten().try_for_each(wardmq_access::Scope::check_ends)?;
+    let mut change = admin.change(&who).await?;
+    let (details, secret) = change.create_token(
+        &new.user,
+        new.ttl_seconds.map(Duration::from_secs),
+        only.as_deref(),
+        new.via.as_deref(),
+    )?;
+    change.commit().await?;
+    Ok((StatusCode::CREATED, Json(CreatedToken { token: secret.to_string(), details })))
+}
+
+/// Revoke a token, which ends the connections that use it
+#[utoipa::path(delete, path = "/api/ward/tokens/{id}", params(("id" = String, Path)), responses((status = OK, body = TokenView)))]
+async fn revoke_token(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(id): Path<String>,
+) -> Result<Json<TokenView>> {
+    let mut change = admin.change(&who).await?;
+    let revoked = change.revoke_token(&id)?;
+    change.commit().await?;
+    Ok(Json(revoked))
+}

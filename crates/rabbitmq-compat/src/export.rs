@@ -1,0 +1,60 @@
+//! What an actor may see, as a definitions file. It holds no password hashes.
+
+use wardmq_access::Actor;
+use wardmq_admin::{Admin, Result};
+use wardmq_user_store::Namespace;
+
+use crate::accounts::accounts;
+use crate::definitions::{
+    Definitions, Named, Parameter, PermissionEntry, TopicPermissionEntry, UserEntry, VhostEntry, limits_to_json,
+};
+
+pub(crate) fn definitions(admin: &Admin, who: &Actor) -> Result<Definitions> {
+    admin.may_export(who)?;
+    let mut file = Definitions::default();
+    for account in accounts(admin, who).into_iter().filter(|account| !account.is_dev_guest) {
+        let name = account.name;
+        file.permissions.extend(account.permissions.into_iter().map(|given| PermissionEntry::of(&name, given)));
+        file.topic_permissions
+            .extend(account.topic_permissions.into_iter().map(|given| TopicPermissionEntry::of(&name, given)));
+        let entry = UserEntry {
+            tags: Some(account.tags),
+            limits: Some(limits_to_json(account.limits)),
+            ..UserEntry::default()
+        };
+        file.users.push(Named { name, entry });
+    }
+    for namespace in admin.usable_namespaces(who) {
+        add_contents(admin, who, &namespace, Some(namespace.name().into()), &mut file);
+        let name = namespace.name().into();
+        let entry = VhostEntry {
+            description: Some(namespace.description),
+            tags: Some(namespace.tags),
+            ..VhostEntry::default()
+        };
+        file.vhosts.push(Named { name, entry });
+    }
+    Ok(file)
+}
+
+/// Its entries name no namespace, so it can be imported into another.
+pub(crate) fn vhost_definitions(admin: &Admin, who: &Actor, name: &str) -> Result<Definitions> {
+    let mut file = Definitions::default();
+    add_contents(admin, who, &admin.usable_namespace(who, name)?, None, &mut file);
+    Ok(file)
+}
+
+fn add_contents(admin: &Admin, who: &Actor, namespace: &Namespace, vhost: Option<String>, file: &mut Definitions) {
+    let limits = limits_to_json(namespace.settings.limits);
+    if !limits.is_empty() {
+        let (component, name) = ("vhost-limits".into(), "limits".into());
+        file.parameters.push(Parameter { component, name, vhost: vhost.clone(), value: limits.into() });
+    }
+
+    let (topology, left_out) = admin.export_topology(who, namespace, vhost);
+    file.queues.extend(topology.queues);
+    file.exchanges.extend(topology.exchanges);
+    file.bindings.extend(topology.bindings);
+    file.policies.extend(topology.policies);
+    file.left_out.extend(left_out);
+}

@@ -1,0 +1,336 @@
+//! Importing a definitions file, all or nothing.
+//!
+//! What is wrong in the file, or at odds with the broker, is an error. What is right for RabbitMQ and has no
+//! counterpart here is left out and reported, and never so that anybody gains a right by it.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
+
+use serde_json::Value;
+use wardmq_access::{Actor, DEFAULT_NAMESPACE, Limits};
+use wardmq_admin::table::Object;
+use wardmq_admin::{Admin, Change, Error, Problem, Result, Settings, Step, Topology};
+use wardmq_http_api::Secret;
+use wardmq_user_store::Password;
+
+use crate::accounts::set_tags;
+use crate::definitions::{Definitions, Held, Named, Parameter, UserEntry, VhostEntry, set_limit};
+use crate::expression::{Matcher, Untranslatable};
+use crate::report::Report;
+use crate::rights::{is_known_tag, scopes_of};
+use crate::unsupported::drop_unsupported;
+
+/// RabbitMQ lets this user in from loopback only, and everybody knows its password.
+const GUEST: &str = "guest";
+/// RabbitMQ sets these itself.
+const CLUSTER_PARAMETERS: [&str; 4] =
+    ["cluster_name", "cluster_tags", "internal_cluster_id", "imported_definition_hash_value"];
+
+#[derive(Default)]
+pub(crate) struct ImportOptions {
+    /// Where the export of one virtual host goes.
+    pub(crate) namespace: Option<String>,
+    pub(crate) dry_run: bool,
+}
+
+/// `None` leaves a password as it is, and `Some(None)` removes it.
+type NewPassword = Option<Option<Password>>;
+
+pub(crate) async fn import(
+    admin: &Admin,
+    who: &Actor,
+    mut file: Definitions,
+    options: ImportOptions,
+) -> Result<Report> {
+    let mut passwords = Vec::new();
+    for Named { name, entry } in &file.users {
+        let password = if entry.has_foreign_hash() { Ok(None) } else { new_password(admin, who, name, entry).await };
+        passwords.push(password.map_err(|error| error.within(format_args!("user {name:?}")))?);
+    }
+    let home = place_single_vhost(&mut file, options.namespace)?;
+    let (change, mut report) = Importer::plan(admin.change(who).await?, file, passwords, home)?;
+    report.dry_run = options.dry_run;
+    if options.dry_run {
+        change.require_an_admin_left()?
+    } else {
+        change.commit().await?
+    }
+    Ok(report)
+}
+
+/// Hashes a clear password, which is slow, and so comes before the change.
+pub(crate) async fn new_password(admin: &Admin, who: &Actor, user: &str, entry: &UserEntry) -> Result<NewPassword> {
+    match (entry.password.as_ref().map(Secret::expose).filter(|password| !password.is_empty()), entry.hash()?) {
+        (Some(_), Some(_)) => Err(Error::invalid("give a password or a password_hash, not both")),
+        (Some(password), None) => Ok(Some(Some(admin.hash_password(who, user, password).await?))),
+        (None, Some(hash)) => Ok(Some(Some(hash.into()))),
+        (None, None) => {
+            Ok((entry.password.is_some() || entry.password_hash.clone().flatten().is_some()).then_some(None))
+        }
+    }
+}
+
+/// Returns the namespace of the entries that name none, and adds it to the file's if there are any.
+fn place_single_vhost(file: &mut Definitions, chosen: Option<String>) -> Result<String> {
+    if chosen.is_some() && file.vhosts.iter().any(|vhost| Some(&vhost.name) != chosen.as_ref()) {
+        return Err(Error::invalid("this file names its own virtual hosts, so it cannot be put into one namespace")
+            .hint("import it without a namespace, or export the one virtual host from RabbitMQ"));
+    }
+    let places = file.queues.iter_mut().map(|entry| &mut entry.vhost);
+    let places = places.chain(file.exchanges.iter_mut().map(|entry| &mut entry.vhost));
+    let places = places.chain(file.bindings.iter_mut().map(|entry| &mut entry.vhost));
+    let places = places.chain(file.policies.iter_mut().map(|entry| &mut entry.vhost));
+    let mut places: Vec<_> = places.chain(file.parameters.iter_mut().map(|entry| &mut entry.vhost)).collect();
+    let named: HashSet<_> = places.iter().map(|place| place.as_deref()).collect();
+    if named.len() > 1 && (chosen.is_some() || named.contains(&None)) {
+        return Err(Error::invalid(
+            "its entries differ in `vhost`: either each names its own, or all go into one namespace",
+        ));
+    }
+    let is_single = chosen.is_some() || named.contains(&None) || file.original_vhost_name.is_some();
+    let home = chosen.or(file.original_vhost_name.take()).unwrap_or_else(|| DEFAULT_NAMESPACE.into());
+    if is_single {
+        places.iter_mut().for_each(|place| **place = None);
+        if file.vhosts.is_empty() {
+            let entry = VhostEntry {
+                metadata: file.metadata.take(),
+                limits: std::mem::take(&mut file.limits),
+                ..VhostEntry::default()
+            };
+            file.vhosts.push(Named { name: home.clone(), entry });
+        }
+    }
+    Ok(home)
+}
+
+struct Importer<'a> {
+    change: Change<'a>,
+    report: Report,
+    /// Users who could not be carried over.
+    left_out: HashSet<String>,
+    /// The permissions read so far, by user.
+    given: BTreeMap<String, Settings>,
+}
+
+impl<'a> Importer<'a> {
+    /// Puts the whole file into the change.
+    fn plan(
+        change: Change<'a>,
+        file: Definitions,
+        passwords: Vec<NewPassword>,
+        home: String,
+    ) -> Result<(Change<'a>, Report)> {
+        let mut this = Self { change, report: Report::default(), left_out: HashSet::new(), given: BTreeMap::new() };
+        for Named { name, entry } in file.vhosts {
+            let what = format!("vhost {name:?}");
+            this.vhost(&name, entry, &what).map_err(|error| error.within(what))?;
+        }
+        for (Named { name, entry }, password) in file.users.into_iter().zip(passwords) {
+            let what = format!("user {name:?}");
+            this.user(&name, &entry, password, &what).map_err(|error| error.within(what))?;
+        }
+        for Held { user, vhost, entry } in file.permissions {
+            let what = format!("permission of {user:?} in {vhost:?}");
+            this.permission(&user, entry.within(&vhost), &what).map_err(|error| error.within(what))?;
+        }
+        for Held { user, vhost, entry } in file.topic_permissions {
+            let what = format!("topic permission of {user:?} on {:?} in {vhost:?}", entry.exchange);
+            this.topic_permission(&user, entry.within(&vhost), &what).map_err(|error| error.within(what))?;
+        }
+        for (user, given) in std::mem::take(&mut this.given) {
+            let set = this.change.set_permissions(&user, given.permissions, given.topic_permissions, scopes_of);
+            let (plain, topic) = set.map_err(|error| error.within(format_args!("permissions of {user:?}")))?;
+            plain.into_iter().for_each(|is_new| this.report.count("permissions", is_new));
+            topic.into_iter().for_each(|is_new| this.report.count("topic_permissions", is_new));
+        }
+        for parameter in file.parameters {
+            let namespace = parameter.vhost.clone().unwrap_or_else(|| home.clone());
+            let what = format!("{} {:?} in {namespace:?}", parameter.component, parameter.name);
+            this.parameter(&namespace, parameter, &what).map_err(|error| error.within(what))?;
+        }
+        for Parameter { name, .. } in
+            file.global_parameters.iter().filter(|each| !CLUSTER_PARAMETERS.contains(&&*each.name))
+        {
+            this.report.omit(format_args!("global parameter {name:?}"), "WardMQ has no global parameters");
+        }
+        for route in &file.left_out {
+            this.report.omit(
+                route.escape_debug(),
+                "the export left it out, since it is suspended or carries only some messages",
+            );
+        }
+        file.unknown_keys
+            .iter()
+            .for_each(|key| this.report.omit(format_args!("{key:?}"), "WardMQ does not know this key"));
+
+        let mut namespaces = BTreeMap::<String, Topology>::new();
+        let place = |vhost: &mut Option<String>| vhost.take().unwrap_or_else(|| home.clone());
+        file.exchanges
+            .into_iter()
+            .for_each(|mut entry| namespaces.entry(place(&mut entry.vhost)).or_default().exchanges.push(entry));
+        file.queues
+            .into_iter()
+            .for_each(|mut entry| namespaces.entry(place(&mut entry.vhost)).or_default().queues.push(entry));
+        file.bindings
+            .into_iter()
+            .for_each(|mut entry| namespaces.entry(place(&mut entry.vhost)).or_default().bindings.push(entry));
+        file.policies
+            .into_iter()
+            .for_each(|mut entry| namespaces.entry(place(&mut entry.vhost)).or_default().policies.push(entry));
+        for (namespace, mut topology) in namespaces {
+            drop_unsupported(&mut topology, &namespace, &mut this.report);
+            this.change
+                .declare_all(&namespace, topology, &mut |list, is_new| this.report.count(list, is_new))
+                .map_err(|error| error.within(format_args!("in {namespace:?}")))?;
+        }
+        Ok((this.change, this.report))
+    }
+
+    fn vhost(&mut self, name: &str, entry: VhostEntry, what: &str) -> Result<()> {
+        let metadata = entry.metadata.unwrap_or_default();
+        let (description, tags) = (entry.description.or(metadata.description), entry.tags.or(metadata.tags));
+        let is_new = self.change.directory().namespace(name).is_err();
+        // With nothing to set, those who administer only what is inside a namespace can import into it.
+        if is_new || description.is_some() || tags.is_some() {
+            self.change.put_namespace(name, description, tags)?;
+        }
+        self.report.count("vhosts", is_new);
+        if let Some(kind) = entry
+            .default_queue_type
+            .or(metadata.default_queue_type)
+            .filter(|kind| !matches!(&**kind, "classic" | "undefined"))
+        {
+            let reason = format!("a client that declares one of its {kind} queues must now give x-queue-type itself");
+            self.report.omit(format_args!("default queue type of {what}"), reason);
+        }
+        self.namespace_limits(name, &entry.limits, what)
+    }
+
+    fn user(&mut self, name: &str, entry: &UserEntry, password: NewPassword, what: &str) -> Result<()> {
+        let is_new = match self.change.ensure_user(name) {
+            Err(error) if error.problem == Problem::BadRequest && !name.is_empty() => {
+                self.report.omit(what, error);
+                self.left_out.insert(name.into());
+                return Ok(());
+            }
+            other => other?,
+        };
+        self.report.count("users", is_new);
+        if entry.has_foreign_hash() {
+            self.report.omit(format_args!("password of {what}"), "its hashing algorithm is not known; set a new one");
+        }
+        let has_new_password = password.map_or(Ok(false), |password| self.change.set_password(name, password, None))?;
+        if has_new_password && !is_new {
+            self.report.note(format_args!("The password of the existing {what} is replaced."));
+        }
+        if name == GUEST && (is_new || has_new_password) {
+            self.change.run(Step::SetEnabled { user: name.into(), enabled: false })?;
+            self.report.note("The user \"guest\" is disabled. To use it, give it a new password and enable it.");
+        }
+        if let Some(tags) = entry.tags() {
+            for tag in tags.iter().filter(|tag| !is_known_tag(tag)) {
+                self.report.note(format_args!("The tag {tag:?} of {what} is kept, and carries no rights."));
+            }
+            if tags.iter().any(|tag| tag == "administrator") && name != GUEST {
+                self.report.note(format_args!(
+                    "The {what} is in the group admins, which may do everything in every namespace."
+                ));
+            }
+            set_tags(&mut self.change, name, tags)?;
+        }
+        let before = self.change.directory().user(name)?.limits;
+        let limits = self.limits(before, entry.limits.as_ref().unwrap_or(&Object::new()), what)?;
+        if limits == before { Ok(()) } else { self.change.run(Step::SetLimits { user: name.into(), limits }) }
+    }
+
+    fn permission(&mut self, user: &str, mut permission: wardmq_user_store::Permission, what: &str) -> Result<()> {
+        if self.left_out.contains(user) {
+            return Ok(());
+        }
+        let fields = [
+            ("configure", &mut permission.configure),
+            ("write", &mut permission.write),
+            ("read", &mut permission.read),
+        ];
+        for (field, expression) in fields {
+            self.close_if_unsupported(Matcher::of_names(expression), expression, format_args!("{field} {what}"))?;
+        }
+        self.change.may_edit_permissions(user, &permission.namespace)?;
+        self.given.entry(user.into()).or_default().permissions.push(permission);
+        Ok(())
+    }
+
+    fn topic_permission(
+        &mut self,
+        user: &str,
+        mut permission: wardmq_user_store::TopicPermission,
+        what: &str,
+    ) -> Result<()> {
+        if self.left_out.contains(user) {
+            return Ok(());
+        }
+        for (field, expression) in [("write", &mut permission.write), ("read", &mut permission.read)] {
+            self.close_if_unsupported(Matcher::of_keys(expression), expression, format_args!("{field} {what}"))?;
+        }
+        self.change.may_edit_permissions(user, &permission.namespace)?;
+        self.given.entry(user.into()).or_default().topic_permissions.push(permission);
+        Ok(())
+    }
+
+    fn close_if_unsupported(
+        &mut self,
+        matcher: Result<Matcher, Untranslatable>,
+        expression: &mut String,
+        what: impl Display,
+    ) -> Result<()> {
+        match matcher {
+            Ok(_) => {}
+            Err(error @ Untranslatable::Unsupported(..)) => {
+                self.report.omit(what, format_args!("{error}; it is replaced with ^$, which allows nothing"));
+                *expression = "^$".into();
+            }
+            Err(error) => return Err(Error::invalid(error)),
+        }
+        Ok(())
+    }
+
+    fn parameter(&mut self, namespace: &str, parameter: Parameter, what: &str) -> Result<()> {
+        let reason = match (parameter.component.as_str(), &parameter.value) {
+            ("vhost-limits", Value::Object(limits)) => return self.namespace_limits(namespace, limits, what),
+            // Without it, a full queue would drop its oldest messages.
+            ("operator_policy", value)
+                if value["definition"]["overflow"].as_str().is_some_and(|it| it != "drop-head") =>
+            {
+                return Err(Error::invalid(
+                    "WardMQ has no operator policies, and this one keeps messages from being dropped",
+                )
+                .hint("in the file, move its overflow key to the ordinary policies"));
+            }
+            ("operator_policy", _) => "WardMQ has no operator policies; add its keys to the ordinary policies",
+            (component, _) if component.starts_with("federation") || component == "shovel" => {
+                "WardMQ has no federation or shovels"
+            }
+            _ => "WardMQ has no such parameter",
+        };
+        self.report.omit(what, reason);
+        Ok(())
+    }
+
+    fn namespace_limits(&mut self, namespace: &str, given: &Object, what: &str) -> Result<()> {
+        let mut settings = self.change.directory().namespace(namespace)?.settings;
+        let limits = self.limits(settings.limits, given, what)?;
+        if std::mem::replace(&mut settings.limits, limits) == limits {
+            return Ok(());
+        }
+        self.change.run(Step::SetNamespace { name: namespace.into(), settings })
+    }
+
+    fn limits(&mut self, mut limits: Limits, given: &Object, what: &str) -> Result<Limits> {
+        for (name, value) in given {
+            if !set_limit(&mut limits, name, value)? {
+                self.report.omit(format_args!("{name:?} of {what}"), "WardMQ has no such limit");
+            }
+        }
+        Ok(limits)
+    }
+}

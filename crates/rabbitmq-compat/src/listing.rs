@@ -1,0 +1,229 @@
+//! Filtering, sorting, paging and choosing columns, for every route that answers with a list.
+
+use std::cmp::Ordering;
+use std::fmt::Display;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use utoipa::IntoParams;
+use wardmq_access::Regex;
+use wardmq_admin::table::flag;
+use wardmq_http_api::{Json, Query};
+
+use crate::failure::{Failure, Result};
+
+const DEFAULT_PAGE_SIZE: usize = 100;
+/// A larger page is refused with 400, as RabbitMQ does.
+const MAX_PAGE_SIZE: usize = 500;
+/// A longer `name`, `sort` or `columns` is refused with 400.
+const MAX_PARAMETER_BYTES: usize = 2048;
+
+/// The parameters of a list.
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Listing {
+    /// Counts from 1. With it the answer is an object that holds the list as `items`, with `page`, `page_count`,
+    /// `page_size`, `item_count`, `filtered_count` and `total_count`.
+    page: Option<usize>,
+    /// From 1 to 500. The default is 100.
+    page_size: Option<usize>,
+    /// Only names that contain this, in any letter case.
+    name: String,
+    /// Take `name` as a regular expression.
+    #[serde(deserialize_with = "flag")]
+    use_regex: bool,
+    /// The field to sort by, with dots for nested ones.
+    sort: String,
+    #[serde(deserialize_with = "flag")]
+    sort_reverse: bool,
+    /// The fields to keep, separated by commas, with dots for nested ones.
+    columns: String,
+}
+
+#[derive(Serialize)]
+struct Page<V> {
+    items: Vec<V>,
+    item_count: usize,
+    page: usize,
+    page_count: usize,
+    page_size: usize,
+    filtered_count: usize,
+    total_count: usize,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Listing {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let Query(listing) = Query::<Self>::from_request_parts(parts, state).await?;
+        if listing.page == Some(0) || !(1..=MAX_PAGE_SIZE).contains(&listing.page_size()) {
+            return Err(Failure::invalid(format_args!(
+                "page counts from 1, and page_size is from 1 to {MAX_PAGE_SIZE}"
+            )));
+        }
+        if [&listing.name, &listing.sort, &listing.columns].iter().any(|text| text.len() > MAX_PARAMETER_BYTES) {
+            return Err(Failure::invalid(format_args!(
+                "name, sort and columns take at most {MAX_PARAMETER_BYTES} bytes"
+            )));
+        }
+        Ok(listing)
+    }
+}
+
+impl Listing {
+    /// Answers with `items`, all of which the caller may see.
+    ///
+    /// `key` gives an item's namespace and name. `view` runs only for the items on the page, unless another field
+    /// decides the order, and may give `None` for one that has gone meanwhile.
+    pub(crate) fn respond<T, V: Serialize>(
+        &self,
+        items: Vec<T>,
+        key: impl Fn(&T) -> (&str, &str),
+        view: impl Fn(&T) -> Option<V>,
+    ) -> Result<Response> {
+        self.respond_with_figures(items, key, view, |_, _| None)
+    }
+
+    /// As [`respond`](Self::respond), where `figure` reads some numeric fields faster than a detour through JSON does.
+    pub(crate) fn respond_with_figures<T, V: Serialize>(
+        &self,
+        items: Vec<T>,
+        key: impl Fn(&T) -> (&str, &str),
+        view: impl Fn(&T) -> Option<V>,
+        figure: impl Fn(&V, &str) -> Option<f64>,
+    ) -> Result<Response> {
+        let total_count = items.len();
+        let items = self.filtered(items, |item| key(item).1)?;
+        let mut order: Vec<_> = items.iter().map(|item| (key(item), item)).collect();
+        order.sort_by_key(|(key, _)| *key);
+        match self.sort.as_str() {
+            "" | "vhost" => {}
+            "name" => order.sort_by_key(|((_, name), _)| *name),
+            field => order.sort_by_cached_key(|(_, item)| {
+                let Some(view) = view(item) else { return Rank::Missing };
+                figure(&view, field).map_or_else(|| Rank::of(&json!(view), field), Rank::Number)
+            }),
+        }
+        if self.sort_reverse {
+            order.reverse();
+        }
+        let views = order.iter().map(|(_, item)| item);
+        if self.columns.is_empty() {
+            return self.paged(views, total_count, |item| view(item));
+        }
+        self.paged(views, total_count, |item| view(item).map(|view| self.pick_columns(&json!(view))))
+    }
+
+    /// Answers with one object, of which `columns` can still choose.
+    pub(crate) fn respond_one(&self, view: impl Serialize) -> Response {
+        if self.columns.is_empty() {
+            return Json(view).into_response();
+        }
+        Json(self.pick_columns(&json!(view))).into_response()
+    }
+
+    fn page_size(&self) -> usize {
+        self.page_size.unwrap_or(DEFAULT_PAGE_SIZE)
+    }
+
+    fn filtered<T>(&self, mut items: Vec<T>, name: impl Fn(&T) -> &str) -> Result<Vec<T>> {
+        if self.name.is_empty() {
+            return Ok(items);
+        }
+        if !self.use_regex {
+            let part = self.name.to_lowercase();
+            items.retain(|item| name(item).to_lowercase().contains(&part));
+            return Ok(items);
+        }
+        let unusable = |cause: &dyn Display| {
+            Failure::invalid(format_args!("name cannot be used as a regular expression: {cause}"))
+        };
+        let regex = Regex::new(&format!("(?i){}", self.name)).map_err(|error| unusable(&error))?;
+        let mut kept = Vec::new();
+        for item in items {
+            if regex.matches(name(&item)).ok_or_else(|| unusable(&"it takes too long to match"))? {
+                kept.push(item);
+            }
+        }
+        Ok(kept)
+    }
+
+    fn paged<T, V: Serialize>(
+        &self,
+        items: impl ExactSizeIterator<Item = T>,
+        total_count: usize,
+        view: impl Fn(T) -> Option<V>,
+    ) -> Result<Response> {
+        let Some(page) = self.page else { return Ok(Json(items.filter_map(view).collect::<Vec<_>>()).into_response()) };
+        let (page_size, filtered_count) = (self.page_size(), items.len());
+        let page_count = filtered_count.div_ceil(page_size);
+        if page > page_count.max(1) {
+            return Err(Failure::invalid("page_out_of_range"));
+        }
+        let items: Vec<_> = items.skip((page - 1) * page_size).take(page_size).filter_map(view).collect();
+        let item_count = items.len();
+        Ok(Json(Page { items, item_count, page, page_count, page_size, filtered_count, total_count }).into_response())
+    }
+
+    fn pick_columns(&self, whole: &Value) -> Value {
+        let mut picked = Value::Object(Map::new());
+        for column in self.columns.split(',').map(str::trim) {
+            if let Some(value) = field_of(whole, column) {
+                // Every step was an object in `whole`, so here it is one too, or is still missing.
+                *column.split('.').fold(&mut picked, |parent, name| &mut parent[name]) = value.clone();
+            }
+        }
+        picked
+    }
+}
+
+fn field_of<'a>(whole: &'a Value, dotted: &str) -> Option<&'a Value> {
+    dotted.split('.').try_fold(whole, |parent, name| parent.get(name))
+}
+
+/// Where a field's value sorts.
+enum Rank {
+    Missing,
+    Number(f64),
+    Text(String),
+}
+
+impl Rank {
+    fn of(whole: &Value, field: &str) -> Self {
+        match field_of(whole, field) {
+            None | Some(Value::Null) => Self::Missing,
+            Some(Value::String(text)) => Self::Text(text.clone()),
+            Some(other) => other.as_f64().map_or_else(|| Self::Text(other.to_string()), Self::Number),
+        }
+    }
+}
+
+impl Ord for Rank {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Missing, Self::Missing) => Ordering::Equal,
+            (Self::Number(ours), Self::Number(theirs)) => ours.total_cmp(theirs),
+            (Self::Text(ours), Self::Text(theirs)) => ours.cmp(theirs),
+            (Self::Missing, _) | (_, Self::Text(_)) => Ordering::Less,
+            (_, Self::Missing) | (Self::Text(_), _) => Ordering::Greater,
+        }
+    }
+}
+
+impl PartialOrd for Rank {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Rank {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Rank {}

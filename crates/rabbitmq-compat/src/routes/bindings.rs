@@ -1,0 +1,348 @@
+//! `/api/bindings`, and the bindings of one queue or exchange.
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+use wardmq_access::{Actor, Kind, Resource};
+use wardmq_admin::table::Object;
+use wardmq_admin::{Admin, BindingSpec, Declaration, RouteInfo, Visibility, Visible, author_names, key_of, table};
+use wardmq_http_api::{Caller, Json, Path, Routes};
+use wardmq_protocol::Table;
+
+use super::exchanges::{Listed, inspect};
+use crate::body::Body;
+use crate::failure::{Failure, Result};
+use crate::listing::Listing;
+use crate::paths::exchange_name;
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+const DIGEST_BYTES: usize = 9;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_all_bindings))
+        .routes(routes!(list_bindings))
+        .routes(routes!(list_bindings_between, add_binding))
+        .routes(routes!(show_binding, delete_binding))
+        .routes(routes!(list_queue_bindings))
+        .routes(routes!(list_exchange_bindings))
+}
+
+#[derive(Serialize, ToSchema)]
+struct BindingView {
+    /// Empty for the default exchange, to which every queue is bound by its name.
+    source: String,
+    vhost: String,
+    destination: String,
+    /// `queue` or `exchange`.
+    destination_type: &'static str,
+    routing_key: String,
+    #[schema(value_type = Object)]
+    arguments: Object,
+    /// Stands for the key and the arguments in a path.
+    properties_key: String,
+    /// Whose rights it acts with.
+    author: Option<String>,
+    /// Whose rights it acts with. `author` is the earliest of them.
+    authors: Vec<String>,
+    /// Whether none of them holds the rights for it.
+    suspended: bool,
+}
+
+impl BindingView {
+    fn of(route: &RouteInfo) -> Self {
+        let key = route.key.as_deref().unwrap_or_default();
+        Self {
+            source: route.source.name().to_owned(),
+            destination_type: route.target.kind().singular(),
+            routing_key: key.to_owned(),
+            arguments: table::to_json(route.arguments.view()),
+            properties_key: pack(key, &route.arguments),
+            author: route.authors.first().map(|author| author.name().to_owned()),
+            authors: author_names(&route.authors).1,
+            suspended: !route.is_live(),
+            ..Self::implicit((route.target.namespace(), route.target.name()))
+        }
+    }
+
+    fn implicit((vhost, queue): (&str, &str)) -> Self {
+        Self {
+            source: String::new(),
+            vhost: vhost.to_owned(),
+            destination: queue.to_owned(),
+            destination_type: "queue",
+            routing_key: queue.to_owned(),
+            arguments: Object::new(),
+            properties_key: pack(queue, &Table::default()),
+            author: None,
+            authors: Vec::new(),
+            suspended: false,
+        }
+    }
+}
+
+/// The escaped key, then `~` and a digest if there are arguments. With neither it is `~`.
+fn pack(key: &str, arguments: &Table) -> String {
+    let escaped = escape(key).replace("%20", "+");
+    match digest(arguments) {
+        digest if digest.is_empty() && !key.is_empty() => escaped,
+        digest => format!("{escaped}~{digest}"),
+    }
+}
+
+/// The key and the digest.
+fn unpack(packed: &str) -> (String, &str) {
+    let (key, digest) = packed.split_once('~').unwrap_or((packed, ""));
+    (percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned(), digest)
+}
+
+fn digest(arguments: &Table) -> String {
+    if arguments.is_empty() {
+        return String::new();
+    }
+    URL_SAFE_NO_PAD.encode(&Sha256::digest(arguments.as_bytes())[..DIGEST_BYTES])
+}
+
+fn escape(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED).to_string()
+}
+
+#[derive(Clone, Copy, Deserialize, ToSchema)]
+enum DestinationType {
+    #[serde(rename = "q")]
+    Queue,
+    #[serde(rename = "e")]
+    Exchange,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct Ends {
+    vhost: String,
+    source: String,
+    /// `q` for a queue, `e` for an exchange.
+    #[param(inline)]
+    kind: DestinationType,
+    destination: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct Chosen {
+    /// The binding's `properties_key`.
+    props: String,
+}
+
+impl Ends {
+    fn kind(&self) -> Kind {
+        match self.kind {
+            DestinationType::Queue => Kind::Queues,
+            DestinationType::Exchange => Kind::Exchanges,
+        }
+    }
+
+    fn bindings(&self, admin: &Admin, who: &Actor) -> Result<Vec<BindingView>> {
+        admin.point_out_missing(who, &self.vhost)?;
+        let mut bindings = all_to(admin, who, self.kind(), &self.vhost, &self.destination);
+        bindings.retain(|binding| binding.source == exchange_name(&self.source));
+        Ok(bindings)
+    }
+
+    fn spec(&self, key: String, arguments: Table) -> BindingSpec {
+        let mut spec = BindingSpec::default();
+        (spec.source, spec.destination) = (exchange_name(&self.source).to_owned(), self.destination.clone());
+        (spec.to_exchange, spec.key, spec.arguments) = (self.kind() == Kind::Exchanges, key, arguments);
+        spec
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+struct NewBinding {
+    #[serde(default, deserialize_with = "crate::body::or_default")]
+    routing_key: String,
+    #[serde(default, deserialize_with = "table::object")]
+    #[schema(value_type = Object)]
+    arguments: Object,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum End {
+    Source,
+    Destination,
+}
+
+/// The implicit bindings of `queues`, and `routes`.
+fn views(queues: Vec<Visible>, routes: Vec<RouteInfo>) -> Vec<BindingView> {
+    let implicit = queues.iter().map(|queue| BindingView::implicit(key_of(queue)));
+    let mut bindings: Vec<_> = implicit.chain(routes.iter().map(BindingView::of)).collect();
+    bindings.sort_by(|a, b| (&a.destination, &a.properties_key).cmp(&(&b.destination, &b.properties_key)));
+    bindings
+}
+
+fn all_in(admin: &Admin, who: &Actor, vhost: Option<&str>) -> Result<Vec<BindingView>> {
+    let visibility = Visibility::of(admin, who);
+    Ok(views(visibility.resources(Kind::Queues, vhost)?, visibility.bindings(vhost)?))
+}
+
+fn all_to(admin: &Admin, who: &Actor, kind: Kind, vhost: &str, name: &str) -> Vec<BindingView> {
+    let (destination, routes) = Visibility::of(admin, who).bindings_to(kind, vhost, name);
+    views(destination.into_iter().filter(|_| kind == Kind::Queues).collect(), routes)
+}
+
+fn all_from(admin: &Admin, who: &Actor, vhost: &str, exchange: &str) -> Result<Vec<BindingView>> {
+    let visibility = Visibility::of(admin, who);
+    let queues = if exchange.is_empty() { visibility.resources(Kind::Queues, Some(vhost))? } else { Vec::new() };
+    Ok(views(queues, visibility.bindings_from(vhost, exchange)))
+}
+
+fn respond(listing: &Listing, bindings: &[BindingView]) -> Result<Response> {
+    listing.respond(bindings.iter().collect(), |binding| (&binding.vhost, &binding.source), |binding| Some(*binding))
+}
+
+fn no_such_binding() -> Failure {
+    Failure::not_found("there is no such binding")
+}
+
+/// List the bindings of every namespace
+#[utoipa::path(get, path = "/api/bindings", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<BindingView>)))]
+async fn list_all_bindings(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
+    respond(&listing, &all_in(&admin, &who, None)?)
+}
+
+/// List the bindings of a namespace
+#[utoipa::path(
+    get, path = "/api/bindings/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path), Listing),
+    responses((status = OK, body = Vec<BindingView>))
+)]
+async fn list_bindings(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(vhost): Path<String>,
+    listing: Listing,
+) -> Result<Response> {
+    respond(&listing, &all_in(&admin, &who, Some(&vhost))?)
+}
+
+/// List the bindings to a queue
+#[utoipa::path(
+    get, path = "/api/queues/{vhost}/{name}/bindings", tag = "rabbitmq",
+    params(("vhost" = String, Path), ("name" = String, Path), Listing), responses((status = OK, body = Vec<BindingView>))
+)]
+async fn list_queue_bindings(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((vhost, name)): Path<(String, String)>,
+    listing: Listing,
+) -> Result<Response> {
+    inspect(&admin, &who, Kind::Queues, &vhost, &name)?;
+    respond(&listing, &all_to(&admin, &who, Kind::Queues, &vhost, &name))
+}
+
+/// List the bindings of which an exchange is the source, or the destination
+#[utoipa::path(
+    get, path = "/api/exchanges/{vhost}/{name}/bindings/{end}", tag = "rabbitmq",
+    params(("vhost" = String, Path), ("name" = String, Path), ("end" = inline(End), Path), Listing),
+    responses((status = OK, body = Vec<BindingView>))
+)]
+async fn list_exchange_bindings(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((vhost, name, end)): Path<(String, String, End)>,
+    listing: Listing,
+) -> Result<Response> {
+    Listed::one(&admin, &who, &vhost, &name)?;
+    let bindings = match end {
+        End::Source => all_from(&admin, &who, &vhost, exchange_name(&name))?,
+        End::Destination => all_to(&admin, &who, Kind::Exchanges, &vhost, &name),
+    };
+    respond(&listing, &bindings)
+}
+
+/// List the bindings from one exchange to one queue or exchange
+#[utoipa::path(
+    get, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}", tag = "rabbitmq", params(Ends, Listing),
+    responses((status = OK, body = Vec<BindingView>))
+)]
+async fn list_bindings_between(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(ends): Path<Ends>,
+    listing: Listing,
+) -> Result<Response> {
+    respond(&listing, &ends.bindings(&admin, &who)?)
+}
+
+/// Bind a queue or an exchange to an exchange
+#[utoipa::path(
+    post, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}", tag = "rabbitmq", params(Ends),
+    request_body = NewBinding, responses((status = CREATED))
+)]
+async fn add_binding(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(ends): Path<Ends>,
+    Body(new): Body<NewBinding>,
+) -> Result<Response> {
+    let spec = ends.spec(new.routing_key, table::from_json(&new.arguments)?);
+    admin.declare(&who, &ends.vhost, &Declaration::Binding(spec.clone())).await?;
+    let location = format!("{}/{}", escape(&ends.destination), escape(&pack(&spec.key, &spec.arguments)));
+    Ok((StatusCode::CREATED, [(header::LOCATION, location)]).into_response())
+}
+
+/// Show a binding
+#[utoipa::path(
+    get, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{props}", tag = "rabbitmq", params(Ends, Chosen),
+    responses((status = OK, body = BindingView))
+)]
+async fn show_binding(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(ends): Path<Ends>,
+    Path(chosen): Path<Chosen>,
+) -> Result<Json<BindingView>> {
+    let wanted = |binding: &BindingView| unpack(&binding.properties_key) == unpack(&chosen.props);
+    ends.bindings(&admin, &who)?.into_iter().rfind(wanted).map(Json).ok_or_else(no_such_binding)
+}
+
+/// Remove a binding
+#[utoipa::path(
+    delete, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{props}", tag = "rabbitmq", params(Ends, Chosen),
+    responses((status = NO_CONTENT))
+)]
+async fn delete_binding(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(ends): Path<Ends>,
+    Path(chosen): Path<Chosen>,
+) -> Result<StatusCode> {
+    let (key, wanted) = unpack(&chosen.props);
+    let removed = admin
+        .unbind(&who, &ends.vhost, ends.spec(key, Table::default()), |arguments| digest(arguments) == wanted)
+        .await?;
+    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(no_such_binding)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn any_key_survives_packing() {
+        let arguments = table::from_json(json!({"x-match": "all"}).as_object().unwrap()).unwrap();
+        for key in ["", "~", "a b+c", "logs.#", "%20", "a/é~b"] {
+            for arguments in [&Table::default(), &arguments] {
+                assert_eq!(unpack(&pack(key, arguments)), (key.to_owned(), digest(arguments).as_str()));
+            }
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! RabbitMQ's management routes under `/api`.
+//!
+//! They pass the same login and decisions as the routes under `/api/ward/`. Unlike those they are lenient in what they
+//! read, as RabbitMQ is: unknown fields and parameters are ignored, since tools send back what they were given.
+
+mod bindings;
+mod channels;
+mod connections;
+mod consumers;
+mod definitions;
+mod exchanges;
+mod health;
+mod messages;
+mod node;
+mod permissions;
+mod policies;
+mod queues;
+mod stats;
+mod users;
+mod vhosts;
+
+use wardmq_http_api::Routes;
+
+pub(crate) const GROUPS: &[fn() -> Routes] = &[
+    bindings::routes,
+    channels::routes,
+    connections::routes,
+    consumers::routes,
+    exchanges::routes,
+    health::routes,
+    messages::routes,
+    node::routes,
+    policies::routes,
+    queues::routes,
+    users::routes,
+    vhosts::routes,
+    permissions::routes,
+    definitions::routes,
+];

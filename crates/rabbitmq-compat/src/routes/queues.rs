@@ -1,0 +1,234 @@
+//! `/api/queues`
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+use wardmq_access::{Actor, Kind};
+use wardmq_admin::table::{Object, flag};
+use wardmq_admin::{
+    Admin, Declaration, DeleteIf, FlowState, QueueOptions, QueueType, Visibility, Visible, key_of, table,
+};
+use wardmq_http_api::{Caller, Path, Query, Routes};
+
+use super::consumers::{ConsumerView, consumers_of};
+use super::exchanges::inspect;
+use super::node::node_name;
+use super::stats::MessageStats;
+use crate::body::Body;
+use crate::failure::{Result, missing, put_status};
+use crate::listing::Listing;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_all_queues))
+        .routes(routes!(list_queues))
+        .routes(routes!(show_queue, declare_queue, delete_queue))
+        .routes(routes!(purge_queue))
+}
+
+#[derive(Serialize, ToSchema)]
+struct QueueView {
+    name: String,
+    vhost: String,
+    /// `classic` or `quorum`, as declared.
+    #[serde(rename = "type")]
+    kind: &'static str,
+    /// `running`, `flow` while its publishers are held back, or `down` once the message store has failed.
+    state: &'static str,
+    node: &'static str,
+    durable: bool,
+    auto_delete: bool,
+    exclusive: bool,
+    #[schema(value_type = Object)]
+    arguments: Object,
+    /// `user:NAME` or `group:NAME`.
+    owner: Option<String>,
+    /// The policy in force on it.
+    policy: Option<String>,
+    consumers: usize,
+    /// Ready and unacknowledged.
+    messages: u64,
+    messages_ready: u64,
+    messages_unacknowledged: u64,
+    message_bytes_ready: u64,
+    /// Dead letters that wait for a suspended route.
+    dead_letters_waiting: u64,
+    message_stats: MessageStats,
+}
+
+#[derive(Serialize, ToSchema)]
+struct QueueDetails {
+    #[serde(flatten)]
+    queue: QueueView,
+    #[schema(value_type = Object)]
+    effective_policy_definition: Object,
+    consumer_details: Vec<ConsumerView>,
+}
+
+impl QueueView {
+    fn of(admin: &Admin, who: &Actor, seen: &Visible, state: &'static str) -> Option<Self> {
+        let (queue, (vhost, name)) = (Visibility::of(admin, who).queue_info(seen)?, key_of(seen));
+        Some(Self {
+            name: name.to_owned(),
+            vhost: vhost.to_owned(),
+            kind: if queue.queue_type == QueueType::Quorum { "quorum" } else { "classic" },
+            state,
+            node: node_name(),
+            durable: queue.durable,
+            auto_delete: queue.auto_delete,
+            exclusive: queue.exclusive,
+            arguments: table::to_json(queue.arguments.view()),
+            owner: Visibility::of(admin, who).owner(seen),
+            policy: queue.policy,
+            consumers: queue.consumers,
+            messages: queue.ready + queue.unacked,
+            messages_ready: queue.ready,
+            messages_unacknowledged: queue.unacked,
+            message_bytes_ready: queue.ready_bytes,
+            dead_letters_waiting: queue.dead_letters_waiting,
+            message_stats: MessageStats::of(&queue.traffic),
+        })
+    }
+
+    /// The fields by which thousands of queues are commonly sorted.
+    fn figure(&self, field: &str) -> Option<f64> {
+        Some(match field {
+            "messages" => self.messages as f64,
+            "messages_ready" => self.messages_ready as f64,
+            "messages_unacknowledged" => self.messages_unacknowledged as f64,
+            "message_bytes_ready" => self.message_bytes_ready as f64,
+            "consumers" => self.consumers as f64,
+            "message_stats.publish_details.rate" => self.message_stats.publish_details.rate,
+            "message_stats.deliver_get_details.rate" => self.message_stats.deliver_get_details.rate,
+            "message_stats.ack_details.rate" => self.message_stats.ack_details.rate,
+            _ => return None,
+        })
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+struct QueueDeclaration {
+    #[serde(default, deserialize_with = "flag")]
+    durable: bool,
+    #[serde(default, deserialize_with = "flag")]
+    auto_delete: bool,
+    #[serde(default, deserialize_with = "table::object")]
+    #[schema(value_type = Object)]
+    arguments: Object,
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, rename_all = "kebab-case")]
+#[into_params(parameter_in = Query)]
+struct Conditions {
+    /// Refuse if it has consumers.
+    #[serde(deserialize_with = "flag")]
+    if_unused: bool,
+    /// Refuse if it has messages.
+    #[serde(deserialize_with = "flag")]
+    if_empty: bool,
+}
+
+/// All queues share one store and one pair of watermarks.
+fn state_of_queues(admin: &Admin) -> &'static str {
+    match admin.flow_state() {
+        FlowState::Running => "running",
+        FlowState::HeldBack => "flow",
+        FlowState::Failed => "down",
+    }
+}
+
+fn list(admin: &Admin, who: &Actor, vhost: Option<&str>, listing: &Listing) -> Result<Response> {
+    let queues = Visibility::of(admin, who).resources(Kind::Queues, vhost)?;
+    let state = state_of_queues(admin);
+    listing.respond_with_figures(queues, key_of, |seen| QueueView::of(admin, who, seen, state), QueueView::figure)
+}
+
+/// List the queues of every namespace
+#[utoipa::path(get, path = "/api/queues", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<QueueView>)))]
+async fn list_all_queues(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
+    list(&admin, &who, None, &listing)
+}
+
+/// List the queues of a namespace
+#[utoipa::path(
+    get, path = "/api/queues/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path), Listing),
+    responses((status = OK, body = Vec<QueueView>))
+)]
+async fn list_queues(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(vhost): Path<String>,
+    listing: Listing,
+) -> Result<Response> {
+    list(&admin, &who, Some(&vhost), &listing)
+}
+
+/// Show a queue with its consumers
+#[utoipa::path(
+    get, path = "/api/queues/{vhost}/{name}", tag = "rabbitmq", params(("vhost" = String, Path), ("name" = String, Path)),
+    responses((status = OK, body = QueueDetails))
+)]
+async fn show_queue(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((vhost, name)): Path<(String, String)>,
+    listing: Listing,
+) -> Result<Response> {
+    let seen = inspect(&admin, &who, Kind::Queues, &vhost, &name)?;
+    let queue = QueueView::of(&admin, &who, &seen, state_of_queues(&admin))
+        .ok_or_else(|| missing(Kind::Queues, &vhost, &name))?;
+    let keys = Visibility::of(&admin, &who).policy_keys(&seen);
+    let effective_policy_definition = keys.map(|keys| table::to_json(keys.view())).unwrap_or_default();
+    let consumer_details = consumers_of(&admin, &who, &seen);
+    Ok(listing.respond_one(QueueDetails { queue, effective_policy_definition, consumer_details }))
+}
+
+/// Declare a queue
+#[utoipa::path(
+    put, path = "/api/queues/{vhost}/{name}", tag = "rabbitmq", params(("vhost" = String, Path), ("name" = String, Path)),
+    request_body = QueueDeclaration, responses((status = CREATED), (status = NO_CONTENT))
+)]
+async fn declare_queue(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((vhost, name)): Path<(String, String)>,
+    Body(queue): Body<QueueDeclaration>,
+) -> Result<StatusCode> {
+    let arguments = table::from_json(&queue.arguments)?;
+    let options = QueueOptions { durable: queue.durable, auto_delete: queue.auto_delete, exclusive: false, arguments };
+    Ok(put_status(admin.declare(&who, &vhost, &Declaration::Queue(name, options)).await?))
+}
+
+/// Delete a queue with its messages
+#[utoipa::path(
+    delete, path = "/api/queues/{vhost}/{name}", tag = "rabbitmq",
+    params(("vhost" = String, Path), ("name" = String, Path), Conditions), responses((status = NO_CONTENT))
+)]
+async fn delete_queue(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((vhost, name)): Path<(String, String)>,
+    Query(only): Query<Conditions>,
+) -> Result<StatusCode> {
+    let removed =
+        admin.delete_queue(&who, &vhost, &name, DeleteIf { unused: only.if_unused, empty: only.if_empty }).await?;
+    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| missing(Kind::Queues, &vhost, &name))
+}
+
+/// Remove a queue's ready messages
+#[utoipa::path(
+    delete, path = "/api/queues/{vhost}/{name}/contents", tag = "rabbitmq",
+    params(("vhost" = String, Path), ("name" = String, Path)), responses((status = NO_CONTENT))
+)]
+async fn purge_queue(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((vhost, name)): Path<(String, String)>,
+) -> Result<StatusCode> {
+    admin.purge(&who, &vhost, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

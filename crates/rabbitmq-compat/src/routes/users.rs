@@ -1,0 +1,256 @@
+//! `/api/whoami`, `/api/users` and `/api/user-limits`
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+use wardmq_access::{Actor, Limits, SubjectId, SubjectName};
+use wardmq_admin::table::Object;
+use wardmq_admin::{Account, Admin, Problem, Step};
+use wardmq_http_api::{Caller, Json, Path, Routes};
+
+use crate::accounts::{account, accounts, set_tags, shown_tags};
+use crate::body::Body;
+use crate::definitions::{UserEntry, limits_to_json, set_limit};
+use crate::failure::{Failure, Result, put_status};
+use crate::import::new_password;
+use crate::listing::Listing;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(rabbit_whoami))
+        .routes(routes!(rabbit_users))
+        .routes(routes!(rabbit_users_without_permissions))
+        .routes(routes!(rabbit_delete_users))
+        .routes(routes!(rabbit_user, rabbit_put_user, rabbit_delete_user))
+        .routes(routes!(rabbit_user_limits))
+        .routes(routes!(rabbit_limits_of_user))
+        .routes(routes!(rabbit_put_user_limit, rabbit_delete_user_limit))
+}
+
+#[derive(Serialize, ToSchema)]
+struct RabbitWhoami {
+    name: String,
+    tags: Vec<String>,
+    is_internal_user: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct RabbitUser {
+    name: String,
+    /// Always null: hashes are never given out.
+    password_hash: Option<String>,
+    hashing_algorithm: &'static str,
+    tags: Vec<String>,
+    #[schema(value_type = Object)]
+    limits: Object,
+    enabled: bool,
+}
+
+impl RabbitUser {
+    fn of(account: &Account) -> Self {
+        Self {
+            name: account.name.clone(),
+            password_hash: None,
+            hashing_algorithm: "argon2id",
+            tags: account.tags.clone(),
+            limits: limits_to_json(account.limits),
+            enabled: account.enabled,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct RabbitUserLimits {
+    user: String,
+    #[schema(value_type = Object)]
+    value: Object,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct RabbitUserNames {
+    users: Vec<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+pub(super) struct RabbitLimit {
+    /// A negative number lifts the limit.
+    pub(super) value: Value,
+}
+
+pub(super) fn edit_limit(limits: &mut Limits, name: &str, value: &Value) -> Result<()> {
+    match set_limit(limits, name, value)? {
+        true => Ok(()),
+        false => Err(Failure::invalid(format_args!("the limits are max-connections and max-queues, not {name:?}"))),
+    }
+}
+
+fn respond(listing: &Listing, accounts: Vec<Account>) -> Result<Response> {
+    listing.respond(accounts, |account| ("", &account.name), |account| Some(RabbitUser::of(account)))
+}
+
+/// Show the caller's name and tags
+#[utoipa::path(get, path = "/api/whoami", tag = "rabbitmq", responses((status = OK, body = RabbitWhoami)))]
+async fn rabbit_whoami(State(admin): State<Admin>, Caller(who): Caller) -> Json<RabbitWhoami> {
+    let is_internal_user = matches!(who.subject(), Some(SubjectId::User(_)));
+    let own = admin.own_account(&who);
+    Json(RabbitWhoami { tags: shown_tags(&own.tags, &own.groups), name: own.name, is_internal_user })
+}
+
+/// List users
+#[utoipa::path(get, path = "/api/users", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<RabbitUser>)))]
+async fn rabbit_users(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
+    respond(&listing, accounts(&admin, &who))
+}
+
+/// List the users who have no permission in any virtual host
+#[utoipa::path(
+    get, path = "/api/users/without-permissions", tag = "rabbitmq", params(Listing),
+    responses((status = OK, body = Vec<RabbitUser>))
+)]
+async fn rabbit_users_without_permissions(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    listing: Listing,
+) -> Result<Response> {
+    respond(&listing, accounts(&admin, &who).into_iter().filter(|account| account.holds_nothing).collect())
+}
+
+/// Show a user
+#[utoipa::path(
+    get, path = "/api/users/{name}", tag = "rabbitmq", params(("name" = String, Path)),
+    responses((status = OK, body = RabbitUser))
+)]
+async fn rabbit_user(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+) -> Result<Json<RabbitUser>> {
+    Ok(Json(RabbitUser::of(&account(&admin, &who, &name)?)))
+}
+
+/// Add or change a user
+///
+/// As in RabbitMQ, a body with neither `password` nor `password_hash` removes the password. `"password_hash": null`
+/// keeps it.
+#[utoipa::path(
+    put, path = "/api/users/{name}", tag = "rabbitmq", params(("name" = String, Path)), request_body = UserEntry,
+    responses((status = CREATED), (status = NO_CONTENT))
+)]
+async fn rabbit_put_user(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+    Body(entry): Body<UserEntry>,
+) -> Result<StatusCode> {
+    let password = new_password(&admin, &who, &name, &entry).await?;
+    let tags = entry.tags().ok_or_else(|| Failure::invalid("tags_not_present"))?;
+    let mut change = admin.change(&who).await?;
+    let created = change.ensure_user(&name)?;
+    set_tags(&mut change, &name, tags)?;
+    if password.is_some() || entry.password_hash.is_none() {
+        // RabbitMQ has no rotation, so the old password ends at once.
+        change.set_password(&name, password.flatten(), None)?;
+    }
+    change.commit().await?;
+    Ok(put_status(created))
+}
+
+fn deletion(name: &str) -> Step {
+    Step::DeleteSubject { subject: SubjectName::user(name), heir: SubjectName::group("admins") }
+}
+
+/// Delete a user; what they own passes to the group admins
+#[utoipa::path(delete, path = "/api/users/{name}", tag = "rabbitmq", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
+async fn rabbit_delete_user(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+) -> Result<StatusCode> {
+    let mut change = admin.change(&who).await?;
+    change.run(deletion(&name))?;
+    change.commit().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Delete several users, all or none; names that do not exist are passed over
+#[utoipa::path(post, path = "/api/users/bulk-delete", tag = "rabbitmq", request_body = RabbitUserNames, responses((status = NO_CONTENT)))]
+async fn rabbit_delete_users(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Body(names): Body<RabbitUserNames>,
+) -> Result<StatusCode> {
+    let mut change = admin.change(&who).await?;
+    for name in &names.users {
+        change
+            .run(deletion(name))
+            .or_else(|error| if error.problem == Problem::NotFound { Ok(()) } else { Err(error) })?;
+    }
+    change.commit().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn limits_of(accounts: Vec<Account>) -> Json<Vec<RabbitUserLimits>> {
+    let all = accounts
+        .into_iter()
+        .map(|account| RabbitUserLimits { value: limits_to_json(account.limits), user: account.name });
+    Json(all.filter(|limits| !limits.value.is_empty()).collect())
+}
+
+/// List users' limits
+#[utoipa::path(get, path = "/api/user-limits", tag = "rabbitmq", responses((status = OK, body = Vec<RabbitUserLimits>)))]
+async fn rabbit_user_limits(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<RabbitUserLimits>> {
+    limits_of(accounts(&admin, &who))
+}
+
+/// Show a user's limits
+#[utoipa::path(
+    get, path = "/api/user-limits/{user}", tag = "rabbitmq", params(("user" = String, Path)),
+    responses((status = OK, body = Vec<RabbitUserLimits>))
+)]
+async fn rabbit_limits_of_user(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(user): Path<String>,
+) -> Result<Json<Vec<RabbitUserLimits>>> {
+    Ok(limits_of(vec![account(&admin, &who, &user)?]))
+}
+
+/// Set a user's max-connections or max-queues
+#[utoipa::path(
+    put, path = "/api/user-limits/{user}/{limit}", tag = "rabbitmq", request_body = RabbitLimit,
+    params(("user" = String, Path), ("limit" = String, Path)), responses((status = NO_CONTENT))
+)]
+async fn rabbit_put_user_limit(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((user, limit)): Path<(String, String)>,
+    Body(body): Body<RabbitLimit>,
+) -> Result<StatusCode> {
+    set_user_limit(&admin, &who, &user, &limit, &body.value).await
+}
+
+/// Lift a user's limit
+#[utoipa::path(
+    delete, path = "/api/user-limits/{user}/{limit}", tag = "rabbitmq",
+    params(("user" = String, Path), ("limit" = String, Path)), responses((status = NO_CONTENT))
+)]
+async fn rabbit_delete_user_limit(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((user, limit)): Path<(String, String)>,
+) -> Result<StatusCode> {
+    set_user_limit(&admin, &who, &user, &limit, &(-1).into()).await
+}
+
+async fn set_user_limit(admin: &Admin, who: &Actor, user: &str, limit: &str, value: &Value) -> Result<StatusCode> {
+    let mut change = admin.change(who).await?;
+    let mut limits = change.directory().user(user).map(|user| user.limits).unwrap_or_default();
+    edit_limit(&mut limits, limit, value)?;
+    change.run(Step::SetLimits { user: user.into(), limits })?;
+    change.commit().await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,197 @@
+//! `/api/vhosts` and `/api/vhost-limits`
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde::Serialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+use wardmq_access::Actor;
+use wardmq_admin::table::Object;
+use wardmq_admin::{Admin, Step};
+use wardmq_http_api::{Caller, Json, Path, Routes};
+use wardmq_user_store::Namespace;
+
+use super::users::{RabbitLimit, edit_limit};
+use crate::body::Body;
+use crate::definitions::{VhostEntry, limits_to_json};
+use crate::failure::{Failure, Result, put_status};
+use crate::listing::Listing;
+
+const QUEUE_TYPE: &str = "classic";
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(rabbit_vhosts))
+        .routes(routes!(rabbit_vhost, rabbit_put_vhost, rabbit_delete_vhost))
+        .routes(routes!(rabbit_vhost_limits))
+        .routes(routes!(rabbit_limits_of_vhost))
+        .routes(routes!(rabbit_put_vhost_limit, rabbit_delete_vhost_limit))
+}
+
+/// The numbers of messages are left out unless the caller may see every queue.
+#[derive(Serialize, ToSchema)]
+struct RabbitVhost {
+    name: String,
+    description: String,
+    tags: Vec<String>,
+    default_queue_type: &'static str,
+    /// The three fields before it, again.
+    metadata: Value,
+    tracing: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    messages: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    messages_ready: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    messages_unacknowledged: Option<u64>,
+}
+
+impl RabbitVhost {
+    fn of(admin: &Admin, who: &Actor, namespace: &Namespace) -> Self {
+        let Namespace { description, tags, .. } = namespace.clone();
+        let totals = admin.namespace_totals(who, namespace.name());
+        Self {
+            name: namespace.name().into(),
+            metadata: json!({"description": description, "tags": tags, "default_queue_type": QUEUE_TYPE}),
+            description,
+            tags,
+            default_queue_type: QUEUE_TYPE,
+            tracing: false,
+            messages: totals.map(|totals| totals.ready + totals.unacked),
+            messages_ready: totals.map(|totals| totals.ready),
+            messages_unacknowledged: totals.map(|totals| totals.unacked),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct RabbitVhostLimits {
+    vhost: String,
+    #[schema(value_type = Object)]
+    value: Object,
+}
+
+/// List virtual hosts
+#[utoipa::path(get, path = "/api/vhosts", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<RabbitVhost>)))]
+async fn rabbit_vhosts(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
+    listing.respond(
+        admin.usable_namespaces(&who),
+        |found| ("", found.name()),
+        |found| Some(RabbitVhost::of(&admin, &who, found)),
+    )
+}
+
+/// Show a virtual host
+#[utoipa::path(
+    get, path = "/api/vhosts/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path)),
+    responses((status = OK, body = RabbitVhost))
+)]
+async fn rabbit_vhost(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(vhost): Path<String>,
+    listing: Listing,
+) -> Result<Response> {
+    Ok(listing.respond_one(RabbitVhost::of(&admin, &who, &admin.usable_namespace(&who, &vhost)?)))
+}
+
+/// Add a virtual host, or change its description and tags
+#[utoipa::path(
+    put, path = "/api/vhosts/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path)), request_body = VhostEntry,
+    responses((status = CREATED), (status = NO_CONTENT))
+)]
+async fn rabbit_put_vhost(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(vhost): Path<String>,
+    Body(entry): Body<VhostEntry>,
+) -> Result<StatusCode> {
+    if entry
+        .default_queue_type
+        .is_some_and(|kind| !["", "undefined", QUEUE_TYPE].contains(&kind.to_lowercase().as_str()))
+    {
+        return Err(Failure::invalid("the default queue type is always classic; have clients give x-queue-type"));
+    }
+    let mut change = admin.change(&who).await?;
+    let created = change.put_namespace(&vhost, entry.description, entry.tags)?;
+    change.commit().await?;
+    Ok(put_status(created))
+}
+
+/// Delete a virtual host with all that is in it
+#[utoipa::path(delete, path = "/api/vhosts/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path)), responses((status = NO_CONTENT)))]
+async fn rabbit_delete_vhost(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+) -> Result<StatusCode> {
+    let mut change = admin.change(&who).await?;
+    change.run(Step::DeleteNamespace { name })?;
+    change.commit().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn limits_of(namespaces: &[Namespace]) -> Json<Vec<RabbitVhostLimits>> {
+    let view = |found: &Namespace| RabbitVhostLimits {
+        vhost: found.name().into(),
+        value: limits_to_json(found.settings.limits),
+    };
+    Json(namespaces.iter().map(view).filter(|limits| !limits.value.is_empty()).collect())
+}
+
+/// List virtual hosts' limits
+#[utoipa::path(get, path = "/api/vhost-limits", tag = "rabbitmq", responses((status = OK, body = Vec<RabbitVhostLimits>)))]
+async fn rabbit_vhost_limits(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<RabbitVhostLimits>> {
+    limits_of(&admin.usable_namespaces(&who))
+}
+
+/// Show a virtual host's limits
+#[utoipa::path(
+    get, path = "/api/vhost-limits/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path)),
+    responses((status = OK, body = Vec<RabbitVhostLimits>))
+)]
+async fn rabbit_limits_of_vhost(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(vhost): Path<String>,
+) -> Result<Json<Vec<RabbitVhostLimits>>> {
+    Ok(limits_of(&[admin.usable_namespace(&who, &vhost)?]))
+}
+
+/// Set a virtual host's max-connections or max-queues
+#[utoipa::path(
+    put, path = "/api/vhost-limits/{vhost}/{limit}", tag = "rabbitmq", request_body = RabbitLimit,
+    params(("vhost" = String, Path), ("limit" = String, Path)), responses((status = NO_CONTENT))
+)]
+async fn rabbit_put_vhost_limit(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((vhost, limit)): Path<(String, String)>,
+    Body(body): Body<RabbitLimit>,
+) -> Result<StatusCode> {
+    set_vhost_limit(&admin, &who, vhost, &limit, &body.value).await
+}
+
+/// Lift a virtual host's limit
+#[utoipa::path(
+    delete, path = "/api/vhost-limits/{vhost}/{limit}", tag = "rabbitmq",
+    params(("vhost" = String, Path), ("limit" = String, Path)), responses((status = NO_CONTENT))
+)]
+async fn rabbit_delete_vhost_limit(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path((vhost, limit)): Path<(String, String)>,
+) -> Result<StatusCode> {
+    set_vhost_limit(&admin, &who, vhost, &limit, &(-1).into()).await
+}
+
+async fn set_vhost_limit(admin: &Admin, who: &Actor, name: String, limit: &str, value: &Value) -> Result<StatusCode> {
+    let mut change = admin.change(who).await?;
+    let mut settings = change.directory().namespace(&name).map(|found| found.settings).unwrap_or_default();
+    edit_limit(&mut settings.limits, limit, value)?;
+    change.run(Step::SetNamespace { name, settings })?;
+    change.commit().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
