@@ -99,6 +99,10 @@ pub(crate) fn delete_leftovers(folder: &Folder, replay: &Replay) -> Result<(), E
     let needed_wal = replay.image.wal..=replay.tail.number;
     for number in folder.wal_numbers()?.into_iter().rev().filter(|number| !needed_wal.contains(number)) {
         folder.remove(&folder.wal(number))?;
+        // If a power cut undid this and kept the next removal, the gap would look like a lost file.
+        if number > replay.tail.number {
+            folder.sync_dir(&folder.wal_dir())?;
+        }
     }
     folder.remove(&folder.spare_wal())?;
     folder.remove(&folder.next_snapshot())?;

@@ -253,3 +253,17 @@ fn nonsense_with_valid_checksums_is_an_error_and_never_a_panic() {
     }
     assert!(refused > 300, "only {refused} were refused");
 }
+
+#[test]
+fn a_power_cut_while_unused_wal_files_are_deleted_leaves_no_gap() {
+    let disk = SimDisk::default();
+    kill(&open(&disk).unwrap().0);
+    for number in [2, 3] {
+        WalWriter::create(&folder(&disk), number).unwrap();
+    }
+    kill(&open(&disk).unwrap().0);
+    assert_eq!(folder(&disk).wal_numbers().unwrap(), [1]);
+    for seed in 0..32 {
+        open(&disk.after_power_cut(&mut Rng(seed))).unwrap();
+    }
+}
