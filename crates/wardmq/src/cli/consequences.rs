@@ -18,6 +18,8 @@ pub(crate) const SUSPENDED: &[Column] = &[
     ("WAITING", "waiting"),
     ("TURNED AWAY", "turned_away"),
 ];
+/// Where the counts of messages begin in [`SUSPENDED`].
+pub(crate) const COUNTS_FROM: usize = 7;
 const GRANTS: &[Column] =
     &[("NAMESPACE", "namespace"), ("KIND", "kind"), ("NAME", "name"), ("SUBJECT", "subject"), ("ACTIONS", "actions")];
 
@@ -57,7 +59,8 @@ impl Output {
 impl Page {
     pub(crate) fn consequences(&mut self, answer: &Value, is_dry_run: bool) {
         let title = if is_dry_run { "Routes that it would suspend" } else { "Routes that it suspended" };
-        self.cut_section(title, &answer["suspended_routes"], &SUSPENDED[..7], &answer["more_suspended_routes"]);
+        let columns = &SUSPENDED[..COUNTS_FROM];
+        self.cut_section(title, &answer["suspended_routes"], columns, &answer["more_suspended_routes"]);
         let title = "Grants that this member gave or holds, which stay until they are revoked";
         self.cut_section(title, &answer["remaining_grants"], GRANTS, &answer["more_remaining_grants"]);
     }

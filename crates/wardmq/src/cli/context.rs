@@ -8,7 +8,7 @@ use wardmq_access::DEFAULT_NAMESPACE;
 use wardmq_http_api::ControlSocket;
 
 use super::client::{Client, Local, Remote, Route};
-use super::output::Output;
+use super::output::{Column, Output};
 use crate::config::Config;
 use crate::registry::Registry;
 
@@ -32,7 +32,7 @@ pub(super) struct Options {
 pub(crate) struct Context {
     pub(crate) out: Output,
     options: Options,
-    registry: Registry,
+    pub(crate) registry: Registry,
     /// Made at the first call, so that a question on the terminal never holds the data folder's lock.
     client: Option<Client>,
 }
@@ -48,10 +48,6 @@ impl Context {
 
     pub(crate) fn config_file(&self) -> Option<&std::path::Path> {
         self.options.config.as_deref()
-    }
-
-    pub(crate) fn registry(&self) -> &Registry {
-        &self.registry
     }
 
     pub(crate) fn namespace(&self) -> &str {
@@ -81,6 +77,11 @@ impl Context {
 
     pub(crate) async fn delete(&mut self, route: Route) -> anyhow::Result<Value> {
         self.call(Method::DELETE, route, None).await
+    }
+
+    /// Prints the list at `route`, or says `when_empty`.
+    pub(crate) async fn list(&mut self, route: Route, columns: &[Column], when_empty: &str) -> anyhow::Result<()> {
+        self.out.table(&self.get(route).await?, columns, when_empty)
     }
 
     /// Sets up the configuration's login chains, unless a running broker answers, which has its own.
@@ -116,8 +117,8 @@ impl Context {
     /// Lets go of the broker or the data folder. A later call connects again.
     pub(crate) async fn disconnect(&mut self) -> anyhow::Result<()> {
         match self.client.take() {
-            Some(client) => client.close().await,
-            None => Ok(()),
+            Some(Client::Local(local)) => local.close().await,
+            _ => Ok(()),
         }
     }
 }

@@ -13,20 +13,15 @@ use crate::registry::Registry;
 
 const DEFAULT_FILE: &str = "proxy.toml";
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct ProxyConfig {
     upstream: Option<UpstreamSettings>,
     listener: Option<Vec<Listener>>,
-    #[serde(default)]
     throttle: ThrottleSettings,
-    #[serde(default)]
     login: Chains,
-    #[serde(default)]
     limits: Limits,
-    #[serde(default)]
     amqp: AmqpSection,
-    #[serde(default)]
     log: LogSection,
 }
 

@@ -154,7 +154,7 @@ impl GiveBack {
             serde_json::from_str(&text_file::read(&path).with_context(unusable)?).with_context(unusable)?;
 
         let mut plan = Self { entries: BTreeMap::new(), skipped: Vec::new() };
-        let lines = (1..).zip(text.lines().map(str::trim));
+        let lines = (1..).zip(text.split(['\n', '\r']).map(str::trim));
         for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             // Someone who cuts a grant out of a line must not get it back unawares.
             let Some((key, original)) = originals.get(line) else {

@@ -95,7 +95,7 @@ impl Local {
         Ok((response.status(), response.into_body().collect().await.map_err(no_answer)?.to_bytes()))
     }
 
-    pub(super) async fn close(self) -> anyhow::Result<()> {
+    pub(crate) async fn close(self) -> anyhow::Result<()> {
         drop(self.sender);
         match self.services {
             Some(services) => services.close().await,

@@ -38,13 +38,6 @@ impl Client {
             Err(Failure::NoAnswer(error)) => Err(error.context("the broker did not answer")),
         }
     }
-
-    pub(crate) async fn close(self) -> anyhow::Result<()> {
-        match self {
-            Client::Local(local) => local.close().await,
-            Client::Remote(_) => Ok(()),
-        }
-    }
 }
 
 /// Why a call has no answer, which decides whether the broker may have acted on it.

@@ -97,10 +97,7 @@ impl Command {
                 let made: Value = rows(&all).iter().filter(|binding| binding["source"] != "").cloned().collect();
                 listing.print(cli, &made, COLUMNS, "bindings")
             }
-            Self::Show(ends) => {
-                let bindings = cli.get(ends.route(cli)).await?;
-                cli.out.table(&bindings, COLUMNS, "No bindings between them that you may see.")
-            }
+            Self::Show(ends) => cli.list(ends.route(cli), COLUMNS, "No bindings between them that you may see.").await,
             Self::Create(binding) => {
                 cli.post(binding.ends.route(cli), binding.to_json()).await?;
                 let Ends { source, destination } = &binding.ends;

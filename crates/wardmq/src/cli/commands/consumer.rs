@@ -45,6 +45,6 @@ impl Command {
             }
             None => cli.get(listing.route(cli, "consumers")).await?,
         };
-        listing.print_with("queue.vhost", cli, &consumers, COLUMNS, "consumers")
+        listing.print(cli, &consumers, COLUMNS, "consumers")
     }
 }

@@ -89,8 +89,7 @@ impl Command {
                 cli.out.changed(&deleted, format_args!("Deleted group {name}. What it owned now belongs to {heir}."))
             }
             Self::List => {
-                let groups = cli.get(Route::ward("groups")).await?;
-                cli.out.table(&groups, &[("NAME", "name"), ("MEMBERS", "members")], "No groups.")
+                cli.list(Route::ward("groups"), &[("NAME", "name"), ("MEMBERS", "members")], "No groups.").await
             }
             Self::Show { name } => {
                 let found = cli.get(route(&name)).await?;

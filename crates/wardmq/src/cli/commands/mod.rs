@@ -122,7 +122,7 @@ pub(super) enum Command {
 impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
-            Self::Serve(args) => serve::run(args, cli.config()?, cli.registry()).await,
+            Self::Serve(args) => serve::run(args, cli.config()?, &cli.registry).await,
             Self::Proxy(command) => command.run(cli).await,
             Self::User(command) => command.run(cli).await,
             Self::Group(command) => command.run(cli).await,

@@ -125,10 +125,7 @@ impl Command {
                 let deleted = cli.delete(Route::ward("namespaces").name(&name)).await?;
                 cli.out.done(&deleted, format_args!("Deleted namespace {name}."))
             }
-            Self::List => {
-                let namespaces = cli.get(Route::ward("namespaces")).await?;
-                cli.out.table(&namespaces, COLUMNS, "No namespaces that you may see.")
-            }
+            Self::List => cli.list(Route::ward("namespaces"), COLUMNS, "No namespaces that you may see.").await,
         }
     }
 }

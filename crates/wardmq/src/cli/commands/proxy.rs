@@ -31,7 +31,7 @@ pub(crate) struct Proxy {
 impl Proxy {
     pub(super) async fn run(self, cli: &Context) -> anyhow::Result<()> {
         let signals = Signals::listen()?;
-        let (mut config, logins, proxy) = config::proxy::load(cli.config_file(), cli.registry())?;
+        let (mut config, logins, proxy) = config::proxy::load(cli.config_file(), &cli.registry)?;
         config.apply_flags(&self.amqp, &self.http)?;
         let plans = listeners::plan(&config, &logins)?;
         ensure!(plans.iter().any(|plan| plan.protocol == Protocol::Amqp), "a proxy needs a [[listener]] for AMQP");

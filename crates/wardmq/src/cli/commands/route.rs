@@ -1,20 +1,8 @@
 //! `wardmq route`
 
 use crate::cli::client::Route;
+use crate::cli::consequences::{COUNTS_FROM, SUSPENDED};
 use crate::cli::context::Context;
-use crate::cli::output::Column;
-
-const COLUMNS: &[Column] = &[
-    ("KIND", "kind"),
-    ("FROM", "source"),
-    ("TO", "destination"),
-    ("KEY", "key"),
-    ("POLICY", "policy"),
-    ("AUTHORS", "authors"),
-    ("STATE", "state"),
-    ("WAITING", "waiting"),
-    ("TURNED AWAY", "turned_away"),
-];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -34,11 +22,9 @@ impl Command {
         let Self::List { suspended } = self;
         let route = Route::ward("routes").query("namespace", cli.namespace());
         let routes = cli.get(route.query("state", suspended.then_some("suspended"))).await?;
-        let place: &[Column] = if cli.namespace() == "*" { &[("NAMESPACE", "namespace")] } else { &[] };
-        cli.out.table(
-            &routes,
-            &[place, COLUMNS].concat(),
-            if suspended { "No suspended routes." } else { "No routes." },
-        )
+        let (shared, counts) = SUSPENDED.split_at(COUNTS_FROM);
+        let mut columns = [shared, &[("STATE", "state")], counts].concat();
+        columns.retain(|&(_, field)| field != "namespace" || cli.namespace() == "*");
+        cli.out.table(&routes, &columns, if suspended { "No suspended routes." } else { "No routes." })
     }
 }

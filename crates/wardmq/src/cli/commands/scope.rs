@@ -93,8 +93,7 @@ impl Command {
             }
             Self::List { subject } => {
                 let route = Route::ward("scopes").query("subject", subject.as_deref());
-                let scopes = cli.get(route.query("namespace", cli.chosen_namespace())).await?;
-                cli.out.table(&scopes, COLUMNS, "No scopes.")
+                cli.list(route.query("namespace", cli.chosen_namespace()), COLUMNS, "No scopes.").await
             }
         }
     }

@@ -105,7 +105,7 @@ impl Backup {
 impl Restore {
     pub(super) fn run(self, cli: &Context) -> anyhow::Result<()> {
         let config = local_config(cli)?;
-        let findings = storage::restore(&self.folder, &config, cli.registry())?;
+        let findings = storage::restore(&self.folder, &config, &cli.registry)?;
         report_copy(cli, &serde_json::to_value(findings)?, "Restored", &config.data_dir.to_string_lossy())
     }
 }
@@ -114,7 +114,7 @@ impl Verify {
     pub(super) fn run(self, cli: &Context) -> anyhow::Result<()> {
         let findings = match &self.backup {
             Some(backup) => storage::verify_backup(backup)?,
-            None => storage::verify_data(&local_config(cli)?, cli.registry())?,
+            None => storage::verify_data(&local_config(cli)?, &cli.registry)?,
         };
         let answer = serde_json::to_value(&findings)?;
         cli.out.show(&answer, |page| {
@@ -150,7 +150,7 @@ impl Repair {
             }
             prompt::confirm(self.yes, "Set the damaged files aside and go on without what is lost?")
         };
-        let findings = storage::repair(&local_config(cli)?, cli.registry(), agree).await?;
+        let findings = storage::repair(&local_config(cli)?, &cli.registry, agree).await?;
         cli.out.show(&serde_json::to_value(&findings)?, |page| {
             match &findings.set_aside {
                 Some(aside) => {

@@ -80,8 +80,7 @@ impl Command {
                 })
             }
             Self::List { user } => {
-                let tokens = cli.get(Route::ward("tokens").query("user", user.as_deref())).await?;
-                cli.out.table(&tokens, COLUMNS, "No tokens.")
+                cli.list(Route::ward("tokens").query("user", user.as_deref()), COLUMNS, "No tokens.").await
             }
             Self::Revoke { id } => {
                 // A secret must not travel in a URL, where proxies log it.

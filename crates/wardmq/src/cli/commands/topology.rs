@@ -45,18 +45,8 @@ impl Listing {
     }
 
     pub(super) fn print(&self, cli: &Context, list: &Value, columns: &[Column], what: &str) -> anyhow::Result<()> {
-        self.print_with("vhost", cli, list, columns, what)
-    }
-
-    /// For a list whose namespace is in another field.
-    pub(super) fn print_with(
-        &self,
-        namespace: &'static str,
-        cli: &Context,
-        list: &Value,
-        columns: &[Column],
-        what: &str,
-    ) -> anyhow::Result<()> {
+        // A consumer names its namespace only as that of its queue.
+        let namespace = if list[0]["vhost"].is_null() { "queue.vhost" } else { "vhost" };
         let namespace = self.all.then_some(("NAMESPACE", namespace));
         let columns: Vec<_> = namespace.into_iter().chain(columns.iter().copied()).collect();
         cli.out.table(list, &columns, &format!("No {what} that you may see."))

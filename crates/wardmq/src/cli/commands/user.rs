@@ -175,10 +175,7 @@ impl Command {
                 let changed = cli.patch(user(&name), body).await?;
                 cli.out.show(&changed, |page| page.fields(&changed, DETAILS))
             }
-            Self::List => {
-                let users = cli.get(Route::ward("users")).await?;
-                cli.out.table(&users, LIST, "No users.")
-            }
+            Self::List => cli.list(Route::ward("users"), LIST, "No users.").await,
             Self::Show { name } => {
                 let found = cli.get(user(&name)).await?;
                 cli.out.show(&found, |page| {
