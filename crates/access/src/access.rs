@@ -10,7 +10,7 @@ use crate::decision::{Decision, Judge};
 use crate::keys::KeyFilter;
 use crate::permit::KeyChecks;
 use crate::revision::{ChangeListener, Listeners, Revision};
-use crate::validity::good_until;
+use crate::validity::first_expiry;
 use crate::{
     ALL_NAMESPACES, Action, Actor, DacController, Denied, Kind, Lapsed, MacController, Mode, Modes, Need, Operation,
     Ownership, Permit, Policy, Resource, Rule, Scopes, SubjectId, Target, op,
@@ -142,7 +142,7 @@ impl Access {
     pub fn admit(&self, identity: &Identity) -> Result<Actor, Denied> {
         let policy = self.policy.load();
         let (who, narrowing) = Actor::from_identity(&policy, identity);
-        match narrowing.map_err(Rule::failure).and_then(|()| good_until(&policy, &who).map_err(Rule::Lapsed)) {
+        match narrowing.map_err(Rule::failure).and_then(|()| first_expiry(&policy, &who).map_err(Rule::Lapsed)) {
             Ok(_) => Ok(who),
             Err(rule) => {
                 Err(self.refuse(&who, Need::Login, &Target::new(Kind::Users, ALL_NAMESPACES, who.name()), rule))
@@ -150,13 +150,13 @@ impl Access {
         }
     }
 
-    /// Whether a login is still good, and until when. Expiry is judged here alone, since no decision reads a clock.
-    pub fn standing(&self, who: &Actor, now: SystemTime) -> Result<Option<SystemTime>, Lapsed> {
+    /// Whether a login is still valid, and until when. Expiry is judged here alone, since no decision reads a clock.
+    pub fn valid_until(&self, who: &Actor, now: SystemTime) -> Result<Option<SystemTime>, Lapsed> {
         let policy = self.policy.load();
         if who.0.asserted {
             self.judge(&policy, who).lapsed.map_or(Ok(()), Err)?;
         }
-        match good_until(&policy, who)? {
+        match first_expiry(&policy, who)? {
             Some(until) if until <= now => Err(Lapsed::Expired),
             until => Ok(until),
         }

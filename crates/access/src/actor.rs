@@ -183,7 +183,7 @@ impl Actor {
     /// The same heir, for a `user` who is still there.
     #[must_use]
     #[doc(hidden)]
-    pub fn standing_in_for(self, user: SubjectId) -> Self {
+    pub fn in_place_of(self, user: SubjectId) -> Self {
         Parts { stands_in_for: Some(user), ..Parts::clone(&self.0) }.into_actor()
     }
 

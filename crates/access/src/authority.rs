@@ -4,7 +4,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use crate::decision::Judge;
 use crate::escalation::Taken;
-use crate::validity::good_until;
+use crate::validity::first_expiry;
 use crate::{
     ALL_NAMESPACES, Access, Action, ActionSet, Actor, Denied, Kind, Maker, Mode, Modes, Need, Pattern, Policy,
     Resource, Rule, Scope, SubjectId, SubjectName, Target,
@@ -316,7 +316,7 @@ impl Authority<'_> {
             && who.0.login.as_ref().is_some_and(|login| !login.stored_credentials.is_empty() && login.groups.is_empty())
             && !self.judge().is_proxy()
             && self.judge().within_makers(Action::Update, &own_account).is_ok()
-            && good_until(&self.policy, who)
+            && first_expiry(&self.policy, who)
                 .is_ok_and(|own| own.is_none_or(|own| expires.is_some_and(|new| new <= own)))
             && matches!(self.judge().decide(Action::Update, &own_account), Ok(_) | Err(Rule::Nothing))
     }

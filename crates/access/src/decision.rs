@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use crate::controller::Effect;
 use crate::keys::{KeyFilter, KeyRule};
 use crate::pin::Pin;
-use crate::validity::good_until;
+use crate::validity::first_expiry;
 use crate::{
     ALL_NAMESPACES, Acl, Action, ActionSet, Actor, ControllerError, DacController, Kind, Lapsed, MacController, Mode,
     Need, Pattern, Policy, Request, Rule, Scope, SubjectId, SubjectName, Target, Verdict,
@@ -56,7 +56,7 @@ impl<'a> Judge<'a> {
             denies: OnceCell::new(),
             mac,
             dac,
-            lapsed: good_until(policy, who).err(),
+            lapsed: first_expiry(policy, who).err(),
             waiver: None,
         }
         .within_the_proxys_say()

@@ -29,7 +29,7 @@ impl Delegation for Access {
         let policy = self.policy();
         let (who, narrowing) = Actor::from_identity(&policy, client);
         narrowing.map_err(|error| error.to_string())?;
-        self.standing(&who, SystemTime::now()).map_err(|lapsed| lapsed.to_string())?;
+        self.valid_until(&who, SystemTime::now()).map_err(|lapsed| lapsed.to_string())?;
         let proxy = self.judge(&policy, who.via().ok_or("it came through no proxy")?);
         // `users:impersonate` alone is for the `user_id` property, and must not give a login in another's name.
         if !proxy.holds_proxy_scope() {

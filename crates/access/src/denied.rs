@@ -22,7 +22,7 @@ pub enum Need {
     Ownership,
     /// Any right in a namespace.
     Open,
-    /// A login that stands.
+    /// A valid login.
     Login,
 }
 

@@ -17,7 +17,7 @@ pub struct ChangeListener {
 pub struct Revision(pub(crate) Weak<Listeners>);
 
 impl Revision {
-    /// Has every cached permit, consumer and standing route judged again. On return the change is in force.
+    /// Has every cached permit, consumer and route judged again. On return the change is in force.
     ///
     /// The controller is asked from within this call, so hold none of its locks, and never call this while deciding.
     pub fn advance(&self) {

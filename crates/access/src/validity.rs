@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use crate::{Actor, Lapsed, Policy, SubjectId};
 
 /// When the first credential behind `who` expires, or why it has lapsed whatever the time.
-pub(crate) fn good_until(policy: &Policy, who: &Actor) -> Result<Option<SystemTime>, Lapsed> {
+pub(crate) fn first_expiry(policy: &Policy, who: &Actor) -> Result<Option<SystemTime>, Lapsed> {
     let login = who.0.login.as_ref();
     let mut until = login.and_then(|login| login.expires);
     match who.subject() {
@@ -28,7 +28,7 @@ pub(crate) fn good_until(policy: &Policy, who: &Actor) -> Result<Option<SystemTi
         Some(subject) if !policy.contains(subject) => return Err(Lapsed::Deleted),
         _ => {}
     }
-    if who.0.makers.iter().any(|maker| good_until(policy, &Actor::of_maker(policy, maker)).is_err()) {
+    if who.0.makers.iter().any(|maker| first_expiry(policy, &Actor::of_maker(policy, maker)).is_err()) {
         return Err(Lapsed::MakerGone);
     }
     if let Some(proxy) = who.via() {
@@ -38,7 +38,7 @@ pub(crate) fn good_until(policy: &Policy, who: &Actor) -> Result<Option<SystemTi
         if is_admin(policy, proxy) {
             return Err(Lapsed::AdminAsProxy);
         }
-        until = earlier(until, good_until(policy, proxy)?);
+        until = earlier(until, first_expiry(policy, proxy)?);
     }
     Ok(until)
 }

@@ -34,7 +34,7 @@ impl Admission {
     }
 
     pub fn still_admits(&self, actor: &Actor) -> bool {
-        self.0.standing(actor, SystemTime::now()).is_ok() && !self.0.is_proxy(actor)
+        self.0.valid_until(actor, SystemTime::now()).is_ok() && !self.0.is_proxy(actor)
     }
 
     /// Calls `listener` after each change of rights, for as long as the result is kept.

@@ -200,7 +200,7 @@ impl Admin {
             root: who.is_root(),
             groups: rights.groups,
             credential: who.credential().to_owned(),
-            expires: self.access().standing(who, SystemTime::now()).ok().flatten().map(timestamp),
+            expires: self.access().valid_until(who, SystemTime::now()).ok().flatten().map(timestamp),
             only: who.narrowing().map(|scopes| scopes.iter().map(ToString::to_string).collect()),
             scopes: rights.scopes.iter().map(|held| ScopeView::of(&held.holder, &held.scope)).collect(),
             resources: rights.resources.into_iter().map(held).collect(),

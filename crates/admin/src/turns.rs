@@ -45,7 +45,7 @@ impl Admin {
         // Or a later replay could delete a namespace that has been added again in the meantime.
         self.finish_intents().await?;
         // The credential may have been revoked, or have expired, during the wait.
-        self.access().standing(who, SystemTime::now()).map_err(|lapsed| Error::new(Problem::NotLoggedIn, lapsed))?;
+        self.access().valid_until(who, SystemTime::now()).map_err(|lapsed| Error::new(Problem::NotLoggedIn, lapsed))?;
         Ok(Change::begin(self, who, self.user_store().draft().await, Some(turn)))
     }
 

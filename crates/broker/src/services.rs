@@ -69,7 +69,7 @@ impl Services {
         if actor.subject().is_some_and(|subject| self.departing.read().contains(subject)) {
             return Err(Lapsed::Deleted);
         }
-        self.access.standing(actor, self.clock.wall_time())
+        self.access.valid_until(actor, self.clock.wall_time())
     }
 
     /// From the next revision on, the subject's own connections end as those of a deleted user do.

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tower::ServiceExt;
 use wardmq_admin::Admin;
 use wardmq_sasl::{Authenticator, Peer};
-use wardmq_transport::{Listener, Lobby, Place};
+use wardmq_transport::{ConnectionSlots, Listener, Slot};
 
 use crate::login::Entrance;
 use crate::router::router;
@@ -30,31 +30,31 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// An older connection is closed after its current request.
 const LIFETIME: Duration = Duration::from_secs(300);
-/// How long that request may still take, so that a client that stops reading cannot keep its place.
+/// How long that request may still take, so that a client that stops reading cannot keep its slot.
 const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Serves the API on `listener` to those whom `authenticator` lets in, until the future is dropped.
 pub async fn serve_http(listener: Listener, authenticator: Authenticator, admin: Admin, extra: ExtraRoutes) {
     let sessions = Sessions::new(admin.admission());
     let router = router(admin, extra, Entrance::Login(authenticator, sessions));
-    let mut lobby = Lobby::new(MAX_CONNECTIONS.min(listener.max_clients()), GRACE);
+    let mut slots = ConnectionSlots::new(MAX_CONNECTIONS.min(listener.max_clients()), GRACE);
     loop {
         let (incoming, router) = (listener.accept().await, router.clone());
         let address = incoming.remote_addr().ip();
-        let serve = |place: Place| async move {
+        let serve = |slot: Slot| async move {
             match incoming.establish().await {
                 Ok((stream, peer)) => {
-                    place.move_to(peer.ip().unwrap_or(address));
-                    serve_connection(stream, router, peer, Some(place)).await;
+                    slot.move_to(peer.ip().unwrap_or(address));
+                    serve_connection(stream, router, peer, Some(slot)).await;
                 }
                 Err(error) => tracing::info!(%error, "an HTTP client failed before its first request"),
             }
         };
-        lobby.admit(address, serve).await;
+        slots.admit(address, serve).await;
     }
 }
 
-pub(crate) async fn serve_connection<S>(stream: S, router: Router, peer: Peer, place: Option<Place>)
+pub(crate) async fn serve_connection<S>(stream: S, router: Router, peer: Peer, slot: Option<Slot>)
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
@@ -62,8 +62,8 @@ where
     let is_local = peer.address().is_none();
     let service = service_fn(move |mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
-        if let Some(place) = &place {
-            request.extensions_mut().insert(place.clone());
+        if let Some(slot) = &slot {
+            request.extensions_mut().insert(slot.clone());
         }
         router.clone().oneshot(request)
     });

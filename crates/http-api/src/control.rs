@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{UnixListener, UnixStream};
 use wardmq_admin::Admin;
 use wardmq_sasl::Peer;
-use wardmq_transport::{Lobby, Seldom};
+use wardmq_transport::{ConnectionSlots, LogThrottle};
 
 use crate::connection::serve_connection;
 use crate::login::Entrance;
@@ -67,13 +67,13 @@ impl ControlSocket {
     /// Serves until the future is dropped.
     pub async fn serve(self, admin: Admin, extra: ExtraRoutes) {
         let router = router(admin, extra, Entrance::Root);
-        let mut lobby = Lobby::new(MAX_CONNECTIONS, GRACE);
-        let warning = Seldom::default();
+        let mut slots = ConnectionSlots::new(MAX_CONNECTIONS, GRACE);
+        let warning = LogThrottle::default();
         loop {
             match self.listener.accept().await {
                 Ok((stream, _)) if self.admits(&stream) => {
-                    let serve = |place| serve_connection(stream, router.clone(), Peer::default(), Some(place));
-                    lobby.admit(Ipv4Addr::LOCALHOST.into(), serve).await;
+                    let serve = |slot| serve_connection(stream, router.clone(), Peer::default(), Some(slot));
+                    slots.admit(Ipv4Addr::LOCALHOST.into(), serve).await;
                 }
                 Ok(_) => tracing::warn!("refused another system user on the control socket"),
                 Err(error) => {

@@ -8,7 +8,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use axum::{Extension, Router, middleware};
 use wardmq_admin::Admin;
-use wardmq_transport::Place;
+use wardmq_transport::Slot;
 
 use crate::error::{Error, Problem, Result};
 use crate::login::{Caller, Entrance};
@@ -62,7 +62,7 @@ async fn outlive_the_client(
     next: Next,
 ) -> Result<Response> {
     // Work for a client that has gone still counts against the limits.
-    let counted = (shares.take(who.name())?, request.extensions().get::<Place>().map(Place::hold));
+    let counted = (shares.take(who.name())?, request.extensions().get::<Slot>().map(Slot::hold));
     request.extensions_mut().insert(shares);
     let handler = tokio::spawn(async move {
         let response = next.run(request).await;

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::seldom::Seldom;
+use crate::log_throttle::LogThrottle;
 
 /// How many clients that have logged in may be connected at once. One more is closed with 530. Clones share the count.
 #[derive(Clone, Debug)]
 pub struct ConnectionLimit {
     max: usize,
     free: Arc<Semaphore>,
-    warning: Arc<Seldom>,
+    warning: Arc<LogThrottle>,
 }
 
 impl ConnectionLimit {

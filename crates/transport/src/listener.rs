@@ -8,7 +8,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 use wardmq_sasl::{AddressRange, Peer};
 
-use crate::seldom::Seldom;
+use crate::log_throttle::LogThrottle;
 use crate::{Stream, Tls, certificate, prepare_socket, proxy_protocol};
 
 /// Connections that the kernel holds for us, so that all clients can come back at once after a restart.
@@ -82,7 +82,7 @@ pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     settings: ListenerSettings,
-    warning: Seldom,
+    warning: LogThrottle,
 }
 
 impl Listener {
@@ -96,7 +96,7 @@ impl Listener {
             Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
         };
         let (address, socket) = open().map_err(|cause| BindError { address: wanted, cause })?;
-        Ok(Self { socket, address, settings, warning: Seldom::default() })
+        Ok(Self { socket, address, settings, warning: LogThrottle::default() })
     }
 
     /// The bound address, with the real port if 0 was asked for.

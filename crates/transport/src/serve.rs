@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use wardmq_protocol::{Refusal, ReplyCode};
 
 use crate::greet::{GreetError, greet_within, turn_away};
-use crate::{EstablishError, Greeted, Greeting, Incoming, Listener, Lobby};
+use crate::{ConnectionSlots, EstablishError, Greeted, Greeting, Incoming, Listener};
 
 /// All clients count as one network. After a restart they come back in bursts, machine by machine, and each burst would
 /// otherwise push out the handshakes of the one before it.
@@ -20,11 +20,12 @@ pub async fn serve_amqp<F>(listener: Listener, greeting: Greeting, serve: impl F
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let mut lobby = Lobby::new(greeting.max_pending.min(listener.max_clients()), greeting.timeout / 4);
+    let mut pending_logins =
+        ConnectionSlots::new(greeting.max_pending.min(listener.max_clients()), greeting.timeout / 4);
     let shared = Arc::new((greeting, serve));
     loop {
         let (incoming, shared) = (listener.accept().await, Arc::clone(&shared));
-        lobby.admit(EVERYONE, |_| async move { welcome(incoming, &shared.0, &shared.1).await }).await;
+        pending_logins.admit(EVERYONE, |_| async move { welcome(incoming, &shared.0, &shared.1).await }).await;
     }
 }
 

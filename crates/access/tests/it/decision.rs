@@ -148,20 +148,20 @@ fn a_login_lapses_with_its_user_or_credential() {
     let world = World::new();
     let (bob, now) = (world.login("bob"), SystemTime::UNIX_EPOCH);
     let (orders, soon) = (world.owned(queue("orders"), "bob", &[]), now + Duration::from_secs(5));
-    assert_eq!(world.access.standing(&bob, now), Ok(None));
+    assert_eq!(world.access.valid_until(&bob, now), Ok(None));
     world.edit_user("bob", |user| user.credentials[0].1 = Some(soon));
-    assert_eq!(world.access.standing(&bob, now), Ok(Some(soon)));
-    assert_eq!(world.access.standing(&bob, soon), Err(Lapsed::Expired));
+    assert_eq!(world.access.valid_until(&bob, now), Ok(Some(soon)));
+    assert_eq!(world.access.valid_until(&bob, soon), Err(Lapsed::Expired));
     world.edit_user("bob", |user| user.credentials.clear());
-    assert_eq!(world.access.standing(&bob, now), Err(Lapsed::Revoked));
+    assert_eq!(world.access.valid_until(&bob, now), Err(Lapsed::Revoked));
     assert!(!world.can::<op::Get>(&bob, &orders) && world.can::<op::Get>(&bob.as_author(), &orders));
     world.edit_user("bob", |user| user.enabled = false);
-    assert_eq!(world.access.standing(&bob, now), Err(Lapsed::Disabled));
+    assert_eq!(world.access.valid_until(&bob, now), Err(Lapsed::Disabled));
     assert!(!world.can::<op::Get>(&bob.as_author(), &orders));
     world.edit(|policy| {
         policy.remove_subject(bob.subject().unwrap());
         policy.put_user(99, UserEntry::new("bob"));
     });
-    assert_eq!(world.access.standing(&bob, now), Err(Lapsed::Deleted));
+    assert_eq!(world.access.valid_until(&bob, now), Err(Lapsed::Deleted));
     assert!(!world.can::<op::Get>(&world.admit(IdentityBuilder::stored(99, "bob")), &orders));
 }

@@ -156,7 +156,7 @@ impl ResourcePolicy {
             let mut needs = self.needs_on(kind).iter().chain(&[Action::Publish]);
             needs.all(|&action| access.holds_throughout(author, kind, action, &self.namespace))
         };
-        match access.standing(author, std::time::SystemTime::UNIX_EPOCH) {
+        match access.valid_until(author, std::time::SystemTime::UNIX_EPOCH) {
             Ok(_) => Reach::all_if(holds_all(Kind::Queues) && holds_all(Kind::Exchanges)),
             Err(_) => Reach::Nothing,
         }

@@ -102,7 +102,7 @@ impl Sides<'_> {
             }
             let rights: Vec<_> = rights.iter().map(|(action, resource)| (*action, resource as &dyn Resource)).collect();
             let heir = self.before.access.pin(author, heir.clone(), self.namespace, &rights);
-            let heir = if is_deleted { heir } else { heir.standing_in_for(subject.clone()) };
+            let heir = if is_deleted { heir } else { heir.in_place_of(subject.clone()) };
             after.extend(Some(heir).filter(|heir| authors.iter().all(|known| known != heir)));
         }
         Some(Authors::from_iter(after)).filter(|after| *after != authors)

@@ -8,9 +8,9 @@ const INTERVAL: Duration = Duration::from_secs(10);
 
 /// When a line was last logged.
 #[derive(Debug, Default)]
-pub struct Seldom(Mutex<Option<Instant>>);
+pub struct LogThrottle(Mutex<Option<Instant>>);
 
-impl Seldom {
+impl LogThrottle {
     /// Whether to log it now, which is at most every ten seconds.
     pub fn is_due(&self) -> bool {
         let mut last = self.0.lock();

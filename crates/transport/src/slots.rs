@@ -13,11 +13,11 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use wardmq_sasl::network_of;
 
-/// The connections of one listener, which end when this is dropped. Each has a place, which is idle unless it is [held](Place::hold).
+/// The connections of one listener, which end when this is dropped. Each has a slot, which is idle unless it is [held](Slot::hold).
 ///
-/// When all are taken, a newcomer gets the place that has been idle longest in the network that has the most idle
+/// When all are taken, a newcomer gets the slot that has been idle longest in the network that has the most idle
 /// ones. So one machine cannot keep others out, however many sockets it opens.
-pub struct Lobby {
+pub struct ConnectionSlots {
     shared: Arc<Shared>,
     capacity: usize,
     grace: Duration,
@@ -27,23 +27,23 @@ pub struct Lobby {
 #[derive(Default)]
 struct Shared {
     state: Mutex<State>,
-    /// A place has become free or idle.
+    /// A slot has become free or idle.
     changed: Notify,
 }
 
-/// Since when a place is idle, and its id.
+/// Since when a slot is idle, and its id.
 type Idle = (Instant, u64);
 
 #[derive(Default)]
 struct State {
     next_id: u64,
-    seats: HashMap<u64, Seat>,
+    occupants: HashMap<u64, Occupant>,
     idle: HashMap<IpAddr, BTreeSet<Idle>>,
-    /// Each network by its number of idle places and then by the oldest of them. The last has to give way.
+    /// Each network by its number of idle slots and then by the oldest of them. The last has to give way.
     ranking: BTreeSet<(usize, Reverse<Idle>, IpAddr)>,
 }
 
-struct Seat {
+struct Occupant {
     network: IpAddr,
     holds: usize,
     idle_since: Instant,
@@ -65,62 +65,62 @@ impl State {
         }
     }
 
-    fn insert(&mut self, id: u64, seat: Seat) {
-        if seat.holds == 0 {
-            self.edit_idle(seat.network, |idle| idle.insert((seat.idle_since, id)));
+    fn insert(&mut self, id: u64, occupant: Occupant) {
+        if occupant.holds == 0 {
+            self.edit_idle(occupant.network, |idle| idle.insert((occupant.idle_since, id)));
         }
-        self.seats.insert(id, seat);
+        self.occupants.insert(id, occupant);
     }
 
-    fn remove(&mut self, id: u64) -> Option<Seat> {
-        let seat = self.seats.remove(&id)?;
-        self.edit_idle(seat.network, |idle| idle.remove(&(seat.idle_since, id)));
-        Some(seat)
+    fn remove(&mut self, id: u64) -> Option<Occupant> {
+        let occupant = self.occupants.remove(&id)?;
+        self.edit_idle(occupant.network, |idle| idle.remove(&(occupant.idle_since, id)));
+        Some(occupant)
     }
 }
 
-impl Lobby {
-    /// A place is safe for `grace` after it has become idle, so that a burst of clients waits rather than fails. That
-    /// does not hold against a newcomer whose own network has less than half as many idle places.
+impl ConnectionSlots {
+    /// A slot is safe for `grace` after it has become idle, so that a burst of clients waits rather than fails. That
+    /// does not hold against a newcomer whose own network has less than half as many idle slots.
     pub fn new(capacity: usize, grace: Duration) -> Self {
         Self { shared: Arc::default(), capacity: capacity.max(1), grace, tasks: JoinSet::new() }
     }
 
-    /// Waits for a place for the client at `address`, then serves it in a task that ends if the place is taken over.
-    pub async fn admit<F>(&mut self, address: IpAddr, serve: impl FnOnce(Place) -> F)
+    /// Waits for a slot for the client at `address`, then serves it in a task that ends if the slot is taken over.
+    pub async fn admit<F>(&mut self, address: IpAddr, serve: impl FnOnce(Slot) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let place = self.enter(address).await;
+        let slot = self.enter(address).await;
         while self.tasks.try_join_next().is_some() {}
         // Whoever gave way keeps a descriptor until their task has ended.
         while self.tasks.len() >= self.capacity {
             self.tasks.join_next().await;
         }
         // Boxed, since a task is copied several times on its way in and out, and a login is a large future.
-        let connection = Box::pin(serve(place.clone()));
+        let connection = Box::pin(serve(slot.clone()));
         self.tasks.spawn(async move {
-            if place.occupy(connection).await.is_none() {
+            if slot.occupy(connection).await.is_none() {
                 tracing::debug!(%address, "dropped an idle connection to make room");
             }
         });
     }
 
-    async fn enter(&self, address: IpAddr) -> Place {
+    async fn enter(&self, address: IpAddr) -> Slot {
         loop {
             let changed = self.shared.changed.notified();
             match self.try_enter(network_of(address)) {
-                Ok(place) => return place,
+                Ok(slot) => return slot,
                 Err(Some(room_at)) => _ = timeout_at(room_at, changed).await,
                 Err(None) => changed.await,
             }
         }
     }
 
-    /// Fails with the time at which a place can be taken over, if any is idle.
-    fn try_enter(&self, network: IpAddr) -> Result<Place, Option<Instant>> {
+    /// Fails with the time at which a slot can be taken over, if any is idle.
+    fn try_enter(&self, network: IpAddr) -> Result<Slot, Option<Instant>> {
         let (mut state, now) = (self.shared.state.lock(), Instant::now());
-        if state.seats.len() >= self.capacity {
+        if state.occupants.len() >= self.capacity {
             let &(most, Reverse((since, id)), _) = state.ranking.last().ok_or(None)?;
             let own = state.idle.get(&network).map_or(0, BTreeSet::len);
             if now < since + self.grace && most <= 2 * (own + 1) {
@@ -130,14 +130,14 @@ impl Lobby {
         }
         state.next_id += 1;
         let (id, (sender, evicted)) = (state.next_id, watch::channel(()));
-        state.insert(id, Seat { network, holds: 0, idle_since: now, _evicted: sender });
-        Ok(Place(Arc::new(Ticket { shared: Arc::clone(&self.shared), id, evicted })))
+        state.insert(id, Occupant { network, holds: 0, idle_since: now, _evicted: sender });
+        Ok(Slot(Arc::new(Ticket { shared: Arc::clone(&self.shared), id, evicted })))
     }
 }
 
-/// One connection's place, which is free again once all clones and holds are dropped.
+/// One connection's slot, which is free again once all clones and holds are dropped.
 #[derive(Clone, Debug)]
-pub struct Place(Arc<Ticket>);
+pub struct Slot(Arc<Ticket>);
 
 struct Ticket {
     shared: Arc<Shared>,
@@ -145,12 +145,12 @@ struct Ticket {
     evicted: watch::Receiver<()>,
 }
 
-/// Keeps a place from being taken over until it is dropped.
+/// Keeps a slot from being taken over until it is dropped.
 #[derive(Debug)]
-pub struct Hold(Place);
+pub struct SlotHold(Slot);
 
-impl Place {
-    /// Runs `work`, unless the place is taken over first.
+impl Slot {
+    /// Runs `work`, unless the slot is taken over first.
     async fn occupy<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut evicted = self.0.evicted.clone();
         tokio::select! {
@@ -162,30 +162,30 @@ impl Place {
 
     /// Counts it against another address, such as the one in a PROXY header.
     pub fn move_to(&self, address: IpAddr) {
-        self.edit(|seat| seat.network = network_of(address));
+        self.edit(|occupant| occupant.network = network_of(address));
     }
 
     /// Marks it as busy for someone who has logged in.
-    pub fn hold(&self) -> Hold {
-        self.edit(|seat| seat.holds += 1);
-        Hold(self.clone())
+    pub fn hold(&self) -> SlotHold {
+        self.edit(|occupant| occupant.holds += 1);
+        SlotHold(self.clone())
     }
 
-    fn edit(&self, change: impl FnOnce(&mut Seat)) {
+    fn edit(&self, change: impl FnOnce(&mut Occupant)) {
         let Ticket { shared, id, .. } = &*self.0;
         let mut state = shared.state.lock();
-        if let Some(mut seat) = state.remove(*id) {
-            change(&mut seat);
-            state.insert(*id, seat);
+        if let Some(mut occupant) = state.remove(*id) {
+            change(&mut occupant);
+            state.insert(*id, occupant);
         }
         drop(state);
         shared.changed.notify_waiters();
     }
 }
 
-impl Drop for Hold {
+impl Drop for SlotHold {
     fn drop(&mut self) {
-        self.0.edit(|seat| (seat.holds, seat.idle_since) = (seat.holds - 1, Instant::now()));
+        self.0.edit(|occupant| (occupant.holds, occupant.idle_since) = (occupant.holds - 1, Instant::now()));
     }
 }
 
@@ -196,9 +196,9 @@ impl Drop for Ticket {
     }
 }
 
-impl fmt::Debug for Lobby {
+impl fmt::Debug for ConnectionSlots {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lobby").field("capacity", &self.capacity).finish_non_exhaustive()
+        f.debug_struct("ConnectionSlots").field("capacity", &self.capacity).finish_non_exhaustive()
     }
 }
 
@@ -214,38 +214,38 @@ mod tests {
 
     const LONG: Duration = Duration::from_secs(3600);
 
-    fn enter(lobby: &Lobby, address: &str) -> Option<Place> {
-        lobby.try_enter(network_of(address.parse().unwrap())).ok()
+    fn enter(slots: &ConnectionSlots, address: &str) -> Option<Slot> {
+        slots.try_enter(network_of(address.parse().unwrap())).ok()
     }
 
-    async fn is_evicted(place: &Place) -> bool {
-        place.occupy(async {}).await.is_none()
+    async fn is_evicted(slot: &Slot) -> bool {
+        slot.occupy(async {}).await.is_none()
     }
 
     #[tokio::test]
     async fn the_network_with_the_most_places_gives_way_at_once_but_not_to_itself() {
-        let lobby = Lobby::new(4, LONG);
+        let slots = ConnectionSlots::new(4, LONG);
         let [modest, first, second, _third] =
-            ["192.0.2.1", "2001:db8::1", "2001:db8::2", "2001:db8::3"].map(|address| enter(&lobby, address).unwrap());
-        assert!(enter(&lobby, "2001:db8::4").is_none());
-        let _newcomer = enter(&lobby, "192.0.2.2").unwrap();
+            ["192.0.2.1", "2001:db8::1", "2001:db8::2", "2001:db8::3"].map(|address| enter(&slots, address).unwrap());
+        assert!(enter(&slots, "2001:db8::4").is_none());
+        let _newcomer = enter(&slots, "192.0.2.2").unwrap();
         assert_eq!(
             [is_evicted(&modest).await, is_evicted(&first).await, is_evicted(&second).await],
             [false, true, false]
         );
-        assert!(enter(&lobby, "192.0.2.3").is_none());
+        assert!(enter(&slots, "192.0.2.3").is_none());
     }
 
     #[tokio::test]
     async fn a_held_place_is_kept_even_after_its_connection_has_gone() {
-        let lobby = Lobby::new(1, Duration::ZERO);
-        let hold = enter(&lobby, "192.0.2.1").unwrap().hold();
-        assert!(enter(&lobby, "192.0.2.2").is_none());
-        let (idle, ()) = tokio::join!(lobby.enter("192.0.2.2".parse().unwrap()), async { drop(hold) });
+        let slots = ConnectionSlots::new(1, Duration::ZERO);
+        let hold = enter(&slots, "192.0.2.1").unwrap().hold();
+        assert!(enter(&slots, "192.0.2.2").is_none());
+        let (idle, ()) = tokio::join!(slots.enter("192.0.2.2".parse().unwrap()), async { drop(hold) });
         drop(idle.hold());
-        drop(enter(&lobby, "192.0.2.2").unwrap());
+        drop(enter(&slots, "192.0.2.2").unwrap());
         assert!(is_evicted(&idle).await);
-        let state = lobby.shared.state.lock();
-        assert!(state.seats.is_empty() && state.idle.is_empty() && state.ranking.is_empty());
+        let state = slots.shared.state.lock();
+        assert!(state.occupants.is_empty() && state.idle.is_empty() && state.ranking.is_empty());
     }
 }
