@@ -21,17 +21,17 @@ const MAX_TAGS: usize = 64;
 const MAX_TAG_BYTES: usize = 255;
 
 /// The scopes that settings stand for.
-pub type Translation = fn(&Settings) -> Result<Vec<Scope>>;
+pub type Translation = fn(&AccountSettings) -> Result<Vec<Scope>>;
 
 /// All of a user's settings in RabbitMQ's terms.
 #[derive(Clone, Default, PartialEq)]
-pub struct Settings {
+pub struct AccountSettings {
     pub tags: Vec<String>,
     pub permissions: Vec<Permission>,
     pub topic_permissions: Vec<TopicPermission>,
 }
 
-impl Settings {
+impl AccountSettings {
     /// The part that bears on each namespace.
     fn by_namespace(&self) -> BTreeMap<&str, Self> {
         let mut parts = BTreeMap::new();
@@ -204,12 +204,20 @@ impl Change<'_> {
     }
 
     pub fn clear_permission(&mut self, user: &str, namespace: &str, translate: Translation) -> Result<()> {
-        let removed =
-            self.edit_permissions(user, namespace, "permission.clear", json!(null), translate, |settings| {
-                settings.permissions.extract_if(.., |old| old.namespace == namespace).count()
-            })?;
-        require_some(removed, "permission", user, namespace)?;
-        self.leavers.push((self.draft.user(user)?.subject(), namespace.to_owned()));
+        self.may_edit_permissions(user, namespace)?;
+        let remove = |settings: &mut AccountSettings| settings.permissions.retain(|old| old.namespace != namespace);
+        if !self.edit_settings(user, &[namespace].into(), translate, remove)? {
+            return Err(no_such("permission", user, namespace));
+        }
+        self.run(Step::LeaveNamespace { user: user.into(), namespace: namespace.into() })
+    }
+
+    pub(crate) fn leave_namespace(&mut self, user: &str, namespace: &str) -> Result<()> {
+        let rule = self.may_edit_permissions(user, namespace)?;
+        self.draft.update_user(user, |user| user.permissions.retain(|old| old.namespace != namespace))?;
+        self.deletions.permissions.push((self.draft.user(user)?.subject(), namespace.to_owned()));
+        self.note_on("permission.clear", &SubjectName::user(user), rule, json!(null)).namespace =
+            Some(namespace.into());
         Ok(())
     }
 
@@ -221,14 +229,18 @@ impl Change<'_> {
         exchange: Option<&str>,
         translate: Translation,
     ) -> Result<()> {
-        let is_meant =
-            |old: &mut TopicPermission| old.namespace == namespace && exchange.is_none_or(|name| old.exchange == name);
-        let details = json!({"exchange": exchange});
-        let removed =
-            self.edit_permissions(user, namespace, "topic-permission.clear", details, translate, |settings| {
-                settings.topic_permissions.extract_if(.., is_meant).count()
-            })?;
-        require_some(removed, "topic permission", user, namespace)
+        let rule = self.may_edit_permissions(user, namespace)?;
+        let stays =
+            |old: &TopicPermission| old.namespace != namespace || exchange.is_some_and(|name| old.exchange != name);
+        if !self
+            .edit_settings(user, &[namespace].into(), translate, |settings| settings.topic_permissions.retain(stays))?
+        {
+            return Err(no_such("topic permission", user, namespace));
+        }
+        let event =
+            self.note_on("topic-permission.clear", &SubjectName::user(user), rule, json!({"exchange": exchange}));
+        event.namespace = Some(namespace.into());
+        Ok(())
     }
 
     /// Adds a namespace unless there is one, and returns whether it did. What is `None` stays as it is.
@@ -261,23 +273,6 @@ impl Change<'_> {
         Ok(rule)
     }
 
-    fn edit_permissions<T>(
-        &mut self,
-        user: &str,
-        namespace: &str,
-        action: &str,
-        details: serde_json::Value,
-        translate: Translation,
-        edit: impl FnOnce(&mut Settings) -> T,
-    ) -> Result<T> {
-        let rule = self.may_edit_permissions(user, namespace)?;
-        let mut outcome = None;
-        if self.edit_settings(user, &[namespace].into(), translate, |settings| outcome = Some(edit(settings)))? {
-            self.note_on(action, &SubjectName::user(user), rule, details).namespace = Some(namespace.into());
-        }
-        Ok(outcome.expect("the edit has run"))
-    }
-
     /// Gives and takes the scopes that the edit implies, and returns whether the settings changed. In the namespaces
     /// that are `renewed`, scopes that were removed by other means come back too.
     fn edit_settings(
@@ -285,10 +280,10 @@ impl Change<'_> {
         user: &str,
         renewed: &BTreeSet<&str>,
         translate: Translation,
-        edit: impl FnOnce(&mut Settings),
+        edit: impl FnOnce(&mut AccountSettings),
     ) -> Result<bool> {
         let User { tags, permissions, topic_permissions, .. } = self.draft.user(user)?.clone();
-        let before = Settings { tags, permissions, topic_permissions };
+        let before = AccountSettings { tags, permissions, topic_permissions };
         let mut after = before.clone();
         edit(&mut after);
 
@@ -314,8 +309,11 @@ impl Change<'_> {
         }
         let is_changed = after != before;
         self.draft.update_user(user, |user| {
-            Settings { tags: user.tags, permissions: user.permissions, topic_permissions: user.topic_permissions } =
-                after;
+            AccountSettings {
+                tags: user.tags,
+                permissions: user.permissions,
+                topic_permissions: user.topic_permissions,
+            } = after;
         })?;
         Ok(is_changed)
     }
@@ -335,11 +333,8 @@ fn put<T: Clone, K: Ord>(entries: &mut Vec<T>, new: &[T], key: impl Fn(&T) -> K)
     new.iter().map(put_one).collect()
 }
 
-fn require_some(removed: usize, what: &str, user: &str, namespace: &str) -> Result<()> {
-    if removed == 0 {
-        return Err(Error::new(Problem::NotFound, format_args!("{user:?} has no such {what} in {namespace:?}")));
-    }
-    Ok(())
+fn no_such(what: &str, user: &str, namespace: &str) -> Error {
+    Error::new(Problem::NotFound, format_args!("{user:?} has no such {what} in {namespace:?}"))
 }
 
 fn check_tags(tags: &[String]) -> Result<()> {
@@ -353,6 +348,6 @@ fn check_tags(tags: &[String]) -> Result<()> {
 fn promised_by(tags: &[String], translate: Translation) -> Result<Vec<Scope>> {
     let [configure, write, read] = Default::default();
     let permissions = vec![Permission { namespace: ALL_NAMESPACES.into(), configure, write, read }];
-    let scopes = translate(&Settings { tags: tags.to_vec(), permissions, ..Settings::default() })?;
+    let scopes = translate(&AccountSettings { tags: tags.to_vec(), permissions, ..AccountSettings::default() })?;
     Ok(scopes.into_iter().filter(|scope| scope.names().is_none()).collect())
 }

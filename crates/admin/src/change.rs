@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::sync::MutexGuard;
 use wardmq_access::{Actor, Authority, Rule, SubjectId, SubjectName};
 use wardmq_audit::Event;
-use wardmq_broker::{Departure, ResourceRef, RightsChange};
+use wardmq_broker::{ResourceRef, RightsChange};
 use wardmq_user_store::{Directory, Draft};
 
 use crate::error::{Error, Problem, Result};
@@ -32,8 +32,6 @@ pub struct Change<'a> {
     /// What a replay would do again.
     pub(crate) steps: Vec<Step>,
     pub(crate) deletions: Deletions,
-    /// Users who lose their whole RabbitMQ-style permission in a namespace, and so hand over their routes there.
-    pub(crate) leavers: Vec<(SubjectId, String)>,
     /// What is to be declared, by namespace.
     pub(crate) topologies: BTreeMap<String, Topology>,
     pub(crate) effects: Vec<Event>,
@@ -58,7 +56,6 @@ impl<'a> Change<'a> {
             draft,
             steps: Vec::new(),
             deletions: Deletions::default(),
-            leavers: Vec::new(),
             topologies: BTreeMap::new(),
             effects: Vec::new(),
             resources: OnceLock::new(),
@@ -107,14 +104,14 @@ impl<'a> Change<'a> {
             let before = self.admin.user_store().directory();
             Declarations::new(self.who, std::mem::take(&mut self.topologies), &before, &self.draft)
         });
-        (declarations.is_some() || !self.deletions.is_empty())
+        (declarations.is_some() || self.deletions.concern(self.admin.broker()))
             .then(|| Intent::new(self.who, self.steps.clone(), self.deletions.clone(), declarations))
     }
 
     /// Each part can be repeated without harm.
     pub(crate) async fn carry_out(mut self, intent: Option<&str>, declarations: Option<&Declarations>) -> Result<Made> {
         let recorded = self.record().await;
-        let (departures, rights) = (self.departures(), self.draft.policy().clone());
+        let (departures, rights) = (self.deletions.departures(), self.draft.policy().clone());
         let Self { admin, draft, steps, deletions, _turn, .. } = self;
         let (broker, change) = (admin.broker(), RightsChange { rights: &rights, departures: &departures, acl: None });
         // First, while the user store can still tell which of their routes are live.
@@ -140,12 +137,6 @@ impl<'a> Change<'a> {
             broker.clear_intent(key).await?;
         }
         Ok(Made { refused, recorded: recorded.outcome() })
-    }
-
-    pub(crate) fn departures(&self) -> Vec<Departure> {
-        let deleted = self.deletions.subjects.iter().cloned().map(|(subject, heir)| (subject, heir, None));
-        let leavers = self.leavers.iter().cloned().map(|(user, namespace)| (user, SubjectId::ADMINS, Some(namespace)));
-        deleted.chain(leavers).map(|(subject, heir, namespace)| Departure { subject, heir, namespace }).collect()
     }
 
     /// Writes the edits noted so far to the audit log, before they are made.

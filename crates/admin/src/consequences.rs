@@ -16,7 +16,7 @@ const MAX_LISTED: usize = 1000;
 #[derive(Clone, Copy, Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Mode {
+pub struct RunMode {
     /// Changes nothing, and answers as if it had.
     #[serde(default)]
     pub dry_run: bool,
@@ -70,7 +70,7 @@ fn listed<T: Ord>(all: impl Iterator<Item = Option<T>>) -> (Vec<T>, usize) {
 
 impl Change<'_> {
     /// Commits, unless it is a dry run.
-    pub async fn conclude(self, mode: Mode) -> Result<Consequences> {
+    pub async fn conclude(self, mode: RunMode) -> Result<Consequences> {
         let consequences = self.consequences(mode, None);
         if mode.dry_run {
             self.require_an_admin_left()?
@@ -81,11 +81,11 @@ impl Change<'_> {
     }
 
     /// Of the edits so far, and of giving a resource the list `acl`.
-    pub fn consequences(&self, mode: Mode, acl: Option<(&ResourceRef, &Acl)>) -> Consequences {
+    pub fn consequences(&self, mode: RunMode, acl: Option<(&ResourceRef, &Acl)>) -> Consequences {
         if !self.is_changed() && acl.is_none() {
             return Consequences { dry_run: mode.dry_run, ..Consequences::default() };
         }
-        let change = RightsChange { rights: self.draft.policy(), departures: &self.departures(), acl };
+        let change = RightsChange { rights: self.draft.policy(), departures: &self.deletions.departures(), acl };
         let routes = self.admin.broker().would_suspend(change).into_iter();
         let (suspended_routes, more_suspended_routes) =
             listed(routes.map(|route| self.admin.show_route(self.who, route)));

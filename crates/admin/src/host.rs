@@ -2,8 +2,6 @@
 
 use std::path::Path;
 
-use wardmq_message_store::Store;
-
 use crate::error::Result;
 
 /// The process that runs the service, which owns the data folder and the log. Errors are text for the operator.
@@ -11,9 +9,6 @@ pub trait Host: Send + Sync + 'static {
     /// Writes a backup to the folder `to`, and describes it. It may block. No administrative change is made until it
     /// calls `release`, which it does once it has fixed the moment that the backup shows.
     fn back_up(&self, to: &Path, release: &mut dyn FnMut()) -> Result<serde_json::Value, String>;
-
-    /// The message store, for its health and its figures.
-    fn message_store(&self) -> &Store;
 
     /// The levels of the log, such as `info,wardmq_sasl=debug`. `None` if no broker is serving.
     fn log_levels(&self) -> Option<String>;

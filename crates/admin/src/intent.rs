@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use wardmq_access::{Actor, SubjectId};
-use wardmq_broker::Broker;
+use wardmq_broker::{Broker, Departure};
 use wardmq_user_store::{Directory, Password};
 
 use crate::error::{Error, Problem, Result};
@@ -73,11 +73,27 @@ pub(crate) struct Deletions {
     /// Each deleted user or group, with its heir.
     pub(crate) subjects: Vec<(SubjectId, SubjectId)>,
     pub(crate) namespaces: Vec<String>,
+    /// Users who lose their whole permission in a namespace, and so hand over their routes there.
+    #[serde(default)]
+    pub(crate) permissions: Vec<(SubjectId, String)>,
 }
 
 impl Deletions {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.subjects.is_empty() && self.namespaces.is_empty()
+    /// A user without routes has nothing to hand over, and a full disk must not hold up such a revocation.
+    pub(crate) fn concern(&self, broker: &Broker) -> bool {
+        let has_routes = |(user, namespace): &(SubjectId, String)| {
+            let of_routes = broker.routes(namespace).into_iter().flat_map(|route| route.authors);
+            let of_policies = broker.policies(namespace).into_iter().flat_map(|policy| policy.authors);
+            of_routes.chain(of_policies).any(|author| author.subject() == Some(user))
+        };
+        !self.subjects.is_empty() || !self.namespaces.is_empty() || self.permissions.iter().any(has_routes)
+    }
+
+    pub(crate) fn departures(&self) -> Vec<Departure> {
+        let deleted = self.subjects.iter().cloned().map(|(subject, heir)| (subject, heir, None));
+        let leavers =
+            self.permissions.iter().cloned().map(|(user, namespace)| (user, SubjectId::ADMINS, Some(namespace)));
+        deleted.chain(leavers).map(|(subject, heir, namespace)| Departure { subject, heir, namespace }).collect()
     }
 
     /// Forgets those that the user store has not made, and returns whether it has made them all.
@@ -85,6 +101,11 @@ impl Deletions {
         let all = self.clone();
         self.subjects.retain(|(gone, _)| directory.subject_name(gone).is_none());
         self.namespaces.retain(|name| directory.namespace(name).is_err());
+        self.permissions.retain(|(subject, namespace)| {
+            let mut theirs =
+                directory.users().filter(|user| user.subject() == *subject).flat_map(|user| &user.permissions);
+            !theirs.any(|given| given.namespace == *namespace)
+        });
         *self == all
     }
 }

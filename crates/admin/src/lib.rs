@@ -46,11 +46,11 @@ mod turns;
 mod users;
 mod visibility;
 
-pub use accounts::{Account, Settings, Translation, is_dev_guest};
+pub use accounts::{Account, AccountSettings, Translation, is_dev_guest};
 pub use admission::Admission;
 pub use change::Change;
 pub use connections::{Connection, channel_name};
-pub use consequences::{Consequences, Mode};
+pub use consequences::{Consequences, RunMode};
 pub use error::{Error, Problem, Result};
 pub use explain::{Answer, HolderView, Question, Whoami};
 pub use groups::GroupView;

@@ -17,13 +17,13 @@ impl Admin {
         self.0.host.get_or_init(|| Box::new(host));
     }
 
-    pub(crate) fn host(&self) -> Result<&dyn Host> {
+    fn host(&self) -> Result<&dyn Host> {
         self.0.host.get().map(Box::as_ref).ok_or_else(not_serving)
     }
 
     /// A watermark does not count: consumers must reach the broker to clear it.
     pub fn require_ready(&self) -> Result<()> {
-        match self.host()?.message_store().pressure() {
+        match self.broker().store().pressure() {
             Some(Pressure::Failed) => Err(Error::new(Problem::Unavailable, "the broker is stopping")),
             _ => Ok(()),
         }

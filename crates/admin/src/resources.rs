@@ -11,7 +11,7 @@ use wardmq_access::{
 use wardmq_broker::{AclError, ResourceRef};
 
 use crate::change::Change;
-use crate::consequences::{Consequences, Mode};
+use crate::consequences::{Consequences, RunMode};
 use crate::error::{Error, Problem, Result};
 use crate::service::Admin;
 
@@ -186,7 +186,7 @@ impl Change<'_> {
             None => _ = acl.grant(id.clone(), actions),
         };
         let details = |_: &Acl| json!({"subject": subject, "actions": actions});
-        let action = ("grant", Mode::default());
+        let action = ("grant", RunMode::default());
         let edited = self.record_and_edit(action, target, subject, decide, edit, details).await?;
         let mut notes = self.surprises(target, &edited, actions, true);
         notes.extend(
@@ -201,7 +201,7 @@ impl Change<'_> {
         target: &ResourceRef,
         subject: &SubjectName,
         what: Revocation,
-        mode: Mode,
+        mode: RunMode,
     ) -> Result<AclOutcome> {
         let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_grant(now, what.affected());
         let edit = |acl: &mut Acl, id: &SubjectId| {
@@ -216,7 +216,7 @@ impl Change<'_> {
         Ok(edited.outcome(notes))
     }
 
-    pub async fn transfer(mut self, target: &ResourceRef, owner: &SubjectName, mode: Mode) -> Result<AclOutcome> {
+    pub async fn transfer(mut self, target: &ResourceRef, owner: &SubjectName, mode: RunMode) -> Result<AclOutcome> {
         let policy = self.admin.access().policy();
         let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_transfer_to(now, owner);
         let edit = |acl: &mut Acl, id: &SubjectId| _ = acl.transfer(id.clone());
@@ -228,7 +228,7 @@ impl Change<'_> {
     /// Makes a dry run first, so that the edit is in the audit log before it takes effect.
     async fn record_and_edit(
         &mut self,
-        (action, mode): (&str, Mode),
+        (action, mode): (&str, RunMode),
         target: &ResourceRef,
         subject: &SubjectName,
         decide: impl Fn(&Authority<'_>, &Target<'_>) -> Result<Rule, Denied>,

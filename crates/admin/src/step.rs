@@ -23,4 +23,5 @@ pub enum Step {
     AddNamespace { name: String, settings: NamespaceSettings },
     SetNamespace { name: String, settings: NamespaceSettings },
     DeleteNamespace { name: String },
+    LeaveNamespace { user: String, namespace: String },
 }

@@ -5,13 +5,13 @@ use std::path::Path;
 use serde_json::json;
 use wardmq_access::{Access, Action, Actor, Kind, NamespaceSettings, Policy, Resource, SubjectId, SubjectName};
 use wardmq_audit::Audit;
-use wardmq_broker::Broker;
+use wardmq_broker::{BindingSpec, Broker, Declaration};
 use wardmq_message_store::Store;
-use wardmq_user_store::{FileStore, Users};
+use wardmq_user_store::{FileStore, Permission, Users};
 
 use crate::error::Result;
 use crate::intent::{CHANGE_KEY, RELOAD_KEY};
-use crate::{Admin, Change, Step, Topology};
+use crate::{AccountSettings, Admin, Change, Step, Topology};
 
 struct Rig {
     admin: Admin,
@@ -183,6 +183,46 @@ async fn a_reload_is_finished_wherever_it_was_cut_short_unless_the_edit_is_undon
 
         let rig = rig.reopen(dir.path()).await.unwrap();
         assert_eq!((rig.has("alice"), rig.grantees()), (is_undone, if is_undone { grantees } else { Vec::new() }));
+        assert_eq!(rig.admin.broker().intents(), []);
+    }
+}
+
+#[tokio::test]
+async fn a_user_who_loses_a_permission_hands_over_their_routes_wherever_it_was_cut_short() {
+    let everything = |settings: &AccountSettings| -> Result<Vec<_>> {
+        let scopes =
+            settings.permissions.iter().map(|given| wardmq_access::Scope::new(Kind::Exchanges, None, &given.namespace));
+        Ok(scopes.collect::<Result<_, _>>()?)
+    };
+    for after_handing_over in [false, true] {
+        let dir = tempfile::tempdir().unwrap();
+        let (rig, root) = (Rig::populated(dir.path()).await, Actor::root());
+        let [namespace, configure, write, read] = ["lab", ".*", ".*", ".*"].map(String::from);
+        let mut change = rig.staged(&root, []).await;
+        change
+            .set_permissions("alice", vec![Permission { namespace, configure, write, read }], Vec::new(), everything)
+            .unwrap();
+        change.commit().await.unwrap();
+        let alice = Actor::of(&rig.admin.access().policy(), rig.grantees().remove(0));
+        let (source, destination) = ("amq.direct".into(), "amq.topic".into());
+        let binding = BindingSpec { source, destination, to_exchange: true, ..BindingSpec::default() };
+        rig.admin.declare(&alice, "lab", &Declaration::Binding(binding)).await.unwrap();
+        let mut change = rig.staged(&root, []).await;
+        change.clear_permission("alice", "lab", everything).unwrap();
+        if after_handing_over {
+            let (rights, departures) = (change.draft.policy(), &change.deletions.departures());
+            let intent = crate::intent::Intent::new(&root, change.steps.clone(), change.deletions.clone(), None);
+            intent.store(rig.admin.broker(), CHANGE_KEY).await.unwrap();
+            rig.admin.broker().retire(wardmq_broker::RightsChange { rights, departures, acl: None }).await.unwrap();
+            drop(change);
+        } else {
+            rig.stop(change, CHANGE_KEY, false).await;
+        }
+
+        let rig = rig.reopen(dir.path()).await.unwrap();
+        assert!(rig.admin.account(&root, "alice").unwrap().holds_nothing);
+        let route = rig.admin.broker().routes("lab").remove(0);
+        assert!(route.is_live() && route.authors.iter().any(|author| author.subject() == Some(&SubjectId::ADMINS)));
         assert_eq!(rig.admin.broker().intents(), []);
     }
 }

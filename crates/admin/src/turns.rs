@@ -98,6 +98,7 @@ impl Change<'_> {
             Step::AddNamespace { name, settings } => self.add_namespace(name, *settings),
             Step::SetNamespace { name, settings } => self.set_namespace(name, *settings),
             Step::DeleteNamespace { name } => self.delete_namespace(name),
+            Step::LeaveNamespace { user, namespace } => self.leave_namespace(user, namespace),
         }?;
         self.steps.push(step);
         Ok(())

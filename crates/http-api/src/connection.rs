@@ -15,7 +15,7 @@ use wardmq_admin::Admin;
 use wardmq_sasl::{Authenticator, Peer};
 use wardmq_transport::{ConnectionSlots, Listener, Slot};
 
-use crate::login::Entrance;
+use crate::login::Authentication;
 use crate::router::router;
 use crate::routes::ExtraRoutes;
 use crate::sessions::Sessions;
@@ -36,7 +36,7 @@ const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// Serves the API on `listener` to those whom `authenticator` lets in, until the future is dropped.
 pub async fn serve_http(listener: Listener, authenticator: Authenticator, admin: Admin, extra: ExtraRoutes) {
     let sessions = Sessions::new(admin.admission());
-    let router = router(admin, extra, Entrance::Login(authenticator, sessions));
+    let router = router(admin, extra, Authentication::Login(authenticator, sessions));
     let mut slots = ConnectionSlots::new(MAX_CONNECTIONS.min(listener.max_clients()), GRACE);
     loop {
         let (incoming, router) = (listener.accept().await, router.clone());

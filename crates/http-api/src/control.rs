@@ -15,7 +15,7 @@ use wardmq_sasl::Peer;
 use wardmq_transport::{ConnectionSlots, LogThrottle};
 
 use crate::connection::serve_connection;
-use crate::login::Entrance;
+use crate::login::Authentication;
 use crate::router::router;
 use crate::routes::ExtraRoutes;
 
@@ -66,7 +66,7 @@ impl ControlSocket {
 
     /// Serves until the future is dropped.
     pub async fn serve(self, admin: Admin, extra: ExtraRoutes) {
-        let router = router(admin, extra, Entrance::Root);
+        let router = router(admin, extra, Authentication::Root);
         let mut slots = ConnectionSlots::new(MAX_CONNECTIONS, GRACE);
         let warning = LogThrottle::default();
         loop {
@@ -95,7 +95,7 @@ impl ControlSocket {
 /// An in-process connection that behaves like one to the control socket, for use when no broker runs.
 pub fn connect_as_root(admin: Admin, extra: ExtraRoutes) -> impl AsyncRead + AsyncWrite + Unpin + Send {
     let (client, server) = tokio::io::duplex(IN_PROCESS_BUFFER);
-    tokio::spawn(serve_connection(server, router(admin, extra, Entrance::Root), Peer::default(), None));
+    tokio::spawn(serve_connection(server, router(admin, extra, Authentication::Root), Peer::default(), None));
     client
 }
 

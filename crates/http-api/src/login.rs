@@ -21,7 +21,7 @@ use crate::sessions::{PROOF_HEADER, Secrets, Sessions};
 
 /// How the clients of one listener become actors.
 #[derive(Clone)]
-pub(crate) enum Entrance {
+pub(crate) enum Authentication {
     /// Whoever could connect owns the data folder.
     Root,
     /// Each request logs in through the listener's chain, or presents a session that began that way.
@@ -55,8 +55,12 @@ impl<S: Send + Sync> FromRequestParts<S> for LocalCaller {
     }
 }
 
-pub(crate) async fn identify(State(entrance): State<Entrance>, mut request: Request, next: Next) -> Result<Response> {
-    let Entrance::Login(authenticator, sessions) = entrance else {
+pub(crate) async fn identify(
+    State(authentication): State<Authentication>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let Authentication::Login(authenticator, sessions) = authentication else {
         request.extensions_mut().insert(Caller(Actor::root()));
         request.extensions_mut().insert(LocalCaller(Actor::root()));
         return Ok(next.run(request).await);

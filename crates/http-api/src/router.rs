@@ -11,33 +11,33 @@ use wardmq_admin::Admin;
 use wardmq_transport::Slot;
 
 use crate::error::{Error, Problem, Result};
-use crate::login::{Caller, Entrance};
+use crate::login::{Authentication, Caller};
+use crate::request_limits::RequestLimits;
 use crate::routes::ExtraRoutes;
-use crate::shares::Shares;
 use crate::{console, cross_site, login, openapi, routes};
 
 /// A larger request is answered with 413, unless its route sets its own limit.
 const MAX_BODY_BYTES: usize = 256 << 10;
 
 /// The whole API. Requests pass the layers from the last to the first.
-pub(crate) fn router(admin: Admin, extra: ExtraRoutes, entrance: Entrance) -> Router {
+pub(crate) fn router(admin: Admin, extra: ExtraRoutes, authentication: Authentication) -> Router {
     let api = routes::groups(extra)
         .chain([openapi::routes().layer(Extension(extra))])
         .fold(Router::new(), |api, group| api.merge(group.split_for_parts().0));
-    let console = match &entrance {
-        Entrance::Root => Router::new(),
-        Entrance::Login(authenticator, sessions) => console::router(authenticator.clone(), sessions.clone()),
+    let console = match &authentication {
+        Authentication::Root => Router::new(),
+        Authentication::Login(authenticator, sessions) => console::router(authenticator.clone(), sessions.clone()),
     };
     let routed = api
-        .route_layer(middleware::from_fn_with_state(Shares::new(), outlive_the_client))
-        .route_layer(middleware::from_fn_with_state(entrance, login::identify))
+        .route_layer(middleware::from_fn_with_state(RequestLimits::new(), outlive_the_client))
+        .route_layer(middleware::from_fn_with_state(authentication, login::identify))
         .merge(routes::probes().split_for_parts().0)
         .merge(console)
         .fallback(async || Error::new(Problem::NotFound, "no such route").hint("see /api/ward/openapi.json"))
         .method_not_allowed_fallback(async || Error::new(Problem::WrongMethod, "this route does not take that method"))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn(cross_site::refuse))
-        .layer(middleware::from_fn(console::spare_the_prompt))
+        .layer(middleware::from_fn(console::omit_basic_challenge))
         .layer(middleware::map_response(harden))
         .with_state(admin);
     // A router's own layers run only after it has matched the path.
@@ -56,14 +56,14 @@ async fn rewrite_path(State(extra): State<ExtraRoutes>, mut request: Request) ->
 
 /// hyper drops a handler when its client hangs up, which would leave half a change. A task of its own finishes it.
 async fn outlive_the_client(
-    State(shares): State<Arc<Shares>>,
+    State(request_limits): State<Arc<RequestLimits>>,
     Caller(who): Caller,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
     // Work for a client that has gone still counts against the limits.
-    let counted = (shares.take(who.name())?, request.extensions().get::<Slot>().map(Slot::hold));
-    request.extensions_mut().insert(shares);
+    let counted = (request_limits.take(who.name())?, request.extensions().get::<Slot>().map(Slot::hold));
+    request.extensions_mut().insert(request_limits);
     let handler = tokio::spawn(async move {
         let response = next.run(request).await;
         drop(counted);

@@ -99,7 +99,7 @@ impl Sessions {
     pub(crate) fn new(admission: Admission) -> Arc<Self> {
         Arc::new_cyclic(|watched: &Weak<Self>| {
             let watched = watched.clone();
-            // At once, or disabling a user and enabling them again would leave their sessions standing.
+            // At once, or disabling a user and enabling them again would leave their sessions open.
             let _listener =
                 admission.on_change(move || _ = watched.upgrade().inspect(|sessions| sessions.sweep(Instant::now())));
             Self { admission, open: Mutex::default(), _listener }

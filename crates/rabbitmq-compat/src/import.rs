@@ -9,7 +9,7 @@ use std::fmt::Display;
 use serde_json::Value;
 use wardmq_access::{Actor, DEFAULT_NAMESPACE, Limits};
 use wardmq_admin::table::Object;
-use wardmq_admin::{Admin, Change, Error, Problem, Result, Settings, Step, Topology};
+use wardmq_admin::{AccountSettings, Admin, Change, Error, Problem, Result, Step, Topology};
 use wardmq_http_api::Secret;
 use wardmq_user_store::Password;
 
@@ -109,7 +109,7 @@ struct Importer<'a> {
     /// Users who could not be carried over.
     left_out: HashSet<String>,
     /// The permissions read so far, by user.
-    given: BTreeMap<String, Settings>,
+    given: BTreeMap<String, AccountSettings>,
 }
 
 impl<'a> Importer<'a> {

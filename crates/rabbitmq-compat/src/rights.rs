@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use wardmq_access::{Action, Kind, Pattern, Scope};
-use wardmq_admin::{DEFAULT_EXCHANGE, Error, Result, Settings};
+use wardmq_admin::{AccountSettings, DEFAULT_EXCHANGE, Error, Result};
 use wardmq_user_store::{Permission, TopicPermission};
 
 use crate::expression::Matcher;
@@ -44,7 +44,7 @@ pub(crate) fn is_known_tag(tag: &str) -> bool {
 }
 
 /// The user's own scopes.
-pub(crate) fn scopes_of(settings: &Settings) -> Result<Vec<Scope>> {
+pub(crate) fn scopes_of(settings: &AccountSettings) -> Result<Vec<Scope>> {
     let mut scopes = Vec::new();
     for permission in &settings.permissions {
         scopes.extend(allowed_by(&settings.tags, permission)?);

@@ -5,7 +5,6 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
 use wardmq_admin::Host;
-use wardmq_message_store::Store;
 
 use crate::logging::Logging;
 use crate::storage::Stores;
@@ -19,10 +18,6 @@ pub(crate) struct AdminHost {
 impl Host for AdminHost {
     fn back_up(&self, to: &Path, release: &mut dyn FnMut()) -> Result<Value, String> {
         self.stores.back_up(to, release).map(|findings| json!(findings)).map_err(|error| format!("{error:#}"))
-    }
-
-    fn message_store(&self) -> &Store {
-        &self.stores.messages
     }
 
     fn log_levels(&self) -> Option<String> {

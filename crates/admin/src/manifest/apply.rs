@@ -11,7 +11,7 @@ use super::diff::DiffLine;
 use super::export::VisiblePart;
 use super::file::Manifest;
 use super::plan::Plan;
-use crate::consequences::{Consequences, Mode};
+use crate::consequences::{Consequences, RunMode};
 use crate::error::{Error, Result};
 use crate::service::Admin;
 use crate::step::Step;
@@ -54,7 +54,7 @@ impl Admin {
             // A large file must not keep this thread from its connections.
             tokio::task::coop::consume_budget().await;
         }
-        let mut consequences = change.conclude(Mode { dry_run: options.dry_run }).await?;
+        let mut consequences = change.conclude(RunMode { dry_run: options.dry_run }).await?;
         Ok(Applied { dry_run: std::mem::take(&mut consequences.dry_run), changes, kept, consequences })
     }
 }
@@ -80,7 +80,10 @@ fn line_of(step: &Step, wanted: &Manifest, text: &str) -> Option<usize> {
             &["reservations", &position]
         }
         Step::AddNamespace { name, .. } | Step::SetNamespace { name, .. } => &["namespaces", name],
-        Step::DeleteSubject { .. } | Step::Unreserve { .. } | Step::DeleteNamespace { .. } => return None,
+        Step::DeleteSubject { .. }
+        | Step::Unreserve { .. }
+        | Step::DeleteNamespace { .. }
+        | Step::LeaveNamespace { .. } => return None,
     };
     let text = toml_text::decode(text.as_bytes()).ok()?;
     Fault::at(&text, toml_text::locate(&text, path), "").line

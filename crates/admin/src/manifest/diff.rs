@@ -71,6 +71,9 @@ pub(super) fn lines(step: &Step) -> Vec<DiffLine> {
         Step::SetNamespace { name, settings } => {
             line(Op::Set, format_args!("namespace {name}"), settings_text(*settings))
         }
+        Step::LeaveNamespace { user: name, namespace } => {
+            line(Op::Remove, user(name), format!("permission in {namespace}"))
+        }
         Step::DeleteNamespace { name } => line(Op::Delete, format_args!("namespace {name}"), None),
     }]
 }

@@ -10,7 +10,7 @@ use wardmq_sasl::Authenticator;
 
 use crate::sessions::Sessions;
 
-pub(crate) use self::sign_in::{describe, spare_the_prompt};
+pub(crate) use self::sign_in::{describe, omit_basic_challenge};
 
 /// What a browser needs before it has logged in.
 pub(crate) fn router<S: Clone + Send + Sync + 'static>(

@@ -22,9 +22,9 @@ use crate::secret::Secret;
 use crate::sessions;
 use crate::sessions::{PROOF_HEADER, Secrets, Sessions};
 
-type Door = (Authenticator, Arc<Sessions>);
+type SignInState = (Authenticator, Arc<Sessions>);
 
-fn routes() -> OpenApiRouter<Door> {
+fn routes() -> OpenApiRouter<SignInState> {
     OpenApiRouter::new().routes(routes!(begin_session, end_session))
 }
 
@@ -58,7 +58,7 @@ struct NewSession {
     post, path = "/api/ward/session", request_body = SignIn, security(()), responses((status = CREATED, body = NewSession))
 )]
 async fn begin_session(
-    State((authenticator, sessions)): State<Door>,
+    State((authenticator, sessions)): State<SignInState>,
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
     Json(SignIn { user, password }): Json<SignIn>,
@@ -72,7 +72,7 @@ async fn begin_session(
 /// End the session that the request presents
 #[utoipa::path(delete, path = "/api/ward/session", security(()), responses((status = NO_CONTENT)))]
 async fn end_session(
-    State((_, sessions)): State<Door>,
+    State((_, sessions)): State<SignInState>,
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse> {
@@ -92,7 +92,7 @@ fn set_cookie(value: &str, lifetime: Duration, peer: &Peer, request: &HeaderMap)
 }
 
 /// The console has its own form. A Basic challenge would put the browser's password dialog on top of it.
-pub(crate) async fn spare_the_prompt(request: Request, next: Next) -> Response {
+pub(crate) async fn omit_basic_challenge(request: Request, next: Next) -> Response {
     let is_console = request.headers().contains_key(PROOF_HEADER);
     let mut response = next.run(request).await;
     if is_console {

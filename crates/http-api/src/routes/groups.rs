@@ -6,7 +6,7 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::SubjectName;
-use wardmq_admin::{Admin, GroupView, Mode, Step};
+use wardmq_admin::{Admin, GroupView, RunMode, Step};
 
 use super::outcome::{Deleted, Heir, Outcome, delete_subject, run_step};
 use crate::error::Result;
@@ -78,23 +78,23 @@ async fn delete_group(
 }
 
 /// Make a user a member
-#[utoipa::path(put, path = "/api/ward/groups/{name}/members/{user}", params(Membership, Mode), responses((status = OK, body = Outcome)))]
+#[utoipa::path(put, path = "/api/ward/groups/{name}/members/{user}", params(Membership, RunMode), responses((status = OK, body = Outcome)))]
 async fn join_group(
     State(admin): State<Admin>,
     Caller(who): Caller,
     Path(member): Path<Membership>,
-    Query(mode): Query<Mode>,
+    Query(mode): Query<RunMode>,
 ) -> Result<Json<Outcome>> {
     run_step(&admin, &who, Step::Join { group: member.name, user: member.user }, mode).await.map(Json)
 }
 
 /// Take a member out
-#[utoipa::path(delete, path = "/api/ward/groups/{name}/members/{user}", params(Membership, Mode), responses((status = OK, body = Outcome)))]
+#[utoipa::path(delete, path = "/api/ward/groups/{name}/members/{user}", params(Membership, RunMode), responses((status = OK, body = Outcome)))]
 async fn leave_group(
     State(admin): State<Admin>,
     Caller(who): Caller,
     Path(member): Path<Membership>,
-    Query(mode): Query<Mode>,
+    Query(mode): Query<RunMode>,
 ) -> Result<Json<Outcome>> {
     run_step(&admin, &who, Step::Leave { group: member.name, user: member.user }, mode).await.map(Json)
 }

@@ -9,7 +9,7 @@ use wardmq_admin::{Admin, Applied, ApplyOptions, Export};
 use crate::error::Result;
 use crate::extract::{Json, Routes};
 use crate::login::Caller;
-use crate::shares::room_for_file;
+use crate::request_limits::room_for_file;
 
 /// A larger request is answered with 413.
 const MAX_APPLY_BYTES: usize = 32 << 20;

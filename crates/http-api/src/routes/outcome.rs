@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use wardmq_access::{Actor, SubjectName};
-use wardmq_admin::{Admin, Consequences, Mode, Step};
+use wardmq_admin::{Admin, Consequences, RunMode, Step};
 
 use crate::error::Result;
 
@@ -39,7 +39,7 @@ pub(super) struct Heir {
 }
 
 /// Makes a change of one step.
-pub(super) async fn run_step(admin: &Admin, who: &Actor, step: Step, mode: Mode) -> Result<Outcome> {
+pub(super) async fn run_step(admin: &Admin, who: &Actor, step: Step, mode: RunMode) -> Result<Outcome> {
     let mut change = admin.change(who).await?;
     change.run(step)?;
     let changed = change.is_changed();
@@ -47,7 +47,7 @@ pub(super) async fn run_step(admin: &Admin, who: &Actor, step: Step, mode: Mode)
 }
 
 pub(super) async fn delete_subject(admin: &Admin, who: &Actor, subject: SubjectName, heir: Heir) -> Result<Deleted> {
-    let mode = Mode { dry_run: heir.dry_run };
+    let mode = RunMode { dry_run: heir.dry_run };
     let heir = heir.transfer_to.map_or(Ok(SubjectName::group("admins")), |name| name.parse())?;
     let (name, heir_name) = (subject.name().to_owned(), heir.to_string());
     let Outcome { consequences, .. } = run_step(admin, who, Step::DeleteSubject { subject, heir }, mode).await?;

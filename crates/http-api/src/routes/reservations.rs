@@ -4,7 +4,7 @@ use axum::extract::State;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use wardmq_admin::{Admin, Mode, ReservationView, Step, default_namespace};
+use wardmq_admin::{Admin, ReservationView, RunMode, Step, default_namespace};
 
 use super::outcome::{Outcome, run_step};
 use crate::error::Result;
@@ -64,7 +64,7 @@ async fn add_reservation(
     Json(new): Json<NewReservation>,
 ) -> Result<Json<Outcome>> {
     let step = Step::Reserve { namespace: new.namespace, pattern: new.pattern.parse()?, owner: new.owner.parse()? };
-    run_step(&admin, &who, step, Mode::default()).await.map(Json)
+    run_step(&admin, &who, step, RunMode::default()).await.map(Json)
 }
 
 /// Remove a reservation
@@ -74,7 +74,12 @@ async fn remove_reservation(
     Caller(who): Caller,
     Json(old): Json<ReservedPattern>,
 ) -> Result<Json<Outcome>> {
-    run_step(&admin, &who, Step::Unreserve { namespace: old.namespace, pattern: old.pattern.parse()? }, Mode::default())
-        .await
-        .map(Json)
+    run_step(
+        &admin,
+        &who,
+        Step::Unreserve { namespace: old.namespace, pattern: old.pattern.parse()? },
+        RunMode::default(),
+    )
+    .await
+    .map(Json)
 }

@@ -6,7 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::SubjectName;
 use wardmq_admin::{
-    AclOutcome, Admin, Mode, ResourceKind, ResourceView, Revocation, RouteState, RouteView, default_namespace,
+    AclOutcome, Admin, ResourceKind, ResourceView, Revocation, RouteState, RouteView, RunMode, default_namespace,
     parse_actions,
 };
 
@@ -123,11 +123,11 @@ async fn grant(
 }
 
 /// Take back granted actions or a reply right
-#[utoipa::path(post, path = "/api/ward/resource/revoke", params(Mode), request_body = GrantEdit, responses((status = OK, body = AclOutcome)))]
+#[utoipa::path(post, path = "/api/ward/resource/revoke", params(RunMode), request_body = GrantEdit, responses((status = OK, body = AclOutcome)))]
 async fn revoke(
     State(admin): State<Admin>,
     Caller(who): Caller,
-    Query(mode): Query<Mode>,
+    Query(mode): Query<RunMode>,
     Json(edit): Json<GrantEdit>,
 ) -> Result<Json<AclOutcome>> {
     let (subject, revocation) = (edit.subject.parse()?, Revocation::parse(edit.kind.into(), &edit.actions)?);
@@ -136,11 +136,11 @@ async fn revoke(
 }
 
 /// Give a queue or an exchange a new owner
-#[utoipa::path(post, path = "/api/ward/resource/transfer", params(Mode), request_body = NewOwner, responses((status = OK, body = AclOutcome)))]
+#[utoipa::path(post, path = "/api/ward/resource/transfer", params(RunMode), request_body = NewOwner, responses((status = OK, body = AclOutcome)))]
 async fn transfer(
     State(admin): State<Admin>,
     Caller(who): Caller,
-    Query(mode): Query<Mode>,
+    Query(mode): Query<RunMode>,
     Json(new): Json<NewOwner>,
 ) -> Result<Json<AclOutcome>> {
     let owner = new_holder(&new.subject)?;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::{ALL_NAMESPACES, Actor, DEFAULT_NAMESPACE, Pattern, Scope, SubjectName};
-use wardmq_admin::{Admin, Consequences, Mode, ScopeView, Step, default_namespace};
+use wardmq_admin::{Admin, Consequences, RunMode, ScopeView, Step, default_namespace};
 
 use super::outcome::run_step;
 use crate::error::{Error, Result};
@@ -119,22 +119,22 @@ async fn list_scopes(
 }
 
 /// Give scopes, all or none
-#[utoipa::path(post, path = "/api/ward/scopes/add", params(Mode), request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
+#[utoipa::path(post, path = "/api/ward/scopes/add", params(RunMode), request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
 async fn add_scopes(
     State(admin): State<Admin>,
     Caller(who): Caller,
-    Query(mode): Query<Mode>,
+    Query(mode): Query<RunMode>,
     Json(edit): Json<ScopeEdit>,
 ) -> Result<Json<ScopeOutcome>> {
     edit_scopes(&admin, &who, edit, mode, |subject, scopes| Step::AddScopes { subject, scopes }).await
 }
 
 /// Take scopes away, all or none
-#[utoipa::path(post, path = "/api/ward/scopes/remove", params(Mode), request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
+#[utoipa::path(post, path = "/api/ward/scopes/remove", params(RunMode), request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
 async fn remove_scopes(
     State(admin): State<Admin>,
     Caller(who): Caller,
-    Query(mode): Query<Mode>,
+    Query(mode): Query<RunMode>,
     Json(edit): Json<ScopeEdit>,
 ) -> Result<Json<ScopeOutcome>> {
     edit_scopes(&admin, &who, edit, mode, |subject, scopes| Step::RemoveScopes { subject, scopes }).await
@@ -144,7 +144,7 @@ async fn edit_scopes(
     admin: &Admin,
     who: &Actor,
     edit: ScopeEdit,
-    mode: Mode,
+    mode: RunMode,
     step: fn(SubjectName, Vec<Scope>) -> Step,
 ) -> Result<Json<ScopeOutcome>> {
     let (subject, scopes) = edit.parse()?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::{Limits, SubjectName};
-use wardmq_admin::{Admin, Consequences, Mode, Step, UserView};
+use wardmq_admin::{Admin, Consequences, RunMode, Step, UserView};
 use wardmq_sasl::AddressRange;
 
 use super::outcome::{Deleted, Heir, delete_subject};
@@ -125,14 +125,14 @@ async fn show_user(
 
 /// Enable or disable a user, or change their addresses or limits
 #[utoipa::path(
-    patch, path = "/api/ward/users/{name}", params(("name" = String, Path), Mode), request_body = UserEdit,
+    patch, path = "/api/ward/users/{name}", params(("name" = String, Path), RunMode), request_body = UserEdit,
     responses((status = OK, body = EditedUser))
 )]
 async fn edit_user(
     State(admin): State<Admin>,
     Caller(who): Caller,
     Path(name): Path<String>,
-    Query(mode): Query<Mode>,
+    Query(mode): Query<RunMode>,
     Json(edit): Json<UserEdit>,
 ) -> Result<Json<EditedUser>> {
     let mut change = admin.change(&who).await?;

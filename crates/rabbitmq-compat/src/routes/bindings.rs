@@ -16,7 +16,7 @@ use wardmq_admin::{Admin, BindingSpec, Declaration, RouteInfo, Visibility, Visib
 use wardmq_http_api::{Caller, Json, Path, Routes};
 use wardmq_protocol::Table;
 
-use super::exchanges::{Listed, inspect};
+use super::exchanges::{VisibleExchange, inspect};
 use crate::body::Body;
 use crate::failure::{Failure, Result};
 use crate::listing::Listing;
@@ -258,7 +258,7 @@ async fn list_exchange_bindings(
     Path((vhost, name, end)): Path<(String, String, End)>,
     listing: Listing,
 ) -> Result<Response> {
-    Listed::one(&admin, &who, &vhost, &name)?;
+    VisibleExchange::one(&admin, &who, &vhost, &name)?;
     let bindings = match end {
         End::Source => all_from(&admin, &who, &vhost, exchange_name(&name))?,
         End::Destination => all_to(&admin, &who, Kind::Exchanges, &vhost, &name),

@@ -10,7 +10,7 @@ use wardmq_access::{Action, Actor, Kind};
 use wardmq_admin::{Admin, Connection, Visibility, channel_name};
 use wardmq_http_api::{Caller, Path, Query, Routes};
 
-use super::connections::{Described, Reason, find};
+use super::connections::{DetailedConnection, Reason, find};
 use super::node::node_name;
 use crate::failure::{Failure, Result};
 use crate::listing::Listing;
@@ -51,7 +51,7 @@ struct ConnectionSummary {
     peer_port: Option<u16>,
 }
 
-fn channels_of(found: &Described) -> impl Iterator<Item = ChannelView> {
+fn channels_of(found: &DetailedConnection) -> impl Iterator<Item = ChannelView> {
     let (connection, peer) = (&found.connection, &found.connection.handshake().peer);
     found.details.iter().flat_map(|details| &details.channels).map(move |channel| ChannelView {
         name: channel_name(&found.name, channel.number),
@@ -81,13 +81,13 @@ async fn find_channel(admin: &Admin, who: &Actor, action: Action, name: &str) ->
     let parts = name.strip_suffix(')').map_or_else(|| name.rsplit_once('.'), |name| name.rsplit_once(" ("));
     let (connection, number) = parts.ok_or_else(missing)?;
     let connection = find(admin, who, Kind::Channels, action, connection).map_err(|_| missing())?;
-    let described = Described::ask(vec![connection.clone()]).await;
+    let described = DetailedConnection::ask(vec![connection.clone()]).await;
     let channel = described.iter().flat_map(channels_of).find(|channel| number.parse() == Ok(channel.number));
     Ok((connection, channel.ok_or_else(missing)?))
 }
 
 async fn respond(listing: &Listing, connections: Vec<Connection>) -> Result<Response> {
-    let channels: Vec<_> = Described::ask(connections).await.iter().flat_map(channels_of).collect();
+    let channels: Vec<_> = DetailedConnection::ask(connections).await.iter().flat_map(channels_of).collect();
     listing.respond(channels.iter().collect(), |channel| (&channel.vhost, &channel.name), |channel| Some(*channel))
 }
 

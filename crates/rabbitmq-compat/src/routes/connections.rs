@@ -62,13 +62,13 @@ struct ConnectionView {
 }
 
 /// A connection with what it has said of itself.
-pub(super) struct Described {
+pub(super) struct DetailedConnection {
     pub(super) name: String,
     pub(super) connection: Connection,
     pub(super) details: Option<ConnectionDetails>,
 }
 
-impl Described {
+impl DetailedConnection {
     /// Asks them all at once.
     pub(super) async fn ask(connections: Vec<Connection>) -> Vec<Self> {
         let answers: Vec<_> = connections.iter().map(Connection::details).collect();
@@ -135,7 +135,7 @@ impl Reason {
 }
 
 async fn respond(listing: &Listing, connections: Vec<Connection>) -> Result<Response> {
-    let described = Described::ask(connections).await;
+    let described = DetailedConnection::ask(connections).await;
     listing.respond(described, |found| (found.connection.namespace(), &found.name), |found| Some(found.view()))
 }
 
@@ -187,8 +187,9 @@ async fn show_connection(
     listing: Listing,
 ) -> Result<Response> {
     let connection = find(&admin, &who, Kind::Connections, Action::Get, &name)?;
-    Ok(listing
-        .respond_one(Described { name: connection.name(), details: connection.details().await, connection }.view()))
+    Ok(listing.respond_one(
+        DetailedConnection { name: connection.name(), details: connection.details().await, connection }.view(),
+    ))
 }
 
 /// Close a connection with 320

@@ -45,7 +45,7 @@ struct ExchangeView {
 }
 
 /// An exchange that the caller may inspect.
-pub(super) enum Listed {
+pub(super) enum VisibleExchange {
     DefaultOf(String),
     Declared(Visible),
 }
@@ -55,7 +55,7 @@ pub(super) fn inspect(admin: &Admin, who: &Actor, kind: Kind, vhost: &str, name:
     Visibility::of(admin, who).resource(kind, vhost, name)?.ok_or_else(|| missing(kind, vhost, name))
 }
 
-impl Listed {
+impl VisibleExchange {
     pub(super) fn all(visibility: Visibility, vhost: Option<&str>) -> Result<Vec<Self>> {
         let defaults =
             visibility.namespaces(vhost)?.into_iter().filter(|vhost| visibility.sees_default_exchange(vhost));
@@ -128,7 +128,9 @@ struct Conditions {
 }
 
 fn list(admin: &Admin, who: &Actor, vhost: Option<&str>, listing: &Listing) -> Result<Response> {
-    listing.respond(Listed::all(Visibility::of(admin, who), vhost)?, Listed::key, |exchange| exchange.view(admin, who))
+    listing.respond(VisibleExchange::all(Visibility::of(admin, who), vhost)?, VisibleExchange::key, |exchange| {
+        exchange.view(admin, who)
+    })
 }
 
 /// List the exchanges of every namespace
@@ -162,7 +164,7 @@ async fn show_exchange(
     Path((vhost, name)): Path<(String, String)>,
     listing: Listing,
 ) -> Result<Response> {
-    let view = Listed::one(&admin, &who, &vhost, &name)?.view(&admin, &who);
+    let view = VisibleExchange::one(&admin, &who, &vhost, &name)?.view(&admin, &who);
     Ok(listing.respond_one(view.ok_or_else(|| missing(Kind::Exchanges, &vhost, &name))?))
 }
 

@@ -12,7 +12,7 @@ use wardmq_access::{Actor, Kind};
 use wardmq_admin::{Admin, Connection, Visibility};
 use wardmq_http_api::{Caller, Json, Path, Routes};
 
-use super::exchanges::Listed;
+use super::exchanges::VisibleExchange;
 use super::stats::MessageStats;
 use crate::failure::{Failure, Result};
 use crate::listing::Listing;
@@ -129,7 +129,7 @@ async fn show_overview(State(admin): State<Admin>, Caller(who): Caller, listing:
     let traffic = visibility.traffic();
     let sees_metrics = traffic.is_some();
     let mut objects = ObjectTotals {
-        exchanges: Listed::all(visibility, None)?.len(),
+        exchanges: VisibleExchange::all(visibility, None)?.len(),
         connections: visibility.connections(Kind::Connections, None)?.len(),
         channels: visibility.connections(Kind::Channels, None)?.iter().map(Connection::channel_count).sum(),
         ..ObjectTotals::default()

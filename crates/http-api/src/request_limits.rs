@@ -15,23 +15,23 @@ const MAX_REQUESTS_PER_USER: usize = 256;
 const MAX_FILES: usize = 4;
 
 /// The requests in progress on one listener.
-pub(crate) struct Shares {
+pub(crate) struct RequestLimits {
     requests: Mutex<HashMap<String, usize>>,
     files: Arc<Semaphore>,
 }
 
 /// One request, counted until this is dropped.
-pub(crate) struct Share {
-    shares: Arc<Shares>,
+pub(crate) struct RequestSlot {
+    request_limits: Arc<RequestLimits>,
     user: String,
 }
 
-impl Shares {
+impl RequestLimits {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self { requests: Mutex::default(), files: Arc::new(Semaphore::new(MAX_FILES)) })
     }
 
-    pub(crate) fn take(self: &Arc<Self>, user: &str) -> Result<Share> {
+    pub(crate) fn take(self: &Arc<Self>, user: &str) -> Result<RequestSlot> {
         let mut requests = self.requests.lock();
         let count = requests.entry(user.into()).or_default();
         if *count >= MAX_REQUESTS_PER_USER {
@@ -39,13 +39,13 @@ impl Shares {
             return Err(Error::new(Problem::Unavailable, reason).hint("try again when some of them are answered"));
         }
         *count += 1;
-        Ok(Share { shares: Arc::clone(self), user: user.into() })
+        Ok(RequestSlot { request_limits: Arc::clone(self), user: user.into() })
     }
 }
 
-impl Drop for Share {
+impl Drop for RequestSlot {
     fn drop(&mut self) {
-        let mut requests = self.shares.requests.lock();
+        let mut requests = self.request_limits.requests.lock();
         match requests.get_mut(&self.user) {
             Some(count) if *count > 1 => *count -= 1,
             _ => _ = requests.remove(&self.user),
@@ -55,6 +55,7 @@ impl Drop for Share {
 
 /// Waits until the request's file may be read. Keep the result for as long as the file is in memory.
 pub fn room_for_file(request: &Request) -> impl Future<Output = Option<OwnedSemaphorePermit>> + use<> {
-    let files = request.extensions().get::<Arc<Shares>>().map(|shares| Arc::clone(&shares.files));
+    let files =
+        request.extensions().get::<Arc<RequestLimits>>().map(|request_limits| Arc::clone(&request_limits.files));
     async { files?.acquire_owned().await.ok() }
 }
