@@ -1,7 +1,6 @@
-//! What the broker does by itself: timers, and watching memory and the clock.
+//! What the broker does by itself: timers, and watching the clock.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use crate::edit::Edit;
@@ -10,11 +9,10 @@ use crate::queue::{Followup, Queue};
 use crate::routing::{follow_up, release_due};
 use crate::services::Services;
 use crate::timers::Job;
-use crate::{catalog, memory, route};
+use crate::{catalog, route};
 
 /// Keeps every sleep within what the runtime's timer can hold.
 const LONGEST_SLEEP_MS: u64 = 3_600_000;
-const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A smaller change in the distance between the two clocks is not a step.
 const SMALLEST_STEP_MS: u64 = 2_000;
@@ -76,27 +74,6 @@ fn tend(services: &Services, namespace: &Arc<Namespace>, queue: &Arc<Queue>, now
         locked = queue.lock(&services.store, now);
     }
     locked.advance(followup);
-}
-
-/// Holds publishers back while the process is over its watermark. It never ends.
-pub(crate) async fn watch_memory(services: &Services) {
-    let Some(watermark) = services.settings.watermark().filter(|_| memory::resident().is_some()) else {
-        tracing::warn!("this system does not tell how much memory is in use, so there is no memory watermark");
-        return std::future::pending().await;
-    };
-    loop {
-        if let Some(resident) = memory::resident() {
-            let is_over = resident > watermark;
-            match (services.memory_alarm.swap(is_over, Ordering::Relaxed), is_over) {
-                (false, true) => {
-                    tracing::warn!(resident, watermark, "over the memory watermark: publishers are held back")
-                }
-                (true, false) => tracing::info!(resident, watermark, "under the memory watermark again"),
-                _ => {}
-            }
-        }
-        tokio::time::sleep(MEMORY_CHECK_INTERVAL).await;
-    }
 }
 
 /// Keeps the catalog's reading of the two clocks current. It never ends.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -11,7 +11,7 @@ use wardmq_access::{Access, Acl, Actor, ChangeListener, Resource};
 use wardmq_message_store::{Lsn, Recovered, Store, Txn};
 use wardmq_protocol::Refusal;
 
-use crate::background::{run_next_timer, run_timers, watch_clock, watch_memory};
+use crate::background::{run_next_timer, run_timers, watch_clock};
 use crate::client::Client;
 use crate::clock::Clock;
 use crate::edit::Edit;
@@ -64,7 +64,7 @@ impl Broker {
         tokio::select! {
             biased;
             _ = open.wait_for(Option::is_none) => {}
-            _ = async { tokio::join!(watch_memory(services), run_timers(services), watch_clock(services)) } => {}
+            _ = async { tokio::join!(services.memory.watch(), run_timers(services), watch_clock(services)) } => {}
         }
     }
 
@@ -123,7 +123,7 @@ impl Broker {
 
     /// Whether the process is over its memory watermark.
     pub fn is_low_on_memory(&self) -> bool {
-        self.services.memory_alarm.load(Relaxed)
+        self.services.memory.is_over()
     }
 
     /// Opens a namespace for `actor`. A missing and a forbidden one both give 530.

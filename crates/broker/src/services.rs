@@ -10,6 +10,7 @@ use wardmq_access::{Access, Actor, Lapsed, SubjectId};
 use wardmq_message_store::{Pressure, Store};
 
 use crate::clock::BrokerTime;
+use crate::memory::Memory;
 use crate::namespace::Namespace;
 use crate::quota::Tally;
 use crate::settings::Settings;
@@ -23,7 +24,7 @@ pub(crate) struct Services {
     pub(crate) timers: Timers,
     /// By creator rather than by owner, or giving queues away would lift the limit.
     pub(crate) queue_counts: Tally,
-    pub(crate) memory_alarm: AtomicBool,
+    pub(crate) memory: Memory,
     pub(crate) stopping: AtomicBool,
     pub(crate) is_closed: AtomicBool,
     namespaces: RwLock<HashMap<Arc<str>, Arc<Namespace>>>,
@@ -44,13 +45,13 @@ pub enum Backpressure {
 impl Services {
     pub(crate) fn new(store: Store, access: Arc<Access>, settings: Settings, clock: BrokerTime, first_id: u64) -> Self {
         Self {
+            memory: Memory::new(&settings),
             store,
             access,
             settings,
             clock,
             timers: Timers::default(),
             queue_counts: Tally::default(),
-            memory_alarm: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
             namespaces: RwLock::default(),
@@ -115,7 +116,7 @@ impl Services {
     #[inline]
     pub(crate) fn backpressure(&self) -> Option<Backpressure> {
         match self.store.pressure() {
-            _ if self.memory_alarm.load(Ordering::Relaxed) => Some(Backpressure::Alarm("low on memory")),
+            _ if self.memory.is_over() => Some(Backpressure::Alarm("low on memory")),
             None => None,
             Some(Pressure::Behind) => Some(Backpressure::Brief),
             Some(_) => Some(Backpressure::Alarm("low on disk")),

@@ -203,10 +203,10 @@ impl Broker {
     /// Whether publishers are held back, and why.
     pub fn alarms(&self) -> Alarms {
         Alarms {
-            memory: self.services.memory_alarm.load(Relaxed),
+            memory: self.services.memory.is_over(),
             disk: self.services.store.pressure().is_some_and(|pressure| pressure != Pressure::Behind),
             resident: memory::resident(),
-            watermark: self.services.settings.watermark(),
+            watermark: self.services.memory.watermark(),
         }
     }
 }

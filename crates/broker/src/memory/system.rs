@@ -37,10 +37,12 @@ fn available() -> Option<u64> {
     .min()
 }
 
-/// A systemd slice or a pod limits all the groups within it, whose own files then say `max`.
+/// A systemd slice or a pod limits all the groups within it, whose own files then say `max`. Past `memory.high` the
+/// kernel slows the process to a crawl, so that is a limit too.
 fn group_limit(root: &Path, group: &str) -> Option<u64> {
     let groups = Path::new(group.trim_start_matches('/')).ancestors();
-    groups.filter_map(|group| number_in(root.join(group).join("memory.max"), 0)).min()
+    let files = groups.flat_map(|group| ["memory.max", "memory.high"].map(|file| root.join(group).join(file)));
+    files.filter_map(|file| number_in(file, 0)).min()
 }
 
 #[cfg(test)]
@@ -56,5 +58,7 @@ mod tests {
         }
         assert_eq!(group_limit(root.path(), "/slice/service"), Some(4096));
         assert_eq!(group_limit(root.path(), "/"), Some(9000));
+        fs::write(root.path().join("slice/service/memory.high"), "2048").unwrap();
+        assert_eq!(group_limit(root.path(), "/slice/service"), Some(2048));
     }
 }
