@@ -255,7 +255,8 @@ impl Actor {
     }
 
     /// Its subject, then each of its groups that exists.
-    pub(crate) fn holders(&self, policy: &Policy) -> Vec<SubjectId> {
+    #[doc(hidden)]
+    pub fn holders(&self, policy: &Policy) -> Vec<SubjectId> {
         let Some(subject) = self.subject() else { return Vec::new() };
         let stored = match subject {
             SubjectId::User(id) => policy.user(*id).map(|user| &*user.groups).unwrap_or_default(),

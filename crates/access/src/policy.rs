@@ -8,7 +8,7 @@ use wardmq_sasl::AddressRange;
 use crate::error::invalid;
 use crate::index::RuleIndex;
 use crate::{
-    ALL_NAMESPACES, DEFAULT_NAMESPACE, Invalid, Limits, Maker, NamespaceSettings, Pattern, Scope, SubjectId,
+    ALL_NAMESPACES, DEFAULT_NAMESPACE, Invalid, Limits, Maker, NamespaceSettings, Pattern, Quota, Scope, SubjectId,
     SubjectName,
 };
 
@@ -67,6 +67,7 @@ pub struct Reservation {
 pub struct Policy {
     users: HashMap<u64, Arc<UserEntry>>,
     groups: HashMap<u64, Arc<str>>,
+    group_quotas: HashMap<u64, Quota>,
     ids: HashMap<SubjectName, SubjectId>,
     login_groups: HashMap<SubjectId, Arc<[u64]>>,
     used_as_proxy: HashSet<SubjectId>,
@@ -102,12 +103,21 @@ impl Policy {
         self.groups.insert(id, name.into());
     }
 
+    /// Sets the quotas of a group.
+    pub fn set_group_quota(&mut self, id: u64, quota: Quota) {
+        if quota == Quota::default() {
+            self.group_quotas.remove(&id);
+        } else {
+            self.group_quotas.insert(id, quota);
+        }
+    }
+
     /// Removes a user or a group, with its scopes. Its reservations stay until they are removed or given away.
     pub fn remove_subject(&mut self, subject: &SubjectId) {
         self.unname(subject);
         match subject {
             SubjectId::User(id) => drop(self.users.remove(id)),
-            SubjectId::Group(id) => drop(self.groups.remove(id)),
+            SubjectId::Group(id) => drop((self.groups.remove(id), self.group_quotas.remove(id))),
             SubjectId::Outside(_) => {}
         }
         self.login_groups.remove(subject);
@@ -208,11 +218,14 @@ impl Policy {
         self.users.get(&id).map(|user| &**user)
     }
 
-    /// The limits of a subject. Only stored users have any.
+    /// The limits of a subject. A group has only quotas, and an outside user has none.
     pub fn limits_of(&self, subject: &SubjectId) -> Limits {
         match subject {
             SubjectId::User(id) => self.user(*id).map(|user| user.limits).unwrap_or_default(),
-            _ => Limits::default(),
+            SubjectId::Group(id) => {
+                Limits::default().with_quota(self.group_quotas.get(id).copied().unwrap_or_default())
+            }
+            SubjectId::Outside(_) => Limits::default(),
         }
     }
 

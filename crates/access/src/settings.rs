@@ -1,11 +1,11 @@
 //! Modes, stamping and limits.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, num::NonZeroU32, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{invalid, serde_as_text};
-use crate::{Action, Invalid, Kind};
+use crate::{Action, Invalid, Kind, Quota, Size};
 
 /// What becomes of a refusal. Ordered from strict to lax.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -104,12 +104,29 @@ pub struct Limits {
     /// Queues.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queues: Option<u32>,
+    /// The size of the messages that its queues and exchanges hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<Size>,
+    /// Messages published in a second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<NonZeroU32>,
 }
 
 impl Limits {
     /// Limits on connections and on queues.
     pub fn new(connections: Option<u32>, queues: Option<u32>) -> Self {
-        Self { connections, queues }
+        Self { connections, queues, ..Self::default() }
+    }
+
+    /// The limits on messages.
+    pub fn quota(self) -> Quota {
+        Quota { bytes: self.bytes, rate: self.rate }
+    }
+
+    /// These limits, with other ones on messages.
+    #[must_use]
+    pub fn with_quota(self, Quota { bytes, rate }: Quota) -> Self {
+        Self { bytes, rate, ..self }
     }
 }
 

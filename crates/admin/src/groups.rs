@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
-use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, SubjectName};
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Quota, SubjectName};
 use wardmq_user_store::{Directory, Group};
 
 use crate::change::Change;
 use crate::error::{Error, Result};
 use crate::scopes::ScopeView;
 use crate::service::{Admin, refuse_dot_names};
+use crate::step::Step;
 use crate::users::is_visible;
 
 #[derive(Serialize, ToSchema)]
@@ -58,7 +59,7 @@ impl Admin {
 }
 
 impl Change<'_> {
-    /// A group that this change has added.
+    /// A group that this change has added or edited.
     pub fn group(&self, name: &str) -> Result<GroupView> {
         Ok(GroupView::of(self.draft.group(name)?, &self.draft, &self.authority))
     }
@@ -69,6 +70,22 @@ impl Change<'_> {
         refuse_dot_names(name)?;
         self.draft.add_group(name)?;
         self.note_on("group.add", &subject, rule, Value::Null);
+        Ok(())
+    }
+
+    /// Edits some of a group's quotas.
+    pub fn edit_group_quota(&mut self, group: &str, edit: impl FnOnce(&mut Quota)) -> Result<()> {
+        let mut quota = self.draft.group(group).map(|group| group.limits).unwrap_or_default();
+        edit(&mut quota);
+        self.run(Step::SetGroupQuota { group: group.to_owned(), quota })
+    }
+
+    pub(crate) fn set_group_quota(&mut self, group: &str, quota: Quota) -> Result<()> {
+        let subject = SubjectName::group(group);
+        let rule = self.authority.may_update(&subject)?;
+        if self.draft.update_group(group, |group| std::mem::replace(&mut group.limits, quota))? != quota {
+            self.note_on("group.limits", &subject, rule, json!({"limits": quota}));
+        }
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Edits as data, so that `apply` can show them and an intent can store them.
 
 use serde::{Deserialize, Serialize};
-use wardmq_access::{Limits, NamespaceSettings, Pattern, Scope, SubjectName};
+use wardmq_access::{Limits, NamespaceSettings, Pattern, Quota, Scope, SubjectName};
 use wardmq_sasl::AddressRange;
 
 /// One edit. Its serde form is part of the stored format of intents.
@@ -13,6 +13,7 @@ pub enum Step {
     SetAddresses { user: String, addresses: Vec<AddressRange> },
     SetLimits { user: String, limits: Limits },
     AddGroup { name: String },
+    SetGroupQuota { group: String, quota: Quota },
     Join { group: String, user: String },
     Leave { group: String, user: String },
     DeleteSubject { subject: SubjectName, heir: SubjectName },

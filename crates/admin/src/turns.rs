@@ -88,6 +88,7 @@ impl Change<'_> {
             Step::SetAddresses { user, addresses } => self.set_addresses(user, addresses),
             Step::SetLimits { user, limits } => self.set_limits(user, *limits),
             Step::AddGroup { name } => self.add_group(name),
+            Step::SetGroupQuota { group, quota } => self.set_group_quota(group, *quota),
             Step::Join { group, user } => self.join(group, user),
             Step::Leave { group, user } => self.leave(group, user),
             Step::DeleteSubject { subject, heir } => self.delete_subject(subject, heir),

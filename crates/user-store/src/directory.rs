@@ -171,6 +171,7 @@ impl Directory {
             Item::Group(group) => {
                 self.set_scopes(group.subject(), &group.scopes);
                 self.policy.put_group(group.id, &group.name);
+                self.policy.set_group_quota(group.id, group.limits);
                 replace(&mut self.groups, group.name.clone(), group)
             }
             Item::User(user) => {

@@ -110,7 +110,7 @@ impl Draft {
     /// Adds a group with no rights, and returns the new id.
     pub fn add_group(&mut self, name: &str) -> Result<u64, Error> {
         let id = self.unused_id();
-        self.put_checked(Group { id, name: name.into(), scopes: Vec::new() }).map(|()| id)
+        self.put_checked(Group { id, name: name.into(), scopes: Vec::new(), limits: Default::default() }).map(|()| id)
     }
 
     /// Changes a group.

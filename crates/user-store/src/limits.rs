@@ -83,7 +83,13 @@ mod tests {
     use crate::Group;
 
     fn group(scopes: usize) -> Record {
-        Group { id: 7, name: "team".into(), scopes: vec!["queues:get".parse().unwrap(); scopes] }.into()
+        Group {
+            id: 7,
+            name: "team".into(),
+            scopes: vec!["queues:get".parse().unwrap(); scopes],
+            limits: Default::default(),
+        }
+        .into()
     }
 
     #[test]

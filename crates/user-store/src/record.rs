@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use wardmq_access::{NamespaceSettings, Pattern, Scope, SubjectId};
+use wardmq_access::{NamespaceSettings, Pattern, Quota, Scope, SubjectId};
 
 use crate::{User, random, time};
 
@@ -61,6 +61,9 @@ pub struct Group {
     /// The group's scopes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub scopes: Vec<Scope>,
+    /// The group's quotas.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limits: Quota,
 }
 
 /// The groups that exist from the start and cannot be deleted.
@@ -69,7 +72,7 @@ pub(crate) const BUILT_IN_GROUPS: [(u64, &str); 2] = [(SubjectId::ADMINS_ID, "ad
 impl Group {
     pub(crate) fn built_in(id: u64, name: &str) -> Self {
         let scopes = Scope::defaults().into_iter().filter(|(holder, _)| *holder == SubjectId::Group(id));
-        Self { id, name: name.into(), scopes: scopes.map(|(_, scope)| scope).collect() }
+        Self { id, name: name.into(), scopes: scopes.map(|(_, scope)| scope).collect(), limits: Quota::default() }
     }
 
     /// Immutable, and never used again.

@@ -50,8 +50,8 @@ pub use wardmq_sasl as sasl;
 pub mod access {
     pub use wardmq_access::{
         ALL_NAMESPACES, Acl, Action, ActionSet, Actor, ControllerError, DEFAULT_NAMESPACE, DacController, Invalid,
-        Kind, Limits, MacController, Mode, Modes, NamespaceSettings, Ownership, Pattern, Policy, Request, Reservation,
-        Revision, Scope, Scopes, SubjectId, SubjectName, UserEntry, Verdict,
+        Kind, Limits, MacController, Mode, Modes, NamespaceSettings, Ownership, Pattern, Policy, Quota, Request,
+        Reservation, Revision, Scope, Scopes, Size, SubjectId, SubjectName, UserEntry, Verdict,
     };
 }
 

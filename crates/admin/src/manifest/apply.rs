@@ -67,7 +67,7 @@ fn line_of(step: &Step, wanted: &Manifest, text: &str) -> Option<usize> {
         Step::SetEnabled { user, .. } => &["users", user, "enabled"],
         Step::SetAddresses { user, .. } => &["users", user, "addresses"],
         Step::Join { user, .. } | Step::Leave { user, .. } => &["users", user, "groups"],
-        Step::AddGroup { name } => &["groups", name],
+        Step::AddGroup { name } | Step::SetGroupQuota { group: name, .. } => &["groups", name],
         Step::AddScopes { subject, .. } | Step::RemoveScopes { subject, .. } => match subject {
             SubjectName::User(name) if wanted.users.contains_key(&**name) => &["users", name, "scopes"],
             SubjectName::User(_) => return None,

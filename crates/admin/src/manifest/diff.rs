@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 use utoipa::ToSchema;
-use wardmq_access::{Limits, NamespaceSettings, Scope, SubjectName};
+use wardmq_access::{Limits, NamespaceSettings, Quota, Scope, SubjectName};
 
 use crate::namespaces::mode_name;
 use crate::step::Step;
@@ -53,6 +53,7 @@ pub(super) fn lines(step: &Step) -> Vec<DiffLine> {
         }
         Step::SetLimits { user: name, limits } => line(Op::Set, user(name), limits_text(*limits)),
         Step::AddGroup { name } => line(Op::Add, SubjectName::group(name), None),
+        Step::SetGroupQuota { group, quota } => line(Op::Set, SubjectName::group(group), quota_text(*quota)),
         Step::Join { group, user: name } => line(Op::Add, user(name), format!("member of {group}")),
         Step::Leave { group, user: name } => line(Op::Remove, user(name), format!("member of {group}")),
         Step::DeleteSubject { subject, heir } => {
@@ -78,9 +79,17 @@ pub(super) fn lines(step: &Step) -> Vec<DiffLine> {
     }]
 }
 
+fn limit_text(limit: Option<impl Display>) -> String {
+    limit.map_or_else(|| "none".to_owned(), |count| count.to_string())
+}
+
+fn quota_text(quota: Quota) -> String {
+    format!("max_bytes = {}, max_rate = {}", limit_text(quota.bytes.map(|size| size.0)), limit_text(quota.rate))
+}
+
 fn limits_text(limits: Limits) -> String {
-    let limit = |limit: Option<u32>| limit.map_or_else(|| "none".to_owned(), |count| count.to_string());
-    format!("max_connections = {}, max_queues = {}", limit(limits.connections), limit(limits.queues))
+    let (connections, queues) = (limit_text(limits.connections), limit_text(limits.queues));
+    format!("max_connections = {connections}, max_queues = {queues}, {}", quota_text(limits.quota()))
 }
 
 fn settings_text(settings: NamespaceSettings) -> String {

@@ -39,7 +39,8 @@ impl VisiblePart {
         }
         for group in directory.groups() {
             if let Some(scopes) = visible.scopes(&SubjectName::group(group.name()), &group.scopes, authority) {
-                visible.manifest.groups.insert(group.name().to_owned(), GroupEntry { scopes });
+                let entry = GroupEntry { max_bytes: group.limits.bytes, max_rate: group.limits.rate, scopes };
+                visible.manifest.groups.insert(group.name().to_owned(), entry);
             }
         }
         for user in directory.users() {
@@ -50,6 +51,8 @@ impl VisiblePart {
                     addresses: user.addresses.clone(),
                     max_connections: user.limits.connections,
                     max_queues: user.limits.queues,
+                    max_bytes: user.limits.bytes,
+                    max_rate: user.limits.rate,
                     scopes,
                 };
                 visible.manifest.users.insert(user.name().to_owned(), entry);

@@ -1,9 +1,12 @@
 //! The file of `export` and `apply`: namespaces, groups, users, scopes and reservations, and never a secret.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Deserializer, Serialize};
-use wardmq_access::{DEFAULT_NAMESPACE, Limits, Mode, Modes, NamespaceSettings, Pattern, Scope, SubjectName};
+use wardmq_access::{
+    DEFAULT_NAMESPACE, Limits, Mode, Modes, NamespaceSettings, Pattern, Quota, Scope, Size, SubjectName,
+};
 use wardmq_sasl::AddressRange;
 use wardmq_user_store::toml_text;
 use wardmq_user_store::toml_text::Fault;
@@ -42,11 +45,19 @@ pub(super) struct NamespaceEntry {
     pub(super) max_connections: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) max_queues: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) max_bytes: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) max_rate: Option<NonZeroU32>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct GroupEntry {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) max_bytes: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) max_rate: Option<NonZeroU32>,
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "toml_text::list")]
     pub(super) scopes: Vec<Scope>,
 }
@@ -65,6 +76,10 @@ pub(super) struct UserEntry {
     pub(super) max_connections: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) max_queues: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) max_bytes: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) max_rate: Option<NonZeroU32>,
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "toml_text::list")]
     pub(super) scopes: Vec<Scope>,
 }
@@ -122,11 +137,27 @@ impl NamespaceEntry {
             stamp,
             max_connections: limits.connections,
             max_queues: limits.queues,
+            max_bytes: limits.bytes,
+            max_rate: limits.rate,
         }
     }
 
     pub(super) fn settings(&self) -> NamespaceSettings {
         let modes = Modes::new(self.read_mode, self.write_mode);
-        NamespaceSettings::new(self.stamp, modes, Limits::new(self.max_connections, self.max_queues))
+        let quota = Quota { bytes: self.max_bytes, rate: self.max_rate };
+        NamespaceSettings::new(self.stamp, modes, Limits::new(self.max_connections, self.max_queues).with_quota(quota))
+    }
+}
+
+impl GroupEntry {
+    pub(super) fn quota(&self) -> Quota {
+        Quota { bytes: self.max_bytes, rate: self.max_rate }
+    }
+}
+
+impl UserEntry {
+    pub(super) fn limits(&self) -> Limits {
+        Limits::new(self.max_connections, self.max_queues)
+            .with_quota(Quota { bytes: self.max_bytes, rate: self.max_rate })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wardmq_access::{Limits, Scope, SubjectName};
+use wardmq_access::{Scope, SubjectName};
 
 use super::file::{GroupEntry, Manifest, UserEntry};
 use crate::error::{Error, Result};
@@ -29,10 +29,13 @@ impl Plan {
                 Some(_) => {}
             }
         }
-        for (name, GroupEntry { scopes }) in &wanted.groups {
+        for (name, entry) in &wanted.groups {
             let held = now.groups.get(name);
             plan.steps.extend(held.is_none().then(|| Step::AddGroup { name: name.clone() }));
-            plan.scopes(SubjectName::group(name), held.map_or(&[], |held| &held.scopes), scopes);
+            plan.scopes(SubjectName::group(name), held.map_or(&[], |held| &held.scopes), &entry.scopes);
+            if held.map(GroupEntry::quota).unwrap_or_default() != entry.quota() {
+                plan.steps.push(Step::SetGroupQuota { group: name.clone(), quota: entry.quota() });
+            }
         }
         for (name, entry) in &wanted.users {
             plan.user(name, now.users.get(name), entry)?;
@@ -57,9 +60,8 @@ impl Plan {
         if held.addresses != wanted.addresses {
             self.steps.push(Step::SetAddresses { user: user(), addresses: wanted.addresses.clone() });
         }
-        if (held.max_connections, held.max_queues) != (wanted.max_connections, wanted.max_queues) {
-            self.steps
-                .push(Step::SetLimits { user: user(), limits: Limits::new(wanted.max_connections, wanted.max_queues) });
+        if held.limits() != wanted.limits() {
+            self.steps.push(Step::SetLimits { user: user(), limits: wanted.limits() });
         }
         self.steps
             .extend(lacking(&held.groups, &wanted.groups).into_iter().map(|group| Step::Join { group, user: user() }));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use wardmq_access::{DEFAULT_NAMESPACE, Limits, Maker, Modes, Pattern, Scope, SubjectId, SubjectName};
+use wardmq_access::{DEFAULT_NAMESPACE, Limits, Maker, Modes, Pattern, Quota, Scope, SubjectId, SubjectName};
 use wardmq_sasl::AddressRange;
 
 use crate::password::Verifier;
@@ -58,6 +58,8 @@ pub(super) struct GroupTable {
     /// Without the key, a built-in group has its initial scopes.
     #[serde(deserialize_with = "list")]
     pub(super) scopes: Option<Vec<Scope>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) limits: Quota,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -156,7 +158,7 @@ pub(super) fn write<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Re
                 namespaces.insert(namespace.name.clone(), table);
             }
             Item::Group(group) => {
-                let table = GroupTable { id: Some(group.id), scopes: Some(group.scopes.clone()) };
+                let table = GroupTable { id: Some(group.id), scopes: Some(group.scopes.clone()), limits: group.limits };
                 document.groups.insert(group.name.clone(), table);
             }
             Item::User(user) => {

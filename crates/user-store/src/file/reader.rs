@@ -70,7 +70,9 @@ impl Reader<'_> {
         for (name, table) in document.groups {
             let mut scopes = table.scopes.unwrap_or_default();
             dedup(&mut scopes);
-            records.push(Group { id: self.id(&SubjectName::group(&name), &[])?, name, scopes }.into());
+            records.push(
+                Group { id: self.id(&SubjectName::group(&name), &[])?, name, scopes, limits: table.limits }.into(),
+            );
         }
         for (name, table) in document.users {
             records.push(self.user(&name, table)?.into());

@@ -1,12 +1,14 @@
 //! Arguments that several commands share.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::str::FromStr;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
+use wardmq_access::Size;
 
 #[derive(Clone, Copy, ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -47,34 +49,57 @@ impl fmt::Display for Resource {
 #[group(skip)]
 pub(crate) struct Limits {
     /// The most connections at one time, or "none"
-    #[arg(long, value_name = "COUNT")]
-    max_connections: Option<Limit>,
+    #[arg(long, value_name = "COUNT", value_parser = limit::<u32>("a whole number"))]
+    max_connections: Option<Value>,
     /// The most queues, or "none"
-    #[arg(long, value_name = "COUNT")]
-    max_queues: Option<Limit>,
+    #[arg(long, value_name = "COUNT", value_parser = limit::<u32>("a whole number"))]
+    max_queues: Option<Value>,
+    #[command(flatten)]
+    quota: Quota,
 }
 
 impl Limits {
     pub(crate) fn add_to(&self, body: &mut Value) {
-        for (field, limit) in [("max_connections", self.max_connections), ("max_queues", self.max_queues)] {
-            if let Some(Limit(limit)) = limit {
-                body[field] = limit.into();
-            }
+        add_given([("max_connections", &self.max_connections), ("max_queues", &self.max_queues)], body);
+        self.quota.add_to(body);
+    }
+}
+
+/// Quotas on a user, a group or a namespace. Those that are not given stay as they are.
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Quota {
+    /// The most that its queues may hold, such as 10GiB, or "none"
+    #[arg(long, value_name = "SIZE", value_parser = limit::<Size>("a size such as 500MiB or 10GB"))]
+    max_bytes: Option<Value>,
+    /// The most messages published in a second, or "none"
+    #[arg(long, value_name = "COUNT", value_parser = limit::<NonZeroU32>("a whole number from 1"))]
+    max_rate: Option<Value>,
+}
+
+impl Quota {
+    pub(crate) fn add_to(&self, body: &mut Value) {
+        add_given([("max_bytes", &self.max_bytes), ("max_rate", &self.max_rate)], body);
+    }
+}
+
+fn add_given(limits: [(&str, &Option<Value>); 2], body: &mut Value) {
+    for (field, limit) in limits {
+        if let Some(limit) = limit {
+            body[field] = limit.clone();
         }
     }
 }
 
-#[derive(Clone, Copy)]
-struct Limit(Option<u32>);
-
-impl FromStr for Limit {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
+/// Reads a limit into the form that the API takes, where "none" is null.
+fn limit<T: FromStr + Serialize>(expected: &'static str) -> impl Fn(&str) -> Result<Value, String> + Clone {
+    move |text| {
         if text.eq_ignore_ascii_case("none") {
-            return Ok(Self(None));
+            return Ok(Value::Null);
         }
-        text.parse().map(|count| Self(Some(count))).map_err(|_| "expected a whole number, or \"none\" for no limit")
+        text.parse::<T>()
+            .map(|limit| json!(limit))
+            .map_err(|_| format!("expected {expected}, or \"none\" for no limit"))
     }
 }
 

@@ -6,7 +6,6 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Context;
-use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
 
 /// A number of bytes: `4096`, `"64 MiB"` or `"2GB"`.
@@ -23,17 +22,7 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let plain = text.replace(char::is_whitespace, " ").trim().to_ascii_lowercase();
-        // `ByteSize` also takes "1.000 MB" and "5 M", "5 Mi", "1 000", which people read in two ways, and caps what is too large.
-        let is_clear = !plain.contains('.') && plain.ends_with(|c: char| c == 'b' || c.is_ascii_digit());
-        let with_unit =
-            || plain.parse().ok().map(|ByteSize(bytes)| bytes).filter(|&bytes| is_clear && bytes < u64::MAX);
-        plain
-            .parse()
-            .ok()
-            .or_else(with_unit)
-            .map(Self)
-            .ok_or_else(|| format!("{text:?} is not a size; write a whole number and a unit, such as \"64 MiB\""))
+        text.parse().map(|wardmq_access::Size(bytes)| Self(bytes)).map_err(|error| error.to_string())
     }
 }
 

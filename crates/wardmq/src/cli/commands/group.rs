@@ -1,13 +1,30 @@
 //! `wardmq group`
 
+use anyhow::bail;
 use serde_json::json;
 
 use super::scope;
+use crate::cli::args::Quota;
 use crate::cli::client::Route;
 use crate::cli::consequences::DryRun;
 use crate::cli::context::Context;
-use crate::cli::output::cell;
-use crate::cli::prompt;
+use crate::cli::output::{Column, cell};
+use crate::cli::{Usage, prompt};
+
+const LIST: &[Column] = &[
+    ("NAME", "name"),
+    ("MEMBERS", "members"),
+    ("HELD BYTES", "held_bytes"),
+    ("MAX BYTES", "max_bytes"),
+    ("MAX RATE", "max_rate"),
+];
+const DETAILS: &[Column] = &[
+    ("Name", "name"),
+    ("Members", "members"),
+    ("Held bytes", "held_bytes"),
+    ("Max bytes", "max_bytes"),
+    ("Max rate", "max_rate"),
+];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -17,6 +34,16 @@ pub(crate) enum Command {
     Add {
         /// The group's name
         name: String,
+    },
+    /// Change the quotas on what a group owns, and on what its members publish together
+    #[command(after_help = "Examples:
+  wardmq group set payments --max-bytes 10GiB --max-rate 5000
+  wardmq group set payments --max-rate none")]
+    Set {
+        /// The group's name
+        name: String,
+        #[command(flatten)]
+        quota: Quota,
     },
     /// Delete a group, and hand on its queues and exchanges; its members stay
     #[command(after_help = "Examples:
@@ -38,7 +65,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:
   wardmq group list")]
     List,
-    /// Show a group's members and scopes
+    /// Show a group's members, quotas and scopes
     #[command(after_help = "Example:
   wardmq group show apps")]
     Show {
@@ -78,6 +105,15 @@ impl Command {
                 let added = cli.post(Route::ward("groups"), json!({"name": name})).await?;
                 cli.out.done(&added, format_args!("Added group {name}."))
             }
+            Self::Set { name, quota } => {
+                let mut body = json!({});
+                quota.add_to(&mut body);
+                if body == json!({}) {
+                    bail!(Usage::new("nothing to set; see `wardmq group set --help`"));
+                }
+                let changed = cli.patch(route(&name), body).await?;
+                cli.out.show(&changed, |page| page.fields(&changed, DETAILS))
+            }
             Self::Delete { name, transfer_to, yes, mode } => {
                 // No message and no credential goes with a group, so scripts need no --yes.
                 prompt::confirm(
@@ -88,13 +124,11 @@ impl Command {
                 let heir = cell(&deleted["heir"]);
                 cli.out.changed(&deleted, format_args!("Deleted group {name}. What it owned now belongs to {heir}."))
             }
-            Self::List => {
-                cli.list(Route::ward("groups"), &[("NAME", "name"), ("MEMBERS", "members")], "No groups.").await
-            }
+            Self::List => cli.list(Route::ward("groups"), LIST, "No groups.").await,
             Self::Show { name } => {
                 let found = cli.get(route(&name)).await?;
                 cli.out.show(&found, |page| {
-                    page.fields(&found, &[("Name", "name"), ("Members", "members")]);
+                    page.fields(&found, DETAILS);
                     page.section("Scopes", &found["scopes"], scope::COLUMNS);
                 })
             }

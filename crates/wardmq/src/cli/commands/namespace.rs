@@ -17,6 +17,9 @@ const COLUMNS: &[Column] = &[
     ("STAMP", "stamp"),
     ("MAX CONNECTIONS", "max_connections"),
     ("MAX QUEUES", "max_queues"),
+    ("HELD BYTES", "held_bytes"),
+    ("MAX BYTES", "max_bytes"),
+    ("MAX RATE", "max_rate"),
 ];
 
 #[derive(clap::Subcommand)]
@@ -34,6 +37,7 @@ pub(crate) enum Command {
     /// Change a namespace's enforcement, stamping or limits
     #[command(after_help = "Examples:
   wardmq namespace set / --mode audit
+  wardmq namespace set tenant-a --max-bytes 50GiB --max-rate 20000
   wardmq namespace set staging --read-mode enforce --write-mode inherit --max-connections none")]
     Set {
         /// The namespace's name

@@ -12,7 +12,15 @@ use crate::cli::context::Context;
 use crate::cli::output::{Column, cell};
 use crate::cli::{Usage, prompt};
 
-const LIST: &[Column] = &[("NAME", "name"), ("ENABLED", "enabled"), ("PASSWORD", "has_password"), ("GROUPS", "groups")];
+const LIST: &[Column] = &[
+    ("NAME", "name"),
+    ("ENABLED", "enabled"),
+    ("PASSWORD", "has_password"),
+    ("GROUPS", "groups"),
+    ("HELD BYTES", "held_bytes"),
+    ("MAX BYTES", "max_bytes"),
+    ("MAX RATE", "max_rate"),
+];
 const DETAILS: &[Column] = &[
     ("Name", "name"),
     ("Enabled", "enabled"),
@@ -22,6 +30,9 @@ const DETAILS: &[Column] = &[
     ("Only from", "addresses"),
     ("Max connections", "max_connections"),
     ("Max queues", "max_queues"),
+    ("Held bytes", "held_bytes"),
+    ("Max bytes", "max_bytes"),
+    ("Max rate", "max_rate"),
 ];
 
 #[derive(clap::Subcommand)]
@@ -63,6 +74,7 @@ pub(crate) enum Command {
     /// Change where a user may log in from, and their limits
     #[command(after_help = "Examples:
   wardmq user set billing --from 10.1.0.0/16 --from 192.168.7.20
+  wardmq user set billing --max-bytes 10GiB --max-rate 5000
   wardmq user set billing --from-anywhere --max-connections 50 --max-queues none")]
     Set {
         /// The user's name
