@@ -1,0 +1,1 @@
+"""The loads of loads.py, and what they are measured with."""
