@@ -85,10 +85,8 @@ impl Admin {
     pub fn accounts(&self, who: &Actor) -> Vec<Account> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         let visible = directory.users().filter(|user| users::is_visible(&SubjectName::user(user.name()), &authority));
-        visible
-            .map(|user| self.view(who, user, &directory))
-            .chain(self.dev_guest(who, who.name(), &directory))
-            .collect()
+        let stored = visible.map(|user| self.view(who, user, &directory));
+        stored.chain(self.dev_guest(who, who.name(), &directory)).collect()
     }
 
     pub fn account(&self, who: &Actor, name: &str) -> Result<Account> {
@@ -103,6 +101,7 @@ impl Admin {
     fn view(&self, who: &Actor, user: &User, directory: &Directory) -> Account {
         let (authority, subject) = (self.access().authority(who), SubjectName::user(user.name()));
         let is_visible = |namespace: &str| scopes::is_visible(namespace, &subject, &authority);
+        let topic_permissions = user.topic_permissions.iter().filter(|given| is_visible(&given.namespace));
         Account {
             name: user.name().into(),
             enabled: user.enabled,
@@ -113,12 +112,7 @@ impl Admin {
             is_dev_guest: false,
             limits: user.limits,
             permissions: user.permissions.iter().filter(|given| is_visible(&given.namespace)).cloned().collect(),
-            topic_permissions: user
-                .topic_permissions
-                .iter()
-                .filter(|given| is_visible(&given.namespace))
-                .cloned()
-                .collect(),
+            topic_permissions: topic_permissions.cloned().collect(),
         }
     }
 
@@ -191,8 +185,7 @@ impl Change<'_> {
                 put(&mut settings.topic_permissions, &topic, |given| (given.namespace.clone(), given.exchange.clone()));
         })?;
         let mut note = |action, namespace: &String, details| {
-            let event = self.note_on(action, &SubjectName::user(user), rules[namespace].clone(), details);
-            event.namespace = Some(namespace.clone());
+            self.note_in(namespace, action, &SubjectName::user(user), rules[namespace].clone(), details);
         };
         for (given, _) in plain.iter().zip(&plain_was).filter(|(given, was)| was.as_ref() != Some(given)) {
             note("permission.set", &given.namespace, json!(given));
@@ -216,8 +209,7 @@ impl Change<'_> {
         let rule = self.may_edit_permissions(user, namespace)?;
         self.draft.update_user(user, |user| user.permissions.retain(|old| old.namespace != namespace))?;
         self.deletions.permissions.push((self.draft.user(user)?.subject(), namespace.to_owned()));
-        self.note_on("permission.clear", &SubjectName::user(user), rule, json!(null)).namespace =
-            Some(namespace.into());
+        self.note_in(namespace, "permission.clear", &SubjectName::user(user), rule, json!(null));
         Ok(())
     }
 
@@ -237,9 +229,8 @@ impl Change<'_> {
         {
             return Err(no_such("topic permission", user, namespace));
         }
-        let event =
-            self.note_on("topic-permission.clear", &SubjectName::user(user), rule, json!({"exchange": exchange}));
-        event.namespace = Some(namespace.into());
+        let details = json!({"exchange": exchange});
+        self.note_in(namespace, "topic-permission.clear", &SubjectName::user(user), rule, details);
         Ok(())
     }
 
@@ -308,13 +299,8 @@ impl Change<'_> {
             self.run(Step::AddScopes { subject, scopes: gained })?;
         }
         let is_changed = after != before;
-        self.draft.update_user(user, |user| {
-            AccountSettings {
-                tags: user.tags,
-                permissions: user.permissions,
-                topic_permissions: user.topic_permissions,
-            } = after;
-        })?;
+        let all = (after.tags, after.permissions, after.topic_permissions);
+        self.draft.update_user(user, |user| (user.tags, user.permissions, user.topic_permissions) = all)?;
         Ok(is_changed)
     }
 }

@@ -156,6 +156,11 @@ impl<'a> Change<'a> {
         self.note(action, (kind, subject.name()), rule, details)
     }
 
+    /// As [`note_on`](Self::note_on), for an edit that holds in one namespace.
+    pub(crate) fn note_in(&mut self, namespace: &str, action: &str, subject: &SubjectName, rule: Rule, details: Value) {
+        self.note_on(action, subject, rule, details).namespace = Some(namespace.to_owned());
+    }
+
     /// Every queue and exchange, for deciding whether rights that are taken over exceed the actor's.
     pub(crate) fn resources(&self) -> &[ResourceRef] {
         self.resources.get_or_init(|| self.admin.all_resources())

@@ -112,12 +112,8 @@ impl Admin {
     }
 
     fn all_connections(&self) -> Vec<Connection> {
-        self.access()
-            .policy()
-            .namespaces()
-            .flat_map(|(name, _)| self.amqp().connections(name))
-            .map(Connection)
-            .collect()
+        let policy = self.access().policy();
+        policy.namespaces().flat_map(|(name, _)| self.amqp().connections(name)).map(Connection).collect()
     }
 
     /// Returns the record of closing it.

@@ -70,14 +70,14 @@ fn listed<T: Ord>(all: impl Iterator<Item = Option<T>>) -> (Vec<T>, usize) {
 
 impl Change<'_> {
     /// Commits, unless it is a dry run.
+    pub async fn finish(self, mode: RunMode) -> Result<()> {
+        if mode.dry_run { self.require_an_admin_left() } else { self.commit().await }
+    }
+
+    /// As [`finish`](Self::finish), and tells what it does to others.
     pub async fn conclude(self, mode: RunMode) -> Result<Consequences> {
         let consequences = self.consequences(mode, None);
-        if mode.dry_run {
-            self.require_an_admin_left()?
-        } else {
-            self.commit().await?
-        }
-        Ok(consequences)
+        self.finish(mode).await.map(|()| consequences)
     }
 
     /// Of the edits so far, and of giving a resource the list `acl`.
@@ -97,13 +97,8 @@ impl Change<'_> {
         });
         let (remaining_grants, more_remaining_grants) =
             listed(leavers.flat_map(|(group, member)| self.remaining_grants(&group, &member)));
-        Consequences {
-            dry_run: mode.dry_run,
-            suspended_routes,
-            more_suspended_routes,
-            remaining_grants,
-            more_remaining_grants,
-        }
+        let dry_run = mode.dry_run;
+        Consequences { dry_run, suspended_routes, more_suspended_routes, remaining_grants, more_remaining_grants }
     }
 
     /// `None` stands for one that the caller may not see.

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use serde::Serialize;
+use utoipa::ToSchema;
 use wardmq_access::{Denied, Invalid};
 use wardmq_protocol::{Refusal, ReplyCode};
 use wardmq_user_store::Error as StoreError;
@@ -9,24 +11,31 @@ use wardmq_user_store::Error as StoreError;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an administrative operation was refused or failed. It never holds a secret.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Serialize, ToSchema)]
 #[error("{reason}")]
 pub struct Error {
     /// The kind of failure, for programs.
+    #[serde(rename = "error")]
     pub problem: Problem,
     /// What went wrong, for people.
     pub reason: String,
     /// What to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Problem {
     BadRequest,
     NotLoggedIn,
     Forbidden,
     NotFound,
+    WrongMethod,
+    TooSlow,
     Conflict,
+    TooLarge,
+    NotJson,
     Internal,
     Unavailable,
 }

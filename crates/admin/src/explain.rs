@@ -5,12 +5,14 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 use utoipa::ToSchema;
-use wardmq_access::{Action, Actor, HeldResource, Kind, Mode, Resource, Rule, SubjectId, SubjectName, Target, op};
+use wardmq_access::{
+    Action, Actor, HeldResource, Holder, Kind, Mode, Resource, Rule, SubjectId, SubjectName, Target, op,
+};
 use wardmq_broker::ResourceRef;
 
 use crate::error::{Error, Result};
 use crate::reservations::ReservationView;
-use crate::resources::describe;
+use crate::resources::{by_name, describe};
 use crate::scopes;
 use crate::scopes::ScopeView;
 use crate::service::{Admin, timestamp};
@@ -107,14 +109,7 @@ impl Admin {
         let (them, is_informed) = match id {
             Ok(id) if who.subject() == Some(&id) => (who.clone(), self.knows_of(who, target)),
             _ => {
-                if !self.answers_for(who, target) {
-                    self.access().authority(who).may(
-                        Kind::Scopes,
-                        Action::Get,
-                        target.namespace(),
-                        &subject.as_target(),
-                    )?;
-                }
+                self.may_ask_about(who, subject, target)?;
                 (Actor::of(directory.policy(), id?), true)
             }
         };
@@ -123,11 +118,7 @@ impl Admin {
             None => them,
         };
         // The remedy would tell a stranger whether the resource exists.
-        let seen = if is_informed {
-            Target::of(target)
-        } else {
-            Target::new(target.kind(), target.namespace(), target.name())
-        };
+        let seen = if is_informed { Target::of(target) } else { by_name(target) };
         let found = self.access().explain(&them, *action, &seen, question.key());
 
         let mut notes = Vec::new();
@@ -151,9 +142,7 @@ impl Admin {
 
     /// An outside user comes on the proxy's word, and a stored one with a token made for it.
     fn through(&self, who: &Actor, them: &Actor, proxy: &SubjectName, target: &ResourceRef) -> Result<Actor> {
-        if !self.answers_for(who, target) {
-            self.access().authority(who).may(Kind::Scopes, Action::Get, target.namespace(), &proxy.as_target())?;
-        }
+        self.may_ask_about(who, proxy, target)?;
         let directory = self.user_store().directory();
         let proxy = Actor::of(directory.policy(), directory.subject(&proxy.to_string())?);
         Ok(match them.subject() {
@@ -176,13 +165,12 @@ impl Admin {
                 || is_plain(&holder.subject, &holder.rule)
                 || scopes::is_visible(target.namespace(), &holder.subject, &authority)
         });
-        Ok(holders
-            .map(|holder| HolderView {
-                subject: holder.subject.to_string(),
-                rule: holder.rule.to_string(),
-                keys: holder.keys,
-            })
-            .collect())
+        let view = |Holder { subject, rule, keys, .. }| HolderView {
+            subject: subject.to_string(),
+            rule: rule.to_string(),
+            keys,
+        };
+        Ok(holders.map(view).collect())
     }
 
     pub fn whoami(&self, who: &Actor) -> Whoami {
@@ -210,14 +198,20 @@ impl Admin {
         }
     }
 
+    fn may_ask_about(&self, who: &Actor, other: &SubjectName, target: &ResourceRef) -> Result<()> {
+        if !self.answers_for(who, target) {
+            self.access().authority(who).may(Kind::Scopes, Action::Get, target.namespace(), &other.as_target())?;
+        }
+        Ok(())
+    }
+
     fn answers_for(&self, who: &Actor, target: &ResourceRef) -> bool {
         self.access().check_quietly::<op::Grant, _>(who, target).is_ok()
     }
 
     /// Whether AMQP would tell the actor if the resource exists.
     fn knows_of(&self, who: &Actor, target: &ResourceRef) -> bool {
-        let name = Target::new(target.kind(), target.namespace(), target.name());
         self.access().check_quietly::<op::Touch, _>(who, target).is_ok()
-            || self.access().check_quietly::<op::Probe, _>(who, name).is_ok()
+            || self.access().check_quietly::<op::Probe, _>(who, by_name(target)).is_ok()
     }
 }

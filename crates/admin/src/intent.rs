@@ -145,19 +145,12 @@ impl Intent {
 /// Of all that an import can change. It has passwords by their ids, which a login's rehashing does not alter.
 fn digest(directory: &Directory) -> String {
     let users = directory.users().map(|user| {
-        let rights = (user.enabled, &user.groups, &user.scopes, user.limits);
-        json!([
-            user.id(),
-            user.password().map(Password::id),
-            rights,
-            user.tags,
-            user.permissions,
-            user.topic_permissions
-        ])
+        let (password, rights) =
+            (user.password().map(Password::id), (user.enabled, &user.groups, &user.scopes, user.limits));
+        json!([user.id(), password, rights, user.tags, user.permissions, user.topic_permissions])
     });
     let mut digest = Sha256::new();
-    users
-        .chain(directory.namespaces().map(|namespace| json!(namespace)))
-        .for_each(|part| digest.update(part.to_string()));
+    let namespaces = directory.namespaces().map(|namespace| json!(namespace));
+    users.chain(namespaces).for_each(|part| digest.update(part.to_string()));
     hex::encode(digest.finalize())
 }

@@ -11,7 +11,7 @@ use crate::error::{Error, Problem, Result};
 
 impl Change<'_> {
     /// Judges the edits together, so that one change can replace an administrator with another.
-    pub fn require_an_admin_left(&self) -> Result<()> {
+    pub(crate) fn require_an_admin_left(&self) -> Result<()> {
         if self.who.is_root() || !self.is_changed() {
             return Ok(());
         }

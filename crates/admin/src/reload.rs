@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use wardmq_access::{Actor, Kind, Resource, SubjectId};
 use wardmq_audit::Event;
-use wardmq_user_store::{Directory, Group, User};
+use wardmq_broker::ResourceRef;
+use wardmq_user_store::{Directory, Group, Token, User};
 
 use crate::change::Change;
 use crate::error::{Error, Result};
@@ -28,13 +29,7 @@ impl Admin {
         let Some(edited) = self.user_store().reload().await.map_err(Error::invalid)? else { return Ok(None) };
         let (before, mut change) = (self.user_store().directory(), Change::begin(self, root, edited, Some(turn)));
         for name in before.namespaces().map(|old| old.name()).filter(|name| change.draft.namespace(name).is_err()) {
-            let is_built_in = |name: &str| name.is_empty() || name.starts_with(RESERVED_PREFIX);
-            if self
-                .broker()
-                .resources(name)
-                .iter()
-                .any(|found| found.kind() == Kind::Queues || !is_built_in(found.name()))
-            {
+            if !self.broker().resources(name).iter().all(is_built_in) {
                 return Err(Error::invalid(format_args!(
                     "it leaves out the namespace {name:?}, which is not empty; put it back and use `wardmq namespace delete`"
                 )));
@@ -51,6 +46,10 @@ impl Admin {
         }
         Ok(Some(change))
     }
+}
+
+fn is_built_in(resource: &ResourceRef) -> bool {
+    resource.kind() != Kind::Queues && (resource.name().is_empty() || resource.name().starts_with(RESERVED_PREFIX))
 }
 
 /// What the entries that differ were and are, without their secrets.
@@ -73,13 +72,9 @@ fn describe(directory: &Directory) -> serde_json::Map<String, Value> {
     let users = directory.users().map(|user| {
         let groups: Vec<_> = user.groups.iter().filter_map(|id| directory.group_by_id(*id)).map(Group::name).collect();
         let passwords: Vec<_> = user.password().into_iter().chain(user.old_password()).map(|each| each.id()).collect();
-        let expires =
-            |token: &wardmq_user_store::Token| token.expires.map(|at| humantime::format_rfc3339(at).to_string());
-        let tokens: Vec<_> = user
-            .tokens
-            .iter()
-            .map(|token| json!({ "id": token.id(), "expires": expires(token), "only": token.only }))
-            .collect();
+        let expires = |token: &Token| token.expires.map(|at| humantime::format_rfc3339(at).to_string());
+        let token = |token: &Token| json!({ "id": token.id(), "expires": expires(token), "only": token.only });
+        let tokens: Vec<_> = user.tokens.iter().map(token).collect();
         let entry = json!({
             "id": user.id(), "enabled": user.enabled, "groups": groups, "scopes": user.scopes,
             "passwords": passwords, "tokens": tokens, "addresses": user.addresses, "limits": user.limits,

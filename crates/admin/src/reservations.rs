@@ -49,8 +49,7 @@ impl Change<'_> {
         let id = self.resolve_owner(owner)?;
         self.draft.reserve(namespace, pattern.clone(), id)?;
         if before.as_ref() != Some(owner) {
-            self.note_on("reservation.add", owner, rule, json!({"pattern": pattern, "was": before})).namespace =
-                Some(namespace.to_owned());
+            self.note_in(namespace, "reservation.add", owner, rule, json!({"pattern": pattern, "was": before}));
         }
         Ok(())
     }
@@ -62,8 +61,7 @@ impl Change<'_> {
         };
         let rule = self.authority.may_reserve(namespace, pattern, &owner)?;
         self.draft.unreserve(namespace, pattern)?;
-        self.note_on("reservation.remove", &owner, rule, json!({"pattern": pattern})).namespace =
-            Some(namespace.to_owned());
+        self.note_in(namespace, "reservation.remove", &owner, rule, json!({"pattern": pattern}));
         Ok(())
     }
 

@@ -80,15 +80,13 @@ impl ResourceView {
         for subject in acl.reply_rights() {
             grants.entry(policy.name_of(subject)).or_default().push(REPLY);
         }
+        let grants = grants.into_iter().map(|(subject, actions)| GrantView { subject: subject.to_string(), actions });
         Some(Self {
             namespace: resource.namespace().to_owned(),
             kind: resource.kind().singular(),
             name: resource.name().to_owned(),
             owner: policy.name_of(acl.owner()).to_string(),
-            grants: grants
-                .into_iter()
-                .map(|(subject, actions)| GrantView { subject: subject.to_string(), actions })
-                .collect(),
+            grants: grants.collect(),
             exists: resource.exists(),
             your_actions: None,
         })
@@ -123,6 +121,11 @@ pub fn parse_actions<'a>(kind: Kind, words: impl IntoIterator<Item = &'a String>
 
 pub(crate) fn describe(resource: &impl Resource) -> String {
     format!("{} {:?} in namespace {:?}", resource.kind().singular(), resource.name(), resource.namespace())
+}
+
+/// Without its owner and grants, as if it did not exist.
+pub(crate) fn by_name(resource: &ResourceRef) -> Target<'_> {
+    Target::new(resource.kind(), resource.namespace(), resource.name())
 }
 
 fn missing(resource: &impl Resource) -> Error {
@@ -235,7 +238,7 @@ impl Change<'_> {
         edit: impl Fn(&mut Acl, &SubjectId),
         details: impl FnOnce(&Acl) -> serde_json::Value,
     ) -> Result<Edited> {
-        let planned = self.edit_acl(target, subject, &decide, &edit, Run::Dry).await?;
+        let planned = self.edit_acl(target, subject, &decide, &edit, RunMode { dry_run: true }).await?;
         if planned.after.owner() != planned.before.owner() {
             self.resolve_owner(subject)?;
         }
@@ -249,8 +252,7 @@ impl Change<'_> {
             self.note(action, (target.kind().singular(), target.name()), planned.rule, details(&planned.before));
         record.namespace = Some(target.namespace().to_owned());
         let recorded = self.record().await;
-        let edited =
-            recorded.retract_on_failure(self.edit_acl(target, subject, &decide, &edit, Run::Real).await).await?;
+        let edited = recorded.retract_on_failure(self.edit_acl(target, subject, &decide, &edit, mode).await).await?;
         recorded.outcome().map(|()| Edited { consequences, ..edited })
     }
 
@@ -261,7 +263,7 @@ impl Change<'_> {
         subject: &SubjectName,
         decide: impl Fn(&Authority<'_>, &Target<'_>) -> Result<Rule, Denied>,
         edit: impl FnOnce(&mut Acl, &SubjectId),
-        run: Run,
+        mode: RunMode,
     ) -> Result<Edited> {
         self.admin.point_out_absence(self.who, target)?;
         let (authority, resolved) = (&self.authority, self.resolve(subject));
@@ -270,21 +272,16 @@ impl Change<'_> {
             let rule = decide(authority, &Target::of(resource).with_acl(acl.clone())).map_err(Error::from)?;
             let (subject, mut after) = (resolved?, acl.clone());
             edit(&mut after, &subject);
-            edited = Some(Edited {
-                rule,
-                subject,
-                before: acl.clone(),
-                after: after.clone(),
-                consequences: Consequences::default(),
-            });
+            let (before, consequences) = (acl.clone(), Consequences::default());
+            edited = Some(Edited { rule, subject, before, after: after.clone(), consequences });
             // A dry run backs out, and so does not wait for a sync: a full disk must not hold up a revocation.
-            if run == Run::Real || after == *acl { Ok(after) } else { Err(Halt::DryRun) }
+            if !mode.dry_run || after == *acl { Ok(after) } else { Err(Halt::DryRun) }
         });
         match changing.await {
             Ok(()) | Err(AclError::Refused(Halt::DryRun)) => edited.ok_or_else(|| missing(target)),
             Err(AclError::Refused(Halt::Refused(refusal))) => Err(refusal),
             Err(AclError::Missing) => {
-                decide(authority, &Target::new(target.kind(), target.namespace(), target.name()))?;
+                decide(authority, &by_name(target))?;
                 Err(missing(target))
             }
             Err(AclError::Failed(failure)) => Err(failure.into()),
@@ -303,12 +300,6 @@ impl Change<'_> {
         };
         actions.iter().filter_map(surprise).collect()
     }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Run {
-    Dry,
-    Real,
 }
 
 /// Why an edit of a list did not go through.

@@ -86,8 +86,7 @@ impl Change<'_> {
         let (id, mut held) = (self.resolve(holder)?, self.scopes_of(holder));
         self.draft.update_scopes(&id, |held| held.extend_from_slice(scopes))?;
         for (scope, rule) in scopes.iter().zip(rules).filter(|(scope, _)| held.insert(Scope::clone(scope))) {
-            self.note_on("scope.add", holder, rule, json!({"scope": scope})).namespace =
-                Some(scope.namespace().to_owned());
+            self.note_in(scope.namespace(), "scope.add", holder, rule, json!({"scope": scope}));
         }
         Ok(())
     }
@@ -103,8 +102,7 @@ impl Change<'_> {
                 .hint(format_args!("-n, --on, --key and --deny must be as `{list}` shows them")));
         }
         for (scope, rule) in scopes.iter().zip(rules).filter(|(scope, _)| held.remove(scope)) {
-            self.note_on("scope.remove", holder, rule, json!({"scope": scope})).namespace =
-                Some(scope.namespace().to_owned());
+            self.note_in(scope.namespace(), "scope.remove", holder, rule, json!({"scope": scope}));
         }
         Ok(self.draft.update_scopes(&id, |scopes| scopes.retain(|scope| held.contains(scope)))?)
     }

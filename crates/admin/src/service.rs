@@ -1,7 +1,7 @@
 //! The service and its parts. The parts stay inside this crate, so nothing gets past its decisions or its records.
 
 use std::collections::BTreeSet;
-use std::fmt;
+
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
@@ -85,12 +85,6 @@ impl Admin {
     pub(crate) fn all_resources(&self) -> Vec<ResourceRef> {
         let (policy, broker) = (self.access().policy(), self.broker());
         policy.namespaces().flat_map(|(name, _)| [broker.resources(name), broker.remembered(name)]).flatten().collect()
-    }
-}
-
-impl fmt::Debug for Admin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Admin").finish_non_exhaustive()
     }
 }
 

@@ -34,7 +34,6 @@ pub struct PolicyEntry {
     #[serde(default)]
     pub priority: i64,
     #[serde(deserialize_with = "object")]
-    #[schema(value_type = Object)]
     pub definition: Object,
 }
 
@@ -48,7 +47,6 @@ pub struct QueueEntry {
     #[serde(default, deserialize_with = "flag")]
     pub auto_delete: bool,
     #[serde(default, deserialize_with = "object")]
-    #[schema(value_type = Object)]
     pub arguments: Object,
 }
 
@@ -66,7 +64,6 @@ pub struct ExchangeEntry {
     #[serde(default, deserialize_with = "flag")]
     pub internal: bool,
     #[serde(default, deserialize_with = "object")]
-    #[schema(value_type = Object)]
     pub arguments: Object,
 }
 
@@ -82,7 +79,6 @@ pub struct BindingEntry {
     #[serde(default)]
     pub routing_key: String,
     #[serde(default, deserialize_with = "object")]
-    #[schema(value_type = Object)]
     pub arguments: Object,
 }
 
@@ -167,13 +163,8 @@ impl BindingEntry {
             other => return Err(Error::invalid(format_args!("destination_type is queue or exchange, not {other:?}"))),
         };
         let [source, destination, key] = [&self.source, &self.destination, &self.routing_key].map(String::clone);
-        Ok(Declaration::Binding(BindingSpec {
-            source,
-            to_exchange,
-            destination,
-            key,
-            arguments: table::from_json(&self.arguments)?,
-        }))
+        let arguments = table::from_json(&self.arguments)?;
+        Ok(Declaration::Binding(BindingSpec { source, to_exchange, destination, key, arguments }))
     }
 }
 

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 
 use serde_json::json;
-use wardmq_access::{Action, Actor, Kind, Resource, op};
+use wardmq_access::{Actor, Kind, Resource, op};
 use wardmq_broker::{Reach, ResourceRef, RouteInfo, RouteKind};
 use wardmq_protocol::Table;
-use wardmq_user_store::Namespace;
 
 use crate::resources::describe;
 use crate::service::Admin;
@@ -14,28 +13,20 @@ use crate::table;
 use crate::topology::{
     BUILT_IN_EXCHANGES, BindingEntry, ExchangeEntry, PolicyEntry, QueueEntry, RESERVED_PREFIX, Topology,
 };
+use crate::visibility::Visibility;
 
 const ROUTE_ARGUMENTS: [&str; 3] = ["x-dead-letter-exchange", "x-dead-letter-routing-key", "alternate-exchange"];
 
 impl Admin {
     /// Also returns the routes and policies that it leaves out. Its entries name the namespace as `vhost`.
-    pub fn export_topology(
-        &self,
-        who: &Actor,
-        namespace: &Namespace,
-        vhost: Option<String>,
-    ) -> (Topology, Vec<String>) {
+    pub fn export_topology(&self, who: &Actor, namespace: &str, vhost: Option<String>) -> (Topology, Vec<String>) {
         let (mut file, mut omitted) = (Topology::default(), Vec::new());
         // An import gives each route the importer's rights, so only those that carry every message are exported.
-        let routes = self.broker().routes(namespace.name());
+        let routes = self.broker().routes(namespace);
         let is_limited = |route: &&RouteInfo| route.reach != Reach::All && route.policy.is_none();
         let is_argument = |route: &&RouteInfo| route.kind != RouteKind::Binding;
-        let limited: HashSet<_> = routes
-            .iter()
-            .filter(is_limited)
-            .filter(is_argument)
-            .map(|route| (route.source.kind(), route.source.name()))
-            .collect();
+        let limited = routes.iter().filter(is_limited).filter(is_argument);
+        let limited: HashSet<_> = limited.map(|route| (route.source.kind(), route.source.name())).collect();
         let arguments_of = |resource: &ResourceRef, arguments: &Table| {
             let mut arguments = table::to_json(arguments.view());
             if limited.contains(&(resource.kind(), resource.name())) {
@@ -44,7 +35,7 @@ impl Admin {
             arguments
         };
 
-        let mut resources = self.broker().resources(namespace.name());
+        let mut resources = self.broker().resources(namespace);
         resources.retain(|resource| !resource.name().is_empty() && !resource.name().starts_with(RESERVED_PREFIX));
         resources.sort_by(|a, b| a.name().cmp(b.name()));
         let mut shown: HashSet<_> = BUILT_IN_EXCHANGES.iter().map(|name| (Kind::Exchanges, *name)).collect();
@@ -57,16 +48,8 @@ impl Admin {
                 file.queues.push(QueueEntry { vhost, name, durable, auto_delete, arguments });
             } else if let Some(exchange) = self.broker().exchange_info(&permit) {
                 let (durable, auto_delete, internal) = (exchange.durable, exchange.auto_delete, exchange.internal);
-                let arguments = arguments_of(resource, &exchange.arguments);
-                file.exchanges.push(ExchangeEntry {
-                    vhost,
-                    name,
-                    kind: exchange.kind,
-                    durable,
-                    auto_delete,
-                    internal,
-                    arguments,
-                });
+                let (kind, arguments) = (exchange.kind, arguments_of(resource, &exchange.arguments));
+                file.exchanges.push(ExchangeEntry { vhost, name, kind, durable, auto_delete, internal, arguments });
             } else {
                 continue;
             }
@@ -74,11 +57,11 @@ impl Admin {
         }
 
         let is_shown = |end: &ResourceRef| shown.contains(&(end.kind(), end.name()));
-        let may_get = |end: &ResourceRef| self.access().check_quietly::<op::Get, _>(who, end).is_ok();
+        let has_shown_target = |route: &RouteInfo| is_shown(&route.target) && self.may_get(who, &route.target);
         let mut bindings: Vec<_> = routes
             .iter()
             .filter(|route| route.kind == RouteKind::Binding && route.reach == Reach::All)
-            .filter(|route| is_shown(&route.source) && is_shown(&route.target) && may_get(&route.target))
+            .filter(|route| is_shown(&route.source) && has_shown_target(route))
             .map(|route| BindingEntry {
                 vhost: vhost.clone(),
                 source: route.source.name().into(),
@@ -90,23 +73,20 @@ impl Admin {
             .collect();
         bindings.sort_by_cached_key(|binding| json!([binding.source, binding.destination, binding]).to_string());
         file.bindings.extend(bindings);
-        let left_out = routes.iter().filter(is_limited).filter(|route| {
-            is_shown(&route.source) && (is_argument(route) || is_shown(&route.target) && may_get(&route.target))
-        });
+        let left_out = routes
+            .iter()
+            .filter(is_limited)
+            .filter(|route| is_shown(&route.source) && (is_argument(route) || has_shown_target(route)));
         omitted.extend(
             left_out.map(|route| format!("the route from {} to {:?}", describe(&route.source), route.target.name())),
         );
 
-        let authority = self.access().authority(who);
-        let policies = self.broker().policies(namespace.name()).into_iter();
-        let policies = policies
-            .filter(|policy| authority.allows(Kind::Policies, Action::Get, namespace.name(), &policy.spec.name));
+        let policies = Visibility::of(self, who).policies(namespace);
         let cut_off: HashSet<_> =
             routes.iter().filter(|route| !route.is_live()).flat_map(|route| &route.policy).collect();
         let (policies, suspended): (Vec<_>, Vec<_>) =
             policies.partition(|policy| policy.suspended_on == 0 && !cut_off.contains(&policy.spec.name));
-        let named =
-            suspended.iter().map(|policy| format!("policy {:?} in namespace {:?}", policy.spec.name, namespace.name()));
+        let named = suspended.iter().map(|policy| format!("policy {:?} in namespace {namespace:?}", policy.spec.name));
         omitted.extend(named);
         file.policies.extend(policies.into_iter().map(|policy| PolicyEntry {
             vhost: vhost.clone(),

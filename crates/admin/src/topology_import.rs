@@ -102,10 +102,8 @@ impl Topology {
             .collect();
         let bound_before = bound.len();
         for BindingEntry { source, destination_type, destination, routing_key, arguments, .. } in &self.bindings {
-            count(
-                "bindings",
-                bound.insert(json!([source, destination_type, destination, routing_key, arguments]).to_string()),
-            );
+            let key = json!([source, destination_type, destination, routing_key, arguments]).to_string();
+            count("bindings", bound.insert(key));
         }
         let policies = broker.policies(namespace);
         self.policies

@@ -1,8 +1,8 @@
 //! axum's extractors, with failures in the API's own error format.
 
+use std::fmt::Display;
 use std::time::Duration;
 
-use axum::extract::rejection::JsonRejection;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -14,7 +14,7 @@ use wardmq_admin::Admin;
 use crate::error::{Error, Problem, Result};
 
 /// A body that takes longer to arrive is answered with 408.
-pub const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A JSON request or answer.
 pub struct Json<T>(pub T);
@@ -25,21 +25,26 @@ pub struct Path<T>(pub T);
 /// The parameters after `?`.
 pub struct Query<T>(pub T);
 
+/// Reads a request's body with one of axum's extractors, within the limits on its time and size.
+pub async fn read_body<T: FromRequest<(), Rejection: Display>>(request: Request) -> Result<T> {
+    let read = tokio::time::timeout(BODY_TIMEOUT, T::from_request(request, &())).await;
+    read.map_err(|_| Error::new(Problem::TooSlow, "the body did not arrive in time"))?.map_err(|rejection| {
+        let reason = rejection.to_string();
+        match rejection.into_response().status() {
+            StatusCode::UNSUPPORTED_MEDIA_TYPE => {
+                Error::new(Problem::NotJson, "the body must be sent as Content-Type: application/json")
+            }
+            StatusCode::PAYLOAD_TOO_LARGE => Error::new(Problem::TooLarge, "the body is too large for this route"),
+            _ => Error::invalid(reason),
+        }
+    })
+}
+
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Json<T> {
     type Rejection = Error;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
-        match tokio::time::timeout(BODY_TIMEOUT, axum::Json::from_request(request, state)).await {
-            Ok(Ok(axum::Json(value))) => Ok(Self(value)),
-            Ok(Err(JsonRejection::MissingJsonContentType(_))) => {
-                Err(Error::new(Problem::NotJson, "the body must be sent as Content-Type: application/json"))
-            }
-            Ok(Err(rejection)) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-                Err(Error::new(Problem::TooLarge, "the body is too large for this route"))
-            }
-            Ok(Err(rejection)) => Err(Error::invalid(rejection.body_text())),
-            Err(_) => Err(Error::new(Problem::TooSlow, "the body did not arrive in time")),
-        }
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        read_body(request).await.map(|axum::Json(value)| Self(value))
     }
 }
 

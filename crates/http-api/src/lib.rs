@@ -4,6 +4,7 @@
 //! [`connect_as_root`]. A handler turns JSON into a call of [`wardmq_admin::Admin`], which decides, records and changes.
 //! `GET /api/ward/openapi.json` describes the routes.
 
+mod call;
 mod connection;
 mod console;
 mod control;
@@ -19,10 +20,11 @@ mod routes;
 mod secret;
 mod sessions;
 
+pub use call::Call;
 pub use connection::serve_http;
 pub use control::{ControlSocket, connect_as_root};
-pub use error::{Error, Problem, Result};
-pub use extract::{BODY_TIMEOUT, Json, Path, Query, Routes, nullable};
+pub use error::{Error, Result};
+pub use extract::{Json, Path, Query, Routes, nullable, read_body};
 pub use login::Caller;
 pub use request_limits::room_for_file;
 pub use routes::ExtraRoutes;

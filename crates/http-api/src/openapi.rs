@@ -1,15 +1,15 @@
 //! `/api/ward/openapi.json`, generated from the routes themselves.
 
 use axum::Extension;
+use utoipa::openapi::path::{Operation, Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, Ref, ResponseBuilder};
-use utoipa::{OpenApi, ToSchema, openapi};
+use utoipa::openapi::{Content, Ref, RefOr, Required, ResponseBuilder};
+use utoipa::{OpenApi, PartialSchema, ToSchema, openapi};
 use utoipa_axum::routes;
+use wardmq_admin::Error;
 
-use crate::error::Error;
 use crate::extract::{Json, Routes};
-use crate::routes::probes;
-use crate::routes::{ExtraRoutes, groups};
+use crate::routes::{ExtraRoutes, groups, probes};
 
 pub(crate) fn routes() -> Routes {
     Routes::new().routes(routes!(describe_api))
@@ -34,12 +34,28 @@ async fn describe_api(Extension(extra): Extension<ExtraRoutes>) -> Json<openapi:
         .description("Refused or failed")
         .content("application/json", Content::new(Some(Ref::from_schema_name(Error::name()))))
         .build();
-    for item in document.paths.paths.values_mut() {
+    for (path, item) in &mut document.paths.paths {
         for operation in
             [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
         {
             operation.responses.responses.insert("default".to_owned(), failure.clone().into());
+            describe_path(path, operation);
         }
     }
     Json(document)
+}
+
+/// Adds what the path tells, so that no route has to: whose API it is in, and that its names are text.
+fn describe_path(path: &str, operation: &mut Operation) {
+    if path.starts_with("/api/") && !path.starts_with("/api/ward/") {
+        operation.tags = Some(vec!["rabbitmq".to_owned()]);
+    }
+    for name in path.rsplit('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
+        let parameters = operation.parameters.get_or_insert_default();
+        let is_this = |known: &RefOr<Parameter>| matches!(known, RefOr::T(known) if known.name == name && known.parameter_in == ParameterIn::Path);
+        if !parameters.iter().any(is_this) {
+            let parameter = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path).required(Required::True);
+            parameters.insert(0, parameter.schema(Some(String::schema())).build().into());
+        }
+    }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use wardmq_access::{Actor, SubjectName};
 use wardmq_admin::{Account, Admin, Change, Result, Step, group_names};
 
+use crate::definitions::{Held, PermissionEntry, TopicPermissionEntry};
 use crate::rights::{TAG_GROUPS, TagGroup, as_held, scopes_of, topic_as_held};
 
 /// A tag that stands for a group is shown exactly while its user is a member.
@@ -31,6 +32,14 @@ pub(crate) fn accounts(admin: &Admin, who: &Actor) -> Vec<Account> {
 
 pub(crate) fn account(admin: &Admin, who: &Actor, name: &str) -> Result<Account> {
     admin.account(who, name).map(as_shown)
+}
+
+pub(crate) fn plain(account: &Account) -> Vec<Held<PermissionEntry>> {
+    account.permissions.iter().map(|given| PermissionEntry::of(&account.name, given.clone())).collect()
+}
+
+pub(crate) fn topic(account: &Account) -> Vec<Held<TopicPermissionEntry>> {
+    account.topic_permissions.iter().map(|given| TopicPermissionEntry::of(&account.name, given.clone())).collect()
 }
 
 /// Also joins and leaves the groups that tags stand for, and makes one when it is first needed.

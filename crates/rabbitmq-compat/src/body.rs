@@ -2,11 +2,11 @@
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
-use axum::http::StatusCode;
+
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use wardmq_http_api::{BODY_TIMEOUT, Error, Problem};
+use wardmq_http_api::read_body;
 
 use crate::failure::{Failure, Result};
 
@@ -18,15 +18,8 @@ pub(crate) struct Body<T>(pub(crate) T);
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let bytes = match tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, state)).await {
-            Ok(Ok(bytes)) => bytes,
-            Ok(Err(rejection)) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-                return Err(Error::new(Problem::TooLarge, "the body is too large for this route").into());
-            }
-            Ok(Err(rejection)) => return Err(Failure::invalid(rejection.body_text())),
-            Err(_) => return Err(Error::new(Problem::TooSlow, "the body did not arrive in time").into()),
-        };
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let bytes: Bytes = read_body(request).await?;
         let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes).trim_ascii();
         let parsed = serde_json::from_slice(if text.is_empty() { b"{}" } else { text });
         parsed.map(Self).map_err(|error| Failure::invalid(format_args!("the body cannot be used: {error}")))

@@ -63,7 +63,6 @@ pub(crate) struct Definitions {
     #[serde(skip_serializing)]
     pub(crate) metadata: Option<Metadata>,
     #[serde(skip_serializing, deserialize_with = "object")]
-    #[schema(value_type = Object)]
     pub(crate) limits: Object,
     #[serde(skip)]
     pub(crate) unknown_keys: Vec<String>,
@@ -128,7 +127,6 @@ pub(crate) struct UserEntry {
     #[serde(skip_serializing, deserialize_with = "flag")]
     pub(crate) administrator: bool,
     #[serde(deserialize_with = "some_object")]
-    #[schema(value_type = Option<Object>)]
     pub(crate) limits: Option<Object>,
 }
 
@@ -172,7 +170,6 @@ pub(crate) struct VhostEntry {
     #[serde(skip_serializing)]
     pub(crate) metadata: Option<Metadata>,
     #[serde(skip_serializing, deserialize_with = "object")]
-    #[schema(value_type = Object)]
     pub(crate) limits: Object,
 }
 

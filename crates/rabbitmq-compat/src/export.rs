@@ -4,35 +4,23 @@ use wardmq_access::Actor;
 use wardmq_admin::{Admin, Result};
 use wardmq_user_store::Namespace;
 
-use crate::accounts::accounts;
-use crate::definitions::{
-    Definitions, Named, Parameter, PermissionEntry, TopicPermissionEntry, UserEntry, VhostEntry, limits_to_json,
-};
+use crate::accounts::{accounts, plain, topic};
+use crate::definitions::{Definitions, Named, Parameter, UserEntry, VhostEntry, limits_to_json};
 
 pub(crate) fn definitions(admin: &Admin, who: &Actor) -> Result<Definitions> {
     admin.may_export(who)?;
     let mut file = Definitions::default();
     for account in accounts(admin, who).into_iter().filter(|account| !account.is_dev_guest) {
-        let name = account.name;
-        file.permissions.extend(account.permissions.into_iter().map(|given| PermissionEntry::of(&name, given)));
-        file.topic_permissions
-            .extend(account.topic_permissions.into_iter().map(|given| TopicPermissionEntry::of(&name, given)));
-        let entry = UserEntry {
-            tags: Some(account.tags),
-            limits: Some(limits_to_json(account.limits)),
-            ..UserEntry::default()
-        };
-        file.users.push(Named { name, entry });
+        file.permissions.extend(plain(&account));
+        file.topic_permissions.extend(topic(&account));
+        let (tags, limits) = (Some(account.tags), Some(limits_to_json(account.limits)));
+        file.users.push(Named { name: account.name, entry: UserEntry { tags, limits, ..UserEntry::default() } });
     }
     for namespace in admin.usable_namespaces(who) {
         add_contents(admin, who, &namespace, Some(namespace.name().into()), &mut file);
         let name = namespace.name().into();
-        let entry = VhostEntry {
-            description: Some(namespace.description),
-            tags: Some(namespace.tags),
-            ..VhostEntry::default()
-        };
-        file.vhosts.push(Named { name, entry });
+        let (description, tags) = (Some(namespace.description), Some(namespace.tags));
+        file.vhosts.push(Named { name, entry: VhostEntry { description, tags, ..VhostEntry::default() } });
     }
     Ok(file)
 }
@@ -51,7 +39,7 @@ fn add_contents(admin: &Admin, who: &Actor, namespace: &Namespace, vhost: Option
         file.parameters.push(Parameter { component, name, vhost: vhost.clone(), value: limits.into() });
     }
 
-    let (topology, left_out) = admin.export_topology(who, namespace, vhost);
+    let (topology, left_out) = admin.export_topology(who, namespace.name(), vhost);
     file.queues.extend(topology.queues);
     file.exchanges.extend(topology.exchanges);
     file.bindings.extend(topology.bindings);

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use wardmq_access::Kind;
-use wardmq_http_api::{Error, Problem};
+
+use wardmq_admin::{Error, Problem};
 
 pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -24,9 +24,9 @@ impl Failure {
     }
 }
 
-impl<E: Into<Error>> From<E> for Failure {
+impl<E: Into<wardmq_http_api::Error>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self(error.into())
+        Self(error.into().0)
     }
 }
 
@@ -37,16 +37,12 @@ impl IntoResponse for Failure {
             Problem::Forbidden => (StatusCode::UNAUTHORIZED, "not_authorised"),
             Problem::NotFound => (StatusCode::NOT_FOUND, "Object Not Found"),
             Problem::Conflict => (StatusCode::BAD_REQUEST, "bad_request"),
-            _ => return self.0.into_response(),
+            _ => return wardmq_http_api::Error(self.0).into_response(),
         };
         let mut body = json!(self.0);
         body["error"] = word.into();
         (status, axum::Json(body)).into_response()
     }
-}
-
-pub(crate) fn missing(kind: Kind, vhost: &str, name: &str) -> Failure {
-    Failure::not_found(format_args!("no {} '{name}' in vhost '{vhost}'", kind.singular()))
 }
 
 /// The answer to a `PUT`.

@@ -4,14 +4,13 @@
 //! counterpart here is left out and reported, and never so that anybody gains a right by it.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt::Display;
 
 use serde_json::Value;
-use wardmq_access::{Actor, DEFAULT_NAMESPACE, Limits};
+use wardmq_access::{DEFAULT_NAMESPACE, Limits};
 use wardmq_admin::table::Object;
-use wardmq_admin::{AccountSettings, Admin, Change, Error, Problem, Result, Step, Topology};
-use wardmq_http_api::Secret;
-use wardmq_user_store::Password;
+use wardmq_admin::{AccountSettings, Change, Error, Problem, Result, RunMode, Step, Topology};
+use wardmq_http_api::{Call, Secret};
+use wardmq_user_store::{Password, Permission, TopicPermission};
 
 use crate::accounts::set_tags;
 use crate::definitions::{Definitions, Held, Named, Parameter, UserEntry, VhostEntry, set_limit};
@@ -26,43 +25,28 @@ const GUEST: &str = "guest";
 const CLUSTER_PARAMETERS: [&str; 4] =
     ["cluster_name", "cluster_tags", "internal_cluster_id", "imported_definition_hash_value"];
 
-#[derive(Default)]
-pub(crate) struct ImportOptions {
-    /// Where the export of one virtual host goes.
-    pub(crate) namespace: Option<String>,
-    pub(crate) dry_run: bool,
-}
-
 /// `None` leaves a password as it is, and `Some(None)` removes it.
 type NewPassword = Option<Option<Password>>;
+type Translate = fn(&str) -> Result<Matcher, Untranslatable>;
 
-pub(crate) async fn import(
-    admin: &Admin,
-    who: &Actor,
-    mut file: Definitions,
-    options: ImportOptions,
-) -> Result<Report> {
-    let mut passwords = Vec::new();
+/// `namespace` is where the export of one virtual host goes.
+pub(crate) async fn import(call: &Call, text: &str, namespace: Option<String>, dry_run: bool) -> Result<Report> {
+    let (mut file, mut passwords) = (Definitions::parse(text)?, Vec::new());
     for Named { name, entry } in &file.users {
-        let password = if entry.has_foreign_hash() { Ok(None) } else { new_password(admin, who, name, entry).await };
+        let password = if entry.has_foreign_hash() { Ok(None) } else { new_password(call, name, entry).await };
         passwords.push(password.map_err(|error| error.within(format_args!("user {name:?}")))?);
     }
-    let home = place_single_vhost(&mut file, options.namespace)?;
-    let (change, mut report) = Importer::plan(admin.change(who).await?, file, passwords, home)?;
-    report.dry_run = options.dry_run;
-    if options.dry_run {
-        change.require_an_admin_left()?
-    } else {
-        change.commit().await?
-    }
-    Ok(report)
+    let home = place_single_vhost(&mut file, namespace)?;
+    let (change, mut report) = Importer::plan(call.change().await?, file, passwords, home)?;
+    report.dry_run = dry_run;
+    change.finish(RunMode { dry_run }).await.map(|()| report)
 }
 
 /// Hashes a clear password, which is slow, and so comes before the change.
-pub(crate) async fn new_password(admin: &Admin, who: &Actor, user: &str, entry: &UserEntry) -> Result<NewPassword> {
+pub(crate) async fn new_password(call: &Call, user: &str, entry: &UserEntry) -> Result<NewPassword> {
     match (entry.password.as_ref().map(Secret::expose).filter(|password| !password.is_empty()), entry.hash()?) {
         (Some(_), Some(_)) => Err(Error::invalid("give a password or a password_hash, not both")),
-        (Some(password), None) => Ok(Some(Some(admin.hash_password(who, user, password).await?))),
+        (Some(password), None) => Ok(Some(Some(call.admin.hash_password(&call.who, user, password).await?))),
         (None, Some(hash)) => Ok(Some(Some(hash.into()))),
         (None, None) => {
             Ok((entry.password.is_some() || entry.password_hash.clone().flatten().is_some()).then_some(None))
@@ -92,12 +76,9 @@ fn place_single_vhost(file: &mut Definitions, chosen: Option<String>) -> Result<
     if is_single {
         places.iter_mut().for_each(|place| **place = None);
         if file.vhosts.is_empty() {
-            let entry = VhostEntry {
-                metadata: file.metadata.take(),
-                limits: std::mem::take(&mut file.limits),
-                ..VhostEntry::default()
-            };
-            file.vhosts.push(Named { name: home.clone(), entry });
+            let (metadata, limits) = (file.metadata.take(), std::mem::take(&mut file.limits));
+            file.vhosts
+                .push(Named { name: home.clone(), entry: VhostEntry { metadata, limits, ..VhostEntry::default() } });
         }
     }
     Ok(home)
@@ -148,35 +129,34 @@ impl<'a> Importer<'a> {
             let what = format!("{} {:?} in {namespace:?}", parameter.component, parameter.name);
             this.parameter(&namespace, parameter, &what).map_err(|error| error.within(what))?;
         }
-        for Parameter { name, .. } in
-            file.global_parameters.iter().filter(|each| !CLUSTER_PARAMETERS.contains(&&*each.name))
+        for name in
+            file.global_parameters.iter().map(|each| &*each.name).filter(|name| !CLUSTER_PARAMETERS.contains(name))
         {
             this.report.omit(format_args!("global parameter {name:?}"), "WardMQ has no global parameters");
         }
         for route in &file.left_out {
-            this.report.omit(
-                route.escape_debug(),
-                "the export left it out, since it is suspended or carries only some messages",
-            );
+            let reason = "the export left it out, since it is suspended or carries only some messages";
+            this.report.omit(route.escape_debug(), reason);
         }
-        file.unknown_keys
-            .iter()
-            .for_each(|key| this.report.omit(format_args!("{key:?}"), "WardMQ does not know this key"));
+        for key in &file.unknown_keys {
+            this.report.omit(format_args!("{key:?}"), "WardMQ does not know this key");
+        }
 
         let mut namespaces = BTreeMap::<String, Topology>::new();
         let place = |vhost: &mut Option<String>| vhost.take().unwrap_or_else(|| home.clone());
-        file.exchanges
-            .into_iter()
-            .for_each(|mut entry| namespaces.entry(place(&mut entry.vhost)).or_default().exchanges.push(entry));
-        file.queues
-            .into_iter()
-            .for_each(|mut entry| namespaces.entry(place(&mut entry.vhost)).or_default().queues.push(entry));
-        file.bindings
-            .into_iter()
-            .for_each(|mut entry| namespaces.entry(place(&mut entry.vhost)).or_default().bindings.push(entry));
-        file.policies
-            .into_iter()
-            .for_each(|mut entry| namespaces.entry(place(&mut entry.vhost)).or_default().policies.push(entry));
+        for mut entry in file.exchanges {
+            namespaces.entry(place(&mut entry.vhost)).or_default().exchanges.push(entry);
+        }
+        for mut entry in file.queues {
+            namespaces.entry(place(&mut entry.vhost)).or_default().queues.push(entry);
+        }
+        for mut entry in file.bindings {
+            namespaces.entry(place(&mut entry.vhost)).or_default().bindings.push(entry);
+        }
+        for mut entry in file.policies {
+            namespaces.entry(place(&mut entry.vhost)).or_default().policies.push(entry);
+        }
+
         for (namespace, mut topology) in namespaces {
             drop_unsupported(&mut topology, &namespace, &mut this.report);
             this.change
@@ -195,11 +175,8 @@ impl<'a> Importer<'a> {
             self.change.put_namespace(name, description, tags)?;
         }
         self.report.count("vhosts", is_new);
-        if let Some(kind) = entry
-            .default_queue_type
-            .or(metadata.default_queue_type)
-            .filter(|kind| !matches!(&**kind, "classic" | "undefined"))
-        {
+        let queue_type = entry.default_queue_type.or(metadata.default_queue_type);
+        if let Some(kind) = queue_type.filter(|kind| !matches!(&**kind, "classic" | "undefined")) {
             let reason = format!("a client that declares one of its {kind} queues must now give x-queue-type itself");
             self.report.omit(format_args!("default queue type of {what}"), reason);
         }
@@ -243,47 +220,33 @@ impl<'a> Importer<'a> {
         if limits == before { Ok(()) } else { self.change.run(Step::SetLimits { user: name.into(), limits }) }
     }
 
-    fn permission(&mut self, user: &str, mut permission: wardmq_user_store::Permission, what: &str) -> Result<()> {
+    fn permission(&mut self, user: &str, mut permission: Permission, what: &str) -> Result<()> {
         if self.left_out.contains(user) {
             return Ok(());
         }
-        let fields = [
-            ("configure", &mut permission.configure),
-            ("write", &mut permission.write),
-            ("read", &mut permission.read),
-        ];
-        for (field, expression) in fields {
-            self.close_if_unsupported(Matcher::of_names(expression), expression, format_args!("{field} {what}"))?;
+        let Permission { configure, write, read, .. } = &mut permission;
+        for (field, expression) in [("configure", configure), ("write", write), ("read", read)] {
+            self.close_if_unsupported(Matcher::of_names, expression, &format!("{field} {what}"))?;
         }
         self.change.may_edit_permissions(user, &permission.namespace)?;
         self.given.entry(user.into()).or_default().permissions.push(permission);
         Ok(())
     }
 
-    fn topic_permission(
-        &mut self,
-        user: &str,
-        mut permission: wardmq_user_store::TopicPermission,
-        what: &str,
-    ) -> Result<()> {
+    fn topic_permission(&mut self, user: &str, mut permission: TopicPermission, what: &str) -> Result<()> {
         if self.left_out.contains(user) {
             return Ok(());
         }
         for (field, expression) in [("write", &mut permission.write), ("read", &mut permission.read)] {
-            self.close_if_unsupported(Matcher::of_keys(expression), expression, format_args!("{field} {what}"))?;
+            self.close_if_unsupported(Matcher::of_keys, expression, &format!("{field} {what}"))?;
         }
         self.change.may_edit_permissions(user, &permission.namespace)?;
         self.given.entry(user.into()).or_default().topic_permissions.push(permission);
         Ok(())
     }
 
-    fn close_if_unsupported(
-        &mut self,
-        matcher: Result<Matcher, Untranslatable>,
-        expression: &mut String,
-        what: impl Display,
-    ) -> Result<()> {
-        match matcher {
+    fn close_if_unsupported(&mut self, translate: Translate, expression: &mut String, what: &str) -> Result<()> {
+        match translate(expression) {
             Ok(_) => {}
             Err(error @ Untranslatable::Unsupported(..)) => {
                 self.report.omit(what, format_args!("{error}; it is replaced with ^$, which allows nothing"));

@@ -1,6 +1,40 @@
-//! Spellings of a path that RabbitMQ's router takes as the same.
+//! The names in a path, and the spellings of it that RabbitMQ's router takes as the same.
 
+use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use serde::Deserialize;
+use wardmq_access::Kind;
 use wardmq_admin::DEFAULT_EXCHANGE;
+use wardmq_http_api::Path;
+
+use crate::failure::{Failure, Result};
+
+/// The `{vhost}/{name}` of a queue, an exchange or a policy.
+#[derive(Deserialize)]
+pub(crate) struct Place {
+    pub(crate) vhost: String,
+    pub(crate) name: String,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Place {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        Ok(Path::from_request_parts(parts, state).await?.0)
+    }
+}
+
+impl Place {
+    pub(crate) fn missing(&self, kind: Kind) -> Failure {
+        Failure::not_found(format_args!("no {} '{}' in vhost '{}'", kind.singular(), self.name, self.vhost))
+    }
+
+    /// The answer to a `DELETE`.
+    pub(crate) fn delete_status(&self, kind: Kind, was_there: bool) -> Result<StatusCode> {
+        was_there.then_some(StatusCode::NO_CONTENT).ok_or_else(|| self.missing(kind))
+    }
+}
 
 /// The exchange that a name in a path stands for.
 pub(crate) fn exchange_name(in_path: &str) -> &str {

@@ -13,8 +13,10 @@ use utoipa::ToSchema;
 use utoipa::openapi::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
+use wardmq_admin::Admin;
 use wardmq_sasl::{Authenticator, Credentials, Peer};
 
+use super::assets;
 use crate::error::{Error, Problem, Result};
 use crate::extract::Json;
 use crate::login::log_in;
@@ -28,8 +30,9 @@ fn routes() -> OpenApiRouter<SignInState> {
     OpenApiRouter::new().routes(routes!(begin_session, end_session))
 }
 
-pub(super) fn router<S>(authenticator: Authenticator, sessions: Arc<Sessions>) -> Router<S> {
-    routes().split_for_parts().0.with_state((authenticator, sessions))
+/// What a browser needs before it has logged in.
+pub(crate) fn router(authenticator: Authenticator, sessions: Arc<Sessions>) -> Router<Admin> {
+    assets::router().merge(routes().split_for_parts().0.with_state((authenticator, sessions)))
 }
 
 /// These routes' part of the OpenAPI document.

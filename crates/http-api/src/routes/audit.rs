@@ -2,16 +2,14 @@
 
 use std::time::SystemTime;
 
-use axum::extract::State;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
-use wardmq_admin::Admin;
 use wardmq_audit::{Filter, Record, Suggestions, Verification, names};
 
+use crate::call::Call;
 use crate::error::{Error, Result};
 use crate::extract::{Json, Query, Routes};
-use crate::login::Caller;
 
 const DEFAULT_RECORDS: usize = 100;
 /// Asking for more records at once is an error.
@@ -57,10 +55,8 @@ struct Observed {
 impl Search {
     fn filter(self) -> Result<Filter> {
         if let Some(event) = self.event.as_deref().filter(|event| !names::ALL.contains(event)) {
-            return Err(Error::invalid(format_args!(
-                "unknown event {event:?}; the events are {}",
-                names::ALL.join(", ")
-            )));
+            let events = names::ALL.join(", ");
+            return Err(Error::invalid(format_args!("unknown event {event:?}; the events are {events}")));
         }
         let mut filter = Filter::default();
         (filter.event, filter.actor, filter.text) = (self.event, self.actor, self.text);
@@ -85,11 +81,7 @@ fn parse_time(text: &str) -> Result<SystemTime> {
 
 /// Find the newest audit records that match, oldest first
 #[utoipa::path(get, path = "/api/ward/audit", params(Search), responses((status = OK, body = Vec<Object>)))]
-async fn search_audit(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Query(search): Query<Search>,
-) -> Result<Json<Vec<Record>>> {
+async fn search_audit(Call { admin, who }: Call, Query(search): Query<Search>) -> Result<Json<Vec<Record>>> {
     let limit = search.limit.unwrap_or(DEFAULT_RECORDS);
     if limit > MAX_RECORDS {
         return Err(Error::invalid(format_args!("at most {MAX_RECORDS} records can be read at once"))
@@ -100,17 +92,13 @@ async fn search_audit(
 
 /// Check the audit log's hash chain; `problems` is empty if it is whole
 #[utoipa::path(get, path = "/api/ward/audit/verify", responses((status = OK, body = Object)))]
-async fn verify_audit(State(admin): State<Admin>, Caller(who): Caller) -> Result<Json<Verification>> {
+async fn verify_audit(Call { admin, who }: Call) -> Result<Json<Verification>> {
     Ok(Json(admin.verify_audit(&who).await?))
 }
 
 /// Get the commands that would allow what audit mode let through
 #[utoipa::path(get, path = "/api/ward/audit/suggest", params(Observed), responses((status = OK, body = Object)))]
-async fn suggest_rights(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Query(seen): Query<Observed>,
-) -> Result<Json<Suggestions>> {
+async fn suggest_rights(Call { admin, who }: Call, Query(seen): Query<Observed>) -> Result<Json<Suggestions>> {
     let Observed { actor, namespace, since } = seen;
     Ok(Json(admin.suggest_rights(&who, Search { actor, namespace, since, ..Search::default() }.filter()?).await?))
 }

@@ -1,14 +1,13 @@
 //! `/api/ward/can`, `who-can` and `whoami`
 
-use axum::extract::State;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 use wardmq_admin::{Admin, Answer, HolderView, Question, ResourceKind, Whoami, default_namespace};
 
+use crate::call::Call;
 use crate::error::{Error, Result};
 use crate::extract::{Json, Path, Query, Routes};
-use crate::login::Caller;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(can)).routes(routes!(who_can)).routes(routes!(whoami))
@@ -38,26 +37,15 @@ impl Asked {
 }
 
 /// Say whether a user or a group holds a right, and which rule decides
-#[utoipa::path(
-    get, path = "/api/ward/can/{subject}", params(("subject" = String, Path), Asked), responses((status = OK, body = Answer))
-)]
-async fn can(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(subject): Path<String>,
-    Query(asked): Query<Asked>,
-) -> Result<Json<Answer>> {
+#[utoipa::path(get, path = "/api/ward/can/{subject}", params(Asked), responses((status = OK, body = Answer)))]
+async fn can(call: Call, Path(subject): Path<String>, Query(asked): Query<Asked>) -> Result<Json<Answer>> {
     let via = asked.via.as_deref().map(str::parse::<wardmq_access::SubjectName>).transpose()?;
-    Ok(Json(admin.can(&who, &subject.parse()?, via.as_ref(), &asked.question(&admin)?)?))
+    Ok(Json(call.admin.can(&call.who, &subject.parse()?, via.as_ref(), &asked.question(&call.admin)?)?))
 }
 
 /// List the users and groups that hold a right
 #[utoipa::path(get, path = "/api/ward/who-can", params(Asked), responses((status = OK, body = Vec<HolderView>)))]
-async fn who_can(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Query(asked): Query<Asked>,
-) -> Result<Json<Vec<HolderView>>> {
+async fn who_can(Call { admin, who }: Call, Query(asked): Query<Asked>) -> Result<Json<Vec<HolderView>>> {
     if asked.via.is_some() {
         return Err(Error::invalid("`via` is for `can`, which asks about one user"));
     }
@@ -66,6 +54,6 @@ async fn who_can(
 
 /// Show the caller and their rights
 #[utoipa::path(get, path = "/api/ward/whoami", responses((status = OK, body = Whoami)))]
-async fn whoami(State(admin): State<Admin>, Caller(who): Caller) -> Json<Whoami> {
+async fn whoami(Call { admin, who }: Call) -> Json<Whoami> {
     Json(admin.whoami(&who))
 }

@@ -9,6 +9,7 @@ use wardmq_access::SubjectName;
 use wardmq_admin::{Admin, GroupView, RunMode, Step};
 
 use super::outcome::{Deleted, Heir, Outcome, delete_subject, run_step};
+use crate::call::Call;
 use crate::error::Result;
 use crate::extract::{Json, Path, Query, Routes};
 use crate::login::Caller;
@@ -27,7 +28,6 @@ struct NewGroup {
 }
 
 #[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
 struct Membership {
     /// The group.
     name: String,
@@ -36,7 +36,7 @@ struct Membership {
 
 /// List the groups
 #[utoipa::path(get, path = "/api/ward/groups", responses((status = OK, body = Vec<GroupView>)))]
-async fn list_groups(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<GroupView>> {
+async fn list_groups(Call { admin, who }: Call) -> Json<Vec<GroupView>> {
     Json(admin.groups(&who))
 }
 
@@ -55,46 +55,25 @@ async fn add_group(
 }
 
 /// Show a group
-#[utoipa::path(get, path = "/api/ward/groups/{name}", params(("name" = String, Path)), responses((status = OK, body = GroupView)))]
-async fn show_group(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-) -> Result<Json<GroupView>> {
+#[utoipa::path(get, path = "/api/ward/groups/{name}", responses((status = OK, body = GroupView)))]
+async fn show_group(Call { admin, who }: Call, Path(name): Path<String>) -> Result<Json<GroupView>> {
     Ok(Json(admin.group(&who, &name)?))
 }
 
 /// Delete a group, and hand on what it owns
-#[utoipa::path(
-    delete, path = "/api/ward/groups/{name}", params(("name" = String, Path), Heir), responses((status = OK, body = Deleted))
-)]
-async fn delete_group(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-    Query(heir): Query<Heir>,
-) -> Result<Json<Deleted>> {
-    delete_subject(&admin, &who, SubjectName::group(&name), heir).await.map(Json)
+#[utoipa::path(delete, path = "/api/ward/groups/{name}", params(Heir), responses((status = OK, body = Deleted)))]
+async fn delete_group(call: Call, Path(name): Path<String>, Query(heir): Query<Heir>) -> Result<Json<Deleted>> {
+    delete_subject(&call, SubjectName::group(&name), heir).await.map(Json)
 }
 
 /// Make a user a member
 #[utoipa::path(put, path = "/api/ward/groups/{name}/members/{user}", params(Membership, RunMode), responses((status = OK, body = Outcome)))]
-async fn join_group(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(member): Path<Membership>,
-    Query(mode): Query<RunMode>,
-) -> Result<Json<Outcome>> {
-    run_step(&admin, &who, Step::Join { group: member.name, user: member.user }, mode).await.map(Json)
+async fn join_group(call: Call, Path(member): Path<Membership>, Query(mode): Query<RunMode>) -> Result<Json<Outcome>> {
+    run_step(&call, Step::Join { group: member.name, user: member.user }, mode).await.map(Json)
 }
 
 /// Take a member out
 #[utoipa::path(delete, path = "/api/ward/groups/{name}/members/{user}", params(Membership, RunMode), responses((status = OK, body = Outcome)))]
-async fn leave_group(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(member): Path<Membership>,
-    Query(mode): Query<RunMode>,
-) -> Result<Json<Outcome>> {
-    run_step(&admin, &who, Step::Leave { group: member.name, user: member.user }, mode).await.map(Json)
+async fn leave_group(call: Call, Path(member): Path<Membership>, Query(mode): Query<RunMode>) -> Result<Json<Outcome>> {
+    run_step(&call, Step::Leave { group: member.name, user: member.user }, mode).await.map(Json)
 }

@@ -2,16 +2,15 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use axum::extract::State;
 use serde::Deserialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_admin::{Admin, TrialView};
+use wardmq_admin::TrialView;
 use wardmq_sasl::{Credentials, DEFAULT_CHAIN, Peer, Proof};
 
+use crate::call::Call;
 use crate::error::Result;
 use crate::extract::{Json, Routes};
-use crate::login::Caller;
 use crate::secret::Secret;
 
 pub(super) fn routes() -> Routes {
@@ -34,11 +33,7 @@ struct LoginTest {
 
 /// Run a login chain and show each module's answer, without logging in; for root only
 #[utoipa::path(post, path = "/api/ward/login-test", request_body = LoginTest, responses((status = OK, body = TrialView)))]
-async fn test_login(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Json(test): Json<LoginTest>,
-) -> Result<Json<TrialView>> {
+async fn test_login(Call { admin, who }: Call, Json(test): Json<LoginTest>) -> Result<Json<TrialView>> {
     let credentials = match test.secret {
         Some(secret) => Credentials::password(test.user, secret.expose()),
         None => Credentials::new("", Proof::Anonymous),

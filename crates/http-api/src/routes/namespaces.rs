@@ -9,6 +9,7 @@ use wardmq_access::NamespaceSettings;
 use wardmq_admin::{Admin, NamespaceView, Step, parse_mode};
 
 use super::outcome::{Deleted, run_step};
+use crate::call::Call;
 use crate::error::Result;
 use crate::extract::{Json, Path, Routes, nullable};
 use crate::login::Caller;
@@ -53,7 +54,7 @@ impl NamespaceEdit {
 
 /// List the namespaces with their settings
 #[utoipa::path(get, path = "/api/ward/namespaces", responses((status = OK, body = Vec<NamespaceView>)))]
-async fn list_namespaces(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<NamespaceView>> {
+async fn list_namespaces(Call { admin, who }: Call) -> Json<Vec<NamespaceView>> {
     Json(admin.namespaces(&who))
 }
 
@@ -92,12 +93,8 @@ async fn edit_namespace(
 }
 
 /// Delete a namespace with its queues, messages, scopes and reservations
-#[utoipa::path(delete, path = "/api/ward/namespaces/{name}", params(("name" = String, Path)), responses((status = OK, body = Deleted)))]
-async fn delete_namespace(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-) -> Result<Json<Deleted>> {
-    run_step(&admin, &who, Step::DeleteNamespace { name: name.clone() }, Default::default()).await?;
+#[utoipa::path(delete, path = "/api/ward/namespaces/{name}", responses((status = OK, body = Deleted)))]
+async fn delete_namespace(call: Call, Path(name): Path<String>) -> Result<Json<Deleted>> {
+    run_step(&call, Step::DeleteNamespace { name: name.clone() }, Default::default()).await?;
     Ok(Json(Deleted { name, heir: None, consequences: Default::default() }))
 }

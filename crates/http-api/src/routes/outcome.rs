@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use wardmq_access::{Actor, SubjectName};
-use wardmq_admin::{Admin, Consequences, RunMode, Step};
+use wardmq_access::SubjectName;
+use wardmq_admin::{Consequences, RunMode, Step};
 
+use crate::call::Call;
 use crate::error::Result;
 
 /// The answer to a change that may have been made before.
@@ -39,17 +40,17 @@ pub(super) struct Heir {
 }
 
 /// Makes a change of one step.
-pub(super) async fn run_step(admin: &Admin, who: &Actor, step: Step, mode: RunMode) -> Result<Outcome> {
-    let mut change = admin.change(who).await?;
+pub(super) async fn run_step(call: &Call, step: Step, mode: RunMode) -> Result<Outcome> {
+    let mut change = call.change().await?;
     change.run(step)?;
     let changed = change.is_changed();
     Ok(Outcome { changed, consequences: change.conclude(mode).await? })
 }
 
-pub(super) async fn delete_subject(admin: &Admin, who: &Actor, subject: SubjectName, heir: Heir) -> Result<Deleted> {
+pub(super) async fn delete_subject(call: &Call, subject: SubjectName, heir: Heir) -> Result<Deleted> {
     let mode = RunMode { dry_run: heir.dry_run };
     let heir = heir.transfer_to.map_or(Ok(SubjectName::group("admins")), |name| name.parse())?;
     let (name, heir_name) = (subject.name().to_owned(), heir.to_string());
-    let Outcome { consequences, .. } = run_step(admin, who, Step::DeleteSubject { subject, heir }, mode).await?;
+    let Outcome { consequences, .. } = run_step(call, Step::DeleteSubject { subject, heir }, mode).await?;
     Ok(Deleted { name, heir: Some(heir_name), consequences })
 }

@@ -9,9 +9,10 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_admin::{Admin, place_of};
 
+use crate::call::Call;
 use crate::error::{Error, Problem, Result};
 use crate::extract::{Json, Routes};
-use crate::login::{Caller, LocalCaller};
+use crate::login::LocalCaller;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(make_backup)).routes(routes!(show_log_level, set_log_level))
@@ -57,16 +58,12 @@ async fn make_backup(
 
 /// Show the level of the broker's log
 #[utoipa::path(get, path = "/api/ward/log-level", responses((status = OK, body = LogLevel)))]
-async fn show_log_level(State(admin): State<Admin>, Caller(who): Caller) -> Result<Json<LogLevel>> {
+async fn show_log_level(Call { admin, who }: Call) -> Result<Json<LogLevel>> {
     Ok(Json(LogLevel { level: admin.log_levels(&who)? }))
 }
 
 /// Change the level of the broker's log, until the next restart or SIGHUP
 #[utoipa::path(put, path = "/api/ward/log-level", request_body = LogLevel, responses((status = OK, body = LogLevel)))]
-async fn set_log_level(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Json(new): Json<LogLevel>,
-) -> Result<Json<LogLevel>> {
+async fn set_log_level(Call { admin, who }: Call, Json(new): Json<LogLevel>) -> Result<Json<LogLevel>> {
     Ok(Json(LogLevel { level: admin.set_log_levels(&who, &new.level).await? }))
 }

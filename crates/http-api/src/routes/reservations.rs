@@ -1,15 +1,14 @@
 //! `/api/ward/reservations`
 
-use axum::extract::State;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use wardmq_admin::{Admin, ReservationView, RunMode, Step, default_namespace};
+use wardmq_admin::{ReservationView, RunMode, Step, default_namespace};
 
 use super::outcome::{Outcome, run_step};
+use crate::call::Call;
 use crate::error::Result;
 use crate::extract::{Json, Query, Routes};
-use crate::login::Caller;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -48,38 +47,20 @@ struct ReservedPattern {
 
 /// List reservations
 #[utoipa::path(get, path = "/api/ward/reservations", params(ReservationFilter), responses((status = OK, body = Vec<ReservationView>)))]
-async fn list_reservations(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Query(filter): Query<ReservationFilter>,
-) -> Json<Vec<ReservationView>> {
-    Json(admin.reservations(&who, filter.namespace.as_deref()))
+async fn list_reservations(call: Call, Query(filter): Query<ReservationFilter>) -> Json<Vec<ReservationView>> {
+    Json(call.admin.reservations(&call.who, filter.namespace.as_deref()))
 }
 
 /// Reserve a pattern, or give its reservation to another owner
 #[utoipa::path(post, path = "/api/ward/reservations/add", request_body = NewReservation, responses((status = OK, body = Outcome)))]
-async fn add_reservation(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Json(new): Json<NewReservation>,
-) -> Result<Json<Outcome>> {
+async fn add_reservation(call: Call, Json(new): Json<NewReservation>) -> Result<Json<Outcome>> {
     let step = Step::Reserve { namespace: new.namespace, pattern: new.pattern.parse()?, owner: new.owner.parse()? };
-    run_step(&admin, &who, step, RunMode::default()).await.map(Json)
+    run_step(&call, step, RunMode::default()).await.map(Json)
 }
 
 /// Remove a reservation
 #[utoipa::path(post, path = "/api/ward/reservations/remove", request_body = ReservedPattern, responses((status = OK, body = Outcome)))]
-async fn remove_reservation(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Json(old): Json<ReservedPattern>,
-) -> Result<Json<Outcome>> {
-    run_step(
-        &admin,
-        &who,
-        Step::Unreserve { namespace: old.namespace, pattern: old.pattern.parse()? },
-        RunMode::default(),
-    )
-    .await
-    .map(Json)
+async fn remove_reservation(call: Call, Json(old): Json<ReservedPattern>) -> Result<Json<Outcome>> {
+    let step = Step::Unreserve { namespace: old.namespace, pattern: old.pattern.parse()? };
+    run_step(&call, step, RunMode::default()).await.map(Json)
 }

@@ -1,16 +1,15 @@
 //! `/api/ward/scopes`
 
-use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use wardmq_access::{ALL_NAMESPACES, Actor, DEFAULT_NAMESPACE, Pattern, Scope, SubjectName};
-use wardmq_admin::{Admin, Consequences, RunMode, ScopeView, Step, default_namespace};
+use wardmq_access::{ALL_NAMESPACES, DEFAULT_NAMESPACE, Pattern, Scope, SubjectName};
+use wardmq_admin::{Consequences, RunMode, ScopeView, Step, default_namespace};
 
 use super::outcome::run_step;
+use crate::call::Call;
 use crate::error::{Error, Result};
 use crate::extract::{Json, Query, Routes};
-use crate::login::Caller;
 
 /// In one request. Their patterns are compiled before it is known whether the caller may give them.
 const MAX_SCOPES_AT_ONCE: usize = 256;
@@ -88,11 +87,8 @@ impl ScopeEdit {
     fn narrow(&self, mut scope: Scope, on: &Option<Pattern>, key: &Option<Pattern>) -> Result<Scope> {
         // Ignoring the namespace would give far more than was asked for.
         if scope.kind().is_broker_wide() && ![DEFAULT_NAMESPACE, ALL_NAMESPACES].contains(&self.namespace.as_str()) {
-            return Err(Error::invalid(format_args!(
-                "{} holds for the whole broker, not in one namespace",
-                scope.right()
-            ))
-            .hint("leave out -n; --on narrows it to names"));
+            let reason = format!("{} holds for the whole broker, not in one namespace", scope.right());
+            return Err(Error::invalid(reason).hint("leave out -n; --on narrows it to names"));
         }
         if (self.on.is_some() && scope.names().is_some()) || (self.key.is_some() && scope.keys().is_some()) {
             return Err(Error::invalid(format_args!("`{scope}` has its own pattern, and another is given beside it")));
@@ -109,47 +105,32 @@ impl ScopeEdit {
 
 /// List scopes
 #[utoipa::path(get, path = "/api/ward/scopes", params(ScopeFilter), responses((status = OK, body = Vec<ScopeView>)))]
-async fn list_scopes(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Query(filter): Query<ScopeFilter>,
-) -> Result<Json<Vec<ScopeView>>> {
+async fn list_scopes(Call { admin, who }: Call, Query(filter): Query<ScopeFilter>) -> Result<Json<Vec<ScopeView>>> {
     let subject = filter.subject.map(|name| name.parse()).transpose()?;
     Ok(Json(admin.scopes(&who, subject.as_ref(), filter.namespace.as_deref())?))
 }
 
 /// Give scopes, all or none
 #[utoipa::path(post, path = "/api/ward/scopes/add", params(RunMode), request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
-async fn add_scopes(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Query(mode): Query<RunMode>,
-    Json(edit): Json<ScopeEdit>,
-) -> Result<Json<ScopeOutcome>> {
-    edit_scopes(&admin, &who, edit, mode, |subject, scopes| Step::AddScopes { subject, scopes }).await
+async fn add_scopes(call: Call, mode: Query<RunMode>, edit: Json<ScopeEdit>) -> Result<Json<ScopeOutcome>> {
+    edit_scopes(&call, edit, mode, |subject, scopes| Step::AddScopes { subject, scopes }).await
 }
 
 /// Take scopes away, all or none
 #[utoipa::path(post, path = "/api/ward/scopes/remove", params(RunMode), request_body = ScopeEdit, responses((status = OK, body = ScopeOutcome)))]
-async fn remove_scopes(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Query(mode): Query<RunMode>,
-    Json(edit): Json<ScopeEdit>,
-) -> Result<Json<ScopeOutcome>> {
-    edit_scopes(&admin, &who, edit, mode, |subject, scopes| Step::RemoveScopes { subject, scopes }).await
+async fn remove_scopes(call: Call, mode: Query<RunMode>, edit: Json<ScopeEdit>) -> Result<Json<ScopeOutcome>> {
+    edit_scopes(&call, edit, mode, |subject, scopes| Step::RemoveScopes { subject, scopes }).await
 }
 
 async fn edit_scopes(
-    admin: &Admin,
-    who: &Actor,
-    edit: ScopeEdit,
-    mode: RunMode,
+    call: &Call,
+    Json(edit): Json<ScopeEdit>,
+    Query(mode): Query<RunMode>,
     step: fn(SubjectName, Vec<Scope>) -> Step,
 ) -> Result<Json<ScopeOutcome>> {
     let (subject, scopes) = edit.parse()?;
     let views = scopes.iter().map(|scope| ScopeView::of(&subject, scope)).collect();
-    let outcome = run_step(admin, who, step(subject.clone(), scopes), mode).await?;
-    let notes = admin.unknown_realm(&subject).into_iter().collect();
+    let outcome = run_step(call, step(subject.clone(), scopes), mode).await?;
+    let notes = call.admin.unknown_realm(&subject).into_iter().collect();
     Ok(Json(ScopeOutcome { changed: outcome.changed, scopes: views, notes, consequences: outcome.consequences }))
 }

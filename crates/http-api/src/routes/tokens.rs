@@ -2,19 +2,18 @@
 
 use std::time::Duration;
 
-use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::ALL_NAMESPACES;
-use wardmq_admin::{Admin, TokenView};
+use wardmq_admin::TokenView;
 use wardmq_user_store::Token;
 
 use super::scopes::parse_scopes;
+use crate::call::Call;
 use crate::error::Result;
 use crate::extract::{Json, Path, Query, Routes};
-use crate::login::Caller;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_tokens, create_token)).routes(routes!(revoke_token))
@@ -52,45 +51,24 @@ struct CreatedToken {
 
 /// List tokens, without their secrets
 #[utoipa::path(get, path = "/api/ward/tokens", params(TokenFilter), responses((status = OK, body = Vec<TokenView>)))]
-async fn list_tokens(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Query(filter): Query<TokenFilter>,
-) -> Result<Json<Vec<TokenView>>> {
+async fn list_tokens(Call { admin, who }: Call, Query(filter): Query<TokenFilter>) -> Result<Json<Vec<TokenView>>> {
     Ok(Json(admin.tokens(&who, filter.user.as_deref())?))
 }
 
 /// Create a token
 #[utoipa::path(post, path = "/api/ward/tokens", request_body = NewToken, responses((status = CREATED, body = CreatedToken)))]
-async fn create_token(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Json(new): Json<NewToken>,
-) -> Result<(StatusCode, Json<CreatedToken>)> {
+async fn create_token(call: Call, Json(new): Json<NewToken>) -> Result<(StatusCode, Json<CreatedToken>)> {
     let namespace = new.namespace.as_deref().unwrap_or(ALL_NAMESPACES);
     Token::check_narrowing(new.only.as_deref().unwrap_or_default())?;
     let only = new.only.map(|texts| parse_scopes(&texts, namespace)).transpose()?;
     only.iter().flatten().try_for_each(wardmq_access::Scope::check_ends)?;
-    let mut change = admin.change(&who).await?;
-    let (details, secret) = change.create_token(
-        &new.user,
-        new.ttl_seconds.map(Duration::from_secs),
-        only.as_deref(),
-        new.via.as_deref(),
-    )?;
-    change.commit().await?;
+    let (lifetime, only, via) = (new.ttl_seconds.map(Duration::from_secs), only.as_deref(), new.via.as_deref());
+    let (details, secret) = call.commit(|change| change.create_token(&new.user, lifetime, only, via)).await?;
     Ok((StatusCode::CREATED, Json(CreatedToken { token: secret.to_string(), details })))
 }
 
 /// Revoke a token, which ends the connections that use it
-#[utoipa::path(delete, path = "/api/ward/tokens/{id}", params(("id" = String, Path)), responses((status = OK, body = TokenView)))]
-async fn revoke_token(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(id): Path<String>,
-) -> Result<Json<TokenView>> {
-    let mut change = admin.change(&who).await?;
-    let revoked = change.revoke_token(&id)?;
-    change.commit().await?;
-    Ok(Json(revoked))
+#[utoipa::path(delete, path = "/api/ward/tokens/{id}", responses((status = OK, body = TokenView)))]
+async fn revoke_token(call: Call, Path(id): Path<String>) -> Result<Json<TokenView>> {
+    Ok(Json(call.commit(|change| change.revoke_token(&id)).await?))
 }

@@ -12,6 +12,7 @@ use wardmq_admin::{Admin, Consequences, RunMode, Step, UserView};
 use wardmq_sasl::AddressRange;
 
 use super::outcome::{Deleted, Heir, delete_subject};
+use crate::call::Call;
 use crate::error::Result;
 use crate::extract::{Json, Path, Query, Routes, nullable};
 use crate::login::Caller;
@@ -82,7 +83,7 @@ struct EditedUser {
 
 /// List the stored users
 #[utoipa::path(get, path = "/api/ward/users", responses((status = OK, body = Vec<UserView>)))]
-async fn list_users(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<UserView>> {
+async fn list_users(Call { admin, who }: Call) -> Json<Vec<UserView>> {
     Json(admin.users(&who))
 }
 
@@ -114,12 +115,8 @@ async fn add_user(
 }
 
 /// Show a user
-#[utoipa::path(get, path = "/api/ward/users/{name}", params(("name" = String, Path)), responses((status = OK, body = UserView)))]
-async fn show_user(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-) -> Result<Json<UserView>> {
+#[utoipa::path(get, path = "/api/ward/users/{name}", responses((status = OK, body = UserView)))]
+async fn show_user(Call { admin, who }: Call, Path(name): Path<String>) -> Result<Json<UserView>> {
     Ok(Json(admin.user(&who, &name)?))
 }
 
@@ -153,17 +150,16 @@ async fn edit_user(
 
 /// Replace a user's password
 #[utoipa::path(
-    put, path = "/api/ward/users/{name}/password", params(("name" = String, Path)), request_body = NewPassword,
+    put, path = "/api/ward/users/{name}/password", request_body = NewPassword,
     responses((status = OK, body = PasswordOutcome))
 )]
 async fn set_password(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
+    call: Call,
     Path(name): Path<String>,
     Json(new): Json<NewPassword>,
 ) -> Result<Json<PasswordOutcome>> {
-    let password = admin.hash_password(&who, &name, new.password.expose()).await?;
-    let mut change = admin.change(&who).await?;
+    let password = call.admin.hash_password(&call.who, &name, new.password.expose()).await?;
+    let mut change = call.change().await?;
     let replaced = change.set_password(&name, Some(password), new.keep_old_seconds.map(Duration::from_secs))?;
     let user = change.user(&name)?;
     change.commit().await?;
@@ -171,14 +167,7 @@ async fn set_password(
 }
 
 /// Delete a user, and hand on what they own
-#[utoipa::path(
-    delete, path = "/api/ward/users/{name}", params(("name" = String, Path), Heir), responses((status = OK, body = Deleted))
-)]
-async fn delete_user(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-    Query(heir): Query<Heir>,
-) -> Result<Json<Deleted>> {
-    delete_subject(&admin, &who, SubjectName::user(&name), heir).await.map(Json)
+#[utoipa::path(delete, path = "/api/ward/users/{name}", params(Heir), responses((status = OK, body = Deleted)))]
+async fn delete_user(call: Call, Path(name): Path<String>, Query(heir): Query<Heir>) -> Result<Json<Deleted>> {
+    delete_subject(&call, SubjectName::user(&name), heir).await.map(Json)
 }

@@ -1,6 +1,5 @@
 //! `/api/bindings`, and the bindings of one queue or exchange.
 
-use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
@@ -10,25 +9,24 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use wardmq_access::{Actor, Kind, Resource};
+use wardmq_access::{Kind, Resource};
 use wardmq_admin::table::Object;
-use wardmq_admin::{Admin, BindingSpec, Declaration, RouteInfo, Visibility, Visible, author_names, key_of, table};
-use wardmq_http_api::{Caller, Json, Path, Routes};
+use wardmq_admin::{BindingSpec, Declaration, RouteInfo, Visible, author_names, key_of, table};
+use wardmq_http_api::{Call, Json, Path, Routes};
 use wardmq_protocol::Table;
 
+use super::all_vhosts::{Within, for_one_or_all};
 use super::exchanges::{VisibleExchange, inspect};
 use crate::body::Body;
 use crate::failure::{Failure, Result};
 use crate::listing::Listing;
-use crate::paths::exchange_name;
+use crate::paths::{Place, exchange_name};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const DIGEST_BYTES: usize = 9;
 
 pub(super) fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_all_bindings))
-        .routes(routes!(list_bindings))
+    for_one_or_all(routes!(list_bindings))
         .routes(routes!(list_bindings_between, add_binding))
         .routes(routes!(show_binding, delete_binding))
         .routes(routes!(list_queue_bindings))
@@ -44,7 +42,6 @@ struct BindingView {
     /// `queue` or `exchange`.
     destination_type: &'static str,
     routing_key: String,
-    #[schema(value_type = Object)]
     arguments: Object,
     /// Stands for the key and the arguments in a path.
     properties_key: String,
@@ -123,7 +120,6 @@ enum DestinationType {
 }
 
 #[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
 struct Ends {
     vhost: String,
     source: String,
@@ -134,7 +130,6 @@ struct Ends {
 }
 
 #[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
 struct Chosen {
     /// The binding's `properties_key`.
     props: String,
@@ -148,18 +143,16 @@ impl Ends {
         }
     }
 
-    fn bindings(&self, admin: &Admin, who: &Actor) -> Result<Vec<BindingView>> {
-        admin.point_out_missing(who, &self.vhost)?;
-        let mut bindings = all_to(admin, who, self.kind(), &self.vhost, &self.destination);
+    fn bindings(&self, call: &Call) -> Result<Vec<BindingView>> {
+        call.admin.point_out_missing(&call.who, &self.vhost)?;
+        let mut bindings = all_to(call, self.kind(), &self.vhost, &self.destination);
         bindings.retain(|binding| binding.source == exchange_name(&self.source));
         Ok(bindings)
     }
 
     fn spec(&self, key: String, arguments: Table) -> BindingSpec {
-        let mut spec = BindingSpec::default();
-        (spec.source, spec.destination) = (exchange_name(&self.source).to_owned(), self.destination.clone());
-        (spec.to_exchange, spec.key, spec.arguments) = (self.kind() == Kind::Exchanges, key, arguments);
-        spec
+        let (source, destination) = (exchange_name(&self.source).to_owned(), self.destination.clone());
+        BindingSpec { source, destination, to_exchange: self.kind() == Kind::Exchanges, key, arguments }
     }
 }
 
@@ -168,8 +161,12 @@ struct NewBinding {
     #[serde(default, deserialize_with = "crate::body::or_default")]
     routing_key: String,
     #[serde(default, deserialize_with = "table::object")]
-    #[schema(value_type = Object)]
     arguments: Object,
+}
+
+#[derive(Deserialize)]
+struct Side {
+    end: End,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -187,18 +184,13 @@ fn views(queues: Vec<Visible>, routes: Vec<RouteInfo>) -> Vec<BindingView> {
     bindings
 }
 
-fn all_in(admin: &Admin, who: &Actor, vhost: Option<&str>) -> Result<Vec<BindingView>> {
-    let visibility = Visibility::of(admin, who);
-    Ok(views(visibility.resources(Kind::Queues, vhost)?, visibility.bindings(vhost)?))
-}
-
-fn all_to(admin: &Admin, who: &Actor, kind: Kind, vhost: &str, name: &str) -> Vec<BindingView> {
-    let (destination, routes) = Visibility::of(admin, who).bindings_to(kind, vhost, name);
+fn all_to(call: &Call, kind: Kind, vhost: &str, name: &str) -> Vec<BindingView> {
+    let (destination, routes) = call.visibility().bindings_to(kind, vhost, name);
     views(destination.into_iter().filter(|_| kind == Kind::Queues).collect(), routes)
 }
 
-fn all_from(admin: &Admin, who: &Actor, vhost: &str, exchange: &str) -> Result<Vec<BindingView>> {
-    let visibility = Visibility::of(admin, who);
+fn all_from(call: &Call, vhost: &str, exchange: &str) -> Result<Vec<BindingView>> {
+    let visibility = call.visibility();
     let queues = if exchange.is_empty() { visibility.resources(Kind::Queues, Some(vhost))? } else { Vec::new() };
     Ok(views(queues, visibility.bindings_from(vhost, exchange)))
 }
@@ -211,122 +203,77 @@ fn no_such_binding() -> Failure {
     Failure::not_found("there is no such binding")
 }
 
-/// List the bindings of every namespace
-#[utoipa::path(get, path = "/api/bindings", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<BindingView>)))]
-async fn list_all_bindings(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
-    respond(&listing, &all_in(&admin, &who, None)?)
-}
-
 /// List the bindings of a namespace
-#[utoipa::path(
-    get, path = "/api/bindings/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path), Listing),
-    responses((status = OK, body = Vec<BindingView>))
-)]
-async fn list_bindings(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(vhost): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
-    respond(&listing, &all_in(&admin, &who, Some(&vhost))?)
+#[utoipa::path(get, path = "/api/bindings/{vhost}", params(Listing), responses((status = OK, body = Vec<BindingView>)))]
+async fn list_bindings(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
+    let (visibility, vhost) = (call.visibility(), within.vhost.as_deref());
+    respond(&listing, &views(visibility.resources(Kind::Queues, vhost)?, visibility.bindings(vhost)?))
 }
 
 /// List the bindings to a queue
 #[utoipa::path(
-    get, path = "/api/queues/{vhost}/{name}/bindings", tag = "rabbitmq",
-    params(("vhost" = String, Path), ("name" = String, Path), Listing), responses((status = OK, body = Vec<BindingView>))
+    get, path = "/api/queues/{vhost}/{name}/bindings", params(Listing),
+    responses((status = OK, body = Vec<BindingView>))
 )]
-async fn list_queue_bindings(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, name)): Path<(String, String)>,
-    listing: Listing,
-) -> Result<Response> {
-    inspect(&admin, &who, Kind::Queues, &vhost, &name)?;
-    respond(&listing, &all_to(&admin, &who, Kind::Queues, &vhost, &name))
+async fn list_queue_bindings(call: Call, at: Place, listing: Listing) -> Result<Response> {
+    inspect(&call, Kind::Queues, &at)?;
+    respond(&listing, &all_to(&call, Kind::Queues, &at.vhost, &at.name))
 }
 
 /// List the bindings of which an exchange is the source, or the destination
 #[utoipa::path(
-    get, path = "/api/exchanges/{vhost}/{name}/bindings/{end}", tag = "rabbitmq",
-    params(("vhost" = String, Path), ("name" = String, Path), ("end" = inline(End), Path), Listing),
+    get, path = "/api/exchanges/{vhost}/{name}/bindings/{end}", params(("end" = inline(End), Path), Listing),
     responses((status = OK, body = Vec<BindingView>))
 )]
-async fn list_exchange_bindings(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, name, end)): Path<(String, String, End)>,
-    listing: Listing,
-) -> Result<Response> {
-    VisibleExchange::one(&admin, &who, &vhost, &name)?;
-    let bindings = match end {
-        End::Source => all_from(&admin, &who, &vhost, exchange_name(&name))?,
-        End::Destination => all_to(&admin, &who, Kind::Exchanges, &vhost, &name),
+async fn list_exchange_bindings(call: Call, at: Place, Path(side): Path<Side>, listing: Listing) -> Result<Response> {
+    VisibleExchange::one(&call, &at)?;
+    let bindings = match side.end {
+        End::Source => all_from(&call, &at.vhost, exchange_name(&at.name))?,
+        End::Destination => all_to(&call, Kind::Exchanges, &at.vhost, &at.name),
     };
     respond(&listing, &bindings)
 }
 
 /// List the bindings from one exchange to one queue or exchange
 #[utoipa::path(
-    get, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}", tag = "rabbitmq", params(Ends, Listing),
+    get, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}", params(Ends, Listing),
     responses((status = OK, body = Vec<BindingView>))
 )]
-async fn list_bindings_between(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(ends): Path<Ends>,
-    listing: Listing,
-) -> Result<Response> {
-    respond(&listing, &ends.bindings(&admin, &who)?)
+async fn list_bindings_between(call: Call, Path(ends): Path<Ends>, listing: Listing) -> Result<Response> {
+    respond(&listing, &ends.bindings(&call)?)
 }
 
 /// Bind a queue or an exchange to an exchange
 #[utoipa::path(
-    post, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}", tag = "rabbitmq", params(Ends),
-    request_body = NewBinding, responses((status = CREATED))
+    post, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}", params(Ends), request_body = NewBinding,
+    responses((status = CREATED))
 )]
-async fn add_binding(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(ends): Path<Ends>,
-    Body(new): Body<NewBinding>,
-) -> Result<Response> {
+async fn add_binding(call: Call, Path(ends): Path<Ends>, Body(new): Body<NewBinding>) -> Result<Response> {
     let spec = ends.spec(new.routing_key, table::from_json(&new.arguments)?);
-    admin.declare(&who, &ends.vhost, &Declaration::Binding(spec.clone())).await?;
+    call.admin.declare(&call.who, &ends.vhost, &Declaration::Binding(spec.clone())).await?;
     let location = format!("{}/{}", escape(&ends.destination), escape(&pack(&spec.key, &spec.arguments)));
     Ok((StatusCode::CREATED, [(header::LOCATION, location)]).into_response())
 }
 
 /// Show a binding
 #[utoipa::path(
-    get, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{props}", tag = "rabbitmq", params(Ends, Chosen),
+    get, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{props}", params(Ends, Chosen),
     responses((status = OK, body = BindingView))
 )]
-async fn show_binding(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(ends): Path<Ends>,
-    Path(chosen): Path<Chosen>,
-) -> Result<Json<BindingView>> {
+async fn show_binding(call: Call, Path(ends): Path<Ends>, Path(chosen): Path<Chosen>) -> Result<Json<BindingView>> {
     let wanted = |binding: &BindingView| unpack(&binding.properties_key) == unpack(&chosen.props);
-    ends.bindings(&admin, &who)?.into_iter().rfind(wanted).map(Json).ok_or_else(no_such_binding)
+    ends.bindings(&call)?.into_iter().rfind(wanted).map(Json).ok_or_else(no_such_binding)
 }
 
 /// Remove a binding
 #[utoipa::path(
-    delete, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{props}", tag = "rabbitmq", params(Ends, Chosen),
+    delete, path = "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{props}", params(Ends, Chosen),
     responses((status = NO_CONTENT))
 )]
-async fn delete_binding(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(ends): Path<Ends>,
-    Path(chosen): Path<Chosen>,
-) -> Result<StatusCode> {
+async fn delete_binding(call: Call, Path(ends): Path<Ends>, Path(chosen): Path<Chosen>) -> Result<StatusCode> {
     let (key, wanted) = unpack(&chosen.props);
-    let removed = admin
-        .unbind(&who, &ends.vhost, ends.spec(key, Table::default()), |arguments| digest(arguments) == wanted)
-        .await?;
+    let binding = ends.spec(key, Table::default());
+    let removed = call.admin.unbind(&call.who, &ends.vhost, binding, |arguments| digest(arguments) == wanted).await?;
     removed.then_some(StatusCode::NO_CONTENT).ok_or_else(no_such_binding)
 }
 

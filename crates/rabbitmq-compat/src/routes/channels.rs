@@ -1,24 +1,22 @@
 //! `/api/channels`. Rights on a channel go by the name of its user.
 
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_access::{Action, Actor, Kind};
-use wardmq_admin::{Admin, Connection, Visibility, channel_name};
-use wardmq_http_api::{Caller, Path, Query, Routes};
+use wardmq_access::{Action, Kind};
+use wardmq_admin::{Connection, channel_name};
+use wardmq_http_api::{Call, Path, Routes};
 
+use super::all_vhosts::{Within, for_one_or_all};
 use super::connections::{DetailedConnection, Reason, find};
 use super::node::node_name;
 use crate::failure::{Failure, Result};
 use crate::listing::Listing;
 
 pub(super) fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_all_channels))
-        .routes(routes!(list_channels))
+    for_one_or_all(routes!(list_channels))
         .routes(routes!(list_connection_channels))
         .routes(routes!(show_channel, close_channel))
 }
@@ -76,11 +74,11 @@ fn channels_of(found: &DetailedConnection) -> impl Iterator<Item = ChannelView> 
     })
 }
 
-async fn find_channel(admin: &Admin, who: &Actor, action: Action, name: &str) -> Result<(Connection, ChannelView)> {
+async fn find_channel(call: &Call, action: Action, name: &str) -> Result<(Connection, ChannelView)> {
     let missing = || Failure::not_found(format_args!("there is no channel '{name}' that you may see"));
     let parts = name.strip_suffix(')').map_or_else(|| name.rsplit_once('.'), |name| name.rsplit_once(" ("));
     let (connection, number) = parts.ok_or_else(missing)?;
-    let connection = find(admin, who, Kind::Channels, action, connection).map_err(|_| missing())?;
+    let connection = find(call, Kind::Channels, action, connection).map_err(|_| missing())?;
     let described = DetailedConnection::ask(vec![connection.clone()]).await;
     let channel = described.iter().flat_map(channels_of).find(|channel| number.parse() == Ok(channel.number));
     Ok((connection, channel.ok_or_else(missing)?))
@@ -91,66 +89,32 @@ async fn respond(listing: &Listing, connections: Vec<Connection>) -> Result<Resp
     listing.respond(channels.iter().collect(), |channel| (&channel.vhost, &channel.name), |channel| Some(*channel))
 }
 
-/// List the channels of every namespace
-#[utoipa::path(get, path = "/api/channels", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<ChannelView>)))]
-async fn list_all_channels(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
-    respond(&listing, Visibility::of(&admin, &who).connections(Kind::Channels, None)?).await
-}
-
 /// List the channels of a namespace
 #[utoipa::path(
-    get, path = "/api/vhosts/{vhost}/channels", tag = "rabbitmq", params(("vhost" = String, Path), Listing),
-    responses((status = OK, body = Vec<ChannelView>))
+    get, path = "/api/vhosts/{vhost}/channels", params(Listing), responses((status = OK, body = Vec<ChannelView>))
 )]
-async fn list_channels(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(vhost): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
-    respond(&listing, Visibility::of(&admin, &who).connections(Kind::Channels, Some(&vhost))?).await
+async fn list_channels(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
+    respond(&listing, call.visibility().connections(Kind::Channels, within.vhost.as_deref())?).await
 }
 
 /// List the channels of a connection
 #[utoipa::path(
-    get, path = "/api/connections/{name}/channels", tag = "rabbitmq", params(("name" = String, Path), Listing),
-    responses((status = OK, body = Vec<ChannelView>))
+    get, path = "/api/connections/{name}/channels", params(Listing), responses((status = OK, body = Vec<ChannelView>))
 )]
-async fn list_connection_channels(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
-    respond(&listing, vec![find(&admin, &who, Kind::Channels, Action::Get, &name)?]).await
+async fn list_connection_channels(call: Call, Path(name): Path<String>, listing: Listing) -> Result<Response> {
+    respond(&listing, vec![find(&call, Kind::Channels, Action::Get, &name)?]).await
 }
 
 /// Show a channel
-#[utoipa::path(
-    get, path = "/api/channels/{name}", tag = "rabbitmq", params(("name" = String, Path)), responses((status = OK, body = ChannelView))
-)]
-async fn show_channel(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
-    Ok(listing.respond_one(find_channel(&admin, &who, Action::Get, &name).await?.1))
+#[utoipa::path(get, path = "/api/channels/{name}", responses((status = OK, body = ChannelView)))]
+async fn show_channel(call: Call, Path(name): Path<String>, listing: Listing) -> Result<Response> {
+    Ok(listing.respond_one(find_channel(&call, Action::Get, &name).await?.1))
 }
 
 /// Close a channel with 406, which returns its unacknowledged messages
-#[utoipa::path(
-    delete, path = "/api/channels/{name}", tag = "rabbitmq",
-    params(("name" = String, Path), Reason), responses((status = NO_CONTENT))
-)]
-async fn close_channel(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-    Query(reason): Query<Reason>,
-    headers: HeaderMap,
-) -> Result<StatusCode> {
-    let (connection, channel) = find_channel(&admin, &who, Action::Close, &name).await?;
-    admin.close_channel(&who, &connection, channel.number, &reason.or_from(&headers)).await?;
+#[utoipa::path(delete, path = "/api/channels/{name}", params(Reason), responses((status = NO_CONTENT)))]
+async fn close_channel(call: Call, Path(name): Path<String>, reason: Reason) -> Result<StatusCode> {
+    let (connection, channel) = find_channel(&call, Action::Close, &name).await?;
+    call.admin.close_channel(&call.who, &connection, channel.number, reason.text()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,25 +2,25 @@
 
 use std::time::UNIX_EPOCH;
 
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use wardmq_access::{Action, Actor, Kind};
+use wardmq_access::{Action, Kind};
 use wardmq_admin::table::Object;
-use wardmq_admin::{Admin, Connection, ConnectionDetails, Visibility, table};
-use wardmq_http_api::{Caller, Path, Query, Routes};
+use wardmq_admin::{Connection, ConnectionDetails, table};
+use wardmq_http_api::{Call, Path, Query, Routes};
 
+use super::all_vhosts::{Within, for_one_or_all};
 use super::node::node_name;
 use crate::failure::{Failure, Result};
 use crate::listing::Listing;
 
 pub(super) fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_all_connections))
-        .routes(routes!(list_connections))
+    for_one_or_all(routes!(list_connections))
         .routes(routes!(show_connection, close_connection))
         .routes(routes!(list_user_connections, close_user_connections))
 }
@@ -52,7 +52,6 @@ struct ConnectionView {
     /// The heartbeat interval in seconds.
     timeout: u16,
     /// What the client says of itself, unchecked.
-    #[schema(value_type = Object)]
     client_properties: Object,
     user_provided_name: Option<String>,
     /// Milliseconds since 1970.
@@ -113,8 +112,8 @@ impl DetailedConnection {
     }
 }
 
-pub(super) fn find(admin: &Admin, who: &Actor, kind: Kind, action: Action, name: &str) -> Result<Connection> {
-    let found = Visibility::of(admin, who).connection(kind, action, name);
+pub(super) fn find(call: &Call, kind: Kind, action: Action, name: &str) -> Result<Connection> {
+    let found = call.visibility().connection(kind, action, name);
     found.ok_or_else(|| Failure::not_found(format_args!("there is no connection '{name}' that you may see")))
 }
 
@@ -126,11 +125,19 @@ pub(super) struct Reason {
     reason: Option<String>,
 }
 
+impl<S: Send + Sync> FromRequestParts<S> for Reason {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let Query(Self { reason }) = Query::from_request_parts(parts, state).await?;
+        let in_header = parts.headers.get("x-reason").map(|text| String::from_utf8_lossy(text.as_bytes()).into());
+        Ok(Self { reason: reason.or(in_header) })
+    }
+}
+
 impl Reason {
-    pub(super) fn or_from(self, headers: &HeaderMap) -> String {
-        let in_header =
-            || headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()).into_owned());
-        self.reason.or_else(in_header).unwrap_or_else(|| "closed by an operator".into())
+    pub(super) fn text(&self) -> &str {
+        self.reason.as_deref().unwrap_or("closed by an operator")
     }
 }
 
@@ -139,88 +146,43 @@ async fn respond(listing: &Listing, connections: Vec<Connection>) -> Result<Resp
     listing.respond(described, |found| (found.connection.namespace(), &found.name), |found| Some(found.view()))
 }
 
-/// List the connections of every namespace
-#[utoipa::path(get, path = "/api/connections", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<ConnectionView>)))]
-async fn list_all_connections(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
-    respond(&listing, Visibility::of(&admin, &who).connections(Kind::Connections, None)?).await
-}
-
 /// List the connections of a namespace
 #[utoipa::path(
-    get, path = "/api/vhosts/{vhost}/connections", tag = "rabbitmq", params(("vhost" = String, Path), Listing),
-    responses((status = OK, body = Vec<ConnectionView>))
+    get, path = "/api/vhosts/{vhost}/connections", params(Listing), responses((status = OK, body = Vec<ConnectionView>))
 )]
-async fn list_connections(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(vhost): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
-    respond(&listing, Visibility::of(&admin, &who).connections(Kind::Connections, Some(&vhost))?).await
+async fn list_connections(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
+    respond(&listing, call.visibility().connections(Kind::Connections, within.vhost.as_deref())?).await
 }
 
 /// List the connections of a user
 #[utoipa::path(
-    get, path = "/api/connections/username/{user}", tag = "rabbitmq", params(("user" = String, Path), Listing),
+    get, path = "/api/connections/username/{user}", params(Listing),
     responses((status = OK, body = Vec<ConnectionView>))
 )]
-async fn list_user_connections(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(user): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
-    let mut connections = Visibility::of(&admin, &who).connections(Kind::Connections, None)?;
+async fn list_user_connections(call: Call, Path(user): Path<String>, listing: Listing) -> Result<Response> {
+    let mut connections = call.visibility().connections(Kind::Connections, None)?;
     connections.retain(|connection| connection.actor().name() == user);
     respond(&listing, connections).await
 }
 
 /// Show a connection
-#[utoipa::path(
-    get, path = "/api/connections/{name}", tag = "rabbitmq", params(("name" = String, Path)),
-    responses((status = OK, body = ConnectionView))
-)]
-async fn show_connection(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
-    let connection = find(&admin, &who, Kind::Connections, Action::Get, &name)?;
-    Ok(listing.respond_one(
-        DetailedConnection { name: connection.name(), details: connection.details().await, connection }.view(),
-    ))
+#[utoipa::path(get, path = "/api/connections/{name}", responses((status = OK, body = ConnectionView)))]
+async fn show_connection(call: Call, Path(name): Path<String>, listing: Listing) -> Result<Response> {
+    let connection = find(&call, Kind::Connections, Action::Get, &name)?;
+    Ok(listing.respond_one(DetailedConnection::ask(vec![connection]).await[0].view()))
 }
 
 /// Close a connection with 320
-#[utoipa::path(
-    delete, path = "/api/connections/{name}", tag = "rabbitmq",
-    params(("name" = String, Path), Reason), responses((status = NO_CONTENT))
-)]
-async fn close_connection(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-    Query(reason): Query<Reason>,
-    headers: HeaderMap,
-) -> Result<StatusCode> {
-    let connection = find(&admin, &who, Kind::Connections, Action::Close, &name)?;
-    admin.close_connections(&who, &[connection], &reason.or_from(&headers)).await?;
+#[utoipa::path(delete, path = "/api/connections/{name}", params(Reason), responses((status = NO_CONTENT)))]
+async fn close_connection(call: Call, Path(name): Path<String>, reason: Reason) -> Result<StatusCode> {
+    let connection = find(&call, Kind::Connections, Action::Close, &name)?;
+    call.admin.close_connections(&call.who, &[connection], reason.text()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Close a user's connections, in the namespaces where the caller may see or close them
-#[utoipa::path(
-    delete, path = "/api/connections/username/{user}", tag = "rabbitmq",
-    params(("user" = String, Path), Reason), responses((status = NO_CONTENT))
-)]
-async fn close_user_connections(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(user): Path<String>,
-    Query(reason): Query<Reason>,
-    headers: HeaderMap,
-) -> Result<StatusCode> {
-    admin.close_connections_of(&who, &user, &reason.or_from(&headers)).await?;
+#[utoipa::path(delete, path = "/api/connections/username/{user}", params(Reason), responses((status = NO_CONTENT)))]
+async fn close_user_connections(call: Call, Path(user): Path<String>, reason: Reason) -> Result<StatusCode> {
+    call.admin.close_connections_of(&call.who, &user, reason.text()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,21 +1,21 @@
 //! `/api/consumers`. Whoever may inspect a queue sees its consumers.
 
-use axum::extract::State;
 use axum::response::Response;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_access::{Actor, Kind};
+use wardmq_access::Kind;
 use wardmq_admin::table::Object;
-use wardmq_admin::{Admin, Connection, ConsumerInfo, Visibility, Visible, Wait, channel_name, key_of};
-use wardmq_http_api::{Caller, Path, Routes};
+use wardmq_admin::{Connection, ConsumerInfo, Visible, Wait, channel_name, key_of};
+use wardmq_http_api::{Call, Path, Routes};
 
+use super::all_vhosts::{Within, for_one_or_all};
 use super::node::node_name;
 use crate::failure::Result;
 use crate::listing::Listing;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_all_consumers)).routes(routes!(list_consumers))
+    for_one_or_all(routes!(list_consumers))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -32,7 +32,6 @@ pub(super) struct ConsumerView {
     /// `up` or `waiting`.
     activity_status: &'static str,
     /// `x-priority`, unless that is 0.
-    #[schema(value_type = Object)]
     arguments: Object,
     messages_unacknowledged: u64,
     /// `messages`: it has room. `acks`: its prefetch is full. `socket`: it reads too slowly. `turn`: it is not the
@@ -62,10 +61,7 @@ enum ChannelDetails {
 }
 
 impl ChannelDetails {
-    fn of(consumer: &ConsumerInfo, connection: Option<Connection>) -> Self {
-        let Some(connection) = connection else {
-            return Self::Hidden {};
-        };
+    fn of(consumer: &ConsumerInfo, connection: Connection) -> Self {
         let peer = &connection.handshake().peer;
         Self::Shown {
             name: channel_name(&connection.name(), consumer.channel),
@@ -79,20 +75,17 @@ impl ChannelDetails {
     }
 }
 
-pub(super) fn consumers_of(admin: &Admin, who: &Actor, queue: &Visible) -> Vec<ConsumerView> {
+pub(super) fn consumers_of(call: &Call, queue: &Visible) -> Vec<ConsumerView> {
     let (vhost, name) = key_of(queue);
-    let view = |(consumer, connection): (ConsumerInfo, _)| ConsumerView {
+    let view = |(consumer, connection): (ConsumerInfo, Option<Connection>)| ConsumerView {
         queue: QueueName { name: name.to_owned(), vhost: vhost.to_owned() },
-        channel_details: ChannelDetails::of(&consumer, connection),
+        channel_details: connection.map_or(ChannelDetails::Hidden {}, |found| ChannelDetails::of(&consumer, found)),
         ack_required: !consumer.no_ack,
         exclusive: consumer.exclusive,
         prefetch_count: consumer.prefetch,
         active: consumer.wait != Wait::Standby,
         activity_status: if consumer.wait == Wait::Standby { "waiting" } else { "up" },
-        arguments: (consumer.priority != 0)
-            .then(|| ("x-priority".to_owned(), consumer.priority.into()))
-            .into_iter()
-            .collect(),
+        arguments: Object::from_iter((consumer.priority != 0).then(|| ("x-priority".into(), consumer.priority.into()))),
         messages_unacknowledged: consumer.unacked,
         waiting_for: match consumer.wait {
             Wait::PrefetchFull => "acks",
@@ -102,31 +95,15 @@ pub(super) fn consumers_of(admin: &Admin, who: &Actor, queue: &Visible) -> Vec<C
         },
         consumer_tag: consumer.tag,
     };
-    Visibility::of(admin, who).consumers(queue).map(view).collect()
-}
-
-fn list(admin: &Admin, who: &Actor, vhost: Option<&str>, listing: &Listing) -> Result<Response> {
-    let queues = Visibility::of(admin, who).resources(Kind::Queues, vhost)?;
-    let consumers: Vec<_> = queues.iter().flat_map(|queue| consumers_of(admin, who, queue)).collect();
-    listing.respond(consumers.iter().collect(), |found| (&found.queue.vhost, &found.queue.name), |found| Some(*found))
-}
-
-/// List the consumers of every namespace; `name` filters by queue
-#[utoipa::path(get, path = "/api/consumers", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<ConsumerView>)))]
-async fn list_all_consumers(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
-    list(&admin, &who, None, &listing)
+    call.visibility().consumers(queue).map(view).collect()
 }
 
 /// List the consumers of a namespace; `name` filters by queue
 #[utoipa::path(
-    get, path = "/api/consumers/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path), Listing),
-    responses((status = OK, body = Vec<ConsumerView>))
+    get, path = "/api/consumers/{vhost}", params(Listing), responses((status = OK, body = Vec<ConsumerView>))
 )]
-async fn list_consumers(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(vhost): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
-    list(&admin, &who, Some(&vhost), &listing)
+async fn list_consumers(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
+    let queues = call.visibility().resources(Kind::Queues, within.vhost.as_deref())?;
+    let consumers: Vec<_> = queues.iter().flat_map(|queue| consumers_of(&call, queue)).collect();
+    listing.respond(consumers.iter().collect(), |found| (&found.queue.vhost, &found.queue.name), |found| Some(*found))
 }

@@ -1,19 +1,17 @@
 //! `/api/definitions`, and `/api/ward/import`, which also answers with a report.
 
-use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
+use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_access::Actor;
-use wardmq_admin::Admin;
-use wardmq_http_api::{Caller, Json, Path, Routes, room_for_file};
+use wardmq_http_api::{Call, Json, Path, Routes, room_for_file};
 
 use crate::body::Body;
 use crate::definitions::Definitions;
 use crate::failure::Result;
-use crate::import::ImportOptions;
+
 use crate::report::Report;
 use crate::{export, import};
 
@@ -42,66 +40,43 @@ struct ImportRequest {
 
 /// Import RabbitMQ's definitions, all or nothing, and report what could not be carried over
 #[utoipa::path(post, path = "/api/ward/import", request_body = ImportRequest, responses((status = OK, body = Report)))]
-async fn import(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    request: Request,
-) -> wardmq_http_api::Result<Json<Report>> {
+async fn import(call: Call, request: Request) -> wardmq_http_api::Result<Json<Report>> {
     // Before the body, so that not everyone who can log in can make the broker hold a large one.
-    admin.may_import(&who, None)?;
+    call.admin.may_import(&call.who, None)?;
     let _room = room_for_file(&request).await;
     let Json(ImportRequest { definitions, namespace, dry_run }) = Json::from_request(request, &()).await?;
-    Ok(Json(
-        import::import(&admin, &who, Definitions::parse(&definitions)?, ImportOptions { namespace, dry_run }).await?,
-    ))
+    Ok(Json(import::import(&call, &definitions, namespace, dry_run).await?))
 }
 
 /// Export what the caller may see, without password hashes
-#[utoipa::path(get, path = "/api/definitions", tag = "rabbitmq", responses((status = OK, body = Definitions)))]
-async fn rabbit_definitions(State(admin): State<Admin>, Caller(who): Caller) -> Result<Json<Definitions>> {
+#[utoipa::path(get, path = "/api/definitions", responses((status = OK, body = Definitions)))]
+async fn rabbit_definitions(Call { admin, who }: Call) -> Result<Json<Definitions>> {
     Ok(Json(export::definitions(&admin, &who)?))
 }
 
 /// Export what the caller may see of one virtual host
-#[utoipa::path(
-    get, path = "/api/definitions/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path)),
-    responses((status = OK, body = Definitions))
-)]
-async fn rabbit_vhost_definitions(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(vhost): Path<String>,
-) -> Result<Json<Definitions>> {
+#[utoipa::path(get, path = "/api/definitions/{vhost}", responses((status = OK, body = Definitions)))]
+async fn rabbit_vhost_definitions(Call { admin, who }: Call, Path(vhost): Path<String>) -> Result<Json<Definitions>> {
     Ok(Json(export::vhost_definitions(&admin, &who, &vhost)?))
 }
 
 /// Import definitions, all or nothing; what cannot be carried over is logged
-#[utoipa::path(post, path = "/api/definitions", tag = "rabbitmq", request_body = Definitions, responses((status = NO_CONTENT)))]
-async fn rabbit_import(State(admin): State<Admin>, Caller(who): Caller, request: Request) -> Result<StatusCode> {
-    import_quietly(&admin, &who, None, request).await
+#[utoipa::path(post, path = "/api/definitions", request_body = Definitions, responses((status = NO_CONTENT)))]
+async fn rabbit_import(call: Call, request: Request) -> Result<StatusCode> {
+    import_quietly(&call, None, request).await
 }
 
 /// Import the definitions of one virtual host into this one
-#[utoipa::path(
-    post, path = "/api/definitions/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path)),
-    request_body = Definitions, responses((status = NO_CONTENT))
-)]
-async fn rabbit_vhost_import(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(vhost): Path<String>,
-    request: Request,
-) -> Result<StatusCode> {
-    import_quietly(&admin, &who, Some(vhost), request).await
+#[utoipa::path(post, path = "/api/definitions/{vhost}", request_body = Definitions, responses((status = NO_CONTENT)))]
+async fn rabbit_vhost_import(call: Call, Path(vhost): Path<String>, request: Request) -> Result<StatusCode> {
+    import_quietly(&call, Some(vhost), request).await
 }
 
-async fn import_quietly(admin: &Admin, who: &Actor, namespace: Option<String>, request: Request) -> Result<StatusCode> {
-    admin.may_import(who, namespace.as_deref())?;
+async fn import_quietly(call: &Call, namespace: Option<String>, request: Request) -> Result<StatusCode> {
+    call.admin.may_import(&call.who, namespace.as_deref())?;
     let _room = room_for_file(&request).await;
     let Body(text) = Body::<Box<RawValue>>::from_request(request, &()).await?;
-    let report =
-        import::import(admin, who, Definitions::parse(text.get())?, ImportOptions { namespace, dry_run: false })
-            .await?;
+    let report = import::import(call, text.get(), namespace, false).await?;
     for omission in report.not_carried {
         tracing::warn!(what = ?omission.what, reason = ?omission.reason, "left out of an import");
     }

@@ -1,29 +1,23 @@
 //! `/api/exchanges`
 
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use wardmq_access::{Actor, Kind};
+use wardmq_access::Kind;
 use wardmq_admin::table::{Object, flag};
-use wardmq_admin::{
-    Admin, DEFAULT_EXCHANGE, Declaration, DeleteIf, ExchangeOptions, Visibility, Visible, key_of, table,
-};
-use wardmq_http_api::{Caller, Path, Query, Routes};
+use wardmq_admin::{DEFAULT_EXCHANGE, Declaration, DeleteIf, ExchangeOptions, Visibility, Visible, key_of, table};
+use wardmq_http_api::{Call, Path, Query, Routes};
 
+use super::all_vhosts::{Within, for_one_or_all};
 use crate::body::Body;
-use crate::failure::{Result, missing, put_status};
+use crate::failure::{Result, put_status};
 use crate::listing::Listing;
-use crate::paths::exchange_name;
+use crate::paths::{Place, exchange_name};
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_all_exchanges)).routes(routes!(list_exchanges)).routes(routes!(
-        show_exchange,
-        declare_exchange,
-        delete_exchange
-    ))
+    for_one_or_all(routes!(list_exchanges)).routes(routes!(show_exchange, declare_exchange, delete_exchange))
 }
 
 #[derive(Default, Serialize, ToSchema)]
@@ -36,7 +30,6 @@ struct ExchangeView {
     durable: bool,
     auto_delete: bool,
     internal: bool,
-    #[schema(value_type = Object)]
     arguments: Object,
     /// `user:NAME` or `group:NAME`.
     owner: Option<String>,
@@ -51,8 +44,8 @@ pub(super) enum VisibleExchange {
 }
 
 /// A queue or a declared exchange, by its name in a path.
-pub(super) fn inspect(admin: &Admin, who: &Actor, kind: Kind, vhost: &str, name: &str) -> Result<Visible> {
-    Visibility::of(admin, who).resource(kind, vhost, name)?.ok_or_else(|| missing(kind, vhost, name))
+pub(super) fn inspect(call: &Call, kind: Kind, at: &Place) -> Result<Visible> {
+    call.visibility().resource(kind, &at.vhost, &at.name)?.ok_or_else(|| at.missing(kind))
 }
 
 impl VisibleExchange {
@@ -63,12 +56,12 @@ impl VisibleExchange {
         Ok(defaults.map(Self::DefaultOf).chain(declared).collect())
     }
 
-    pub(super) fn one(admin: &Admin, who: &Actor, vhost: &str, name: &str) -> Result<Self> {
-        if name != DEFAULT_EXCHANGE {
-            return inspect(admin, who, Kind::Exchanges, vhost, name).map(Self::Declared);
+    pub(super) fn one(call: &Call, at: &Place) -> Result<Self> {
+        if at.name != DEFAULT_EXCHANGE {
+            return inspect(call, Kind::Exchanges, at).map(Self::Declared);
         }
-        let exists = Visibility::of(admin, who).default_exchange(vhost)?;
-        exists.then(|| Self::DefaultOf(vhost.into())).ok_or_else(|| missing(Kind::Exchanges, vhost, name))
+        let exists = call.visibility().default_exchange(&at.vhost)?;
+        exists.then(|| Self::DefaultOf(at.vhost.clone())).ok_or_else(|| at.missing(Kind::Exchanges))
     }
 
     fn key(&self) -> (&str, &str) {
@@ -78,20 +71,20 @@ impl VisibleExchange {
         }
     }
 
-    fn view(&self, admin: &Admin, who: &Actor) -> Option<ExchangeView> {
+    fn view(&self, call: &Call) -> Option<ExchangeView> {
         let (vhost, name) = self.key();
         let named = ExchangeView { name: name.to_owned(), vhost: vhost.to_owned(), ..ExchangeView::default() };
         let Self::Declared(seen) = self else {
             return Some(ExchangeView { kind: "direct".to_owned(), durable: true, ..named });
         };
-        let exchange = Visibility::of(admin, who).exchange_info(seen)?;
+        let exchange = call.visibility().exchange_info(seen)?;
         Some(ExchangeView {
             kind: exchange.kind,
             durable: exchange.durable,
             auto_delete: exchange.auto_delete,
             internal: exchange.internal,
             arguments: table::to_json(exchange.arguments.view()),
-            owner: Visibility::of(admin, who).owner(seen),
+            owner: call.visibility().owner(seen),
             policy: exchange.policy,
             ..named
         })
@@ -110,7 +103,6 @@ struct ExchangeDeclaration {
     #[serde(default, deserialize_with = "flag")]
     internal: bool,
     #[serde(default, deserialize_with = "table::object")]
-    #[schema(value_type = Object)]
     arguments: Object,
 }
 
@@ -127,81 +119,37 @@ struct Conditions {
     if_unused: bool,
 }
 
-fn list(admin: &Admin, who: &Actor, vhost: Option<&str>, listing: &Listing) -> Result<Response> {
-    listing.respond(VisibleExchange::all(Visibility::of(admin, who), vhost)?, VisibleExchange::key, |exchange| {
-        exchange.view(admin, who)
-    })
-}
-
-/// List the exchanges of every namespace
-#[utoipa::path(get, path = "/api/exchanges", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<ExchangeView>)))]
-async fn list_all_exchanges(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
-    list(&admin, &who, None, &listing)
-}
-
 /// List the exchanges of a namespace
 #[utoipa::path(
-    get, path = "/api/exchanges/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path), Listing),
-    responses((status = OK, body = Vec<ExchangeView>))
+    get, path = "/api/exchanges/{vhost}", params(Listing), responses((status = OK, body = Vec<ExchangeView>))
 )]
-async fn list_exchanges(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(vhost): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
-    list(&admin, &who, Some(&vhost), &listing)
+async fn list_exchanges(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
+    let exchanges = VisibleExchange::all(call.visibility(), within.vhost.as_deref())?;
+    listing.respond(exchanges, VisibleExchange::key, |exchange| exchange.view(&call))
 }
 
 /// Show an exchange
-#[utoipa::path(
-    get, path = "/api/exchanges/{vhost}/{name}", tag = "rabbitmq", params(("vhost" = String, Path), ("name" = String, Path)),
-    responses((status = OK, body = ExchangeView))
-)]
-async fn show_exchange(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, name)): Path<(String, String)>,
-    listing: Listing,
-) -> Result<Response> {
-    let view = VisibleExchange::one(&admin, &who, &vhost, &name)?.view(&admin, &who);
-    Ok(listing.respond_one(view.ok_or_else(|| missing(Kind::Exchanges, &vhost, &name))?))
+#[utoipa::path(get, path = "/api/exchanges/{vhost}/{name}", responses((status = OK, body = ExchangeView)))]
+async fn show_exchange(call: Call, at: Place, listing: Listing) -> Result<Response> {
+    let view = VisibleExchange::one(&call, &at)?.view(&call);
+    Ok(listing.respond_one(view.ok_or_else(|| at.missing(Kind::Exchanges))?))
 }
 
 /// Declare an exchange
 #[utoipa::path(
-    put, path = "/api/exchanges/{vhost}/{name}", tag = "rabbitmq", params(("vhost" = String, Path), ("name" = String, Path)),
-    request_body = ExchangeDeclaration, responses((status = CREATED), (status = NO_CONTENT))
+    put, path = "/api/exchanges/{vhost}/{name}", request_body = ExchangeDeclaration,
+    responses((status = CREATED), (status = NO_CONTENT))
 )]
-async fn declare_exchange(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, name)): Path<(String, String)>,
-    Body(exchange): Body<ExchangeDeclaration>,
-) -> Result<StatusCode> {
-    let (kind, arguments) = (exchange.kind.clone(), table::from_json(&exchange.arguments)?);
-    let options = ExchangeOptions {
-        kind,
-        durable: exchange.durable,
-        auto_delete: exchange.auto_delete,
-        internal: exchange.internal,
-        arguments,
-    };
-    Ok(put_status(admin.declare(&who, &vhost, &Declaration::Exchange(exchange_name(&name).into(), options)).await?))
+async fn declare_exchange(call: Call, at: Place, Body(new): Body<ExchangeDeclaration>) -> Result<StatusCode> {
+    let ExchangeDeclaration { kind, durable, auto_delete, internal, arguments } = new;
+    let options = ExchangeOptions { kind, durable, auto_delete, internal, arguments: table::from_json(&arguments)? };
+    let declaration = Declaration::Exchange(exchange_name(&at.name).into(), options);
+    Ok(put_status(call.admin.declare(&call.who, &at.vhost, &declaration).await?))
 }
 
 /// Delete an exchange with its bindings
-#[utoipa::path(
-    delete, path = "/api/exchanges/{vhost}/{name}", tag = "rabbitmq",
-    params(("vhost" = String, Path), ("name" = String, Path), Conditions), responses((status = NO_CONTENT))
-)]
-async fn delete_exchange(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, name)): Path<(String, String)>,
-    Query(only): Query<Conditions>,
-) -> Result<StatusCode> {
+#[utoipa::path(delete, path = "/api/exchanges/{vhost}/{name}", params(Conditions), responses((status = NO_CONTENT)))]
+async fn delete_exchange(Call { admin, who }: Call, at: Place, Query(only): Query<Conditions>) -> Result<StatusCode> {
     let only = DeleteIf { unused: only.if_unused, empty: false };
-    let removed = admin.delete_exchange(&who, &vhost, exchange_name(&name), only).await?;
-    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| missing(Kind::Exchanges, &vhost, &name))
+    at.delete_status(Kind::Exchanges, admin.delete_exchange(&who, &at.vhost, exchange_name(&at.name), only).await?)
 }

@@ -1,6 +1,6 @@
 //! Publishing one message, and taking or peeking at a few.
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::DefaultBodyLimit;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
@@ -8,13 +8,13 @@ use serde_json::json;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_admin::table::Object;
-use wardmq_admin::{Admin, Message, Outcome, table};
-use wardmq_http_api::{Caller, Json, Path, Routes};
+use wardmq_admin::{Message, Outcome, table};
+use wardmq_http_api::{Call, Json, Routes};
 use wardmq_protocol::{Properties, PropertyFields, Publish};
 
 use crate::body::Body;
 use crate::failure::{Failure, Result};
-use crate::paths::exchange_name;
+use crate::paths::{Place, exchange_name};
 
 /// A larger request to publish is answered with 413.
 const MAX_PUBLISH_BYTES: usize = 4 << 20;
@@ -44,7 +44,6 @@ struct Publication {
     payload_encoding: PayloadEncoding,
     /// AMQP's basic properties, such as `delivery_mode` and `headers`.
     #[serde(default, deserialize_with = "table::object")]
-    #[schema(value_type = Object)]
     properties: Object,
 }
 
@@ -85,7 +84,6 @@ struct MessageView {
     redelivered: bool,
     /// How many were ready behind it.
     message_count: u64,
-    #[schema(value_type = Object)]
     properties: Object,
     payload: String,
     payload_encoding: PayloadEncoding,
@@ -173,15 +171,10 @@ fn encode(properties: &Object) -> Result<Vec<u8>> {
 
 /// Publish a message; the answer is its confirm
 #[utoipa::path(
-    post, path = "/api/exchanges/{vhost}/{name}/publish", tag = "rabbitmq",
-    params(("vhost" = String, Path), ("name" = String, Path)), request_body = Publication, responses((status = OK, body = Routed))
+    post, path = "/api/exchanges/{vhost}/{name}/publish", request_body = Publication,
+    responses((status = OK, body = Routed))
 )]
-async fn publish_message(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, name)): Path<(String, String)>,
-    Body(message): Body<Publication>,
-) -> Result<Json<Routed>> {
+async fn publish_message(call: Call, at: Place, Body(message): Body<Publication>) -> Result<Json<Routed>> {
     let body = match message.payload_encoding {
         PayloadEncoding::String => message.payload.into_bytes(),
         PayloadEncoding::Base64 => {
@@ -190,27 +183,22 @@ async fn publish_message(
     };
     let properties = encode(&message.properties)?;
     let publish = Publish {
-        exchange: exchange_name(&name).as_bytes(),
+        exchange: exchange_name(&at.name).as_bytes(),
         routing_key: message.routing_key.as_bytes(),
         mandatory: false,
         immediate: false,
         properties: Properties::parse(&properties)?,
         body: &body,
     };
-    Ok(Json(Routed { routed: admin.publish(&who, &vhost, &publish).await? }))
+    Ok(Json(Routed { routed: call.admin.publish(&call.who, &at.vhost, &publish).await? }))
 }
 
 /// Take messages from a queue, or peek at them
 #[utoipa::path(
-    post, path = "/api/queues/{vhost}/{name}/get", tag = "rabbitmq", params(("vhost" = String, Path), ("name" = String, Path)),
-    request_body = Fetch, responses((status = OK, body = Vec<MessageView>))
+    post, path = "/api/queues/{vhost}/{name}/get", request_body = Fetch,
+    responses((status = OK, body = Vec<MessageView>))
 )]
-async fn get_messages(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, name)): Path<(String, String)>,
-    Body(fetch): Body<Fetch>,
-) -> Result<Json<Vec<MessageView>>> {
+async fn get_messages(call: Call, at: Place, Body(fetch): Body<Fetch>) -> Result<Json<Vec<MessageView>>> {
     if fetch.count == 0 {
         return Err(Failure::invalid("count must be 1 or more"));
     }
@@ -221,6 +209,6 @@ async fn get_messages(
         AckMode::RejectRequeueFalse => (Outcome::Rejected, "reject_requeue_false"),
         AckMode::Peek => (Outcome::Peeked, "peek"),
     };
-    let messages = admin.fetch(&who, &vhost, &name, fetch.count.min(MAX_GET_COUNT), outcome).await?;
+    let messages = call.admin.fetch(&call.who, &at.vhost, &at.name, fetch.count.min(MAX_GET_COUNT), outcome).await?;
     Ok(Json(messages.into_iter().map(|message| MessageView::of(&message, &fetch)).collect()))
 }

@@ -3,6 +3,7 @@
 //! They pass the same login and decisions as the routes under `/api/ward/`. Unlike those they are lenient in what they
 //! read, as RabbitMQ is: unknown fields and parameters are ignored, since tools send back what they were given.
 
+mod all_vhosts;
 mod bindings;
 mod channels;
 mod connections;

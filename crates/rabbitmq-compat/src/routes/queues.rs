@@ -11,15 +11,16 @@ use wardmq_admin::table::{Object, flag};
 use wardmq_admin::{
     Admin, Declaration, DeleteIf, FlowState, QueueOptions, QueueType, Visibility, Visible, key_of, table,
 };
-use wardmq_http_api::{Caller, Path, Query, Routes};
+use wardmq_http_api::{Call, Caller, Path, Query, Routes};
 
 use super::consumers::{ConsumerView, consumers_of};
 use super::exchanges::inspect;
 use super::node::node_name;
 use super::stats::MessageStats;
 use crate::body::Body;
-use crate::failure::{Result, missing, put_status};
+use crate::failure::{Result, put_status};
 use crate::listing::Listing;
+use crate::paths::Place;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -42,7 +43,6 @@ struct QueueView {
     durable: bool,
     auto_delete: bool,
     exclusive: bool,
-    #[schema(value_type = Object)]
     arguments: Object,
     /// `user:NAME` or `group:NAME`.
     owner: Option<String>,
@@ -63,7 +63,6 @@ struct QueueView {
 struct QueueDetails {
     #[serde(flatten)]
     queue: QueueView,
-    #[schema(value_type = Object)]
     effective_policy_definition: Object,
     consumer_details: Vec<ConsumerView>,
 }
@@ -116,7 +115,6 @@ struct QueueDeclaration {
     #[serde(default, deserialize_with = "flag")]
     auto_delete: bool,
     #[serde(default, deserialize_with = "table::object")]
-    #[schema(value_type = Object)]
     arguments: Object,
 }
 
@@ -168,67 +166,38 @@ async fn list_queues(
 }
 
 /// Show a queue with its consumers
-#[utoipa::path(
-    get, path = "/api/queues/{vhost}/{name}", tag = "rabbitmq", params(("vhost" = String, Path), ("name" = String, Path)),
-    responses((status = OK, body = QueueDetails))
-)]
-async fn show_queue(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, name)): Path<(String, String)>,
-    listing: Listing,
-) -> Result<Response> {
-    let seen = inspect(&admin, &who, Kind::Queues, &vhost, &name)?;
-    let queue = QueueView::of(&admin, &who, &seen, state_of_queues(&admin))
-        .ok_or_else(|| missing(Kind::Queues, &vhost, &name))?;
-    let keys = Visibility::of(&admin, &who).policy_keys(&seen);
+#[utoipa::path(get, path = "/api/queues/{vhost}/{name}", responses((status = OK, body = QueueDetails)))]
+async fn show_queue(call: Call, at: Place, listing: Listing) -> Result<Response> {
+    let seen = inspect(&call, Kind::Queues, &at)?;
+    let queue = QueueView::of(&call.admin, &call.who, &seen, state_of_queues(&call.admin))
+        .ok_or_else(|| at.missing(Kind::Queues))?;
+    let keys = call.visibility().policy_keys(&seen);
     let effective_policy_definition = keys.map(|keys| table::to_json(keys.view())).unwrap_or_default();
-    let consumer_details = consumers_of(&admin, &who, &seen);
+    let consumer_details = consumers_of(&call, &seen);
     Ok(listing.respond_one(QueueDetails { queue, effective_policy_definition, consumer_details }))
 }
 
 /// Declare a queue
 #[utoipa::path(
-    put, path = "/api/queues/{vhost}/{name}", tag = "rabbitmq", params(("vhost" = String, Path), ("name" = String, Path)),
-    request_body = QueueDeclaration, responses((status = CREATED), (status = NO_CONTENT))
+    put, path = "/api/queues/{vhost}/{name}", request_body = QueueDeclaration,
+    responses((status = CREATED), (status = NO_CONTENT))
 )]
-async fn declare_queue(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, name)): Path<(String, String)>,
-    Body(queue): Body<QueueDeclaration>,
-) -> Result<StatusCode> {
+async fn declare_queue(call: Call, at: Place, Body(queue): Body<QueueDeclaration>) -> Result<StatusCode> {
     let arguments = table::from_json(&queue.arguments)?;
     let options = QueueOptions { durable: queue.durable, auto_delete: queue.auto_delete, exclusive: false, arguments };
-    Ok(put_status(admin.declare(&who, &vhost, &Declaration::Queue(name, options)).await?))
+    Ok(put_status(call.admin.declare(&call.who, &at.vhost, &Declaration::Queue(at.name, options)).await?))
 }
 
 /// Delete a queue with its messages
-#[utoipa::path(
-    delete, path = "/api/queues/{vhost}/{name}", tag = "rabbitmq",
-    params(("vhost" = String, Path), ("name" = String, Path), Conditions), responses((status = NO_CONTENT))
-)]
-async fn delete_queue(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, name)): Path<(String, String)>,
-    Query(only): Query<Conditions>,
-) -> Result<StatusCode> {
-    let removed =
-        admin.delete_queue(&who, &vhost, &name, DeleteIf { unused: only.if_unused, empty: only.if_empty }).await?;
-    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| missing(Kind::Queues, &vhost, &name))
+#[utoipa::path(delete, path = "/api/queues/{vhost}/{name}", params(Conditions), responses((status = NO_CONTENT)))]
+async fn delete_queue(Call { admin, who }: Call, at: Place, Query(only): Query<Conditions>) -> Result<StatusCode> {
+    let only = DeleteIf { unused: only.if_unused, empty: only.if_empty };
+    at.delete_status(Kind::Queues, admin.delete_queue(&who, &at.vhost, &at.name, only).await?)
 }
 
 /// Remove a queue's ready messages
-#[utoipa::path(
-    delete, path = "/api/queues/{vhost}/{name}/contents", tag = "rabbitmq",
-    params(("vhost" = String, Path), ("name" = String, Path)), responses((status = NO_CONTENT))
-)]
-async fn purge_queue(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, name)): Path<(String, String)>,
-) -> Result<StatusCode> {
-    admin.purge(&who, &vhost, &name).await?;
+#[utoipa::path(delete, path = "/api/queues/{vhost}/{name}/contents", responses((status = NO_CONTENT)))]
+async fn purge_queue(Call { admin, who }: Call, at: Place) -> Result<StatusCode> {
+    admin.purge(&who, &at.vhost, &at.name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

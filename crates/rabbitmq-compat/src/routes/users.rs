@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 use wardmq_access::{Actor, Limits, SubjectId, SubjectName};
 use wardmq_admin::table::Object;
 use wardmq_admin::{Account, Admin, Problem, Step};
-use wardmq_http_api::{Caller, Json, Path, Routes};
+use wardmq_http_api::{Call, Caller, Json, Path, Routes};
 
 use crate::accounts::{account, accounts, set_tags, shown_tags};
 use crate::body::Body;
@@ -45,7 +45,6 @@ struct RabbitUser {
     password_hash: Option<String>,
     hashing_algorithm: &'static str,
     tags: Vec<String>,
-    #[schema(value_type = Object)]
     limits: Object,
     enabled: bool,
 }
@@ -66,7 +65,6 @@ impl RabbitUser {
 #[derive(Serialize, ToSchema)]
 struct RabbitUserLimits {
     user: String,
-    #[schema(value_type = Object)]
     value: Object,
 }
 
@@ -93,42 +91,30 @@ fn respond(listing: &Listing, accounts: Vec<Account>) -> Result<Response> {
 }
 
 /// Show the caller's name and tags
-#[utoipa::path(get, path = "/api/whoami", tag = "rabbitmq", responses((status = OK, body = RabbitWhoami)))]
-async fn rabbit_whoami(State(admin): State<Admin>, Caller(who): Caller) -> Json<RabbitWhoami> {
+#[utoipa::path(get, path = "/api/whoami", responses((status = OK, body = RabbitWhoami)))]
+async fn rabbit_whoami(Call { admin, who }: Call) -> Json<RabbitWhoami> {
     let is_internal_user = matches!(who.subject(), Some(SubjectId::User(_)));
     let own = admin.own_account(&who);
     Json(RabbitWhoami { tags: shown_tags(&own.tags, &own.groups), name: own.name, is_internal_user })
 }
 
 /// List users
-#[utoipa::path(get, path = "/api/users", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<RabbitUser>)))]
-async fn rabbit_users(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
+#[utoipa::path(get, path = "/api/users", params(Listing), responses((status = OK, body = Vec<RabbitUser>)))]
+async fn rabbit_users(Call { admin, who }: Call, listing: Listing) -> Result<Response> {
     respond(&listing, accounts(&admin, &who))
 }
 
 /// List the users who have no permission in any virtual host
 #[utoipa::path(
-    get, path = "/api/users/without-permissions", tag = "rabbitmq", params(Listing),
-    responses((status = OK, body = Vec<RabbitUser>))
+    get, path = "/api/users/without-permissions", params(Listing), responses((status = OK, body = Vec<RabbitUser>))
 )]
-async fn rabbit_users_without_permissions(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    listing: Listing,
-) -> Result<Response> {
+async fn rabbit_users_without_permissions(Call { admin, who }: Call, listing: Listing) -> Result<Response> {
     respond(&listing, accounts(&admin, &who).into_iter().filter(|account| account.holds_nothing).collect())
 }
 
 /// Show a user
-#[utoipa::path(
-    get, path = "/api/users/{name}", tag = "rabbitmq", params(("name" = String, Path)),
-    responses((status = OK, body = RabbitUser))
-)]
-async fn rabbit_user(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-) -> Result<Json<RabbitUser>> {
+#[utoipa::path(get, path = "/api/users/{name}", responses((status = OK, body = RabbitUser)))]
+async fn rabbit_user(Call { admin, who }: Call, Path(name): Path<String>) -> Result<Json<RabbitUser>> {
     Ok(Json(RabbitUser::of(&account(&admin, &who, &name)?)))
 }
 
@@ -137,18 +123,12 @@ async fn rabbit_user(
 /// As in RabbitMQ, a body with neither `password` nor `password_hash` removes the password. `"password_hash": null`
 /// keeps it.
 #[utoipa::path(
-    put, path = "/api/users/{name}", tag = "rabbitmq", params(("name" = String, Path)), request_body = UserEntry,
-    responses((status = CREATED), (status = NO_CONTENT))
+    put, path = "/api/users/{name}", request_body = UserEntry, responses((status = CREATED), (status = NO_CONTENT))
 )]
-async fn rabbit_put_user(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-    Body(entry): Body<UserEntry>,
-) -> Result<StatusCode> {
-    let password = new_password(&admin, &who, &name, &entry).await?;
+async fn rabbit_put_user(call: Call, Path(name): Path<String>, Body(entry): Body<UserEntry>) -> Result<StatusCode> {
+    let password = new_password(&call, &name, &entry).await?;
     let tags = entry.tags().ok_or_else(|| Failure::invalid("tags_not_present"))?;
-    let mut change = admin.change(&who).await?;
+    let mut change = call.change().await?;
     let created = change.ensure_user(&name)?;
     set_tags(&mut change, &name, tags)?;
     if password.is_some() || entry.password_hash.is_none() {
@@ -164,30 +144,19 @@ fn deletion(name: &str) -> Step {
 }
 
 /// Delete a user; what they own passes to the group admins
-#[utoipa::path(delete, path = "/api/users/{name}", tag = "rabbitmq", params(("name" = String, Path)), responses((status = NO_CONTENT)))]
-async fn rabbit_delete_user(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-) -> Result<StatusCode> {
-    let mut change = admin.change(&who).await?;
-    change.run(deletion(&name))?;
-    change.commit().await?;
+#[utoipa::path(delete, path = "/api/users/{name}", responses((status = NO_CONTENT)))]
+async fn rabbit_delete_user(call: Call, Path(name): Path<String>) -> Result<StatusCode> {
+    call.commit(|change| change.run(deletion(&name))).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Delete several users, all or none; names that do not exist are passed over
-#[utoipa::path(post, path = "/api/users/bulk-delete", tag = "rabbitmq", request_body = RabbitUserNames, responses((status = NO_CONTENT)))]
-async fn rabbit_delete_users(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Body(names): Body<RabbitUserNames>,
-) -> Result<StatusCode> {
-    let mut change = admin.change(&who).await?;
+#[utoipa::path(post, path = "/api/users/bulk-delete", request_body = RabbitUserNames, responses((status = NO_CONTENT)))]
+async fn rabbit_delete_users(call: Call, Body(names): Body<RabbitUserNames>) -> Result<StatusCode> {
+    let mut change = call.change().await?;
     for name in &names.users {
-        change
-            .run(deletion(name))
-            .or_else(|error| if error.problem == Problem::NotFound { Ok(()) } else { Err(error) })?;
+        let deleted = change.run(deletion(name));
+        deleted.or_else(|error| if error.problem == Problem::NotFound { Ok(()) } else { Err(error) })?;
     }
     change.commit().await?;
     Ok(StatusCode::NO_CONTENT)

@@ -10,7 +10,7 @@ use utoipa_axum::routes;
 use wardmq_access::Actor;
 use wardmq_admin::table::Object;
 use wardmq_admin::{Admin, Step};
-use wardmq_http_api::{Caller, Json, Path, Routes};
+use wardmq_http_api::{Call, Caller, Json, Path, Routes};
 use wardmq_user_store::Namespace;
 
 use super::users::{RabbitLimit, edit_limit};
@@ -49,9 +49,9 @@ struct RabbitVhost {
 }
 
 impl RabbitVhost {
-    fn of(admin: &Admin, who: &Actor, namespace: &Namespace) -> Self {
+    fn of(call: &Call, namespace: &Namespace) -> Self {
         let Namespace { description, tags, .. } = namespace.clone();
-        let totals = admin.namespace_totals(who, namespace.name());
+        let totals = call.admin.namespace_totals(&call.who, namespace.name());
         Self {
             name: namespace.name().into(),
             metadata: json!({"description": description, "tags": tags, "default_queue_type": QUEUE_TYPE}),
@@ -69,67 +69,38 @@ impl RabbitVhost {
 #[derive(Serialize, ToSchema)]
 struct RabbitVhostLimits {
     vhost: String,
-    #[schema(value_type = Object)]
     value: Object,
 }
 
 /// List virtual hosts
-#[utoipa::path(get, path = "/api/vhosts", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<RabbitVhost>)))]
-async fn rabbit_vhosts(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
-    listing.respond(
-        admin.usable_namespaces(&who),
-        |found| ("", found.name()),
-        |found| Some(RabbitVhost::of(&admin, &who, found)),
-    )
+#[utoipa::path(get, path = "/api/vhosts", params(Listing), responses((status = OK, body = Vec<RabbitVhost>)))]
+async fn rabbit_vhosts(call: Call, listing: Listing) -> Result<Response> {
+    let namespaces = call.admin.usable_namespaces(&call.who);
+    listing.respond(namespaces, |found| ("", found.name()), |found| Some(RabbitVhost::of(&call, found)))
 }
 
 /// Show a virtual host
-#[utoipa::path(
-    get, path = "/api/vhosts/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path)),
-    responses((status = OK, body = RabbitVhost))
-)]
-async fn rabbit_vhost(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(vhost): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
-    Ok(listing.respond_one(RabbitVhost::of(&admin, &who, &admin.usable_namespace(&who, &vhost)?)))
+#[utoipa::path(get, path = "/api/vhosts/{vhost}", responses((status = OK, body = RabbitVhost)))]
+async fn rabbit_vhost(call: Call, Path(vhost): Path<String>, listing: Listing) -> Result<Response> {
+    Ok(listing.respond_one(RabbitVhost::of(&call, &call.admin.usable_namespace(&call.who, &vhost)?)))
 }
 
 /// Add a virtual host, or change its description and tags
 #[utoipa::path(
-    put, path = "/api/vhosts/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path)), request_body = VhostEntry,
-    responses((status = CREATED), (status = NO_CONTENT))
+    put, path = "/api/vhosts/{vhost}", request_body = VhostEntry, responses((status = CREATED), (status = NO_CONTENT))
 )]
-async fn rabbit_put_vhost(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(vhost): Path<String>,
-    Body(entry): Body<VhostEntry>,
-) -> Result<StatusCode> {
-    if entry
-        .default_queue_type
-        .is_some_and(|kind| !["", "undefined", QUEUE_TYPE].contains(&kind.to_lowercase().as_str()))
-    {
+async fn rabbit_put_vhost(call: Call, Path(vhost): Path<String>, Body(entry): Body<VhostEntry>) -> Result<StatusCode> {
+    let queue_type = entry.default_queue_type.unwrap_or_default().to_lowercase();
+    if !["", "undefined", QUEUE_TYPE].contains(&queue_type.as_str()) {
         return Err(Failure::invalid("the default queue type is always classic; have clients give x-queue-type"));
     }
-    let mut change = admin.change(&who).await?;
-    let created = change.put_namespace(&vhost, entry.description, entry.tags)?;
-    change.commit().await?;
-    Ok(put_status(created))
+    Ok(put_status(call.commit(|change| change.put_namespace(&vhost, entry.description, entry.tags)).await?))
 }
 
 /// Delete a virtual host with all that is in it
-#[utoipa::path(delete, path = "/api/vhosts/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path)), responses((status = NO_CONTENT)))]
-async fn rabbit_delete_vhost(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-) -> Result<StatusCode> {
-    let mut change = admin.change(&who).await?;
-    change.run(Step::DeleteNamespace { name })?;
-    change.commit().await?;
+#[utoipa::path(delete, path = "/api/vhosts/{vhost}", responses((status = NO_CONTENT)))]
+async fn rabbit_delete_vhost(call: Call, Path(name): Path<String>) -> Result<StatusCode> {
+    call.commit(|change| change.run(Step::DeleteNamespace { name })).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

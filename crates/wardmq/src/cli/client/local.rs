@@ -46,11 +46,8 @@ impl Local {
             }
             match Services::open(config, registry).await {
                 Ok(services) => {
-                    return Self::over(
-                        connect_as_root(services.admin.clone(), wardmq_rabbitmq_compat::ROUTES),
-                        Some(services),
-                    )
-                    .await;
+                    let stream = connect_as_root(services.admin.clone(), wardmq_rabbitmq_compat::ROUTES);
+                    return Self::over(stream, Some(services)).await;
                 }
                 Err(error) if error.is::<Locked>() && started.elapsed() < LOCK_PATIENCE => {
                     tokio::time::sleep(LOCK_RETRY).await;

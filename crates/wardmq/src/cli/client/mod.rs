@@ -4,8 +4,6 @@
 mod local;
 mod remote;
 
-use std::fmt::Write as _;
-
 use anyhow::{Context as _, anyhow, bail};
 use hyper::body::Bytes;
 use hyper::{Method, StatusCode};
@@ -68,14 +66,14 @@ fn interpret(status: StatusCode, body: &[u8]) -> anyhow::Result<Value> {
 /// The path and query of a call. Users' text goes in through [`Route::name`] and [`Route::query`], which encode it.
 pub(crate) struct Route {
     target: String,
-    has_query: bool,
+
     unusable_name: Option<String>,
 }
 
 impl Route {
     /// A route under `/api/`.
     pub(crate) fn api(path: &'static str) -> Self {
-        Self { target: format!("/api/{path}"), has_query: false, unusable_name: None }
+        Self { target: format!("/api/{path}"), unusable_name: None }
     }
 
     /// One of WardMQ's own routes, under `/api/ward/`.
@@ -97,8 +95,9 @@ impl Route {
     /// Appends a query parameter, unless its value is `None`.
     pub(crate) fn query<'a>(mut self, key: &'static str, value: impl Into<Option<&'a str>>) -> Self {
         if let Some(value) = value.into() {
-            let _ = write!(self.target, "{}{key}=", if self.has_query { '&' } else { '?' });
-            self.has_query = true;
+            let separator = if self.target.contains('?') { "&" } else { "?" };
+            self.target.extend([separator, key, "="]);
+
             self.encode(value);
         }
         self

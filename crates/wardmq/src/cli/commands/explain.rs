@@ -63,9 +63,8 @@ impl Question {
 
 impl Can {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
-        let answer = cli
-            .get(self.question.ask_at(Route::ward("can").name(&self.user).query("via", self.via.as_deref()), cli))
-            .await?;
+        let route = Route::ward("can").name(&self.user).query("via", self.via.as_deref());
+        let answer = cli.get(self.question.ask_at(route, cli)).await?;
         cli.out.show(&answer, |page| {
             page.line(format_args!("{}: {}", cell(&answer["allowed"]), cell(&answer["rule"])));
             for note in rows(&answer["notes"]) {

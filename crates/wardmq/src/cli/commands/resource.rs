@@ -9,6 +9,10 @@ use crate::cli::context::Context;
 use crate::cli::output::{Column, cell, print_notes, rows};
 
 const GRANT_COLUMNS: &[Column] = &[("SUBJECT", "subject"), ("ACTIONS", "actions")];
+const COLUMNS: &[Column] =
+    &[("KIND", "kind"), ("NAME", "name"), ("EXISTS", "exists"), ("OWNER", "owner"), ("GRANTS", "grants")];
+const FIELDS: &[Column] =
+    &[("Namespace", "namespace"), ("Kind", "kind"), ("Name", "name"), ("Exists", "exists"), ("Owner", "owner")];
 
 /// Let someone act on a queue or exchange
 #[derive(clap::Args)]
@@ -141,33 +145,17 @@ impl Grants {
         let within =
             |route: Route| route.query("namespace", cli.namespace()).query("kind", self.kind.map(ResourceKind::as_str));
         let Some(name) = &self.name else {
-            let resources = cli.get(within(Route::ward("resources"))).await?;
-            let mut summary = resources.clone();
-            for resource in summary.as_array_mut().into_iter().flatten() {
+            let mut resources = cli.get(within(Route::ward("resources"))).await?;
+            for resource in resources.as_array_mut().filter(|_| !cli.out.json).into_iter().flatten() {
                 let spelled = |grant: &Value| format!("{}={}", cell(&grant["subject"]), cell(&grant["actions"]));
                 let grants: Vec<_> = rows(&resource["grants"]).iter().map(spelled).collect();
                 resource["grants"] = if grants.is_empty() { Value::Null } else { grants.join(" ").into() };
             }
-            let columns =
-                [("KIND", "kind"), ("NAME", "name"), ("EXISTS", "exists"), ("OWNER", "owner"), ("GRANTS", "grants")];
-            return cli.out.table(
-                if cli.out.json { &resources } else { &summary },
-                &columns,
-                "Nothing that you may see.",
-            );
+            return cli.out.table(&resources, COLUMNS, "Nothing that you may see.");
         };
         let found = cli.get(within(Route::ward("resource")).query("name", name.as_str())).await?;
         cli.out.show(&found, |page| {
-            page.fields(
-                &found,
-                &[
-                    ("Namespace", "namespace"),
-                    ("Kind", "kind"),
-                    ("Name", "name"),
-                    ("Exists", "exists"),
-                    ("Owner", "owner"),
-                ],
-            );
+            page.fields(&found, FIELDS);
             page.section("Grants", &found["grants"], GRANT_COLUMNS);
         })
     }

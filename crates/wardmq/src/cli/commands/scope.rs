@@ -62,9 +62,12 @@ pub(crate) struct Scopes {
 }
 
 impl Scopes {
-    fn to_json(&self, namespace: &str) -> Value {
-        let Self { subject, scopes, on, key, deny, .. } = self;
-        json!({"subject": subject, "scopes": scopes, "namespace": namespace, "on": on, "key": key, "deny": deny})
+    async fn send(self, cli: &mut Context, verb: &str) -> anyhow::Result<Value> {
+        let Self { subject, scopes, on, key, deny, mode } = self;
+        let namespace = cli.namespace();
+        let body =
+            json!({"subject": subject, "scopes": scopes, "namespace": namespace, "on": on, "key": key, "deny": deny});
+        cli.post(mode.on(Route::ward("scopes").name(verb)), body).await
     }
 }
 
@@ -72,9 +75,7 @@ impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
             Self::Add(scopes) => {
-                let added = cli
-                    .post(scopes.mode.on(Route::ward("scopes").name("add")), scopes.to_json(cli.namespace()))
-                    .await?;
+                let added = scopes.send(cli, "add").await?;
                 cli.out.show_change(&added, |page| {
                     page.line(if added["changed"] == true { "Added:" } else { "Held already:" });
                     page.table(&added["scopes"], COLUMNS);
@@ -83,9 +84,7 @@ impl Command {
                 Ok(())
             }
             Self::Remove(scopes) => {
-                let removed = cli
-                    .post(scopes.mode.on(Route::ward("scopes").name("remove")), scopes.to_json(cli.namespace()))
-                    .await?;
+                let removed = scopes.send(cli, "remove").await?;
                 cli.out.show_change(&removed, |page| {
                     page.line("Removed:");
                     page.table(&removed["scopes"], COLUMNS);

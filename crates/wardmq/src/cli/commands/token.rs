@@ -88,10 +88,8 @@ impl Command {
                     bail!(Usage::new("that is a token itself; give its id, from `wardmq token list`"));
                 }
                 let revoked = cli.delete(Route::ward("tokens").name(&id)).await?;
-                cli.out.done(
-                    &revoked,
-                    format_args!("Revoked token {} of {}.", cell(&revoked["id"]), cell(&revoked["user"])),
-                )
+                let (id, user) = (cell(&revoked["id"]), cell(&revoked["user"]));
+                cli.out.done(&revoked, format_args!("Revoked token {id} of {user}."))
             }
         }
     }
