@@ -9,9 +9,10 @@ use crate::Error;
 use crate::disk::Mode;
 use crate::engine::Engine;
 use crate::folder::{File, Folder};
+use crate::image::Image;
 use crate::maintenance::Maintenance;
 use crate::replay::Replay;
-use crate::snapshot::Image;
+use crate::snapshot::Snapshot;
 use crate::wal::{BATCH_HEADER, Tail, WalWriter};
 
 /// The store as it was at one moment, ready to be copied. The store goes on working, but frees no disk space while this
@@ -27,7 +28,12 @@ impl<'a> Backup<'a> {
     pub(crate) fn begin(engine: &'a Engine, maintenance: &Mutex<Maintenance>) -> Result<Self, Error> {
         let (source, _files_stay) = (&engine.shared.folder, engine.deletions.read());
         let _no_checkpoint = maintenance.lock();
-        Ok(Self { source, image: Image::read(source, &mut Vec::new())?, tail: engine.journal.flush()?, _files_stay })
+        Ok(Self {
+            source,
+            image: Snapshot::read(source, &mut Vec::new())?.0,
+            tail: engine.journal.flush()?,
+            _files_stay,
+        })
     }
 
     /// Writes the copy, durably, to a new or empty folder. It opens as a store would after a crash.
@@ -38,24 +44,22 @@ impl<'a> Backup<'a> {
             return Err(Error::io("back up to", to, io::ErrorKind::DirectoryNotEmpty.into()));
         }
         target.create()?;
-        for number in image.wal..=tail.number {
+        for number in image.counters.wal..=tail.number {
             let from = source.open_expected(&source.wal(number))?;
             let size = if number < tail.number { from.size()? } else { tail.offset };
             copy(&from, size, &target, &target.wal(number))?.sync()?;
         }
         // With an empty batch after it, damage to the last one cannot be taken for a torn tail.
-        WalWriter::resume(&target, tail, tail.offset)?.append(&mut vec![0; BATCH_HEADER])?;
+        WalWriter::resume(&target, &target.wal(tail.number), tail, tail.offset)?
+            .append(&mut vec![0; BATCH_HEADER], &[])?;
         target.sync_dir(&target.wal_dir())?;
         // The WAL tells which of the listed segments have been emptied since, and may be gone.
-        for (id, log) in Replay::onto(&target, image.clone())?.sound()?.image.logs {
-            for extent in log.live_segments() {
-                let from = source.open_expected(&source.segment(id, extent.number))?;
-                copy(&from, extent.size, &target, &target.segment(id, extent.number))?.sync()?;
-            }
+        for (id, end) in Replay::onto(&target, image.clone())?.sound()?.image.segments() {
+            copy(&source.open_expected(&source.segment(id))?, end, &target, &target.segment(id))?.sync()?;
         }
         target.sync_dir(&target.segment_dir())?;
         // Last, so that a backup that was cut short does not open.
-        image.write(&target).map(drop)
+        Snapshot::write(&target, &image).map(drop)
     }
 }
 

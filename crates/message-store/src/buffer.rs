@@ -1,14 +1,19 @@
 //! The memory behind runs: counted against the store's budget, and used again where that spares a copy.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-/// What a run costs beyond its bytes: two allocations and its place in a log.
+use crate::segment::Extent;
+
+/// What a buffer costs beyond its bytes.
 pub(crate) const RUN_OVERHEAD: usize = 160;
+/// What a run's place in a log costs in memory, and at most on the disk.
+const PLACE_OVERHEAD: usize = 96;
 
 /// Smaller buffers are cheap to copy and to allocate. Larger ones are too rare to keep.
 const REUSED_SIZES: RangeInclusive<usize> = 32 << 10..=1 << 20;
@@ -22,6 +27,11 @@ pub(crate) struct Meter(Arc<Stock>);
 #[derive(Default)]
 struct Stock {
     used: AtomicUsize,
+    /// How often logs hold a run, and the bytes of those that each will write and of those that they will share.
+    places: AtomicUsize,
+    to_copy: AtomicUsize,
+    to_share: AtomicUsize,
+    smallest_shared: usize,
     spares: Mutex<Spares>,
 }
 
@@ -32,8 +42,38 @@ struct Spares {
 }
 
 impl Meter {
+    pub(crate) fn new(smallest_shared: usize) -> Self {
+        Self(Arc::new(Stock { smallest_shared, ..Stock::default() }))
+    }
+
+    #[inline]
     pub(crate) fn used(&self) -> usize {
-        self.0.used.load(Relaxed)
+        self.0.used.load(Relaxed) + self.0.places.load(Relaxed) * PLACE_OVERHEAD
+    }
+
+    /// At most so many bytes are written if all logs and bodies spill.
+    #[inline]
+    pub(crate) fn owed(&self) -> usize {
+        let Stock { used, places, to_copy, to_share, .. } = &*self.0;
+        used.load(Relaxed).min(to_share.load(Relaxed)) + to_copy.load(Relaxed) + places.load(Relaxed) * PLACE_OVERHEAD
+    }
+
+    /// A log holds a run of this size from now on.
+    #[inline]
+    pub(crate) fn hold(&self, bytes: usize) {
+        self.0.places.fetch_add(1, Relaxed);
+        self.debt_for(bytes).fetch_add(bytes, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn let_go(&self, bytes: usize) {
+        self.0.places.fetch_sub(1, Relaxed);
+        self.debt_for(bytes).fetch_sub(bytes, Relaxed);
+    }
+
+    #[inline]
+    fn debt_for(&self, bytes: usize) -> &AtomicUsize {
+        if bytes < self.0.smallest_shared { &self.0.to_copy } else { &self.0.to_share }
     }
 
     pub(crate) fn drop_spares(&self) {
@@ -59,12 +99,27 @@ pub(crate) struct Buffer {
     bytes: Vec<u8>,
     meter: Meter,
     is_reused: bool,
+    is_body: bool,
+    /// A run in it has gone to several logs.
+    pub is_shared: AtomicBool,
+    /// For such runs, by their start and size: the extent that has them, and their first number there.
+    pub written: Mutex<Written>,
 }
+
+type Written = BTreeMap<(usize, usize), (Weak<Extent>, u64)>;
 
 impl Buffer {
     pub(crate) fn new(bytes: Vec<u8>, meter: &Meter) -> Self {
         meter.0.used.fetch_add(bytes.capacity() + RUN_OVERHEAD, Relaxed);
-        Self { bytes, meter: meter.clone(), is_reused: false }
+        let (is_shared, written) = Default::default();
+        Self { bytes, meter: meter.clone(), is_reused: false, is_body: false, is_shared, written }
+    }
+
+    pub(crate) fn of_body(bytes: Vec<u8>, meter: &Meter) -> Arc<Self> {
+        meter.hold(bytes.len());
+        let mut buffer = Self::new(bytes, meter);
+        buffer.is_body = true;
+        Arc::new(buffer)
     }
 
     /// The bytes of `source`, which is left with some buffer to fill next. No more than a third of the result is waste.
@@ -92,6 +147,9 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         self.meter.0.used.fetch_sub(self.bytes.capacity() + RUN_OVERHEAD, Relaxed);
+        if self.is_body {
+            self.meter.let_go(self.bytes.len());
+        }
         if self.is_reused {
             self.meter.keep(mem::take(&mut self.bytes));
         }

@@ -1,59 +1,77 @@
 //! Checkpoints, which let old WAL files go.
 //!
-//! A checkpoint *cuts* the WAL, going on in a new file, and captures the durable state at that point. A little later,
-//! when consumers have settled most of those records, it spills the rest, syncs their segments and writes the snapshot.
+//! A checkpoint *cuts* the WAL, going on in a new file, and captures the state of the logs that have changed since the
+//! last. A little later, when consumers have settled most of those records, it spills the rest, syncs their segments and
+//! adds a layer to the snapshot.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::disk::Mode;
+use crate::body::WeakBody;
 use crate::engine::Engine;
+use crate::image::{Counters, Layer};
 use crate::journal::Pending;
+use crate::listing::Listing;
 use crate::segment::Extent;
 use crate::signals::Flag;
-use crate::snapshot::Image;
+use crate::snapshot::Snapshot;
 use crate::wal::WalWriter;
 use crate::{Error, Log, Lsn};
 
+/// Replaced extents start a checkpoint after this many idle times at the latest.
+const SUPERSEDED_WAIT: u32 = 10;
+
 /// A checkpoint that has begun.
 struct Cut {
-    logs: Vec<Log>,
-    /// The bytes of WAL before it.
-    covered: u64,
+    /// The bytes of WAL before it, and what those changes owe the snapshot.
+    covered: (u64, u64),
     /// Ticks left to wait.
     grace: u32,
+    _superseded: Vec<Arc<Extent>>,
+}
+
+/// The changes up to the last cut. A cut that fails leaves its own here for the next.
+#[derive(Default)]
+struct Captured {
+    layer: Layer,
+    logs: BTreeMap<u64, Log>,
+    bodies: Vec<WeakBody>,
+    listing: Listing,
 }
 
 pub(crate) struct Checkpointer {
-    /// The next snapshot. Between checkpoints it holds the catalog and no logs.
-    image: Image,
+    pub snapshot: Snapshot,
+    captured: Captured,
     cut: Option<Cut>,
-    /// The first WAL file that the present snapshot needs.
+    /// The first WAL file that is still there.
     oldest_wal: u64,
     current_wal: u64,
     /// A WAL file that was made for a cut that failed.
     prepared: Option<WalWriter>,
-    /// Compacted segments that the present snapshot may list.
-    pub superseded: Vec<PathBuf>,
+    /// Extents that have been rewritten, and that the snapshot may name until their logs are in it again.
+    pub superseded: Vec<Arc<Extent>>,
+    superseded_ticks: u32,
     /// WAL files are being reused, so they take more room than their contents.
     recycling: bool,
-    snapshot_size: u64,
     /// The last transaction at the last tick, and the ticks since it changed.
     quiet: (Lsn, u32),
     busy: bool,
 }
 
 impl Checkpointer {
-    pub(crate) fn new(image: Image, current_wal: u64) -> Self {
+    pub(crate) fn new(snapshot: Snapshot, current_wal: u64) -> Self {
         Self {
-            oldest_wal: image.wal,
-            image,
+            oldest_wal: snapshot.counters().wal,
+            snapshot,
+            captured: Captured::default(),
             cut: None,
             current_wal,
             prepared: None,
             superseded: Vec::new(),
+            superseded_ticks: 0,
             recycling: false,
-            snapshot_size: 0,
             quiet: Default::default(),
             busy: true,
         }
@@ -70,107 +88,101 @@ impl Checkpointer {
         let tuning = &shared.options.tuning;
         let latest = journal.latest();
         self.quiet = (latest, if latest == self.quiet.0 { self.quiet.1.saturating_add(1) } else { 0 });
+        self.superseded_ticks = if self.superseded.is_empty() { 0 } else { self.superseded_ticks.saturating_add(1) };
         let idle = self.quiet.1 >= tuning.idle;
         let short_of_space = shared.signals.is_raised(Flag::LowSpace);
-        // A large catalog is not rewritten for the sake of a little WAL.
-        let limit = tuning.checkpoint.max(2 * self.snapshot_size);
-        let small_limit = tuning.idle_checkpoint.max(self.snapshot_size);
-        let check_backlog =
-            || shared.signals.set(Flag::CheckpointBehind, journal.unsnapshotted.load(SeqCst) >= 4 * limit);
-        check_backlog();
+        let is_far_behind = || journal.unsnapshotted.load(SeqCst) >= 4 * tuning.checkpoint;
+        shared.signals.set(Flag::CheckpointBehind, is_far_behind());
         self.busy = true;
 
         if let Some(cut) = &mut self.cut {
             cut.grace = cut.grace.saturating_sub(1);
             if cut.grace == 0 {
                 self.finish(engine)?;
-                check_backlog();
+                shared.signals.set(Flag::CheckpointBehind, is_far_behind());
                 self.retire(engine, obsolete)?;
             }
             return Ok(());
         }
         let size = journal.unsnapshotted.load(SeqCst);
-        let wastes_space = size >= small_limit || self.recycling;
-        if size >= limit {
+        // Scattered acknowledgements can make a layer larger than the WAL that it frees.
+        let smallest = tuning.idle_checkpoint.max(if idle { 0 } else { 2 * self.snapshot.last_size() });
+        let wastes_space = size >= smallest || self.recycling || !self.superseded.is_empty();
+        if size >= tuning.checkpoint {
             self.recycling = !short_of_space;
         } else if wastes_space && (idle || short_of_space) {
             shared.folder.remove(&shared.folder.spare_wal())?;
             self.recycling = false;
-        } else if self.superseded.is_empty() {
+        } else if self.superseded_ticks < SUPERSEDED_WAIT * tuning.idle {
             self.busy = !idle;
             return Ok(());
         }
         self.begin(engine)
     }
 
+    /// Folding forgets the extents that no layer names, so it waits for the layer in hand.
+    pub(crate) fn fold(&mut self, engine: &Engine) -> Result<(), Error> {
+        if self.cut.is_none() { self.snapshot.fold(&engine.shared) } else { Ok(()) }
+    }
+
     fn begin(&mut self, engine: &Engine) -> Result<(), Error> {
         let shared = &*engine.shared;
         let number = self.current_wal + 1;
         let mut next = self.prepared.take().map_or_else(|| WalWriter::create(&shared.folder, number), Ok)?;
-        let image = &mut self.image;
+        let (mut catalog, mut logs, mut owed) = Default::default();
         let capture = |pending: &mut Pending| {
-            for (key, change) in std::mem::take(&mut pending.catalog_changes) {
-                match change {
-                    Some(value) => image.catalog.insert(key, value),
-                    None => image.catalog.remove(&key),
-                };
-            }
-            image.next_log = engine.next_log.load(SeqCst);
-            image.logs = pending.logs.iter().map(|(&id, log)| (id, log.lock().ledger.image())).collect();
-            pending.logs.values().cloned().collect()
+            let image_of = |log: Log| (log.capture(), log);
+            logs = std::mem::take(&mut pending.changed_logs).into_iter().map(image_of).collect::<Vec<_>>();
+            (catalog, owed) = (std::mem::take(&mut pending.catalog_changes), shared.owed_snapshot.load(SeqCst));
         };
         let rotated = engine.journal.rotate(&mut next, capture);
-        let (logs, covered) = rotated.inspect_err(|_| self.prepared = Some(next))?;
-        (self.image.wal, self.current_wal) = (number, number);
-        self.cut = Some(Cut { logs, covered, grace: shared.options.tuning.checkpoint_grace });
-        Ok(())
-    }
-
-    /// Writes the snapshot. After an error it can be called again.
-    fn finish(&mut self, engine: &Engine) -> Result<(), Error> {
-        let (shared, folder) = (&*engine.shared, &engine.shared.folder);
-        let Some(cut) = &self.cut else { return Ok(()) };
-        let mut unsynced: Vec<(&Log, Extent)> = Vec::new();
-        for (log, image) in
-            cut.logs.iter().zip(self.image.logs.values_mut()).filter(|(_, image)| !image.kept.is_empty())
-        {
-            engine.spiller.spill(log, image.kept.end())?;
-            image.segments.clear();
-            for segment in
-                log.lock().storage.segments.iter_mut().filter(|segment| image.kept.overlaps(&segment.extent.seqs))
-            {
-                segment.listed = true;
-                image.segments.push(segment.extent.clone());
-                if segment.synced < segment.extent.size {
-                    unsynced.push((log, segment.extent.clone()));
+        let Captured { layer, logs: captured_logs, bodies, .. } = &mut self.captured;
+        layer.catalog.append(&mut catalog);
+        for (captured, log) in logs {
+            let image = layer.logs.entry(log.id()).or_default();
+            match captured {
+                Some((later, its_bodies)) => {
+                    image.get_or_insert_default().update(later);
+                    bodies.extend(its_bodies);
                 }
+                None => *image = None,
             }
+            captured_logs.insert(log.id(), log);
         }
-        for (log, extent) in &unsynced {
-            if shared.signals.is_raised(Flag::Closed) {
-                return Err(Error::Closed);
-            }
-            folder.open(&folder.segment(log.id(), extent.number), Mode::Write)?.sync()?;
-            if let Some(segment) = log.lock().storage.segment_mut(extent) {
-                segment.synced = extent.size;
-            }
-        }
-        folder.sync_dir(&folder.segment_dir())?;
-        // The segments lack records that were removed after the cut, so recovery must find those removals.
-        engine.journal.flush()?;
-        self.image.next_segment = engine.spiller.next_segment.load(SeqCst);
-        self.snapshot_size = self.image.write(folder)?;
-        engine.journal.unsnapshotted.fetch_sub(cut.covered, SeqCst);
-        self.image.logs.clear();
-        self.cut = None;
+        let covered = (rotated.inspect_err(|_| self.prepared = Some(next))?, owed);
+        self.current_wal = number;
+        let (grace, _superseded) = (shared.options.tuning.checkpoint_grace, std::mem::take(&mut self.superseded));
+        self.cut = Some(Cut { covered, grace, _superseded });
         Ok(())
     }
 
-    /// Lets go of the files that only the former snapshot needed.
+    /// Adds the layer. After an error it can be called again.
+    fn finish(&mut self, engine: &Engine) -> Result<(), Error> {
+        let (shared, Captured { layer, logs, bodies, listing }) = (&*engine.shared, &mut self.captured);
+        let Some(Cut { covered: (wal_bytes, owed), .. }) = self.cut else { return Ok(()) };
+        for (log, image) in logs.values().zip(layer.logs.values_mut()) {
+            image.iter_mut().try_for_each(|image| listing.add_log(&engine.spiller, log, image))?;
+        }
+        // A body whose records have all been removed is written to the WAL again if it gets another.
+        for body in bodies.iter().filter_map(WeakBody::upgrade).filter(|body| body.is_kept()) {
+            listing.add_body(&engine.spiller, &body)?;
+        }
+        layer.extents = listing.sync(shared)?;
+        // The extents lack records that were removed after the cut, so recovery must find those removals.
+        engine.journal.flush()?;
+        let (next_log, next_number) = (engine.next_log.load(SeqCst), shared.next_number());
+        layer.counters = Counters { wal: self.current_wal, next_log, next_number };
+        self.snapshot.add(shared, layer)?;
+        engine.journal.unsnapshotted.fetch_sub(wal_bytes, SeqCst);
+        shared.owed_snapshot.fetch_sub(owed, SeqCst);
+        (self.captured, self.cut) = Default::default();
+        Ok(())
+    }
+
+    /// Lets go of the WAL files that only the former snapshot needed.
     fn retire(&mut self, engine: &Engine, obsolete: &mut Vec<PathBuf>) -> Result<(), Error> {
         let folder = &engine.shared.folder;
         let oldest = std::mem::replace(&mut self.oldest_wal, self.current_wal);
-        obsolete.append(&mut self.superseded);
         obsolete.extend((oldest..self.current_wal).map(|number| folder.wal(number)));
         match engine.deletions.try_write() {
             Some(_no_backup) if self.recycling => folder.rename(&folder.wal(oldest), &folder.spare_wal()),

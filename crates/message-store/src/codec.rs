@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::Error;
 
 /// The version of the files that this code writes, and the newest that it reads.
-pub(crate) const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 2;
 
 /// Every file starts with eight bytes that name its kind, a `u32` version, and the CRC-32 of both.
 pub(crate) const FILE_HEADER: usize = 16;

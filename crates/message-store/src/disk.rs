@@ -5,6 +5,9 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
+/// The free space of a disk that has no size.
+const UNLIMITED: u64 = 1 << 53;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
     Read,
@@ -71,7 +74,8 @@ impl Disk for SystemDisk {
 
     fn free_space(&self, path: &Path) -> io::Result<u64> {
         let stats = rustix::fs::statvfs(path)?;
-        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+        // Some file systems, such as a tmpfs without a size, report no blocks at all.
+        Ok(if stats.f_blocks == 0 { UNLIMITED } else { stats.f_bavail.saturating_mul(stats.f_frsize).min(UNLIMITED) })
     }
 }
 

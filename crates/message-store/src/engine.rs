@@ -22,10 +22,8 @@ pub(crate) struct Engine {
 }
 
 impl Drop for Engine {
-    /// Logs refer to the lists that hold them, so both would stay alive.
     fn drop(&mut self) {
         self.shared.signals.set(Flag::Closed, true);
-        self.lists.active.lock().clear();
-        self.lists.overfull.lock().clear();
+        self.lists.clear();
     }
 }

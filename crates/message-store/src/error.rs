@@ -43,6 +43,15 @@ pub enum Error {
         /// Its version.
         found: u32,
     },
+    /// The store has an earlier format, and the disk has no room for upgrading it. Nothing was changed.
+    #[error("upgrading {} to the present format needs {needed} bytes free on its disk; make room and try again", path.display())]
+    #[non_exhaustive]
+    NoRoomToUpgrade {
+        /// The store's folder.
+        path: PathBuf,
+        /// Enough for it.
+        needed: u64,
+    },
     /// A thread panicked in the middle of a change, so the store stopped before the change could reach the disk.
     #[error("the message store stopped after a panic")]
     Panicked,
@@ -82,6 +91,14 @@ impl Error {
 
     pub(crate) fn damaged(path: &Path, offset: u64, problem: &'static str) -> Self {
         Self::Damaged(Damage::new(path, offset, problem))
+    }
+
+    /// For a step that can be neither undone nor tried again, like a sync.
+    pub(crate) fn into_fatal(self) -> Self {
+        match self {
+            Self::Io { path, cause, .. } => Self::Sync { path, cause },
+            other => other,
+        }
     }
 
     fn io_kind(&self) -> Option<io::ErrorKind> {

@@ -7,6 +7,14 @@ use std::sync::Arc;
 use crate::Error;
 use crate::disk::{Disk, DiskFile, Mode};
 
+/// The two numbers in a segment's name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SegmentId {
+    /// The log that has it to itself, or zero.
+    pub log: u64,
+    pub number: u64,
+}
+
 /// The folder that holds a store.
 #[derive(Clone)]
 pub(crate) struct Folder {
@@ -36,6 +44,10 @@ impl Folder {
         self.root.join("snapshot.next")
     }
 
+    pub(crate) fn changes(&self, number: u64) -> PathBuf {
+        self.root.join(format!("changes-{number}"))
+    }
+
     pub(crate) fn reserve(&self) -> PathBuf {
         self.root.join("reserve")
     }
@@ -56,14 +68,21 @@ impl Folder {
         self.root.join("segments")
     }
 
-    pub(crate) fn segment(&self, log: u64, number: u64) -> PathBuf {
+    pub(crate) fn segment(&self, SegmentId { log, number }: SegmentId) -> PathBuf {
         self.segment_dir().join(format!("{log}-{number:010}.seg"))
     }
 
     /// The numbers of the WAL files, in order.
     pub(crate) fn wal_numbers(&self) -> Result<Vec<u64>, Error> {
-        let names = self.list(&self.wal_dir())?;
-        let mut numbers: Vec<u64> = names.iter().filter_map(|name| name.strip_suffix(".wal")?.parse().ok()).collect();
+        self.numbers(&self.wal_dir(), |name| name.strip_suffix(".wal"))
+    }
+
+    pub(crate) fn changes_numbers(&self) -> Result<Vec<u64>, Error> {
+        self.numbers(&self.root, |name| name.strip_prefix("changes-"))
+    }
+
+    fn numbers(&self, dir: &Path, digits: fn(&str) -> Option<&str>) -> Result<Vec<u64>, Error> {
+        let mut numbers: Vec<u64> = self.list(dir)?.iter().filter_map(|name| digits(name)?.parse().ok()).collect();
         numbers.sort_unstable();
         Ok(numbers)
     }

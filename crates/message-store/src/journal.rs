@@ -8,47 +8,123 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use crate::body::Home;
+use crate::buffer::Buffer;
+use crate::image::CatalogChanges;
+use crate::log::State;
 use crate::op::Op;
 use crate::shared::Shared;
 use crate::signals::Flag;
 use crate::wakeup::Wakeup;
 use crate::wal::{BATCH_HEADER, Tail, WalWriter};
-use crate::{Error, Log, Stats};
+use crate::{Body, Error, Log, Stats};
 
 /// A pending batch of this size is written without waiting for anyone to ask.
 const EAGER_BATCH: usize = 512 << 10;
+/// The bytes that a log takes in a layer of the snapshot.
+const TYPICAL_LOG_IMAGE: u64 = 32;
 
 /// A transaction's place in the order of commits. The default is before all of them: nothing to wait for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lsn(u64);
 
-/// What a transaction locks.
+/// What is to be written as one.
 #[derive(Default)]
-pub(crate) struct Pending {
+pub(crate) struct Batch {
     /// Empty, or room for a batch header and then ops.
-    batch: Vec<u8>,
-    pub logs: BTreeMap<u64, Log>,
-    /// The catalog's changes since the last checkpoint began; `None` deletes.
-    pub catalog_changes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    ops: Vec<u8>,
+    /// With their bytes, unless those have to be read back.
+    bodies: Vec<(Body, Option<Arc<Buffer>>)>,
+    body_bytes: usize,
 }
 
-impl Pending {
+impl Batch {
     pub(crate) fn push(&mut self, op: &Op) {
-        if self.batch.is_empty() {
-            self.batch.resize(BATCH_HEADER, 0);
+        if self.ops.is_empty() {
+            self.ops.resize(BATCH_HEADER, 0);
         }
-        op.encode(&mut self.batch);
+        op.encode(&mut self.ops);
+    }
+
+    pub(crate) fn push_body(&mut self, body: &Body) {
+        let bytes = if let Home::Memory(bytes, _) = body.home() { Some(bytes) } else { None };
+        self.bodies.push((body.clone(), bytes));
+        self.body_bytes += body.size() as usize;
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.batch.len()
+        self.ops.len() + self.body_bytes
+    }
+
+    fn take_from(&mut self, later: &mut Self) {
+        if self.ops.is_empty() {
+            return std::mem::swap(self, later);
+        }
+        self.ops.extend(later.ops.get(BATCH_HEADER..).unwrap_or_default());
+        self.bodies.append(&mut later.bodies);
+        self.body_bytes += later.body_bytes;
+        later.clear();
+    }
+
+    fn clear(&mut self) {
+        self.ops.clear();
+        (self.bodies, self.body_bytes) = Default::default();
+    }
+
+    /// Brings the bodies into memory. A damaged one is left out, so its records are damaged after a restart too.
+    fn read_bodies(&mut self, shared: &Shared) -> Result<(), Error> {
+        for (body, bytes) in self.bodies.iter_mut().filter(|(_, bytes)| bytes.is_none()) {
+            match body.to_vec() {
+                Err(error) if error.is_damage() => tracing::error!(%error, "a body cannot be copied to the WAL"),
+                read => *bytes = Some(Arc::new(Buffer::new(read?, &shared.meter))),
+            }
+        }
+        Ok(())
+    }
+
+    fn append_to(&mut self, wal: &mut WalWriter) -> Result<u64, Error> {
+        let bodies = self.bodies.iter().filter_map(|(body, bytes)| {
+            let (mut op, bytes) = (Vec::new(), bytes.as_ref()?.bytes());
+            Op::Body { id: body.image().id, bytes }.encode(&mut op);
+            Some((op, bytes))
+        });
+        let bodies: Vec<_> = bodies.collect();
+        wal.append(&mut self.ops, &bodies.iter().flat_map(|(op, bytes)| [&op[..], bytes]).collect::<Vec<_>>())
+    }
+}
+
+/// What a transaction locks.
+#[derive(Default)]
+pub(crate) struct Pending {
+    pub batch: Batch,
+    pub logs: BTreeMap<u64, Log>,
+    /// What has changed since the last checkpoint began.
+    pub changed_logs: Vec<Log>,
+    pub catalog_changes: CatalogChanges,
+}
+
+impl Pending {
+    #[inline]
+    pub(crate) fn note_change(&mut self, shared: &Shared, log: &Log, state: &mut State) {
+        if !std::mem::replace(&mut state.is_changed, true) {
+            shared.owed_snapshot.fetch_add(2 * TYPICAL_LOG_IMAGE, SeqCst);
+            self.changed_logs.push(log.clone());
+        }
+    }
+
+    /// The snapshot has everything twice.
+    pub(crate) fn note_entry(&mut self, shared: &Shared, key: &[u8], value: Option<&[u8]>) {
+        self.catalog_changes.insert(key.to_vec(), value.map(<[u8]>::to_vec));
+        shared.owed_snapshot.fetch_add(2 * (key.len() + value.map_or(0, <[u8]>::len)) as u64, SeqCst);
     }
 }
 
 struct Output {
     wal: WalWriter,
     /// The batch being written. It stays here while the disk is full.
-    batch: Vec<u8>,
+    batch: Batch,
+    /// What the transactions in it owe the disk.
+    owed: u64,
     /// Nothing has been written since the last empty batch.
     ends_with_empty_batch: bool,
 }
@@ -71,11 +147,11 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub(crate) fn new(shared: Arc<Shared>, wal: WalWriter, logs: BTreeMap<u64, Log>, replayed: u64) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, wal: WalWriter, pending: Pending, replayed: u64) -> Self {
         Self {
             shared,
-            output: Mutex::new(Output { wal, batch: Vec::new(), ends_with_empty_batch: replayed == 0 }),
-            pending: Mutex::new(Pending { logs, ..Pending::default() }),
+            output: Mutex::new(Output { wal, batch: Batch::default(), owed: 0, ends_with_empty_batch: replayed == 0 }),
+            pending: Mutex::new(pending),
             wakeup: Wakeup::default(),
             latest: AtomicU64::new(0),
             requested: AtomicU64::new(0),
@@ -98,16 +174,18 @@ impl Journal {
 
     /// Ends the transaction whose ops follow the first `start` bytes of the pending batch.
     pub(crate) fn commit(&self, pending: &mut Pending, start: usize) -> Lsn {
-        if pending.size() == start {
+        let size = pending.batch.size();
+        if size == start {
             return Lsn::default();
         }
         let lsn = Lsn(self.latest.fetch_add(1, SeqCst) + 1);
+        self.shared.owed_wal.fetch_add((size - start) as u64, SeqCst);
         if self.shared.signals.is_raised(Flag::Failed) {
             pending.batch.clear();
-        } else if pending.size() > self.shared.options.tuning.writer_lag {
+        } else if size > self.shared.options.tuning.writer_lag {
             self.shared.signals.set(Flag::WriterBehind, true);
             self.wakeup.wake_now();
-        } else if pending.size() >= EAGER_BATCH {
+        } else if size >= EAGER_BATCH {
             self.wakeup.wake_now();
         } else if start == 0 {
             self.wakeup.wake_soon();
@@ -139,29 +217,25 @@ impl Journal {
     }
 
     /// Commits every transaction so far to the present file, and goes on in `next`. `capture` sees the state between
-    /// the two files. Returns also the bytes of WAL before that point. On an error, `next` is left in place.
-    pub(crate) fn rotate<T>(
-        &self,
-        next: &mut WalWriter,
-        capture: impl FnOnce(&mut Pending) -> T,
-    ) -> Result<(T, u64), Error> {
+    /// the two files. Returns the bytes of WAL before that point. On an error, `next` is left in place.
+    pub(crate) fn rotate(&self, next: &mut WalWriter, capture: impl FnOnce(&mut Pending)) -> Result<u64, Error> {
         let mut output = self.output.lock();
-        let captured = self.flush_with(&mut output, capture)?;
+        self.flush_with(&mut output, capture)?;
         std::mem::swap(&mut output.wal, next);
-        Ok((captured, self.unsnapshotted.load(SeqCst)))
+        Ok(self.unsnapshotted.load(SeqCst))
     }
 
     /// Commits everything, then records which records have been delivered. Nothing is committed after that.
     pub(crate) fn close(&self) -> Result<(), Error> {
         let mut output = self.output.lock();
-        let mut last = Pending::default();
+        let mut last = Batch::default();
         last.push(&Op::Close);
         self.flush_with(&mut output, |pending| {
             for (&id, log) in &pending.logs {
                 log.lock().ledger.delivered().ranges().for_each(|seqs| last.push(&Op::Delivered { log: id, seqs }));
             }
         })?;
-        let written = output.wal.append(&mut last.batch);
+        let written = last.append_to(&mut output.wal);
         self.shared.signals.fail(Error::Closed);
         written.map(drop)
     }
@@ -170,56 +244,57 @@ impl Journal {
     /// cannot be taken for a torn tail.
     pub(crate) fn go_idle(&self) {
         let mut output = self.output.lock();
-        if !output.ends_with_empty_batch && output.batch.is_empty() && self.shared.signals.check().is_ok() {
-            output.batch.resize(BATCH_HEADER, 0);
+        if !output.ends_with_empty_batch && output.batch.size() == 0 && self.shared.signals.check().is_ok() {
+            output.batch.ops.resize(BATCH_HEADER, 0);
             output.ends_with_empty_batch = self.write(&mut output).is_ok();
         }
-        output.batch.shrink_to_fit();
-        self.pending.lock().batch.shrink_to_fit();
+        output.batch.ops.shrink_to_fit();
+        self.pending.lock().batch.ops.shrink_to_fit();
     }
 
-    fn flush_with<T>(&self, output: &mut Output, capture: impl FnOnce(&mut Pending) -> T) -> Result<T, Error> {
+    fn flush_with(&self, output: &mut Output, capture: impl FnOnce(&mut Pending)) -> Result<(), Error> {
         let signals = &self.shared.signals;
         let mut pending = self.pending.lock();
         signals.check()?;
-        if output.batch.is_empty() {
-            std::mem::swap(&mut output.batch, &mut pending.batch);
-        } else {
-            output.batch.extend(pending.batch.get(BATCH_HEADER..).unwrap_or_default());
-            pending.batch.clear();
-        }
+        output.owed += pending.batch.size() as u64;
+        output.batch.take_from(&mut pending.batch);
         let lsn = self.latest.load(SeqCst);
         self.requested.fetch_max(lsn, SeqCst);
-        let captured = capture(&mut pending);
+        capture(&mut pending);
         signals.set(Flag::WriterBehind, false);
         drop(pending);
-        if !output.batch.is_empty() {
+        if output.batch.size() > 0 {
             self.write(output)?;
             self.committed.store(lsn, SeqCst);
             signals.awaiting_commit.wake_through(lsn);
         }
-        Ok(captured)
+        Ok(())
     }
 
     fn write(&self, output: &mut Output) -> Result<(), Error> {
         let shared = &*self.shared;
         let began = Instant::now();
         output.ends_with_empty_batch = false;
-        let mut written = output.wal.append(&mut output.batch);
-        if written.as_ref().is_err_and(Error::is_disk_full) && shared.spend_reserve() {
-            written = output.wal.append(&mut output.batch);
-        }
         shared.maintenance_wakeup.wake_soon();
+        // It is tried again as on a full disk.
+        output.batch.read_bodies(shared).inspect_err(|_| _ = shared.signals.set(Flag::WriterFull, true))?;
+        let mut written = output.batch.append_to(&mut output.wal);
+        if written.as_ref().is_err_and(Error::is_disk_full) && shared.spend_reserve() {
+            written = output.batch.append_to(&mut output.wal);
+        }
         match written {
             Ok(size) => {
                 self.unsnapshotted.fetch_add(size, SeqCst);
                 self.stats.lock().count_sync(began.elapsed());
                 output.batch.clear();
-                output.batch.shrink_to(2 * shared.options.tuning.writer_lag);
+                shared.note_written(size);
+                shared.owed_wal.fetch_sub(std::mem::take(&mut output.owed), SeqCst);
+                output.batch.ops.shrink_to(2 * shared.options.tuning.writer_lag);
                 shared.signals.set(Flag::WriterFull, false);
                 Ok(())
             }
             Err(error) if error.is_disk_full() => {
+                shared.maintenance_wakeup.wake_soon();
                 if shared.signals.set(Flag::WriterFull, true) {
                     tracing::error!(%error, "the disk is full; confirms wait until there is space again");
                 }

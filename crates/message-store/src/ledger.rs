@@ -1,8 +1,11 @@
 //! The state of each record of a log. It knows nothing of where the records are.
 
+use std::collections::BTreeMap;
+
 use crate::Run;
+use crate::body::Attachment;
+use crate::image::LogImage;
 use crate::ranges::{RangeMap, RangeSet, Seqs};
-use crate::snapshot::LogImage;
 use crate::taken::{Stretch, TakenSet};
 
 #[derive(Default)]
@@ -17,6 +20,8 @@ pub(crate) struct Ledger {
     pub kept: RangeSet,
     /// The live records that may have been delivered, with how often each came back.
     pub returns: RangeMap<u32>,
+    /// The live records that have a body.
+    pub bodies: BTreeMap<u64, Attachment>,
     pub counts_returns: bool,
     pub live_weight: u64,
     pub ready_weight: u64,
@@ -37,6 +42,7 @@ impl Ledger {
             taken: TakenSet::default(),
             kept: image.kept.clone(),
             returns,
+            bodies: BTreeMap::new(),
             counts_returns: !image.returns.is_empty(),
             live_weight: image.weight,
             ready_weight: image.weight,
@@ -52,7 +58,7 @@ impl Ledger {
                 self.kept.ranges_within(seqs).for_each(|part| returns.set(part, count));
             }
         }
-        LogImage { next: self.next, kept: self.kept.clone(), weight: self.kept_weight, returns, segments: Vec::new() }
+        LogImage { next: self.next, kept: self.kept.clone(), weight: self.kept_weight, returns, ..LogImage::default() }
     }
 
     /// The kept records that may have been delivered.
@@ -65,6 +71,9 @@ impl Ledger {
     pub(crate) fn append(&mut self, run: &Run, kept: bool) {
         let seqs = self.next..self.next + u64::from(run.count());
         self.next = seqs.end;
+        if let Some(body) = run.body() {
+            self.bodies.insert(seqs.start, Attachment::new(body, kept));
+        }
         self.live.insert(seqs.clone());
         self.ready.insert(seqs.clone());
         self.live_weight += run.weight();
@@ -138,6 +147,9 @@ impl Ledger {
         self.taken.shrink();
         self.kept.shrink();
         self.returns.shrink();
+        if self.bodies.is_empty() {
+            self.bodies = BTreeMap::new();
+        }
     }
 
     fn each_taken(&mut self, seqs: &Seqs, mut visit: impl FnMut(&mut Self, Stretch)) {
@@ -153,6 +165,9 @@ impl Ledger {
     fn forget(&mut self, seqs: Seqs) {
         self.live.remove(seqs.clone());
         self.kept.remove(seqs.clone());
+        if !self.bodies.is_empty() {
+            self.bodies.extract_if(seqs.clone(), |_, _| true).for_each(drop);
+        }
         self.returns.remove(seqs);
     }
 }

@@ -1,33 +1,35 @@
 //! WardMQ's durable log: a catalog of opaque entries, and any number of logs of opaque records.
 //!
 //! # Design
-//! A [`Log`] keeps its newest records in memory and the rest in checksummed segment files of its own. What is
-//! ready, taken or settled is held as ranges of sequence numbers, so a backlog needs no index in memory.
+//! A [`Log`] keeps its newest records in memory and the rest in checksummed segment files. What is ready, taken or
+//! settled is held as ranges of sequence numbers, so a backlog needs no index in memory. A run that goes to many logs is
+//! written once, and so is a large [`Body`], whatever records it passes through.
 //!
 //! Every durable change goes through a [`Txn`] into one shared write-ahead log (WAL). Three threads do all the writing:
 //!
 //! - The *writer* appends whatever has gathered as one batch, and syncs it. That is the group commit.
 //! - The *spiller* moves records from memory to segments when a log or the whole store holds too many.
 //! - *Maintenance* spills idle logs, deletes and compacts segments, and makes checkpoints: it syncs the segments that
-//!   hold unsettled records, writes a snapshot, and drops the WAL before it.
+//!   hold unsettled records, adds what has changed to the snapshot, and drops the WAL before it.
 //!
-//! A record that is consumed promptly is thus written once, and a restart reads the snapshot and the WAL but no
-//! segment. *Written* means handed to the kernel, *synced* means on the disk, and an [`Lsn`] is *committed* when it
-//! and all before it are synced.
+//! A record that is consumed promptly is thus written once, an idle log costs nothing, and a restart reads the snapshot
+//! and the WAL but no segment. *Written* means handed to the kernel, *synced* means on the disk, and an [`Lsn`] is
+//! *committed* when it and all before it are synced.
 //!
-//! Locks are taken in this order: maintenance, segment files, WAL file, pending batch, one log.
+//! Locks are taken in this order: maintenance, segment writer, WAL file, pending batch, one log.
 //!
 //! Modules use only those beside them or in earlier rows. A lower one leaves work for a higher one by a flag, a list or
 //! a wake-up, and never calls it.
 //!
 //! | modules | their job |
 //! |---|---|
-//! | `disk`, `folder`, `codec`, `ranges`, `buffer`, `run` | Files, numbers and records |
-//! | `op`, `wal`, `segment`, `snapshot`, `replay` | The file formats, and the state that they add up to |
-//! | `signals`, `wakeup`, `shared` | What every part of an open store draws on |
+//! | `disk`, `folder`, `codec`, `ranges`, `signals`, `wakeup` | Files, numbers and signals |
+//! | `block`, `wal`, `image`, `format1`, `op` | The file formats, each described in its module |
+//! | `segment`, `buffer`, `body`, `run`, `shared`, `reservation` | Records, and the disk and memory that they take |
 //! | `taken`, `ledger`, `storage`, `log` | One log: the state of each record, and where it is |
-//! | `journal`, `spill`, `engine` | Writing the WAL and segments |
-//! | `txn`, `checkpoint`, `maintenance`, `backup`, `recovery`, `inspect` | Work on a whole store |
+//! | `journal`, `segment_writer`, `spill`, `listing`, `engine`, `txn` | Writing the WAL and segments |
+//! | `snapshot`, `checkpoint`, `compaction`, `rewriting`, `maintenance` | Freeing space |
+//! | `replay`, `revival`, `recovery`, `backup`, `verify`, `repair` | Reading a whole store |
 //! | `store`, `run_builder`, `simulation` | The handle with its threads, and what takes one |
 //!
 //! # Example
@@ -50,26 +52,36 @@
 //! ```
 
 mod backup;
+mod block;
+mod body;
 mod buffer;
 mod checkpoint;
 mod codec;
+mod compaction;
 mod disk;
 mod engine;
 mod error;
 mod folder;
-mod inspect;
+mod format1;
+mod image;
 mod journal;
 mod ledger;
+mod listing;
 mod log;
 mod maintenance;
 mod op;
 mod options;
 mod ranges;
 mod recovery;
+mod repair;
 mod replay;
+mod reservation;
+mod revival;
+mod rewriting;
 mod run;
 mod run_builder;
 mod segment;
+mod segment_writer;
 mod shared;
 mod signals;
 #[cfg(any(test, fuzzing, feature = "simulation"))]
@@ -81,6 +93,7 @@ mod storage;
 mod store;
 mod taken;
 mod txn;
+mod verify;
 mod wakeup;
 mod wal;
 
@@ -89,12 +102,14 @@ mod wal;
 mod tests;
 
 pub use backup::Backup;
+pub use body::{Body, BodyReader};
 pub use error::{Damage, Error};
-pub use inspect::{Report, repair, verify};
 pub use journal::Lsn;
 pub use log::{Log, Taken};
 pub use options::Options;
 pub use recovery::Recovered;
+pub use repair::repair;
+pub use reservation::Reservation;
 pub use run::{Mark, Run};
 pub use run_builder::RunBuilder;
 pub use signals::Pressure;
@@ -103,3 +118,4 @@ pub use store::Store;
 #[cfg(fuzzing)]
 pub use tests::fuzz;
 pub use txn::Txn;
+pub use verify::{Report, verify};

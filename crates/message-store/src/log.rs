@@ -7,11 +7,13 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::body::WeakBody;
+use crate::image::LogImage;
 use crate::ledger::Ledger;
 use crate::ranges::Seqs;
 use crate::shared::Shared;
 use crate::signals::Flag;
-use crate::storage::{Source, Storage};
+use crate::storage::Storage;
 use crate::{Error, Run};
 
 /// A guess at a record's size beyond its weight, to judge how far behind a reader is.
@@ -40,6 +42,26 @@ pub(crate) struct WorkLists {
     pub active: Mutex<Vec<Log>>,
     /// The logs that hold more in memory than one log may, for the spiller.
     pub overfull: Mutex<Vec<Log>>,
+    /// The bodies in memory, oldest first, each with its age in ticks.
+    pub bodies: Mutex<Vec<(WeakBody, u32)>>,
+}
+
+impl WorkLists {
+    pub(crate) fn is_empty(&self) -> bool {
+        let has_no_log = self.active.lock().is_empty();
+        has_no_log && self.bodies.lock().is_empty()
+    }
+
+    pub(crate) fn shrink(&self) {
+        self.active.lock().shrink_to_fit();
+        self.bodies.lock().shrink_to_fit();
+    }
+
+    /// Logs refer to the lists that hold them, so both would stay alive.
+    pub(crate) fn clear(&self) {
+        self.active.lock().clear();
+        self.overfull.lock().clear();
+    }
 }
 
 #[derive(Default)]
@@ -47,6 +69,10 @@ pub(crate) struct State {
     pub ledger: Ledger,
     pub storage: Storage,
     pub dropped: bool,
+    /// The next checkpoint is to capture it. This changes only under the journal's lock.
+    pub is_changed: bool,
+    /// A checkpoint has captured the bodies of the records before this one.
+    pub bodies_listed: u64,
     pub activity: Activity,
 }
 
@@ -57,8 +83,11 @@ pub(crate) struct Activity {
     pub active: bool,
     /// It is on the overfull list.
     pub overfull: bool,
-    /// A segment may have lost its last live record.
+    /// A span may have lost its last live record.
     pub unswept: bool,
+    /// It is on one of the rewriter's two lists.
+    pub due_for_rewriting: bool,
+    pub sharing: bool,
     /// Ticks since any use.
     pub quiet: u32,
     /// Ticks left until it counts as unread.
@@ -106,6 +135,11 @@ impl Log {
     #[inline]
     pub fn ready_weight(&self) -> u64 {
         self.0.ready_weight.load(Acquire)
+    }
+
+    /// The weight of the records that are ready or taken.
+    pub fn live_weight(&self) -> u64 {
+        self.lock().ledger.live_weight
     }
 
     /// Whether no record is ready and none is taken.
@@ -157,14 +191,35 @@ impl Log {
             return Err(Error::Closed);
         }
         self.touch(state);
-        let (seqs, returns) = state.ledger.returns.leading(seqs);
-        let source = Source { folder: &shared.folder, meter: &shared.meter, log: self.id() };
-        let run = state.storage.slice(seqs.clone(), bytes, source)?;
+        let (mut seqs, returns) = state.ledger.returns.leading(seqs);
+        let mut body = None;
+        if let Some((&seq, attachment)) = state.ledger.bodies.range(seqs.clone()).next() {
+            body = (seq == seqs.start).then(|| attachment.body.clone());
+            seqs.end = seq.max(seqs.start + 1);
+        }
+        let mut run = state.storage.slice(seqs.clone(), bytes, shared)?;
+        if let Some(body) = body {
+            body.check()?;
+            run = run.with_body(body);
+        }
         Ok(Taken { first: seqs.start, run, redelivered: returns.is_some(), returns: returns.unwrap_or(0) })
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
         self.0.state.lock()
+    }
+
+    /// For a checkpoint: its state, and the bodies that are new since the last. `None` if it has been dropped.
+    pub(crate) fn capture(&self) -> Option<(LogImage, Vec<WeakBody>)> {
+        let state = &mut *self.lock();
+        state.is_changed = false;
+        let (mut image, mut bodies) = (state.ledger.image(), Vec::new());
+        let listed = std::mem::replace(&mut state.bodies_listed, state.ledger.next);
+        for (&seq, attachment) in state.ledger.bodies.range(listed..).filter(|(_, attachment)| attachment.is_kept) {
+            image.bodies.insert(seq, attachment.body.image());
+            bodies.push(attachment.body.downgrade());
+        }
+        (!state.dropped).then_some((image, bodies))
     }
 
     /// Follows every use: shows the new figures, and puts the log on the active list.
@@ -188,19 +243,20 @@ impl Log {
     /// Calls the spiller if this log or the store holds too much in memory, and pauses publishers if far too much.
     pub(crate) fn check_memory(&self, state: &mut State) {
         let shared = &*self.0.shared;
-        let (tuning, budget) = (&shared.options.tuning, shared.options.memory_budget);
+        let tuning = &shared.options.tuning;
         let backlog = state.ledger.ready_weight + state.ledger.ready.count() * TYPICAL_OVERHEAD;
         let keeps_up = state.activity.read_credit > 0 && backlog <= tuning.read_memory as u64;
         // A reader that is far behind will find these records on disk anyway.
         let limit = if keeps_up { tuning.read_memory } else { tuning.unread_memory };
-        let (held, used) = (state.storage.memory_cost(), shared.meter.used());
-        if held <= limit && used <= budget {
+        shared.check_memory();
+        let held = state.storage.memory_cost();
+        if held <= limit {
             return;
         }
-        if held > limit && !std::mem::replace(&mut state.activity.overfull, true) {
+        if !std::mem::replace(&mut state.activity.overfull, true) {
             self.0.lists.overfull.lock().push(self.clone());
         }
-        if held > limit + tuning.spill_lag || used > budget.saturating_add(budget / 4) {
+        if held > limit + tuning.spill_lag {
             shared.signals.set(Flag::SpillerBehind, true);
         }
         shared.spiller_wakeup.wake_now();

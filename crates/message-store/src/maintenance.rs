@@ -3,18 +3,34 @@
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
+use crate::body::Home;
 use crate::checkpoint::Checkpointer;
+use crate::compaction::Compactor;
 use crate::engine::Engine;
-use crate::ledger::Ledger;
-use crate::ranges::RangeSet;
-use crate::segment::Extent;
+use crate::rewriting::Rewriter;
 use crate::signals::Flag;
-use crate::storage::Segment;
 use crate::{Error, Log};
 
+type Part = fn(&mut Maintenance, &Engine) -> Result<(), Error>;
+
+const PARTS: [Part; 8] = [
+    Maintenance::visit_logs,
+    |_, engine| visit_bodies(engine),
+    Maintenance::delete,
+    Maintenance::compact,
+    |it, engine| it.checkpointer.tick(engine, &mut it.obsolete),
+    Maintenance::rewrite,
+    Maintenance::delete,
+    |it, engine| it.checkpointer.fold(engine),
+];
+
 pub(crate) struct Maintenance {
-    pub checkpointer: Checkpointer,
-    /// Listed segments without a live record. They may go once the removals are committed.
+    checkpointer: Checkpointer,
+    compactor: Compactor,
+    rewriter: Rewriter,
+    /// A log has let go of a span since those that share extents were last looked at.
+    has_swept: bool,
+    /// Listed segments that nothing holds. They may go once the removals are committed.
     emptied: Vec<PathBuf>,
     /// Files that no recovery needs, though a backup in progress may.
     obsolete: Vec<PathBuf>,
@@ -24,7 +40,8 @@ pub(crate) struct Maintenance {
 
 impl Maintenance {
     pub(crate) fn new(checkpointer: Checkpointer) -> Self {
-        Self { checkpointer, emptied: Vec::new(), obsolete: Vec::new(), ticks: 0, failing: AtomicBool::new(false) }
+        let (compactor, rewriter, has_swept, emptied, obsolete, ticks, failing) = Default::default();
+        Self { checkpointer, compactor, rewriter, has_swept, emptied, obsolete, ticks, failing }
     }
 
     /// Does one round, and asks for another unless the store has come to rest.
@@ -32,37 +49,45 @@ impl Maintenance {
         let shared = &*engine.shared;
         self.ticks = self.ticks.wrapping_add(1);
         // Each part runs even if another fails: on a full disk, deleting is what lets writing go on.
-        let outcomes =
-            [self.visit_logs(engine), self.checkpointer.tick(engine, &mut self.obsolete), self.delete(engine)];
-        let worst =
-            outcomes.into_iter().filter_map(Result::err).max_by_key(|error| matches!(error, Error::Sync { .. }));
-        let outcome = worst.map_or(Ok(()), Err);
+        let mut outcome = Ok(());
+        for part in PARTS.iter().take_while(|_| shared.signals.check().is_ok()) {
+            match part(self, engine) {
+                Err(error @ Error::Sync { .. }) => shared.signals.fail(error),
+                result => outcome = outcome.and(result),
+            }
+        }
         shared.report(&outcome, Flag::MaintenanceFull, &self.failing);
         shared.check_space();
         let writer_waits = shared.signals.is_raised(Flag::WriterFull);
         if writer_waits {
             engine.journal.wakeup.wake_soon();
         }
-        let files_wait = !self.emptied.is_empty() || !self.obsolete.is_empty();
-        if outcome.is_err()
-            || writer_waits
-            || files_wait
-            || self.checkpointer.is_busy()
-            || !engine.lists.active.lock().is_empty()
-        {
+        if outcome.is_err() || writer_waits || self.is_busy(engine) {
             shared.maintenance_wakeup.wake_soon();
         } else {
             engine.journal.go_idle();
-            *engine.spiller.files.lock() = Vec::new();
+            engine.spiller.writer.lock().shrink();
+            engine.lists.shrink();
             shared.meter.drop_spares();
         }
+    }
+
+    fn is_busy(&self, engine: &Engine) -> bool {
+        let files_wait = !self.emptied.is_empty() || !self.obsolete.is_empty();
+        let is_copying = self.has_swept || self.rewriter.is_busy() || self.compactor.is_busy(engine);
+        files_wait || is_copying || self.checkpointer.is_busy() || !engine.lists.is_empty()
+    }
+
+    /// Whether this tick is one of those that look for what has stopped changing.
+    fn surveys(&self, engine: &Engine) -> bool {
+        self.ticks.is_multiple_of(engine.shared.options.tuning.idle)
     }
 
     fn visit_logs(&mut self, engine: &Engine) -> Result<(), Error> {
         let logs = engine.lists.active.lock().clone();
         let (mut outcome, mut resting) = (Ok(()), Vec::new());
         for (index, log) in logs.iter().enumerate().take_while(|_| !engine.shared.signals.is_raised(Flag::Closed)) {
-            match self.visit(engine, log) {
+            match self.visit(engine, log, outcome.is_ok()) {
                 Ok(true) => resting.push(index),
                 Ok(false) => {}
                 Err(error) => outcome = Err(error),
@@ -75,103 +100,74 @@ impl Maintenance {
     }
 
     /// Returns whether the log has come to rest and leaves the active list.
-    fn visit(&mut self, engine: &Engine, log: &Log) -> Result<bool, Error> {
+    fn visit(&mut self, engine: &Engine, log: &Log, may_spill: bool) -> Result<bool, Error> {
         let idle_after = engine.shared.options.tuning.idle;
-        let (idle, has_segments) = {
-            let state = &mut *log.lock();
-            state.activity.quiet = state.activity.quiet.saturating_add(1);
-            state.activity.read_credit = state.activity.read_credit.saturating_sub(1);
-            (state.activity.quiet > idle_after, !state.storage.segments.is_empty())
-        };
-        if has_segments {
-            self.sweep(engine, log);
+        let mut state = log.lock();
+        state.activity.quiet = state.activity.quiet.saturating_add(1);
+        state.activity.read_credit = state.activity.read_credit.saturating_sub(1);
+        let mut spilled = Ok(());
+        if state.activity.quiet > idle_after && may_spill {
+            spilled = parking_lot::MutexGuard::unlocked(&mut state, || engine.spiller.spill(log, u64::MAX));
         }
-        if has_segments && (idle || self.ticks.is_multiple_of(idle_after)) {
-            self.compact(engine, log, idle)?;
+        let state = &mut *state;
+        if std::mem::take(&mut state.activity.unswept) {
+            self.has_swept |= !state.storage.take_dead_spans(&state.ledger.live).is_empty();
         }
-        if !idle {
-            return Ok(false);
-        }
-        engine.spiller.spill(log, u64::MAX)?;
-        self.sweep(engine, log);
-        let state = &mut *log.lock();
-        if state.activity.quiet > idle_after {
+        if state.activity.quiet > idle_after && state.storage.memory_cost() == 0 {
             state.activity.active = false;
             state.ledger.shrink();
             state.storage.shrink();
         }
-        Ok(!state.activity.active)
+        if !state.storage.spans.is_empty() && (!state.activity.active || self.surveys(engine)) {
+            self.rewriter.look_at(log, state);
+        }
+        spilled.map(|()| !state.activity.active)
     }
 
-    /// Retires the segments that have no live record.
-    fn sweep(&mut self, engine: &Engine, log: &Log) {
-        let is_dead = |ledger: &Ledger, segment: &Segment| !ledger.live.overlaps(&segment.extent.seqs);
-        {
-            let state = &mut *log.lock();
-            let unswept = std::mem::take(&mut state.activity.unswept);
-            if !unswept || !state.storage.segments.iter().any(|segment| is_dead(&state.ledger, segment)) {
-                return;
-            }
+    fn compact(&mut self, engine: &Engine) -> Result<(), Error> {
+        if self.surveys(engine) {
+            self.compactor.survey(engine);
         }
-        let _files = engine.spiller.files.lock();
-        let state = &mut *log.lock();
-        for segment in state.storage.segments.extract_if(.., |segment| is_dead(&state.ledger, segment)) {
-            let list = if segment.listed { &mut self.emptied } else { &mut self.obsolete };
-            list.push(engine.shared.folder.segment(log.id(), segment.extent.number));
-        }
+        self.compactor.compact(engine, &mut self.checkpointer.snapshot)
     }
 
-    /// Rewrites the segments that are mostly settled, unless a consumer is still working through them.
-    fn compact(&mut self, engine: &Engine, log: &Log, idle: bool) -> Result<(), Error> {
-        let shared = &*engine.shared;
-        let mut sparse: Vec<(Extent, RangeSet)> = Vec::new();
-        {
-            let _files = engine.spiller.files.lock();
-            let state = &mut *log.lock();
-            for segment in &mut state.storage.segments {
-                let extent = &segment.extent;
-                let live = state.ledger.live.count_within(extent.seqs.clone());
-                let stalled = std::mem::replace(&mut segment.last_live, live) == live || idle;
-                let mostly_dead = live <= extent.records / 2 || state.ledger.live_weight < extent.weight / 2;
-                let worthwhile = extent.size >= shared.options.tuning.smallest_compaction && !segment.damaged;
-                if stalled && mostly_dead && worthwhile && (1..extent.records).contains(&live) {
-                    segment.sealed = true;
-                    sparse.push((extent.clone(), state.ledger.live.ranges_within(extent.seqs.clone()).collect()));
-                }
-            }
+    fn rewrite(&mut self, engine: &Engine) -> Result<(), Error> {
+        if self.surveys(engine) && std::mem::take(&mut self.has_swept) {
+            self.rewriter.look_at_sharing();
         }
-        for (old, live) in sparse {
-            let rewritten = engine.spiller.rewrite(log.id(), &old, &live);
-            let _files = engine.spiller.files.lock();
-            let state = &mut *log.lock();
-            let segment = state.storage.segment_mut(&old).expect("only maintenance removes segments");
-            match rewritten {
-                Ok(extent) => {
-                    let replaced = std::mem::replace(segment, Segment::new(extent));
-                    segment.sealed = true;
-                    let list = if replaced.listed { &mut self.checkpointer.superseded } else { &mut self.obsolete };
-                    list.push(shared.folder.segment(log.id(), old.number));
-                }
-                Err(error @ Error::Io { .. }) => return Err(error),
-                Err(error) => {
-                    tracing::error!(%error, "a segment cannot be compacted");
-                    segment.damaged = true;
-                }
-            }
-        }
-        Ok(())
+        let before = self.checkpointer.superseded.len();
+        let outcome = self.rewriter.rewrite(engine, &mut self.checkpointer.superseded);
+        self.has_swept |= self.checkpointer.superseded.len() > before;
+        outcome
     }
 
     fn delete(&mut self, engine: &Engine) -> Result<(), Error> {
+        let folder = &engine.shared.folder;
+        for (id, listed) in std::mem::take(&mut *engine.shared.segments.unused.lock()) {
+            if listed { &mut self.emptied } else { &mut self.obsolete }.push(folder.segment(id));
+        }
         let mut outcome = Ok(());
         if !self.emptied.is_empty() {
             outcome = engine.journal.flush().map(|_| self.obsolete.append(&mut self.emptied));
         }
         let Some(_no_backup) = engine.deletions.try_write() else { return outcome };
         while let Some(path) = self.obsolete.last() {
-            engine.shared.folder.remove(path)?;
+            folder.remove(path)?;
             self.obsolete.pop();
         }
         outcome
     }
+}
+
+/// Spills the bodies that have been in memory for an idle time.
+fn visit_bodies(engine: &Engine) -> Result<(), Error> {
+    let mut idle = Vec::new();
+    engine.lists.bodies.lock().retain_mut(|(body, ticks)| {
+        *ticks = ticks.saturating_add(1);
+        let body = body.upgrade().filter(|body| matches!(body.home(), Home::Memory(..)));
+        let stays = body.is_some();
+        idle.extend(body.filter(|_| *ticks > engine.shared.options.tuning.idle));
+        stays
+    });
+    idle.iter().try_for_each(|body| engine.spiller.spill_body(body).map(drop))
 }

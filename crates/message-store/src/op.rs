@@ -1,6 +1,7 @@
 //! The changes that the WAL holds. Each is a tag and its fields; numbers are LEB128.
 
 use crate::codec::{Reader, put_bytes, put_numbers};
+use crate::image::BodyImage;
 use crate::ranges::Seqs;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,9 +45,21 @@ pub(crate) enum Op<'a> {
         log: u64,
         seqs: Seqs,
     },
+    /// A body that no kept record has yet. These come first in their batch.
+    Body {
+        id: u64,
+        bytes: &'a [u8],
+    },
+    /// Gives a body to the record that was appended last.
+    Attach {
+        log: u64,
+        seq: u64,
+        body: BodyImage,
+    },
 }
 
 impl<'a> Op<'a> {
+    /// The bytes of a body are left out, for the writer to add without a copy.
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         match *self {
             Op::Put { key, value } => {
@@ -71,6 +84,8 @@ impl<'a> Op<'a> {
             Op::Return { log, ref seqs } => put_numbers(out, &[8, log, seqs.start, seqs.end - seqs.start]),
             Op::Close => out.push(9),
             Op::Delivered { log, ref seqs } => put_numbers(out, &[10, log, seqs.start, seqs.end - seqs.start]),
+            Op::Body { id, bytes } => put_numbers(out, &[11, id, bytes.len() as u64]),
+            Op::Attach { log, seq, body } => put_numbers(out, &[12, log, seq, body.id, body.size]),
         }
     }
 
@@ -86,6 +101,12 @@ impl<'a> Op<'a> {
             8 => Op::Return { log: reader.number()?, seqs: reader.range(0)? },
             9 => Op::Close,
             10 => Op::Delivered { log: reader.number()?, seqs: reader.range(0)? },
+            11 => Op::Body { id: reader.number()?, bytes: reader.bytes()? },
+            12 => Op::Attach {
+                log: reader.number()?,
+                seq: reader.number()?,
+                body: BodyImage { id: reader.number()?, size: reader.number()? },
+            },
             _ => return None,
         })
     }

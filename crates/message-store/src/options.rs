@@ -25,10 +25,16 @@ impl Default for Options {
 pub(crate) struct Tuning {
     /// A block, the unit of reading and checking, is closed at this size.
     pub block: usize,
-    /// A segment, the unit of deleting, is closed at this size.
+    /// An extent, the unit of freeing, is closed at this size. A log that spills half as much has its own segments.
+    pub extent: usize,
+    /// A segment, the unit of deleting, takes no extent that would bring it past this size.
     pub segment: u64,
-    /// A smaller segment is not worth compacting.
+    /// A smaller segment or extent is not worth compacting.
     pub smallest_compaction: u64,
+    /// Fewer bytes of records are written again for each log: sharing them would cost too much memory.
+    pub smallest_shared: usize,
+    /// So many neighbouring spans that are smaller than a block become one.
+    pub merged_spans: usize,
     /// A log that nobody reads, or whose reader is far behind, spills at this size.
     pub unread_memory: usize,
     /// A log whose reader keeps up spills at this size.
@@ -46,7 +52,7 @@ pub(crate) struct Tuning {
     /// A log or the WAL is idle after this long without use.
     pub idle: u32,
     /// Space that is given up when the disk fills, so that the pending batch and then acknowledgements can still be
-    /// written, and free more.
+    /// written, and a segment compacted, to free more.
     pub reserve: u64,
 }
 
@@ -54,8 +60,11 @@ impl Default for Tuning {
     fn default() -> Self {
         Self {
             block: 64 * KIB,
-            segment: 8 << 20,
+            extent: MIB,
+            segment: 4 << 20,
             smallest_compaction: 16 << 10,
+            smallest_shared: 4 * KIB,
+            merged_spans: 16,
             unread_memory: MIB,
             read_memory: 32 * MIB,
             spill_lag: 2 * MIB,
@@ -64,7 +73,7 @@ impl Default for Tuning {
             idle_checkpoint: 256 << 10,
             checkpoint_grace: 2,
             idle: 10,
-            reserve: 8 << 20,
+            reserve: 16 << 20,
         }
     }
 }

@@ -53,6 +53,10 @@ impl<V: Copy + Eq> RangeMap<V> {
         !seqs.is_empty() && self.entries.range(..seqs.end).next_back().is_some_and(|(_, &(end, _))| end > seqs.start)
     }
 
+    pub(crate) fn contains(&self, seq: u64) -> bool {
+        self.overlaps(&(seq..seq + 1))
+    }
+
     pub(crate) fn count_within(&self, seqs: Seqs) -> u64 {
         self.within(seqs).map(|(part, _)| part.end - part.start).sum()
     }

@@ -7,21 +7,18 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use crate::checkpoint::Checkpointer;
-use crate::disk::Mode;
 use crate::engine::Engine;
 use crate::folder::Folder;
-use crate::journal::Journal;
-use crate::ledger::Ledger;
+use crate::image::{FIRST_WAL, Image};
+use crate::journal::{Journal, Pending};
 use crate::log::{State, WorkLists};
 use crate::maintenance::Maintenance;
-use crate::ranges::RangeSet;
 use crate::replay::Replay;
+use crate::revival::Revived;
 use crate::shared::Shared;
-use crate::snapshot::{FIRST_WAL, Image};
-use crate::spill::Spiller;
-use crate::storage::Segment;
+use crate::snapshot::Snapshot;
 use crate::wal::{Item, WalReader, WalWriter};
-use crate::{Error, Log, Options, Run};
+use crate::{Error, Log, Options};
 
 /// What a store held when it was opened.
 #[non_exhaustive]
@@ -42,7 +39,7 @@ impl fmt::Debug for Recovered {
 fn initialize(folder: &Folder) -> Result<(), Error> {
     folder.create()?;
     WalWriter::create(folder, FIRST_WAL)?;
-    Image::first().write(folder).map(drop)
+    Snapshot::write(folder, &Image::first()).map(drop)
 }
 
 /// Whether there is no store yet, or only one that a crash left half made. A store that lost its snapshot is not new.
@@ -74,29 +71,56 @@ pub(crate) fn open(folder: Folder, options: Options) -> Result<(Engine, Maintena
     folder.create()?;
     folder.sync_dir(&folder.wal_dir())?;
     folder.remove(&folder.reserve())?;
-    let wal = WalWriter::resume(&folder, replay.tail, replay.last_batch)?;
+    let snapshot = replay.snapshot_end.map_or_else(|| upgrade(&folder), |end| Snapshot::resume(&folder, end))?;
+    let wal = WalWriter::resume(&folder, &folder.wal(replay.tail.number), replay.tail, replay.last_batch)?;
     delete_leftovers(&folder, &replay)?;
 
-    let (shared, lists) = (Arc::new(Shared::new(folder, options)), Arc::default());
-    shared.make_reserve();
+    let shared = Arc::new(Shared::new(folder, options, replay.image.counters.next_number));
     shared.check_space();
-    let logs = revive_logs(&shared, &lists, &replay);
-    let spiller = Spiller::new(Arc::clone(&shared), replay.image.next_segment);
-    let loaded = load_unspilled(&shared, &spiller, &replay, &logs);
-
-    replay.image.logs.clear();
-    let recovered = Recovered { catalog: replay.image.catalog.clone(), logs: logs.values().cloned().collect() };
-    let journal = Journal::new(Arc::clone(&shared), wal, logs, replay.size);
-    let next_log = replay.image.next_log.into();
-    let maintenance = Maintenance::new(Checkpointer::new(replay.image, replay.tail.number));
+    let revived = Revived::new(&shared, &replay);
+    let loaded = revived.load_unspilled(&shared, &replay);
+    let Revived { logs, lists, spiller, .. } = revived;
+    let pending = unsnapshotted(&shared, &lists, &replay, logs);
+    let catalog = std::mem::take(&mut replay.image.catalog);
+    let recovered = Recovered { catalog, logs: pending.logs.values().cloned().collect() };
+    let journal = Journal::new(Arc::clone(&shared), wal, pending, replay.size);
+    let maintenance = Maintenance::new(Checkpointer::new(snapshot, replay.tail.number));
     shared.maintenance_wakeup.wake_soon();
+    let next_log = replay.image.counters.next_log.into();
     let engine = Engine { shared, lists, next_log, journal, spiller, deletions: RwLock::new(()) };
     loaded.map(|()| (engine, maintenance, recovered))
 }
 
-/// Deletes all that the state does not need, and trims what was spilled after the snapshot.
+/// Writes a snapshot of format 1 in the present format. That is one atomic step, and all that changes.
+fn upgrade(folder: &Folder) -> Result<Snapshot, Error> {
+    let needed = 2 * folder.open_expected(&folder.snapshot())?.size()?;
+    let snapshot = Snapshot::write(folder, &Snapshot::read(folder, &mut Vec::new())?.0).map_err(|error| {
+        if error.is_disk_full() { Error::NoRoomToUpgrade { path: folder.root().to_owned(), needed } } else { error }
+    })?;
+    tracing::warn!("upgraded the message store to format 2, which an older WardMQ cannot open");
+    Ok(snapshot)
+}
+
+/// What the WAL has changed, for the next checkpoint.
+fn unsnapshotted(shared: &Arc<Shared>, lists: &Arc<WorkLists>, replay: &Replay, logs: BTreeMap<u64, Log>) -> Pending {
+    let mut pending = Pending::default();
+    for key in &replay.changed_keys {
+        pending.note_entry(shared, key, replay.image.catalog.get(key).map(Vec::as_slice));
+    }
+    for (&id, &listed_end) in &replay.changed_logs {
+        let dropped = || Log::new(id, true, shared, lists, State { dropped: true, ..State::default() });
+        let log = logs.get(&id).cloned().unwrap_or_else(dropped);
+        let state = &mut *log.lock();
+        state.bodies_listed = listed_end;
+        pending.note_change(shared, &log, state);
+    }
+    pending.logs = logs;
+    pending
+}
+
+/// Deletes all that the state does not need.
 pub(crate) fn delete_leftovers(folder: &Folder, replay: &Replay) -> Result<(), Error> {
-    let needed_wal = replay.image.wal..=replay.tail.number;
+    let needed_wal = replay.image.counters.wal..=replay.tail.number;
     for number in folder.wal_numbers()?.into_iter().rev().filter(|number| !needed_wal.contains(number)) {
         folder.remove(&folder.wal(number))?;
         // If a power cut undid this and kept the next removal, the gap would look like a lost file.
@@ -105,52 +129,6 @@ pub(crate) fn delete_leftovers(folder: &Folder, replay: &Replay) -> Result<(), E
         }
     }
     folder.remove(&folder.spare_wal())?;
-    folder.remove(&folder.next_snapshot())?;
-    let mut needed = HashSet::new();
-    for (&id, log) in &replay.image.logs {
-        needed.extend(log.live_segments().map(|extent| folder.segment(id, extent.number)));
-        // A file that cannot be opened is reported when it is read, and stops no other log.
-        if let Some(last) = log.segments.last()
-            && let Ok(file) = folder.open(&folder.segment(id, last.number), Mode::Write)
-            && file.size()? > last.size
-        {
-            file.truncate(last.size)?;
-        }
-    }
+    let needed: HashSet<_> = replay.image.segments().into_keys().map(|id| folder.segment(id)).collect();
     folder.segment_files()?.iter().filter(|path| !needed.contains(*path)).try_for_each(|path| folder.remove(path))
-}
-
-fn revive_logs(shared: &Arc<Shared>, lists: &Arc<WorkLists>, replay: &Replay) -> BTreeMap<u64, Log> {
-    let (mut logs, none) = (BTreeMap::new(), RangeSet::default());
-    for (&id, image) in &replay.image.logs {
-        let delivered = replay.delivered.as_ref().map(|delivered| delivered.get(&id).unwrap_or(&none));
-        let mut state = State { ledger: Ledger::recover(image, delivered), ..State::default() };
-        state.storage.segments = image.live_segments().cloned().map(Segment::recovered).collect();
-        let log = Log::new(id, true, shared, lists, state);
-        if !image.kept.is_empty() {
-            log.touch(&mut log.lock());
-        }
-        logs.insert(id, log);
-    }
-    logs
-}
-
-/// Brings back the records that are in the WAL alone, spilling as it goes so that memory stays small.
-fn load_unspilled(shared: &Shared, spiller: &Spiller, replay: &Replay, logs: &BTreeMap<u64, Log>) -> Result<(), Error> {
-    let (mut last, mut can_spill) = (None::<Run>, true);
-    replay.each_unspilled(&shared.folder, |id, seqs, records| {
-        let same = last.take().filter(|run| run.as_bytes() == records);
-        last = same.or_else(|| Run::parse(records.into(), (seqs.end - seqs.start) as u32, &shared.meter));
-        let (log, Some(run)) = (&logs[&id], &last) else { return Ok(()) };
-        let mut state = log.lock();
-        state.storage.push(seqs.start, run.clone());
-        let too_much = state.storage.memory_cost() > shared.options.tuning.unread_memory
-            || shared.meter.used() > shared.options.memory_budget;
-        drop(state);
-        // On a full disk the records stay in memory: the store must open for consumers to make room.
-        if too_much && can_spill {
-            can_spill = spiller.spill(log, u64::MAX).is_ok();
-        }
-        Ok(())
-    })
 }

@@ -1,18 +1,26 @@
 //! Works out the durable state from the snapshot and the WAL. It changes no file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::codec::Reader;
 use crate::folder::Folder;
+use crate::image::{Image, LogImage};
 use crate::op::Op;
 use crate::ranges::{RangeSet, Seqs};
-use crate::snapshot::Image;
+use crate::snapshot::{Snapshot, SnapshotEnd};
 use crate::wal::{FIRST_BATCH, Item, Tail, WalReader};
-use crate::{Damage, Error, Run};
+use crate::{Damage, Error, Mark, Run};
 
 pub(crate) struct Replay {
-    /// The state at the end of the WAL. Records past a log's segments are still in the WAL alone.
+    /// The state at the end of the WAL. Records past a log's spans are still in the WAL alone.
     pub image: Image,
+    /// `None` if the snapshot has to be written anew.
+    pub snapshot_end: Option<SnapshotEnd>,
+    /// The catalog keys that the WAL changes, and the logs, each with its next record before that.
+    pub changed_keys: BTreeSet<Vec<u8>>,
+    pub changed_logs: BTreeMap<u64, u64>,
+    /// The sizes of the bodies in the WAL.
+    pub logged_bodies: HashMap<u64, u64>,
     /// After a clean stop, the records of each log that had been delivered.
     pub delivered: Option<BTreeMap<u64, RangeSet>>,
     /// Where the WAL goes on: before a torn tail, and before the batch of a clean stop.
@@ -29,18 +37,35 @@ pub(crate) struct Replay {
     pub damage: Vec<Damage>,
 }
 
-/// Calls `visit` with each op of a batch. An `AppendAgain` comes as the `Append` that it stands for.
-fn each_op<'a>(batch: &'a [u8], mut visit: impl FnMut(Op<'a>) -> Option<()>) -> Option<()> {
-    let (mut reader, mut last) = (Reader(batch), None);
+/// What is in the WAL alone.
+pub(crate) enum Unspilled<'a> {
+    Body {
+        id: u64,
+        bytes: &'a [u8],
+    },
+    /// A run with a kept record, and whether it is the same as the one before.
+    Records {
+        log: u64,
+        seqs: Seqs,
+        records: &'a [u8],
+        is_repeat: bool,
+    },
+}
+
+/// Calls `visit` with each op of a batch, and with the end of the records that were last appended. An `AppendAgain`
+/// comes as the `Append` that it stands for.
+fn each_op<'a>(batch: &'a [u8], mut visit: impl FnMut(Op<'a>, Mark) -> Option<()>) -> Option<()> {
+    let (mut reader, mut last, mut end) = (Reader(batch), None, Mark::default());
     while !reader.0.is_empty() {
         let op = match Op::decode(&mut reader)? {
             Op::AppendAgain { log, first } => Op::Append { log, first, records: last? },
+            op @ Op::Append { records, .. } => {
+                (last, end) = (Some(records), Run::measure(records)?);
+                op
+            }
             op => op,
         };
-        if let Op::Append { records, .. } = op {
-            last = Some(records);
-        }
-        visit(op)?;
+        visit(op, end)?;
     }
     Some(())
 }
@@ -48,8 +73,8 @@ fn each_op<'a>(batch: &'a [u8], mut visit: impl FnMut(Op<'a>) -> Option<()>) -> 
 impl Replay {
     pub(crate) fn run(folder: &Folder) -> Result<Self, Error> {
         let mut survived = Vec::new();
-        let image = Image::read(folder, &mut survived)?;
-        Ok(Self { survived, ..Self::onto(folder, image)? })
+        let (image, snapshot_end) = Snapshot::read(folder, &mut survived)?;
+        Ok(Self { survived, snapshot_end, ..Self::onto(folder, image)? })
     }
 
     /// Fails if the WAL is damaged.
@@ -59,11 +84,15 @@ impl Replay {
 
     /// Replays the WAL onto a snapshot.
     pub(crate) fn onto(folder: &Folder, image: Image) -> Result<Self, Error> {
-        let (first, tail) = (image.wal, Tail { number: image.wal, salt: 0, offset: FIRST_BATCH });
+        let first = image.counters.wal;
         let mut replay = Self {
             image,
+            snapshot_end: None,
+            changed_keys: BTreeSet::new(),
+            changed_logs: BTreeMap::new(),
+            logged_bodies: HashMap::new(),
             delivered: None,
-            tail,
+            tail: Tail { number: first, salt: 0, offset: FIRST_BATCH },
             last_batch: FIRST_BATCH,
             torn: None,
             size: 0,
@@ -82,20 +111,19 @@ impl Replay {
             replay.damage.push(Damage::new(&folder.wal(first), 0, "the file is missing"));
         }
         for log in replay.image.logs.values_mut() {
-            // Segments also hold transient records, which the WAL knows nothing of.
+            // Spans also hold transient records, which the WAL knows nothing of.
             log.next = log.next.max(log.spilled_end());
         }
+        replay.image.prune();
         Ok(replay)
     }
 
     fn file(&mut self, folder: &Folder, number: u64) -> Result<(), Error> {
         let path = folder.wal(number);
-        let (mut reader, header_damage) = WalReader::open_leniently(folder, number)?;
-        if let Some(Error::Damaged(damage)) = header_damage {
-            self.damage.push(damage);
-        }
+        let (mut reader, header_damage) = WalReader::open_leniently(folder, &path, number)?;
+        self.damage.extend(header_damage);
         let salt = reader.tail.salt;
-        if number == self.image.wal {
+        if number == self.image.counters.wal {
             self.tail.salt = salt;
         }
         loop {
@@ -117,7 +145,7 @@ impl Replay {
                 Item::Batch(batch) => {
                     self.delivered = None;
                     let mut is_first = true;
-                    if each_op(batch, |op| self.apply(op, std::mem::take(&mut is_first))).is_none() {
+                    if each_op(batch, |op, end| self.apply(op, end, std::mem::take(&mut is_first))).is_none() {
                         self.damage.push(Damage::new(&path, offset, "a batch is malformed"));
                     }
                     if self.delivered.is_none() {
@@ -132,7 +160,7 @@ impl Replay {
     }
 
     /// A log may be unknown, since damage may have taken its creation.
-    fn apply(&mut self, op: Op, is_first: bool) -> Option<()> {
+    fn apply(&mut self, op: Op, end: Mark, is_first: bool) -> Option<()> {
         // The batch of a clean stop is cut off at the next start, so any other change in it would be lost.
         let is_in_place = match op {
             Op::Close => is_first,
@@ -140,69 +168,96 @@ impl Replay {
             _ => self.delivered.is_none(),
         };
         is_in_place.then_some(())?;
-        let image = &mut self.image;
         match op {
-            Op::Put { key, value } => drop(image.catalog.insert(key.to_vec(), value.to_vec())),
-            Op::Delete { key } => drop(image.catalog.remove(key)),
-            Op::CreateLog { log } => {
-                image.next_log = image.next_log.max(log + 1);
-                image.logs.entry(log).or_default();
+            Op::Put { key, value } => {
+                self.changed_keys.insert(key.to_vec());
+                self.image.catalog.insert(key.to_vec(), value.to_vec());
             }
-            Op::DropLog { log } => drop(image.logs.remove(&log)),
-            Op::Append { log, first, records } => {
-                let end = Run::measure(records)?;
-                image.next_log = image.next_log.max(log + 1);
-                let log = Some(image.logs.entry(log).or_default()).filter(|log| first >= log.next)?;
+            Op::Delete { key } => {
+                self.changed_keys.insert(key.to_vec());
+                self.image.catalog.remove(key);
+            }
+            Op::CreateLog { log } => _ = self.create(log),
+            Op::DropLog { log } => {
+                self.change(log);
+                self.image.logs.remove(&log);
+            }
+            Op::Append { log, first, .. } => {
+                let log = Some(self.create(log)).filter(|log| first >= log.next)?;
                 log.next = first + u64::from(end.count());
                 log.kept.insert(first..log.next);
                 log.weight = log.weight.saturating_add(end.weight());
             }
             Op::AppendAgain { .. } => return None,
             Op::Remove { log, seqs, weight } => {
-                if let Some(log) = image.logs.get_mut(&log) {
+                if let Some(log) = self.change(log) {
                     log.kept.remove(seqs.clone());
                     log.returns.remove(seqs);
                     log.weight = log.weight.saturating_sub(weight);
                 }
             }
             Op::Return { log, seqs } => {
-                if let Some(log) = image.logs.get_mut(&log) {
+                if let Some(log) = self.change(log) {
                     log.kept.ranges_within(seqs).for_each(|part| log.returns.add(part, 1));
                 }
             }
             Op::Close => self.delivered = Some(BTreeMap::new()),
             Op::Delivered { log, seqs } => self.delivered.as_mut()?.entry(log).or_default().insert(seqs),
+            Op::Body { id, bytes } => {
+                // It had lost its last record, so the file that the snapshot has it in may be gone.
+                self.image.extents.remove(&id);
+                self.logged_bodies.insert(id, bytes.len() as u64);
+                self.image.counters.next_number = self.image.counters.next_number.max(id + 1);
+            }
+            Op::Attach { log, seq, body } => {
+                _ = self.change(log).filter(|log| log.next == seq + 1)?.bodies.insert(seq, body)
+            }
         }
         Some(())
     }
 
-    /// Reads the WAL again, and calls `visit` in order with each run that has a kept record which no segment holds:
-    /// with the log, the run's sequence numbers and its bytes.
+    fn change(&mut self, id: u64) -> Option<&mut LogImage> {
+        self.image.logs.get_mut(&id).inspect(|log| _ = self.changed_logs.entry(id).or_insert(log.next))
+    }
+
+    fn create(&mut self, id: u64) -> &mut LogImage {
+        self.image.counters.next_log = self.image.counters.next_log.max(id + 1);
+        let log = self.image.logs.entry(id).or_default();
+        self.changed_logs.entry(id).or_insert(log.next);
+        log
+    }
+
+    /// Reads the WAL again, and calls `visit` in order with each body, and with each run that has a kept record which no
+    /// span holds.
     pub(crate) fn each_unspilled(
         &self,
         folder: &Folder,
-        mut visit: impl FnMut(u64, Seqs, &[u8]) -> Result<(), Error>,
+        mut visit: impl FnMut(Unspilled) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        if self.image.logs.values().all(|log| log.kept.end() <= log.spilled_end()) {
+        let logs = self.image.logs.iter().filter(|(_, log)| log.kept.end() > log.spilled_end());
+        let mut logs: HashMap<_, _> = logs.map(|(&id, log)| (id, (&log.kept, log.spilled_end()))).collect();
+        if logs.is_empty() && self.logged_bodies.is_empty() {
             return Ok(());
         }
-        let mut ends: BTreeMap<u64, u64> = self.image.logs.iter().map(|(&id, log)| (id, log.spilled_end())).collect();
-        for number in folder.wal_numbers()?.into_iter().filter(|&number| number >= self.image.wal) {
-            let (mut reader, _) = WalReader::open_leniently(folder, number)?;
+        for number in folder.wal_numbers()?.into_iter().filter(|&number| number >= self.image.counters.wal) {
+            let (mut reader, _) = WalReader::open_leniently(folder, &folder.wal(number), number)?;
             loop {
                 let batch = match reader.next()?.1 {
                     Item::Batch(batch) => batch,
                     Item::Damage => continue,
                     Item::TornTail | Item::End => break,
                 };
-                let mut outcome = Ok(());
-                each_op(batch, |op| {
-                    if let Op::Append { log, first, records } = op
-                        && let Some(end) = ends.get_mut(&log).filter(|end| first >= **end)
+                let (mut outcome, mut last) = (Ok(()), None);
+                each_op(batch, |op, end| {
+                    if let Op::Body { id, bytes } = op {
+                        outcome = visit(Unspilled::Body { id, bytes });
+                    } else if let Op::Append { log, first, records } = op
+                        && let Some((kept, next)) = logs.get_mut(&log).filter(|(_, next)| first >= *next)
                     {
-                        *end = first + u64::from(Run::measure(records)?.count());
-                        if self.image.logs[&log].kept.overlaps(&(first..*end)) {
-                            outcome = visit(log, first..*end, records);
+                        *next = first + u64::from(end.count());
+                        if kept.overlaps(&(first..*next)) {
+                            let is_repeat = last.replace(records.as_ptr()) == Some(records.as_ptr());
+                            outcome = visit(Unspilled::Records { log, seqs: first..*next, records, is_repeat });
                         }
                     }
                     outcome.is_ok().then_some(())

@@ -5,9 +5,13 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use crate::block::{Block, BlockReader};
 use crate::buffer::{Buffer, Meter, RUN_OVERHEAD};
 use crate::codec::u32_at;
+use crate::segment::Extent;
+use crate::{Body, Error};
 
 pub(crate) const RECORD_HEADER: usize = 8;
 
@@ -63,11 +67,12 @@ pub struct Run {
     buffer: Arc<Buffer>,
     start: usize,
     end: Mark,
+    body: Option<Body>,
 }
 
 impl Run {
     pub(crate) fn new(buffer: Buffer, end: Mark) -> Self {
-        Self { buffer: Arc::new(buffer), start: 0, end }
+        Self { buffer: Arc::new(buffer), start: 0, end, body: None }
     }
 
     /// Takes stored bytes, if they are exactly `count` records.
@@ -75,6 +80,36 @@ impl Run {
         Self::measure(&bytes)
             .filter(|end| end.count == count)
             .map(|end| Self::new(Buffer::new(bytes.into(), meter), end))
+    }
+
+    pub(crate) fn read(reader: &BlockReader, block: &Block, meter: &Meter) -> Result<Self, Error> {
+        Self::of_block(reader, block, reader.read(block)?, meter)
+    }
+
+    pub(crate) fn of_block(reader: &BlockReader, block: &Block, bytes: Vec<u8>, meter: &Meter) -> Result<Self, Error> {
+        Self::parse(bytes.into(), (block.seqs.end - block.seqs.start) as u32, meter)
+            .ok_or_else(|| reader.damaged(block.offset, "a block is malformed"))
+    }
+
+    /// Gives the only record a body, which stays with it in every log that it is appended to.
+    ///
+    /// # Panics
+    /// If there is not exactly one record.
+    pub fn with_body(self, body: Body) -> Self {
+        assert_eq!(self.count(), 1, "a body belongs to one record");
+        Self { body: Some(body), ..self }
+    }
+
+    /// The body that was given to the record. A log hands such a record out alone.
+    #[inline]
+    pub fn body(&self) -> Option<&Body> {
+        self.body.as_ref()
+    }
+
+    /// [`bytes`](Self::bytes), and those of the body.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.bytes() + self.body.as_ref().map_or(0, |body| body.size() as usize)
     }
 
     /// The end of stored bytes, if they are whole records.
@@ -114,7 +149,7 @@ impl Run {
         entries(self.as_bytes()).map(|(_, payload)| payload)
     }
 
-    /// The records between two marks of this run, or of the builder that made it.
+    /// The records between two marks of this run, or of the builder that made it. It has no body.
     ///
     /// # Panics
     /// If the marks are out of order or past the end.
@@ -123,7 +158,7 @@ impl Run {
         assert!(from.offset <= to.offset && to.offset <= self.end.offset, "the marks are not from this run");
         let end =
             Mark { offset: to.offset - from.offset, count: to.count - from.count, weight: to.weight - from.weight };
-        Run { buffer: Arc::clone(&self.buffer), start: self.start + from.offset, end }
+        Run { buffer: Arc::clone(&self.buffer), start: self.start + from.offset, end, body: None }
     }
 
     /// The place `count` records after `from`, or sooner: at the end, or once `bytes` bytes have been passed.
@@ -149,8 +184,33 @@ impl Run {
         entries(self.as_bytes()).map(|(weight, _)| weight)
     }
 
-    pub(crate) fn is_same(&self, other: &Run) -> bool {
-        Arc::ptr_eq(&self.buffer, &other.buffer) && self.start == other.start && self.end == other.end
+    /// Equal for the same run, and for no other that is alive.
+    #[inline]
+    pub(crate) fn identity(&self) -> (usize, usize) {
+        (self.as_bytes().as_ptr().addr(), self.bytes())
+    }
+
+    /// From now on, the first log that spills it tells the others where.
+    pub(crate) fn mark_shared(&self) {
+        self.buffer.is_shared.store(true, Relaxed);
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.buffer.is_shared.load(Relaxed)
+    }
+
+    pub(crate) fn note_written(&self, extent: &Arc<Extent>, first: u64) {
+        let mut written = self.buffer.written.lock();
+        let place = written.entry((self.start, self.bytes())).or_default();
+        if place.0.strong_count() == 0 {
+            *place = (Arc::downgrade(extent), first);
+        }
+    }
+
+    /// An extent that has all of it, and the number of its first record there.
+    pub(crate) fn written_to(&self) -> Option<(Arc<Extent>, u64)> {
+        let (extent, first) = self.buffer.written.lock().get(&(self.start, self.bytes()))?.clone();
+        Some((extent.upgrade()?, first))
     }
 
     /// The memory that a log is charged for holding this run.

@@ -1,10 +1,18 @@
 //! What every part of an open store draws on: its folder and the space there, its options, and its signals.
+//!
+//! The store *owes* the disk all that it has taken on and not written yet. Publishers wait before that would bring the
+//! free space below a floor, so whatever the store has to write for them has room. The floor leaves a margin, which only
+//! the WAL and compaction may use. If others fill the disk, a reserve file is deleted to give the margin back.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+
+use parking_lot::Mutex;
 
 use crate::buffer::Meter;
 use crate::disk::Mode;
 use crate::folder::Folder;
+use crate::segment::Segments;
 use crate::signals::{Flag, Signals};
 use crate::wakeup::Wakeup;
 use crate::{Error, Options};
@@ -14,35 +22,100 @@ pub(crate) struct Shared {
     pub options: Options,
     pub meter: Meter,
     pub signals: Signals,
+    pub segments: Arc<Segments>,
     pub spiller_wakeup: Wakeup,
-    pub maintenance_wakeup: Wakeup,
+    pub maintenance_wakeup: Arc<Wakeup>,
+    /// When last measured, less what has been written since.
     pub free_space: AtomicU64,
-    has_reserve: AtomicBool,
+    /// Owed for transactions that are not in the WAL yet, and for [`Reservation`](crate::Reservation)s.
+    pub owed_wal: AtomicU64,
+    /// Owed for changes to the catalog and to logs that are not in the snapshot yet.
+    pub owed_snapshot: AtomicU64,
+    floor: AtomicU64,
+    /// Whoever holds it may measure the disk.
+    has_reserve: Mutex<bool>,
+    next_number: AtomicU64,
 }
 
 impl Shared {
-    pub(crate) fn new(folder: Folder, options: Options) -> Self {
+    pub(crate) fn new(folder: Folder, options: Options, next_number: u64) -> Self {
+        let maintenance_wakeup = Arc::default();
         Self {
+            segments: Segments::new(folder.clone(), Arc::clone(&maintenance_wakeup)),
+            free_space: AtomicU64::new(folder.free_space().unwrap_or(0)),
+            meter: Meter::new(options.tuning.smallest_shared),
             folder,
             options,
-            meter: Meter::default(),
             signals: Signals::default(),
             spiller_wakeup: Wakeup::default(),
-            maintenance_wakeup: Wakeup::default(),
-            free_space: AtomicU64::new(0),
-            has_reserve: AtomicBool::new(true),
+            maintenance_wakeup,
+            owed_wal: AtomicU64::new(0),
+            owed_snapshot: AtomicU64::new(0),
+            floor: AtomicU64::new(0),
+            has_reserve: Mutex::new(false),
+            next_number: AtomicU64::new(next_number),
         }
     }
 
-    /// Compares the free space with the watermark, and takes back the reserve when there is room for it.
-    pub(crate) fn check_space(&self) {
-        let Ok(free) = self.folder.free_space() else { return };
-        self.free_space.store(free, SeqCst);
-        if free > 2 * self.options.tuning.reserve && !self.has_reserve.load(SeqCst) {
-            self.make_reserve();
+    /// For a segment, an extent or a body.
+    pub(crate) fn next_number(&self) -> u64 {
+        self.next_number.fetch_add(1, SeqCst)
+    }
+
+    fn margin(&self) -> u64 {
+        self.options.tuning.reserve / 2
+    }
+
+    pub(crate) fn owed(&self) -> u64 {
+        self.meter.owed() as u64 + self.owed_wal.load(SeqCst) + self.owed_snapshot.load(SeqCst)
+    }
+
+    /// Whether what is owed, and `more` bytes, would bring the free space below the floor.
+    pub(crate) fn is_overdrawn(&self, more: u64) -> bool {
+        self.free_space.load(SeqCst) < self.floor.load(SeqCst) + self.owed() + more
+    }
+
+    pub(crate) fn is_short_of_space(&self) -> bool {
+        self.signals.is_raised(Flag::LowSpace)
+    }
+
+    /// Whether to copy the `live` part of `all` in order to free the rest.
+    pub(crate) fn is_worth_copying(&self, live: u64, all: u64) -> bool {
+        live <= if self.is_short_of_space() { all - all.div_ceil(8) } else { all / 2 }
+    }
+
+    pub(crate) fn note_written(&self, bytes: u64) {
+        self.free_space.update(SeqCst, SeqCst, |free| free.saturating_sub(bytes));
+    }
+
+    /// Follows every append, so that the next one already meets the alarm.
+    #[inline]
+    pub(crate) fn check_debt(&self) {
+        let looks_low = self.free_space.load(SeqCst) < self.options.min_free_disk || self.is_overdrawn(0);
+        if looks_low && !self.is_short_of_space() {
+            self.check_space();
         }
-        let needed = self.options.min_free_disk;
-        let low = free < needed || !self.has_reserve.load(SeqCst);
+    }
+
+    /// Measures the free space, gives up or takes back the reserve, and raises or ends the alarm.
+    pub(crate) fn check_space(&self) {
+        let (needed, mut has_reserve) = (self.options.min_free_disk, self.has_reserve.lock());
+        let Ok(mut free) = self.folder.free_space() else { return };
+        let spends = *has_reserve && free < self.margin();
+        if spends || (!*has_reserve && free > 2 * self.options.tuning.reserve) {
+            *has_reserve = !spends && self.make_reserve();
+            if !*has_reserve {
+                _ = self.folder.remove(&self.folder.reserve());
+            }
+            free = self.folder.free_space().unwrap_or(free);
+        }
+        self.free_space.store(free, SeqCst);
+        // During an alarm the floor stays, at half of what was free when it began.
+        if spends || !self.is_short_of_space() {
+            self.floor.store((needed.min(free) / 2).max(self.margin()), SeqCst);
+        }
+        let is_overdrawn = self.is_overdrawn(0);
+        let low = free < needed || is_overdrawn || !*has_reserve;
         match (self.signals.set(Flag::LowSpace, low), low) {
             (true, true) => tracing::warn!(free, needed, "the disk is nearly full; publishers wait"),
             (true, false) => tracing::info!(free, "the disk has room again"),
@@ -51,44 +124,60 @@ impl Shared {
         if low {
             self.maintenance_wakeup.wake_soon();
         }
-    }
-
-    pub(crate) fn make_reserve(&self) {
-        let made = self
-            .folder
-            .open(&self.folder.reserve(), Mode::Create)
-            .and_then(|file| file.allocate(self.options.tuning.reserve));
-        self.has_reserve.store(true, SeqCst);
-        // A file system that cannot allocate ahead goes without a reserve, and is not full for that.
-        if made.is_err_and(|error| error.is_disk_full()) {
-            self.spend_reserve();
+        if is_overdrawn {
+            self.spiller_wakeup.wake_soon();
         }
     }
 
-    /// Gives the reserve to the WAL. Returns whether there was one.
-    pub(crate) fn spend_reserve(&self) -> bool {
-        self.signals.set(Flag::LowSpace, true);
-        self.has_reserve.swap(false, SeqCst) && self.folder.remove(&self.folder.reserve()).is_ok()
+    /// A file system that cannot allocate ahead goes without a reserve, and is not full for that.
+    fn make_reserve(&self) -> bool {
+        let file = self.folder.open(&self.folder.reserve(), Mode::Create);
+        !file.and_then(|file| file.allocate(self.options.tuning.reserve)).is_err_and(|error| error.is_disk_full())
     }
 
-    /// Keeps segments from taking the space that the reserve has given up.
+    /// Gives the reserve to the WAL, which has found the disk full. Returns whether there was one.
+    pub(crate) fn spend_reserve(&self) -> bool {
+        let mut has_reserve = self.has_reserve.lock();
+        self.signals.set(Flag::LowSpace, true);
+        self.floor.store(self.margin(), SeqCst);
+        std::mem::take(&mut *has_reserve) && self.folder.remove(&self.folder.reserve()).is_ok()
+    }
+
+    /// Keeps spills out of the margin.
     pub(crate) fn require_room(&self, bytes: u64) -> Result<(), Error> {
-        if self.has_reserve.load(SeqCst) || self.folder.free_space()? >= bytes + self.options.tuning.reserve {
+        self.require_free(bytes + self.margin())
+    }
+
+    /// Compaction and the snapshot free more than they write, so they may use most of the margin.
+    pub(crate) fn require_room_to_compact(&self, bytes: u64) -> Result<(), Error> {
+        self.require_free(bytes + self.margin() / 8)
+    }
+
+    fn require_free(&self, bytes: u64) -> Result<(), Error> {
+        if self.free_space.load(SeqCst) >= bytes + self.margin() || self.folder.free_space()? >= bytes {
             return Ok(());
         }
         Err(Error::io("write to", &self.folder.segment_dir(), std::io::ErrorKind::StorageFull.into()))
     }
 
-    /// Deals with the outcome of background work, which is tried again unless a sync failed.
+    /// Calls the spiller if the store holds too much in memory, and pauses publishers if far too much.
+    #[inline]
+    pub(crate) fn check_memory(&self) {
+        let (used, budget) = (self.meter.used(), self.options.memory_budget);
+        if used > budget.saturating_add(budget / 4) {
+            self.signals.set(Flag::SpillerBehind, true);
+        }
+        if used > budget {
+            self.spiller_wakeup.wake_now();
+        }
+    }
+
+    /// Deals with the outcome of background work, which is tried again unless it has stopped the store.
     pub(crate) fn report(&self, outcome: &Result<(), Error>, full: Flag, failing: &AtomicBool) {
         self.signals.set(full, outcome.as_ref().is_err_and(Error::is_disk_full));
         let was_failing = failing.swap(outcome.is_err(), SeqCst);
-        match outcome {
-            Err(error @ Error::Sync { .. }) => self.signals.fail(error.clone()),
-            Err(error) if !was_failing && self.signals.check().is_ok() => {
-                tracing::error!(%error, "the message store cannot write its files, and keeps trying");
-            }
-            _ => {}
+        if let (Err(error), false, Ok(())) = (outcome, was_failing, self.signals.check()) {
+            tracing::error!(%error, "the message store cannot write its files, and keeps trying");
         }
     }
 }

@@ -1,44 +1,41 @@
-//! Writing segments: spilling records from memory, and compacting what is mostly settled.
+//! Moving records and bodies from memory to segments.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
-use crate::disk::Mode;
+use crate::block::BlockWriter;
+use crate::body::Home;
+use crate::image::ExtentImage;
 use crate::log::WorkLists;
 use crate::ranges::RangeSet;
-use crate::segment::{Encoder, Extent, SegmentReader};
+use crate::segment::Extent;
+use crate::segment_writer::SegmentWriter;
 use crate::shared::Shared;
 use crate::signals::Flag;
-use crate::storage::{Segment, seqs_of};
-use crate::{Error, Log};
-
-/// One write carries about this many blocks.
-const BLOCKS_PER_WRITE: usize = 4;
+use crate::storage::{Span, seqs_of};
+use crate::{Body, Error, Log, Run};
 
 pub(crate) struct Spiller {
     shared: Arc<Shared>,
-    /// The buffer for writing. Whoever holds it may add to, replace or remove the segments of any log.
-    pub files: Mutex<Vec<u8>>,
-    pub next_segment: AtomicU64,
+    /// Whoever holds it may add spans to any log.
+    pub writer: Mutex<SegmentWriter>,
     failing: AtomicBool,
 }
 
+/// Neighbouring runs of a log, and the span that another log has written for them, if it is worth sharing.
+type Stretch<'a> = (&'a [(u64, Run)], Option<Span>);
+
 impl Spiller {
-    pub(crate) fn new(shared: Arc<Shared>, next_segment: u64) -> Self {
-        Self {
-            shared,
-            files: Mutex::default(),
-            next_segment: AtomicU64::new(next_segment),
-            failing: AtomicBool::new(false),
-        }
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, writer: Mutex::default(), failing: AtomicBool::new(false) }
     }
 
     /// One turn of the spiller's thread.
     pub(crate) fn spill_excess(&self, lists: &WorkLists) {
         let shared = &*self.shared;
-        let outcome = self.spill_overfull(lists).and_then(|()| self.spill_largest(lists));
+        let outcome = self.free_memory(lists);
         shared.report(&outcome, Flag::SpillerFull, &self.failing);
         shared.check_space();
         match outcome {
@@ -46,6 +43,10 @@ impl Spiller {
             Ok(()) => drop(shared.signals.set(Flag::SpillerBehind, false)),
             Err(_) => shared.spiller_wakeup.wake_soon(),
         }
+    }
+
+    pub(crate) fn free_memory(&self, lists: &WorkLists) -> Result<(), Error> {
+        self.spill_overfull(lists).and_then(|()| self.spill_largest(lists))
     }
 
     fn spill_overfull(&self, lists: &WorkLists) -> Result<(), Error> {
@@ -61,100 +62,125 @@ impl Spiller {
         Ok(())
     }
 
+    /// What memory owes the disk is a guess on the high side, so spilling also helps when that seems not to fit.
     fn spill_largest(&self, lists: &WorkLists) -> Result<(), Error> {
         let (shared, budget) = (&*self.shared, self.shared.options.memory_budget);
-        if shared.meter.used() <= budget {
+        let is_over = |limit| shared.meter.used() > limit || shared.is_overdrawn(0);
+        if !is_over(budget) {
+            return Ok(());
+        }
+        let bodies: Vec<_> = lists.bodies.lock().iter().map(|(body, _)| body.clone()).collect();
+        for body in bodies.iter().take_while(|_| is_over(budget / 2)).filter_map(|body| body.upgrade()) {
+            self.spill_body(&body)?;
+        }
+        if !is_over(budget / 2) {
             return Ok(());
         }
         let mut logs = lists.active.lock().clone();
         logs.sort_by_cached_key(|log| log.lock().storage.memory_cost());
-        for log in logs.iter().rev().take_while(|_| shared.meter.used() > budget / 2) {
+        for log in logs.iter().rev().take_while(|_| is_over(budget / 2)) {
             self.spill(log, u64::MAX)?;
             log.lock().storage.drop_cache();
         }
         Ok(())
     }
 
-    /// Moves the live records before `end` from memory to segments. It does not sync.
+    /// Returns the body's extent, unless it is missing. It does not sync.
+    pub(crate) fn spill_body(&self, body: &Body) -> Result<Option<Arc<Extent>>, Error> {
+        let mut writer = self.writer.lock();
+        let (buffer, piece_size) = match body.home() {
+            Home::Memory(buffer, piece_size) => (buffer, piece_size),
+            Home::Disk(extent) => return Ok(Some(extent)),
+            Home::Missing(_) => return Ok(None),
+        };
+        let fill = |blocks: &mut BlockWriter| {
+            (0..)
+                .zip(buffer.bytes().chunks(piece_size))
+                .try_for_each(|(at, piece)| blocks.put_block(&(at..at + 1), piece))
+        };
+        self.shared.require_room(body.size())?;
+        let (segment, location) = writer.append(&self.shared, None, body.size(), fill)?;
+        let extent = Extent::new(body.image().id, &segment, &ExtentImage { location, ..ExtentImage::default() });
+        body.move_to(Home::Disk(Arc::clone(&extent)));
+        Ok(Some(extent))
+    }
+
+    /// Moves the live records before `end` from memory to extents. It does not sync.
     pub(crate) fn spill(&self, log: &Log, end: u64) -> Result<(), Error> {
-        let end = end.min(log.lock().ledger.next);
-        while self.spill_some(log, end)? {}
+        let state = log.lock();
+        let (end, held) = (end.min(state.ledger.next), state.storage.memory_cost());
+        drop(state);
+        let is_deep = held >= self.shared.options.tuning.extent / 2;
+        while held > 0 && self.spill_some(log, end, is_deep)? {}
         Ok(())
     }
 
-    fn spill_some(&self, log: &Log, end: u64) -> Result<bool, Error> {
-        let (shared, tuning) = (&*self.shared, &self.shared.options.tuning);
-        let mut buffer = self.files.lock();
+    fn spill_some(&self, log: &Log, end: u64, is_deep: bool) -> Result<bool, Error> {
+        let shared = &*self.shared;
+        let mut writer = self.writer.lock();
         let state = log.lock();
         let (mut runs, mut size) = (Vec::new(), 0);
         for (first, run) in state.storage.runs().take_while(|&(first, _)| first < end) {
             runs.push((first, run.clone()));
             size += run.cost();
-            if size >= BLOCKS_PER_WRITE * tuning.block {
+            if size >= shared.options.tuning.extent {
                 break;
             }
         }
-        let (Some((start, _)), Some((last, last_run))) = (runs.first(), runs.last()) else { return Ok(false) };
-        let span = *start..seqs_of(*last, last_run).end;
-        let live: RangeSet = state.ledger.live.ranges_within(span.clone()).collect();
-        let open = state.storage.segments.last().filter(|last| !last.sealed && last.extent.size < tuning.segment);
-        let before = open.map_or_else(|| self.new_extent(), |segment| segment.extent.clone());
+        let Some(all) = seqs_of_all(&runs) else { return Ok(false) };
+        let mut wanted: RangeSet = state.ledger.live.ranges_within(all.clone()).collect();
+        let mut own_segment = state.storage.own_segment.clone();
         drop(state);
-        shared.require_room(size as u64)?;
 
-        let (path, is_new) = (shared.folder.segment(log.id(), before.number), before.size == 0);
-        let mut encoder = Encoder::new(log.id(), before.clone(), tuning.block, &mut buffer);
-        runs.iter().for_each(|(first, run)| encoder.push(*first, run, &live));
-        let mode = if is_new { Mode::Create } else { Mode::Write };
-        let written = shared.folder.open(&path, mode).and_then(|file| encoder.write(&file));
-        buffer.clear();
-        buffer.shrink_to(4 * BLOCKS_PER_WRITE * tuning.block);
-        if written.is_err() && is_new {
-            shared.folder.remove(&path)?;
-        }
+        let stretches = self.find_shared(&runs);
+        let unwritten = || stretches.iter().filter(|(_, span)| span.is_none()).flat_map(|(runs, _)| runs.iter());
+        // Another log may still want the records that this one has settled.
+        let to_share = || unwritten().filter(|(_, run)| run.is_shared());
+        to_share().for_each(|(first, run)| wanted.insert(seqs_of(*first, run)));
+        let own = is_deep.then_some((log.id(), &mut own_segment));
+        let extent =
+            unwritten().next().map(|_| writer.append_records(shared, own, unwritten(), &wanted)).transpose()?;
+        extent.iter().for_each(|extent| to_share().for_each(|(first, run)| run.note_written(extent, *first)));
 
         let state = &mut *log.lock();
-        match (state.storage.segment_mut(&before), &written) {
-            (Some(segment), Ok(extent)) => segment.extent = extent.clone(),
-            (Some(segment), Err(_)) => segment.sealed = true,
-            (None, Ok(extent)) => state.storage.segments.push(Segment::new(extent.clone())),
-            (None, Err(_)) => {}
-        }
-        written?;
-        state.storage.drop_spilled(span.end);
+        state.storage.spans.extend(stretches.into_iter().filter_map(|(runs, span)| {
+            span.or_else(|| {
+                seqs_of_all(runs).zip(extent.clone()).map(|(seqs, it)| Span::new(seqs.clone(), seqs.start, it))
+            })
+        }));
+        state.storage.own_segment = own_segment;
+        state.storage.drop_spilled(all.end, &shared.meter);
         state.activity.unswept = true;
         Ok(true)
     }
 
-    /// Copies the records of a sealed segment that are in `live` to a new file, which is not synced.
-    pub(crate) fn rewrite(&self, log: u64, old: &Extent, live: &RangeSet) -> Result<Extent, Error> {
-        let shared = &*self.shared;
-        shared.require_room(old.size)?;
-        let reader = SegmentReader::open(&shared.folder, log, old)?;
-        let mut extent = self.new_extent();
-        let file = shared.folder.open(&shared.folder.segment(log, extent.number), Mode::Create)?;
-        let mut copy = || {
-            let (mut offset, mut buffer) = (SegmentReader::START, Vec::new());
-            while let Some(block) = reader.block_at(offset)? {
-                offset = block.end();
-                if live.overlaps(&block.seqs) {
-                    let mut encoder = Encoder::new(log, extent.clone(), shared.options.tuning.block, &mut buffer);
-                    encoder.push(block.seqs.start, &reader.records(&block, &shared.meter)?, live);
-                    extent = encoder.write(&file)?;
+    fn find_shared<'a>(&self, runs: &'a [(u64, Run)]) -> Vec<Stretch<'a>> {
+        let copies: Vec<_> = runs.iter().map(|(first, run)| (*first, run.written_to())).collect();
+        let follows =
+            |(first, copy): &(u64, Option<(Arc<Extent>, u64)>), (next, other): &(u64, Option<_>)| match (copy, other) {
+                (Some((extent, there)), Some((other, next_there))) => {
+                    Arc::ptr_eq(extent, other) && *next_there == there + (next - first)
                 }
+                _ => false,
+            };
+        let (mut stretches, mut unwritten_from, mut at) = (Vec::new(), 0, 0);
+        for together in copies.chunk_by(follows) {
+            let (start, stretch) = (at, &runs[at..at + together.len()]);
+            at += together.len();
+            if let (Some((extent, there)), Some(seqs)) = (together[0].1.clone(), seqs_of_all(stretch))
+                && stretch.iter().map(|(_, run)| run.bytes()).sum::<usize>()
+                    >= self.shared.options.tuning.smallest_shared
+            {
+                stretches.push((&runs[unwritten_from..start], None));
+                stretches.push((stretch, Some(Span::new(seqs, there, extent))));
+                unwritten_from = at;
             }
-            if extent.records != live.count() {
-                return Err(Error::damaged(reader.file.path(), offset, "a record is missing"));
-            }
-            Ok(())
-        };
-        match copy() {
-            Ok(()) => Ok(extent),
-            Err(error) => shared.folder.remove(file.path()).and(Err(error)),
         }
+        stretches.push((&runs[unwritten_from..], None));
+        stretches
     }
+}
 
-    fn new_extent(&self) -> Extent {
-        Extent { number: self.next_segment.fetch_add(1, SeqCst), ..Extent::default() }
-    }
+fn seqs_of_all(runs: &[(u64, Run)]) -> Option<crate::ranges::Seqs> {
+    runs.first().zip(runs.last()).map(|((start, _), (last, run))| *start..seqs_of(*last, run).end)
 }

@@ -1,61 +1,82 @@
-//! Where the records of a log are: the older ones in segments, the newer ones in memory.
+//! Where the records of a log are: the older ones in extents, the newer ones in memory.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
 use crate::buffer::Meter;
-use crate::folder::Folder;
+use crate::image::SpanImage;
 use crate::ranges::{RangeSet, Seqs};
-use crate::segment::{Extent, SegmentReader};
+use crate::segment::{Extent, Segment};
+use crate::shared::Shared;
 use crate::{Error, Mark, Run};
 
-/// The entries of a segment's index are at least this many bytes apart.
+/// The entries of the index are at least this many bytes apart.
 const INDEX_GAP: u64 = 16 << 10;
 
 /// One block for the head of the log, and one for records that are read again.
 const CACHED_BLOCKS: usize = 2;
 
-pub(crate) struct Segment {
-    pub extent: Extent,
-    /// How much of the file is known to be on the disk.
-    pub synced: u64,
-    /// A snapshot may name this file, so recovery may need it.
+/// Records of a log that lie in one extent; see [`SpanImage`].
+#[derive(Clone)]
+pub(crate) struct Span {
+    pub seqs: Seqs,
+    pub first: u64,
+    pub extent: Arc<Extent>,
+    /// A checkpoint has put it into the snapshot.
     pub listed: bool,
-    /// Nothing more is appended.
-    pub sealed: bool,
-    /// Compaction found damage, and will not try again.
-    pub damaged: bool,
-    /// The live records when compaction last looked. A segment that is being drained is not compacted.
-    pub last_live: u64,
-    /// The first records and offsets of some blocks, noted while reading and dropped when the log is idle.
-    sparse_index: Vec<(u64, u64)>,
+    /// The live records when it was last looked at. A span that is being drained is not rewritten.
+    pub last_live: u32,
 }
 
-impl Segment {
-    pub(crate) fn new(extent: Extent) -> Self {
-        Self { extent, synced: 0, listed: false, sealed: false, damaged: false, last_live: 0, sparse_index: Vec::new() }
+impl Span {
+    pub(crate) fn new(seqs: Seqs, first: u64, extent: Arc<Extent>) -> Self {
+        Self { seqs, first, extent, listed: false, last_live: 0 }
     }
 
-    pub(crate) fn recovered(extent: Extent) -> Self {
-        Self { synced: extent.size, listed: true, sealed: true, ..Self::new(extent) }
+    pub(crate) fn image(&self) -> SpanImage {
+        SpanImage { seqs: self.seqs.clone(), extent: self.extent.id, first: self.first }
+    }
+}
+
+impl SpanImage {
+    /// The log's numbers for those of the extent's records `there` that belong to this span.
+    pub(crate) fn seqs_for(&self, there: &Seqs) -> Seqs {
+        let here = |seq: u64| self.seqs.start + seq.saturating_sub(self.first).min(self.seqs.end - self.seqs.start);
+        here(there.start)..here(there.end)
+    }
+
+    /// The records of the block `there` that belong to this span, with the log's number for the first.
+    pub(crate) fn part_of(&self, there: &Seqs, block: &Run) -> (u64, Run) {
+        let seqs = self.seqs_for(there);
+        let skipped = self.first.saturating_sub(there.start).min(u32::MAX.into()) as u32;
+        let from = block.advance(Mark::default(), skipped, usize::MAX);
+        let count = (seqs.end - seqs.start) as u32;
+        let to =
+            if from.count() + count == block.count() { block.end() } else { block.advance(from, count, usize::MAX) };
+        (seqs.start, block.slice(from, to))
     }
 }
 
 struct CachedBlock {
     first: u64,
     run: Run,
-    segment: u64,
+    extent: u64,
     /// The offset of the block after this one.
     next: u64,
 }
 
 #[derive(Default)]
 pub(crate) struct Storage {
-    /// Runs by their first record. All come after the records in segments.
+    /// Runs by their first record. All come after the records in spans.
     memory: BTreeMap<u64, Run>,
     memory_cost: usize,
-    pub segments: Vec<Segment>,
+    pub spans: Vec<Span>,
+    /// The file that a deep log has to itself.
+    pub own_segment: Weak<Segment>,
     /// The most recently used first.
     cache: Vec<CachedBlock>,
+    /// The extent and offset of some blocks by their first record, noted while reading and dropped when the log is idle.
+    index: BTreeMap<u64, (u64, u64)>,
     /// Where the last slice began and ended, in the run that starts at the given record. They spare small takes a walk
     /// through a long run, and hold for a block too if it starts there, since it has the same bytes.
     cursors: (u64, [Mark; 2]),
@@ -74,37 +95,44 @@ impl Storage {
         self.memory.iter().map(|(&first, run)| (first, run))
     }
 
-    pub(crate) fn push(&mut self, first: u64, run: Run) {
+    pub(crate) fn push(&mut self, first: u64, run: Run, meter: &Meter) {
         self.memory_cost += run.cost();
+        meter.hold(run.bytes());
         self.memory.insert(first, run);
     }
 
     /// Drops the runs that overlap `seqs` and have no live record left.
-    pub(crate) fn drop_dead(&mut self, seqs: &Seqs, live: &RangeSet) {
+    pub(crate) fn drop_dead(&mut self, seqs: &Seqs, live: &RangeSet, meter: &Meter) {
         let mut upper = seqs.end;
         while upper > seqs.start
             && let Some((&first, run)) = self.memory.range(..upper).next_back()
         {
             if !live.overlaps(&seqs_of(first, run)) {
-                self.memory_cost -= run.cost();
-                self.memory.remove(&first);
+                self.forget(first, meter);
             }
             upper = first;
         }
     }
 
-    /// Drops the runs that start before `end`, which a segment now holds.
-    pub(crate) fn drop_spilled(&mut self, end: u64) {
-        while let Some(entry) = self.memory.first_entry()
-            && *entry.key() < end
-        {
-            self.memory_cost -= entry.remove().cost();
+    /// Drops the runs that start before `end`, which spans now hold.
+    pub(crate) fn drop_spilled(&mut self, end: u64, meter: &Meter) {
+        while let Some((&first, _)) = self.memory.first_key_value().filter(|(first, _)| **first < end) {
+            self.forget(first, meter);
         }
     }
 
-    pub(crate) fn segment_mut(&mut self, extent: &Extent) -> Option<&mut Segment> {
-        let index = self.segments.partition_point(|segment| segment.extent.seqs.end <= extent.seqs.start);
-        self.segments.get_mut(index).filter(|segment| segment.extent.number == extent.number)
+    fn forget(&mut self, first: u64, meter: &Meter) {
+        if let Some(run) = self.memory.remove(&first) {
+            self.memory_cost -= run.cost();
+            meter.let_go(run.bytes());
+        }
+    }
+
+    /// Takes out the spans that have no live record.
+    pub(crate) fn take_dead_spans(&mut self, live: &RangeSet) -> Vec<Span> {
+        let dead: Vec<_> = self.spans.extract_if(.., |span| !live.overlaps(&span.seqs)).collect();
+        dead.iter().for_each(|span| self.index.extract_if(span.seqs.clone(), |_, _| true).for_each(drop));
+        dead
     }
 
     pub(crate) fn drop_cache(&mut self) {
@@ -114,19 +142,19 @@ impl Storage {
     /// Frees all that an idle log can do without.
     pub(crate) fn shrink(&mut self) {
         self.drop_cache();
-        self.segments.iter_mut().for_each(|segment| segment.sparse_index = Vec::new());
-        self.segments.shrink_to_fit();
+        self.index = BTreeMap::new();
+        self.spans.shrink_to_fit();
         if self.memory.is_empty() {
             self.memory = BTreeMap::new();
         }
     }
 
     /// A start of `seqs`, which must be live: at least one record, and about `bytes` at most.
-    pub(crate) fn slice(&mut self, seqs: Seqs, bytes: usize, source: Source) -> Result<Run, Error> {
+    pub(crate) fn slice(&mut self, seqs: Seqs, bytes: usize, shared: &Shared) -> Result<Run, Error> {
         let (first, run) = match self.memory.range(..=seqs.start).next_back() {
             Some((&first, run)) if seqs_of(first, run).contains(&seqs.start) => (first, run),
             _ => {
-                self.load(seqs.start, source)?;
+                self.load(seqs.start, shared)?;
                 (self.cache[0].first, &self.cache[0].run)
             }
         };
@@ -142,48 +170,37 @@ impl Storage {
     }
 
     /// Brings the block that holds `seq` to the front of the cache.
-    fn load(&mut self, seq: u64, source: Source) -> Result<(), Error> {
+    fn load(&mut self, seq: u64, shared: &Shared) -> Result<(), Error> {
         if let Some(index) = self.cache.iter().position(|block| seqs_of(block.first, &block.run).contains(&seq)) {
             self.cache.swap(0, index);
             return Ok(());
         }
-        let index = self.segments.partition_point(|segment| segment.extent.seqs.end <= seq);
-        let Some(segment) = self.segments.get_mut(index) else {
-            return Err(Error::damaged(&source.folder.snapshot(), 0, "a record is in no segment"));
+        let span = self.spans.get(self.spans.partition_point(|span| span.seqs.end <= seq));
+        let Some(span) = span.filter(|span| span.seqs.contains(&seq)) else {
+            return Err(Error::damaged(&shared.folder.snapshot(), 0, "a record is in no segment"));
         };
-        let reader = SegmentReader::open(source.folder, source.log, &segment.extent)?;
-        if segment.sparse_index.is_empty() {
-            reader.check_header()?;
-            segment.sparse_index.push((0, SegmentReader::START));
-        }
-        let nearest = segment.sparse_index[segment.sparse_index.partition_point(|&(first, _)| first <= seq) - 1];
-        let passed = self.cache.iter().filter(|block| block.segment == segment.extent.number && block.first < seq);
-        let mut offset = passed.map(|block| block.next).fold(nearest.1, u64::max);
-        while let Some(block) = reader.block_at(offset)?
-            && block.seqs.start <= seq
+        let (open, span) = (span.extent.open()?, span.image());
+        let nearest = self.index.range(span.seqs.start..=seq).next_back().filter(|(_, entry)| entry.0 == span.extent);
+        let mut indexed = nearest.map_or(0, |(_, &(_, offset))| offset);
+        let passed =
+            self.cache.iter().filter(|it| it.extent == span.extent && (span.seqs.start..seq).contains(&it.first));
+        let mut offset = passed.map(|block| block.next).fold(indexed, u64::max);
+        while let Some(block) = open.blocks.block_at(offset)?
+            && let seqs = span.seqs_for(&block.seqs)
+            && seqs.start <= seq
         {
-            if segment.sparse_index.last().is_some_and(|&(_, last)| offset >= last + INDEX_GAP) {
-                segment.sparse_index.push((block.seqs.start, offset));
+            if offset >= indexed + INDEX_GAP && !seqs.is_empty() {
+                self.index.insert(seqs.start, (span.extent, offset));
+                indexed = offset;
             }
             offset = block.end();
-            if seq < block.seqs.end {
-                let run = reader.records(&block, source.meter)?;
+            if seq < seqs.end {
+                let (first, run) = span.part_of(&block.seqs, &Run::read(&open.blocks, &block, &shared.meter)?);
                 self.cache.truncate(CACHED_BLOCKS - 1);
-                self.cache.insert(
-                    0,
-                    CachedBlock { first: block.seqs.start, run, segment: segment.extent.number, next: offset },
-                );
+                self.cache.insert(0, CachedBlock { first, run, extent: span.extent, next: offset });
                 return Ok(());
             }
         }
-        Err(Error::damaged(reader.file.path(), offset, "a record is missing"))
+        Err(open.blocks.damaged(offset, "a record is missing"))
     }
-}
-
-/// What it takes to read a log's segments.
-#[derive(Clone, Copy)]
-pub(crate) struct Source<'a> {
-    pub folder: &'a Folder,
-    pub meter: &'a Meter,
-    pub log: u64,
 }

@@ -12,13 +12,16 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::body::Home;
+use crate::buffer::Buffer;
 use crate::disk::SystemDisk;
 use crate::engine::Engine;
 use crate::folder::Folder;
+use crate::image::BodyImage;
 use crate::maintenance::Maintenance;
 use crate::signals::Flag;
 use crate::wakeup::Wakeup;
-use crate::{Backup, Error, Lsn, Options, Pressure, Recovered, Stats, Txn, recovery};
+use crate::{Backup, Body, Error, Lsn, Options, Pressure, Recovered, Reservation, Stats, Txn, recovery};
 
 /// A transaction that nobody waits for is committed within this time. One that is waited for is committed at once.
 const UNASKED_COMMIT: Duration = Duration::from_millis(10);
@@ -58,7 +61,7 @@ impl Store {
         self.spawn("store-spiller", |it| &it.shared.spiller_wakeup, TICK, |it| it.spiller.spill_excess(&it.lists))?;
         let maintenance = Arc::clone(&self.0.maintenance);
         // Linux shows 15 bytes of a thread's name.
-        self.spawn("store-maintain", |it| &it.shared.maintenance_wakeup, TICK, move |it| maintenance.lock().tick(it))
+        self.spawn("store-maintain", |it| &*it.shared.maintenance_wakeup, TICK, move |it| maintenance.lock().tick(it))
     }
 
     fn spawn(
@@ -141,6 +144,40 @@ impl Store {
         self.engine().shared.signals.poll_relief(cx)
     }
 
+    /// Whether the disk has room for records that only move, such as dead letters. This holds well into a disk alarm,
+    /// so that they can reach consumers, and ends before they would take half of what was free when it began.
+    #[inline]
+    pub fn has_room_to_move(&self) -> bool {
+        !self.engine().shared.is_overdrawn(0)
+    }
+
+    /// Sets aside the disk space that appending `bytes` at once may take, if there is so much.
+    pub fn reserve(&self, bytes: u64) -> Option<Reservation> {
+        Reservation::new(&self.engine().shared, bytes)
+    }
+
+    /// The bytes that can still be taken on before the disk alarm.
+    pub fn room_before_alarm(&self) -> u64 {
+        let shared = &self.engine().shared;
+        shared.free_space.load(SeqCst).saturating_sub(shared.options.min_free_disk.saturating_add(shared.owed()))
+    }
+
+    /// Measures the disk. An idle store does not, so call this now and then to notice that others have filled it.
+    pub fn check_space(&self) {
+        self.engine().shared.check_space();
+    }
+
+    /// Makes a body for [`Run::with_body`](crate::Run::with_body). It counts against the memory budget until it spills.
+    pub fn new_body(&self, bytes: Vec<u8>) -> Body {
+        let Engine { shared, lists, .. } = self.engine();
+        let image = BodyImage { id: shared.next_number(), size: bytes.len() as u64 };
+        let body = Body::new(image, Home::Memory(Buffer::of_body(bytes, &shared.meter), shared.options.tuning.block));
+        lists.bodies.lock().push((body.downgrade(), 0));
+        shared.maintenance_wakeup.wake_soon();
+        shared.check_memory();
+        body
+    }
+
     /// Waits until the store fails, after which it commits nothing. A clean close is no failure.
     pub async fn failed(&self) -> Error {
         poll_fn(|cx| self.engine().shared.signals.poll_failure(cx)).await
@@ -184,7 +221,7 @@ impl Handle {
         if !shared.signals.set(Flag::Closed, true) {
             return Ok(());
         }
-        [&journal.wakeup, &shared.spiller_wakeup, &shared.maintenance_wakeup].into_iter().for_each(Wakeup::wake_now);
+        [&journal.wakeup, &shared.spiller_wakeup, &*shared.maintenance_wakeup].into_iter().for_each(Wakeup::wake_now);
         // Waking a task can drop the last handle on one of the store's own threads, which cannot join itself.
         let others = threads.drain(..).filter(|other| other.thread().id() != thread::current().id());
         others.for_each(|other| drop(other.join()));

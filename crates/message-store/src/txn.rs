@@ -11,7 +11,7 @@ use crate::journal::Pending;
 use crate::ledger::Ledger;
 use crate::log::State;
 use crate::op::Op;
-use crate::{Error, Log, Lsn, Run};
+use crate::{Error, Log, Lsn, Mark, Run};
 
 /// A group of changes, of which a crash keeps all or none.
 ///
@@ -24,26 +24,31 @@ pub struct Txn<'a> {
     /// The size of the pending batch before this transaction.
     start: usize,
     /// The run that was last written to the WAL.
-    last_run: Option<Run>,
+    last_logged: Option<Run>,
+    /// The identity of the run that was last appended.
+    last_appended: Option<(usize, usize)>,
+    has_recorded: bool,
 }
 
 impl<'a> Txn<'a> {
     pub(crate) fn new(engine: &'a Engine) -> Self {
-        Self { engine, pending: None, start: 0, last_run: None }
+        Self { engine, pending: None, start: 0, last_logged: None, last_appended: None, has_recorded: false }
     }
 
     /// Sets an entry of the catalog.
     pub fn put(&mut self, key: &[u8], value: &[u8]) {
-        let pending = self.pending();
-        pending.push(&Op::Put { key, value });
-        pending.catalog_changes.insert(key.to_vec(), Some(value.to_vec()));
+        self.set_entry(&Op::Put { key, value }, key, Some(value));
     }
 
     /// Removes an entry of the catalog, if it is there.
     pub fn delete(&mut self, key: &[u8]) {
-        let pending = self.pending();
-        pending.push(&Op::Delete { key });
-        pending.catalog_changes.insert(key.to_vec(), None);
+        self.set_entry(&Op::Delete { key }, key, None);
+    }
+
+    fn set_entry(&mut self, op: &Op, key: &[u8], value: Option<&[u8]>) {
+        let (shared, pending) = (&self.engine.shared, self.pending());
+        pending.batch.push(op);
+        pending.note_entry(shared, key, value);
     }
 
     /// Makes an empty log, which has no file until it spills. Only a durable one outlives a restart.
@@ -52,7 +57,8 @@ impl<'a> Txn<'a> {
         let log = Log::new(next_log.fetch_add(1, SeqCst), durable, shared, lists, State::default());
         if durable {
             let pending = self.pending();
-            pending.push(&Op::CreateLog { log: log.id() });
+            pending.batch.push(&Op::CreateLog { log: log.id() });
+            pending.note_change(shared, &log, &mut log.lock());
             pending.logs.insert(log.id(), log.clone());
         }
         log
@@ -61,17 +67,17 @@ impl<'a> Txn<'a> {
     /// Deletes a log with all its records. Any later use of it does nothing.
     pub fn drop_log(&mut self, log: &Log) {
         if log.is_durable() && self.pending().logs.remove(&log.id()).is_some() {
-            self.pending().push(&Op::DropLog { log: log.id() });
+            self.record(&Op::DropLog { log: log.id() });
         }
         let state = &mut *log.lock();
         state.dropped = true;
         state.ledger = Ledger::default();
-        state.storage.drop_spilled(u64::MAX);
-        note_removal(log, state);
+        state.storage.drop_spilled(u64::MAX, &self.engine.shared.meter);
+        self.note_removal(log, state);
     }
 
     /// Adds ready records, and returns the sequence number of the first. They outlive a restart if they are
-    /// `persistent` and the log is durable. A run that goes to several logs in a row is written to the WAL once.
+    /// `persistent` and the log is durable. A run that goes to several logs in a row is stored once.
     pub fn append(&mut self, log: &Log, run: &Run, persistent: bool) -> u64 {
         let kept = persistent && log.is_durable();
         let state = &mut *self.lock(log, |_| kept);
@@ -79,25 +85,41 @@ impl<'a> Txn<'a> {
         if state.dropped || run.count() == 0 {
             return first;
         }
-        if kept && self.last_run.as_ref().is_some_and(|last| last.is_same(run)) {
-            self.record(&Op::AppendAgain { log: log.id(), first });
-        } else if kept {
-            self.record(&Op::Append { log: log.id(), first, records: run.as_bytes() });
-            self.last_run = Some(run.clone());
+        if self.last_appended.replace(run.identity()) == Some(run.identity()) {
+            run.mark_shared();
+        }
+        if kept {
+            self.record_append(log.id(), first, run);
         }
         state.ledger.append(run, kept);
-        state.storage.push(first, run.clone());
+        state.storage.push(first, run.slice(Mark::default(), run.end()), &self.engine.shared.meter);
+        self.note_change(log, state);
         log.touch(state);
         log.check_memory(state);
         first
+    }
+
+    fn record_append(&mut self, log: u64, first: u64, run: &Run) {
+        if self.last_logged.as_ref().is_some_and(|last| last.identity() == run.identity()) {
+            self.record(&Op::AppendAgain { log, first });
+        } else {
+            self.record(&Op::Append { log, first, records: run.as_bytes() });
+            self.last_logged = Some(run.clone());
+        }
+        if let Some(body) = run.body() {
+            if !body.is_kept() {
+                self.pending().batch.push_body(body);
+            }
+            self.record(&Op::Attach { log, seq: first, body: body.image() });
+        }
     }
 
     /// Removes the taken records among `seqs` for good.
     pub fn settle(&mut self, log: &Log, seqs: Range<u64>) {
         let state = &mut *self.lock(log, |ledger| ledger.kept.overlaps(&seqs));
         state.ledger.settle(&seqs, |seqs, weight| self.record(&Op::Remove { log: log.id(), seqs, weight }));
-        state.storage.drop_dead(&seqs, &state.ledger.live);
-        note_removal(log, state);
+        state.storage.drop_dead(&seqs, &state.ledger.live, &self.engine.shared.meter);
+        self.note_removal(log, state);
     }
 
     /// Makes the taken records among `seqs` ready again, in their old place. If they were `delivered`, they become
@@ -105,6 +127,7 @@ impl<'a> Txn<'a> {
     pub fn release(&mut self, log: &Log, seqs: Range<u64>, delivered: bool) {
         let state = &mut *self.lock(log, |ledger| delivered && ledger.counts_returns && ledger.kept.overlaps(&seqs));
         state.ledger.release(&seqs, delivered, |seqs| self.record(&Op::Return { log: log.id(), seqs }));
+        self.note_change(log, state);
         log.touch(state);
     }
 
@@ -112,8 +135,8 @@ impl<'a> Txn<'a> {
     pub fn purge(&mut self, log: &Log) -> u64 {
         let state = &mut *self.lock(log, |ledger| !ledger.kept.is_empty());
         let count = state.ledger.purge(|seqs, weight| self.record(&Op::Remove { log: log.id(), seqs, weight }));
-        state.storage.drop_dead(&(0..u64::MAX), &state.ledger.live);
-        note_removal(log, state);
+        state.storage.drop_dead(&(0..u64::MAX), &state.ledger.live, &self.engine.shared.meter);
+        self.note_removal(log, state);
         count
     }
 
@@ -124,9 +147,11 @@ impl<'a> Txn<'a> {
     }
 
     fn finish(&mut self) -> Lsn {
-        let Some(mut pending) = self.pending.take() else { return Lsn::default() };
-        let lsn = self.engine.journal.commit(&mut pending, self.start);
-        drop(pending);
+        let lsn = self.pending.take().map(|mut pending| self.engine.journal.commit(&mut pending, self.start));
+        if self.last_appended.take().is_some() {
+            self.engine.shared.check_debt();
+        }
+        let Some(lsn) = lsn else { return Lsn::default() };
         #[cfg(feature = "simulation")]
         if self.engine.journal.flushes_each_txn.load(SeqCst) {
             _ = self.engine.journal.flush();
@@ -137,7 +162,7 @@ impl<'a> Txn<'a> {
     fn pending(&mut self) -> &mut Pending {
         self.pending.get_or_insert_with(|| {
             let pending = self.engine.journal.pending.lock();
-            self.start = pending.size();
+            self.start = pending.batch.size();
             pending
         })
     }
@@ -155,13 +180,24 @@ impl<'a> Txn<'a> {
 
     fn record(&mut self, op: &Op) {
         debug_assert!(self.pending.is_some(), "the journal is locked before the log");
-        self.pending().push(op);
+        self.pending().batch.push(op);
+        self.has_recorded = true;
     }
-}
 
-fn note_removal(log: &Log, state: &mut State) {
-    state.activity.unswept = true;
-    log.touch(state);
+    /// Follows each step. If it has recorded an op, the next checkpoint has to capture the log.
+    #[inline]
+    fn note_change(&mut self, log: &Log, state: &mut State) {
+        if std::mem::take(&mut self.has_recorded) {
+            let shared = &self.engine.shared;
+            self.pending().note_change(shared, log, state);
+        }
+    }
+
+    fn note_removal(&mut self, log: &Log, state: &mut State) {
+        self.note_change(log, state);
+        state.activity.unswept = true;
+        log.touch(state);
+    }
 }
 
 impl Drop for Txn<'_> {

@@ -9,11 +9,12 @@
 //! one does. The salt keeps message bodies, and the former contents of a reused file, from passing for a header.
 
 use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
 
-use crate::Error;
 use crate::codec::{FILE_HEADER, check_file_header, file_header, u32_at, u64_at};
 use crate::disk::Mode;
 use crate::folder::{File, Folder};
+use crate::{Damage, Error};
 
 const MAGIC: &[u8; 8] = b"WardMQwl";
 pub(crate) const FIRST_BATCH: u64 = 32;
@@ -45,9 +46,13 @@ pub(crate) struct WalWriter {
 impl WalWriter {
     /// Makes an empty WAL file, out of the spare file if there is one: syncing an overwrite needs no metadata.
     pub(crate) fn create(folder: &Folder, number: u64) -> Result<Self, Error> {
-        let spare = folder.spare_wal();
-        let file = match folder.open(&spare, Mode::Write) {
-            Err(error) if error.is_not_found() => folder.open(&spare, Mode::Create)?,
+        Self::create_from(folder, &folder.spare_wal(), &folder.wal(number), number)
+    }
+
+    /// Makes `path`, which appears whole or not at all.
+    pub(crate) fn create_from(folder: &Folder, spare: &Path, path: &Path, number: u64) -> Result<Self, Error> {
+        let file = match folder.open(spare, Mode::Write) {
+            Err(error) if error.is_not_found() => folder.open(spare, Mode::Create)?,
             file => file?,
         };
         let salt = RandomState::new().hash_one(number);
@@ -57,15 +62,15 @@ impl WalWriter {
         header.extend((!salt).to_le_bytes());
         file.write_at(&header, 0)?;
         file.sync()?;
-        folder.rename(&spare, &folder.wal(number))?;
-        folder.sync_dir(&folder.wal_dir())?;
-        let file = folder.open(&folder.wal(number), Mode::Write)?;
+        folder.rename(spare, path)?;
+        folder.sync_parent(path)?;
+        let file = folder.open(path, Mode::Write)?;
         Ok(Self { file, tail: Tail { number, salt, offset: FIRST_BATCH } })
     }
 
     /// Goes on at `tail`, and cuts off what follows it.
-    pub(crate) fn resume(folder: &Folder, tail: Tail, last_batch: u64) -> Result<Self, Error> {
-        let file = folder.open(&folder.wal(tail.number), Mode::Write)?;
+    pub(crate) fn resume(folder: &Folder, path: &Path, tail: Tail, last_batch: u64) -> Result<Self, Error> {
+        let file = folder.open(path, Mode::Write)?;
         // After a failed sync the kernel can serve pages that it will never write. Writing them again makes it.
         // A torn write may have ended in the padding after a whole batch.
         file.copy_from(&file, last_batch..tail.offset.min(file.size()?))?;
@@ -75,20 +80,25 @@ impl WalWriter {
         Ok(Self { file, tail })
     }
 
-    /// Writes and syncs a batch, whose first `BATCH_HEADER` bytes are room for the header. If the write fails, the same
-    /// or a longer batch may be tried again.
-    pub(crate) fn append(&mut self, batch: &mut Vec<u8>) -> Result<u64, Error> {
-        let length = batch.len();
+    /// Writes and syncs a batch, whose first `BATCH_HEADER` bytes are room for the header. The `leading` parts go before
+    /// the rest of it. If the write fails, another batch may be tried in its place.
+    pub(crate) fn append(&mut self, batch: &mut Vec<u8>, leading: &[&[u8]]) -> Result<u64, Error> {
+        let (length, leading_length) = (batch.len(), leading.iter().map(|part| part.len()).sum::<usize>());
         let (header, body) = batch.split_at_mut(BATCH_HEADER);
+        let mut hasher = crc32fast::Hasher::new();
+        leading.iter().chain([&&*body]).for_each(|part| hasher.update(part));
         header[..8].copy_from_slice(&self.tail.salt.to_le_bytes());
-        header[8..16].copy_from_slice(&(body.len() as u64).to_le_bytes());
-        header[16..20].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+        header[8..16].copy_from_slice(&((leading_length + body.len()) as u64).to_le_bytes());
+        header[16..20].copy_from_slice(&hasher.finalize().to_le_bytes());
         let crc = crc_at(self.tail.offset, &header[..20]);
         header[20..].copy_from_slice(&crc.to_le_bytes());
-        let padded = length.next_multiple_of(8);
-        batch.resize(padded, 0);
+        let padded = (leading_length + length).next_multiple_of(8);
+        batch.resize(padded - leading_length, 0);
         batch.extend((!self.tail.salt).to_le_bytes());
-        let written = self.file.write_at(batch, self.tail.offset);
+        let (header, rest) = batch.split_at(if leading.is_empty() { 0 } else { BATCH_HEADER });
+        let write = |offset, part: &&[u8]| self.file.write_at(part, offset).map(|()| offset + part.len() as u64);
+        let is_needed = |part: &&&[u8]| !part.is_empty();
+        let written = [header].iter().chain(leading).chain([&rest]).filter(is_needed).try_fold(self.tail.offset, write);
         batch.truncate(length);
         written?;
         self.file.sync()?;
@@ -118,24 +128,24 @@ pub(crate) struct WalReader {
 
 impl WalReader {
     pub(crate) fn open(folder: &Folder, number: u64) -> Result<Self, Error> {
-        let (reader, damage) = Self::open_leniently(folder, number)?;
-        damage.map_or(Ok(reader), Err)
+        let (reader, damage) = Self::open_leniently(folder, &folder.wal(number), number)?;
+        damage.map_or(Ok(reader), |damage| Err(Error::Damaged(damage)))
     }
 
     /// Also opens a file whose header is damaged, taking the salt from the first batch.
-    pub(crate) fn open_leniently(folder: &Folder, number: u64) -> Result<(Self, Option<Error>), Error> {
-        let file = folder.open_expected(&folder.wal(number))?;
+    pub(crate) fn open_leniently(folder: &Folder, path: &Path, number: u64) -> Result<(Self, Option<Damage>), Error> {
+        let file = folder.open_expected(path)?;
         let size = file.size()?;
         let mut start = [0; (FIRST_BATCH + END_MARK) as usize];
         let present = size.min(start.len() as u64) as usize;
         file.read_at(&mut start[..present], 0)?;
-        let mut damage = check_file_header(&start, MAGIC, file.path()).err();
-        if let Some(newer @ Error::NewerVersion { .. }) = damage {
-            return Err(newer);
-        }
+        let mut damage = match check_file_header(&start, MAGIC, path) {
+            Err(Error::Damaged(damage)) => Some(damage),
+            checked => checked.map(|()| None)?,
+        };
         let mut salt = u64_at(&start, FILE_HEADER);
         if u64::from(crc_at(number, &salt.to_le_bytes())) != u64_at(&start, FILE_HEADER + 8) {
-            damage = Some(Error::damaged(file.path(), 0, "the file header is wrong"));
+            damage = Some(Damage::new(path, 0, "the file header is wrong"));
             salt = u64_at(&start, FIRST_BATCH as usize);
         }
         let tail = Tail { number, salt, offset: FIRST_BATCH };

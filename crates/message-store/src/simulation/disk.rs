@@ -118,6 +118,12 @@ pub struct DiskState {
     pub changes: u64,
     /// The reads from segment files so far.
     pub segment_reads: u64,
+    /// The segment files made so far.
+    pub segments_created: u64,
+    /// The syncs so far.
+    pub syncs: u64,
+    /// The bytes written so far.
+    pub bytes_written: usize,
 }
 
 impl DiskState {
@@ -227,6 +233,7 @@ impl Disk for SimDisk {
                     return Ok(existing);
                 }
                 let entry = Some(state.inodes.len());
+                state.segments_created += u64::from(path.ends_with(".seg"));
                 state.inodes.push(Inode::default());
                 state.relink(None, Some((path.clone(), entry)));
                 Ok(entry)
@@ -293,6 +300,7 @@ impl DiskFile for SimFile {
                 return Err(error.into());
             }
             let room = state.room();
+            state.bytes_written += bytes.len();
             let inode = &mut state.inodes[self.entry.unwrap()];
             let fits = bytes.len().min((inode.cached.len() + room).saturating_sub(offset as usize));
             if fits > 0 {
@@ -319,6 +327,7 @@ impl DiskFile for SimFile {
 
     fn sync(&self) -> io::Result<()> {
         self.disk.change(|state| {
+            state.syncs += 1;
             if std::mem::take(&mut state.fail_next_sync) {
                 if let Some(inode) = self.entry {
                     state.inodes[inode].unsynced.retain(|change| matches!(change, Change::Resize(_)));

@@ -44,8 +44,11 @@ pub(crate) const ROOT: &str = "/data/messages";
 pub(crate) fn tiny_options() -> Options {
     let tuning = Tuning {
         block: 64,
+        extent: 700,
         segment: 400,
         smallest_compaction: 60,
+        smallest_shared: 40,
+        merged_spans: 3,
         unread_memory: 600,
         read_memory: 2000,
         spill_lag: 600,
@@ -54,9 +57,9 @@ pub(crate) fn tiny_options() -> Options {
         idle_checkpoint: 200,
         checkpoint_grace: 2,
         idle: 3,
-        reserve: 256,
+        reserve: 2000,
     };
-    Options { memory_budget: 3000, min_free_disk: 1000, tuning }
+    Options { memory_budget: 3000, min_free_disk: 4000, tuning }
 }
 
 pub(crate) fn folder(disk: &SimDisk) -> Folder {

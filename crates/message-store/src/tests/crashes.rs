@@ -10,8 +10,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::model::{Durable, Model, Outcome, ensure};
-use crate::inspect::verify_in;
 use crate::simulation::{Rng, SimDisk, flush, folder, kill, maintain, open, spill_excess, tiny_options};
+use crate::verify::verify_in;
 use crate::{Error, Lsn, Store};
 
 const STEPS: u32 = 200;
@@ -183,7 +183,7 @@ impl Simulation {
 
     fn step(&self) -> Outcome {
         let (disk, store) = (self.disk(), self.0.lock().store.clone().unwrap());
-        let spare_room = self.below(300) as usize;
+        let spare_room = self.below(3000) as usize;
         match self.below(200) {
             _ if store.engine().shared.signals.check().is_err() => {
                 let committed = store.committed();
@@ -224,7 +224,8 @@ fn every_crash_point_recovers_to_a_committed_state() {
 
 #[test]
 fn the_simulation_fails_without_any_one_kind_of_sync() {
-    for ending in [".wal", "/spare", ".seg", "/snapshot.next", "/wal", "/segments", "/messages", "/data"] {
+    for ending in [".wal", "/spare", "/changes-2", ".seg", "/snapshot.next", "/wal", "/segments", "/messages", "/data"]
+    {
         assert!(
             (0..24).any(|seed| Simulation::run(seed, Some(ending)).is_err()),
             "syncing {ending} made no difference"

@@ -7,9 +7,10 @@ use super::*;
 use crate::codec::FILE_HEADER;
 use crate::codec::FORMAT_VERSION;
 use crate::disk::Disk;
-use crate::inspect::{repair_in, verify_in};
+use crate::repair::repair_in;
 use crate::replay::Replay;
-use crate::snapshot::Image;
+use crate::snapshot::Snapshot;
+use crate::verify::verify_in;
 use crate::wal::{BATCH_HEADER, FIRST_BATCH, Item, WalReader, WalWriter};
 
 const ASIDE: &str = "/data/aside";
@@ -109,9 +110,11 @@ fn a_wal_that_is_torn_at_any_byte_opens_with_its_whole_batches() {
 #[test]
 fn a_snapshot_whose_counters_are_behind_gets_nothing_overwritten() {
     let disk = sample();
-    let image = Image::read(&folder(&disk), &mut Vec::new()).unwrap();
-    Image { next_log: 1, next_segment: 1, ..image }.write(&folder(&disk)).unwrap();
-    assert_eq!(Image::read(&folder(&disk), &mut Vec::new()).unwrap().next_log, 3);
+    let read = || Snapshot::read(&folder(&disk), &mut Vec::new()).unwrap().0;
+    let mut image = read();
+    (image.counters.next_log, image.counters.next_number) = (1, 1);
+    Snapshot::write(&folder(&disk), &image).unwrap();
+    assert_eq!(read().counters.next_log, 3);
     let (store, recovered) = open(&disk).unwrap();
     publish(&store, &recovered.logs[0], 15..40, true);
     come_to_rest(&store);
@@ -231,7 +234,7 @@ fn nonsense_with_valid_checksums_is_an_error_and_never_a_panic() {
             if round % 2 == 1 && round / 2 % batches.len() == index {
                 garble(&mut batch[BATCH_HEADER..]);
             }
-            wal.append(&mut batch).unwrap();
+            wal.append(&mut batch, &[]).unwrap();
         }
         let use_store = || {
             let (store, recovered) = open(&disk)?;

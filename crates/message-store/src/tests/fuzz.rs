@@ -10,12 +10,14 @@ use std::path::Path;
 
 use super::*;
 use crate::Recovered;
+use crate::block::BLOCK_HEADER;
 use crate::codec::{FILE_HEADER, Reader, file_header, u32_at};
 use crate::disk::{Disk, Mode};
-use crate::inspect::{repair_in, verify_in};
+use crate::folder::SegmentId;
+use crate::image::Image;
+use crate::repair::repair_in;
 use crate::replay::Replay;
-use crate::segment::BLOCK_HEADER;
-use crate::snapshot::Image;
+use crate::verify::verify_in;
 use crate::wal::{BATCH_HEADER, Item, WalReader, WalWriter};
 
 const SEPARATOR: [u8; 2] = [0xFE, 0xED];
@@ -35,9 +37,11 @@ fn sample(rested: bool, closed: bool) -> SimDisk {
     logs.iter().for_each(|log| publish(&store, log, 0..if rested { 6 } else { 2 }, true));
     if rested {
         publish(&store, &logs[0], 6..30, true);
+        publish_large(&store, &logs, 98, 100);
         come_to_rest(&store);
     }
     logs[0].count_returns();
+    publish_large(&store, &logs, 99, 100);
     logs[0].take(2, 1000).unwrap();
     store.begin().settle(&logs[0], 1..2);
     store.begin().release(&logs[0], 0..1, true);
@@ -115,8 +119,9 @@ fn read(disk: &SimDisk, found: &mut Contents) -> Result<(), Error> {
 fn take_all(log: &Log, found: &mut Contents) -> Result<(), Error> {
     while let Some(taken) = log.take(5, 100)? {
         assert!(taken.run.count() > 0);
+        let large = taken.run.body().map(|body| body.to_vec()).transpose()?.unwrap_or_default();
         for (seq, record) in (taken.first..).zip(taken.run.records()) {
-            assert_eq!(found.insert((log.id(), seq), record.to_vec()), None);
+            assert_eq!(found.insert((log.id(), seq), [record, &large].concat()), None);
         }
     }
     Ok(())
@@ -162,26 +167,30 @@ fn check_store(disk: &SimDisk, judge: impl Fn(&Contents)) {
 fn has_room_to_count(disk: &SimDisk) -> bool {
     let image = Replay::run(&folder(disk)).or_else(|_| Replay::onto(&folder(disk), Image::first())).unwrap().image;
     let of_logs = image.logs.values().flat_map(|log| [log.next, log.weight]);
-    of_logs.chain([image.wal, image.next_log, image.next_segment]).all(|number| number < 1 << 59)
+    of_logs
+        .chain([image.counters.wal, image.counters.next_log, image.counters.next_number])
+        .all(|number| number < 1 << 59)
 }
 
-/// The body of the snapshot, and then tagged parts: `W` a batch, `N` the next WAL file, `S` a segment after its ids.
+/// The body of the snapshot, and then tagged parts: `W` a batch, at first of the snapshot's changes,
+/// `N` the next WAL file after its number, `S` a segment after its ids.
 fn contents_of_files(disk: &SimDisk) -> Vec<u8> {
     let (folder, files) = (folder(disk), disk.files());
     let file = |path: std::path::PathBuf| &files[path.to_str().unwrap()][FILE_HEADER..];
     let copies = file(folder.snapshot());
     let mut parts = vec![[&[1], &copies[..copies.len() / 2 - 4]].concat()];
-    for number in folder.wal_numbers().unwrap() {
-        let mut reader = WalReader::open(&folder, number).unwrap();
-        parts.push(b"N".to_vec());
+    let changes = folder.changes_numbers().unwrap().into_iter().map(|number| (folder.changes(number), number, vec![]));
+    let wal =
+        folder.wal_numbers().unwrap().into_iter().map(|number| (folder.wal(number), number, vec![b'N', number as u8]));
+    for (path, number, start) in changes.chain(wal) {
+        let (mut reader, _) = WalReader::open_leniently(&folder, &path, number).unwrap();
+        parts.extend(Some(start).filter(|start| !start.is_empty()));
         while let (_, Item::Batch(batch)) = reader.next().unwrap() {
             parts.push([b"W", batch].concat());
         }
     }
-    for (&id, log) in &Replay::run(&folder).unwrap().image.logs {
-        for extent in log.live_segments() {
-            parts.push([&[b'S', id as u8, extent.number as u8], file(folder.segment(id, extent.number))].concat());
-        }
+    for id in Replay::run(&folder).unwrap().image.segments().into_keys() {
+        parts.push([&[b'S', id.log as u8, id.number as u8], file(folder.segment(id))].concat());
     }
     parts.join(&SEPARATOR[..])
 }
@@ -201,17 +210,15 @@ fn with_checksums(mut input: &[u8]) -> SimDisk {
     folder.create().unwrap();
     let body = next_part().unwrap_or_default();
     write(&folder.snapshot(), b"WardMQsn", &[body, &crc32fast::hash(body).to_le_bytes()].concat().repeat(2));
-    let (mut numbers, mut wal) = (Reader(body).number().unwrap_or(1).., None);
+    let number = Reader(body.get(1..).unwrap_or_default()).number().unwrap_or(1);
+    let mut wal = WalWriter::create_from(&folder, &folder.next_snapshot(), &folder.changes(number), number).unwrap();
     while let Some(part) = next_part() {
-        match (part, &mut wal) {
-            ([b'N', ..], _) => wal = Some(WalWriter::create(&folder, numbers.next().unwrap()).unwrap()),
-            ([b'W', batch @ ..], Some(wal)) => _ = wal.append(&mut [&[0; BATCH_HEADER], batch].concat()).unwrap(),
-            (&[b'S', log, number, ref blocks @ ..], _) => {
-                write(
-                    &folder.segment(log.into(), number.into()),
-                    b"WardMQsg",
-                    &sealed(log.into(), number.into(), blocks),
-                );
+        match *part {
+            [b'N', number, ..] => wal = WalWriter::create(&folder, number.into()).unwrap(),
+            [b'W', ref batch @ ..] => _ = wal.append(&mut [&[0; BATCH_HEADER], batch].concat(), &[]).unwrap(),
+            [b'S', log, number, ref blocks @ ..] => {
+                let id = SegmentId { log: log.into(), number: number.into() };
+                write(&folder.segment(id), b"WardMQsg", &sealed(id.log, id.number, blocks));
             }
             _ => {}
         }
@@ -242,7 +249,7 @@ fn the_seeds_and_mutations_of_them_pass() {
     for _ in 0..400 {
         let mut input = rng.pick(&seeds).unwrap().clone();
         // The snapshot and the WAL come first.
-        let (at, bound) = (rng.below(input.len().min(150) as u64), if rng.one_in(2) { 16 } else { 256 });
+        let (at, bound) = (rng.below(input.len().min(400) as u64), if rng.one_in(2) { 16 } else { 256 });
         input[at as usize] = rng.below(bound) as u8;
         check(&input);
     }
@@ -251,7 +258,7 @@ fn the_seeds_and_mutations_of_them_pass() {
 #[test]
 fn a_change_in_the_batch_of_a_clean_stop_is_damage() {
     let (append, close): (&[u8], &[u8]) = (&[5, 1, 0, 9, 1, 0, 0, 0, 1, 0, 0, 0, b'm'], &[9]);
-    let empty_store = [&[1, 1, 1, 1, 0, 0][..], &SEPARATOR, b"N", &SEPARATOR, b"W"].concat();
+    let empty_store = [&[1, 1, 1, 1, 0, 0][..], &SEPARATOR, b"N\x01", &SEPARATOR, b"W"].concat();
     for (ops, is_sound) in [(vec![append], true), (vec![append, close], false), (vec![close, append], false)] {
         let input = [empty_store.clone(), ops.concat()].concat();
         assert_eq!(verify_in(&folder(&with_checksums(&input[1..]))).unwrap().damage.is_empty(), is_sound);

@@ -11,18 +11,27 @@ mod model;
 #[cfg(test)]
 mod ranges;
 #[cfg(test)]
+mod sharing;
+#[cfg(test)]
 mod space;
+#[cfg(test)]
+mod upgrade;
 
 use crate::simulation::*;
 use crate::{Error, Log, RunBuilder, Store};
 
 /// Runs the background work until an idle store has nothing left to do.
 fn come_to_rest(store: &Store) {
-    for _ in 0..20 {
+    for _ in 0..40 {
         _ = flush(store);
         spill_excess(store);
         maintain(store);
     }
+}
+
+#[cfg(test)]
+fn segment_bytes(disk: &SimDisk) -> usize {
+    disk.files().iter().filter(|(path, _)| path.ends_with(".seg")).map(|(_, bytes)| bytes.len()).sum()
 }
 
 fn new_log(store: &Store) -> Log {
@@ -37,6 +46,14 @@ fn publish(store: &Store, log: &Log, numbers: std::ops::Range<u64>, persistent: 
     let mut builder = RunBuilder::default();
     numbers.for_each(|number| builder.push(16, |out| out.extend(body(number))));
     store.begin().append(log, &builder.finish(store), persistent);
+}
+
+/// Gives each log one record, all with the same body of `size` bytes.
+fn publish_large(store: &Store, logs: &[Log], number: u64, size: usize) {
+    let mut builder = RunBuilder::default();
+    builder.push(size as u32, |out| out.extend(body(number)));
+    let (run, mut txn) = (builder.finish(store).with_body(store.new_body(vec![number as u8; size])), store.begin());
+    logs.iter().for_each(|log| _ = txn.append(log, &run, true));
 }
 
 /// Takes every ready record, and returns their numbers.

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::image::Catalog;
 use crate::simulation::Rng;
-use crate::snapshot::Catalog;
-use crate::{Log, Lsn, Recovered, RunBuilder, Store, Taken, Txn};
+use crate::{Log, Lsn, Recovered, Run, RunBuilder, Store, Taken, Txn};
 
 pub(crate) type Outcome<T = ()> = Result<T, String>;
 
@@ -31,6 +31,16 @@ impl Record {
         let mut payload = self.stamp.to_le_bytes().to_vec();
         payload.resize(4 + self.weight() as usize, self.stamp as u8);
         payload
+    }
+
+    /// A stamp that ends in 7 has one, of up to three pieces.
+    fn body(&self) -> Option<Vec<u8>> {
+        (self.stamp % 10 == 7).then(|| (0..=self.stamp % 170).map(|at| (at ^ self.stamp) as u8).collect())
+    }
+
+    fn is_in(&self, payload: &[u8], run: &Run) -> Outcome<bool> {
+        let body = run.body().map(|body| body.to_vec()).transpose().map_err(|error| error.to_string())?;
+        Ok(self.payload() == payload && self.body() == body)
     }
 
     pub(crate) fn may_be_delivered(&self) -> bool {
@@ -68,7 +78,7 @@ impl Model {
                     let stamp = u32::from_le_bytes(*payload.first_chunk().ok_or("a short payload")?);
                     let (redelivered, returns) = (taken.redelivered, taken.returns);
                     let record = Record { stamp, persistent: true, taken: false, redelivered, returns };
-                    ensure(record.payload() == payload, || format!("record {seq} is garbled"))?;
+                    ensure(record.is_in(payload, &taken.run)?, || format!("record {seq} is garbled"))?;
                     records.insert(seq, record);
                 }
             }
@@ -153,7 +163,8 @@ impl Model {
                     record.returns += u32::from(delivered);
                 }
             }
-            28..72 => {
+            28..36 => return self.pass_on(txn, id, start, rng),
+            36..72 => {
                 txn.settle(&model.log, seqs.clone());
                 model.records.retain(|seq, record| !(record.taken && seqs.contains(seq)));
             }
@@ -166,22 +177,48 @@ impl Model {
         let (stamp, persistent) = (rng.below(1 << 31) as u32, !rng.one_in(5));
         let stamps = stamp..=stamp + rng.below(6) as u32;
         let records: Vec<Record> = stamps.map(|stamp| Record { stamp, persistent, ..Record::default() }).collect();
+        let targets: Vec<u64> = self.logs.keys().copied().filter(|&id| id == target || rng.one_in(3)).collect();
         let mut builder = RunBuilder::default();
-        builder.push(1, |out| out.extend(b"not part of the slice"));
-        let from = builder.mark();
-        records.iter().for_each(|record| builder.push(record.weight(), |out| out.extend(record.payload())));
-        let to = builder.mark();
-        let run = builder.finish(store).slice(from, to);
-        for (_, model) in self.logs.iter_mut().filter(|(id, _)| **id == target || rng.one_in(5)) {
-            let first = txn.append(&model.log, &run, persistent);
-            ensure(model.records.range(first..).next().is_none(), || format!("{first} was used again"))?;
-            model.records.extend((first..).zip(records.iter().cloned()));
+        builder.push(1, |out| out.extend(b"not part of a slice"));
+        let mut groups = Vec::new();
+        for group in records.chunk_by(|one, next| one.body().is_none() && next.body().is_none()) {
+            let from = builder.mark();
+            group.iter().for_each(|record| builder.push(record.weight(), |out| out.extend(record.payload())));
+            groups.push((from, builder.mark(), group));
         }
+        let all = builder.finish(store);
+        for (from, to, group) in groups {
+            let run =
+                group[0].body().into_iter().fold(all.slice(from, to), |run, it| run.with_body(store.new_body(it)));
+            targets.iter().try_for_each(|id| self.logs.get_mut(id).unwrap().append(txn, &run, group))?;
+        }
+        Ok(())
+    }
+
+    /// Moves a taken record to some log, as a dead letter does. It may become persistent on the way, or stop being so.
+    fn pass_on(&mut self, txn: &mut Txn, source: u64, seq: u64, rng: &mut Rng) -> Outcome {
+        let model = self.logs.get_mut(&source).unwrap();
+        let Some(taken) = model.log.read(seq).map_err(|error| error.to_string())? else { return Ok(()) };
+        let (log, stamp) = (model.log.clone(), model.records.remove(&seq).unwrap().stamp);
+        let settles_first = rng.one_in(3);
+        if settles_first {
+            txn.settle(&log, seq..seq + 1);
+        }
+        let record = Record { stamp, persistent: !rng.one_in(4), ..Record::default() };
+        rng.pick(self.logs.values_mut()).unwrap().append(txn, &taken.run, &[record])?;
+        txn.settle(&log, seq..seq + 1);
         Ok(())
     }
 }
 
 impl ModelLog {
+    fn append(&mut self, txn: &mut Txn, run: &Run, records: &[Record]) -> Outcome {
+        let first = txn.append(&self.log, run, records[0].persistent);
+        ensure(self.records.range(first..).next().is_none(), || format!("{first} was used again"))?;
+        self.records.extend((first..).zip(records.iter().cloned()));
+        Ok(())
+    }
+
     fn ready(&self) -> impl Iterator<Item = (&u64, &Record)> {
         self.records.iter().filter(|(_, record)| !record.taken)
     }
@@ -215,9 +252,9 @@ impl ModelLog {
 
     fn compare(&self, taken: &Taken) -> Outcome {
         for (seq, payload) in (taken.first..).zip(taken.run.records()) {
-            let expected = self.records.get(&seq).map(|record| (record.payload(), record.redelivered, record.returns));
-            let found = Some((payload.to_vec(), taken.redelivered, taken.returns));
-            ensure(found == expected, || format!("record {seq} is {found:?}, not {expected:?}"))?;
+            let record = self.records.get(&seq).ok_or_else(|| format!("record {seq} is not expected"))?;
+            let has_history = (record.redelivered, record.returns) == (taken.redelivered, taken.returns);
+            ensure(record.is_in(payload, &taken.run)? && has_history, || format!("record {seq} is not {record:?}"))?;
         }
         Ok(())
     }
