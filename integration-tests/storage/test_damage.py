@@ -125,7 +125,7 @@ def test_a_newer_format_is_refused_untouched(filled):
     assert filled.stop() == 0
     path = filled.data_dir / "messages/snapshot"
     data = path.read_bytes()
-    header = data[:8] + struct.pack("<I", 2)
+    header = data[:8] + struct.pack("<I", 3)
     path.write_bytes(header + struct.pack("<I", zlib.crc32(header)) + data[16:])
     assert "upgrade WardMQ" in refused_start(filled)
     assert "upgrade WardMQ" in filled.cli("repair", "--yes", check=False).stderr

@@ -4,6 +4,7 @@ import os
 import resource
 from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 
 import pytest
 from pika.spec import Basic, Connection
@@ -82,8 +83,9 @@ def test_a_full_disk_confirms_nothing_until_there_is_space_again(small_disk):
     # Larger than the reserve, which is for acknowledgements.
     publisher = Publisher(wardmq, "q", 10, size=10 << 20)
     fill_up(disk / "filler")
-    publisher.send(1)
-    eventually(lambda: "the disk is full" in wardmq.log())
+    # Whether the broker notices before or after it has read the message, it confirms nothing.
+    Thread(target=publisher.send, args=[1], daemon=True).start()
+    eventually(lambda: "the disk is nearly full" in wardmq.log() or "the disk is full" in wardmq.log())
     wardmq.add_user("carol")
     with suppress(TimeoutError):
         while True:
@@ -135,15 +137,15 @@ def test_idle_queues_move_their_messages_to_disk_and_hold_no_file_open(make_ward
     for number in range(20):
         fill(wardmq, f"q{number}", 3, props=TRANSIENT)
     connect(wardmq).declare("empty", durable=True)
-    eventually(lambda: len(files(wardmq.data_dir, "*.seg")), 20)
+    eventually(lambda: [path.read_bytes().count(b"#000") for path in files(wardmq.data_dir, "*.seg")], [60])
     assert number_of(connect(wardmq).get("q7").body) == 0
 
     def open_in_store():
         with suppress(FileNotFoundError):
             targets = [os.readlink(link) for link in Path(f"/proc/{wardmq.pid}/fd").iterdir()]
-            return [Path(target).suffix for target in targets if "/messages/" in target]
+            return sorted(Path(target).name for target in targets if "/messages/" in target)
 
-    eventually(open_in_store, [".wal"])
+    eventually(open_in_store, ["0000000001.wal", "changes-1"])
 
 
 def test_a_segment_that_cannot_be_opened_is_tried_again_later_and_not_at_once(make_wardmq):

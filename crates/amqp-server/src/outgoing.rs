@@ -1,11 +1,13 @@
-//! The bytes on their way to a client. Large bodies are not copied: they leave straight from the store's buffers.
+//! The bytes on their way to a client. A body of some size is not copied: it leaves straight from the store's buffer.
+//! A large one is read a piece at a time, as the socket takes it, so a client that stops reading holds one piece.
 
 use std::collections::VecDeque;
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
 use std::ops::Range;
 
-use wardmq_message_store::Run;
-use wardmq_protocol::write::Sink;
+use wardmq_message_store::{Body, BodyReader, Run};
+use wardmq_protocol::ChannelId;
+use wardmq_protocol::write::{self, Sink};
 
 /// With this much unsent, no more deliveries are added: they stay in their queues.
 const DELIVERY_ROOM: usize = 256 << 10;
@@ -28,18 +30,46 @@ pub(crate) struct Outgoing {
     sent: usize,
     dropped: u64,
     loans: VecDeque<Loan>,
+    /// With what has yet to be read of large bodies.
     unsent_in_loans: usize,
+    streams: usize,
     total_sent: u64,
     /// What lies before this does not count as replies, so that a slow consumer's acks are still read.
     deliveries_end: usize,
 }
 
-/// A piece of a body, borrowed from a run.
+/// A part of a body that lies elsewhere.
 struct Loan {
     /// How many of the connection's own bytes go before it, counting from the first ever.
     after: u64,
-    run: Run,
+    lender: Lender,
     unsent: Range<usize>,
+}
+
+enum Lender {
+    Run(Run),
+    Stream(Box<BodyStream>),
+}
+
+/// A large body, with the frames of the piece in hand.
+struct BodyStream {
+    reader: BodyReader,
+    channel: ChannelId,
+    frame_max: u32,
+    frames: Vec<u8>,
+}
+
+impl Loan {
+    fn unsent(&self) -> &[u8] {
+        match &self.lender {
+            Lender::Run(run) => &run.as_bytes()[self.unsent.clone()],
+            Lender::Stream(stream) => &stream.frames[self.unsent.clone()],
+        }
+    }
+
+    fn has_more_to_read(&self) -> bool {
+        matches!(&self.lender, Lender::Stream(stream) if !stream.reader.is_done())
+    }
 }
 
 /// Takes the deliveries of one run.
@@ -78,20 +108,57 @@ impl Outgoing {
 
     fn borrow(&mut self, run: &Run, part: Range<usize>) {
         self.unsent_in_loans += part.len();
-        self.loans.push_back(Loan { after: self.dropped + self.bytes.len() as u64, run: run.clone(), unsent: part });
+        self.lend(Lender::Run(run.clone()), part);
+    }
+
+    fn lend(&mut self, lender: Lender, unsent: Range<usize>) {
+        self.loans.push_back(Loan { after: self.dropped + self.bytes.len() as u64, lender, unsent });
+    }
+
+    /// Follows a message whose body lies apart.
+    #[inline]
+    pub(crate) fn stream(&mut self, body: Option<&Body>, channel: ChannelId, frame_max: u32) {
+        if let Some(reader) = body.map(Body::reader) {
+            self.unsent_in_loans += reader.remaining() as usize;
+            self.streams += 1;
+            self.lend(Lender::Stream(Box::new(BodyStream { reader, channel, frame_max, frames: Vec::new() })), 0..0);
+        }
+    }
+
+    /// Reads on in the first large body, if its last piece has gone. A message cannot be broken off, so an error must
+    /// end the connection.
+    #[inline]
+    pub(crate) fn refill(&mut self) -> io::Result<()> {
+        let first = (self.streams > 0).then(|| self.loans.iter_mut().find(|loan| loan.has_more_to_read())).flatten();
+        if let Some(Loan { lender: Lender::Stream(stream), unsent, .. }) = first.filter(|loan| loan.unsent.is_empty()) {
+            let BodyStream { reader, channel, frame_max, frames } = &mut **stream;
+            frames.clear();
+            let read = reader.next_piece(|piece| {
+                // Room for the framing too, or the buffer would double.
+                frames.reserve_exact(piece.len() + piece.len() / 256 + 8);
+                write::body_frames(frames, *channel, *frame_max, piece);
+                self.unsent_in_loans += frames.len() - piece.len();
+            });
+            read.inspect_err(|error| tracing::error!(%error, "cannot read a stored message"))
+                .map_err(io::Error::other)?;
+            *unsent = 0..frames.len();
+        }
+        Ok(())
     }
 
     pub(crate) fn unsent_len(&self) -> usize {
         self.bytes.len() - self.sent + self.unsent_in_loans
     }
 
-    /// What is still to be sent, in order. No piece is empty.
+    /// What can be sent now, in order. No piece is empty.
     pub(crate) fn unsent(&self) -> impl Iterator<Item = IoSlice<'_>> {
+        let unread = (self.streams > 0).then(|| self.loans.iter().position(Loan::has_more_to_read)).flatten();
         let places = self.loans.iter().map(|loan| self.place_of(loan));
         let starts = [self.sent].into_iter().chain(places.clone());
         let own = starts.zip(places.chain([self.bytes.len()])).map(|(start, end)| &self.bytes[start..end]);
-        let borrowed = self.loans.iter().map(|loan| &loan.run.as_bytes()[loan.unsent.clone()]).chain([&[][..]]);
-        own.zip(borrowed).flat_map(<[_; 2]>::from).filter(|piece| !piece.is_empty()).map(IoSlice::new)
+        let borrowed = self.loans.iter().map(Loan::unsent).chain([&[][..]]);
+        let pairs = own.zip(borrowed).take(unread.map_or(usize::MAX, |index| index + 1));
+        pairs.flat_map(<[_; 2]>::from).filter(|piece| !piece.is_empty()).map(IoSlice::new)
     }
 
     fn place_of(&self, loan: &Loan) -> usize {
@@ -117,7 +184,8 @@ impl Outgoing {
             self.unsent_in_loans -= from_loan;
             self.sent += before_loan;
             count -= before_loan + from_loan;
-            self.loans.pop_front_if(|loan| loan.unsent.is_empty());
+            let paid = self.loans.pop_front_if(|loan| loan.unsent.is_empty() && !loan.has_more_to_read());
+            self.streams -= usize::from(matches!(paid, Some(Loan { lender: Lender::Stream(_), .. })));
         }
         self.sent += count;
         // Moving the rest down only once half has gone keeps the copying linear.
@@ -132,11 +200,16 @@ impl Outgoing {
     pub(crate) fn room(&self) -> Room {
         if self.unsent_len() < DELIVERY_ROOM {
             Room::Plenty
-        } else if self.bytes.len() - self.sent.max(self.deliveries_end) < REPLY_ROOM {
+        } else if self.bytes.len() - self.sent.max(self.deliveries_end) < REPLY_ROOM && !self.ends_in_large_reply() {
             Room::ForReplies
         } else {
             Room::None
         }
+    }
+
+    /// The answer to a `basic.get` keeps its body on the disk, so a client gets one at a time.
+    fn ends_in_large_reply(&self) -> bool {
+        self.loans.back().is_some_and(|loan| loan.has_more_to_read() && self.place_of(loan) > self.deliveries_end)
     }
 
     pub(crate) fn end_deliveries(&mut self) {

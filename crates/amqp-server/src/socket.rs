@@ -68,6 +68,7 @@ impl Socket {
     pub(crate) fn write(&mut self, cx: &mut Context, out: &mut Outgoing) -> io::Result<usize> {
         let mut written = 0;
         while out.unsent_len() > 0 {
+            out.refill()?;
             match self.poll_write(cx, out)? {
                 Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Poll::Ready(count) => {

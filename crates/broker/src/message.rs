@@ -10,9 +10,11 @@
 //! | 8, 4, 4 | with extras only: expiration in milliseconds (all ones: none), lengths of the next two |
 //! | | with extras only: the reply queue's owner, such as `user:7`, in a form of `Invitation`; the BCC keys, each after a length byte |
 //! | | exchange name, routing key, properties as on the wire, body |
+//!
+//! A large body is left out, and goes with the record as a [`Body`]. A record's weight is its body's size either way.
 
 use smallvec::SmallVec;
-use wardmq_message_store::RunBuilder;
+use wardmq_message_store::{Body, Run, RunBuilder};
 use wardmq_protocol::write::Content;
 use wardmq_protocol::{Properties, PropertyFields, Table, Value};
 
@@ -43,6 +45,11 @@ impl<'a> Envelope<'a> {
     #[inline(always)]
     pub(crate) fn push_to(&self, builder: &mut RunBuilder) {
         builder.push(self.body.len() as u32, |out| self.encode(out));
+    }
+
+    /// The size of its body, which may lie `apart`.
+    pub(crate) fn body_size(&self, apart: Option<&Body>) -> u64 {
+        self.body.len() as u64 + apart.map_or(0, Body::size)
     }
 
     /// The lengths fit: names come from short strings, and properties from one frame.
@@ -118,9 +125,11 @@ impl<'a> Envelope<'a> {
         })
     }
 
+    /// `run` is the one that it lies in.
     #[inline]
-    pub(crate) fn content(&self) -> Content<'a> {
-        Content { exchange: self.exchange, routing_key: self.routing_key, properties: self.properties, body: self.body }
+    pub(crate) fn content(&self, run: &Run) -> Content<'a> {
+        let Self { exchange, routing_key, properties, body, .. } = *self;
+        Content { exchange, routing_key, properties, body, more: run.body().map_or(0, Body::size) }
     }
 }
 

@@ -43,6 +43,14 @@ pub(crate) trait DiskFile: Send {
 /// The operating system's files, readable by their owner alone.
 pub(crate) struct SystemDisk;
 
+impl SystemDisk {
+    /// The size of the disk that `path` is on or will be on, if it has one.
+    pub(crate) fn size(path: &Path) -> Option<u64> {
+        let stats = std::path::absolute(path).ok()?.ancestors().find_map(|path| rustix::fs::statvfs(path).ok())?;
+        Some(stats.f_blocks.saturating_mul(stats.f_frsize)).filter(|&size| size > 0)
+    }
+}
+
 struct SystemFile {
     file: fs::File,
     is_folder: bool,

@@ -14,7 +14,7 @@ use crate::ranges::Seqs;
 use crate::shared::Shared;
 use crate::signals::Flag;
 use crate::storage::Storage;
-use crate::{Error, Run};
+use crate::{Body, Error, Run};
 
 /// A guess at a record's size beyond its weight, to judge how far behind a reader is.
 const TYPICAL_OVERHEAD: u64 = 64;
@@ -197,11 +197,8 @@ impl Log {
             body = (seq == seqs.start).then(|| attachment.body.clone());
             seqs.end = seq.max(seqs.start + 1);
         }
-        let mut run = state.storage.slice(seqs.clone(), bytes, shared)?;
-        if let Some(body) = body {
-            body.check()?;
-            run = run.with_body(body);
-        }
+        body.iter().try_for_each(Body::check)?;
+        let run = state.storage.slice(seqs.clone(), bytes, shared)?.with_body(body);
         Ok(Taken { first: seqs.start, run, redelivered: returns.is_some(), returns: returns.unwrap_or(0) })
     }
 

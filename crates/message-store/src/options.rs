@@ -56,6 +56,15 @@ pub(crate) struct Tuning {
     pub reserve: u64,
 }
 
+impl Tuning {
+    /// On a very small disk the reserve is smaller, and so is what has to fit into it.
+    pub(crate) fn fit_to_disk(&mut self, size: u64) {
+        self.reserve = self.reserve.min(size / 4);
+        self.segment = self.segment.min(self.reserve / 4);
+        self.extent = self.extent.min(self.segment as usize);
+    }
+}
+
 impl Default for Tuning {
     fn default() -> Self {
         Self {

@@ -91,13 +91,15 @@ impl Run {
             .ok_or_else(|| reader.damaged(block.offset, "a block is malformed"))
     }
 
-    /// Gives the only record a body, which stays with it in every log that it is appended to.
+    /// Gives the only record a body, if there is one. It stays with the record in every log that this is appended to.
     ///
     /// # Panics
-    /// If there is not exactly one record.
-    pub fn with_body(self, body: Body) -> Self {
-        assert_eq!(self.count(), 1, "a body belongs to one record");
-        Self { body: Some(body), ..self }
+    /// If there is a body, and not exactly one record.
+    #[inline]
+    pub fn with_body(mut self, body: Option<Body>) -> Self {
+        assert!(body.is_none() || self.count() == 1, "a body belongs to one record");
+        self.body = body;
+        self
     }
 
     /// The body that was given to the record. A log hands such a record out alone.

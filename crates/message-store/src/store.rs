@@ -43,7 +43,8 @@ impl Store {
     /// Opens the store in `dir`, or makes one. The caller sees to it that no other process has it open.
     ///
     /// A torn tail is cut off and logged. With a damaged WAL or a newer format it fails, and changes nothing.
-    pub fn open(dir: &Path, options: Options) -> Result<(Store, Recovered), Error> {
+    pub fn open(dir: &Path, mut options: Options) -> Result<(Store, Recovered), Error> {
+        options.tuning.fit_to_disk(SystemDisk::size(dir).unwrap_or(u64::MAX));
         let (store, recovered) = Self::open_without_threads(Folder::new(Arc::new(SystemDisk), dir), options)?;
         store.start_threads()?;
         Ok((store, recovered))

@@ -20,6 +20,8 @@ pub struct Content<'a> {
     pub properties: &'a [u8],
     /// The body.
     pub body: &'a [u8],
+    /// So many more bytes of body follow, which the caller writes with [`body_frames`].
+    pub more: u64,
 }
 
 /// Where a delivery is written. It may keep a body by reference, and send it between the bytes around it.
@@ -173,15 +175,19 @@ fn put_content(sink: &mut impl Sink, channel: ChannelId, frame_max: u32, content
     let mut start = [0; frame::HEAD + FIXED];
     start[..frame::HEAD].copy_from_slice(&frame::head(HEADER, channel, FIXED + content.properties.len()));
     start[frame::HEAD..][..2].copy_from_slice(&BASIC_CLASS.to_be_bytes());
-    start[frame::HEAD + 4..].copy_from_slice(&(content.body.len() as u64).to_be_bytes());
+    start[frame::HEAD + 4..].copy_from_slice(&(content.body.len() as u64 + content.more).to_be_bytes());
     let out = sink.bytes();
     out.extend_from_slice(&start);
     out.extend_from_slice(content.properties);
     out.push(END);
+    body_frames(sink, channel, frame_max, content.body);
+}
 
+/// A part of a message's body.
+#[inline(always)]
+pub fn body_frames(sink: &mut impl Sink, channel: ChannelId, frame_max: u32, mut rest: &[u8]) {
     // A frame_max of 0 means no limit, and wraps round to just that.
     let room = frame_max.wrapping_sub(frame::OVERHEAD as u32).max(1) as usize;
-    let mut rest = content.body;
     while !rest.is_empty() {
         let (chunk, later) = rest.split_at(rest.len().min(room));
         sink.bytes().extend_from_slice(&frame::head(BODY, channel, chunk.len()));

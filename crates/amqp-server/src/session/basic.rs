@@ -128,6 +128,7 @@ impl Session {
             return Ok(false);
         };
         channel.last_tag = tag;
+        self.out.stream(handed_out.body.as_ref(), id, frame_max);
         self.await_ack(id, tag, handed_out).map(|()| true)
     }
 

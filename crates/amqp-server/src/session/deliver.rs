@@ -55,6 +55,7 @@ impl Session {
             write::deliver(out, id, frame_max, consumer_tag.as_bytes(), tag, redelivered, content);
             tag += 1;
         });
+        self.out.stream(handed_out.body.as_ref(), id, frame_max);
         self.await_ack(id, first_tag, handed_out)
     }
 
@@ -68,6 +69,7 @@ impl Session {
                 let (out, tag) = (self.out.bytes(), consumer.tag.as_bytes());
                 write::deliver(out, id, self.capabilities.frame_max, tag, *last_tag, false, content);
             });
+            self.out.stream(run.body(), id, self.capabilities.frame_max);
         }
     }
 

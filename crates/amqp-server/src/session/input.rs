@@ -240,6 +240,6 @@ pub(super) fn send_back(out: &mut Vec<u8>, channel: ChannelId, frame_max: u32, p
         out,
         channel,
         frame_max,
-        &Content { exchange, routing_key, properties: properties.as_bytes(), body },
+        &Content { exchange, routing_key, properties: properties.as_bytes(), body, more: 0 },
     );
 }

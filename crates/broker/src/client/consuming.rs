@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use wardmq_access::{Permit, op};
+use wardmq_message_store::Body;
 use wardmq_protocol::write::Content;
 use wardmq_protocol::{Properties, Refusal, Value};
 
@@ -89,20 +90,23 @@ impl Client {
             let message = Envelope::decode(record)?;
             self.accept_invitation(&message);
             match returns {
-                None => write(&message.content()),
-                Some(returns) => write(&Content { properties: &counted(&message, returns)?, ..message.content() }),
+                None => write(&message.content(&taken.run)),
+                Some(returns) => {
+                    write(&Content { properties: &counted(&message, returns)?, ..message.content(&taken.run) })
+                }
             }
             Some(())
         });
+        let body = taken.run.body().cloned();
         if no_ack && written.is_some() {
             let mut txn = self.services.store.begin();
             txn.settle(queue.lane(*priority), seqs_of(taken));
             txn.commit();
-            return HandedOut { held: None, written: Ok(()) };
+            return HandedOut { held: None, body, written: Ok(()) };
         }
         queue.unacked.fetch_add(count, Relaxed);
         let held = Held { via, priority: *priority, seqs: seqs_of(taken) };
-        HandedOut { held: Some(held), written: written.ok_or_else(refuse::garbled_message) }
+        HandedOut { held: Some(held), body, written: written.ok_or_else(refuse::garbled_message) }
     }
 
     /// Ends consumers and returns messages. Each queue does both under one hold of its lock, so that its next consumer
@@ -140,6 +144,8 @@ impl Client {
 /// What is left to do about messages that were handed out.
 #[must_use]
 pub struct HandedOut {
+    /// The rest of the only message, if it is a large one.
+    pub body: Option<Body>,
     /// The messages, unless they need no acknowledgement. The caller has to settle or release them.
     pub held: Option<Held>,
     /// An error if one of them could not be read.

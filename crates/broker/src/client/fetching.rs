@@ -12,6 +12,7 @@ use super::consuming::HandedOut;
 use super::settling::{Settlement, Via};
 use super::{Client, QueueRef};
 use crate::queue::{Followup, Outcome};
+use crate::refuse;
 use crate::routing::follow_up;
 
 const MAX_FETCHED_BYTES: usize = 64 << 20;
@@ -70,15 +71,20 @@ impl Client {
         let mut take_all = || {
             while messages.len() < count && bytes < MAX_FETCHED_BYTES {
                 let keep = |content: &Content, redelivered, remaining| {
-                    let Content { exchange, routing_key, properties, body } = *content;
-                    bytes += size_of::<Message>() + properties.len() + body.len();
+                    let Content { exchange, routing_key, properties, body, more } = *content;
+                    bytes += size_of::<Message>() + properties.len() + body.len() + more as usize;
                     let [exchange, routing_key, properties, body] =
                         [exchange, routing_key, properties, body].map(<[u8]>::to_vec);
                     messages.push(Message { exchange, routing_key, properties, body, redelivered, remaining });
                 };
-                let Some(HandedOut { held, written }) = self.get(permit, false, keep)? else { break };
+                let Some(HandedOut { held, body, written }) = self.get(permit, false, keep)? else { break };
                 settlements.extend(held.map(|held| Settlement { held, outcome }));
                 written?;
+                if let Some((body, message)) = body.zip(messages.last_mut()) {
+                    let queue = self.redeem(permit)?;
+                    let read = body.to_vec().inspect_err(|error| queue.log_unreadable(error));
+                    message.body = read.map_err(|_| refuse::unreadable(queue))?;
+                }
             }
             Ok(())
         };

@@ -182,7 +182,8 @@ impl Client {
                 if bytes > limit {
                     return Err(refuse::transaction_too_large(limit));
                 }
-                let letter = |record| Letter { reason: Reason::Rejected, was_refused: false, record };
+                let letter =
+                    |record| Letter { reason: Reason::Rejected, was_refused: false, record, body: taken.run.body() };
                 letters.extend(taken.run.records().map(|record| letter(record).to_parked(&self.services.store)));
             }
             all.push((Arc::clone(queue), letters));

@@ -64,7 +64,7 @@ impl Client {
     pub fn hand_out_replies(&self, run: &Run, mut write: impl FnMut(&Content)) {
         for message in run.records().filter_map(Envelope::decode) {
             self.accept_invitation(&message);
-            write(&message.content());
+            write(&message.content(run));
         }
     }
 

@@ -163,7 +163,7 @@ impl Locked<'_> {
         let Some(front) = self.queue.lane(priority).peek(look_at, STRETCH_BYTES)? else { return Ok(1) };
         let needed = front.run.records().take_while(|record| {
             let is_needed = excess > 0;
-            excess = excess.saturating_sub(Envelope::decode(record).map_or(0, |message| message.body.len() as u64));
+            excess = excess.saturating_sub(Envelope::decode(record).map_or(0, |it| it.body_size(front.run.body())));
             is_needed
         });
         Ok(needed.count().max(1) as u32)

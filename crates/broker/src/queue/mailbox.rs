@@ -44,8 +44,8 @@ impl Parcel {
     fn bytes(&self) -> usize {
         PARCEL_OVERHEAD
             + match self {
-                Self::Delivery(_, dealt) => dealt.run().bytes(),
-                Self::Replies(_, _, run) => run.bytes(),
+                Self::Delivery(_, dealt) => dealt.run().size(),
+                Self::Replies(_, _, run) => run.size(),
                 _ => 0,
             }
     }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use wardmq_message_store::{Log, Run, RunBuilder, Store, Txn};
+use wardmq_message_store::{Body, Log, Run, RunBuilder, Store, Txn};
 use wardmq_protocol::Properties;
 
 use crate::message::Envelope;
@@ -58,24 +58,25 @@ pub(crate) struct Letter<'a> {
     /// It has waited for its route, and so is not dropped if the target is gone.
     pub(crate) was_refused: bool,
     pub(crate) record: &'a [u8],
+    pub(crate) body: Option<&'a Body>,
 }
 
 impl<'a> Letter<'a> {
-    pub(crate) fn unpark(parked: &'a [u8]) -> Option<Self> {
+    pub(crate) fn unpark(parked: &'a [u8], body: Option<&'a Body>) -> Option<Self> {
         let (&mark, record) = parked.split_first()?;
         let reason = *Reason::ALL.get(usize::from(mark & !WAS_REFUSED))?;
-        Some(Self { reason, was_refused: mark & WAS_REFUSED != 0, record })
+        Some(Self { reason, was_refused: mark & WAS_REFUSED != 0, record, body })
     }
 
     pub(crate) fn to_parked(self, store: &Store) -> ParkedLetter {
         let message = Envelope::decode(self.record).unwrap_or_default();
         let mut builder = RunBuilder::default();
-        builder.push(message.body.len() as u32, |out| {
+        builder.push(message.body_size(self.body) as u32, |out| {
             out.push(self.reason as u8 | if self.was_refused { WAS_REFUSED } else { 0 });
             out.extend_from_slice(self.record);
         });
         let persistent = Properties::parse(message.properties).is_ok_and(|properties| properties.is_persistent());
-        ParkedLetter { run: builder.finish(store), persistent }
+        ParkedLetter { run: builder.finish(store).with_body(self.body.cloned()), persistent }
     }
 }
 

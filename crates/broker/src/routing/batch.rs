@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
-use wardmq_message_store::{Lsn, Mark, RunBuilder, Txn};
+use wardmq_message_store::{Body, Lsn, Mark, RunBuilder, Txn};
 
 use super::router::{Destination, Router};
 use crate::message::{Envelope, Traits};
@@ -39,6 +39,8 @@ struct Group {
     traits: Traits,
     /// A queue may turn it away, so it holds one message, of this size.
     lone_size: Option<u64>,
+    /// Its only message is a large one.
+    body: Option<Body>,
 }
 
 /// What to do when a queue that refuses publishes is full.
@@ -86,22 +88,48 @@ impl Batch {
         }))
     }
 
+    /// `body` is the message's, if that lies apart already.
     #[inline(always)]
-    pub(crate) fn push(&mut self, router: Router, message: &Envelope, traits: Traits, to: &[Destination]) {
+    pub(crate) fn push(
+        &mut self,
+        router: Router,
+        message: &Envelope,
+        body: Option<&Body>,
+        traits: Traits,
+        to: &[Destination],
+    ) {
+        if body.is_some() || message.body.len() >= Body::SMALLEST {
+            return self.push_large(router, message, body, traits, to);
+        }
         message.push_to(&mut self.records);
         let end = self.records.mark();
         if let Some(last) = self.groups.last_mut()
             && last.traits == traits
             && last.lone_size.is_none()
+            && last.body.is_none()
             && self.destinations[last.destinations.clone()] == *to
         {
             last.end = end;
         } else {
-            self.start_group(router, message.body.len(), traits, to);
+            self.start_group(router, message.body.len(), None, traits, to);
         }
     }
 
-    fn start_group(&mut self, router: Router, size: usize, traits: Traits, to: &[Destination]) {
+    #[inline(never)]
+    fn push_large(
+        &mut self,
+        router: Router,
+        message: &Envelope,
+        body: Option<&Body>,
+        traits: Traits,
+        to: &[Destination],
+    ) {
+        let body = body.cloned().unwrap_or_else(|| router.services.store.new_body(message.body.to_vec()));
+        self.records.push(body.size() as u32, |out| Envelope { body: &[], ..*message }.encode(out));
+        self.start_group(router, body.size() as usize, Some(body), traits, to);
+    }
+
+    fn start_group(&mut self, router: Router, size: usize, body: Option<Body>, traits: Traits, to: &[Destination]) {
         let may_refuse = |destination: &Destination| matches!(*destination, Destination::Queue(slot) if router.topology.queue_at(slot).config.load().refuses_when_full());
         let lone_size = to.iter().any(may_refuse).then_some(size as u64);
         let first = self.destinations.len();
@@ -112,6 +140,7 @@ impl Batch {
             destinations: first..self.destinations.len(),
             traits,
             lone_size,
+            body,
         });
     }
 
@@ -155,7 +184,7 @@ impl Batch {
         let mut txn = services.store.begin();
         let mut start = Mark::default();
         for (group, run) in self.groups.iter().zip(run.iter().cycle()) {
-            let messages = run.slice(std::mem::replace(&mut start, group.end), group.end);
+            let messages = run.slice(std::mem::replace(&mut start, group.end), group.end).with_body(group.body.clone());
             for index in group.destinations.clone() {
                 match self.destinations[index] {
                     Destination::Queue(slot) if self.turned_away.binary_search(&index).is_ok() => {

@@ -68,8 +68,8 @@ struct Bundle {
 impl Bundle {
     fn letters(&self) -> impl Iterator<Item = Letter<'_>> {
         self.run.records().filter_map(|record| match self.reason {
-            Some(reason) => Some(Letter { reason, was_refused: false, record }),
-            None => Letter::unpark(record),
+            Some(reason) => Some(Letter { reason, was_refused: false, record, body: self.run.body() }),
+            None => Letter::unpark(record, self.run.body()),
         })
     }
 }
@@ -229,7 +229,7 @@ impl Post<'_> {
             _ => true,
         });
         if !self.found.is_empty() {
-            self.batch.push(self.router, &message, Traits::of(&message, &properties), &self.found);
+            self.batch.push(self.router, &message, letter.body, Traits::of(&message, &properties), &self.found);
         }
         Ok(())
     }

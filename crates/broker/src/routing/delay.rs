@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use wardmq_message_store::Error;
+use wardmq_message_store::{Body, Error};
 use wardmq_protocol::{Properties, Table, Value};
 
 use super::batch::{Batch, WhenFull};
@@ -92,8 +92,8 @@ fn release(
     }
     let router = Router { services, namespace, topology: &topology };
     let mut batch = Batch::default();
-    for record in due.iter().flat_map(|taken| taken.run.records()) {
-        stage(router, exchange, record, now, &mut batch);
+    for run in due.iter().map(|taken| &taken.run) {
+        run.records().for_each(|record| _ = stage(router, exchange, record, run.body(), now, &mut batch));
     }
     batch.commit(router, now, WhenFull::TurnAway, followup, |txn| {
         due.iter().for_each(|taken| txn.settle(&delay.log, seqs_of(taken)));
@@ -102,7 +102,14 @@ fn release(
 }
 
 /// The header's sign is turned, as RabbitMQ's plugin does, so that the message is not delayed again.
-fn stage(router: Router, exchange: &Exchange, record: &[u8], now: u64, batch: &mut Batch) -> Option<()> {
+fn stage(
+    router: Router,
+    exchange: &Exchange,
+    record: &[u8],
+    body: Option<&Body>,
+    now: u64,
+    batch: &mut Batch,
+) -> Option<()> {
     let message = Envelope::decode(record)?;
     let waited = Properties::parse(message.properties).ok()?;
     let (mut headers, turned) = (Table::default(), Value::I64(-requested_delay(&waited)?));
@@ -116,7 +123,7 @@ fn stage(router: Router, exchange: &Exchange, record: &[u8], now: u64, batch: &m
     let mut found = Vec::new();
     router.release(exchange, &Routable { keys: &message.keys(&properties), properties: &properties }, &mut found);
     if !found.is_empty() {
-        batch.push(router, &message, Traits::of(&message, &properties), &found);
+        batch.push(router, &message, body, Traits::of(&message, &properties), &found);
     }
     Some(())
 }

@@ -61,7 +61,7 @@ impl Publisher {
             return Ok(false);
         }
         let Prepared { message, properties, .. } = &prepared;
-        self.batch.push(origin.router, message, Traits::of(message, properties), &self.routes.found);
+        self.batch.push(origin.router, message, None, Traits::of(message, properties), &self.routes.found);
         Ok(true)
     }
 

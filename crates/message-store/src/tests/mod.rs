@@ -52,7 +52,8 @@ fn publish(store: &Store, log: &Log, numbers: std::ops::Range<u64>, persistent: 
 fn publish_large(store: &Store, logs: &[Log], number: u64, size: usize) {
     let mut builder = RunBuilder::default();
     builder.push(size as u32, |out| out.extend(body(number)));
-    let (run, mut txn) = (builder.finish(store).with_body(store.new_body(vec![number as u8; size])), store.begin());
+    let (run, mut txn) =
+        (builder.finish(store).with_body(Some(store.new_body(vec![number as u8; size]))), store.begin());
     logs.iter().for_each(|log| _ = txn.append(log, &run, true));
 }
 

@@ -188,8 +188,7 @@ impl Model {
         }
         let all = builder.finish(store);
         for (from, to, group) in groups {
-            let run =
-                group[0].body().into_iter().fold(all.slice(from, to), |run, it| run.with_body(store.new_body(it)));
+            let run = all.slice(from, to).with_body(group[0].body().map(|body| store.new_body(body)));
             targets.iter().try_for_each(|id| self.logs.get_mut(id).unwrap().append(txn, &run, group))?;
         }
         Ok(())

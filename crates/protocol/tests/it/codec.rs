@@ -59,6 +59,7 @@ proptest! {
     fn deliveries_are_written_alike(m in message(), consumer_tag in name(), delivery_tag: u64, redelivered: bool) {
         let basic::Publish { exchange, routing_key, .. } = m.method.clone();
         let content = write::Content {
+            more: 0,
             exchange: m.method.exchange.as_str().as_bytes(),
             routing_key: m.method.routing_key.as_str().as_bytes(),
             properties: &encoded(&m.properties),
