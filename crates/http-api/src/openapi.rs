@@ -52,8 +52,9 @@ fn describe_path(path: &str, operation: &mut Operation) {
     }
     for name in path.rsplit('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
         let parameters = operation.parameters.get_or_insert_default();
-        let is_this = |known: &RefOr<Parameter>| matches!(known, RefOr::T(known) if known.name == name && known.parameter_in == ParameterIn::Path);
-        if !parameters.iter().any(is_this) {
+        // A listing has a `name` in its query too.
+        let in_path = |known: &Parameter| known.name == name && known.parameter_in == ParameterIn::Path;
+        if !parameters.iter().any(|known| matches!(known, RefOr::T(known) if in_path(known))) {
             let parameter = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path).required(Required::True);
             parameters.insert(0, parameter.schema(Some(String::schema())).build().into());
         }

@@ -37,7 +37,7 @@ pub(crate) async fn import(call: &Call, text: &str, namespace: Option<String>, d
         passwords.push(password.map_err(|error| error.within(format_args!("user {name:?}")))?);
     }
     let home = place_single_vhost(&mut file, namespace)?;
-    let (change, mut report) = Importer::plan(call.change().await?, file, passwords, home)?;
+    let Importer { change, mut report, .. } = Importer::plan(call.change().await?, file, passwords, home)?;
     report.dry_run = dry_run;
     change.finish(RunMode { dry_run }).await.map(|()| report)
 }
@@ -95,12 +95,7 @@ struct Importer<'a> {
 
 impl<'a> Importer<'a> {
     /// Puts the whole file into the change.
-    fn plan(
-        change: Change<'a>,
-        file: Definitions,
-        passwords: Vec<NewPassword>,
-        home: String,
-    ) -> Result<(Change<'a>, Report)> {
+    fn plan(change: Change<'a>, mut file: Definitions, passwords: Vec<NewPassword>, home: String) -> Result<Self> {
         let mut this = Self { change, report: Report::default(), left_out: HashSet::new(), given: BTreeMap::new() };
         for Named { name, entry } in file.vhosts {
             let what = format!("vhost {name:?}");
@@ -110,6 +105,8 @@ impl<'a> Importer<'a> {
             let what = format!("user {name:?}");
             this.user(&name, &entry, password, &what).map_err(|error| error.within(what))?;
         }
+        file.permissions.retain(|held| !this.left_out.contains(&held.user));
+        file.topic_permissions.retain(|held| !this.left_out.contains(&held.user));
         for Held { user, vhost, entry } in file.permissions {
             let what = format!("permission of {user:?} in {vhost:?}");
             this.permission(&user, entry.within(&vhost), &what).map_err(|error| error.within(what))?;
@@ -163,7 +160,7 @@ impl<'a> Importer<'a> {
                 .declare_all(&namespace, topology, &mut |list, is_new| this.report.count(list, is_new))
                 .map_err(|error| error.within(format_args!("in {namespace:?}")))?;
         }
-        Ok((this.change, this.report))
+        Ok(this)
     }
 
     fn vhost(&mut self, name: &str, entry: VhostEntry, what: &str) -> Result<()> {
@@ -221,9 +218,6 @@ impl<'a> Importer<'a> {
     }
 
     fn permission(&mut self, user: &str, mut permission: Permission, what: &str) -> Result<()> {
-        if self.left_out.contains(user) {
-            return Ok(());
-        }
         let Permission { configure, write, read, .. } = &mut permission;
         for (field, expression) in [("configure", configure), ("write", write), ("read", read)] {
             self.close_if_unsupported(Matcher::of_names, expression, &format!("{field} {what}"))?;
@@ -234,9 +228,6 @@ impl<'a> Importer<'a> {
     }
 
     fn topic_permission(&mut self, user: &str, mut permission: TopicPermission, what: &str) -> Result<()> {
-        if self.left_out.contains(user) {
-            return Ok(());
-        }
         for (field, expression) in [("write", &mut permission.write), ("read", &mut permission.read)] {
             self.close_if_unsupported(Matcher::of_keys, expression, &format!("{field} {what}"))?;
         }
