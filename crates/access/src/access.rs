@@ -1,7 +1,7 @@
 //! The decision, applied to the current policy and modes.
 
 use std::sync::Arc;
-use std::{fmt, time::SystemTime};
+use std::time::SystemTime;
 
 use arc_swap::ArcSwap;
 use wardmq_sasl::Identity;
@@ -25,6 +25,8 @@ pub trait Observer: Send + Sync {
 }
 
 /// Holds the current [`Policy`], and gives out permits.
+#[derive(derive_more::Debug)]
+#[debug("Access({:?})", self.policy())]
 pub struct Access {
     policy: ArcSwap<Policy>,
     modes: ArcSwap<Modes>,
@@ -34,37 +36,20 @@ pub struct Access {
     listeners: Arc<Listeners>,
 }
 
-/// Sets up an [`Access`].
+/// What an [`Access`] is made of. The default has mode `enforce` and no observer.
 #[derive(Default)]
-#[must_use]
 pub struct AccessBuilder {
-    modes: Modes,
-    mac: Option<Arc<dyn MacController>>,
-    dac: Option<Arc<dyn DacController>>,
-    observer: Option<Arc<dyn Observer>>,
+    /// The modes of namespaces that set none.
+    pub modes: Modes,
+    /// Replaces [`Scopes`].
+    pub mac: Option<Arc<dyn MacController>>,
+    /// Replaces [`Ownership`].
+    pub dac: Option<Arc<dyn DacController>>,
+    /// Who is told of refusals.
+    pub observer: Option<Arc<dyn Observer>>,
 }
 
 impl AccessBuilder {
-    /// The modes of namespaces that set none.
-    pub fn modes(self, modes: Modes) -> Self {
-        Self { modes, ..self }
-    }
-
-    /// Replaces [`Scopes`].
-    pub fn mac(self, controller: Arc<dyn MacController>) -> Self {
-        Self { mac: Some(controller), ..self }
-    }
-
-    /// Replaces [`Ownership`].
-    pub fn dac(self, controller: Arc<dyn DacController>) -> Self {
-        Self { dac: Some(controller), ..self }
-    }
-
-    /// Who is told of refusals.
-    pub fn observer(self, observer: Arc<dyn Observer>) -> Self {
-        Self { observer: Some(observer), ..self }
-    }
-
     /// Finishes, with the first policy.
     pub fn build(self, policy: Policy) -> Arc<Access> {
         let access = Arc::new(Access {
@@ -90,12 +75,7 @@ enum Report {
 impl Access {
     /// With the default controllers, mode `enforce` and no observer.
     pub fn new(policy: Policy) -> Arc<Self> {
-        Self::builder().build(policy)
-    }
-
-    /// Starts setting one up.
-    pub fn builder() -> AccessBuilder {
-        AccessBuilder::default()
+        AccessBuilder::default().build(policy)
     }
 
     /// The current policy.
@@ -334,11 +314,5 @@ impl Access {
         {
             observer.would_refuse(denied);
         }
-    }
-}
-
-impl fmt::Debug for Access {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Access").field("policy", &self.policy()).field("modes", &self.modes()).finish_non_exhaustive()
     }
 }

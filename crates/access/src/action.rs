@@ -1,15 +1,16 @@
 //! What a right is about: a kind of thing and an action on it.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
-use crate::error::{invalid, serde_as_text};
+use crate::error::invalid;
 
 /// A kind of thing that scopes are about. It prints in the plural, and parses in the singular too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[non_exhaustive]
+#[display("{}", self.as_str())]
 pub enum Kind {
     /// Queues, by name.
     Queues,
@@ -104,12 +105,6 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
 impl FromStr for Kind {
     type Err = Invalid;
 
@@ -123,11 +118,12 @@ impl FromStr for Kind {
     }
 }
 
-serde_as_text!(Kind);
+wardmq_sasl::serde_as_text!(Kind);
 
 /// Something that can be allowed or denied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[non_exhaustive]
+#[display("{}", self.as_str())]
 pub enum Action {
     /// Declare a new queue or exchange under a name.
     Create,
@@ -191,12 +187,6 @@ impl Action {
     }
 }
 
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
 impl FromStr for Action {
     type Err = Invalid;
 
@@ -206,11 +196,26 @@ impl FromStr for Action {
     }
 }
 
-serde_as_text!(Action);
+wardmq_sasl::serde_as_text!(Action);
 
 /// A set of actions. It prints as `publish,consume` and is stored as a list of names.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    derive_more::Display,
+    derive_more::Debug,
+)]
 #[serde(from = "Vec<Action>", into = "Vec<Action>")]
+#[display("{}", self.iter().map(Action::as_str).collect::<Vec<_>>().join(","))]
+#[debug("{{{self}}}")]
 pub struct ActionSet(u16);
 
 impl ActionSet {
@@ -303,17 +308,5 @@ impl From<Vec<Action>> for ActionSet {
 impl From<ActionSet> for Vec<Action> {
     fn from(set: ActionSet) -> Self {
         set.iter().collect()
-    }
-}
-
-impl fmt::Display for ActionSet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.iter().map(Action::as_str).collect::<Vec<_>>().join(","))
-    }
-}
-
-impl fmt::Debug for ActionSet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.iter()).finish()
     }
 }

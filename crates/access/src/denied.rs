@@ -2,57 +2,44 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::error::serde_as_text;
 use crate::{Action, Actor, Invalid, Kind, Remedy, Rule, SubjectName, Target};
 
 /// Every namespace has these, so a refusal that speaks of them reveals nothing.
 const BUILT_IN_EXCHANGES: [&str; 5] = ["amq.direct", "amq.fanout", "amq.headers", "amq.match", "amq.topic"];
 
 /// What an operation needs. It prints as the action's name, or as `any`, `probe`, `own`, `open` or `login`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum Need {
     /// This action.
     Action(Action),
     /// Any action on an existing resource.
+    #[display("any")]
     AnyAction,
     /// `create` or another scope on the name of a missing resource.
+    #[display("probe")]
     AnyScope,
     /// Ownership of an exchange.
+    #[display("own")]
     Ownership,
     /// Any right in a namespace.
+    #[display("open")]
     Open,
     /// A valid login.
+    #[display("login")]
     Login,
-}
-
-const NEED_NAMES: [(Need, &str); 5] = [
-    (Need::AnyAction, "any"),
-    (Need::AnyScope, "probe"),
-    (Need::Ownership, "own"),
-    (Need::Open, "open"),
-    (Need::Login, "login"),
-];
-
-impl fmt::Display for Need {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Action(action) => action.fmt(f),
-            other => f.write_str(NEED_NAMES.iter().find(|(need, _)| need == other).map_or("", |(_, name)| name)),
-        }
-    }
 }
 
 impl FromStr for Need {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let named = NEED_NAMES.iter().find(|(_, name)| *name == text);
-        named.map_or_else(|| text.parse().map(Self::Action), |(need, _)| Ok(*need))
+        let others = [Self::AnyAction, Self::AnyScope, Self::Ownership, Self::Open, Self::Login];
+        others.into_iter().find(|need| need.to_string() == text).map_or_else(|| text.parse().map(Self::Action), Ok)
     }
 }
 
-serde_as_text!(Need);
+wardmq_sasl::serde_as_text!(Need);
 
 /// A refusal. It prints as the short text for the client, which names the user, the action and the resource, but
 /// not the rule. A refusal for climbing adds the right that is lacking, one for a token's maker names the maker,
@@ -166,10 +153,6 @@ impl fmt::Display for Denied {
 
 impl std::error::Error for Denied {}
 
+#[derive(derive_more::Display)]
+#[display("'{}'", _0.escape_debug())]
 struct Quoted<'a>(&'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "'{}'", self.0.escape_debug())
-    }
-}

@@ -10,7 +10,6 @@ use crate::{
 
 /// Whether someone may do something, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Explanation {
     /// Whether they hold the right, whatever the mode.
     pub allowed: bool,
@@ -28,7 +27,6 @@ pub struct Explanation {
 
 /// Someone who may do something.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Holder {
     /// A user or a group.
     pub subject: SubjectName,
@@ -40,7 +38,6 @@ pub struct Holder {
 
 /// All that an actor holds. The narrowing and any deny among the scopes take away from the rest.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Rights {
     /// The names of its groups.
     pub groups: Vec<String>,
@@ -54,7 +51,6 @@ pub struct Rights {
 
 /// A scope, and through whom it is held.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct HeldScope {
     /// The user, or one of their groups.
     pub holder: SubjectName,
@@ -64,7 +60,6 @@ pub struct HeldScope {
 
 /// A resource that is owned, granted or open to replies.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct HeldResource {
     /// Its namespace.
     pub namespace: String,

@@ -7,7 +7,7 @@ mod sealed {
 }
 
 /// An operation on a queue or an exchange.
-pub trait Operation: sealed::Sealed + Send + Sync + 'static {
+pub trait Operation: sealed::Sealed + Copy + std::fmt::Debug + Send + Sync + 'static {
     /// What it needs.
     const NEED: Need;
 }

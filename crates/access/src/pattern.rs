@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
-use std::{cmp::Ordering, fmt, str::FromStr, sync::Arc};
+use std::{cmp::Ordering, str::FromStr, sync::Arc};
 
 use parking_lot::Mutex;
 
-use crate::error::{invalid, serde_as_text};
+use crate::error::invalid;
 use crate::glob::{self, Glob};
 use crate::{Invalid, Regex, check_pattern_ends};
 
@@ -19,7 +19,9 @@ const MAX_EXPANSIONS: usize = 256;
 /// anywhere in the name unless it is anchored. `not:` in front of either inverts it.
 ///
 /// `{user}` and `{namespace}` expand as literal text. Patterns compare by their text.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display, derive_more::Debug)]
+#[display("{}", _0.text)]
+#[debug("{:?}", _0.text)]
 pub struct Pattern(Arc<Parsed>);
 
 struct Parsed {
@@ -208,19 +210,7 @@ impl FromStr for Pattern {
     }
 }
 
-serde_as_text!(Pattern);
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
-impl fmt::Debug for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self.as_str(), f)
-    }
-}
+wardmq_sasl::serde_as_text!(Pattern);
 
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {

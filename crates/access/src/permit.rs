@@ -1,6 +1,6 @@
 //! The proof that a check was passed.
 
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{marker::PhantomData, sync::Arc};
 
 use crate::keys::KeyFilter;
 use crate::{SubjectId, op};
@@ -9,6 +9,7 @@ use crate::{SubjectId, op};
 /// target, so it cannot be spent on another.
 ///
 /// It speaks of the moment of the check. Whoever keeps one drops it when the policy or the target's grants change.
+#[derive(Clone, Debug)]
 pub struct Permit<A, R> {
     target: R,
     pub(crate) keys: Option<Arc<KeyChecks>>,
@@ -51,22 +52,5 @@ impl<R> Permit<op::Create, R> {
     /// Who will own the new resource: its creator, or the owner of a reservation.
     pub fn owner(&self) -> SubjectId {
         self.new_owner.clone()
-    }
-}
-
-impl<A, R: Clone> Clone for Permit<A, R> {
-    fn clone(&self) -> Self {
-        Self {
-            target: self.target.clone(),
-            keys: self.keys.clone(),
-            new_owner: self.new_owner.clone(),
-            operation: PhantomData,
-        }
-    }
-}
-
-impl<A, R: fmt::Debug> fmt::Debug for Permit<A, R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Permit").field(&std::any::type_name::<A>()).field(&self.target).finish()
     }
 }

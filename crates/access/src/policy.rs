@@ -1,6 +1,6 @@
 //! All that the decision knows besides the resource itself.
 
-use std::{fmt, sync::Arc, time::SystemTime};
+use std::{sync::Arc, time::SystemTime};
 
 use imbl::{HashMap, HashSet, OrdMap};
 use wardmq_sasl::AddressRange;
@@ -63,7 +63,8 @@ pub struct Reservation {
 ///
 /// A clone shares its memory, and an edit copies only what it touches. The methods only edit;
 /// [`Authority`](crate::Authority) decides who may. The default is empty.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Policy({} users, {} groups, {} namespaces)", users.len(), groups.len(), namespaces.len())]
 pub struct Policy {
     users: HashMap<u64, Arc<UserEntry>>,
     groups: HashMap<u64, Arc<str>>,
@@ -321,14 +322,4 @@ impl Policy {
 
 fn prefix(scope: &Scope) -> &str {
     scope.names().map_or("", Pattern::prefix)
-}
-
-impl fmt::Debug for Policy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Policy")
-            .field("users", &self.users.len())
-            .field("groups", &self.groups.len())
-            .field("namespaces", &self.namespaces.len())
-            .finish_non_exhaustive()
-    }
 }

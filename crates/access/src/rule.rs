@@ -5,46 +5,65 @@ use std::{fmt, sync::Arc};
 use crate::{Mode, Pattern, Scope, SubjectName};
 
 /// The rule that decided. It prints as one line for logs and for `wardmq can`; clients are not told it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum Rule {
     /// Root may do everything.
+    #[display("root")]
     Root,
     /// A scope, which allows or denies, and its holder.
+    #[display("scope {_1}, held by {_0}")]
     Scope(SubjectName, Scope),
     /// The resource's owner.
+    #[display("owner {_0}")]
     Owner(SubjectName),
     /// A grant to this subject.
+    #[display("grant to {_0}")]
     Grant(SubjectName),
     /// A reply right of this subject.
+    #[display("reply right of {_0}")]
     Reply(SubjectName),
     /// People look after their own password and tokens.
+    #[display("own credentials")]
     SelfService,
     /// The name is reserved for this owner, and the creator would hold no action on it.
+    #[display("reservation of {_0} for {_1}")]
     Reserved(Pattern, SubjectName),
     /// The credential is narrowed to other rights.
+    #[display("the token is narrowed to other rights")]
     Narrowed,
     /// The token was made by this user, and allows no more than they hold.
+    #[display("the token is limited to the rights of its maker, {_0}")]
     Maker(Arc<str>),
     /// The `proxy` scopes of this proxy do not cover it.
+    #[display("no proxy scope of {_0} covers it")]
     Proxy(Arc<str>),
     /// The route was inherited, and reaches only what its author reached.
+    #[display("an inherited route reaches what its author reached")]
     Pinned,
     /// The rule allows other routing keys only.
+    #[display("the routing key is not covered ({_0})")]
     OtherKeys(Arc<Rule>),
     /// The mode is not `enforce`.
+    #[display("mode {_0}")]
     Mode(Mode),
     /// The user or the credential is gone.
+    #[display("{_0}")]
     Lapsed(Lapsed),
     /// The namespace does not exist.
+    #[display("the namespace does not exist")]
     NoNamespace,
     /// It would hand out or take over a right that the actor lacks. The text names it.
+    #[display("nobody can hand out or take over a right that they lack: {_0}")]
     Climbing(Arc<str>),
     /// A custom controller's own reason.
+    #[display("controller: {_0}")]
     Controller(Arc<str>),
     /// A controller erred or panicked, or a pattern could not be expanded.
+    #[display("the decision failed: {_0}")]
     Failure(Arc<str>),
     /// Nothing allows it.
+    #[display("no scope, ownership or grant allows it")]
     Nothing,
 }
 
@@ -84,31 +103,5 @@ pub enum Lapsed {
 impl Rule {
     pub(crate) fn failure(cause: impl fmt::Display) -> Self {
         Self::Failure(cause.to_string().into())
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Root => f.write_str("root"),
-            Self::Scope(holder, scope) => write!(f, "scope {scope}, held by {holder}"),
-            Self::Owner(owner) => write!(f, "owner {owner}"),
-            Self::Grant(grantee) => write!(f, "grant to {grantee}"),
-            Self::Reply(holder) => write!(f, "reply right of {holder}"),
-            Self::SelfService => f.write_str("own credentials"),
-            Self::Reserved(pattern, owner) => write!(f, "reservation of {pattern} for {owner}"),
-            Self::Narrowed => f.write_str("the token is narrowed to other rights"),
-            Self::Maker(maker) => write!(f, "the token is limited to the rights of its maker, {maker}"),
-            Self::Proxy(proxy) => write!(f, "no proxy scope of {proxy} covers it"),
-            Self::Pinned => f.write_str("an inherited route reaches what its author reached"),
-            Self::OtherKeys(rule) => write!(f, "the routing key is not covered ({rule})"),
-            Self::Mode(mode) => write!(f, "mode {mode}"),
-            Self::Lapsed(why) => why.fmt(f),
-            Self::NoNamespace => f.write_str("the namespace does not exist"),
-            Self::Climbing(lacking) => write!(f, "nobody can hand out or take over a right that they lack: {lacking}"),
-            Self::Controller(reason) => write!(f, "controller: {reason}"),
-            Self::Failure(cause) => write!(f, "the decision failed: {cause}"),
-            Self::Nothing => f.write_str("no scope, ownership or grant allows it"),
-        }
     }
 }

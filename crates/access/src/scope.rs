@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use crate::error::{invalid, serde_as_text};
+use crate::error::invalid;
 use crate::quoting::{Word, quote, split};
 use crate::{Action, ActionSet, Invalid, Kind, Pattern};
 
@@ -26,7 +26,8 @@ pub const DEFAULT_NAMESPACE: &str = "/";
 /// assert_eq!(scope.to_string(), "deny exchanges:publish in / on events key audit.*");
 /// # Ok::<(), wardmq_access::Invalid>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Debug)]
+#[debug("Scope({:?})", self.to_string())]
 pub struct Scope {
     namespace: Arc<str>,
     kind: Kind,
@@ -239,12 +240,6 @@ impl fmt::Display for Scope {
     }
 }
 
-impl fmt::Debug for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Scope({:?})", self.to_string())
-    }
-}
-
 impl FromStr for Scope {
     type Err = Invalid;
 
@@ -255,4 +250,4 @@ impl FromStr for Scope {
     }
 }
 
-serde_as_text!(Scope);
+wardmq_sasl::serde_as_text!(Scope);

@@ -1,15 +1,16 @@
 //! Modes, stamping and limits.
 
-use std::{fmt, num::NonZeroU32, str::FromStr};
+use std::{num::NonZeroU32, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{invalid, serde_as_text};
+use crate::error::invalid;
 use crate::{Action, Invalid, Kind, Quota, Size};
 
 /// What becomes of a refusal. Ordered from strict to lax.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[non_exhaustive]
+#[display(rename_all = "lowercase")]
 pub enum Mode {
     /// Refuse, and record it.
     #[default]
@@ -18,16 +19,6 @@ pub enum Mode {
     Audit,
     /// Allow.
     Off,
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Enforce => "enforce",
-            Self::Audit => "audit",
-            Self::Off => "off",
-        })
-    }
 }
 
 impl FromStr for Mode {
@@ -43,7 +34,7 @@ impl FromStr for Mode {
     }
 }
 
-serde_as_text!(Mode);
+wardmq_sasl::serde_as_text!(Mode);
 
 /// The modes for reading and for writing. One that is unset is inherited: a namespace's from the broker,
 /// and the broker's is `enforce`.

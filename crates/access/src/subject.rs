@@ -1,9 +1,9 @@
 //! Those who hold rights: by immutable id in stored data, by name for people.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{str::FromStr, sync::Arc};
 
 use crate::Invalid;
-use crate::error::{invalid, serde_as_text};
+use crate::error::invalid;
 
 /// No realm holds a colon, so no outside user's name begins like this.
 const VIA_PREFIX: &str = "via:";
@@ -11,13 +11,16 @@ const VIA_PREFIX: &str = "via:";
 /// A holder of rights, by an id that is never used again.
 ///
 /// Stored as `user:7`, `group:1` or `outside:corp/alice`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub enum SubjectId {
     /// A stored user.
+    #[display("user:{_0}")]
     User(u64),
     /// A group.
+    #[display("group:{_0}")]
     Group(u64),
     /// A user whom an outside source vouches for, as `REALM/NAME`.
+    #[display("outside:{_0}")]
     Outside(Arc<str>),
 }
 
@@ -47,16 +50,6 @@ impl SubjectId {
     }
 }
 
-impl fmt::Display for SubjectId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::User(id) => write!(f, "user:{id}"),
-            Self::Group(id) => write!(f, "group:{id}"),
-            Self::Outside(name) => write!(f, "outside:{name}"),
-        }
-    }
-}
-
 impl FromStr for SubjectId {
     type Err = Invalid;
 
@@ -71,14 +64,16 @@ impl FromStr for SubjectId {
     }
 }
 
-serde_as_text!(SubjectId);
+wardmq_sasl::serde_as_text!(SubjectId);
 
 /// A holder of rights as people write it: `user:NAME`, `group:NAME`, or a bare name, which means a user.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub enum SubjectName {
     /// A stored user, or an outside user if the name holds a `/`.
+    #[display("user:{_0}")]
     User(Arc<str>),
     /// A group.
+    #[display("group:{_0}")]
     Group(Arc<str>),
 }
 
@@ -120,15 +115,6 @@ impl SubjectName {
     }
 }
 
-impl fmt::Display for SubjectName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::User(name) => write!(f, "user:{name}"),
-            Self::Group(name) => write!(f, "group:{name}"),
-        }
-    }
-}
-
 impl FromStr for SubjectName {
     type Err = Invalid;
 
@@ -149,4 +135,4 @@ impl FromStr for SubjectName {
     }
 }
 
-serde_as_text!(SubjectName);
+wardmq_sasl::serde_as_text!(SubjectName);

@@ -36,7 +36,6 @@ pub mod names {
 
 /// Something that happened. Start from a constructor, and set what else is known. Never put a secret in one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Event {
     /// One of [`names`].
     pub event: String,
@@ -188,7 +187,6 @@ fn shrink(details: &mut Value) {
 
 /// One line of the log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Record {
     /// The format of this line.
     pub version: u32,

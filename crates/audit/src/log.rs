@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant, SystemTime};
-use std::{fmt, mem, thread};
+use std::{mem, thread};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,6 @@ const MIN_FILE_BYTES: u64 = 1024;
 /// How much of the log is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Settings {
     /// A new file is begun once one has reached this size.
     pub file_bytes: u64,
@@ -65,7 +64,8 @@ impl Settings {
 /// An open audit log. Clones share it, and it closes with the last of them.
 ///
 /// As an [`Observer`] it records refusals.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Audit({:?})", _0.dir)]
 pub struct Audit(Arc<Handle>);
 
 struct Handle {
@@ -157,7 +157,7 @@ impl Audit {
             Some(Share::Delegates) => 3 * MAX_WAITING,
             Some(Share::Users) | None => 2 * MAX_WAITING,
         };
-        self.push_and_sync(room, |_| vec![Entry { event, time: SystemTime::now(), count: None }])
+        self.push_and_sync(room, Some(Entry { event, time: SystemTime::now(), count: None }))
     }
 
     /// A narrowed token is one that an administrator has handed to something less trusted.
@@ -169,7 +169,7 @@ impl Audit {
 
     /// Writes and syncs all that has been recorded, with the repeats counted so far. Await it before reading.
     pub fn flush(&self) -> impl Future<Output = Result<(), Error>> + Send + use<> {
-        self.push_and_sync(2 * MAX_WAITING, |queue| queue.flood.summaries())
+        self.push_and_sync(2 * MAX_WAITING, None)
     }
 
     /// Reads this log.
@@ -182,28 +182,19 @@ impl Audit {
         self.0.close()
     }
 
-    fn push_and_sync<F: FnOnce(&mut Queue) -> Vec<Entry>>(&self, room: usize, entries: F) -> Synced {
+    /// Without a `change`, it pushes the repeats counted so far.
+    fn push_and_sync(&self, room: usize, change: Option<Entry>) -> impl Future<Output = Result<(), Error>> + use<> {
         let (sender, receiver) = oneshot::channel();
         let mut queue = self.0.shared.queue.lock();
         if queue.entries.len().max(queue.waiters.len()) >= room {
             let _ = sender.send(Err(Error::Behind));
         } else if !queue.closing {
-            let entries = entries(&mut queue);
+            let entries = change.map_or_else(|| queue.flood.summaries(), |entry| vec![entry]);
             queue.entries.extend(entries);
             queue.waiters.push(sender);
             self.0.shared.work.notify_one();
         }
-        Synced(receiver)
-    }
-}
-
-struct Synced(oneshot::Receiver<Result<(), Error>>);
-
-impl Future for Synced {
-    type Output = Result<(), Error>;
-
-    fn poll(mut self: std::pin::Pin<&mut Self>, context: &mut std::task::Context<'_>) -> std::task::Poll<Self::Output> {
-        std::pin::Pin::new(&mut self.0).poll(context).map(|answer| answer.unwrap_or(Err(Error::Closed)))
+        async { receiver.await.unwrap_or(Err(Error::Closed)) }
     }
 }
 
@@ -214,12 +205,6 @@ impl Observer for Audit {
 
     fn would_refuse(&self, denied: &Denied) {
         self.record(Event::refusal(names::WOULD_REFUSE, denied));
-    }
-}
-
-impl fmt::Debug for Audit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Audit").field(&self.0.dir).finish()
     }
 }
 

@@ -8,7 +8,6 @@ use crate::{Error, Record, files, kept_changes};
 
 /// Which records to find. All that is set must match.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Filter {
     /// One of [`names`](crate::names).
     pub event: Option<String>,

@@ -31,7 +31,6 @@ impl Share {
 
 /// A number of changes, by who made them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Changes {
     /// By root and the members of `admins`.
     pub admins: u64,

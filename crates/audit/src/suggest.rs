@@ -21,7 +21,6 @@ const GENERATED_PREFIX: &str = "amq.gen-";
 
 /// What [`suggest`] found.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Suggestions {
     /// Commands for a POSIX shell.
     pub commands: Vec<String>,
@@ -87,6 +86,7 @@ pub fn suggest<R: Resource>(
 /// What the scopes in one command share: holder, namespace, names and keys.
 type OneCommand = (SubjectName, String, Option<Pattern>, Option<Pattern>);
 
+#[derive(Default)]
 struct Plan {
     policy: Policy,
     resources: BTreeMap<Place, (Arc<Acl>, bool)>,
@@ -108,14 +108,7 @@ impl Plan {
                 Place { namespace: resource.namespace().into(), kind: resource.kind(), name: resource.name().into() };
             Some((place, (resource.acl()?, *lasts)))
         };
-        Self {
-            policy: enforced,
-            resources: resources.iter().filter_map(entry).collect(),
-            lifted: BTreeSet::new(),
-            scopes: BTreeMap::new(),
-            grants: BTreeMap::new(),
-            notes: BTreeSet::new(),
-        }
+        Self { policy: enforced, resources: resources.iter().filter_map(entry).collect(), ..Self::default() }
     }
 
     fn allow(&mut self, live: &Access, seen: &Observation, subject: SubjectId) {

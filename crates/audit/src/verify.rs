@@ -15,7 +15,6 @@ const MAX_PASSES: usize = 8;
 
 /// What [`Reader::verify`] found.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Verification {
     /// How many records the chain has.
     pub records: u64,
@@ -43,7 +42,6 @@ pub struct Verification {
 
 /// A break in the chain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Problem {
     /// The name of the file.
     pub file: String,

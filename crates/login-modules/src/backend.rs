@@ -2,13 +2,10 @@
 
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::{ClientBuilder, RequestBuilder, Url};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use wardmq_sasl::{Attempt, Outage, Setup, SetupError, TOKEN_PREFIX, text_file};
 
 /// The most requests that one module has open to its server. Further logins wait, within the module's timeout.
@@ -72,24 +69,11 @@ impl Server {
 
 /// A TLS client that trusts the authorities in `ca_file` and no others, or else the system's.
 pub(crate) fn trusting(setup: &Setup, ca_file: Option<&Path>) -> Result<ClientConfig, SetupError> {
-    let mut roots = RootCertStore::empty();
-    match ca_file {
-        Some(file) => roots = authorities_in(&setup.path(file))?,
-        None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-    }
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(SetupError::new)?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
-}
-
-fn authorities_in(path: &Path) -> Result<RootCertStore, SetupError> {
-    let fail = |why: &dyn std::fmt::Display| SetupError::option("ca_file", format!("{}: {why}", path.display()));
-    let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(&text_file::read_bytes(path).map_err(|error| fail(&error))?) {
-        // The parser's own errors are left out, because they can quote a line of a key.
-        roots.add(certificate.map_err(|_| fail(&"it is not valid PEM"))?).map_err(|error| fail(&error))?;
-    }
-    if roots.is_empty() { Err(fail(&"it holds no PEM certificate")) } else { Ok(roots) }
+    let path = setup.path(ca_file.unwrap_or(Path::new("")));
+    let fail = |why| SetupError::option("ca_file", format!("{}: {why}", path.display()));
+    let pem = ca_file.map(|_| text_file::read_bytes(&path)).transpose().map_err(|error| fail(error.to_string()))?;
+    let roots = wardmq_tls::authorities(pem.as_deref().map(Vec::as_slice)).map_err(fail)?;
+    Ok(wardmq_tls::client(roots).with_no_client_auth())
 }
 
 /// The body of a successful response, which may be at most `limit` bytes long.

@@ -2,9 +2,7 @@
 
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use wardmq_sasl::{
-    AltName, Attempt, Claims, ClientCertificate, LoginModule, Outage, Proof, Setup, SetupError, Verdict, async_trait,
-};
+use wardmq_sasl::{AltName, Attempt, Claims, ClientCertificate, LoginModule, Outage, Proof, Verdict, async_trait};
 
 #[derive(Deserialize)]
 pub(crate) struct Certificate {
@@ -24,10 +22,6 @@ enum NameFrom {
 }
 
 impl Certificate {
-    pub(crate) fn new(setup: &Setup) -> Result<Self, SetupError> {
-        setup.options()
-    }
-
     fn name<'a>(&self, certificate: &'a ClientCertificate) -> Result<&'a String, &'static str> {
         let alt_name = certificate.alt_names.iter().find_map(|alt_name| match (self.name_from, alt_name) {
             (NameFrom::SanDns, AltName::Dns(name))

@@ -12,17 +12,17 @@ mod network;
 mod password;
 mod token;
 
-use wardmq_sasl::Registry;
+use wardmq_sasl::{Registry, Setup};
 
 /// Registers every built-in module under its name.
 pub fn register(registry: &mut Registry) {
     registry
         .module("anonymous", anonymous::Anonymous::new)
-        .module("certificate", certificate::Certificate::new)
+        .module("certificate", Setup::options::<certificate::Certificate>)
         .module("http", http::Http::new)
         .module("jwt", jwt::Jwt::new)
         .module("ldap", ldap::Ldap::new)
         .module("network", network::Network::new)
-        .module("password", password::Password::new)
-        .module("token", token::Token::new);
+        .module("password", |setup| setup.directory().map(password::Password))
+        .module("token", |setup| setup.directory().map(token::Token));
 }

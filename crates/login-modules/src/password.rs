@@ -2,17 +2,9 @@
 
 use std::sync::Arc;
 
-use wardmq_sasl::{
-    Attempt, Check, Claims, LoginModule, Outage, Proof, Setup, SetupError, UserDirectory, Verdict, async_trait,
-};
+use wardmq_sasl::{Attempt, Check, Claims, LoginModule, Outage, Proof, UserDirectory, Verdict, async_trait};
 
-pub(crate) struct Password(Arc<dyn UserDirectory>);
-
-impl Password {
-    pub(crate) fn new(setup: &Setup) -> Result<Self, SetupError> {
-        setup.directory().map(Self)
-    }
-}
+pub(crate) struct Password(pub(crate) Arc<dyn UserDirectory>);
 
 #[async_trait]
 impl LoginModule for Password {

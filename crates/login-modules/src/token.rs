@@ -2,17 +2,9 @@
 
 use std::sync::Arc;
 
-use wardmq_sasl::{
-    Attempt, Check, Claims, LoginModule, Outage, Setup, SetupError, TOKEN_PREFIX, UserDirectory, Verdict, async_trait,
-};
+use wardmq_sasl::{Attempt, Check, Claims, LoginModule, Outage, TOKEN_PREFIX, UserDirectory, Verdict, async_trait};
 
-pub(crate) struct Token(Arc<dyn UserDirectory>);
-
-impl Token {
-    pub(crate) fn new(setup: &Setup) -> Result<Self, SetupError> {
-        setup.directory().map(Self)
-    }
-}
+pub(crate) struct Token(pub(crate) Arc<dyn UserDirectory>);
 
 #[async_trait]
 impl LoginModule for Token {

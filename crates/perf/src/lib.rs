@@ -18,6 +18,7 @@ mod wire;
 use std::io;
 
 pub use options::Options;
+pub use scenarios::run;
 
 /// The figures of one run, by name.
 pub type Figures = serde_json::Map<String, serde_json::Value>;
@@ -38,9 +39,4 @@ pub enum Error {
     /// What came back is not what was sent.
     #[error("the check failed: {0}")]
     Check(String),
-}
-
-/// Runs the scenario that `options` name. `progress` is given a line about every second.
-pub fn run(options: &Options, progress: &dyn Fn(&str)) -> Result<Figures, Error> {
-    scenarios::run(options, progress)
 }

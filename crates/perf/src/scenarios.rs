@@ -26,7 +26,8 @@ struct Run<'a> {
     queues: Vec<String>,
 }
 
-pub(crate) fn run(options: &Options, progress: &dyn Fn(&str)) -> Result<Figures, Error> {
+/// Runs the scenario that `options` name. `progress` is given a line about every second.
+pub fn run(options: &Options, progress: &dyn Fn(&str)) -> Result<Figures, Error> {
     let target = Target::parse(&options.url, options.ca_file.as_deref())?;
     let mut run = Run { target, pid: options.pid, progress, epoch: Instant::now(), queues: Vec::new() };
     let figures = match &options.scenario {

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
-use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use url::Url;
 use wardmq_sasl::text_file;
 
@@ -75,23 +74,11 @@ pub(crate) fn tuned(socket: TcpStream) -> Result<TcpStream, Error> {
 }
 
 fn tls_config(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, Error> {
-    let authorities = match ca_file {
-        None => rustls_native_certs::load_native_certs().certs,
-        Some(path) => text_file::read_bytes(path)
-            .map_err(pem::Error::Io)
-            .and_then(|text| CertificateDer::pem_slice_iter(&text).collect())
-            .map_err(|error| usage(format_args!("cannot read {}: {error}", path.display())))?,
-    };
-    let mut roots = RootCertStore::empty();
-    if roots.add_parsable_certificates(authorities).0 == 0 {
+    let unreadable = |why| usage(format_args!("cannot read {}: {why}", ca_file.unwrap_or(Path::new("")).display()));
+    let pem = ca_file.map(text_file::read_bytes).transpose().map_err(|error| unreadable(error.to_string()))?;
+    let roots = wardmq_tls::authorities(pem.as_deref().map(Vec::as_slice)).map_err(unreadable)?;
+    if roots.is_empty() {
         return Err(usage("there is no CA certificate to trust; name one with --ca-file"));
     }
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    Ok(Arc::new(
-        builder
-            .with_safe_default_protocol_versions()
-            .map_err(usage)?
-            .with_root_certificates(roots)
-            .with_no_client_auth(),
-    ))
+    Ok(Arc::new(wardmq_tls::client(roots).with_no_client_auth()))
 }

@@ -1,7 +1,5 @@
 //! What a connection reports to its caller.
 
-use std::fmt;
-
 use crate::methods::AMQPClass;
 use crate::{ChannelId, MethodId, Properties, Refusal};
 
@@ -73,18 +71,13 @@ pub struct Publish<'a> {
 }
 
 /// A credential, borrowed from the input so that no copy is left to wipe. It never prints.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Debug)]
+#[debug("Secret(..)")]
 pub struct Secret<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Secret<'a> {
     /// The bytes that the client sent.
     pub fn expose(&self) -> &'a [u8] {
         self.0
-    }
-}
-
-impl fmt::Debug for Secret<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(..)")
     }
 }

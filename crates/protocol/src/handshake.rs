@@ -54,7 +54,6 @@ pub enum HandshakeEvent<'a> {
 
 /// What a finished handshake has settled.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Opening {
     /// The agreed limits, none of them 0 but the heartbeat.
     pub tuning: Tuning,

@@ -1,7 +1,5 @@
 //! Decoding the payloads of method and content header frames.
 
-use std::fmt;
-
 use crate::limits::{MAX_ARGUMENT_BYTES, MAX_ARGUMENT_VALUES};
 use crate::methods::{AMQPClass, parse_class};
 use crate::reader::Reader;
@@ -11,7 +9,8 @@ pub(crate) const CONNECTION_CLASS: u16 = 10;
 pub(crate) const BASIC_CLASS: u16 = 60;
 
 /// Names a method, such as the one that a close blames.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{class}.{method}")]
 pub struct MethodId {
     /// The class id.
     pub class: u16,
@@ -19,51 +18,44 @@ pub struct MethodId {
     pub method: u16,
 }
 
+#[expect(missing_docs, reason = "the names are those of the specification")]
 impl MethodId {
     /// No method is to blame.
     pub const NONE: Self = Self::new(0, 0);
-    /// `connection.open`
+    pub const START: Self = Self::new(10, 10);
+    pub const START_OK: Self = Self::new(10, 11);
+    pub const SECURE: Self = Self::new(10, 20);
+    pub const SECURE_OK: Self = Self::new(10, 21);
+    pub const TUNE: Self = Self::new(10, 30);
+    pub const TUNE_OK: Self = Self::new(10, 31);
     pub const CONNECTION_OPEN: Self = Self::new(10, 40);
-    /// `connection.update-secret`
+    pub const CLOSE: Self = Self::new(10, 50);
+    pub const CLOSE_OK: Self = Self::new(10, 51);
+    pub const BLOCKED: Self = Self::new(10, 60);
+    pub const UNBLOCKED: Self = Self::new(10, 61);
     pub const UPDATE_SECRET: Self = Self::new(10, 70);
-    /// `channel.open`
+    pub const UPDATE_SECRET_OK: Self = Self::new(10, 71);
     pub const CHANNEL_OPEN: Self = Self::new(20, 10);
-    /// `basic.consume`
+    pub const CHANNEL_OPEN_OK: Self = Self::new(20, 11);
+    pub const CHANNEL_CLOSE: Self = Self::new(20, 40);
+    pub const CHANNEL_CLOSE_OK: Self = Self::new(20, 41);
+    pub const ACCESS_REQUEST: Self = Self::new(30, 10);
+    pub const ACCESS_REQUEST_OK: Self = Self::new(30, 11);
+    pub const EXCHANGE_DECLARE: Self = Self::new(40, 10);
+    pub const EXCHANGE_BIND: Self = Self::new(40, 30);
+    pub const EXCHANGE_UNBIND: Self = Self::new(40, 40);
+    pub const QUEUE_DECLARE: Self = Self::new(50, 10);
+    pub const QUEUE_BIND: Self = Self::new(50, 20);
+    pub const QUEUE_UNBIND: Self = Self::new(50, 50);
+    pub const QOS: Self = Self::new(60, 10);
     pub const CONSUME: Self = Self::new(60, 20);
-    /// `basic.publish`
     pub const PUBLISH: Self = Self::new(60, 40);
-    /// `basic.ack`
+    pub const RETURN: Self = Self::new(60, 50);
+    pub const DELIVER: Self = Self::new(60, 60);
+    pub const GET_OK: Self = Self::new(60, 71);
     pub const ACK: Self = Self::new(60, 80);
-    /// `basic.reject`
     pub const REJECT: Self = Self::new(60, 90);
-    /// `basic.nack`
     pub const NACK: Self = Self::new(60, 120);
-
-    pub(crate) const START: Self = Self::new(10, 10);
-    pub(crate) const START_OK: Self = Self::new(10, 11);
-    pub(crate) const SECURE: Self = Self::new(10, 20);
-    pub(crate) const SECURE_OK: Self = Self::new(10, 21);
-    pub(crate) const TUNE: Self = Self::new(10, 30);
-    pub(crate) const TUNE_OK: Self = Self::new(10, 31);
-    pub(crate) const CLOSE: Self = Self::new(10, 50);
-    pub(crate) const CLOSE_OK: Self = Self::new(10, 51);
-    pub(crate) const BLOCKED: Self = Self::new(10, 60);
-    pub(crate) const UNBLOCKED: Self = Self::new(10, 61);
-    pub(crate) const CHANNEL_OPEN_OK: Self = Self::new(20, 11);
-    pub(crate) const CHANNEL_CLOSE: Self = Self::new(20, 40);
-    pub(crate) const CHANNEL_CLOSE_OK: Self = Self::new(20, 41);
-    pub(crate) const ACCESS_REQUEST: Self = Self::new(30, 10);
-    pub(crate) const ACCESS_REQUEST_OK: Self = Self::new(30, 11);
-    pub(crate) const RETURN: Self = Self::new(60, 50);
-    pub(crate) const DELIVER: Self = Self::new(60, 60);
-    pub(crate) const GET_OK: Self = Self::new(60, 71);
-    const EXCHANGE_DECLARE: Self = Self::new(40, 10);
-    const EXCHANGE_BIND: Self = Self::new(40, 30);
-    const EXCHANGE_UNBIND: Self = Self::new(40, 40);
-    const QUEUE_DECLARE: Self = Self::new(50, 10);
-    const QUEUE_BIND: Self = Self::new(50, 20);
-    const QUEUE_UNBIND: Self = Self::new(50, 50);
-    const QOS: Self = Self::new(60, 10);
 
     const fn new(class: u16, method: u16) -> Self {
         Self { class, method }
@@ -81,20 +73,15 @@ impl MethodId {
         Some((Self::new(reader.u16()?, reader.u16()?), reader))
     }
 
+    /// As it is on the wire.
     #[inline(always)]
-    pub(crate) fn to_bytes(self) -> [u8; 4] {
+    pub fn to_bytes(self) -> [u8; 4] {
         (u32::from(self.class) << 16 | u32::from(self.method)).to_be_bytes()
     }
 
     #[cold]
     pub(crate) fn malformed(self) -> Refusal {
         Refusal::new(ReplyCode::SyntaxError, format_args!("method {self} is unknown or its arguments are malformed"))
-    }
-}
-
-impl fmt::Display for MethodId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.class, self.method)
     }
 }
 

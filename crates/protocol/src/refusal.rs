@@ -4,10 +4,11 @@ use std::fmt;
 
 use crate::types::ShortString;
 
-/// Why a channel or a connection is closed. The code decides which of the two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Why a channel or a connection is closed. The code decides which of the two. It prints as `NOT_FOUND`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 #[non_exhaustive]
 #[repr(u16)]
+#[display(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ReplyCode {
     /// 312: a mandatory message reached no queue.
     NoRoute = 312,
@@ -47,27 +48,6 @@ impl ReplyCode {
         self as u16
     }
 
-    /// The word that starts the reply text, such as `NOT_FOUND`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::NoRoute => "NO_ROUTE",
-            Self::ConnectionForced => "CONNECTION_FORCED",
-            Self::AccessRefused => "ACCESS_REFUSED",
-            Self::NotFound => "NOT_FOUND",
-            Self::ResourceLocked => "RESOURCE_LOCKED",
-            Self::PreconditionFailed => "PRECONDITION_FAILED",
-            Self::FrameError => "FRAME_ERROR",
-            Self::SyntaxError => "SYNTAX_ERROR",
-            Self::CommandInvalid => "COMMAND_INVALID",
-            Self::ChannelError => "CHANNEL_ERROR",
-            Self::UnexpectedFrame => "UNEXPECTED_FRAME",
-            Self::ResourceError => "RESOURCE_ERROR",
-            Self::NotAllowed => "NOT_ALLOWED",
-            Self::NotImplemented => "NOT_IMPLEMENTED",
-            Self::InternalError => "INTERNAL_ERROR",
-        }
-    }
-
     /// Whether the code ends the whole connection, and not only a channel.
     pub fn closes_connection(self) -> bool {
         self == Self::ConnectionForced || self.number() >= 500
@@ -86,7 +66,7 @@ impl Refusal {
     /// A refusal whose text is `NOT_FOUND - {detail}`, cut to the 255 bytes that the wire allows.
     #[cold]
     pub fn new(code: ReplyCode, detail: impl fmt::Display) -> Self {
-        let text = format!("{} - {detail}", code.name());
+        let text = format!("{code} - {detail}");
         Self { code, text: short(&text).as_str().into() }
     }
 

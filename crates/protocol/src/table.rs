@@ -10,7 +10,8 @@ use crate::types::{AMQPValue, FieldTable};
 use crate::{Refusal, ReplyCode, Value};
 
 /// An owned field table. `==` compares the encoding; see [`TableRef::equivalent`] for the meaning.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Debug)]
+#[debug("{:?}", self.view())]
 pub struct Table(Vec<u8>);
 
 /// A borrowed field table.
@@ -18,11 +19,13 @@ pub struct Table(Vec<u8>);
 pub struct TableRef<'a>(pub(crate) &'a [u8]);
 
 /// An owned field array.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("{:?}", self.view())]
 pub struct Array(Vec<u8>);
 
 /// A borrowed field array.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, derive_more::Debug)]
+#[debug("{:?}", self.iter().collect::<Vec<_>>())]
 pub struct ArrayRef<'a>(pub(crate) &'a [u8]);
 
 impl Table {
@@ -211,23 +214,5 @@ fn count_values(bytes: &[u8], keyed: bool, depth_left: usize) -> Result<usize, F
 impl fmt::Debug for TableRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.iter().map(|(key, value)| (String::from_utf8_lossy(key), value))).finish()
-    }
-}
-
-impl fmt::Debug for ArrayRef<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.iter()).finish()
-    }
-}
-
-impl fmt::Debug for Table {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.view().fmt(f)
-    }
-}
-
-impl fmt::Debug for Array {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.view().fmt(f)
     }
 }

@@ -115,7 +115,7 @@ pub fn get_ok(
 pub fn unroutable(out: &mut Vec<u8>, channel: ChannelId, frame_max: u32, content: &Content<'_>) {
     method_frame(out, channel, MethodId::RETURN, |out| {
         out.extend_from_slice(&ReplyCode::NoRoute.number().to_be_bytes());
-        put_short(out, ReplyCode::NoRoute.name().as_bytes());
+        put_short(out, b"NO_ROUTE");
         put_address(out, content);
     });
     put_content(out, channel, frame_max, content);

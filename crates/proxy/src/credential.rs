@@ -4,23 +4,18 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 use wardmq_sasl::{Secret, text_file};
+use wardmq_tls::all_in;
 use zeroize::Zeroizing;
 
 use crate::{SettingError, UpstreamSettings};
 
 /// Where the credential is read from.
 pub(crate) struct Files {
-    user: String,
+    settings: UpstreamSettings,
     has_tls: bool,
-    password: Option<PathBuf>,
-    ca: Option<PathBuf>,
-    cert: Option<PathBuf>,
-    key: Option<PathBuf>,
+    folder: PathBuf,
 }
 
 /// The files' bytes at one moment. They are compared, since modification times survive a swap of symbolic links.
@@ -55,28 +50,27 @@ impl Files {
         if let Some((key, _, problem)) = faults.into_iter().find(|(_, is_at_fault, _)| *is_at_fault) {
             return Err(SettingError::new(key, problem));
         }
-        let [password, ca, cert, key] =
-            [password_file, ca_file, cert_file, key_file].map(|path| path.as_ref().map(|path| folder.join(path)));
-        Ok(Self { user: user.clone(), has_tls, password, ca, cert, key })
+        Ok(Self { settings: settings.clone(), has_tls, folder: folder.into() })
     }
 
     pub(crate) fn read(&self) -> Result<Contents, SettingError> {
         let read = |key, path: &Option<PathBuf>| {
             let fail = |path: &Path, error| SettingError::new(key, format_args!("{}: {error}", path.display()));
-            path.as_ref().map(|path| text_file::read_bytes(path).map_err(|error| fail(path, error))).transpose()
+            let path = path.as_ref().map(|path| self.folder.join(path));
+            path.map(|path| text_file::read_bytes(&path).map_err(|error| fail(&path, error))).transpose()
         };
         Ok(Contents {
-            password: read("password_file", &self.password)?,
-            ca: read("ca_file", &self.ca)?,
-            cert: read("cert_file", &self.cert)?,
-            key: read("key_file", &self.key)?,
+            password: read("password_file", &self.settings.password_file)?,
+            ca: read("ca_file", &self.settings.ca_file)?,
+            cert: read("cert_file", &self.settings.cert_file)?,
+            key: read("key_file", &self.settings.key_file)?,
         })
     }
 
     pub(crate) fn parse(&self, contents: Contents) -> Result<Credential, SettingError> {
         let secret = contents.password.as_ref().map(|bytes| secret_in(bytes)).transpose()?;
         let tls = self.has_tls.then(|| connector(&contents)).transpose()?;
-        Ok(Credential { user: self.user.clone(), secret, tls, contents })
+        Ok(Credential { user: self.settings.user.clone(), secret, tls, contents })
     }
 }
 
@@ -111,34 +105,20 @@ fn secret_in(text: &[u8]) -> Result<Secret, SettingError> {
 }
 
 fn connector(contents: &Contents) -> Result<TlsConnector, SettingError> {
-    let mut roots = RootCertStore::empty();
-    match &contents.ca {
-        Some(pem) => {
-            for authority in all_in::<CertificateDer>("ca_file", pem, "certificate")? {
-                roots.add(authority).map_err(fault("ca_file"))?;
-            }
-        }
-        None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-    }
+    let roots = wardmq_tls::authorities(contents.ca.as_deref().map(Vec::as_slice)).map_err(fault("ca_file"))?;
     if roots.is_empty() {
         return Err(SettingError::new("url", "this machine trusts no certificate authority; name one in `ca_file`"));
     }
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().map_err(fault("url"))?.with_root_certificates(roots);
+    let builder = wardmq_tls::client(roots);
     let config = match (&contents.cert, &contents.key) {
         (Some(cert), Some(key)) => {
-            let key = all_in::<PrivateKeyDer>("key_file", key, "unencrypted private key")?.swap_remove(0);
-            builder.with_client_auth_cert(all_in("cert_file", cert, "certificate")?, key).map_err(fault("key_file"))?
+            let key = all_in(key, "unencrypted private key").map_err(fault("key_file"))?.swap_remove(0);
+            let chain = all_in(cert, "certificate").map_err(fault("cert_file"))?;
+            builder.with_client_auth_cert(chain, key).map_err(fault("key_file"))?
         }
         _ => builder.with_no_client_auth(),
     };
     Ok(Arc::new(config).into())
-}
-
-/// At least one item. The parser's own errors are left out, because they can quote a line of a key.
-fn all_in<T: PemObject>(key: &'static str, pem: &[u8], what: &str) -> Result<Vec<T>, SettingError> {
-    let items = T::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok().filter(|items| !items.is_empty());
-    items.ok_or_else(|| SettingError::new(key, format_args!("the file holds no {what} in PEM form")))
 }
 
 fn fault<E: Display>(key: &'static str) -> impl FnOnce(E) -> SettingError {

@@ -94,7 +94,7 @@ impl<'a> Relay<'a> {
         quiet_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut was_heard, mut was_refused) = (false, false);
         loop {
-            let (plain, next) = wire::scan(input.bytes(), self.tuning.frame_max, &[wire::UPDATE_SECRET]);
+            let (plain, next) = wire::scan(input.bytes(), self.tuning.frame_max, &[MethodId::UPDATE_SECRET]);
             send(&mut broker, &input.bytes()[..plain]).await?;
             input.consume(plain);
             if plain > 0 {
@@ -162,15 +162,17 @@ impl<'a> Relay<'a> {
         client: &mut (impl AsyncWrite + Unpin),
         stopping: &mut watch::Receiver<bool>,
     ) -> io::Result<Option<&'static str>> {
-        const WATCHED: &[MethodId] = &[wire::UPDATE_SECRET_OK, wire::CLOSE, wire::CLOSE_OK];
+        const WATCHED: &[MethodId] = &[MethodId::UPDATE_SECRET_OK, MethodId::CLOSE, MethodId::CLOSE_OK];
         let mut is_closed = false;
         let mut stop = pin!(async { stopping.wait_for(|stopping| *stopping).await.is_ok() });
         let why = loop {
             let (plain, next) = wire::scan(input.bytes(), self.tuning.frame_max, WATCHED);
             let (shown, hidden) = match next {
-                Next::Method(wire::UPDATE_SECRET_OK, length) if self.finish_renewal() == Party::Proxy => (0, length),
+                Next::Method(MethodId::UPDATE_SECRET_OK, length) if self.finish_renewal() == Party::Proxy => {
+                    (0, length)
+                }
                 Next::Method(id, length) => {
-                    is_closed |= id != wire::UPDATE_SECRET_OK;
+                    is_closed |= id != MethodId::UPDATE_SECRET_OK;
                     (length, 0)
                 }
                 Next::More | Next::BadHead => (0, 0),

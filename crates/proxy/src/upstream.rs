@@ -114,7 +114,7 @@ impl Upstream {
             None => Box::new(socket),
         };
         match ask(&mut link, wire::PROTOCOL_HEADER).await? {
-            (wire::START, _) => Ok(link),
+            (MethodId::START, _) => Ok(link),
             _ => Err(not_amqp()),
         }
     }
@@ -128,8 +128,8 @@ impl Upstream {
             return Err(Failure::Refused);
         }
         match ask(&mut link, &start_ok).await? {
-            (wire::TUNE, arguments) => Ok((link, wire::offer(&arguments).ok_or_else(not_amqp)?)),
-            (wire::CLOSE, why) if wire::reply_code(&why) == Some(ReplyCode::AccessRefused.number()) => {
+            (MethodId::TUNE, arguments) => Ok((link, wire::offer(&arguments).ok_or_else(not_amqp)?)),
+            (MethodId::CLOSE, why) if wire::reply_code(&why) == Some(ReplyCode::AccessRefused.number()) => {
                 Err(Failure::Refused)
             }
             _ => Err(not_amqp().into()),

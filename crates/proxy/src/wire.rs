@@ -8,24 +8,11 @@ pub(crate) const HEARTBEAT_FRAME: &[u8] = &[HEARTBEAT, 0, 0, 0, 0, 0, 0, END];
 /// The bytes before a frame's payload.
 pub(crate) const HEAD: usize = 7;
 
-pub(crate) const START: MethodId = connection(10);
-pub(crate) const START_OK: MethodId = connection(11);
-pub(crate) const TUNE: MethodId = connection(30);
-pub(crate) const CLOSE: MethodId = connection(50);
-pub(crate) const CLOSE_OK: MethodId = connection(51);
-pub(crate) const UPDATE_SECRET: MethodId = connection(70);
-pub(crate) const UPDATE_SECRET_OK: MethodId = connection(71);
-const TUNE_OK: MethodId = connection(31);
-
 const METHOD: u8 = 1;
 const HEADER: u8 = 2;
 const BODY: u8 = 3;
 const HEARTBEAT: u8 = 8;
 const END: u8 = 0xCE;
-
-const fn connection(method: u16) -> MethodId {
-    MethodId { class: 10, method }
-}
 
 /// What follows the frames that can be relayed as they are.
 #[derive(Debug, PartialEq, Eq)]
@@ -94,12 +81,15 @@ pub(crate) fn reply_code(arguments: &[u8]) -> Option<u16> {
 pub(crate) type Frame = Zeroizing<Vec<u8>>;
 
 pub(crate) fn start_ok(properties: &[u8], mechanism: &str, response: &[u8]) -> Frame {
-    frame(START_OK, &[&long(properties), properties, &short(mechanism), &long(response), response, &short("en_US")])
+    frame(
+        MethodId::START_OK,
+        &[&long(properties), properties, &short(mechanism), &long(response), response, &short("en_US")],
+    )
 }
 
 pub(crate) fn tune_ok(tuning: Tuning) -> Frame {
     let Tuning { channel_max, frame_max, heartbeat } = tuning;
-    frame(TUNE_OK, &[&channel_max.to_be_bytes(), &frame_max.to_be_bytes(), &heartbeat.to_be_bytes()])
+    frame(MethodId::TUNE_OK, &[&channel_max.to_be_bytes(), &frame_max.to_be_bytes(), &heartbeat.to_be_bytes()])
 }
 
 pub(crate) fn open(namespace: &str) -> Frame {
@@ -107,22 +97,18 @@ pub(crate) fn open(namespace: &str) -> Frame {
 }
 
 pub(crate) fn update_secret(secret: &[u8]) -> Frame {
-    frame(UPDATE_SECRET, &[&long(secret), secret, &[0]])
+    frame(MethodId::UPDATE_SECRET, &[&long(secret), secret, &[0]])
 }
 
 pub(crate) fn close(cause: MethodId, refusal: &Refusal) -> Frame {
-    frame(CLOSE, &[&refusal.code().number().to_be_bytes(), &short(refusal.text()), &id_bytes(cause)])
+    frame(MethodId::CLOSE, &[&refusal.code().number().to_be_bytes(), &short(refusal.text()), &cause.to_bytes()])
 }
 
 fn frame(id: MethodId, arguments: &[&[u8]]) -> Frame {
     let size = 4 + arguments.iter().map(|part| part.len()).sum::<usize>();
-    let head: [&[u8]; 3] = [&[METHOD, 0, 0], &(size as u32).to_be_bytes(), &id_bytes(id)];
+    let head: [&[u8]; 3] = [&[METHOD, 0, 0], &(size as u32).to_be_bytes(), &id.to_bytes()];
     let parts: [&[&[u8]]; 3] = [&head, arguments, &[&[END]]];
     Zeroizing::new(parts.concat().concat())
-}
-
-fn id_bytes(id: MethodId) -> [u8; 4] {
-    (u32::from(id.class) << 16 | u32::from(id.method)).to_be_bytes()
 }
 
 /// The length that goes before a long string.
@@ -163,7 +149,7 @@ mod tests {
                 let at = at % input.len().max(1);
                 input.get_mut(at).into_iter().for_each(|old| *old = byte);
             }
-            let (plain, next) = scan(&input, 4096, &[UPDATE_SECRET]);
+            let (plain, next) = scan(&input, 4096, &[MethodId::UPDATE_SECRET]);
             let mut relayed = input[..plain].to_vec();
             if let Next::Method(_, length) = next {
                 relayed.extend(emptied(&input[plain..plain + length]));
@@ -182,8 +168,11 @@ mod tests {
     #[test]
     fn a_secret_is_found_only_in_a_whole_and_faultless_frame() {
         let frame = update_secret(b"hunter2");
-        assert_eq!(scan(&frame, 4096, &[UPDATE_SECRET]), (0, Next::Method(UPDATE_SECRET, frame.len())));
-        assert_eq!(scan(&frame[..frame.len() - 1], 4096, &[UPDATE_SECRET]), (0, Next::More));
+        assert_eq!(
+            scan(&frame, 4096, &[MethodId::UPDATE_SECRET]),
+            (0, Next::Method(MethodId::UPDATE_SECRET, frame.len()))
+        );
+        assert_eq!(scan(&frame[..frame.len() - 1], 4096, &[MethodId::UPDATE_SECRET]), (0, Next::More));
         assert_eq!(scan(&frame, 8, &[]), (0, Next::BadHead));
         assert_eq!(new_secret(&frame), Some(&b"hunter2"[..]));
         assert_eq!(new_secret(&[&[METHOD, 0, 1], &frame[3..]].concat()), None);

@@ -50,14 +50,11 @@ impl Drop for Details {
     }
 }
 
-/// A stored token that a proxy's chain has left for the broker to check.
-pub(crate) struct PassedOn(pub(crate) Secret);
-
 impl Assertion {
-    pub(crate) fn new(name: &str, token: Option<&PassedOn>, identity: &Identity, peer: &Peer) -> Self {
+    pub(crate) fn new(name: &str, token: Option<&Secret>, identity: &Identity, peer: &Peer) -> Self {
         let millis = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
         let details = Details {
-            token: token.map(|token| String::from_utf8_lossy(token.0.expose()).into_owned()),
+            token: token.map(|token| String::from_utf8_lossy(token.expose()).into_owned()),
             groups: identity.groups.clone(),
             credential: identity.credential.clone(),
             expires_ms: identity.expires.map(|time| millis(time).try_into().unwrap_or(u64::MAX)),
@@ -114,7 +111,7 @@ mod tests {
 
     #[test]
     fn a_claimed_name_cannot_forge_the_details() {
-        let (identity, token) = (IdentityBuilder::outside("token/holder").build(), PassedOn(Secret::new("wmq_1_2")));
+        let (identity, token) = (IdentityBuilder::outside("token/holder").build(), Secret::new("wmq_1_2"));
         let sent = Assertion::new("x\n{\"groups\":[\"ops\"]}\0", Some(&token), &identity, &Peer::default()).encode();
         assert!(!sent.expose().contains(&0));
         let read = Assertion::decode(sent.expose_str().unwrap()).unwrap();

@@ -1,6 +1,5 @@
 //! One listener's way in: throttle, chain and observers, in that order.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,7 +44,8 @@ struct Proxied {
 }
 
 /// Logs in the clients of one listener. [`testing::Kit`](crate::testing::Kit) makes one for tests.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Authenticator({:?}, {:?})", _0.chain.name, _0.names)]
 pub struct Authenticator(pub(crate) Arc<Parts>);
 
 pub(crate) struct Parts {
@@ -215,19 +215,6 @@ impl Authenticator {
     }
 }
 
-impl fmt::Debug for Authenticator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Authenticator").field("chain", &self.0.chain.name).field("mechanisms", &self.0.names).finish()
-    }
-}
-
+#[derive(derive_more::Display)]
+#[display("{}", _0.address().map_or("unknown".into(), |address| address.to_string()))]
 struct Address<'a>(&'a Peer);
-
-impl fmt::Display for Address<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.address() {
-            Some(address) => address.fmt(f),
-            None => f.write_str("unknown"),
-        }
-    }
-}

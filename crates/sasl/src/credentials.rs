@@ -1,7 +1,6 @@
 //! What a client presents, once a mechanism has decoded it.
 
 use std::any::Any;
-use std::fmt;
 use std::sync::Arc;
 
 use subtle::ConstantTimeEq;
@@ -13,7 +12,8 @@ use crate::{Check, TOKEN_PREFIX};
 pub(crate) const MAX_NAME_BYTES: usize = 255;
 
 /// Bytes that never print, compare in constant time and are wiped on drop.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Secret(..)")]
 pub struct Secret(Zeroizing<Vec<u8>>);
 
 impl Secret {
@@ -38,12 +38,6 @@ impl Secret {
     }
 }
 
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(..)")
-    }
-}
-
 /// What the client offers as evidence.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -63,7 +57,8 @@ pub enum Proof {
 }
 
 /// A claimed name and its proof, neither of them checked yet.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Credentials({:?}, {proof:?})", loggable(name))]
 pub struct Credentials {
     pub(crate) name: String,
     pub(crate) proof: Proof,
@@ -108,11 +103,5 @@ pub(crate) fn loggable(name: &str) -> &str {
         "(too long)"
     } else {
         name
-    }
-}
-
-impl fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials").field("name", &loggable(&self.name)).field("proof", &self.proof).finish()
     }
 }

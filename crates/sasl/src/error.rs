@@ -26,7 +26,7 @@ impl LoginError {
 /// Something that a login depends on has failed. It counts as a rejection, and is logged as an error.
 ///
 /// Any error converts into one with `?`. The text is logged, so it must hold no secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub struct Outage(String);
 
 impl Outage {
@@ -53,14 +53,9 @@ impl<E: Error> From<E> for Outage {
     }
 }
 
-impl fmt::Display for Outage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// A chain, module or mechanism cannot be set up as configured.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct SetupError {
     message: String,
     option: Option<String>,
@@ -84,6 +79,7 @@ impl SetupError {
     }
 
     pub(crate) fn in_table(mut self, chain: &str, index: usize) -> Self {
+        self.message = format!("[[login.{chain}]], module {}: {}", index + 1, self.message);
         self.table = Some((chain.into(), index));
         self
     }
@@ -99,14 +95,3 @@ impl SetupError {
         Some(configuration.get(..start)?.matches('\n').count() + 1)
     }
 }
-
-impl fmt::Display for SetupError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some((chain, index)) = &self.table {
-            write!(f, "[[login.{chain}]], module {}: ", index + 1)?;
-        }
-        f.write_str(&self.message)
-    }
-}
-
-impl Error for SetupError {}

@@ -1,6 +1,5 @@
 //! One client's SASL exchange, from its first response to a login.
 
-use std::fmt;
 use std::time::Duration;
 
 use crate::contain::contain;
@@ -12,6 +11,8 @@ const MAX_STEPS: u32 = 16;
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A SASL exchange in progress. Made by [`Authenticator::start`].
+#[derive(derive_more::Debug)]
+#[debug("Exchange({})", authenticator.0.names[*mechanism])]
 pub struct Exchange {
     authenticator: Authenticator,
     mechanism: usize,
@@ -90,11 +91,5 @@ impl Exchange {
                 Err(self.authenticator.refuse("", reason, &self.peer).await)
             }
         }
-    }
-}
-
-impl fmt::Debug for Exchange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Exchange").field("mechanism", &self.authenticator.0.names[self.mechanism]).finish()
     }
 }

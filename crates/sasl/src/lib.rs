@@ -20,6 +20,7 @@
 //! ```
 
 mod address;
+mod as_text;
 mod assertion;
 mod authenticator;
 mod chain;

@@ -1,11 +1,11 @@
 //! A login for as long as it lasts.
 
-use std::fmt;
-
-use crate::assertion::{Assertion, PassedOn};
+use crate::assertion::Assertion;
 use crate::{Authenticator, Credentials, Identity, LoginError, Peer, Proof, Secret};
 
 /// A live login. Dropping it runs the modules' `logout`.
+#[derive(derive_more::Debug)]
+#[debug("Login({identity:?})")]
 pub struct Login {
     pub(crate) identity: Identity,
     /// `None` for a login that the test kit made without a chain.
@@ -20,7 +20,7 @@ pub(crate) struct Origin {
     pub(crate) committed: Vec<usize>,
     /// Through a proxy, `peer` is the proxy and this is the client.
     pub(crate) client: Option<Peer>,
-    pub(crate) passed_on: Option<PassedOn>,
+    pub(crate) passed_on: Option<Secret>,
 }
 
 impl Login {
@@ -89,11 +89,5 @@ impl Drop for Login {
             let identity = self.identity.of_the_chain().clone();
             runtime.spawn(async move { origin.authenticator.0.chain.logout(&origin.committed, &identity).await });
         }
-    }
-}
-
-impl fmt::Debug for Login {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Login").field(&self.identity).finish()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,24 +31,30 @@ pub type Chains = BTreeMap<String, Vec<toml::Table>>;
 
 /// Every chain of one process, with the throttle and the observers that they share.
 pub struct Logins {
-    registry: Registry,
+    parts: LoginsBuilder,
     chains: BTreeMap<String, Arc<Chain>>,
     throttle: Arc<Throttle>,
-    observers: Vec<Arc<dyn LoginObserver>>,
-    delegation: Option<Arc<dyn Delegation>>,
 }
 
-/// Collects what [`Logins`] is made of.
-#[must_use]
+/// What [`Logins`] is made of.
+#[derive(Default)]
 pub struct LoginsBuilder {
-    registry: Registry,
-    base_dir: PathBuf,
-    directory: Option<Arc<dyn UserDirectory>>,
-    observers: Vec<Arc<dyn LoginObserver>>,
-    delegation: Option<Arc<dyn Delegation>>,
-    throttle: ThrottleSettings,
-    dev: bool,
-    root_tokens: Option<PathBuf>,
+    /// The modules and mechanisms that may be named.
+    pub registry: Registry,
+    /// The folder that paths in options are relative to.
+    pub base_dir: PathBuf,
+    /// The stored users. Without them, whatever needs them is an error, and there is no default chain.
+    pub directory: Option<Arc<dyn UserDirectory>>,
+    /// They are told in this order.
+    pub observers: Vec<Arc<dyn LoginObserver>>,
+    /// Lets proxies log in for their clients, as far as it allows. It needs the stored users.
+    pub delegation: Option<Arc<dyn Delegation>>,
+    /// The `[throttle]` table.
+    pub throttle: ThrottleSettings,
+    /// Whether every chain also accepts `guest` with the password `guest`, from loopback.
+    pub dev: bool,
+    /// A file of tokens, one a line, that every chain accepts as root.
+    pub root_tokens: Option<PathBuf>,
 }
 
 fn flag_in_any_case<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Flag, D::Error> {
@@ -72,26 +78,12 @@ fn default_timeout() -> Duration {
 }
 
 impl Logins {
-    /// Starts with no user store, no observer and the default throttle.
-    pub fn builder(registry: &Registry) -> LoginsBuilder {
-        LoginsBuilder {
-            registry: registry.clone(),
-            base_dir: PathBuf::new(),
-            directory: None,
-            observers: Vec::new(),
-            throttle: ThrottleSettings::default(),
-            delegation: None,
-            dev: false,
-            root_tokens: None,
-        }
-    }
-
     /// The authenticator of a listener with this chain and these mechanisms. An HTTP listener needs no mechanisms.
     pub fn authenticator(&self, chain: &str, mechanisms: &[impl AsRef<str>]) -> Result<Authenticator, SetupError> {
         let chain = self.chains.get(chain).ok_or_else(|| unknown("login chain", chain, self.chains.keys()))?.clone();
         let names: Vec<String> = mechanisms.iter().map(|name| name.as_ref().into()).collect();
         let find = |name: &String| {
-            let known = &self.registry.mechanisms;
+            let known = &self.parts.registry.mechanisms;
             let mechanism = known.get(name).ok_or_else(|| unknown("mechanism", name, known.keys()))?;
             if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()) {
                 return Err(SetupError::new(format!("{name:?} cannot be the name of a mechanism")));
@@ -102,61 +94,13 @@ impl Logins {
             Ok(mechanism.clone())
         };
         let mechanisms = names.iter().map(find).collect::<Result<_, _>>()?;
-        let (throttle, observers) = (self.throttle.clone(), self.observers.clone());
-        Ok(Authenticator(Arc::new(Parts {
-            chain,
-            names,
-            mechanisms,
-            throttle,
-            observers,
-            delegation: self.delegation.clone(),
-        })))
+        let (observers, delegation) = (self.parts.observers.clone(), self.parts.delegation.clone());
+        let throttle = self.throttle.clone();
+        Ok(Authenticator(Arc::new(Parts { chain, names, mechanisms, throttle, observers, delegation })))
     }
 }
 
 impl LoginsBuilder {
-    /// The folder that paths in options are relative to.
-    pub fn base_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.base_dir = folder.into();
-        self
-    }
-
-    /// The stored users. Without them, whatever needs them is an error, and there is no default chain.
-    pub fn directory(mut self, directory: Arc<dyn UserDirectory>) -> Self {
-        self.directory = Some(directory);
-        self
-    }
-
-    /// Adds an observer. They are told in the order in which they were added.
-    pub fn observer(mut self, observer: Arc<dyn LoginObserver>) -> Self {
-        self.observers.push(observer);
-        self
-    }
-
-    /// Lets proxies log in for their clients, as far as `delegation` allows. It needs the stored users.
-    pub fn delegation(mut self, delegation: Arc<dyn Delegation>) -> Self {
-        self.delegation = Some(delegation);
-        self
-    }
-
-    /// The `[throttle]` table.
-    pub fn throttle(mut self, settings: ThrottleSettings) -> Self {
-        self.throttle = settings;
-        self
-    }
-
-    /// Whether every chain also accepts `guest` with the password `guest`, from loopback.
-    pub fn dev(mut self, dev: bool) -> Self {
-        self.dev = dev;
-        self
-    }
-
-    /// A file of tokens, one a line, that every chain accepts as root.
-    pub fn root_tokens(mut self, file: Option<&Path>) -> Self {
-        self.root_tokens = file.map(Path::to_owned);
-        self
-    }
-
     /// Makes every module of every chain. It reads files, and connects to nothing.
     pub fn build(self, chains: &Chains) -> Result<Logins, SetupError> {
         let mut chains = chains.clone();
@@ -180,14 +124,7 @@ impl LoginsBuilder {
             let (directory, root_tokens) = (self.directory.clone(), root_tokens.clone());
             built.insert(name.clone(), Arc::new(Chain { name, links, directory, root_tokens }));
         }
-        let throttle = Arc::new(Throttle::new(self.throttle));
-        Ok(Logins {
-            registry: self.registry,
-            chains: built,
-            throttle,
-            observers: self.observers,
-            delegation: self.delegation,
-        })
+        Ok(Logins { chains: built, throttle: Arc::new(Throttle::new(self.throttle.clone())), parts: self })
     }
 
     fn link(&self, table: toml::Table) -> Result<Link, SetupError> {

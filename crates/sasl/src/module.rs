@@ -2,12 +2,10 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::fmt;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use crate::assertion::PassedOn;
 use crate::{Credentials, Identity, Outage, Peer, Proof, Secret, StoredCredential};
 
 /// One link of a login chain. One value serves all attempts, at the same time: keep what belongs to one attempt in
@@ -134,10 +132,13 @@ pub(crate) fn narrow(narrowing: &mut Option<Vec<String>>, scopes: Vec<String>) {
 }
 
 /// One attempt to log in, as it passes from module to module.
+#[derive(derive_more::Debug)]
+#[debug("Attempt({credentials:?}, {peer:?})")]
 pub struct Attempt {
     pub(crate) credentials: Credentials,
     pub(crate) mandatory: bool,
-    pub(crate) passed_on: Option<PassedOn>,
+    /// A stored token that a proxy's chain has left for the broker to check.
+    pub(crate) passed_on: Option<Secret>,
     peer: Peer,
     shared: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
 }
@@ -181,7 +182,7 @@ impl Attempt {
     /// In a proxy: leaves a stored token for the broker to check. Return the verdict, which names a placeholder.
     #[doc(hidden)]
     pub fn pass_on(&mut self, token: Secret) -> Verdict {
-        self.passed_on = Some(PassedOn(token));
+        self.passed_on = Some(token);
         Verdict::Accept(Claims::user("(holder)"))
     }
 
@@ -209,11 +210,5 @@ impl Attempt {
     /// The value of this type that was shared earlier in this attempt.
     pub fn shared<T: Any + Send + Sync>(&self) -> Option<&T> {
         self.shared.get(&TypeId::of::<T>())?.downcast_ref()
-    }
-}
-
-impl fmt::Debug for Attempt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Attempt").field("credentials", &self.credentials).field("peer", &self.peer).finish()
     }
 }

@@ -1,7 +1,6 @@
 //! The modules and mechanisms that a configuration may name.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use crate::{LoginModule, Mechanism, Setup, SetupError};
@@ -9,7 +8,8 @@ use crate::{LoginModule, Mechanism, Setup, SetupError};
 type Factory = dyn Fn(&Setup) -> Result<Box<dyn LoginModule>, SetupError> + Send + Sync;
 
 /// Login modules and SASL mechanisms by name. Registering a name again replaces what it stood for.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Registry({:?}, {:?})", modules.keys(), mechanisms.keys())]
 pub struct Registry {
     pub(crate) modules: BTreeMap<String, Arc<Factory>>,
     pub(crate) mechanisms: BTreeMap<String, Arc<dyn Mechanism>>,
@@ -44,12 +44,5 @@ impl Registry {
 impl Default for Registry {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl fmt::Debug for Registry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (modules, mechanisms) = (self.modules.keys(), self.mechanisms.keys());
-        f.debug_struct("Registry").field("modules", &modules).field("mechanisms", &mechanisms).finish()
     }
 }

@@ -1,7 +1,5 @@
 //! What the server stores for SCRAM (RFC 5802).
 
-use std::fmt;
-
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256, Sha512};
@@ -65,7 +63,8 @@ impl ScramHash {
 }
 
 /// A SCRAM verifier. It cannot be used to log in, but guesses can be tested against it, so it never prints.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+#[debug("ScramVerifier {{ iterations: {iterations}, .. }}")]
 pub struct ScramVerifier {
     /// The PBKDF2 iteration count.
     pub iterations: u32,
@@ -107,12 +106,6 @@ impl ScramVerifier {
         xor(&mut client_key, proof);
         let right = bool::from(hash.digest(&client_key).ct_eq(&self.stored_key));
         right.then(|| hash.hmac(&self.server_key, transcript).to_vec())
-    }
-}
-
-impl fmt::Debug for ScramVerifier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ScramVerifier").field("iterations", &self.iterations).finish_non_exhaustive()
     }
 }
 

@@ -20,7 +20,6 @@ const FIRST_READ: usize = 1024;
 
 /// How a listener greets its AMQP clients.
 #[derive(Clone)]
-#[non_exhaustive]
 pub struct Greeting {
     /// Judges logins.
     pub authenticator: Authenticator,
@@ -52,7 +51,6 @@ impl Greeting {
 }
 
 /// A client that has logged in and sent `connection.open`, which has not been answered.
-#[non_exhaustive]
 pub struct Greeted {
     /// The connection.
     pub stream: Stream,

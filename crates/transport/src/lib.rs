@@ -23,5 +23,5 @@ pub use log_throttle::LogThrottle;
 pub use serve::serve_amqp;
 pub use slots::{ConnectionSlots, Slot, SlotHold};
 pub use socket::prepare_socket;
-pub use stream::Stream;
+pub use stream::{Stream, check_alive};
 pub use tls::{ClientCert, Tls, TlsError, TlsSettings};

@@ -20,7 +20,6 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Where and how to listen.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct ListenerSettings {
     /// The address to bind.
     pub bind: SocketAddr,
@@ -164,7 +163,7 @@ impl Incoming {
         prepare_socket(&self.socket)?;
         let named = if self.proxied { proxy_protocol::read(&mut self.socket).await? } else { None };
         let peer = Peer::new(named.unwrap_or(self.address));
-        let Some(tls) = self.tls else { return Ok((Stream::Plain(self.socket), peer)) };
+        let Some(tls) = self.tls else { return Ok((Stream::Left(self.socket), peer)) };
 
         let stream = Box::pin(tls.acceptor().await.accept(self.socket)).await.map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => EstablishError::Tls(error),
@@ -174,6 +173,6 @@ impl Incoming {
             Some([own, ..]) => peer.with_certificate(certificate::describe(own).ok_or(EstablishError::Certificate)?),
             _ => peer.with_tls(),
         };
-        Ok((Stream::Tls(Box::new(stream)), peer))
+        Ok((Stream::Right(Box::new(stream)), peer))
     }
 }

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -139,6 +138,8 @@ impl ConnectionSlots {
 #[derive(Clone, Debug)]
 pub struct Slot(Arc<Ticket>);
 
+#[derive(derive_more::Debug)]
+#[debug("Ticket({id})")]
 struct Ticket {
     shared: Arc<Shared>,
     id: u64,
@@ -193,18 +194,6 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         self.shared.state.lock().remove(self.id);
         self.shared.changed.notify_waiters();
-    }
-}
-
-impl fmt::Debug for ConnectionSlots {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConnectionSlots").field("capacity", &self.capacity).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Ticket {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ticket").field("id", &self.id).finish_non_exhaustive()
     }
 }
 

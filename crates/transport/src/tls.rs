@@ -11,12 +11,12 @@ use std::{fmt, fs};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use rustls::ServerConfig;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use rustls::{RootCertStore, ServerConfig};
 use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
 use wardmq_sasl::text_file;
@@ -28,7 +28,6 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// The `tls` table of a listener. All files are PEM.
 #[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct TlsSettings {
     /// The server's certificate, followed by its intermediates.
     pub cert: PathBuf,
@@ -91,7 +90,8 @@ pub enum TlsError {
 }
 
 /// A listener's loaded certificates. Clones share them.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Tls({:?})", _0.settings)]
 pub struct Tls(Arc<Shared>);
 
 struct Shared {
@@ -149,12 +149,6 @@ impl Tls {
     }
 }
 
-impl fmt::Debug for Tls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Tls").field(&self.0.settings).finish()
-    }
-}
-
 /// By content, since modification times are coarse and survive a swap of symbolic links.
 fn fingerprint(settings: &TlsSettings, hasher: &RandomState) -> u64 {
     let paths = [Some(&settings.cert), Some(&settings.key), settings.client_ca.as_ref(), settings.crl.as_ref()];
@@ -193,10 +187,8 @@ fn client_verifier(
         }
         return Ok(WebPkiClientVerifier::no_client_auth());
     };
-    let mut roots = RootCertStore::empty();
-    for authority in read_all::<CertificateDer>(client_ca, "certificate")? {
-        roots.add(authority).map_err(|error| problem(client_ca, error))?;
-    }
+    let pem = text_file::read_bytes(client_ca).map_err(|error| problem(client_ca, error))?;
+    let roots = wardmq_tls::authorities(Some(&pem)).map_err(|why| problem(client_ca, why))?;
     let mut builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
     if let Some(crl) = &settings.crl {
         let mut lists = read_all::<CertificateRevocationListDer>(crl, "revocation list")?;
@@ -213,14 +205,9 @@ fn client_verifier(
     builder.build().map_err(|error| problem(settings.crl.as_ref().unwrap_or(client_ca), error))
 }
 
-/// At least one item. The parser's own errors are left out, because they can quote a line of a key.
 fn read_all<T: PemObject>(path: &Path, what: &str) -> Result<Vec<T>, TlsError> {
     let text = text_file::read_bytes(path).map_err(|error| problem(path, error))?;
-    match T::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>() {
-        Ok(items) if items.is_empty() => Err(problem(path, format_args!("holds no {what} in PEM form"))),
-        Ok(items) => Ok(items),
-        Err(_) => Err(problem(path, "is not valid PEM")),
-    }
+    wardmq_tls::all_in(&text, what).map_err(|why| problem(path, why))
 }
 
 fn problem(path: &Path, problem: impl fmt::Display) -> TlsError {

@@ -1,7 +1,6 @@
 //! Everything that is stored, in memory.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::sync::Arc;
 
 use imbl::OrdMap;
@@ -12,7 +11,8 @@ use crate::validate::Flaw;
 use crate::{Error, Group, Namespace, Outsider, Record, Reservation, Token, User, token};
 
 /// An immutable snapshot of the store. A clone shares its memory. Listings are in the order of names.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Directory({policy:?})")]
 pub struct Directory {
     pub(crate) users: OrdMap<String, Arc<User>>,
     pub(crate) groups: OrdMap<String, Arc<Group>>,
@@ -273,12 +273,6 @@ pub(crate) fn checked(records: &[Record]) -> Result<Directory, Error> {
 pub(crate) fn dedup(scopes: &mut Vec<Scope>) {
     let mut seen = HashSet::with_capacity(scopes.len());
     scopes.retain(|scope| seen.insert(scope.clone()));
-}
-
-impl fmt::Debug for Directory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Directory").field(&self.policy).finish()
-    }
 }
 
 impl From<wardmq_access::Invalid> for Error {

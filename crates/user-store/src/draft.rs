@@ -1,7 +1,6 @@
 //! A batch of changes in the making.
 
 use std::collections::BTreeMap;
-use std::ops::Deref;
 use std::sync::Arc;
 
 use tokio::sync::OwnedMutexGuard;
@@ -16,21 +15,15 @@ use crate::{Change, Directory, Error, Group, Namespace, Outsider, Record, Reserv
 ///
 /// It reads as the [`Directory`] with the changes so far. A step that fails changes nothing. There is one draft at a
 /// time, so what it has read stays true; hash passwords before taking it.
+#[derive(derive_more::Deref)]
 pub struct Draft {
     writer: OwnedMutexGuard<Writer>,
+    #[deref]
     directory: Directory,
     changes: BTreeMap<String, Option<Record>>,
     /// It starts from edits that the backend has read and not yet accepted.
     from_edits: bool,
     affects_policy: bool,
-}
-
-impl Deref for Draft {
-    type Target = Directory;
-
-    fn deref(&self) -> &Directory {
-        &self.directory
-    }
 }
 
 impl Draft {

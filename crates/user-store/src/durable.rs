@@ -16,7 +16,7 @@ impl Staged {
         // A rename onto a symbolic link would replace the link, and leave the file that people edit behind.
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
         let staged = Self { temporary: target.with_added_extension("new"), target };
-        remove_if_there(&staged.temporary)?;
+        if_there(fs::remove_file(&staged.temporary))?;
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&staged.temporary)?;
         file.write_all(content)?;
         file.sync_all()?;
@@ -36,7 +36,8 @@ impl Drop for Staged {
     }
 }
 
-pub(crate) fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+/// Writes a file whole or not at all, for its owner alone, and syncs its folder.
+pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     Staged::write(path, content)?.put_in_place()
 }
 
@@ -48,10 +49,6 @@ pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
 
 pub(crate) fn read_if_there(path: &Path) -> io::Result<Option<Vec<u8>>> {
     if_there(fs::read(path))
-}
-
-fn remove_if_there(path: &Path) -> io::Result<()> {
-    if_there(fs::remove_file(path)).map(drop)
 }
 
 pub(crate) fn if_there<T>(result: io::Result<T>) -> io::Result<Option<T>> {

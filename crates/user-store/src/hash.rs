@@ -1,6 +1,5 @@
 //! Password hashes: Argon2id, and RabbitMQ's until their first login.
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -29,8 +28,9 @@ type Fingerprint = [u8; FINGERPRINT_BYTES];
 /// A password hash that is known to be well formed. It never prints.
 ///
 /// As text it is an Argon2id PHC string, or `$rabbitmq-sha256$BASE64` (also `sha512` and `md5`).
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
 #[serde(try_from = "String", into = "String")]
+#[debug("PasswordHash({:?})", self.id())]
 pub struct PasswordHash {
     text: Arc<str>,
     fingerprint: Fingerprint,
@@ -177,12 +177,6 @@ impl TryFrom<String> for PasswordHash {
 impl From<PasswordHash> for String {
     fn from(hash: PasswordHash) -> Self {
         hash.text.as_ref().into()
-    }
-}
-
-impl fmt::Debug for PasswordHash {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("PasswordHash").field(&self.id()).finish()
     }
 }
 

@@ -35,6 +35,7 @@ mod writer;
 
 pub use directory::Directory;
 pub use draft::Draft;
+pub use durable::replace as replace_file;
 pub use error::Error;
 pub use file::FileStore;
 pub use hash::PasswordHash;

@@ -94,7 +94,6 @@ impl Group {
 /// An outside user who has been given scopes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Outsider {
     /// `REALM/NAME`.
     pub name: String,
@@ -139,7 +138,6 @@ impl Namespace {
 /// What is created under `pattern` belongs to `owner`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct Reservation {
     /// A namespace, or `*` for all.
     pub namespace: String,
@@ -174,8 +172,9 @@ pub(crate) struct ProxyUse {
     pub(crate) user: SubjectId,
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
 #[serde(deny_unknown_fields)]
+#[debug("Installation {{ started: {started}, .. }}")]
 pub(crate) struct Installation {
     /// Unknown users get their SCRAM salts from it.
     pub(crate) decoy_key: [u8; 32],
@@ -189,12 +188,6 @@ pub(crate) struct Installation {
 impl Installation {
     pub(crate) fn new() -> Self {
         Self { decoy_key: random::bytes(), started: false, began_closed: true }
-    }
-}
-
-impl std::fmt::Debug for Installation {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Installation").field("started", &self.started).finish_non_exhaustive()
     }
 }
 

@@ -14,9 +14,7 @@ const FORMAT: u32 = 1;
 ///
 /// As a file it is two lines of JSON: the format's number with the SHA-256 of the rest, and the records.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Snapshot {
-    records: Vec<Record>,
-}
+pub struct Snapshot(pub(crate) Vec<Record>);
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -26,23 +24,19 @@ struct Header {
 }
 
 impl Snapshot {
-    pub(crate) fn new(records: Vec<Record>) -> Self {
-        Self { records }
-    }
-
     /// Reads and checks all that `store` holds.
     pub fn of(store: &mut dyn UserStore) -> Result<Self, Error> {
-        Ok(Self::new(checked(&store.load()?)?.records().collect()))
+        Ok(Self(checked(&store.load()?)?.records().collect()))
     }
 
     /// Its users, groups and namespaces.
     pub fn directory(&self) -> Result<Directory, Error> {
-        checked(&self.records)
+        checked(&self.0)
     }
 
     /// Writes it durably to a file that only its owner can read.
     pub fn save(&self, path: &Path) -> Result<(), Error> {
-        let records = json_line(&self.records)?;
+        let records = json_line(&self.0)?;
         let header = json_line(&Header { format: FORMAT, sha256: hex::encode(Sha256::digest(&records)) })?;
         durable::replace(path, &[header, records].concat()).map_err(Error::io(path))
     }
@@ -50,7 +44,7 @@ impl Snapshot {
     /// Reads and checks a file that [`save`](Self::save) wrote.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let bytes = std::fs::read(path).map_err(Error::io(path))?;
-        Self::decode(path, &bytes).and_then(|snapshot| checked(&snapshot.records).map(|_| snapshot))
+        Self::decode(path, &bytes).and_then(|snapshot| checked(&snapshot.0).map(|_| snapshot))
     }
 
     /// Fills an empty store with it, in one batch.
@@ -58,7 +52,8 @@ impl Snapshot {
         if !store.load()?.is_empty() {
             return Err(Error::Invalid("the user store is not empty; restore into a new data folder".into()));
         }
-        store.apply(&self.records.iter().cloned().map(Change::put).collect::<Vec<_>>())
+        let put = |record: &Record| Change { key: record.key(), record: Some(record.clone()) };
+        store.apply(&self.0.iter().map(put).collect::<Vec<_>>())
     }
 
     /// Checks the file, but not how its records fit together.
@@ -72,11 +67,7 @@ impl Snapshot {
         if header.sha256 != hex::encode(Sha256::digest(records)) {
             return Err(damaged(&"its checksum does not match"));
         }
-        serde_json::from_slice(records).map(Self::new).map_err(|error| damaged(&error))
-    }
-
-    pub(crate) fn into_records(self) -> Vec<Record> {
-        self.records
+        serde_json::from_slice(records).map(Self).map_err(|error| damaged(&error))
     }
 }
 

@@ -32,10 +32,3 @@ pub struct Change {
     /// What to keep under the key, or `None` to remove it.
     pub record: Option<Record>,
 }
-
-impl Change {
-    /// Adds or replaces a record.
-    pub(crate) fn put(record: Record) -> Self {
-        Self { key: record.key(), record: Some(record) }
-    }
-}

@@ -1,7 +1,6 @@
 //! Tokens: `wmq_`, a public id, `_` and a random secret. Only a SHA-256 hash is stored, which is enough for a secret
 //! that cannot be guessed.
 
-use std::fmt;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -17,10 +16,10 @@ const ID_PREFIX: &str = "token:";
 const ID_BYTES: usize = 6;
 const SECRET_BYTES: usize = 24;
 
-/// A token of one user, without its secret.
+/// A token of one user, without its secret. The user file names its proxy, where all else holds an id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Token {
+pub struct Token<Proxy = u64> {
     pub(crate) id: String,
     pub(crate) sha256: TokenHash,
     /// When it was made.
@@ -34,13 +33,20 @@ pub struct Token {
     pub only: Option<Vec<String>>,
     /// The id of the proxy's user, if it was made for a proxy. Such a token is refused in a direct login.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub via: Option<u64>,
+    pub via: Option<Proxy>,
     /// Those whose rights it never exceeds.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub made_by: Vec<Maker>,
     /// What it is for, in its maker's words.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub note: String,
+}
+
+impl<A> Token<A> {
+    pub(crate) fn with_via<B>(self, via: Option<B>) -> Token<B> {
+        let Self { id, sha256, created, expires, only, via: _, made_by, note } = self;
+        Token { id, sha256, created, expires, only, via, made_by, note }
+    }
 }
 
 impl Token {
@@ -92,8 +98,9 @@ pub(crate) fn full_id(id: &str) -> String {
     format!("{ID_PREFIX}{}", id.strip_prefix(ID_PREFIX).unwrap_or(id))
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
 #[serde(try_from = "String", into = "String")]
+#[debug("..")]
 pub(crate) struct TokenHash([u8; 32]);
 
 impl TryFrom<String> for TokenHash {
@@ -110,11 +117,5 @@ impl TryFrom<String> for TokenHash {
 impl From<TokenHash> for String {
     fn from(hash: TokenHash) -> Self {
         hex::encode(hash.0)
-    }
-}
-
-impl fmt::Debug for TokenHash {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("..")
     }
 }

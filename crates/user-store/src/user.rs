@@ -11,7 +11,7 @@ use crate::record::is_default;
 use crate::{Password, Token, time};
 
 /// A stored user.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct User {
     pub(crate) id: u64,
@@ -78,21 +78,7 @@ pub struct TopicPermission {
 
 impl User {
     pub(crate) fn new(id: u64, name: &str) -> Self {
-        Self {
-            id,
-            name: name.into(),
-            enabled: true,
-            password: None,
-            old_password: None,
-            groups: BTreeSet::new(),
-            scopes: Vec::new(),
-            tokens: Vec::new(),
-            addresses: Vec::new(),
-            limits: Limits::default(),
-            tags: Vec::new(),
-            permissions: Vec::new(),
-            topic_permissions: Vec::new(),
-        }
+        Self { id, name: name.into(), enabled: true, ..Self::default() }
     }
 
     /// Immutable, and never used again.

@@ -1,7 +1,6 @@
 //! The service.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -27,7 +26,8 @@ use crate::{
 ///
 /// It is also the `UserDirectory` of login modules, and a `LoginObserver` that notes each token's last use and each
 /// user's last asserted groups.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Users({:?})", self.directory())]
 pub struct Users(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
@@ -111,7 +111,7 @@ impl Users {
 
     /// A consistent copy of everything, for a backup.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot::new(self.directory().records().collect())
+        Snapshot(self.directory().records().collect())
     }
 
     /// Hashes a password for the user of that name, who need not exist yet. One that the user has already keeps its
@@ -204,10 +204,4 @@ impl Users {
 fn scram_salt(user: Option<&User>, kind: ScramHash) -> Vec<u8> {
     let known = user.into_iter().flat_map(User::passwords).find_map(|password| password.verifier(kind));
     known.map_or_else(|| random::bytes::<{ ScramVerifier::SALT_BYTES }>().into(), |verifier| verifier.salt.clone())
-}
-
-impl fmt::Debug for Users {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Users").field(&self.directory()).finish()
-    }
 }

@@ -14,14 +14,6 @@ pub(crate) fn write_new(path: &Path, mut content: impl Read) -> anyhow::Result<(
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Writes a file whole or not at all, and syncs it but not its folder.
-pub(crate) fn replace(path: &Path, content: &[u8]) -> anyhow::Result<()> {
-    let draft = path.with_extension("new");
-    let _ = fs::remove_file(&draft);
-    write_new(&draft, content)?;
-    fs::rename(&draft, path).with_context(|| format!("cannot write {}", path.display()))
-}
-
 pub(crate) fn sync_folder(path: &Path) -> anyhow::Result<()> {
     File::open(path).and_then(|folder| folder.sync_all()).with_context(|| format!("cannot sync {}", path.display()))
 }

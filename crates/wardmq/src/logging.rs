@@ -30,8 +30,7 @@ pub(crate) enum Format {
 }
 
 /// A level, and levels for parts: `info,wardmq_sasl=debug`.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Levels(Targets);
 
 impl Levels {
@@ -80,13 +79,7 @@ impl std::fmt::Display for Levels {
     }
 }
 
-impl TryFrom<String> for Levels {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
+wardmq_sasl::serde_as_text!(Levels);
 
 /// Changes the levels of the running log.
 #[derive(Clone)]

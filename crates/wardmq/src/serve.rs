@@ -39,7 +39,7 @@ pub(crate) struct ServeArgs {
 
 impl ServeArgs {
     fn apply_to(&self, logins: LoginsBuilder) -> LoginsBuilder {
-        logins.dev(self.dev).root_tokens(self.root_tokens.as_deref())
+        LoginsBuilder { dev: self.dev, root_tokens: self.root_tokens.clone(), ..logins }
     }
 }
 
@@ -124,9 +124,10 @@ async fn start(
         .context("cannot create the first administrator")?;
     services.users.drop_unused_verifiers().await?;
     let users = Arc::new(services.users.clone());
-    let logins =
-        config.logins(registry, users.clone()).observer(users).observer(Arc::new(Auditor(services.audit.clone())));
-    let logins = config.build_logins(args.apply_to(logins).delegation(services.access.clone()))?;
+    let mut logins = args.apply_to(config.logins(registry, users.clone()));
+    logins.observers = vec![users, Arc::new(Auditor(services.audit.clone()))];
+    logins.delegation = Some(services.access.clone());
+    let logins = config.build_logins(logins)?;
     let plans = listeners::plan(config, &logins)?;
     services.admin.set_logins(logins);
 

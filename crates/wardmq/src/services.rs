@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
-use wardmq_access::{Access, Policy};
+use wardmq_access::{Access, AccessBuilder, Policy};
 use wardmq_admin::Admin;
 use wardmq_amqp_server::Server;
 use wardmq_audit::Audit;
@@ -43,7 +43,8 @@ impl Services {
         storage::refuse_unfinished(&data_dir)?;
         let backend = user_backend::open(config, registry, data_dir.path())?;
         let audit = Audit::open(&data_dir.join(AUDIT), config.audit).context("cannot open the audit log")?;
-        let access = config.access_builder(registry)?.observer(Arc::new(audit.clone())).build(Policy::default());
+        let access = AccessBuilder { observer: Some(Arc::new(audit.clone())), ..config.access_builder(registry)? };
+        let access = access.build(Policy::default());
         let users = Users::open(backend, access.clone(), &config.scram_hashes()).await?;
 
         let (store, recovered) = Store::open(&data_dir.join(MESSAGES), config.store_options())?;

@@ -36,7 +36,10 @@ impl DacController for Scripted {
 #[test]
 fn a_controller_that_denies_errs_or_panics_refuses_what_the_other_allows() {
     let scripted = || Arc::new(Scripted::default());
-    for builder in [Access::builder().mac(scripted()), Access::builder().dac(scripted())] {
+    for builder in [
+        AccessBuilder { mac: Some(scripted()), ..Default::default() },
+        AccessBuilder { dac: Some(scripted()), ..Default::default() },
+    ] {
         let world = World::with(builder);
         let can = |user, name| world.can::<op::Get>(&world.login(user), &world.owned(queue(name), "admin", &[]));
         assert_eq!(["deny", "err", "panic", "abstain"].map(|name| can("admin", name)), [false, false, false, true]);
@@ -48,7 +51,7 @@ fn a_controller_that_denies_errs_or_panics_refuses_what_the_other_allows() {
 #[test]
 fn a_controller_can_move_the_revision() {
     let (controller, changes) = (Arc::new(Scripted::default()), Arc::new(AtomicUsize::new(0)));
-    let world = World::with(Access::builder().mac(controller.clone()));
+    let world = World::with(AccessBuilder { mac: Some(controller.clone()), ..Default::default() });
     let counter = changes.clone();
     let _listener = world.access.on_change(move || _ = counter.fetch_add(1, Ordering::Relaxed));
     controller.0.get().unwrap().advance();

@@ -23,7 +23,7 @@ fn reading_and_writing_have_their_own_modes() {
 
 #[test]
 fn a_namespace_inherits_the_brokers_modes() {
-    let world = World::with(Access::builder().modes(Modes::both(Mode::Off)));
+    let world = World::with(AccessBuilder { modes: Modes::both(Mode::Off), ..Default::default() });
     world.set_modes(Mode::Enforce, Mode::Enforce);
     let opens = |namespace| world.access.check_open(&world.login("bob"), namespace, |_| false).is_ok();
     assert_eq!([opens("/"), opens("other"), opens("missing")], [false, true, false]);

@@ -29,7 +29,7 @@ pub(crate) struct World {
 impl World {
     /// The users alice, bob and carol with no rights, admin in `admins`, the empty group team, and the namespace other.
     pub(crate) fn new() -> Self {
-        Self::with(Access::builder())
+        Self::with(AccessBuilder::default())
     }
 
     pub(crate) fn with(builder: AccessBuilder) -> Self {
@@ -42,7 +42,8 @@ impl World {
         policy.put_group(3, "team");
         policy.put_namespace("other", NamespaceSettings::default());
         let reports = Arc::new(Reports::default());
-        let world = Self { access: builder.observer(reports.clone()).build(policy), reports };
+        let world =
+            Self { access: AccessBuilder { observer: Some(reports.clone()), ..builder }.build(policy), reports };
         world.join("admins", "admin");
         world
     }

@@ -16,8 +16,12 @@ fn only_what_is_missing_is_suggested_and_only_once() {
     policy.put_user(10, UserEntry::new("bob"));
     policy.put_user(11, UserEntry::new("idle"));
     policy.add_scope(SubjectId::User(10), "deny queues:purge".parse().unwrap());
-    let access =
-        Access::builder().modes(Modes::both(Mode::Audit)).observer(Arc::new(audit.clone())).build(policy.clone());
+    let access = AccessBuilder {
+        modes: Modes::both(Mode::Audit),
+        observer: Some(Arc::new(audit.clone())),
+        ..Default::default()
+    }
+    .build(policy.clone());
     let [bob, idle] = [10, 11].map(|id| Actor::of(&policy, SubjectId::User(id)));
     let queue = |name| Target::new(Kind::Queues, "/", name);
     let [orders, scratch, seen] =

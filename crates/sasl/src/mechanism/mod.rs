@@ -65,7 +65,7 @@ pub(crate) fn register_built_in(registry: &mut Registry) {
         registry.mechanism(described.mechanism.as_str(), simple::Simple::new(described));
     }
     for hash in [ScramHash::Sha256, ScramHash::Sha512] {
-        registry.mechanism(hash.mechanism(), scram::Scram::new(hash));
+        registry.mechanism(hash.mechanism(), scram::Scram(hash));
     }
 }
 

@@ -22,13 +22,7 @@ const MAX_NONCE_BYTES: usize = 1024;
 
 static FALLBACK_DECOY_KEY: LazyLock<[u8; 32]> = LazyLock::new(random_key);
 
-pub(super) struct Scram(ScramHash);
-
-impl Scram {
-    pub(super) fn new(hash: ScramHash) -> Self {
-        Self(hash)
-    }
-}
+pub(super) struct Scram(pub(super) ScramHash);
 
 impl Mechanism for Scram {
     fn start(&self, _: &Peer, directory: Option<Arc<dyn UserDirectory>>) -> Box<dyn Conversation> {

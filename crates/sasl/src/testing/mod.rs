@@ -33,8 +33,8 @@ use serde::Deserialize;
 
 use crate::{
     Attempt, Authenticator, Chains, Check, Claims, DEFAULT_CHAIN, DEFAULT_MECHANISMS, LoginModule, LoginObserver,
-    Logins, Mechanism, Outage, Peer, Proof, Registry, Setup, SetupError, ThrottleSettings, UserDirectory, Verdict,
-    async_trait,
+    LoginsBuilder, Mechanism, Outage, Peer, Proof, Registry, Setup, SetupError, ThrottleSettings, UserDirectory,
+    Verdict, async_trait,
 };
 
 /// Builds an [`Authenticator`] from configuration text.
@@ -43,11 +43,8 @@ use crate::{
 /// table, nothing is throttled or delayed.
 #[must_use]
 pub struct Kit {
-    registry: Registry,
-    directory: Arc<dyn UserDirectory>,
-    base_dir: PathBuf,
+    logins: LoginsBuilder,
     mechanisms: Vec<String>,
-    observers: Vec<Arc<dyn LoginObserver>>,
 }
 
 #[derive(Deserialize)]
@@ -59,15 +56,9 @@ struct Configuration {
 impl Kit {
     /// A kit with no users, that offers PLAIN and AMQPLAIN.
     pub fn new() -> Self {
-        let mut registry = Registry::new();
-        registry.module("password", |setup| Ok(Password(setup.directory()?)));
-        Self {
-            registry,
-            directory: Arc::new(MemoryDirectory::new()),
-            base_dir: PathBuf::new(),
-            mechanisms: DEFAULT_MECHANISMS.iter().map(ToString::to_string).collect(),
-            observers: Vec::new(),
-        }
+        let kit = Self { logins: LoginsBuilder::default(), mechanisms: Vec::new() }.directory(MemoryDirectory::new());
+        let kit = kit.module("password", |setup| Ok(Password(setup.directory()?)));
+        DEFAULT_MECHANISMS.iter().copied().fold(kit, Self::offer)
     }
 
     /// Registers a module, as [`Registry::module`] does.
@@ -86,7 +77,7 @@ impl Kit {
 
     /// Lets `add` register whatever it has.
     pub fn register(mut self, add: impl FnOnce(&mut Registry)) -> Self {
-        add(&mut self.registry);
+        add(&mut self.logins.registry);
         self
     }
 
@@ -98,19 +89,19 @@ impl Kit {
 
     /// Sets the stored users.
     pub fn directory(mut self, directory: impl UserDirectory) -> Self {
-        self.directory = Arc::new(directory);
+        self.logins.directory = Some(Arc::new(directory));
         self
     }
 
     /// Sets the folder that paths in options are relative to.
     pub fn base_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.base_dir = folder.into();
+        self.logins.base_dir = folder.into();
         self
     }
 
     /// Adds an observer.
     pub fn observer(mut self, observer: Arc<dyn LoginObserver>) -> Self {
-        self.observers.push(observer);
+        self.logins.observers.push(observer);
         self
     }
 
@@ -118,9 +109,8 @@ impl Kit {
     pub fn build(self, configuration: &str) -> Result<Authenticator, SetupError> {
         let Configuration { login, throttle } = toml::from_str(configuration).map_err(SetupError::new)?;
         let unthrottled = ThrottleSettings { enabled: false, refusal_time: Duration::ZERO, ..Default::default() };
-        let builder = Logins::builder(&self.registry).base_dir(self.base_dir).directory(self.directory);
-        let builder = self.observers.into_iter().fold(builder, |builder, observer| builder.observer(observer));
-        builder.throttle(throttle.unwrap_or(unthrottled)).build(&login)?.authenticator(DEFAULT_CHAIN, &self.mechanisms)
+        let logins = LoginsBuilder { throttle: throttle.unwrap_or(unthrottled), ..self.logins };
+        logins.build(&login)?.authenticator(DEFAULT_CHAIN, &self.mechanisms)
     }
 }
 

@@ -121,30 +121,13 @@ impl Throttle {
         if !self.settings.enabled || turn.is_trusted() {
             return Some(turn);
         }
-        if turn.delay().is_zero() {
-            let place = timeout(OPEN_WAIT, self.open.enter(turn.address)).await.ok();
-            if turn.is_trusted() {
-                return Some(turn);
-            }
-            if turn.delay().is_zero() {
-                turn.places.extend(place);
-                return Some(turn);
-            }
-        }
-        sleep(turn.delay()).await;
-        if turn.is_trusted() {
+        if self.enter_open(&mut turn, Turn::delay).await {
             return Some(turn);
         }
-        if turn.address_delay().is_zero() {
-            // Only the name is slowed. A burst has slept side by side, so its address has had no failure yet.
-            let place = timeout(OPEN_WAIT, self.open.enter(turn.address)).await.ok();
-            if turn.is_trusted() {
-                return Some(turn);
-            }
-            if turn.address_delay().is_zero() {
-                turn.places.extend(place);
-                return Some(turn);
-            }
+        sleep(turn.delay()).await;
+        // Perhaps only the name is slowed. A burst has slept side by side, so its address has had no failure yet.
+        if turn.is_trusted() || self.enter_open(&mut turn, Turn::address_delay).await {
+            return Some(turn);
         }
         let queue = async {
             let name = self.throttled_names.enter(turn.name_lane()).await;
@@ -156,6 +139,17 @@ impl Throttle {
             turn.paced_until = Some(Instant::now() + THROTTLED_PACE);
         }
         Some(turn)
+    }
+
+    /// Queues for one of an unthrottled address's checks. It fails if there is a `delay`, before or after the wait.
+    async fn enter_open(&self, turn: &mut Turn, delay: fn(&Turn) -> Duration) -> bool {
+        if !delay(turn).is_zero() {
+            return false;
+        }
+        let place = timeout(OPEN_WAIT, self.open.enter(turn.address)).await.ok();
+        let (is_trusted, is_open) = (turn.is_trusted(), delay(turn).is_zero());
+        turn.places.extend(place.filter(|_| is_open && !is_trusted));
+        is_trusted || is_open
     }
 
     fn turn(self: &Arc<Self>, chain: &str, credentials: &Credentials, peer: &Peer) -> Turn {

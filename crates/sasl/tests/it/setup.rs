@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use wardmq_sasl::testing::peer;
 use wardmq_sasl::{
-    Attempt, Authenticator, LoginModule, Logins, LoginsBuilder, NoUsers, Outage, Peer, Registry, SetupError, Verdict,
+    Attempt, Authenticator, LoginModule, LoginsBuilder, NoUsers, Outage, Peer, Registry, SetupError, Verdict,
     async_trait,
 };
 
@@ -41,7 +41,7 @@ impl LoginModule for Closed {
 }
 
 fn builder() -> LoginsBuilder {
-    Logins::builder(Registry::new().module("closed", |_| Ok(Closed)))
+    LoginsBuilder { registry: Registry::new().module("closed", |_| Ok(Closed)).clone(), ..Default::default() }
 }
 
 fn closed(builder: LoginsBuilder, options: &str, mechanism: &str) -> Result<Authenticator, SetupError> {
@@ -56,12 +56,16 @@ fn without_a_user_store_only_what_needs_one_is_an_error() {
     assert!(error("realm = 'local'", "PLAIN").contains("needs a user store"));
     assert!(error("", "SCRAM-SHA-256").contains("needs a user store"));
     assert!(error("", "plain").contains("did you mean `PLAIN`?"));
-    assert!(!closed(builder().directory(Arc::new(NoUsers)), "", "SCRAM-SHA-256").unwrap().sends_secrets());
+    assert!(
+        !closed(LoginsBuilder { directory: Some(Arc::new(NoUsers)), ..builder() }, "", "SCRAM-SHA-256")
+            .unwrap()
+            .sends_secrets()
+    );
 }
 
 #[tokio::test]
 async fn guest_needs_the_dev_flag_and_loopback() {
-    let dev = closed(builder().dev(true), "", "PLAIN").unwrap();
+    let dev = closed(LoginsBuilder { dev: true, ..builder() }, "", "PLAIN").unwrap();
     assert!(dev.password(&peer(), "guest", b"guest").await.unwrap().identity().is_dev_guest());
     assert!(dev.password(&peer(), "guest", b"other").await.is_err());
     assert!(dev.password(&Peer::new("192.0.2.1:1".parse().unwrap()), "guest", b"guest").await.is_err());
@@ -73,7 +77,7 @@ async fn root_tokens_come_before_any_chain_and_must_be_long() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let with_tokens = |tokens: &str| {
         std::fs::write(&file, tokens).unwrap();
-        closed(builder().root_tokens(Some(file.path())), "", "PLAIN")
+        closed(LoginsBuilder { root_tokens: Some(file.path().into()), ..builder() }, "", "PLAIN")
     };
     let authenticator = with_tokens("# for the pager rota\n\n0123456789abcdef\r\n").unwrap();
     let login = authenticator.bearer(&peer(), b"0123456789abcdef").await.unwrap();

@@ -16,6 +16,10 @@ impl LoginModule for Closed {
     }
 }
 
+fn builder(registry: &Registry) -> LoginsBuilder {
+    LoginsBuilder { registry: registry.clone(), ..Default::default() }
+}
+
 fn build(builder: LoginsBuilder) -> Logins {
     builder.build(&toml::from_str("[[edge]]\nmodule = 'closed'\nflag = 'required'").unwrap()).unwrap()
 }
@@ -40,7 +44,7 @@ fn a_secret_loses_only_its_mark_and_its_last_line_ending() {
     {
         let (file, read) = (saved(bytes), Arc::new(Mutex::new(Vec::new())));
         let (path, seen) = (file.path().to_owned(), read.clone());
-        build(Logins::builder(Registry::new().module("closed", move |setup| {
+        build(builder(Registry::new().module("closed", move |setup| {
             *seen.lock() = setup.read_secret("secret_file", &path)?.expose().to_vec();
             Ok(Closed)
         })));
@@ -51,7 +55,10 @@ fn a_secret_loses_only_its_mark_and_its_last_line_ending() {
 #[tokio::test]
 async fn a_mark_is_no_part_of_the_first_root_token() {
     let file = saved("\u{feff}0123456789abcdef\r\n".as_bytes());
-    let builder = Logins::builder(Registry::new().module("closed", |_| Ok(Closed))).root_tokens(Some(file.path()));
+    let builder = LoginsBuilder {
+        root_tokens: Some(file.path().into()),
+        ..builder(Registry::new().module("closed", |_| Ok(Closed)))
+    };
     let authenticator = build(builder).authenticator("edge", &["PLAIN"]).unwrap();
     assert!(authenticator.bearer(&peer(), b"0123456789abcdef").await.unwrap().identity().is_root());
 }

@@ -1,17 +1,15 @@
 //! The shape of the user file, in which things refer to each other by name.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use wardmq_access::{DEFAULT_NAMESPACE, Limits, Maker, Modes, Pattern, Quota, Scope, SubjectId, SubjectName};
+use wardmq_access::{DEFAULT_NAMESPACE, Limits, Modes, Pattern, Quota, Scope, SubjectId, SubjectName};
 use wardmq_sasl::AddressRange;
 
 use crate::password::Verifier;
 use crate::record::{Item, is_default};
-use crate::token::TokenHash;
 use crate::toml_text::list;
-use crate::{Error, Password, PasswordHash, Permission, Record, Token, TopicPermission, User, time};
+use crate::{Error, Password, PasswordHash, Permission, Record, Token, TopicPermission, User};
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -82,28 +80,11 @@ pub(super) struct UserTable {
     pub(super) limits: Limits,
     pub(super) old_password: Option<Password>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) tokens: Vec<TokenTable>,
+    pub(super) tokens: Vec<Token<String>>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) permissions: Vec<Permission>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) topic_permissions: Vec<TopicPermission>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct TokenTable {
-    pub(super) id: String,
-    pub(super) sha256: TokenHash,
-    #[serde(with = "time")]
-    pub(super) created: SystemTime,
-    #[serde(default, skip_serializing_if = "is_default", with = "time::optional")]
-    pub(super) expires: Option<SystemTime>,
-    pub(super) only: Option<Vec<String>>,
-    pub(super) via: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) made_by: Vec<Maker>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) note: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -126,14 +107,6 @@ fn default_namespace() -> String {
     DEFAULT_NAMESPACE.into()
 }
 
-struct Names<'a>(HashMap<SubjectId, &'a str>);
-
-impl Names<'_> {
-    fn of(&self, subject: SubjectId) -> Result<String, Error> {
-        self.0.get(&subject).map(|name| name.to_string()).ok_or_else(|| Error::not_found("subject", subject))
-    }
-}
-
 /// The text of a file that holds `records`, but for the notes among them.
 pub(super) fn write<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Result<String, Error> {
     let named = records.clone().filter_map(|record| match &record.0 {
@@ -141,7 +114,8 @@ pub(super) fn write<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Re
         Item::Group(group) => Some((group.subject(), group.name())),
         _ => None,
     });
-    let names = Names(named.collect());
+    let names: HashMap<_, _> = named.collect();
+    let name_of = |id| names.get(&id).map(|name| name.to_string()).ok_or_else(|| Error::not_found("subject", id));
     let mut document = Document { format: Some(FORMAT), ..Document::default() };
     let namespaces = document.namespaces.insert(BTreeMap::new());
     for record in records {
@@ -162,7 +136,7 @@ pub(super) fn write<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Re
                 document.groups.insert(group.name.clone(), table);
             }
             Item::User(user) => {
-                document.users.insert(user.name.clone(), user_table(user, &names)?);
+                document.users.insert(user.name.clone(), user_table(user, name_of)?);
             }
             Item::Outsider(outsider) => {
                 document.outside_users.insert(outsider.name.clone(), OutsiderTable { scopes: outsider.scopes.clone() });
@@ -172,8 +146,8 @@ pub(super) fn write<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Re
                 pattern: reservation.pattern.clone(),
                 owner: match &reservation.owner {
                     SubjectId::Outside(name) => SubjectName::user(name),
-                    owner @ SubjectId::User(_) => SubjectName::user(&names.of(owner.clone())?),
-                    owner @ SubjectId::Group(_) => SubjectName::group(&names.of(owner.clone())?),
+                    owner @ SubjectId::User(_) => SubjectName::user(&name_of(owner.clone())?),
+                    owner @ SubjectId::Group(_) => SubjectName::group(&name_of(owner.clone())?),
                 },
             }),
             Item::LastLogin(_) | Item::TokenUse(_) | Item::ProxyUse(_) | Item::Installation(_) => {}
@@ -183,7 +157,7 @@ pub(super) fn write<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Re
     Ok([INTRODUCTION, &text].concat())
 }
 
-fn user_table(user: &User, names: &Names) -> Result<UserTable, Error> {
+fn user_table(user: &User, name_of: impl Fn(SubjectId) -> Result<String, Error>) -> Result<UserTable, Error> {
     let User {
         id,
         name: _,
@@ -199,11 +173,11 @@ fn user_table(user: &User, names: &Names) -> Result<UserTable, Error> {
         permissions,
         topic_permissions,
     } = user.clone();
-    let mut groups = groups.into_iter().map(|id| names.of(SubjectId::Group(id))).collect::<Result<Vec<_>, _>>()?;
+    let mut groups = groups.into_iter().map(|id| name_of(SubjectId::Group(id))).collect::<Result<Vec<_>, _>>()?;
     groups.sort();
-    let token_table = |Token { id, sha256, created, expires, only, via, made_by, note }| {
-        let via = via.map(|id| names.of(SubjectId::User(id))).transpose()?;
-        Ok(TokenTable { id, sha256, created, expires, only, via, made_by, note })
+    let token_table = |token: Token| {
+        let via = token.via.map(|id| name_of(SubjectId::User(id))).transpose()?;
+        Ok(token.with_via(via))
     };
     let (password_hash, scram) = password.map(|password| (password.hash, password.scram)).unzip();
     Ok(UserTable {

@@ -64,7 +64,7 @@ impl FileStore {
                 None => Ok(Contents { bytes, ..Contents::default() }),
             };
         }
-        let notes: Vec<_> = notes.into_iter().flat_map(Snapshot::into_records).collect();
+        let notes = notes.map_or_else(Vec::new, |notes| notes.0);
         let began_open = notes.iter().any(|note| matches!(&note.0, Item::Installation(store) if !store.began_closed));
         let (directory, lacks_ids) = reader::read(&self.path, bytes.as_deref().unwrap_or_default(), began_open)?;
         let notes = notes.into_iter().filter(|note| is_current(note, &directory));
@@ -122,7 +122,7 @@ impl UserStore for FileStore {
             self.write(&mut next)?;
         }
         if touches_notes {
-            let notes = Snapshot::new(next.records.values().filter(|record| record.is_note()).cloned().collect());
+            let notes = Snapshot(next.records.values().filter(|record| record.is_note()).cloned().collect());
             match notes.save(&self.notes_path) {
                 // The file has decided the batch, and notes that lag behind it are put right when they are read.
                 Err(error) if touches_file => tracing::warn!(%error, "cannot store the notes beside the user file"),

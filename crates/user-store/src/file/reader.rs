@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 use wardmq_access::{DEFAULT_NAMESPACE, NamespaceSettings, SubjectId, SubjectName};
 
-use super::document::{Document, FORMAT, NamespaceTable, ReservationTable, TokenTable, UserTable};
+use super::document::{Document, FORMAT, NamespaceTable, ReservationTable, UserTable};
 use crate::directory::dedup;
 use crate::record::{BUILT_IN_GROUPS, Item};
 use crate::toml_text::{self, Fault};
@@ -120,11 +120,10 @@ impl Reader<'_> {
         let group = |(position, group): (usize, &String)| {
             self.id(&SubjectName::group(group), &["users", name, "groups", &position.to_string()])
         };
-        let token = |(position, table): (usize, TokenTable)| {
-            let TokenTable { id, sha256, created, expires, only, via, made_by, note } = table;
+        let token = |(position, token): (usize, Token<String>)| {
             let path = ["users", name, "tokens", &position.to_string(), "via"];
-            let via = via.map(|proxy| self.id(&SubjectName::user(&proxy), &path)).transpose()?;
-            Ok(Token { id, sha256, created, expires, only, via, made_by, note })
+            let via = token.via.as_ref().map(|proxy| self.id(&SubjectName::user(proxy), &path)).transpose()?;
+            Ok(token.with_via(via))
         };
         let password = table.password_hash.map(|hash| {
             table.scram.retain(|verifier| verifier.password == hash.id());

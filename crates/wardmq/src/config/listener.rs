@@ -1,7 +1,5 @@
 //! `[[listener]]`
 
-use std::fmt;
-
 use serde::Deserialize;
 use wardmq_sasl::{AddressRange, DEFAULT_CHAIN, DEFAULT_MECHANISMS};
 use wardmq_transport::TlsSettings;
@@ -9,21 +7,13 @@ use wardmq_user_store::toml_text::{any_case, list};
 
 use super::units::Address;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub(crate) enum Protocol {
     #[default]
     Amqp,
     Http,
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Amqp => "amqp",
-            Self::Http => "http",
-        })
-    }
 }
 
 #[derive(Clone, Default, Deserialize)]

@@ -110,8 +110,9 @@ impl Config {
 
     /// All that logins need but for observers, `--dev` and `--root-tokens`. Finish it with [`Self::build_logins`].
     pub(crate) fn logins(&self, registry: &Registry, directory: Arc<dyn UserDirectory>) -> LoginsBuilder {
-        let builder = Logins::builder(&registry.logins).base_dir(self.file.folder());
-        builder.directory(directory).throttle(self.throttle.clone())
+        let (registry, base_dir, throttle) =
+            (registry.logins.clone(), self.file.folder().into(), self.throttle.clone());
+        LoginsBuilder { registry, base_dir, throttle, directory: Some(directory), ..LoginsBuilder::default() }
     }
 
     pub(crate) fn build_logins(&self, builder: LoginsBuilder) -> anyhow::Result<Logins> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 use wardmq_proxy::{Limits, Proxy, UpstreamSettings, pass_tokens_on};
-use wardmq_sasl::{Chains, Logins, ThrottleSettings};
+use wardmq_sasl::{Chains, Logins, LoginsBuilder, ThrottleSettings};
 
 use super::file::ConfigFile;
 use super::sections::{AmqpSection, LogSection};
@@ -37,9 +37,10 @@ pub(crate) fn load(file: Option<&Path>, registry: &Registry) -> anyhow::Result<(
     let proxy = Proxy::new(&upstream, limits, source.folder())
         .map_err(|error| source.fault(&["upstream", error.key()], &error))?;
 
-    let mut modules = registry.logins.clone();
-    pass_tokens_on(&mut modules, &mut login);
-    let logins = Logins::builder(&modules).base_dir(source.folder()).throttle(throttle).observer(proxy.observer());
+    let mut registry = registry.logins.clone();
+    pass_tokens_on(&mut registry, &mut login);
+    let (base_dir, observers) = (source.folder().into(), vec![proxy.observer()]);
+    let logins = LoginsBuilder { registry, base_dir, throttle, observers, ..LoginsBuilder::default() };
     let listeners = listener.unwrap_or_else(|| vec![Listener::new(Protocol::Amqp)]);
     let config = Config { listeners, login, amqp, log, file: source, ..Config::default() };
     config.check_values()?;

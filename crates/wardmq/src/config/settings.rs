@@ -1,6 +1,6 @@
 //! The range of each value, and the settings that the tables become. What is unset keeps its own crate's default.
 
-use wardmq_access::{Access, AccessBuilder, Mode, Modes};
+use wardmq_access::{AccessBuilder, Mode, Modes};
 
 use super::Config;
 use super::sections::Controller;
@@ -86,14 +86,9 @@ impl Config {
 
     /// With the modes and the controllers.
     pub(crate) fn access_builder(&self, registry: &Registry) -> anyhow::Result<AccessBuilder> {
-        let mut builder = Access::builder().modes(self.access.modes());
-        if let Some(table) = &self.access.mac {
-            builder = builder.mac(self.controller("mac", table, &registry.mac_controllers)?);
-        }
-        if let Some(table) = &self.access.dac {
-            builder = builder.dac(self.controller("dac", table, &registry.dac_controllers)?);
-        }
-        Ok(builder)
+        let mac = self.access.mac.as_ref().map(|table| self.controller("mac", table, &registry.mac_controllers));
+        let dac = self.access.dac.as_ref().map(|table| self.controller("dac", table, &registry.dac_controllers));
+        Ok(AccessBuilder { modes: self.access.modes(), mac: mac.transpose()?, dac: dac.transpose()?, observer: None })
     }
 
     fn controller<C>(&self, key: &str, table: &Controller, factories: &Factories<C>) -> anyhow::Result<C> {

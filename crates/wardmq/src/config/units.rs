@@ -1,6 +1,5 @@
 //! Sizes, lengths of time and addresses as people write them.
 
-use std::fmt;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
@@ -62,8 +61,7 @@ impl<'de> Deserialize<'de> for TimeSpan {
 }
 
 /// `HOST:PORT`. A host name is looked up only when it is bound.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub(crate) struct Address(String);
 
 impl Address {
@@ -105,19 +103,7 @@ impl FromStr for Address {
     }
 }
 
-impl TryFrom<String> for Address {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
+wardmq_sasl::serde_as_text!(Address);
 
 #[cfg(test)]
 mod tests {

@@ -13,9 +13,7 @@ use serde_json::{Map, Value, json};
 use wardmq_access::{Acl, SubjectId};
 use wardmq_message_store::Store;
 use wardmq_sasl::text_file;
-use wardmq_user_store::Directory;
-
-use crate::files::{replace, sync_folder};
+use wardmq_user_store::{Directory, replace_file};
 
 pub(super) const LIST: &str = "rights.txt";
 const ORIGINALS: &str = "rights.json";
@@ -83,10 +81,9 @@ pub(super) fn withhold(
             lines.insert(line, (key, entry));
         }
         crate::data_dir::create(aside)?;
-        replace(&aside.join(ORIGINALS), &serde_json::to_vec(&lines)?)?;
-        sync_folder(aside)?;
-        replace(&list, text.as_bytes())?;
-        sync_folder(aside)?;
+        for (path, content) in [(&aside.join(ORIGINALS), serde_json::to_vec(&lines)?), (&list, text.into_bytes())] {
+            replace_file(path, &content).with_context(|| format!("cannot write {}", path.display()))?;
+        }
     }
     let mut txn = store.begin();
     for (key, entry) in &originals {

@@ -228,7 +228,7 @@ fn check_messages(mut stream: &[u8], received: &[Message]) {
 fn check_relay(stream: &[u8]) {
     let (mut rest, mut relayed) = (stream, Vec::new());
     loop {
-        let (plain, next) = wire::scan(rest, TUNING.frame_max, &[wire::UPDATE_SECRET]);
+        let (plain, next) = wire::scan(rest, TUNING.frame_max, &[wardmq_protocol::MethodId::UPDATE_SECRET]);
         relayed.extend(&rest[..plain]);
         let wire::Next::Method(_, length) = next else { break };
         let frame = &rest[plain..plain + length];

@@ -227,8 +227,14 @@ static AUTHENTICATOR: LazyLock<Authenticator> = LazyLock::new(|| {
     let mut throttle = ThrottleSettings::default();
     (throttle.enabled, throttle.refusal_time) = (false, Duration::ZERO);
     let chains = toml::from_str("default = [{ module = 'secret', flag = 'required' }]").unwrap();
-    let logins = Logins::builder(&registry).directory(Arc::new(users)).delegation(Arc::new(EdgeOnly));
-    logins.throttle(throttle).build(&chains).unwrap().authenticator(DEFAULT_CHAIN, &MECHANISMS).unwrap()
+    let logins = LoginsBuilder {
+        registry,
+        throttle,
+        directory: Some(Arc::new(users)),
+        delegation: Some(Arc::new(EdgeOnly)),
+        ..Default::default()
+    };
+    logins.build(&chains).unwrap().authenticator(DEFAULT_CHAIN, &MECHANISMS).unwrap()
 });
 
 struct AnySecret(Arc<dyn UserDirectory>);
