@@ -39,8 +39,12 @@ pub(crate) fn load(
     let services =
         Services::new(store, access, settings, BrokerTime::resume(clock, sorted.clock), sorted.last_id() + 1);
     let Sorted { queues, exchanges, bindings, policies, parked, intents, remembered, has_single_authors, .. } = sorted;
-    let mut loader =
-        Loader { services: &services, logs: logs.into_iter().map(|log| (log.id(), log)).collect(), parked };
+    let mut loader = Loader {
+        services: &services,
+        logs: logs.into_iter().map(|log| (log.id(), log)).collect(),
+        parked,
+        has_governed: false,
+    };
     load_each("queue", queues, |id, value| loader.queue(id, value))?;
     load_each("exchange", exchanges, |id, value| loader.exchange(id, value))?;
     load_each("policy", policies, |id, value| loader.policy(id, value))?;
@@ -68,9 +72,12 @@ pub(crate) fn load(
             if has_single_authors {
                 add_teams(edit);
             }
-            edit.apply_policies();
+            if loader.has_governed || !edit.policies().is_empty() {
+                edit.apply_policies();
+            }
             edit.forget_overdue(services.clock.now());
         });
+        services.timers.review_soon(&namespace, services.clock.now());
     }
     // Last, so that an upgrade which is cut short starts again.
     if has_single_authors {
@@ -127,6 +134,8 @@ struct Loader<'a> {
     /// Those that nothing has claimed yet.
     logs: HashMap<u64, Log>,
     parked: Entries,
+    /// Whether a queue or an exchange was stored under a policy.
+    has_governed: bool,
 }
 
 impl Loader<'_> {
@@ -148,7 +157,8 @@ impl Loader<'_> {
         if let Some(creator) = &stored.creator {
             _ = services.queue_counts.take(creator, None);
         }
-        let now = services.clock.now();
+        self.has_governed |= stored.policy.is_some();
+        let (now, has_parked) = (services.clock.now(), parked.is_some());
         let new = NewQueue {
             id,
             name,
@@ -165,8 +175,14 @@ impl Loader<'_> {
         };
         let namespace = services.stored_namespace(&stored.namespace);
         let (queue, mut followup) = (namespace.write().insert_queue(new), Followup::default());
-        // The timer's first visit finds out when it is next due.
-        queue.lock(&services.store, now).wake_at(now, &mut followup);
+        let mut locked = queue.lock(&services.store, now);
+        if has_parked || !queue.lanes.iter().all(Log::is_empty) {
+            // Finding out when it is next due takes a read of the disk, and may write. The timer's first visit does it.
+            locked.wake_at(now, &mut followup);
+        } else {
+            locked.advance(&mut followup);
+        }
+        drop(locked);
         services.timers.arm_queues(&namespace, &mut followup);
         Ok(())
     }
@@ -185,6 +201,7 @@ impl Loader<'_> {
         let alternate =
             stored.alternate_authors.zip(config.alternate).map(|(authors, to)| NamedRoute::new(authors, to, None));
         let delay = stored.delay_log.map(|log| self.claim(log)).transpose()?;
+        self.has_governed |= stored.policy.is_some();
         let controls = Controls::new(stored.acl, alternate, stored.policy);
         let namespace = services.stored_namespace(&stored.namespace);
         let exchange =
@@ -209,7 +226,9 @@ impl Loader<'_> {
         let arguments = table(&stored.arguments)?;
         let namespace = self.services.stored_namespace(&stored.namespace);
         // A binding between two built-in exchanges can be all that is stored of its namespace.
-        namespace.add_built_in_exchanges(|| self.services.next_id());
+        if namespace.read().exchange(&stored.source).is_none() {
+            namespace.add_built_in_exchanges(|| self.services.next_id());
+        }
         let mut topology = namespace.write();
         let source = topology.exchange(&stored.source).cloned().ok_or("its source is missing")?;
         let destination = match &stored.destination {
