@@ -16,6 +16,7 @@ use crate::client::Client;
 use crate::clock::Clock;
 use crate::edit::Edit;
 use crate::error::{AclError, Error};
+use crate::namespace::VISITED_AT_ONCE;
 use crate::resource::{QueueOrExchange, ResourceRef};
 use crate::route::RightsChange;
 use crate::services::{Backpressure, Services};
@@ -157,11 +158,11 @@ impl Broker {
             }
             if after != *before {
                 after.note_ended_reply_rights(&before, self.services.clock.now());
-                match (resource, edit.remembered(kind, name).cloned()) {
-                    (Some(resource), _) => edit.set_acl(&resource, after),
+                match (&resource, edit.remembered(kind, name).cloned()) {
+                    (Some(resource), _) => edit.set_acl(resource, after),
                     (None, kept) => kept.into_iter().for_each(|kept| edit.remember(kept.with(after.clone()))),
                 }
-                edit.recheck_rights();
+                edit.recheck_rights_on(resource);
             }
             Ok(())
         });
@@ -191,6 +192,13 @@ impl Broker {
         // First, so that its clients hear of this and not of each queue's end.
         namespace.is_deleted.store(true, SeqCst);
         namespace.move_revision(namespace.write());
+        let queues: Vec<_> = namespace.read().queues().cloned().collect();
+        // An edit also holds the store's lock, which every namespace needs.
+        for slice in queues.chunks(VISITED_AT_ONCE) {
+            Edit::tidy(&self.services, &namespace, |edit| {
+                slice.iter().for_each(|queue| edit.delete_queue_if(queue, |_| true))
+            });
+        }
         let ((), lsn) = Edit::run(&self.services, &namespace, |edit| edit.delete_everything());
         self.synced(lsn).await
     }

@@ -18,6 +18,9 @@ use crate::queue::Mailbox;
 use crate::reply::{Addresses, Promises};
 use crate::topology::{NewExchange, Topology};
 
+/// How many queues, exchanges or bindings a long job deals with in one hold of the topology's lock.
+pub(crate) const VISITED_AT_ONCE: usize = 256;
+
 pub(crate) struct Namespace {
     pub(crate) name: Arc<str>,
     topology: RwLock<Topology>,
@@ -69,6 +72,15 @@ impl Namespace {
     #[inline]
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Topology> {
         self.topology.read()
+    }
+
+    /// Visits what `choose` gave, and lets writers in now and then. So an item may be gone by its turn.
+    pub(crate) fn visit<T>(&self, choose: impl FnOnce(&Topology) -> Vec<T>, mut visit: impl FnMut(&Topology, T)) {
+        let mut chosen = choose(&self.read()).into_iter();
+        while chosen.len() > 0 {
+            let topology = self.read();
+            chosen.by_ref().take(VISITED_AT_ONCE).for_each(|item| visit(&topology, item));
+        }
     }
 
     pub(crate) fn write(&self) -> RwLockWriteGuard<'_, Topology> {

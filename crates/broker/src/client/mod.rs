@@ -31,7 +31,7 @@ pub use self::replies::ReplyAddress;
 pub use self::settling::{Held, Settlement};
 use crate::edit::Edit;
 use crate::error::Error;
-use crate::namespace::Namespace;
+use crate::namespace::{Namespace, VISITED_AT_ONCE};
 use crate::queue::{Consumer, Followup, Locked, Mailbox, Queue};
 use crate::refuse;
 use crate::routing::follow_up;
@@ -172,9 +172,11 @@ impl Client {
         let consumers = std::mem::take(self.consumers.get_mut());
         self.release(consumers.into_values().collect(), Vec::new());
         self.namespace.mailboxes.lock().remove(&self.id);
-        if !self.exclusive_queues.is_empty() {
+        let mut queues = std::mem::take(&mut self.exclusive_queues).into_values();
+        // An edit also holds the store's lock, which every namespace needs.
+        while queues.len() > 0 {
             Edit::tidy(&self.services, &self.namespace, |edit| {
-                self.exclusive_queues.drain().for_each(|(_, queue)| edit.delete_queue_if(&queue, |_| true));
+                queues.by_ref().take(VISITED_AT_ONCE).for_each(|queue| edit.delete_queue_if(&queue, |_| true));
             });
         }
     }

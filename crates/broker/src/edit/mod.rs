@@ -36,6 +36,8 @@ pub(crate) struct Edit<'a> {
     changes: Vec<Change>,
     followup: Followup,
     rights_changed: bool,
+    /// Whether that can bear on the policy of any resource, and not only of those in `unsettled`.
+    is_rights_change_wide: bool,
     policies_changed: bool,
     /// What the policies that were added or removed bear on, by id.
     unsettled: BTreeMap<u64, QueueOrExchange>,
@@ -75,6 +77,7 @@ impl<'a> Edit<'a> {
             changes: Vec::new(),
             followup: Followup::default(),
             rights_changed: false,
+            is_rights_change_wide: false,
             policies_changed: false,
             unsettled: BTreeMap::new(),
         };
@@ -88,7 +91,7 @@ impl<'a> Edit<'a> {
     }
 
     fn commit(mut self) -> Lsn {
-        if self.policies_changed || (self.rights_changed && !self.policies().is_empty()) {
+        if self.policies_changed || (self.is_rights_change_wide && !self.policies().is_empty()) {
             self.settle_policies(&self.resources().collect::<Vec<_>>());
         } else if !self.unsettled.is_empty() {
             let resources: Vec<_> = std::mem::take(&mut self.unsettled).into_values().collect();
@@ -118,7 +121,13 @@ impl<'a> Edit<'a> {
 
     /// Has every permit in the namespace asked for anew.
     pub(crate) fn recheck_rights(&mut self) {
+        (self.rights_changed, self.is_rights_change_wide) = (true, true);
+    }
+
+    /// As [`Self::recheck_rights`], after a change to the owner or grants of one resource, or of one that is remembered.
+    pub(crate) fn recheck_rights_on(&mut self, resource: Option<QueueOrExchange>) {
         self.rights_changed = true;
+        self.unsettled.extend(resource.map(|resource| (resource.id(), resource)));
     }
 
     fn review_if_letters_wait(&self) {

@@ -18,9 +18,6 @@ use crate::resource::{QueueOrExchange, ResourceRef};
 use crate::services::Services;
 use crate::topology::Topology;
 
-/// How many routes are looked at in one hold of the topology's lock.
-const REVIEWED_AT_ONCE: usize = 256;
-
 impl RouteInfo {
     pub(crate) fn of_policy(access: &Access, policy: &ResourcePolicy, resource: &QueueOrExchange) -> Self {
         let governs = |author: &Actor| policy.may_govern(Judge::now(access), author, resource);
@@ -94,28 +91,41 @@ pub(crate) fn report(services: &Services, route: &RouteInfo) {
     }
 }
 
-/// All but the bindings. A policy that only sets limits is listed where it is suspended.
-fn others<'a>(services: &'a Services, topology: &'a Topology) -> impl Iterator<Item = RouteInfo> {
-    let limits_only = topology.resources().filter_map(|resource| {
-        let name = resource.policy().filter(|name| resource.route_policy().as_ref() != Some(name))?;
-        Some(RouteInfo::of_policy(&services.access, topology.policy(&name)?, &resource))
-            .filter(|route| !route.is_live())
-    });
-    named_routes(topology).map(|(source, route)| route.info(services, topology, &source)).chain(limits_only)
+fn all_bindings(topology: &Topology) -> Vec<Arc<Binding>> {
+    topology.bindings().cloned().collect()
+}
+
+/// Adds the wanted ones of all but the bindings. A policy that only sets limits is listed where it is suspended.
+fn add_others(services: &Services, namespace: &Namespace, routes: &mut Vec<RouteInfo>, wanted: fn(&RouteInfo) -> bool) {
+    namespace.visit(
+        |topology| topology.resources().collect(),
+        |topology, resource| {
+            let named = resource.controls().route.load();
+            routes.extend(named.as_ref().map(|route| route.info(services, topology, &resource)).filter(wanted));
+            let limits_only = resource.policy().filter(|name| resource.route_policy().as_ref() != Some(name));
+            let policy = limits_only.and_then(|name| topology.policy(&name));
+            let route = policy.map(|policy| RouteInfo::of_policy(&services.access, policy, &resource));
+            routes.extend(route.filter(|route| !route.is_live()));
+        },
+    );
 }
 
 pub(crate) fn list(services: &Services, namespace: &Namespace) -> Vec<RouteInfo> {
-    let topology = namespace.read();
-    let bindings = topology.bindings().map(|binding| binding.info(&services.access, namespace.revision()));
-    bindings.chain(others(services, &topology)).collect()
+    let mut routes = Vec::new();
+    namespace.visit(all_bindings, |_, binding| routes.push(binding.info(&services.access, namespace.revision())));
+    add_others(services, namespace, &mut routes, |_| true);
+    routes
 }
 
 pub(crate) fn suspended(services: &Services, namespace: &Namespace) -> Vec<RouteInfo> {
-    let (topology, access) = (namespace.read(), &services.access);
-    let revision = namespace.revision();
-    let bindings = topology.bindings().filter(|binding| binding.reach_at(access, revision) == Reach::Nothing);
-    let others = others(services, &topology).filter(|route| !route.is_live());
-    bindings.map(|binding| binding.info(access, revision)).chain(others).collect()
+    let (mut routes, access) = (Vec::new(), &services.access);
+    namespace.visit(all_bindings, |_, binding| {
+        if binding.reach_at(access, namespace.revision()) == Reach::Nothing {
+            routes.push(binding.info(access, namespace.revision()));
+        }
+    });
+    add_others(services, namespace, &mut routes, |route| !route.is_live());
+    routes
 }
 
 fn review_binding(services: &Services, binding: &Binding, revision: u64) {
@@ -135,14 +145,8 @@ fn review_binding(services: &Services, binding: &Binding, revision: u64) {
 /// depend on this, since it asks for itself.
 pub(crate) fn review(services: &Services, namespace: &Namespace, now: u64, followup: &mut Followup) {
     namespace.letters_wait.store(false, SeqCst);
-    let (bindings, named): (Vec<_>, Vec<_>) = {
-        let topology = namespace.read();
-        (topology.bindings().cloned().collect(), named_routes(&topology).collect())
-    };
-    for bindings in bindings.chunks(REVIEWED_AT_ONCE) {
-        let _topology = namespace.read();
-        bindings.iter().for_each(|binding| review_binding(services, binding, namespace.revision()));
-    }
+    namespace.visit(all_bindings, |_, binding| review_binding(services, &binding, namespace.revision()));
+    let named: Vec<_> = named_routes(&namespace.read()).collect();
     for (source, route) in named {
         let topology = namespace.read();
         let live = route.reach(Judge::now(&services.access), &topology, &source) != Reach::Nothing;
