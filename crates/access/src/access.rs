@@ -1,5 +1,7 @@
 //! The decision, applied to the current policy and modes.
 
+mod listing;
+
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -32,6 +34,7 @@ pub struct Access {
     modes: ArcSwap<Modes>,
     mac: Arc<dyn MacController>,
     dac: Arc<dyn DacController>,
+    has_custom_controller: bool,
     observer: Option<Arc<dyn Observer>>,
     listeners: Arc<Listeners>,
 }
@@ -55,6 +58,7 @@ impl AccessBuilder {
         let access = Arc::new(Access {
             policy: ArcSwap::from_pointee(policy),
             modes: ArcSwap::from_pointee(self.modes),
+            has_custom_controller: self.mac.is_some() || self.dac.is_some(),
             mac: self.mac.unwrap_or_else(|| Arc::new(Scopes)),
             dac: self.dac.unwrap_or_else(|| Arc::new(Ownership)),
             observer: self.observer,
@@ -90,6 +94,7 @@ impl Access {
             modes: ArcSwap::from_pointee(self.modes()),
             mac: Arc::clone(&self.mac),
             dac: Arc::clone(&self.dac),
+            has_custom_controller: self.has_custom_controller,
             observer: None,
             listeners: Arc::default(),
         }

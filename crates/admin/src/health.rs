@@ -90,10 +90,10 @@ impl Admin {
     }
 
     pub fn has_quorum_queue(&self) -> Result<bool> {
-        let queues = Visibility::of(self, &Actor::root()).resources(Kind::Queues, None)?;
+        let root = Actor::root();
+        let mut queues = Visibility::of(self, &root).resources(Kind::Queues, None)?;
         Ok(queues
-            .iter()
-            .any(|queue| self.broker().queue_info(queue).is_some_and(|queue| queue.queue_type == QueueType::Quorum)))
+            .any(|queue| self.broker().queue_info(&queue).is_some_and(|queue| queue.queue_type == QueueType::Quorum)))
     }
 
     /// It acts as root, so that a monitor needs no right to declare. The caller chooses nothing but the namespace.

@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 
-use wardmq_access::{Actor, Kind, Resource, op};
+use wardmq_access::{Actor, Kind, Resource};
 use wardmq_audit::names;
 use wardmq_broker::{Alarms, QueueInfo, ResourceRef, Totals};
 
 use crate::error::Result;
+use crate::foremost::Foremost;
 use crate::service::Admin;
+use crate::visibility::Visibility;
 
 /// Only this many queues, the deepest, have series of their own. `queues_left_out` counts the rest.
 const MAX_QUEUES: usize = 1000;
@@ -40,17 +42,16 @@ impl Admin {
     /// It visits every queue, so it belongs on a thread that may block.
     pub fn metrics(&self, who: &Actor) -> Result<Metrics> {
         let (alarms, broker) = (self.memory_and_disk(who)?, self.broker());
-        let queues = self.all_resources().into_iter().filter(|resource| resource.kind() == Kind::Queues);
-        let permits = queues.filter_map(|queue| self.access().check_quietly::<op::Get, _>(who, queue).ok());
-        let mut queues: Vec<_> =
-            permits.filter_map(|permit| Some((broker.queue_info(&permit)?, permit.into_target()))).collect();
         // Ties go by name, so that the same queues are chosen at each scrape.
-        queues.sort_unstable_by(|(a, first), (b, second)| {
+        let mut deepest = Foremost::new(MAX_QUEUES, |(a, first): &(QueueInfo, ResourceRef), (b, second)| {
             let depth = |queue: &QueueInfo| Reverse(queue.ready + queue.unacked + queue.dead_letters_waiting);
             (depth(a), first.namespace(), first.name()).cmp(&(depth(b), second.namespace(), second.name()))
         });
-        let queues_left_out = queues.len().saturating_sub(MAX_QUEUES);
-        queues.truncate(MAX_QUEUES);
+        let permits = Visibility::of(self, who).resources(Kind::Queues, None)?;
+        permits
+            .filter_map(|seen| Some((broker.queue_info(&seen)?, seen.into_target())))
+            .for_each(|queue| deepest.offer(queue));
+        let (queues_left_out, queues) = (deepest.offered().saturating_sub(MAX_QUEUES), deepest.into_sorted());
         let namespace = |name: &str| {
             let open = self.amqp().connections(name);
             NamespaceMetrics {

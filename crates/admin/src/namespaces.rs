@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
-use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Mode, NamespaceSettings, Resource, op};
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Mode, NamespaceSettings, op};
 use wardmq_broker::{ResourceRef, Totals};
 use wardmq_user_store::Namespace;
 
@@ -82,10 +82,8 @@ impl Admin {
 
     /// Only for someone who may see every queue that goes into them.
     pub fn namespace_totals(&self, who: &Actor, name: &str) -> Option<Totals> {
-        let is_hidden = |resource: &ResourceRef| {
-            resource.kind() == Kind::Queues && self.access().check_quietly::<op::Get, _>(who, resource).is_err()
-        };
-        (!self.broker().resources(name).iter().any(is_hidden)).then(|| self.broker().totals(name))
+        let mut permits = self.access().permit_each(who, self.broker().each_of_kind(Kind::Queues, name));
+        permits.all(|permit| permit.is_some()).then(|| self.broker().totals(name))
     }
 
     /// Tells those who may know that a namespace does not exist. To others it looks like one where they hold nothing.

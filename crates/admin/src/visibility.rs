@@ -1,7 +1,7 @@
 //! What one caller may see of the broker. Every listing and every total starts here.
 
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Permit, Resource, op};
-use wardmq_broker::{ExchangeInfo, PolicyInfo, QueueInfo, ResourceRef, RouteInfo, RouteKind, Traffic};
+use wardmq_broker::{ExchangeInfo, PolicyInfo, QueueInfo, ResourceRef, RouteInfo, Traffic};
 use wardmq_protocol::Table;
 
 use crate::error::Result;
@@ -37,9 +37,11 @@ impl<'a> Visibility<'a> {
         Ok(names.filter(|name| chosen.is_none_or(|chosen| chosen == *name)).map(String::from).collect())
     }
 
-    pub fn resources(self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Visible>> {
-        let all = self.namespaces(namespace)?.into_iter().flat_map(|name| self.admin.broker().resources(&name));
-        Ok(all.filter(|found| found.kind() == kind).filter_map(|found| self.permit(found)).collect())
+    /// In no order.
+    pub fn resources(self, kind: Kind, namespace: Option<&str>) -> Result<impl Iterator<Item = Visible> + use<'a>> {
+        let (access, broker) = (self.admin.access(), self.admin.broker());
+        let within = move |name: String| access.permit_each(self.who, broker.each_of_kind(kind, &name)).flatten();
+        Ok(self.namespaces(namespace)?.into_iter().flat_map(within))
     }
 
     fn permit(self, resource: ResourceRef) -> Option<Visible> {
@@ -94,35 +96,39 @@ impl<'a> Visibility<'a> {
         Ok(self.policies(namespace).find(|policy| policy.spec.name == name))
     }
 
-    pub fn bindings(self, namespace: Option<&str>) -> Result<Vec<RouteInfo>> {
-        Ok(self.visible_bindings(self.namespaces(namespace)?.iter().flat_map(|name| self.admin.broker().routes(name))))
+    pub fn bindings(self, namespace: Option<&str>) -> Result<impl Iterator<Item = RouteInfo> + use<'a>> {
+        let all = self.namespaces(namespace)?.into_iter().flat_map(move |name| self.admin.broker().bindings(&name));
+        Ok(all.flat_map(move |slice| self.visible_bindings(slice)))
     }
 
-    pub fn bindings_from(self, namespace: &str, exchange: &str) -> Vec<RouteInfo> {
-        self.visible_bindings(self.admin.broker().bindings_from(namespace, exchange))
+    pub fn bindings_from(self, namespace: &str, exchange: &str) -> impl Iterator<Item = RouteInfo> {
+        self.admin.broker().bindings_from(namespace, exchange).flat_map(move |slice| self.visible_bindings(slice))
     }
 
     /// Also returns the destination, if it exists and may be inspected.
     pub fn bindings_to(self, kind: Kind, namespace: &str, name: &str) -> (Option<Visible>, Vec<RouteInfo>) {
         let found = Some(self.admin.broker().resource(kind, namespace, name)).filter(|found| found.acl().is_some());
-        (
-            found.and_then(|found| self.permit(found)),
-            self.visible_bindings(self.admin.broker().bindings_to(kind, namespace, name)),
-        )
+        let all = self.admin.broker().bindings_to(kind, namespace, name);
+        (found.and_then(|found| self.permit(found)), self.visible_bindings(all))
     }
 
     /// Those with an end that may be inspected.
-    fn visible_bindings(self, routes: impl IntoIterator<Item = RouteInfo>) -> Vec<RouteInfo> {
-        let has_visible_end =
-            |route: &RouteInfo| [&route.source, &route.target].iter().any(|end| self.admin.may_get(self.who, end));
-        routes.into_iter().filter(|route| route.kind == RouteKind::Binding).filter(has_visible_end).collect()
+    fn visible_bindings(self, mut bindings: Vec<RouteInfo>) -> Vec<RouteInfo> {
+        let mut take_by = |end: fn(&RouteInfo) -> &ResourceRef| {
+            let permits = self.admin.access().permit_each(self.who, bindings.iter().map(end));
+            let mut is_visible = permits.map(|permit| permit.is_some()).collect::<Vec<_>>().into_iter();
+            bindings.extract_if(.., |_| is_visible.next() == Some(true)).collect::<Vec<_>>()
+        };
+        let mut visible = take_by(|binding| &binding.source);
+        visible.append(&mut take_by(|binding| &binding.target));
+        visible
     }
 
     /// Of every namespace, with that of deleted queues. `None` without `metrics:get`.
     pub fn traffic(self) -> Option<Vec<Traffic>> {
         let (policy, broker) = (self.admin.access().policy(), self.admin.broker());
         let is_allowed = self.allows(Kind::Metrics, ALL_NAMESPACES, "");
-        is_allowed.then(|| policy.namespaces().map(|(name, _)| broker.totals(name).traffic).collect())
+        is_allowed.then(|| policy.namespaces().map(|(name, _)| broker.traffic(name)).collect())
     }
 
     /// Whether the caller holds the `get` scope.

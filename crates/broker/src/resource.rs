@@ -85,61 +85,85 @@ impl Resource for QueueOrExchange {
 /// look-up.
 #[derive(Clone)]
 pub struct ResourceRef {
-    kind: Kind,
-    namespace: Arc<str>,
-    name: Arc<str>,
+    referent: Referent,
     acl: Option<Arc<Acl>>,
-    is_durable: bool,
-    id: Option<u64>,
+}
+
+#[derive(Clone)]
+enum Referent {
+    Existing(QueueOrExchange),
+    Name(Arc<Name>),
+}
+
+struct Name {
+    kind: Kind,
+    namespace: Box<str>,
+    name: Box<str>,
 }
 
 impl ResourceRef {
     /// Whether it stays until someone deletes it: it outlives a restart, and is neither exclusive nor auto-delete.
     pub fn is_durable(&self) -> bool {
-        self.is_durable
+        self.existing().is_some_and(|resource| {
+            let auto_delete = match resource {
+                QueueOrExchange::Queue(queue) => queue.spec.auto_delete,
+                QueueOrExchange::Exchange(exchange) => exchange.spec.auto_delete,
+            };
+            resource.is_stored() && !auto_delete
+        })
     }
 
     /// False for a bare name, and for one whose owner and grants are only remembered.
     pub fn exists(&self) -> bool {
-        self.id.is_some()
+        self.existing().is_some()
     }
 
     pub(crate) fn of(resource: &QueueOrExchange) -> Self {
-        let auto_delete = match resource {
-            QueueOrExchange::Queue(queue) => queue.spec.auto_delete,
-            QueueOrExchange::Exchange(exchange) => exchange.spec.auto_delete,
-        };
-        Self { is_durable: resource.is_stored() && !auto_delete, id: Some(resource.id()), ..Self::named(resource) }
+        Self::holding(resource.clone())
     }
 
-    /// Whether it is this very resource, and not a later one of the same name.
+    pub(crate) fn holding(resource: QueueOrExchange) -> Self {
+        Self { acl: resource.acl(), referent: Referent::Existing(resource) }
+    }
+
+    /// This very resource, and not a later one of the same name. It may have been deleted since.
+    pub(crate) fn existing(&self) -> Option<&QueueOrExchange> {
+        match &self.referent {
+            Referent::Existing(resource) => Some(resource),
+            Referent::Name(_) => None,
+        }
+    }
+
     pub(crate) fn is(&self, resource: &QueueOrExchange) -> bool {
-        self.id == Some(resource.id())
+        self.existing().is_some_and(|existing| existing.id() == resource.id())
     }
 
     pub(crate) fn named(resource: &impl Resource) -> Self {
-        Self {
-            is_durable: false,
-            id: None,
-            kind: resource.kind(),
-            namespace: resource.namespace().into(),
-            name: resource.name().into(),
-            acl: resource.acl(),
-        }
+        let name = Name { kind: resource.kind(), namespace: resource.namespace().into(), name: resource.name().into() };
+        Self { referent: Referent::Name(Arc::new(name)), acl: resource.acl() }
     }
 }
 
 impl Resource for ResourceRef {
     fn kind(&self) -> Kind {
-        self.kind
+        match &self.referent {
+            Referent::Existing(resource) => resource.kind(),
+            Referent::Name(name) => name.kind,
+        }
     }
 
     fn namespace(&self) -> &str {
-        &self.namespace
+        match &self.referent {
+            Referent::Existing(resource) => resource.namespace(),
+            Referent::Name(name) => &name.namespace,
+        }
     }
 
     fn name(&self) -> &str {
-        &self.name
+        match &self.referent {
+            Referent::Existing(resource) => resource.name(),
+            Referent::Name(name) => &name.name,
+        }
     }
 
     fn acl(&self) -> Option<Arc<Acl>> {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::IntoParams;
 use wardmq_access::Regex;
+use wardmq_admin::Foremost;
 use wardmq_admin::table::flag;
 use wardmq_http_api::{Json, Query};
 
@@ -81,41 +82,53 @@ impl Listing {
     /// decides the order, and may give `None` for one that has gone meanwhile.
     pub(crate) fn respond<T, V: Serialize>(
         &self,
-        items: Vec<T>,
+        items: impl IntoIterator<Item = T>,
         key: impl Fn(&T) -> (&str, &str),
         view: impl Fn(&T) -> Option<V>,
     ) -> Result<Response> {
-        self.respond_with_figures(items, key, view, |_, _| None)
+        self.respond_ranked(items, key, view, |_, _| None, |_, _| Ordering::Equal)
     }
 
-    /// As [`respond`](Self::respond), where `figure` reads some numeric fields faster than a detour through JSON does.
-    pub(crate) fn respond_with_figures<T, V: Serialize>(
+    /// As [`respond`](Self::respond), where `rank` reads some fields faster than a detour through the view's JSON does,
+    /// and `tie` orders items that have the same key.
+    pub(crate) fn respond_ranked<T, V: Serialize>(
         &self,
-        items: Vec<T>,
+        items: impl IntoIterator<Item = T>,
         key: impl Fn(&T) -> (&str, &str),
         view: impl Fn(&T) -> Option<V>,
-        figure: impl Fn(&V, &str) -> Option<f64>,
+        rank: impl Fn(&T, &str) -> Option<Rank>,
+        tie: impl Fn(&T, &T) -> Ordering,
     ) -> Result<Response> {
-        let total_count = items.len();
-        let items = self.filtered(items, |item| key(item).1)?;
-        let mut order: Vec<_> = items.iter().map(|item| (key(item), item)).collect();
-        order.sort_by_key(|(key, _)| *key);
-        match self.sort.as_str() {
-            "" | "vhost" => {}
-            "name" => order.sort_by_key(|((_, name), _)| *name),
-            field => order.sort_by_cached_key(|(_, item)| {
-                let Some(view) = view(item) else { return Rank::Missing };
-                figure(&view, field).map_or_else(|| Rank::of(&json!(view), field), Rank::Number)
-            }),
+        let (filter, is_by_name) = (self.name_filter()?, self.sort == "name");
+        let rank_of = |item: &T| match self.sort.as_str() {
+            "" | "vhost" | "name" => Rank::Missing,
+            field => rank(item, field).unwrap_or_else(|| Rank::of(&json!(view(item)), field)),
+        };
+        let order = |a: &Ranked<T>, b: &Ranked<T>| {
+            let by_key = || match (key(&a.item), key(&b.item)) {
+                ((vhost, name), (other_vhost, other_name)) if is_by_name => {
+                    (name, vhost).cmp(&(other_name, other_vhost))
+                }
+                (ours, theirs) => ours.cmp(&theirs),
+            };
+            let order =
+                a.rank.cmp(&b.rank).then_with(by_key).then_with(|| tie(&a.item, &b.item)).then(a.index.cmp(&b.index));
+            if self.sort_reverse { order.reverse() } else { order }
+        };
+        let wanted = self.page.map_or(usize::MAX, |page| page.saturating_mul(self.page_size()));
+        let (mut foremost, mut total_count) = (Foremost::new(wanted, order), 0);
+        for (index, item) in items.into_iter().enumerate() {
+            total_count += 1;
+            if filter(key(&item).1)? {
+                foremost.offer(Ranked { rank: rank_of(&item), index, item });
+            }
         }
-        if self.sort_reverse {
-            order.reverse();
-        }
-        let views = order.iter().map(|(_, item)| item);
+        let (filtered_count, skipped) = (foremost.offered(), self.page.map_or(0, |_| wanted - self.page_size()));
+        let views = foremost.into_sorted_from(skipped).into_iter().filter_map(|ranked| view(&ranked.item));
         if self.columns.is_empty() {
-            return self.paged(views, total_count, |item| view(item));
+            return self.paged(views.collect(), filtered_count, total_count);
         }
-        self.paged(views, total_count, |item| view(item).map(|view| self.pick_columns(&json!(view))))
+        self.paged(views.map(|view| self.pick_columns(&json!(view))).collect(), filtered_count, total_count)
     }
 
     /// Answers with one object, of which `columns` can still choose.
@@ -130,42 +143,25 @@ impl Listing {
         self.page_size.unwrap_or(DEFAULT_PAGE_SIZE)
     }
 
-    fn filtered<T>(&self, mut items: Vec<T>, name: impl Fn(&T) -> &str) -> Result<Vec<T>> {
-        if self.name.is_empty() {
-            return Ok(items);
-        }
-        if !self.use_regex {
-            let part = self.name.to_lowercase();
-            items.retain(|item| name(item).to_lowercase().contains(&part));
-            return Ok(items);
-        }
+    fn name_filter(&self) -> Result<impl Fn(&str) -> Result<bool>> {
         let unusable = |cause: &dyn Display| {
             Failure::invalid(format_args!("name cannot be used as a regular expression: {cause}"))
         };
-        let regex = Regex::new(&format!("(?i){}", self.name)).map_err(|error| unusable(&error))?;
-        let mut kept = Vec::new();
-        for item in items {
-            if regex.matches(name(&item)).ok_or_else(|| unusable(&"it takes too long to match"))? {
-                kept.push(item);
-            }
-        }
-        Ok(kept)
+        let regex = (self.use_regex && !self.name.is_empty()).then(|| Regex::new(&format!("(?i){}", self.name)));
+        let (regex, part) = (regex.transpose().map_err(|error| unusable(&error))?, self.name.to_lowercase());
+        Ok(move |name: &str| match &regex {
+            Some(regex) => regex.matches(name).ok_or_else(|| unusable(&"it takes too long to match")),
+            None => Ok(part.is_empty() || name.to_lowercase().contains(&part)),
+        })
     }
 
-    fn paged<T, V: Serialize>(
-        &self,
-        items: impl ExactSizeIterator<Item = T>,
-        total_count: usize,
-        view: impl Fn(T) -> Option<V>,
-    ) -> Result<Response> {
-        let Some(page) = self.page else { return Ok(Json(items.filter_map(view).collect::<Vec<_>>()).into_response()) };
-        let (page_size, filtered_count) = (self.page_size(), items.len());
+    fn paged<V: Serialize>(&self, items: Vec<V>, filtered_count: usize, total_count: usize) -> Result<Response> {
+        let Some(page) = self.page else { return Ok(Json(items).into_response()) };
+        let (page_size, item_count) = (self.page_size(), items.len());
         let page_count = filtered_count.div_ceil(page_size);
         if page > page_count.max(1) {
             return Err(Failure::invalid("page_out_of_range"));
         }
-        let items: Vec<_> = items.skip((page - 1) * page_size).take(page_size).filter_map(view).collect();
-        let item_count = items.len();
         Ok(Json(Page { items, item_count, page, page_count, page_size, filtered_count, total_count }).into_response())
     }
 
@@ -185,20 +181,45 @@ fn field_of<'a>(whole: &'a Value, dotted: &str) -> Option<&'a Value> {
     dotted.split('.').try_fold(whole, |parent, name| parent.get(name))
 }
 
+struct Ranked<T> {
+    rank: Rank,
+    /// Its place among the items as they came, which settles the last ties.
+    index: usize,
+    item: T,
+}
+
 /// Where a field's value sorts.
-enum Rank {
+pub(crate) enum Rank {
     Missing,
     Number(f64),
     Text(String),
 }
 
 impl Rank {
-    fn of(whole: &Value, field: &str) -> Self {
+    pub(crate) fn of(whole: &Value, field: &str) -> Self {
         match field_of(whole, field) {
             None | Some(Value::Null) => Self::Missing,
             Some(Value::String(text)) => Self::Text(text.clone()),
             Some(other) => other.as_f64().map_or_else(|| Self::Text(other.to_string()), Self::Number),
         }
+    }
+}
+
+impl From<u64> for Rank {
+    fn from(number: u64) -> Self {
+        Self::Number(number as f64)
+    }
+}
+
+impl From<bool> for Rank {
+    fn from(flag: bool) -> Self {
+        u64::from(flag).into()
+    }
+}
+
+impl From<Option<String>> for Rank {
+    fn from(text: Option<String>) -> Self {
+        text.map_or(Self::Missing, Self::Text)
     }
 }
 

@@ -4,6 +4,7 @@ mod climbing;
 mod controllers;
 mod decision;
 mod explain;
+mod listing;
 mod modes;
 mod regex;
 mod routes;

@@ -1,13 +1,18 @@
 //! Finding resources, routes and policies. Nothing here asks for a right: callers show what their actor may see.
 
+use std::sync::Arc;
+
 use wardmq_access::{Actor, Kind, Resource, Target};
 
+use crate::binding::Binding;
 use crate::broker::Broker;
+use crate::namespace::VISITED_AT_ONCE;
 use crate::observer::RouteInfo;
 use crate::policy::{PolicyInfo, PolicySpec};
-use crate::resource::ResourceRef;
+use crate::resource::{QueueOrExchange, ResourceRef};
 use crate::route;
 use crate::route::RightsChange;
+use crate::topology::Topology;
 
 impl Broker {
     /// A queue or an exchange by name, whether it exists or not.
@@ -21,7 +26,18 @@ impl Broker {
     /// Every queue and exchange of a namespace, in no order.
     pub fn resources(&self, namespace: &str) -> Vec<ResourceRef> {
         let Some(namespace) = self.services.namespace(namespace) else { return Vec::new() };
-        namespace.read().resources().map(|resource| ResourceRef::of(&resource)).collect()
+        let resources: Vec<_> = namespace.read().resources().collect();
+        resources.into_iter().map(ResourceRef::holding).collect()
+    }
+
+    /// Every queue or every exchange of a namespace, in no order. No lock is held while they are gone through.
+    pub fn each_of_kind(&self, kind: Kind, namespace: &str) -> impl Iterator<Item = ResourceRef> + use<> {
+        let resources = self.services.namespace(namespace).map_or_else(Vec::new, |namespace| match kind {
+            Kind::Queues => namespace.read().queues().cloned().map(QueueOrExchange::Queue).collect(),
+            Kind::Exchanges => namespace.read().exchanges().cloned().map(QueueOrExchange::Exchange).collect(),
+            _ => Vec::new(),
+        });
+        resources.into_iter().map(ResourceRef::holding)
     }
 
     /// The queues and exchanges of a namespace that went by themselves, and whose owners and grants are remembered.
@@ -56,26 +72,39 @@ impl Broker {
         route::list(&self.services, &namespace)
     }
 
-    /// The bindings that lead to one queue or exchange.
-    pub fn bindings_to(&self, kind: Kind, namespace: &str, name: &str) -> Vec<RouteInfo> {
-        let Some(namespace) = self.services.namespace(namespace) else { return Vec::new() };
-        let topology = namespace.read();
-        let Some(destination) = topology.resource(kind, name) else { return Vec::new() };
-        topology
-            .bindings_to(&destination)
-            .map(|binding| binding.info(&self.services.access, namespace.revision()))
-            .collect()
+    /// The bindings of a namespace, a few hundred at a time.
+    pub fn bindings(&self, namespace: &str) -> impl Iterator<Item = Vec<RouteInfo>> + use<'_> {
+        self.described(namespace, |topology| Some(topology.bindings().cloned().collect()))
     }
 
-    /// The bindings that lead from one exchange.
-    pub fn bindings_from(&self, namespace: &str, exchange: &str) -> Vec<RouteInfo> {
-        let Some(namespace) = self.services.namespace(namespace) else { return Vec::new() };
-        let topology = namespace.read();
-        let Some(source) = topology.exchange(exchange) else { return Vec::new() };
-        topology
-            .bindings_from(source)
-            .map(|binding| binding.info(&self.services.access, namespace.revision()))
-            .collect()
+    /// Those that lead from one exchange.
+    pub fn bindings_from(&self, namespace: &str, exchange: &str) -> impl Iterator<Item = Vec<RouteInfo>> {
+        self.described(namespace, |topology| {
+            Some(topology.bindings_from(topology.exchange(exchange)?).cloned().collect())
+        })
+    }
+
+    /// The bindings that lead to one queue or exchange.
+    pub fn bindings_to(&self, kind: Kind, namespace: &str, name: &str) -> Vec<RouteInfo> {
+        let choose =
+            |topology: &Topology| Some(topology.bindings_to(&topology.resource(kind, name)?).cloned().collect());
+        self.described(namespace, choose).flatten().collect()
+    }
+
+    fn described<F: FnOnce(&Topology) -> Option<Vec<Arc<Binding>>>>(
+        &self,
+        namespace: &str,
+        choose: F,
+    ) -> impl Iterator<Item = Vec<RouteInfo>> + use<'_, F> {
+        let namespace = self.services.namespace(namespace);
+        let mut chosen =
+            namespace.as_ref().and_then(|namespace| choose(&namespace.read())).unwrap_or_default().into_iter();
+        std::iter::from_fn(move || {
+            let namespace = namespace.as_ref().filter(|_| chosen.len() > 0)?;
+            let _topology = namespace.read();
+            let slice = chosen.by_ref().take(VISITED_AT_ONCE);
+            Some(slice.map(|binding| binding.info(&self.services.access, namespace.revision())).collect())
+        })
     }
 
     /// One policy as it was given, with its authors.
@@ -87,8 +116,11 @@ impl Broker {
     /// A namespace's policies, the highest priority first.
     pub fn policies(&self, namespace: &str) -> Vec<PolicyInfo> {
         let Some(namespace) = self.services.namespace(namespace) else { return Vec::new() };
-        let topology = namespace.read();
-        let resources: Vec<_> = topology.resources().collect();
-        topology.policies().iter().map(|policy| policy.info(&self.services.access, &resources)).collect()
+        let policies = namespace.read().policies().to_vec();
+        if policies.is_empty() {
+            return Vec::new();
+        }
+        let resources: Vec<_> = namespace.read().resources().collect();
+        policies.iter().map(|policy| policy.info(&self.services.access, &resources)).collect()
     }
 }

@@ -4,7 +4,7 @@ mod lookup;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use wardmq_access::{Permit, Resource, op};
+use wardmq_access::{Permit, op};
 use wardmq_message_store::Pressure;
 use wardmq_protocol::{ChannelId, Table};
 
@@ -121,18 +121,11 @@ pub struct Alarms {
 }
 
 impl Broker {
-    /// `None` if it is gone, even if another has taken its name.
-    fn permitted(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<QueueOrExchange> {
-        let target = permit.target();
-        let resource = self.services.namespace(target.namespace())?.read().resource(target.kind(), target.name())?;
-        target.is(&resource).then_some(resource)
-    }
-
     /// `None` if it is no queue, or is gone.
     pub fn queue_info(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<QueueInfo> {
-        let QueueOrExchange::Queue(queue) = self.permitted(permit)? else { return None };
+        let QueueOrExchange::Queue(queue) = permit.target().existing()? else { return None };
         let now = self.services.clock.now();
-        let mut locked = queue.lock(&self.services.store, now);
+        let mut locked = Some(queue.lock(&self.services.store, now)).filter(|locked| !locked.is_deleted())?;
         Some(QueueInfo {
             durable: queue.spec.durable,
             auto_delete: queue.spec.auto_delete,
@@ -151,7 +144,10 @@ impl Broker {
 
     /// `None` if it is no exchange, or is gone.
     pub fn exchange_info(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<ExchangeInfo> {
-        let QueueOrExchange::Exchange(exchange) = self.permitted(permit)? else { return None };
+        let QueueOrExchange::Exchange(exchange) = permit.target().existing()? else { return None };
+        if !self.services.namespace(&exchange.namespace)?.read().has_exchange(exchange) {
+            return None;
+        }
         let is_suspended = exchange.controls.route.load().as_ref().is_some_and(|route| !route.entitled);
         Some(ExchangeInfo {
             kind: exchange.spec.kind.clone(),
@@ -165,7 +161,7 @@ impl Broker {
 
     /// A queue's consumers, oldest first.
     pub fn consumers(&self, permit: &Permit<op::Get, ResourceRef>) -> Vec<ConsumerInfo> {
-        let Some(QueueOrExchange::Queue(queue)) = self.permitted(permit) else { return Vec::new() };
+        let Some(QueueOrExchange::Queue(queue)) = permit.target().existing() else { return Vec::new() };
         let seats: Vec<_> = queue.lock(&self.services.store, self.services.clock.now()).seats().cloned().collect();
         let describe = seats.into_iter().map(|seat| ConsumerInfo {
             tag: seat.consumer.tag.to_string(),
@@ -198,6 +194,12 @@ impl Broker {
             turned_away: namespace.turned_away.load(Relaxed),
             traffic: namespace.read().meters.read(now),
         }
+    }
+
+    /// As [`Totals::traffic`], without a visit to any queue.
+    pub fn traffic(&self, namespace: &str) -> Traffic {
+        let namespace = self.services.namespace(namespace);
+        namespace.map(|namespace| namespace.read().meters.read(self.services.clock.now())).unwrap_or_default()
     }
 
     /// Whether publishers are held back, and why.

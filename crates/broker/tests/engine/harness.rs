@@ -183,7 +183,7 @@ impl Harness {
     }
 
     pub(crate) fn bindings(&self) -> impl Iterator<Item = (Queue, Key)> {
-        self.broker.bindings_from("/", "in").into_iter().map(|route| {
+        self.broker.bindings_from("/", "in").flatten().map(|route| {
             let key = KEYS.into_iter().find(|key| route.key.as_deref() == Some(key));
             (route.target.name().parse().unwrap(), key.unwrap())
         })

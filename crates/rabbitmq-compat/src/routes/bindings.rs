@@ -19,7 +19,7 @@ use super::all_vhosts::{Within, for_one_or_all};
 use super::exchanges::{VisibleExchange, inspect};
 use crate::body::Body;
 use crate::failure::{Failure, Result};
-use crate::listing::Listing;
+use crate::listing::{Listing, Rank};
 use crate::paths::{Place, exchange_name};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -143,11 +143,10 @@ impl Ends {
         }
     }
 
-    fn bindings(&self, call: &Call) -> Result<Vec<BindingView>> {
+    fn bindings(&self, call: &Call) -> Result<Vec<VisibleBinding>> {
         call.admin.point_out_missing(&call.who, &self.vhost)?;
-        let mut bindings = all_to(call, self.kind(), &self.vhost, &self.destination);
-        bindings.retain(|binding| binding.source == exchange_name(&self.source));
-        Ok(bindings)
+        let bindings = VisibleBinding::all_to(call, self.kind(), &self.vhost, &self.destination);
+        Ok(bindings.filter(|binding| binding.key().1 == exchange_name(&self.source)).collect())
     }
 
     fn spec(&self, key: String, arguments: Table) -> BindingSpec {
@@ -176,27 +175,65 @@ enum End {
     Destination,
 }
 
-/// The implicit bindings of `queues`, and `routes`.
-fn views(queues: Vec<Visible>, routes: Vec<RouteInfo>) -> Vec<BindingView> {
-    let implicit = queues.iter().map(|queue| BindingView::implicit(key_of(queue)));
-    let mut bindings: Vec<_> = implicit.chain(routes.iter().map(BindingView::of)).collect();
-    bindings.sort_by(|a, b| (&a.destination, &a.properties_key).cmp(&(&b.destination, &b.properties_key)));
-    bindings
+/// A binding that the caller may see.
+enum VisibleBinding {
+    /// From the default exchange to this queue.
+    Implicit(Visible),
+    Declared(RouteInfo),
 }
 
-fn all_to(call: &Call, kind: Kind, vhost: &str, name: &str) -> Vec<BindingView> {
-    let (destination, routes) = call.visibility().bindings_to(kind, vhost, name);
-    views(destination.into_iter().filter(|_| kind == Kind::Queues).collect(), routes)
+impl VisibleBinding {
+    fn all(
+        queues: impl IntoIterator<Item = Visible>,
+        routes: impl IntoIterator<Item = RouteInfo>,
+    ) -> impl Iterator<Item = Self> {
+        queues.into_iter().map(Self::Implicit).chain(routes.into_iter().map(Self::Declared))
+    }
+
+    fn all_to(call: &Call, kind: Kind, vhost: &str, name: &str) -> impl Iterator<Item = Self> {
+        let (destination, routes) = call.visibility().bindings_to(kind, vhost, name);
+        Self::all(destination.filter(|_| kind == Kind::Queues), routes)
+    }
+
+    /// Its namespace and source.
+    fn key(&self) -> (&str, &str) {
+        match self {
+            Self::Implicit(queue) => (key_of(queue).0, ""),
+            Self::Declared(route) => (route.source.namespace(), route.source.name()),
+        }
+    }
+
+    /// Its destination, routing key and arguments.
+    fn details(&self) -> (&str, &str, &[u8]) {
+        match self {
+            Self::Implicit(queue) => (key_of(queue).1, key_of(queue).1, &[]),
+            Self::Declared(route) => {
+                (route.target.name(), route.key.as_deref().unwrap_or_default(), route.arguments.as_bytes())
+            }
+        }
+    }
+
+    fn rank(&self, field: &str) -> Option<Rank> {
+        let text = match field {
+            "source" => self.key().1,
+            "destination" => self.details().0,
+            "routing_key" => self.details().1,
+            _ => return None,
+        };
+        Some(Rank::Text(text.to_owned()))
+    }
+
+    fn view(&self) -> BindingView {
+        match self {
+            Self::Implicit(queue) => BindingView::implicit(key_of(queue)),
+            Self::Declared(route) => BindingView::of(route),
+        }
+    }
 }
 
-fn all_from(call: &Call, vhost: &str, exchange: &str) -> Result<Vec<BindingView>> {
-    let visibility = call.visibility();
-    let queues = if exchange.is_empty() { visibility.resources(Kind::Queues, Some(vhost))? } else { Vec::new() };
-    Ok(views(queues, visibility.bindings_from(vhost, exchange)))
-}
-
-fn respond(listing: &Listing, bindings: &[BindingView]) -> Result<Response> {
-    listing.respond(bindings.iter().collect(), |binding| (&binding.vhost, &binding.source), |binding| Some(*binding))
+fn respond(listing: &Listing, bindings: impl IntoIterator<Item = VisibleBinding>) -> Result<Response> {
+    let tie = |a: &VisibleBinding, b: &VisibleBinding| a.details().cmp(&b.details());
+    listing.respond_ranked(bindings, VisibleBinding::key, |binding| Some(binding.view()), VisibleBinding::rank, tie)
 }
 
 fn no_such_binding() -> Failure {
@@ -207,7 +244,7 @@ fn no_such_binding() -> Failure {
 #[utoipa::path(get, path = "/api/bindings/{vhost}", params(Listing), responses((status = OK, body = Vec<BindingView>)))]
 async fn list_bindings(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
     let (visibility, vhost) = (call.visibility(), within.vhost.as_deref());
-    respond(&listing, &views(visibility.resources(Kind::Queues, vhost)?, visibility.bindings(vhost)?))
+    respond(&listing, VisibleBinding::all(visibility.resources(Kind::Queues, vhost)?, visibility.bindings(vhost)?))
 }
 
 /// List the bindings to a queue
@@ -217,7 +254,7 @@ async fn list_bindings(call: Call, Path(within): Path<Within>, listing: Listing)
 )]
 async fn list_queue_bindings(call: Call, at: Place, listing: Listing) -> Result<Response> {
     inspect(&call, Kind::Queues, &at)?;
-    respond(&listing, &all_to(&call, Kind::Queues, &at.vhost, &at.name))
+    respond(&listing, VisibleBinding::all_to(&call, Kind::Queues, &at.vhost, &at.name))
 }
 
 /// List the bindings of which an exchange is the source, or the destination
@@ -227,11 +264,17 @@ async fn list_queue_bindings(call: Call, at: Place, listing: Listing) -> Result<
 )]
 async fn list_exchange_bindings(call: Call, at: Place, Path(side): Path<Side>, listing: Listing) -> Result<Response> {
     VisibleExchange::one(&call, &at)?;
-    let bindings = match side.end {
-        End::Source => all_from(&call, &at.vhost, exchange_name(&at.name))?,
-        End::Destination => all_to(&call, Kind::Exchanges, &at.vhost, &at.name),
-    };
-    respond(&listing, &bindings)
+    match side.end {
+        End::Source => {
+            let (visibility, source) = (call.visibility(), exchange_name(&at.name));
+            let queues = source.is_empty().then(|| visibility.resources(Kind::Queues, Some(&at.vhost))).transpose()?;
+            respond(
+                &listing,
+                VisibleBinding::all(queues.into_iter().flatten(), visibility.bindings_from(&at.vhost, source)),
+            )
+        }
+        End::Destination => respond(&listing, VisibleBinding::all_to(&call, Kind::Exchanges, &at.vhost, &at.name)),
+    }
 }
 
 /// List the bindings from one exchange to one queue or exchange
@@ -240,7 +283,7 @@ async fn list_exchange_bindings(call: Call, at: Place, Path(side): Path<Side>, l
     responses((status = OK, body = Vec<BindingView>))
 )]
 async fn list_bindings_between(call: Call, Path(ends): Path<Ends>, listing: Listing) -> Result<Response> {
-    respond(&listing, &ends.bindings(&call)?)
+    respond(&listing, ends.bindings(&call)?)
 }
 
 /// Bind a queue or an exchange to an exchange
@@ -262,7 +305,7 @@ async fn add_binding(call: Call, Path(ends): Path<Ends>, Body(new): Body<NewBind
 )]
 async fn show_binding(call: Call, Path(ends): Path<Ends>, Path(chosen): Path<Chosen>) -> Result<Json<BindingView>> {
     let wanted = |binding: &BindingView| unpack(&binding.properties_key) == unpack(&chosen.props);
-    ends.bindings(&call)?.into_iter().rfind(wanted).map(Json).ok_or_else(no_such_binding)
+    ends.bindings(&call)?.iter().map(VisibleBinding::view).rfind(wanted).map(Json).ok_or_else(no_such_binding)
 }
 
 /// Remove a binding

@@ -86,7 +86,7 @@ async fn find_channel(call: &Call, action: Action, name: &str) -> Result<(Connec
 
 async fn respond(listing: &Listing, connections: Vec<Connection>) -> Result<Response> {
     let channels: Vec<_> = DetailedConnection::ask(connections).await.iter().flat_map(channels_of).collect();
-    listing.respond(channels.iter().collect(), |channel| (&channel.vhost, &channel.name), |channel| Some(*channel))
+    listing.respond(&channels, |channel| (&channel.vhost, &channel.name), |channel| Some(*channel))
 }
 
 /// List the channels of a namespace

@@ -104,6 +104,6 @@ pub(super) fn consumers_of(call: &Call, queue: &Visible) -> Vec<ConsumerView> {
 )]
 async fn list_consumers(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
     let queues = call.visibility().resources(Kind::Queues, within.vhost.as_deref())?;
-    let consumers: Vec<_> = queues.iter().flat_map(|queue| consumers_of(&call, queue)).collect();
-    listing.respond(consumers.iter().collect(), |found| (&found.queue.vhost, &found.queue.name), |found| Some(*found))
+    let consumers: Vec<_> = queues.flat_map(|queue| consumers_of(&call, &queue)).collect();
+    listing.respond(&consumers, |found| (&found.queue.vhost, &found.queue.name), |found| Some(*found))
 }

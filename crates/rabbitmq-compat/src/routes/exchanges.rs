@@ -1,5 +1,7 @@
 //! `/api/exchanges`
 
+use std::cmp::Ordering;
+
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
@@ -13,7 +15,7 @@ use wardmq_http_api::{Call, Path, Query, Routes};
 use super::all_vhosts::{Within, for_one_or_all};
 use crate::body::Body;
 use crate::failure::{Result, put_status};
-use crate::listing::Listing;
+use crate::listing::{Listing, Rank};
 use crate::paths::{Place, exchange_name};
 
 pub(super) fn routes() -> Routes {
@@ -37,6 +39,20 @@ struct ExchangeView {
     policy: Option<String>,
 }
 
+impl ExchangeView {
+    fn rank(self, field: &str) -> Option<Rank> {
+        Some(match field {
+            "type" => Rank::Text(self.kind),
+            "durable" => self.durable.into(),
+            "auto_delete" => self.auto_delete.into(),
+            "internal" => self.internal.into(),
+            "owner" => self.owner.into(),
+            "policy" => self.policy.into(),
+            _ => return None,
+        })
+    }
+}
+
 /// An exchange that the caller may inspect.
 pub(super) enum VisibleExchange {
     DefaultOf(String),
@@ -49,11 +65,11 @@ pub(super) fn inspect(call: &Call, kind: Kind, at: &Place) -> Result<Visible> {
 }
 
 impl VisibleExchange {
-    pub(super) fn all(visibility: Visibility, vhost: Option<&str>) -> Result<Vec<Self>> {
+    pub(super) fn all(visibility: Visibility, vhost: Option<&str>) -> Result<impl Iterator<Item = Self>> {
         let defaults =
-            visibility.namespaces(vhost)?.into_iter().filter(|vhost| visibility.sees_default_exchange(vhost));
-        let declared = visibility.resources(Kind::Exchanges, vhost)?.into_iter().map(Self::Declared);
-        Ok(defaults.map(Self::DefaultOf).chain(declared).collect())
+            visibility.namespaces(vhost)?.into_iter().filter(move |vhost| visibility.sees_default_exchange(vhost));
+        let declared = visibility.resources(Kind::Exchanges, vhost)?.map(Self::Declared);
+        Ok(defaults.map(Self::DefaultOf).chain(declared))
     }
 
     pub(super) fn one(call: &Call, at: &Place) -> Result<Self> {
@@ -125,7 +141,14 @@ struct Conditions {
 )]
 async fn list_exchanges(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
     let exchanges = VisibleExchange::all(call.visibility(), within.vhost.as_deref())?;
-    listing.respond(exchanges, VisibleExchange::key, |exchange| exchange.view(&call))
+    let rank = |exchange: &VisibleExchange, field: &str| exchange.view(&call)?.rank(field);
+    listing.respond_ranked(
+        exchanges,
+        VisibleExchange::key,
+        |exchange| exchange.view(&call),
+        rank,
+        |_, _| Ordering::Equal,
+    )
 }
 
 /// Show an exchange

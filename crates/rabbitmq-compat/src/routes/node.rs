@@ -129,13 +129,13 @@ async fn show_overview(State(admin): State<Admin>, Caller(who): Caller, listing:
     let traffic = visibility.traffic();
     let sees_metrics = traffic.is_some();
     let mut objects = ObjectTotals {
-        exchanges: VisibleExchange::all(visibility, None)?.len(),
+        exchanges: VisibleExchange::all(visibility, None)?.count(),
         connections: visibility.connections(Kind::Connections, None)?.len(),
         channels: visibility.connections(Kind::Channels, None)?.iter().map(Connection::channel_count).sum(),
         ..ObjectTotals::default()
     };
     let (mut messages, mut stats) = (QueueTotals::default(), MessageStats::default());
-    for queue in visibility.resources(Kind::Queues, None)?.iter().filter_map(|seen| visibility.queue_info(seen)) {
+    for queue in visibility.resources(Kind::Queues, None)?.filter_map(|seen| visibility.queue_info(&seen)) {
         objects.queues += 1;
         objects.consumers += queue.consumers;
         messages.messages += queue.ready + queue.unacked;

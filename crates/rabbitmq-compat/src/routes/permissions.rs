@@ -47,7 +47,7 @@ fn find<T>(call: &Call, pick: Pick<T>, vhost: Option<&str>, user: Option<&str>) 
 }
 
 fn respond<T: Serialize>(listing: &Listing, found: &[Held<T>]) -> Result<Response> {
-    listing.respond(found.iter().collect(), |held| (&held.vhost, &held.user), |held| Some(*held))
+    listing.respond(found, |held| (&held.vhost, &held.user), |held| Some(*held))
 }
 
 fn missing(user: &str, vhost: &str) -> Failure {

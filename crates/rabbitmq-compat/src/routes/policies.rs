@@ -65,7 +65,7 @@ async fn list_policies(call: Call, Path(within): Path<Within>, listing: Listing)
     for vhost in call.visibility().namespaces(within.vhost.as_deref())? {
         policies.extend(call.visibility().policies(&vhost).map(|policy| PolicyView::of(&vhost, policy)));
     }
-    listing.respond(policies.iter().collect(), |policy| (&policy.vhost, &policy.name), |policy| Some(*policy))
+    listing.respond(&policies, |policy| (&policy.vhost, &policy.name), |policy| Some(*policy))
 }
 
 /// Show a policy

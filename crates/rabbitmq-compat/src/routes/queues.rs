@@ -1,9 +1,12 @@
 //! `/api/queues`
 
+use std::cmp::Ordering;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::{Actor, Kind};
@@ -19,7 +22,7 @@ use super::node::node_name;
 use super::stats::MessageStats;
 use crate::body::Body;
 use crate::failure::{Result, put_status};
-use crate::listing::Listing;
+use crate::listing::{Listing, Rank};
 use crate::paths::Place;
 
 pub(super) fn routes() -> Routes {
@@ -92,18 +95,32 @@ impl QueueView {
         })
     }
 
-    /// The fields by which thousands of queues are commonly sorted.
-    fn figure(&self, field: &str) -> Option<f64> {
+    /// Where a queue sorts by one of the view's fields, without building the view.
+    fn rank(visibility: Visibility, seen: &Visible, field: &str) -> Option<Rank> {
+        match field {
+            "owner" => return Some(visibility.owner(seen).into()),
+            // The same for all.
+            "state" | "node" => return Some(Rank::Missing),
+            _ => {}
+        }
+        let queue = visibility.queue_info(seen)?;
         Some(match field {
-            "messages" => self.messages as f64,
-            "messages_ready" => self.messages_ready as f64,
-            "messages_unacknowledged" => self.messages_unacknowledged as f64,
-            "message_bytes_ready" => self.message_bytes_ready as f64,
-            "consumers" => self.consumers as f64,
-            "message_stats.publish_details.rate" => self.message_stats.publish_details.rate,
-            "message_stats.deliver_get_details.rate" => self.message_stats.deliver_get_details.rate,
-            "message_stats.ack_details.rate" => self.message_stats.ack_details.rate,
-            _ => return None,
+            "type" => (queue.queue_type == QueueType::Quorum).into(),
+            "durable" => queue.durable.into(),
+            "auto_delete" => queue.auto_delete.into(),
+            "exclusive" => queue.exclusive.into(),
+            "policy" => queue.policy.into(),
+            "consumers" => (queue.consumers as u64).into(),
+            "messages" => (queue.ready + queue.unacked).into(),
+            "messages_ready" => queue.ready.into(),
+            "messages_unacknowledged" => queue.unacked.into(),
+            "message_bytes_ready" => queue.ready_bytes.into(),
+            "dead_letters_waiting" => queue.dead_letters_waiting.into(),
+            _ => match field.split_once('.')? {
+                ("message_stats", within) => Rank::Number(MessageStats::of(&queue.traffic).figure(within)?),
+                ("arguments", within) => Rank::of(&json!(table::to_json(queue.arguments.view())), within),
+                _ => return None,
+            },
         })
     }
 }
@@ -142,7 +159,13 @@ fn state_of_queues(admin: &Admin) -> &'static str {
 fn list(admin: &Admin, who: &Actor, vhost: Option<&str>, listing: &Listing) -> Result<Response> {
     let queues = Visibility::of(admin, who).resources(Kind::Queues, vhost)?;
     let state = state_of_queues(admin);
-    listing.respond_with_figures(queues, key_of, |seen| QueueView::of(admin, who, seen, state), QueueView::figure)
+    listing.respond_ranked(
+        queues,
+        key_of,
+        |seen| QueueView::of(admin, who, seen, state),
+        |seen, field| QueueView::rank(Visibility::of(admin, who), seen, field),
+        |_, _| Ordering::Equal,
+    )
 }
 
 /// List the queues of every namespace

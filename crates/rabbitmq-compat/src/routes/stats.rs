@@ -7,7 +7,7 @@ use wardmq_admin::{Flow, Traffic};
 #[derive(Clone, Copy, Default, Serialize, ToSchema)]
 pub(super) struct Rate {
     /// Messages a second, over about the last five seconds.
-    pub(super) rate: f64,
+    rate: f64,
 }
 
 /// Counts since the broker started.
@@ -15,7 +15,7 @@ pub(super) struct Rate {
 pub(super) struct MessageStats {
     /// Put into a queue. A message that is routed to several counts once for each.
     publish: u64,
-    pub(super) publish_details: Rate,
+    publish_details: Rate,
     /// Handed to consumers.
     deliver: u64,
     deliver_details: Rate,
@@ -24,9 +24,9 @@ pub(super) struct MessageStats {
     get_details: Rate,
     /// The sum of `deliver` and `get`.
     deliver_get: u64,
-    pub(super) deliver_get_details: Rate,
+    deliver_get_details: Rate,
     ack: u64,
-    pub(super) ack_details: Rate,
+    ack_details: Rate,
     redeliver: u64,
     redeliver_details: Rate,
 }
@@ -36,6 +36,21 @@ impl MessageStats {
         let mut stats = Self::default();
         stats.add(traffic);
         stats
+    }
+
+    /// One field, by its dotted name.
+    pub(super) fn figure(&self, field: &str) -> Option<f64> {
+        let rated = field.strip_suffix("_details.rate");
+        let (count, details) = match rated.unwrap_or(field) {
+            "publish" => (self.publish, self.publish_details),
+            "deliver" => (self.deliver, self.deliver_details),
+            "get" => (self.get, self.get_details),
+            "deliver_get" => (self.deliver_get, self.deliver_get_details),
+            "ack" => (self.ack, self.ack_details),
+            "redeliver" => (self.redeliver, self.redeliver_details),
+            _ => return None,
+        };
+        Some(if rated.is_some() { details.rate } else { count as f64 })
     }
 
     pub(super) fn add(&mut self, traffic: &Traffic) {
