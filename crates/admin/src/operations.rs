@@ -147,7 +147,9 @@ impl Admin {
 
     pub(crate) fn client(&self, who: &Actor, namespace: &str) -> Result<Client> {
         self.point_out_missing(who, namespace)?;
-        Ok(self.broker().client(who, namespace)?)
+        let mut client = self.broker().client(who, namespace)?;
+        client.renew()?;
+        Ok(client)
     }
 
     /// Those with its ends and its key, whatever their arguments.
