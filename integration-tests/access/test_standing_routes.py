@@ -40,8 +40,12 @@ def test_a_binding_is_suspended_listed_audited_and_revived(site, alice):
     assert arrivals(site) == []
     site.grant("bob", "bind", "exchange", "events")
     assert (arrivals(site), routes(site)) == (["m"], [("binding", "bob", "live")])
-    events = [(record["event"], record["target"]) for record in site.call("GET", "audit", actor="bob", text="route-")]
-    assert (events[0], events[-1]) == (("route-suspended", "events"), ("route-resumed", "events"))
+
+    def first_and_last():
+        events = [(each["event"], each["target"]) for each in site.call("GET", "audit", actor="bob", text="route-")]
+        return events[:1] + events[-1:]
+
+    eventually(first_and_last, [("route-suspended", "events"), ("route-resumed", "events")])
     site.run("user disable bob")
     assert arrivals(site) == []
 

@@ -1,18 +1,21 @@
 //! Deleting resources, with all that goes with them: bindings, messages, and auto-delete exchanges left unused.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use wardmq_access::{Permit, op};
 use wardmq_protocol::Refusal;
 
 use super::{Change, Edit};
 use crate::binding::{Binding, UnbindRight};
+use crate::controls::Reach;
 use crate::exchange::Exchange;
+use crate::observer::RouteInfo;
 use crate::queue::{Locked, Queue};
 use crate::refuse::describe;
 use crate::resource::QueueOrExchange;
 use crate::topology::Remembered;
-use crate::{catalog, refuse};
+use crate::{catalog, refuse, route};
 
 /// The conditions that a client can put on a delete.
 #[derive(Clone, Copy, Debug, Default)]
@@ -139,6 +142,11 @@ impl Edit<'_> {
     }
 
     fn unstore_binding(&mut self, binding: &Binding) {
+        // The review that would have reported it will not find it.
+        if binding.was_suspended.load(SeqCst) && binding.was_live.swap(false, SeqCst) {
+            let info = binding.info(&self.services.access, self.namespace.revision());
+            route::report(self.services, &RouteInfo { reach: Reach::Nothing, ..info });
+        }
         if binding.is_stored() {
             self.changes.push(Change::Delete(catalog::binding_key(binding.id)));
         }
