@@ -3,14 +3,14 @@
 use std::fmt;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 use wardmq_access::Resource;
 use wardmq_admin::{Metrics, NamespaceMetrics, QueueInfo};
 
-pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub(crate) const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
 
 /// A metric's name, type and help, and how to read it. A counter's name gets `_total` added.
 type Column<T> = (&'static str, MetricType, &'static str, fn(&T) -> u64);
@@ -48,7 +48,7 @@ const PER_QUEUE: &[Column<QueueInfo>] = &[
 pub(crate) fn page(metrics: Metrics) -> String {
     let (mut registry, mut page) = (Registry::with_prefix("wardmq"), String::new());
     registry.register_collector(Box::new(Scrape(metrics)));
-    text::encode(&mut page, &registry).expect("writing to a string cannot fail");
+    prometheus_text::encode(&mut page, &registry).expect("writing to a string cannot fail");
     page
 }
 
