@@ -3,6 +3,7 @@
 import pika
 import pytest
 from admin_support import audit_records, fails, names
+from half_made import edited_halfway
 
 from harness import refused
 
@@ -27,9 +28,7 @@ def broker(make_wardmq):
 def delete(broker, line, crash):
     """With `crash`, an edit makes the user store refuse its half, and the broker dies before it can try again."""
     if crash:
-        with (broker.data_dir / "users.toml").open("a") as file:
-            file.write("# edited\n")
-        fails(broker.cli(*line.split(), check=False), "SIGHUP", "next start")
+        fails(edited_halfway(broker, lambda: broker.cli(*line.split(), check=False)), "SIGHUP", "next start")
         broker.restart(crash=True)
         assert any(record.get("action") == "change.resume" for record in audit_records(broker))
     else:

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::MutexGuard;
@@ -35,6 +36,10 @@ pub struct Change<'a> {
     /// What is to be declared, by namespace.
     pub(crate) topologies: BTreeMap<String, Topology>,
     pub(crate) effects: Vec<Event>,
+    /// Why an earlier change cannot be finished. Its replay could undo this one, so only grants may be edited.
+    pub(crate) unfinished: Option<Error>,
+    /// How long it waits for each sync of the message log before it goes on.
+    pub(crate) sync_patience: Duration,
     resources: OnceLock<Vec<ResourceRef>>,
     _turn: Option<MutexGuard<'a, Phase>>,
 }
@@ -58,6 +63,8 @@ impl<'a> Change<'a> {
             deletions: Deletions::default(),
             topologies: BTreeMap::new(),
             effects: Vec::new(),
+            unfinished: None,
+            sync_patience: Duration::MAX,
             resources: OnceLock::new(),
             _turn: turn,
         }
@@ -90,42 +97,45 @@ impl<'a> Change<'a> {
 
     /// Carries it out, under an intent if it spans the user store and the message log.
     pub(crate) async fn make(mut self, key: &str) -> Result<Made> {
+        self.unfinished.take().map_or(Ok(()), Err)?;
         let Some(intent) = self.take_intent() else { return self.carry_out(None, None).await };
-        intent.store(self.admin.broker(), key).await?;
+        // Or a change that was refused would hand over routes, and take effect later.
+        self.draft = self.draft.checked().await?;
+        logged(self.sync_patience, intent.store(self.admin.broker(), key)).await?;
         let hint = "the change is on record, and anything left of it will be finished before the next change or at the next start";
         let made = self.carry_out(Some(key), intent.declarations.as_ref()).await;
         made.map_err(|error| if intent.steps.is_empty() { error } else { error.hint(hint) })
     }
 
     pub(crate) fn take_intent(&mut self) -> Option<Intent> {
+        let before = self.admin.user_store().directory();
         let declarations = (!self.topologies.is_empty()).then(|| {
             // They leave out an import's passwords and permissions.
             self.steps.clear();
-            let before = self.admin.user_store().directory();
             Declarations::new(self.who, std::mem::take(&mut self.topologies), &before, &self.draft)
         });
         (declarations.is_some() || self.deletions.concern(self.admin.broker()))
-            .then(|| Intent::new(self.who, self.steps.clone(), self.deletions.clone(), declarations))
+            .then(|| Intent::new(self.who, &before, self.steps.clone(), self.deletions.clone(), declarations))
     }
 
     /// Each part can be repeated without harm.
     pub(crate) async fn carry_out(mut self, intent: Option<&str>, declarations: Option<&Declarations>) -> Result<Made> {
         let recorded = self.record().await;
         let (departures, rights) = (self.deletions.departures(), self.draft.policy().clone());
-        let Self { admin, draft, steps, deletions, _turn, .. } = self;
+        let Self { admin, draft, steps, deletions, sync_patience, _turn, .. } = self;
         let (broker, change) = (admin.broker(), RightsChange { rights: &rights, departures: &departures, acl: None });
         // First, while the user store can still tell which of their routes are live.
-        recorded.retract_on_failure(broker.retire(change).await.map_err(Error::from)).await?;
+        recorded.retract_on_failure(logged(sync_patience, broker.retire(change)).await).await?;
         let taken = recorded.retract_on_failure(draft.commit().await.map_err(Error::from)).await;
         if let Some(key) = intent.filter(|_| taken.is_err() && steps.is_empty()) {
             // Nothing could make it again, and a later edit of the user file would pass for it.
-            broker.clear_intent(key).await?;
+            logged(sync_patience, broker.clear_intent(key)).await?;
         }
         taken?;
         // Again, for what they declared in between.
-        broker.retire(change).await?;
+        logged(sync_patience, broker.retire(change)).await?;
         for name in &deletions.namespaces {
-            broker.delete_namespace(name).await?;
+            logged(sync_patience, broker.delete_namespace(name)).await?;
         }
         let mut refused = Vec::new();
         if let Some(Declarations { author, namespaces, .. }) = declarations {
@@ -134,7 +144,7 @@ impl<'a> Change<'a> {
             }
         }
         if let Some(key) = intent {
-            broker.clear_intent(key).await?;
+            logged(sync_patience, broker.clear_intent(key)).await?;
         }
         Ok(Made { refused, recorded: recorded.outcome() })
     }
@@ -172,4 +182,9 @@ impl<'a> Change<'a> {
         }
         Ok(self.draft.subject(&subject.to_string())?)
     }
+}
+
+/// The broker makes such an edit at the first poll, and after that only waits for the message log's sync.
+async fn logged<E: Into<Error>>(patience: Duration, edit: impl Future<Output = Result<(), E>>) -> Result<()> {
+    tokio::time::timeout(patience, edit).await.unwrap_or(Ok(())).map_err(Into::into)
 }

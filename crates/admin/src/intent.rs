@@ -1,17 +1,17 @@
 //! What makes a change all or nothing although it spans the user store and the message log.
 //!
 //! Its intent is written to the log first. Then the user store takes its part in one batch, the broker does its part,
-//! and the intent is cleared. An intent that is found later is finished if the user store has taken its part, or if its
-//! steps can give it that part again. Otherwise it is dropped. Steps hold no secret, so none enters the log.
+//! and the intent is cleared. An intent that is found later is finished: whole if the user store is as its author saw
+//! it, and otherwise only in what it takes away. Steps hold no secret, so none enters the log.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use wardmq_access::{Actor, SubjectId};
+use wardmq_access::{Actor, SubjectId, SubjectName};
 use wardmq_broker::{Broker, Departure};
-use wardmq_user_store::{Directory, Password};
+use wardmq_user_store::{Directory, Group, Password, Token};
 
 use crate::error::{Error, Problem, Result};
 use crate::step::Step;
@@ -35,6 +35,11 @@ pub(crate) struct Intent {
     pub(crate) author: String,
     /// The user store's part. Empty if steps cannot say all of it, as with an import or an edited user file.
     pub(crate) steps: Vec<Step>,
+    /// Whom the steps take from, since an edit of the user file can give a name to someone else.
+    #[serde(default)]
+    ids: BTreeMap<SubjectName, SubjectId>,
+    /// Of the user store before the change, if the steps do more than take away.
+    fingerprint: Option<String>,
     pub(crate) deletions: Deletions,
     pub(crate) declarations: Option<Declarations>,
 }
@@ -113,11 +118,35 @@ impl Deletions {
 impl Intent {
     pub(crate) fn new(
         author: &Actor,
+        before: &Directory,
         steps: Vec<Step>,
         deletions: Deletions,
         declarations: Option<Declarations>,
     ) -> Self {
-        Self { format: FORMAT, author: author.name().to_owned(), steps, deletions, declarations }
+        let mut ids = BTreeMap::new();
+        let mut note_id = |name: &SubjectName| {
+            ids.insert(name.clone(), before.subject(&name.to_string()).ok()?);
+            Some(name.clone())
+        };
+        let revocations: Vec<_> = steps.iter().filter_map(|step| step.revocation(before, &mut note_id)).collect();
+        let fingerprint = (revocations != steps).then(|| fingerprint(before));
+        Self { format: FORMAT, author: author.name().to_owned(), steps, ids, fingerprint, deletions, declarations }
+    }
+
+    /// What a replay does to the user store. Any change there may have taken the author's rights.
+    pub(crate) fn steps_due_in(&self, directory: &Directory) -> Vec<Step> {
+        let is_kept =
+            |(name, id): (&SubjectName, _)| directory.subject(&name.to_string()).ok().is_none_or(|now| &now == id);
+        let is_unchanged = match self.format {
+            // It has only its deletions to tell by.
+            1 => !self.deletions.clone().keep_those_made_in(directory) && self.ids.iter().all(is_kept),
+            _ => self.fingerprint.as_ref().is_some_and(|before| *before == fingerprint(directory)),
+        };
+        if is_unchanged {
+            return self.steps.clone();
+        }
+        let follow = |name: &SubjectName| directory.subject_name(self.ids.get(name)?);
+        self.steps.iter().filter_map(|step| step.revocation(directory, follow)).collect()
     }
 
     /// Returns once it is synced.
@@ -134,12 +163,51 @@ impl Intent {
             return Err(Error::new(Problem::Internal, reason));
         }
         if key != IMPORT_KEY {
-            return serde_json::from_value(fields.into()).map_err(unreadable);
+            let mut intent: Self = serde_json::from_value(fields.into()).map_err(unreadable)?;
+            // Format 1 has ids only in its deletions, which are in the order of their steps.
+            let mut deleted = intent.deletions.subjects.iter().cloned();
+            for step in &intent.steps {
+                if let Step::DeleteSubject { subject, heir } = step
+                    && let Some((subject_id, heir_id)) = deleted.next()
+                {
+                    intent.ids.extend([(subject.clone(), subject_id), (heir.clone(), heir_id)]);
+                }
+            }
+            return Ok(intent);
         }
         fields.remove("format");
         let import: Declarations = serde_json::from_value(fields.into()).map_err(unreadable)?;
         Ok(Self { author: import.author.name().to_owned(), declarations: Some(import), ..Self::default() })
     }
+}
+
+/// Each entry of the user store, without its secrets.
+pub(crate) fn describe(directory: &Directory) -> serde_json::Map<String, Value> {
+    let users = directory.users().map(|user| {
+        let groups: Vec<_> = user.groups.iter().filter_map(|id| directory.group_by_id(*id)).map(Group::name).collect();
+        let passwords: Vec<_> = user.password().into_iter().chain(user.old_password()).map(|each| each.id()).collect();
+        let expires = |token: &Token| token.expires.map(|at| humantime::format_rfc3339(at).to_string());
+        let token = |token: &Token| json!({ "id": token.id(), "expires": expires(token), "only": token.only });
+        let tokens: Vec<_> = user.tokens.iter().map(token).collect();
+        let entry = json!({
+            "id": user.id(), "enabled": user.enabled, "groups": groups, "scopes": user.scopes,
+            "passwords": passwords, "tokens": tokens, "addresses": user.addresses, "limits": user.limits,
+        });
+        (format!("user:{}", user.name()), entry)
+    });
+    let groups = directory.groups().map(|group| (format!("group:{}", group.name()), json!(group)));
+    let outsiders = directory.outsiders().map(|user| (format!("user:{}", user.name), json!(user)));
+    let namespaces =
+        directory.namespaces().map(|namespace| (format!("namespace:{}", namespace.name()), json!(namespace)));
+    let reservations = directory.reservations().map(|reserved| {
+        let name = format!("reservation:{} in {}", reserved.pattern, reserved.namespace);
+        (name, json!({ "owner": directory.subject_name(&reserved.owner) }))
+    });
+    users.chain(groups).chain(outsiders).chain(namespaces).chain(reservations).collect()
+}
+
+fn fingerprint(directory: &Directory) -> String {
+    hex::encode(Sha256::digest(json!(describe(directory)).to_string()))
 }
 
 /// Of all that an import can change. It has passwords by their ids, which a login's rehashing does not alter.

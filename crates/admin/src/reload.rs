@@ -1,14 +1,16 @@
 //! Putting an edited user file in force.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use wardmq_access::{Actor, Kind, Resource, SubjectId};
 use wardmq_audit::Event;
 use wardmq_broker::ResourceRef;
-use wardmq_user_store::{Directory, Group, Token, User};
+use wardmq_user_store::{Directory, Group, User};
 
 use crate::change::Change;
 use crate::error::{Error, Result};
-use crate::intent::RELOAD_KEY;
+use crate::intent::{RELOAD_KEY, describe};
 use crate::service::Admin;
 use crate::topology::RESERVED_PREFIX;
 
@@ -16,7 +18,9 @@ impl Admin {
     /// What a removed user or group owned passes to `group:admins`.
     pub async fn reload_users(&self) -> Result<()> {
         let root = Actor::root();
-        let Some(change) = self.begin_reload(&root).await? else { return Ok(()) };
+        let Some(mut change) = self.begin_reload(&root).await? else { return Ok(()) };
+        // The file is durable already, and a full disk must not hold up its revocations.
+        change.sync_patience = Duration::ZERO;
         // A log that cannot be written has been reported, and the file is in force all the same.
         change.make(RELOAD_KEY).await?;
         tracing::info!(users = self.user_store().directory().users().count(), "reloaded the user file");
@@ -66,28 +70,4 @@ fn have_same_details(before: &Directory, after: &Directory) -> bool {
         (&user.tokens, &user.tags, &user.permissions, &user.topic_permissions, rotation)
     }
     before.users().map(details).eq(after.users().map(details))
-}
-
-fn describe(directory: &Directory) -> serde_json::Map<String, Value> {
-    let users = directory.users().map(|user| {
-        let groups: Vec<_> = user.groups.iter().filter_map(|id| directory.group_by_id(*id)).map(Group::name).collect();
-        let passwords: Vec<_> = user.password().into_iter().chain(user.old_password()).map(|each| each.id()).collect();
-        let expires = |token: &Token| token.expires.map(|at| humantime::format_rfc3339(at).to_string());
-        let token = |token: &Token| json!({ "id": token.id(), "expires": expires(token), "only": token.only });
-        let tokens: Vec<_> = user.tokens.iter().map(token).collect();
-        let entry = json!({
-            "id": user.id(), "enabled": user.enabled, "groups": groups, "scopes": user.scopes,
-            "passwords": passwords, "tokens": tokens, "addresses": user.addresses, "limits": user.limits,
-        });
-        (format!("user:{}", user.name()), entry)
-    });
-    let groups = directory.groups().map(|group| (format!("group:{}", group.name()), json!(group)));
-    let outsiders = directory.outsiders().map(|user| (format!("user:{}", user.name), json!(user)));
-    let namespaces =
-        directory.namespaces().map(|namespace| (format!("namespace:{}", namespace.name()), json!(namespace)));
-    let reservations = directory.reservations().map(|reserved| {
-        let name = format!("reservation:{} in {}", reserved.pattern, reserved.namespace);
-        (name, json!({ "owner": directory.subject_name(&reserved.owner) }))
-    });
-    users.chain(groups).chain(outsiders).chain(namespaces).chain(reservations).collect()
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wardmq_access::{Limits, NamespaceSettings, Pattern, Quota, Scope, SubjectName};
 use wardmq_sasl::AddressRange;
+use wardmq_user_store::Directory;
 
 /// One edit. Its serde form is part of the stored format of intents.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,4 +26,41 @@ pub enum Step {
     SetNamespace { name: String, settings: NamespaceSettings },
     DeleteNamespace { name: String },
     LeaveNamespace { user: String, namespace: String },
+}
+
+impl Step {
+    /// The part of it that takes rights away and still applies. `follow` gives each subject's name in `directory`.
+    pub(crate) fn revocation(
+        &self,
+        directory: &Directory,
+        mut follow: impl FnMut(&SubjectName) -> Option<SubjectName>,
+    ) -> Option<Self> {
+        let held =
+            |name: &SubjectName| directory.subject(&name.to_string()).map_or(&[][..], |id| directory.scopes(&id));
+        let mut step = self.clone();
+        match &mut step {
+            Self::SetEnabled { user, enabled: false } | Self::LeaveNamespace { user, .. } => {
+                *user = follow(&SubjectName::user(user))?.name().into();
+            }
+            Self::Leave { group, user } => {
+                let left = follow(&SubjectName::group(group)).filter(|left| !held(left).iter().any(Scope::is_deny))?;
+                (*group, *user) = (left.name().into(), follow(&SubjectName::user(user))?.name().into());
+            }
+            Self::DeleteSubject { subject, heir } => {
+                (*subject, *heir) = (follow(subject)?, follow(heir).unwrap_or_else(|| SubjectName::group("admins")));
+            }
+            Self::AddScopes { subject, scopes } => {
+                *subject = follow(subject)?;
+                scopes.retain(Scope::is_deny);
+            }
+            Self::RemoveScopes { subject, scopes } => {
+                *subject = follow(subject)?;
+                let held = held(subject);
+                scopes.retain(|scope| !scope.is_deny() && held.contains(scope));
+            }
+            Self::DeleteNamespace { name } => _ = directory.namespace(name).ok()?,
+            _ => return None,
+        }
+        Some(step)
+    }
 }

@@ -132,9 +132,28 @@ async fn an_intent_in_format_1_is_replayed_and_a_newer_one_is_left_alone() {
     assert!(!rig.has("alice"));
 
     rig.admin.broker().put_intent("change", br#"{"format":3,"other":true}"#).await.unwrap();
-    let refusal = rig.admin.change(&Actor::root()).await.err().unwrap();
+    let refusal = rig.staged(&Actor::root(), []).await.commit().await.unwrap_err();
     assert!(refusal.to_string().contains("newer WardMQ"), "{refusal}");
     assert_eq!(rig.admin.broker().intents().len(), 1);
+}
+
+#[tokio::test]
+async fn an_intent_in_format_1_is_finished_whole_unless_a_name_has_passed_to_someone_else() {
+    for is_renamed in [false, true] {
+        let dir = tempfile::tempdir().unwrap();
+        let (rig, path) = (Rig::populated(dir.path()).await, dir.path().join("users.toml"));
+        let steps = [Step::AddGroup { name: "team".into() }, delete_alice()];
+        let deletions = json!({"subjects": [[rig.grantees()[0], "group:1"]], "namespaces": []});
+        let stored = json!({"format": 1, "author": "root", "steps": steps, "deletions": deletions});
+        rig.admin.broker().put_intent("change", stored.to_string().as_bytes()).await.unwrap();
+        if is_renamed {
+            let renamed = std::fs::read_to_string(&path).unwrap().replace("users.alice", "users.former");
+            std::fs::write(&path, renamed + "\n[users.alice]\n").unwrap();
+        }
+
+        let rig = rig.reopen(dir.path()).await.unwrap();
+        assert_eq!((rig.has("alice"), rig.has("former"), rig.has("group:team")), (is_renamed, false, !is_renamed));
+    }
 }
 
 #[tokio::test]
@@ -210,9 +229,8 @@ async fn a_user_who_loses_a_permission_hands_over_their_routes_wherever_it_was_c
         let mut change = rig.staged(&root, []).await;
         change.clear_permission("alice", "lab", everything).unwrap();
         if after_handing_over {
+            change.take_intent().unwrap().store(rig.admin.broker(), CHANGE_KEY).await.unwrap();
             let (rights, departures) = (change.draft.policy(), &change.deletions.departures());
-            let intent = crate::intent::Intent::new(&root, change.steps.clone(), change.deletions.clone(), None);
-            intent.store(rig.admin.broker(), CHANGE_KEY).await.unwrap();
             rig.admin.broker().retire(wardmq_broker::RightsChange { rights, departures, acl: None }).await.unwrap();
             drop(change);
         } else {

@@ -13,6 +13,7 @@ use wardmq_user_store::Users;
 use crate::change::Change;
 use crate::error::{Error, Problem, Result};
 use crate::intent::Intent;
+use crate::record::Recorded;
 use crate::service::{Admin, Parts, Phase};
 use crate::step::Step;
 
@@ -42,40 +43,49 @@ impl Admin {
         if *turn == Phase::Closed {
             return Err(Error::new(Problem::Unavailable, "the broker is shutting down").hint("run the command again"));
         }
-        // Or a later replay could delete a namespace that has been added again in the meantime.
-        self.finish_intents().await?;
+        let unfinished = self.finish_intents().await.err();
         // The credential may have been revoked, or have expired, during the wait.
         self.access().valid_until(who, SystemTime::now()).map_err(|lapsed| Error::new(Problem::NotLoggedIn, lapsed))?;
-        Ok(Change::begin(self, who, self.user_store().draft().await, Some(turn)))
+        let mut change = Change::begin(self, who, self.user_store().draft().await, Some(turn));
+        change.unfinished = unfinished;
+        Ok(change)
     }
 
     /// The caller holds the turn, or is alone.
     async fn finish_intents(&self) -> Result<()> {
-        for (id, stored) in self.broker().intents() {
-            let Intent { author, steps, mut deletions, declarations, .. } = Intent::decode(&id, &stored)?;
-            let root = Actor::root();
-            let mut change = Change::begin(self, &root, self.user_store().draft().await, None);
-            let users = change.directory();
-            let is_taken =
-                deletions.keep_those_made_in(users) && declarations.as_ref().is_none_or(|all| all.are_due_in(users));
-            let verb = if is_taken || !steps.is_empty() { "finishing" } else { "dropping" };
-            tracing::warn!(?author, "{verb} a change that was cut short");
-            if is_taken || !steps.is_empty() {
-                change.note("change.resume", ("user", &author), Rule::Root, json!({"steps": steps}));
-            }
-            change.deletions = deletions;
-            for step in steps.into_iter().filter(|_| !is_taken) {
-                // Only an edit of the user file since the crash can make a step fail. It must not stop every start.
-                if let Err(error) = change.run(step.clone()) {
-                    tracing::warn!(?step, %error, "skipped a step that no longer applies");
-                }
-            }
-            let finishing = change.carry_out(Some(&id), declarations.as_ref().filter(|_| is_taken)).await;
-            let made = finishing.map_err(|error| error.within("cannot finish an earlier change"))?;
-            made.refused.iter().for_each(|(what, reason)| tracing::warn!(?what, ?reason, "left out of an import"));
-            made.recorded?;
+        for (key, stored) in self.broker().intents() {
+            let finished = self.finish_intent(&key, Intent::decode(&key, &stored)?).await;
+            finished.map_err(|error| error.within("cannot finish an earlier change"))?;
         }
         Ok(())
+    }
+
+    async fn finish_intent(&self, key: &str, intent: Intent) -> Result<()> {
+        let root = Actor::root();
+        let mut change = Change::begin(self, &root, self.user_store().draft().await, None);
+        let users = change.directory();
+        let due = intent.steps_due_in(users);
+        let Intent { author, steps, mut deletions, declarations, .. } = intent;
+        let is_taken =
+            deletions.keep_those_made_in(users) && declarations.as_ref().is_none_or(|all| all.are_due_in(users));
+        if is_taken || !steps.is_empty() {
+            change.note("change.resume", ("user", &author), Rule::Root, json!({"steps": steps}));
+        }
+        change.deletions = deletions;
+        // Only an edit of the user file since the crash can make a step fail. It must not stop every start.
+        let failures: Vec<_> = due.iter().filter_map(|step| change.run(step.clone()).err()).collect();
+        // Recorded afterwards, so that attempts which fail write nothing. The intent outlasts a crash in between.
+        let records = std::mem::take(&mut change.effects);
+        change.draft = change.draft.checked().await?;
+        let made = change.carry_out(None, declarations.as_ref().filter(|_| is_taken)).await?;
+        let verb = if records.is_empty() { "dropped" } else { "finished" };
+        let only_revocations = !is_taken && due != steps;
+        tracing::warn!(?author, only_revocations, "{verb} a change that was cut short");
+        failures.iter().for_each(|error| tracing::warn!(%error, "skipped a step that no longer applies"));
+        made.refused.iter().for_each(|(what, reason)| tracing::warn!(?what, ?reason, "left out of an import"));
+        let recorded = Recorded::write(self.audit(), &root, records).await;
+        self.broker().clear_intent(key).await?;
+        recorded.outcome()
     }
 }
 

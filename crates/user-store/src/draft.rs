@@ -38,6 +38,14 @@ impl Draft {
         self.from_edits || !self.changes.is_empty()
     }
 
+    /// Fails if the backend is sure to refuse the changes.
+    pub async fn checked(mut self) -> Result<Self, Error> {
+        if self.changes.is_empty() {
+            return Ok(self);
+        }
+        blocking(move || self.writer.store()?.check_writable().map(|()| self)).await
+    }
+
     /// Makes the changes durable, then puts them in force. It runs to its end even if the future is dropped.
     pub async fn commit(self) -> Result<(), Error> {
         if !self.is_changed() {

@@ -79,6 +79,13 @@ impl SledStore {
         Ok(store)
     }
 
+    fn room_for(&self, bytes: usize) -> Result<Loan, Error> {
+        if let Some(failure) = &self.failure {
+            return Err(Error::Backend(format!("an earlier write failed ({failure}); mend the cause and restart")));
+        }
+        Loan::for_writing(&self.folder, bytes)
+    }
+
     fn write(&mut self, mut batch: sled::Batch) -> Result<(), Error> {
         self.generation += 1;
         batch.insert(GENERATION_KEY, &self.generation.to_be_bytes());
@@ -125,9 +132,6 @@ impl UserStore for SledStore {
     }
 
     fn apply(&mut self, changes: &[Change]) -> Result<(), Error> {
-        if let Some(failure) = &self.failure {
-            return Err(Error::Backend(format!("an earlier write failed ({failure}); mend the cause and restart")));
-        }
         let (mut batch, mut bytes) = (sled::Batch::default(), 0);
         for Change { key, record } in changes {
             match record {
@@ -139,8 +143,12 @@ impl UserStore for SledStore {
                 None => batch.remove(key.as_bytes()),
             }
         }
-        let _room = Loan::for_writing(&self.folder, bytes)?;
+        let _room = self.room_for(bytes)?;
         self.write(batch).inspect_err(|error| self.failure = Some(error.to_string()))
+    }
+
+    fn check_writable(&mut self) -> Result<(), Error> {
+        self.room_for(0).map(drop)
     }
 }
 

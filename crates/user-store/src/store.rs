@@ -12,6 +12,11 @@ pub trait UserStore: Send + 'static {
     /// Makes all of the changes or none, and returns once they would survive a power cut. No key occurs twice.
     fn apply(&mut self, changes: &[Change]) -> Result<(), Error>;
 
+    /// Fails if [`apply`](Self::apply) is sure to. It is called before a change that cannot be taken back once begun.
+    fn check_writable(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// For a backend that others write to: every record, if they have changed. It is called on SIGHUP.
     fn read_edits(&mut self) -> Result<Option<Vec<Record>>, Error> {
         Ok(None)

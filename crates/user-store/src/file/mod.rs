@@ -76,14 +76,15 @@ impl FileStore {
     fn write(&self, contents: &mut Contents) -> Result<(), Error> {
         let text = document::write(contents.records.values())?;
         let text = comments::carry_over(contents.bytes.as_deref(), text);
-        let staged = Staged::write(&self.path, text.as_bytes()).map_err(Error::io(&self.path))?;
-        // As late as can be, for editors take no lock.
-        if self.read()? != contents.bytes {
-            return Err(Error::Edited { path: self.path.clone() });
-        }
-        staged.put_in_place().map_err(Error::io(&self.path))?;
+        self.stage(text.as_bytes(), contents)?.put_in_place().map_err(Error::io(&self.path))?;
         contents.bytes = Some(text.into_bytes());
         Ok(())
+    }
+
+    fn stage(&self, new: &[u8], old: &Contents) -> Result<Staged, Error> {
+        let staged = Staged::write(&self.path, new).map_err(Error::io(&self.path))?;
+        // As late as can be, for editors take no lock.
+        if self.read()? == old.bytes { Ok(staged) } else { Err(Error::Edited { path: self.path.clone() }) }
     }
 }
 
@@ -131,6 +132,10 @@ impl UserStore for FileStore {
         }
         self.loaded = next;
         Ok(())
+    }
+
+    fn check_writable(&mut self) -> Result<(), Error> {
+        self.stage(self.loaded.bytes.as_deref().unwrap_or_default(), &self.loaded).map(drop)
     }
 
     fn read_edits(&mut self) -> Result<Option<Vec<Record>>, Error> {
