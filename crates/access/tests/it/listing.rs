@@ -66,6 +66,6 @@ impl DacController for HidesSecrets {
 
 #[test]
 fn a_custom_controller_is_asked_about_each_resource() {
-    let world = World::with(AccessBuilder::default().dac(Arc::new(HidesSecrets)));
+    let world = World::with(AccessBuilder { dac: Some(Arc::new(HidesSecrets)), ..Default::default() });
     assert!((1..600).contains(&compare(&world, &world.login("carol"))));
 }
