@@ -9,7 +9,7 @@ use wardmq_broker::{Alarms, Client, DeleteIf, Outcome, QueueOptions, QueueType, 
 use wardmq_message_store::Pressure;
 use wardmq_protocol::{Properties, PropertyFields, Publish, Refusal, Value};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Problem, Result};
 use crate::service::Admin;
 use crate::visibility::Visibility;
 
@@ -57,16 +57,22 @@ impl Admin {
             .collect()
     }
 
-    /// A full disk does not count: consumers must reach the broker to make room.
+    /// Whether a persistent publish would be confirmed.
+    pub async fn require_ready(&self) -> Result<()> {
+        let unready = |why: &str| Error::new(Problem::Unavailable, why);
+        if !self.alarms().is_empty() {
+            return Err(unready("publishers are held back"));
+        }
+        self.is_in_service().await.map_err(|why| unready(&why))
+    }
+
+    /// Whether what consumers and operators do is synced. An alarm does not count, since they have to end it.
     pub async fn is_in_service(&self) -> Finding {
-        self.require_ready().map_err(|error| error.to_string())?;
-        let is_full = || self.broker().store().pressure() == Some(Pressure::Disk);
-        if is_full() {
-            return Ok(());
+        if self.broker().is_stopping() || self.broker().store().pressure() == Some(Pressure::Failed) {
+            return Err("the broker is stopping".into());
         }
         match timeout(PATIENCE, self.synced()).await {
             Ok(synced) => synced.map_err(|error| error.to_string()),
-            Err(_) if is_full() => Ok(()),
             Err(_) => Err(format!("the message store has not synced for {} seconds", PATIENCE.as_secs())),
         }
     }

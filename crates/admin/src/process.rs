@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind};
 use wardmq_audit::Event;
-use wardmq_message_store::Pressure;
 
 use crate::error::{Error, Problem, Result};
 use crate::host::Host;
@@ -19,14 +18,6 @@ impl Admin {
 
     fn host(&self) -> Result<&dyn Host> {
         self.0.host.get().map(Box::as_ref).ok_or_else(not_serving)
-    }
-
-    /// A watermark does not count: consumers must reach the broker to clear it.
-    pub fn require_ready(&self) -> Result<()> {
-        match self.broker().store().pressure() {
-            Some(Pressure::Failed) => Err(Error::new(Problem::Unavailable, "the broker is stopping")),
-            _ => Ok(()),
-        }
     }
 
     /// The caller sees to it that `who` came through the control socket.

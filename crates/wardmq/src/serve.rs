@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use tokio::task::JoinSet;
@@ -20,6 +21,9 @@ use crate::registry::Registry;
 use crate::services::Services;
 use crate::signals::Signals;
 use crate::{descriptors, first_start, reload, storage, user_backend};
+
+/// Under the 30 seconds after which Kubernetes kills a process.
+const LONGEST_STOP: Duration = Duration::from_secs(20);
 
 #[derive(Default, clap::Args)]
 pub(crate) struct ServeArgs {
@@ -80,21 +84,27 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
     services.logging.get_or_init(|| logging.clone());
     let admin_threads = AdminThreads::start().context("cannot start the threads for administration")?;
     let mut tasks = JoinSet::new();
-    let outcome = async {
+    let Signals { stop, hangup } = &mut signals;
+    let serve = async {
         let certificates = start(&args, &config, registry, &services, &admin_threads, &mut tasks).await?;
-        loop {
-            tokio::select! {
-                name = signals.stop.next() => {
-                    tracing::info!(signal = name, "stopping");
-                    return Ok(());
-                }
-                _ = signals.hangup.recv() => reload_all(&services, &config, &logging, &certificates).await,
-                error = services.store.failed() => return Err(anyhow!(error).context("the message store failed")),
-                Some(ended) = tasks.join_next() => return Err(anyhow!("a task of the broker ended: {ended:?}")),
+        let reloads = async {
+            while hangup.recv().await.is_some() {
+                reload_all(&services, &config, &logging, &certificates).await;
             }
+        };
+        // A reload can wait for the disk, so it runs beside all that ends the broker.
+        tokio::select! {
+            name = stop.next() => {
+                tracing::info!(signal = name, "stopping");
+                Ok(())
+            }
+            () = reloads => Err(anyhow!("cannot listen for signals any more")),
+            error = services.store.failed() => Err(anyhow!(error).context("the message store failed")),
+            Some(ended) = tasks.join_next() => Err(anyhow!("a task of the broker ended: {ended:?}")),
         }
     };
-    let outcome = outcome.await;
+    let outcome = serve.await;
+    exit_if_stuck();
     if let Err(error) = &outcome {
         tracing::error!("stopping: {error:#}");
     }
@@ -107,6 +117,18 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
     tokio::select! {
         closed = stop => outcome.and(closed).inspect(|()| tracing::info!("stopped")),
         name = signals.stop.again() => Err(anyhow!("a second {name} cut the shutdown short")),
+    }
+}
+
+/// A stop that waits for a disk may never end. Cutting it short loses no more than a crash: nothing that was confirmed.
+fn exit_if_stuck() {
+    let watch = || {
+        std::thread::sleep(LONGEST_STOP);
+        tracing::error!("the stores have not closed within {} seconds; exiting without that", LONGEST_STOP.as_secs());
+        std::process::exit(1);
+    };
+    if let Err(error) = std::thread::Builder::new().name("stop-watch".into()).spawn(watch) {
+        tracing::warn!(%error, "cannot limit the time that stopping takes");
     }
 }
 

@@ -35,9 +35,9 @@ async fn show_liveness() -> Json<Value> {
     Json(json!({ "status": "ok" }))
 }
 
-/// Show that the broker can take clients
+/// Show that the broker confirms publishes
 #[utoipa::path(get, path = "/health/ready", security(()), responses((status = OK, body = Object)))]
 async fn show_readiness(State(admin): State<Admin>) -> Result<Json<Value>> {
-    admin.require_ready()?;
+    admin.require_ready().await?;
     Ok(Json(json!({ "status": "ok" })))
 }
