@@ -6,10 +6,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Quota, SubjectName};
+use wardmq_broker::Tenant;
 use wardmq_user_store::{Directory, Group};
 
 use crate::change::Change;
 use crate::error::{Error, Result};
+use crate::quotas::QuotaView;
 use crate::scopes::ScopeView;
 use crate::service::{Admin, refuse_dot_names};
 use crate::step::Step;
@@ -20,19 +22,22 @@ pub struct GroupView {
     name: String,
     /// The stored users in it. Outside users are members by their login module's `groups` map.
     members: Vec<String>,
+    #[serde(flatten)]
+    quota: QuotaView,
     /// Its scopes, as far as the caller may see them.
     scopes: Vec<ScopeView>,
 }
 
 impl GroupView {
-    fn of(group: &Group, directory: &Directory, authority: &Authority<'_>) -> Self {
-        Self::with(directory.members(group.id()).map(|user| user.name().to_owned()).collect(), group, authority)
+    fn of(admin: &Admin, group: &Group, directory: &Directory, authority: &Authority<'_>) -> Self {
+        Self::with(admin, directory.members(group.id()).map(|user| user.name().to_owned()).collect(), group, authority)
     }
 
-    fn with(members: Vec<String>, group: &Group, authority: &Authority<'_>) -> Self {
+    fn with(admin: &Admin, members: Vec<String>, group: &Group, authority: &Authority<'_>) -> Self {
         Self {
             name: group.name().to_owned(),
             members,
+            quota: admin.quota_view(&Tenant::Subject(group.subject()), group.limits),
             scopes: ScopeView::list(&SubjectName::group(group.name()), &group.scopes, authority),
         }
     }
@@ -47,21 +52,21 @@ impl Admin {
             user.groups.iter().for_each(|id| members.entry(*id).or_default().push(user.name().to_owned()));
         }
         visible
-            .map(|group| GroupView::with(members.remove(&group.id()).unwrap_or_default(), group, &authority))
+            .map(|group| GroupView::with(self, members.remove(&group.id()).unwrap_or_default(), group, &authority))
             .collect()
     }
 
     pub fn group(&self, who: &Actor, name: &str) -> Result<GroupView> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         authority.may(Kind::Users, Action::Get, ALL_NAMESPACES, &SubjectName::group(name).as_target())?;
-        Ok(GroupView::of(directory.group(name)?, &directory, &authority))
+        Ok(GroupView::of(self, directory.group(name)?, &directory, &authority))
     }
 }
 
 impl Change<'_> {
     /// A group that this change has added or edited.
     pub fn group(&self, name: &str) -> Result<GroupView> {
-        Ok(GroupView::of(self.draft.group(name)?, &self.draft, &self.authority))
+        Ok(GroupView::of(self.admin, self.draft.group(name)?, &self.draft, &self.authority))
     }
 
     pub(crate) fn add_group(&mut self, name: &str) -> Result<()> {

@@ -8,6 +8,7 @@ use wardmq_broker::{Alarms, QueueInfo, ResourceRef, Totals};
 
 use crate::error::Result;
 use crate::foremost::Foremost;
+use crate::quotas::UsageView;
 use crate::service::Admin;
 use crate::visibility::Visibility;
 
@@ -25,6 +26,7 @@ pub struct Metrics {
     /// The deepest of those that the caller may inspect.
     pub queues: Vec<(QueueInfo, ResourceRef)>,
     pub queues_left_out: usize,
+    pub tenants: Vec<UsageView>,
     pub alarms: Alarms,
     pub store: wardmq_message_store::Stats,
 }
@@ -70,6 +72,7 @@ impl Admin {
             namespaces: self.access().policy().namespaces().map(|(name, _)| namespace(name)).collect(),
             queues,
             queues_left_out,
+            tenants: self.usage(who),
             alarms,
             store: broker.store().stats(),
         })

@@ -4,11 +4,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Mode, NamespaceSettings, op};
-use wardmq_broker::{ResourceRef, Totals};
+use wardmq_broker::{ResourceRef, Tenant, Totals};
 use wardmq_user_store::Namespace;
 
 use crate::change::Change;
 use crate::error::{Error, Problem, Result};
+use crate::quotas::QuotaView;
 use crate::service::{Admin, refuse_dot_names};
 use crate::step::Step;
 
@@ -34,10 +35,12 @@ pub struct NamespaceView {
     stamp: bool,
     max_connections: Option<u32>,
     max_queues: Option<u32>,
+    #[serde(flatten)]
+    quota: QuotaView,
 }
 
 impl NamespaceView {
-    fn of(namespace: &Namespace) -> Self {
+    fn of(admin: &Admin, namespace: &Namespace) -> Self {
         let NamespaceSettings { stamp, modes, limits, .. } = namespace.settings;
         Self {
             name: namespace.name().to_owned(),
@@ -46,6 +49,7 @@ impl NamespaceView {
             stamp,
             max_connections: limits.connections,
             max_queues: limits.queues,
+            quota: admin.quota_view(&Tenant::Namespace(namespace.name().into()), limits.quota()),
         }
     }
 }
@@ -55,7 +59,7 @@ impl Admin {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         let is_visible =
             |found: &&Namespace| authority.allows(Kind::Namespaces, Action::Get, ALL_NAMESPACES, found.name());
-        directory.namespaces().filter(is_visible).map(NamespaceView::of).collect()
+        directory.namespaces().filter(is_visible).map(|namespace| NamespaceView::of(self, namespace)).collect()
     }
 
     /// The namespaces that `who` may inspect, or holds any right to a resource in.
@@ -98,7 +102,7 @@ impl Admin {
 impl Change<'_> {
     /// A namespace that this change has edited.
     pub fn namespace(&self, name: &str) -> Result<NamespaceView> {
-        Ok(NamespaceView::of(self.draft.namespace(name)?))
+        Ok(NamespaceView::of(self.admin, self.draft.namespace(name)?))
     }
 
     /// Edits some of a namespace's settings.

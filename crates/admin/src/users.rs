@@ -6,11 +6,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Limits, SubjectName};
+use wardmq_broker::Tenant;
 use wardmq_sasl::AddressRange;
 use wardmq_user_store::{Directory, Password, User};
 
 use crate::change::Change;
 use crate::error::Result;
+use crate::quotas::QuotaView;
 use crate::scopes::ScopeView;
 use crate::service::{Admin, refuse_dot_names, timestamp};
 use crate::step::Step;
@@ -28,12 +30,14 @@ pub struct UserView {
     addresses: Vec<String>,
     max_connections: Option<u32>,
     max_queues: Option<u32>,
+    #[serde(flatten)]
+    quota: QuotaView,
     /// The user's own scopes, as far as the caller may see them.
     scopes: Vec<ScopeView>,
 }
 
 impl UserView {
-    fn of(user: &User, directory: &Directory, authority: &Authority<'_>) -> Self {
+    fn of(admin: &Admin, user: &User, directory: &Directory, authority: &Authority<'_>) -> Self {
         Self {
             name: user.name().to_owned(),
             enabled: user.enabled,
@@ -43,6 +47,7 @@ impl UserView {
             addresses: user.addresses.iter().map(ToString::to_string).collect(),
             max_connections: user.limits.connections,
             max_queues: user.limits.queues,
+            quota: admin.quota_view(&Tenant::Subject(user.subject()), user.limits.quota()),
             scopes: ScopeView::list(&SubjectName::user(user.name()), &user.scopes, authority),
         }
     }
@@ -64,13 +69,13 @@ impl Admin {
     pub fn users(&self, who: &Actor) -> Vec<UserView> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         let visible = directory.users().filter(|user| is_visible(&SubjectName::user(user.name()), &authority));
-        visible.map(|user| UserView::of(user, &directory, &authority)).collect()
+        visible.map(|user| UserView::of(self, user, &directory, &authority)).collect()
     }
 
     pub fn user(&self, who: &Actor, name: &str) -> Result<UserView> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         authority.may(Kind::Users, Action::Get, ALL_NAMESPACES, name)?;
-        Ok(UserView::of(directory.user(name)?, &directory, &authority))
+        Ok(UserView::of(self, directory.user(name)?, &directory, &authority))
     }
 
     /// Hashing is slow, so it comes before the change, and only for someone who could go on to set the password.
@@ -84,7 +89,7 @@ impl Admin {
 impl Change<'_> {
     /// A user whom this change has edited.
     pub fn user(&self, name: &str) -> Result<UserView> {
-        Ok(UserView::of(self.draft.user(name)?, &self.draft, &self.authority))
+        Ok(UserView::of(self.admin, self.draft.user(name)?, &self.draft, &self.authority))
     }
 
     /// Sets or removes a password. Returns false if the user had this very one.

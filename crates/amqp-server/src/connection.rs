@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::time::{Sleep, sleep, timeout};
 use wardmq_access::Actor;
-use wardmq_broker::{Backpressure, Broker, refuse};
+use wardmq_broker::{Broker, Hold, refuse};
 use wardmq_protocol::{Connection as Wire, Event, Heartbeats, MethodId, Refusal};
 use wardmq_sasl::{Login, Peer};
 use wardmq_transport::Greeted;
@@ -187,7 +187,7 @@ impl Connection<'_> {
         let used = self.session.turn(&mut self.wire, self.socket.input());
         self.socket.consume(used);
         self.room = self.session.out.room();
-        if self.session.is_held_back() && self.broker.backpressure() != Some(Backpressure::Brief) {
+        if matches!(self.session.hold(), Some(Hold::Blocked(_))) {
             self.socket.check_alive()?;
         }
         if self.session.phase() == Phase::Open {
@@ -234,9 +234,7 @@ impl Connection<'_> {
         let has_news = has_news
             || self.session.mailbox().poll_signal(cx).is_ready()
             || self.session.poll_commit(cx).is_ready()
-            || (self.session.is_held_back()
-                && !matches!(self.broker.backpressure(), Some(Backpressure::Alarm(_)))
-                && store.poll_relief(cx).is_ready())
+            || (self.session.hold() == Some(Hold::Behind) && store.poll_relief(cx).is_ready())
             || timer.poll(cx).is_ready();
         if has_news { Poll::Ready(Ok(())) } else { Poll::Pending }
     }

@@ -64,7 +64,7 @@ impl Link {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ConnectionDetails {
-    /// Whether it is held back by a watermark or a slow disk.
+    /// Whether it is held back by a watermark, a quota or a slow disk.
     pub blocked: bool,
     /// The bytes read since it opened.
     pub bytes_in: u64,

@@ -7,13 +7,14 @@
 //!
 //! | modules | their job |
 //! |---|---|
-//! | `message`, `matching`, `controls` | A message, finding the bindings that match it, and what is set on a resource |
+//! | `message`, `matching`, `controls`, `account` | A message, the bindings that match it, what is set on a resource, and what each owner holds |
 //! | `queue`, `exchange`, `binding`, `policy` | The parts of a topology |
 //! | `topology`, `namespace`, `timers`, `services` | Where the parts are held, and what all namespaces share |
 //! | `catalog`, `route`, `edit` | Storing a topology, judging its routes, and changing it |
-//! | `routing` | Moving messages into queues |
-//! | `client`, `background`, `load`, `broker`, `inspect` | Operations, and the broker as a whole |
+//! | `fairness`, `routing` | Who has to wait, and moving messages into queues |
+//! | `client`, `background`, `load`, `broker`, `inspect`, `usage` | Operations, and the broker as a whole |
 
+mod account;
 mod arguments;
 mod background;
 mod binding;
@@ -27,6 +28,7 @@ mod dry_run;
 mod edit;
 mod error;
 mod exchange;
+mod fairness;
 mod inspect;
 mod judge;
 mod load;
@@ -49,7 +51,9 @@ mod services;
 mod settings;
 mod timers;
 mod topology;
+mod usage;
 
+pub use account::Tenant;
 pub use arguments::consumer_priority;
 pub use broker::Broker;
 pub use catalog::mend_topology;
@@ -72,6 +76,7 @@ pub use quota::Tally;
 pub use reply::DIRECT_REPLY_TO;
 pub use resource::ResourceRef;
 pub use route::{Departure, RightsChange};
-pub use routing::{Committed, OwnedPublish, Publisher};
+pub use routing::{Committed, Hold, OwnedPublish, Publisher, Staged, Terms};
 pub use services::Backpressure;
 pub use settings::Settings;
+pub use usage::Usage;

@@ -9,12 +9,14 @@ use parking_lot::RwLock;
 use wardmq_access::{Access, Actor, Lapsed, SubjectId};
 use wardmq_message_store::{Pressure, Store};
 
+use crate::account::Accounts;
 use crate::clock::BrokerTime;
 use crate::memory::Memory;
 use crate::namespace::Namespace;
 use crate::quota::Tally;
 use crate::settings::Settings;
 use crate::timers::Timers;
+use crate::topology::Accounting;
 
 pub(crate) struct Services {
     pub(crate) store: Store,
@@ -24,6 +26,7 @@ pub(crate) struct Services {
     pub(crate) timers: Timers,
     /// By creator rather than by owner, or giving queues away would lift the limit.
     pub(crate) queue_counts: Tally,
+    pub(crate) accounts: Arc<Accounts>,
     pub(crate) memory: Memory,
     pub(crate) stopping: AtomicBool,
     pub(crate) is_closed: AtomicBool,
@@ -52,6 +55,7 @@ impl Services {
             clock,
             timers: Timers::default(),
             queue_counts: Tally::default(),
+            accounts: Arc::default(),
             stopping: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
             namespaces: RwLock::default(),
@@ -94,7 +98,7 @@ impl Services {
         // Asked under the lock, so that a deletion cannot pass in between.
         self.access.policy().namespace(name)?;
         let namespace = namespaces.entry(name.into()).or_insert_with(|| {
-            let namespace = Namespace::new(name, || self.next_id());
+            let namespace = self.new_namespace(name);
             namespace.add_built_in_exchanges(|| self.next_id());
             namespace
         });
@@ -103,9 +107,13 @@ impl Services {
 
     /// For loading what is stored, which is kept even if the policy no longer has its namespace.
     pub(crate) fn stored_namespace(&self, name: &str) -> Arc<Namespace> {
-        Arc::clone(
-            self.namespaces.write().entry(name.into()).or_insert_with(|| Namespace::new(name, || self.next_id())),
-        )
+        Arc::clone(self.namespaces.write().entry(name.into()).or_insert_with(|| self.new_namespace(name)))
+    }
+
+    fn new_namespace(&self, name: &str) -> Arc<Namespace> {
+        let namespace = Namespace::new(name, || self.next_id());
+        namespace.write().accounting = Accounting::new(&self.accounts, Arc::clone(&namespace.name));
+        namespace
     }
 
     pub(crate) fn remove_namespace(&self, name: &str) -> Option<Arc<Namespace>> {

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::body::WeakBody;
+use crate::gauge::{Gauge, Share};
 use crate::image::LogImage;
 use crate::ledger::Ledger;
 use crate::ranges::Seqs;
@@ -74,6 +75,7 @@ pub(crate) struct State {
     /// A checkpoint has captured the bodies of the records before this one.
     pub bodies_listed: u64,
     pub activity: Activity,
+    pub share: Share,
 }
 
 /// What the background threads know of a log's recent use.
@@ -140,6 +142,13 @@ impl Log {
     /// The weight of the records that are ready or taken.
     pub fn live_weight(&self) -> u64 {
         self.lock().ledger.live_weight
+    }
+
+    /// Counts its ready and taken records in these gauges, in place of any earlier ones.
+    pub fn count_in(&self, gauges: [Gauge; 2]) {
+        let state = &mut *self.lock();
+        state.share.update(state.ledger.live.count(), state.ledger.live_weight);
+        state.share.move_to(gauges);
     }
 
     /// Whether no record is ready and none is taken.
@@ -223,6 +232,7 @@ impl Log {
     pub(crate) fn touch(&self, state: &mut State) {
         self.0.ready.store(state.ledger.ready.count(), Release);
         self.0.ready_weight.store(state.ledger.ready_weight, Release);
+        state.share.update(state.ledger.live.count(), state.ledger.live_weight);
         state.activity.quiet = 0;
         if !std::mem::replace(&mut state.activity.active, true) {
             self.list_as_active();

@@ -62,7 +62,7 @@ impl Shared {
         self.next_number.fetch_add(1, SeqCst)
     }
 
-    fn margin(&self) -> u64 {
+    pub(crate) fn margin(&self) -> u64 {
         self.options.tuning.reserve / 2
     }
 

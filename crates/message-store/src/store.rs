@@ -160,7 +160,8 @@ impl Store {
     /// The bytes that can still be taken on before the disk alarm.
     pub fn room_before_alarm(&self) -> u64 {
         let shared = &self.engine().shared;
-        shared.free_space.load(SeqCst).saturating_sub(shared.options.min_free_disk.saturating_add(shared.owed()))
+        let needed = shared.options.min_free_disk.max(shared.margin());
+        shared.free_space.load(SeqCst).saturating_sub(needed.saturating_add(shared.owed()))
     }
 
     /// Measures the disk. An idle store does not, so call this now and then to notice that others have filled it.

@@ -92,6 +92,7 @@ impl<'a> Txn<'a> {
             self.record_append(log.id(), first, run);
         }
         state.ledger.append(run, kept);
+        state.share.note_append(run);
         state.storage.push(first, run.slice(Mark::default(), run.end()), &self.engine.shared.meter);
         self.note_change(log, state);
         log.touch(state);

@@ -1,6 +1,6 @@
 //! Reading a client's frames. Publishes and acks gather into a batch; anything else ends it.
 
-use wardmq_broker::{Broker, Outcome, OwnedPublish, Publishing, refuse};
+use wardmq_broker::{Backpressure, Broker, Outcome, OwnedPublish, Publishing, Staged, Terms, refuse};
 use wardmq_protocol::methods::{AMQPClass, channel, confirm};
 use wardmq_protocol::write::{self, Content};
 use wardmq_protocol::{ChannelId, Connection as Wire, Event, MethodId, Publish, Refusal};
@@ -22,12 +22,23 @@ enum Interruption {
     /// With whether the last message awaits a confirm.
     BatchDue(bool),
     Pause(Pause),
+    /// The last message has to wait, and the caller to keep it.
+    Held,
     Method(ChannelId, Box<AMQPClass>),
     ChannelOpened(ChannelId),
     ChannelClose(ChannelId),
     Close,
     Fault(ChannelId, MethodId, Refusal),
     Finished,
+}
+
+impl Interruption {
+    fn keeping(self, channel: ChannelId, message: impl FnOnce() -> OwnedPublish) -> Self {
+        match self {
+            Self::Held => Self::Pause(Pause::Backpressure(Some((channel, message())))),
+            other => other,
+        }
+    }
 }
 
 /// One batch in the making, with the parts of the session that it touches.
@@ -42,12 +53,12 @@ struct Gathering<'a, 'b> {
 impl Gathering<'_, '_> {
     #[inline(never)]
     fn gather(&mut self, wire: &mut Wire, input: &mut &[u8]) -> Interruption {
-        let is_held_back = self.broker.backpressure().is_some();
+        let is_held_back = matches!(self.broker.backpressure(), Some(Backpressure::Alarm(_)));
         loop {
             while !is_held_back && let Some((used, channel, publish)) = wire.whole_message(input) {
                 *input = &input[used..];
                 if let Some(interruption) = self.publish_inline(channel, &publish) {
-                    return interruption;
+                    return interruption.keeping(channel, || OwnedPublish::of(&publish));
                 }
             }
             let (used, event) = wire.step(input, self.out.bytes());
@@ -58,7 +69,7 @@ impl Gathering<'_, '_> {
                 }
                 Some(Event::Publish(channel, publish)) => match self.publish(channel, &publish) {
                     None => continue,
-                    Some(interruption) => return interruption,
+                    Some(interruption) => return interruption.keeping(channel, || OwnedPublish::of(&publish)),
                 },
                 Some(Event::Ack { channel, tag, multiple }) => (channel, tag, multiple, Outcome::Acked, MethodId::ACK),
                 Some(Event::Nack { channel, tag, multiple, requeue, cause }) => {
@@ -92,26 +103,34 @@ impl Gathering<'_, '_> {
         let fault = |refusal| Some(Interruption::Fault(id, MethodId::PUBLISH, refusal));
         let Some(channel) = self.channels.open.get_mut(&id) else { return fault(not_open()) };
         let reply_address = channel.reply_consumer.as_ref().map(|consumer| &consumer.address);
-        if let Mode::Transactional(transaction) = &mut channel.mode {
-            let (checked, limit) =
-                (self.batch.check(publish, reply_address), self.broker.settings().max_transaction_size);
-            return match checked.and_then(|()| transaction.add(publish, &mut self.channels.transaction_bytes, limit)) {
-                Ok(()) => self.batch.is_due().then_some(Interruption::BatchDue(false)),
-                Err(refusal) => fault(refusal),
-            };
-        }
-        match self.batch.stage(publish, reply_address) {
-            Ok(false) => send_back(self.out.bytes(), id, self.frame_max, publish),
-            Ok(true) => {}
+        let terms = match channel.mode {
+            Mode::Plain => Terms::Unconfirmed,
+            Mode::Confirming { .. } => Terms::Confirmed,
+            Mode::Transactional(_) => Terms::Pending,
+        };
+        let staged = match self.batch.stage(publish, reply_address, terms) {
+            Ok(Staged::Held) => return Some(Interruption::Held),
+            Ok(staged) => staged,
             Err(refusal) => return fault(refusal),
+        };
+        if staged == Staged::Unroutable && terms != Terms::Pending {
+            send_back(self.out.bytes(), id, self.frame_max, publish);
         }
-        let mut confirmed = false;
-        if let Mode::Confirming { published } = &mut channel.mode {
-            *published += 1;
-            self.channels.confirms.add(id, *published);
-            confirmed = true;
+        match &mut channel.mode {
+            Mode::Plain => {}
+            Mode::Confirming { published } => {
+                *published += 1;
+                self.channels.confirms.add(id, *published);
+            }
+            Mode::Transactional(transaction) => {
+                let limit = self.broker.settings().max_transaction_size;
+                if let Err(refusal) = transaction.add(publish, &mut self.channels.transaction_bytes, limit) {
+                    return fault(refusal);
+                }
+            }
         }
-        self.batch.is_due().then_some(Interruption::BatchDue(confirmed))
+        (staged == Staged::OverQuota || self.batch.is_due())
+            .then_some(Interruption::BatchDue(terms == Terms::Confirmed))
     }
 }
 
@@ -119,9 +138,8 @@ impl Session {
     pub(super) fn read(&mut self, wire: &mut Wire, input: &[u8]) -> usize {
         let (mut rest, mut cost) = (input, 0);
         self.is_cut_short = false;
-        let is_over =
-            |pause: &mut Pause| matches!(pause, Pause::Backpressure(..)) && self.shared.broker.backpressure().is_none();
-        let mut held = self.pause.take_if(is_over);
+        let may_go_on = self.may_try_again();
+        let mut held = self.pause.take_if(|_| may_go_on);
         while held.is_some() || (self.takes_input() && (!rest.is_empty() || wire.is_closing())) {
             if cost >= TURN_BUDGET {
                 self.is_cut_short = true;
@@ -153,10 +171,13 @@ impl Session {
         let mut gathering =
             Gathering { batch: &mut batch, channels: &mut self.channels, out: &mut self.out, broker, frame_max };
         let interruption = match held.take() {
-            Some(Pause::Backpressure(Some((channel, kept)))) if wire.is_channel_open(channel) => match kept.get() {
-                Ok(publish) => gathering.publish(channel, &publish).unwrap_or(Interruption::BatchDue(false)),
-                Err(refusal) => Interruption::Fault(channel, MethodId::PUBLISH, refusal),
-            },
+            Some(Pause::Backpressure(Some((channel, kept)))) if wire.is_channel_open(channel) => {
+                let interruption = match kept.get() {
+                    Ok(publish) => gathering.publish(channel, &publish).unwrap_or(Interruption::BatchDue(false)),
+                    Err(refusal) => Interruption::Fault(channel, MethodId::PUBLISH, refusal),
+                };
+                interruption.keeping(channel, || kept)
+            }
             _ => gathering.gather(wire, input),
         };
         *cost += batch.cost() + usize::from(matches!(interruption, Interruption::Method(..))) * METHOD_COST;
@@ -168,7 +189,7 @@ impl Session {
     fn handle(&mut self, wire: &mut Wire, interruption: Interruption) -> bool {
         match interruption {
             Interruption::OutOfInput => return false,
-            Interruption::BatchDue(_) => {}
+            Interruption::BatchDue(_) | Interruption::Held => {}
             Interruption::Pause(pause) => self.pause = Some(pause),
             Interruption::Method(channel, mut method) => {
                 strip_line_breaks(&mut method);

@@ -190,7 +190,7 @@ impl Session {
 
     /// In how many milliseconds a turn is due even if nothing happens.
     pub(crate) fn next_deadline(&self) -> Option<u64> {
-        self.ack_clock.until_next_timeout().into_iter().chain(self.until_expiry_check()).min()
+        self.ack_clock.until_next_timeout().into_iter().chain(self.until_expiry_check()).chain(self.until_turn()).min()
     }
 
     /// Gives back the buffers that a burst has grown.

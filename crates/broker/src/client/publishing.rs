@@ -1,6 +1,7 @@
 //! Publishing: in batches, in transactions, or one message at a time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::RwLockReadGuard;
 use wardmq_message_store::Txn;
@@ -12,7 +13,9 @@ use super::settling::Settlement;
 use crate::names::check_short;
 use crate::queue::{Followup, Letter, Outcome, ParkedLetter, Queue, Reason};
 use crate::refuse;
-use crate::routing::{Committed, Origin, OwnedPublish, Publisher, Router, WhenFull, follow_up, parked_log};
+use crate::routing::{
+    Committed, Hold, Origin, OwnedPublish, Publisher, Router, Staged, Terms, WhenFull, follow_up, parked_log,
+};
 use crate::services::Backpressure;
 use crate::topology::Topology;
 
@@ -23,6 +26,8 @@ const MAX_PROPERTIES_BYTES: usize = (128 << 10) - 20;
 const MAX_COPIES: usize = 4_000_000;
 /// The same for the steps of routing them.
 const MAX_COMMIT_STEPS: usize = 30_000_000;
+/// A publish that waits for its turn looks this often whether the rate has changed.
+const RATE_CHECK_MS: u64 = 100;
 
 /// A batch of publishes. It holds the namespace's topology still, so the caller must not wait, nor use the client,
 /// until it is committed. Dropping it discards the batch.
@@ -34,15 +39,19 @@ pub struct Publishing<'a> {
 }
 
 impl Publishing<'_> {
-    /// Adds a message, and returns whether it goes anywhere. `reply_address` stands for direct reply-to.
+    /// Adds a message. `reply_address` stands for direct reply-to.
     #[inline(always)]
-    pub fn stage(&mut self, publish: &Publish, reply_address: Option<&ReplyAddress>) -> Result<bool, Refusal> {
-        self.publisher.stage(self.client.origin(&self.topology, reply_address, self.now), publish)
+    pub fn stage(
+        &mut self,
+        publish: &Publish,
+        reply_address: Option<&ReplyAddress>,
+        terms: Terms,
+    ) -> Result<Staged, Refusal> {
+        self.publisher.stage(self.client.origin(&self.topology, reply_address, self.now), publish, terms)
     }
 
-    /// Refuses what [`stage`](Self::stage) would refuse, and adds nothing.
-    pub fn check(&mut self, publish: &Publish, reply_address: Option<&ReplyAddress>) -> Result<(), Refusal> {
-        self.publisher.check(self.client.origin(&self.topology, reply_address, self.now), publish)
+    fn why_over_quota(&self) -> String {
+        self.publisher.why_over_quota(self.client.origin(&self.topology, None, self.now))
     }
 
     /// Whether to commit before adding more.
@@ -66,7 +75,8 @@ impl Publishing<'_> {
     fn commit_with(self, when_full: WhenFull, also: impl FnOnce(&mut Txn)) -> Committed {
         let (Client { services, namespace, .. }, mut followup) = (self.client, Followup::default());
         let router = Router { services, namespace, topology: &self.topology };
-        let committed = self.publisher.batch.commit(router, self.now, when_full, &mut followup, also);
+        let mut committed = self.publisher.batch.commit(router, self.now, when_full, &mut followup, also);
+        committed.met_full_queue |= self.publisher.met_quota();
         drop(self);
         follow_up(services, namespace, followup);
         committed
@@ -88,7 +98,7 @@ impl Client {
     }
 
     /// One message whose parts did not come over AMQP. Returns whether it reached a queue. It is refused with 406 by
-    /// a full queue, and with 506 during an alarm.
+    /// a full queue or a quota, and with 506 where a connection would be blocked. Under a rate it waits for its turn.
     pub async fn publish(&mut self, publish: &Publish<'_>) -> Result<bool, Refusal> {
         check_short("an exchange's name", publish.exchange)?;
         check_short("a routing key", publish.routing_key)?;
@@ -97,20 +107,40 @@ impl Client {
             let limits = format_args!("a body has at most {limit} bytes, and properties {MAX_PROPERTIES_BYTES}");
             return Err(refuse::precondition(limits));
         }
-        self.services.store_catches_up().await;
+        let mut publisher = Publisher::default();
+        loop {
+            if let Some(is_routed) = self.offer(&mut publisher, publish)? {
+                return Ok(is_routed);
+            }
+            match publisher.hold() {
+                Some(Hold::Blocked(reason)) => return Err(held_back(reason)),
+                Some(Hold::Rate(turn)) => {
+                    let wait = turn.saturating_sub(self.services.clock.now()).min(RATE_CHECK_MS);
+                    tokio::time::sleep(Duration::from_millis(wait)).await;
+                }
+                Some(Hold::Behind) | None => self.services.store_catches_up().await,
+            }
+        }
+    }
+
+    /// `None` if it is held back.
+    fn offer(&mut self, publisher: &mut Publisher, publish: &Publish) -> Result<Option<bool>, Refusal> {
         if let Some(Backpressure::Alarm(reason)) = self.services.backpressure() {
-            return Err(Refusal::new(ReplyCode::ResourceError, format_args!("publishers are held back: {reason}")));
+            return Err(held_back(reason));
         }
         self.renew()?;
-        let mut publisher = Publisher::default();
-        let mut batch = self.lock_for(&mut publisher);
+        let mut batch = self.lock_for(publisher);
         self.check_login()?;
-        let is_routed = batch.stage(publish, None)?;
-        match batch.commit() {
-            Committed { met_full_queue: true, .. } => {
+        let staged = batch.stage(publish, None, Terms::Confirmed)?;
+        let over_quota = (staged == Staged::OverQuota).then(|| batch.why_over_quota());
+        match (batch.commit(), over_quota) {
+            (_, Some(why)) => Err(refuse::precondition(format_args!("{why}, so the message was refused"))),
+            (Committed { met_full_queue: true, .. }, _) => {
                 Err(refuse::precondition("a queue is full, and refused the message"))
             }
-            Committed { lsn, .. } => Ok(self.wait_for((is_routed, lsn))),
+            (Committed { lsn, .. }, _) => {
+                Ok(self.wait_for(((staged != Staged::Held).then_some(staged == Staged::Routed), lsn)))
+            }
         }
     }
 
@@ -129,8 +159,15 @@ impl Client {
         let (mut batch, mut copies) = (self.lock_for(publisher), 0);
         for kept in publishes {
             let publish = kept.get()?;
-            if !batch.stage(&publish, reply_address)? {
-                unroutable(&publish);
+            match batch.stage(&publish, reply_address, Terms::Committing)? {
+                Staged::Routed => {}
+                Staged::Unroutable => unroutable(&publish),
+                Staged::OverQuota | Staged::Held => {
+                    let why = batch.why_over_quota();
+                    return Err(refuse::precondition(format_args!(
+                        "{why}, so nothing of the transaction was committed"
+                    )));
+                }
             }
             copies += batch.publisher.copies();
             if copies > MAX_COPIES {
@@ -146,7 +183,8 @@ impl Client {
 
         let now = batch.now;
         dead_letters.retain(|(queue, _)| batch.topology.has_queue(queue));
-        let logs: Vec<_> = dead_letters.iter().map(|(queue, _)| parked_log(store, queue, now)).collect();
+        let router = self.router(&batch.topology);
+        let logs: Vec<_> = dead_letters.iter().map(|(queue, _)| parked_log(router, queue, now)).collect();
         let is_final = |settlement: &Settlement| matches!(settlement.outcome, Outcome::Acked | Outcome::Rejected);
         let committed = batch.commit_with(WhenFull::CommitNothing, |txn| {
             for ((_, letters), log) in dead_letters.iter().zip(&logs) {
@@ -194,21 +232,29 @@ impl Client {
     #[inline]
     fn lock_for<'a>(&'a self, publisher: &'a mut Publisher) -> Publishing<'a> {
         let topology = self.namespace.read();
-        publisher.begin(self.namespace.revision());
+        publisher.begin(self.router(&topology), &self.actor);
         Publishing { client: self, publisher, topology, now: self.services.clock.now() }
     }
 
     #[inline(always)]
+    fn router<'a>(&'a self, topology: &'a Topology) -> Router<'a> {
+        Router { services: &self.services, namespace: &self.namespace, topology }
+    }
+
+    #[inline(always)]
     fn origin<'a>(&'a self, topology: &'a Topology, reply_address: Option<&'a ReplyAddress>, now: u64) -> Origin<'a> {
-        let router = Router { services: &self.services, namespace: &self.namespace, topology };
         Origin {
-            router,
+            router: self.router(topology),
             actor: &self.actor,
             stamp: self.stamp,
             reply_address: reply_address.map(ReplyAddress::as_str),
             now,
         }
     }
+}
+
+fn held_back(reason: &str) -> Refusal {
+    Refusal::new(ReplyCode::ResourceError, format_args!("publishers are held back: {reason}"))
 }
 
 type LettersOf = (Arc<Queue>, Vec<ParkedLetter>);

@@ -148,6 +148,11 @@ impl Queue {
         &self.lanes[usize::from(priority).min(self.lanes.len() - 1)]
     }
 
+    /// Where its dead letters wait, if any ever have.
+    pub(crate) fn parked(&self) -> Option<Log> {
+        self.state.lock().outbox.parked().cloned()
+    }
+
     pub(crate) fn ready(&self) -> u64 {
         self.lanes.iter().map(Log::ready).sum()
     }

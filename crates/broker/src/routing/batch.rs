@@ -55,7 +55,7 @@ pub(crate) enum WhenFull {
 pub struct Committed {
     /// They are safe once the store has committed this.
     pub lsn: Lsn,
-    /// Whether a full queue refused the last of them.
+    /// Whether a full queue or a quota refused the last of them.
     pub met_full_queue: bool,
 }
 

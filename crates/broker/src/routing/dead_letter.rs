@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use wardmq_message_store::{Error, Log, Run, Store};
+use wardmq_message_store::{Error, Log, Run};
 use wardmq_protocol::Properties;
 
 use super::batch::{Batch, WhenFull};
@@ -44,7 +44,8 @@ fn work_off(services: &Services, namespace: &Arc<Namespace>, mut followup: Follo
 }
 
 /// Where a queue's letters wait. It is made at first need. The queue must not have been deleted.
-pub(crate) fn parked_log(store: &Store, queue: &Arc<Queue>, now: u64) -> Log {
+pub(crate) fn parked_log(router: Router, queue: &Arc<Queue>, now: u64) -> Log {
+    let store = &router.services.store;
     queue.lock(store, now).outbox().parked_or(|| {
         let mut txn = store.begin();
         let log = txn.create_log(queue.spec.is_stored());
@@ -53,6 +54,7 @@ pub(crate) fn parked_log(store: &Store, queue: &Arc<Queue>, now: u64) -> Log {
             txn.put(&entry.key, &entry.value);
         }
         txn.commit();
+        router.topology.accounting.count_with_queue(queue.slot, &log);
         log
     })
 }
@@ -168,7 +170,7 @@ fn deliver(
     }
     let waiting_room = (!parked.is_empty()).then(|| {
         namespace.letters_wait.store(true, SeqCst);
-        parked_log(&services.store, queue, now)
+        parked_log(router, queue, now)
     });
     post.batch.commit(router, now, WhenFull::TurnAway, followup, |txn| {
         if let Some(log) = &waiting_room {

@@ -1,15 +1,18 @@
 //! Moving messages: from a publish, a queue's outbox or a delay, through exchanges, into queues.
 
+mod admission;
 mod batch;
 mod dead_letter;
 mod death_history;
 mod delay;
 mod invitation;
+mod pace;
 mod permits;
 mod prepare;
 mod publisher;
 mod router;
 
+pub use self::admission::{Hold, Staged, Terms};
 pub use self::batch::Committed;
 pub(crate) use self::batch::WhenFull;
 pub(crate) use self::dead_letter::{follow_up, parked_log};

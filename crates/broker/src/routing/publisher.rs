@@ -4,6 +4,7 @@ use smallvec::smallvec;
 use wardmq_access::{Actor, Kind, op};
 use wardmq_protocol::{Properties, Publish, Refusal};
 
+use super::admission::{Admission, Hold, Staged, Terms};
 use super::batch::Batch;
 use super::permits::Permits;
 use super::prepare::{Prepared, Scratch};
@@ -32,12 +33,15 @@ pub(crate) struct Origin<'a> {
 pub struct Publisher {
     pub(crate) batch: Batch,
     routes: Routes,
+    /// The batch offers a message again that was held back, whose routing has been counted.
+    is_retry: bool,
     scratch: Scratch,
 }
 
 #[derive(Default)]
 struct Routes {
     permits: Permits,
+    admission: Admission,
     found: Vec<Destination>,
     /// Whether `found` also holds for the next message with this exchange and key.
     reusable: bool,
@@ -47,22 +51,33 @@ struct Routes {
 
 impl Publisher {
     /// Call at each taking of the topology's lock.
-    pub(crate) fn begin(&mut self, revision: u64) {
+    #[inline]
+    pub(crate) fn begin(&mut self, router: Router, actor: &Actor) {
         self.routes.reusable = false;
-        self.routes.permits.keep_only_for(revision);
+        self.routes.permits.keep_only_for(router.namespace.revision());
+        self.is_retry = self.routes.admission.hold.take().is_some();
+        self.routes.admission.begin(router, actor);
     }
 
-    /// Adds a message to the batch, and returns whether it goes anywhere.
+    /// Adds a message to the batch. One that is [pending](Terms::Pending) is only checked.
     #[inline(always)]
-    pub(crate) fn stage(&mut self, origin: Origin, publish: &Publish) -> Result<bool, Refusal> {
+    pub(crate) fn stage(&mut self, origin: Origin, publish: &Publish, terms: Terms) -> Result<Staged, Refusal> {
         let prepared = self.scratch.prepare(origin, publish)?;
-        self.routes.find(origin, &prepared, Attempt::Real, &mut self.batch)?;
-        if self.routes.found.is_empty() {
-            return Ok(false);
+        let attempt = if self.is_retry || terms == Terms::Pending { Attempt::Trial } else { Attempt::Real };
+        self.routes.find(origin, &prepared, attempt, &mut self.batch)?;
+        let Routes { admission, found, .. } = &mut self.routes;
+        let mut staged = if found.is_empty() { Staged::Unroutable } else { Staged::Routed };
+        if admission.applies {
+            staged = admission
+                .decide(origin.router.services, origin.actor, &prepared.message, terms, found)
+                .unwrap_or(staged);
+        }
+        if found.is_empty() || staged == Staged::Held || terms == Terms::Pending {
+            return Ok(staged);
         }
         let Prepared { message, properties, .. } = &prepared;
         self.batch.push(origin.router, message, None, Traits::of(message, properties), &self.routes.found);
-        Ok(true)
+        Ok(staged)
     }
 
     /// To how many places the message that was staged last goes.
@@ -70,16 +85,26 @@ impl Publisher {
         self.routes.found.len()
     }
 
-    /// Refuses what [`Self::stage`] would refuse, and adds nothing.
-    pub(crate) fn check(&mut self, origin: Origin, publish: &Publish) -> Result<(), Refusal> {
-        let prepared = self.scratch.prepare(origin, publish)?;
-        self.routes.find(origin, &prepared, Attempt::Trial, &mut self.batch)
+    /// Why the last publish was [held](Staged::Held), if it was.
+    pub fn hold(&self) -> Option<&Hold> {
+        self.routes.admission.hold.as_ref()
+    }
+
+    /// Whether the last publish was [over a quota](Staged::OverQuota).
+    #[inline]
+    pub(crate) fn met_quota(&self) -> bool {
+        self.routes.admission.full.is_some()
+    }
+
+    pub(crate) fn why_over_quota(&self, origin: Origin) -> String {
+        self.routes.admission.why_full(origin.router.services, origin.actor).unwrap_or_default()
     }
 
     /// Gives back the buffers that a burst has grown. The batch must be empty.
     pub fn shrink(&mut self) {
         self.batch = Batch::default();
         self.scratch = Scratch::default();
+        self.routes.admission.shrink();
     }
 }
 
@@ -126,6 +151,7 @@ impl Routes {
                 keys_decide
             }
         };
+        self.admission.review(origin.router, &self.found);
         if keys_decide && keys.len() == 1 {
             self.reusable = true;
             message.exchange.clone_into(&mut self.exchange);

@@ -1,5 +1,6 @@
 //! The queues, exchanges and bindings of one namespace, in memory.
 
+mod accounting;
 mod capacity;
 mod remembered;
 
@@ -14,6 +15,7 @@ use wardmq_access::{Acl, Kind, SubjectId};
 use wardmq_message_store::{Log, Lsn};
 use wardmq_protocol::Refusal;
 
+pub(crate) use self::accounting::Accounting;
 pub(crate) use self::capacity::Load;
 pub(crate) use self::remembered::{Remembered, Spec};
 use crate::arguments::Arguments;
@@ -34,6 +36,7 @@ pub(crate) struct Topology {
     pub(crate) meters: Arc<Meters>,
     /// Covers every stored change so far. A declare that finds its work done waits for this.
     pub(crate) stored_at: Lsn,
+    pub(crate) accounting: Accounting,
     queues: Slab<Arc<Queue>>,
     queue_slots: HashMap<Arc<str>, u32>,
     exchanges: Slab<(Arc<Exchange>, RoutingTable<Arc<Binding>>)>,
@@ -221,6 +224,7 @@ impl Topology {
         });
         self.queue_slots.insert(Arc::clone(&queue.name), queue.slot);
         self.load += load_of_queue(&queue);
+        self.accounting.assign(&QueueOrExchange::Queue(Arc::clone(&queue)));
         Arc::clone(entry.insert(queue))
     }
 
@@ -238,6 +242,7 @@ impl Topology {
         });
         self.exchange_slots.insert(Arc::clone(&exchange.name), exchange.slot);
         self.load += load_of_exchange(&exchange);
+        self.accounting.assign(&QueueOrExchange::Exchange(Arc::clone(&exchange)));
         entry.insert((Arc::clone(&exchange), RoutingTable::new(new.routing)));
         exchange
     }
@@ -267,6 +272,7 @@ impl Topology {
         bindings.extend(self.bindings_to(resource).filter(|binding| binding.source.id != resource.id()).cloned());
         bindings.iter().for_each(|binding| self.remove_binding(binding));
         self.discount_holders(&resource.controls().acl.load());
+        self.accounting.forget(resource);
         match resource {
             QueueOrExchange::Queue(queue) => {
                 self.queues.remove(queue.slot as usize);
@@ -290,5 +296,6 @@ impl Topology {
     pub(crate) fn replace_acl(&mut self, resource: &QueueOrExchange, acl: Acl) {
         self.count_holders(&acl);
         self.discount_holders(&resource.controls().acl.swap(Arc::new(acl)));
+        self.accounting.assign(resource);
     }
 }

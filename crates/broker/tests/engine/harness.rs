@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 use wardmq_access::{Access, Acl, Action, Actor, Kind, Policy, Resource, Scope, SubjectId, UserEntry, op};
 use wardmq_broker::{
     BindingSpec, Broker, ChannelWindow, Client, Clock, Consumer, ExchangeOptions, Held, Outcome, Parcel, Publisher,
-    QueueInfo, QueueOptions, Repeat, Settings, Subscription,
+    QueueInfo, QueueOptions, Repeat, Settings, Staged, Subscription, Terms,
 };
 use wardmq_message_store::Lsn;
 use wardmq_message_store::simulation::{self, SimDisk};
@@ -120,7 +120,7 @@ impl Harness {
         self.root.renew().unwrap();
         let mut publisher = Publisher::default();
         let mut batch = self.root.publishing(&mut publisher).unwrap();
-        (batch.stage(&publish, None).unwrap(), batch.commit().lsn)
+        (batch.stage(&publish, None, Terms::Confirmed).unwrap() == Staged::Routed, batch.commit().lsn)
     }
 
     pub(crate) fn subscribe(&self, queue: Queue) -> Result<Arc<Consumer>, Refusal> {

@@ -1,5 +1,6 @@
 //! The engine on its own, with no sockets: mostly on a simulated disk, with a clock that is moved by hand.
 
+mod catching_up;
 mod closing;
 mod grants;
 mod harness;

@@ -126,6 +126,9 @@ export async function userPage(view, { name }) {
     ["Logs in from", user.addresses.join(", ") || "anywhere"],
     ["Most connections", user.max_connections],
     ["Most queues", user.max_queues],
+    ["Bytes held", user.held_bytes],
+    ["Most bytes", user.max_bytes],
+    ["Most messages a second", user.max_rate],
   ]);
   view.show(h("div", { class: "panel" }, summary), scopesPanel(view, `user:${name}`, user.scopes, changed));
 }

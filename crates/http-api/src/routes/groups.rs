@@ -1,23 +1,25 @@
 //! `/api/ward/groups`
 
+use std::num::NonZeroU32;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use wardmq_access::SubjectName;
+use wardmq_access::{Size, SubjectName};
 use wardmq_admin::{Admin, GroupView, RunMode, Step};
 
 use super::outcome::{Deleted, Heir, Outcome, delete_subject, run_step};
 use crate::call::Call;
 use crate::error::Result;
-use crate::extract::{Json, Path, Query, Routes};
+use crate::extract::{Json, Path, Query, Routes, nullable};
 use crate::login::Caller;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_groups, add_group))
-        .routes(routes!(show_group, delete_group))
+        .routes(routes!(show_group, edit_group, delete_group))
         .routes(routes!(join_group, leave_group))
 }
 
@@ -25,6 +27,20 @@ pub(super) fn routes() -> Routes {
 #[serde(deny_unknown_fields)]
 struct NewGroup {
     name: String,
+}
+
+/// What is left out stays as it is. A limit of `null` is no limit.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct GroupEdit {
+    /// The size of the messages that it may hold: bytes, or a text such as `10 GiB`.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<u64>)]
+    max_bytes: Option<Option<Size>>,
+    /// The messages that it may publish in a second.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    max_rate: Option<Option<NonZeroU32>>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -58,6 +74,27 @@ async fn add_group(
 #[utoipa::path(get, path = "/api/ward/groups/{name}", responses((status = OK, body = GroupView)))]
 async fn show_group(Call { admin, who }: Call, Path(name): Path<String>) -> Result<Json<GroupView>> {
     Ok(Json(admin.group(&who, &name)?))
+}
+
+/// Change a group's quotas
+#[utoipa::path(
+    patch, path = "/api/ward/groups/{name}", params(("name" = String, Path)), request_body = GroupEdit,
+    responses((status = OK, body = GroupView))
+)]
+async fn edit_group(
+    State(admin): State<Admin>,
+    Caller(who): Caller,
+    Path(name): Path<String>,
+    Json(edit): Json<GroupEdit>,
+) -> Result<Json<GroupView>> {
+    let mut change = admin.change(&who).await?;
+    change.edit_group_quota(&name, |quota| {
+        quota.bytes = edit.max_bytes.unwrap_or(quota.bytes);
+        quota.rate = edit.max_rate.unwrap_or(quota.rate);
+    })?;
+    let group = change.group(&name)?;
+    change.commit().await?;
+    Ok(Json(group))
 }
 
 /// Delete a group, and hand on what it owns

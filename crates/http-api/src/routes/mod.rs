@@ -16,6 +16,7 @@ mod reservations;
 mod resources;
 mod scopes;
 mod tokens;
+mod usage;
 mod users;
 
 use crate::extract::Routes;
@@ -35,6 +36,7 @@ const OWN: &[fn() -> Routes] = &[
     manifest::routes,
     audit::routes,
     process::routes,
+    usage::routes,
     monitoring::routes,
 ];
 

@@ -1,11 +1,13 @@
 //! `/api/ward/namespaces`
 
+use std::num::NonZeroU32;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_access::NamespaceSettings;
+use wardmq_access::{NamespaceSettings, Size};
 use wardmq_admin::{Admin, NamespaceView, Step, parse_mode};
 
 use super::outcome::{Deleted, run_step};
@@ -39,6 +41,14 @@ struct NamespaceEdit {
     max_connections: Option<Option<u32>>,
     #[serde(default, deserialize_with = "nullable")]
     max_queues: Option<Option<u32>>,
+    /// The size of the messages that it may hold: bytes, or a text such as `10 GiB`.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<u64>)]
+    max_bytes: Option<Option<Size>>,
+    /// The messages that it may publish in a second.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    max_rate: Option<Option<NonZeroU32>>,
 }
 
 impl NamespaceEdit {
@@ -48,6 +58,8 @@ impl NamespaceEdit {
         settings.stamp = self.stamp.unwrap_or(settings.stamp);
         settings.limits.connections = self.max_connections.unwrap_or(settings.limits.connections);
         settings.limits.queues = self.max_queues.unwrap_or(settings.limits.queues);
+        settings.limits.bytes = self.max_bytes.unwrap_or(settings.limits.bytes);
+        settings.limits.rate = self.max_rate.unwrap_or(settings.limits.rate);
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! `/api/ward/users`
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use axum::extract::State;
@@ -7,7 +8,7 @@ use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_access::{Limits, SubjectName};
+use wardmq_access::{Limits, Quota, Size, SubjectName};
 use wardmq_admin::{Admin, Consequences, RunMode, Step, UserView};
 use wardmq_sasl::AddressRange;
 
@@ -40,6 +41,12 @@ struct NewUser {
     addresses: Vec<AddressRange>,
     max_connections: Option<u32>,
     max_queues: Option<u32>,
+    /// The size of the messages that it may hold: bytes, or a text such as `10 GiB`.
+    #[schema(value_type = Option<u64>)]
+    max_bytes: Option<Size>,
+    /// The messages that it may publish in a second.
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    max_rate: Option<NonZeroU32>,
 }
 
 /// What is left out stays as it is. A limit of `null` is no limit.
@@ -54,6 +61,14 @@ struct UserEdit {
     max_connections: Option<Option<u32>>,
     #[serde(default, deserialize_with = "nullable")]
     max_queues: Option<Option<u32>>,
+    /// The size of the messages that it may hold: bytes, or a text such as `10 GiB`.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<u64>)]
+    max_bytes: Option<Option<Size>>,
+    /// The messages that it may publish in a second.
+    #[serde(default, deserialize_with = "nullable")]
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    max_rate: Option<Option<NonZeroU32>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -94,7 +109,7 @@ async fn add_user(
     Caller(who): Caller,
     Json(new): Json<NewUser>,
 ) -> Result<(StatusCode, Json<UserView>)> {
-    let NewUser { name, password, groups, addresses, max_connections, max_queues } = new;
+    let NewUser { name, password, groups, addresses, max_connections, max_queues, max_bytes, max_rate } = new;
     let password = match password {
         Some(password) => Some(admin.hash_password(&who, &name, password.expose()).await?),
         None => None,
@@ -108,7 +123,8 @@ async fn add_user(
         change.run(Step::Join { group, user: name.clone() })?;
     }
     change.run(Step::SetAddresses { user: name.clone(), addresses })?;
-    change.run(Step::SetLimits { user: name.clone(), limits: Limits::new(max_connections, max_queues) })?;
+    let limits = Limits::new(max_connections, max_queues).with_quota(Quota { bytes: max_bytes, rate: max_rate });
+    change.run(Step::SetLimits { user: name.clone(), limits })?;
     let user = change.user(&name)?;
     change.commit().await?;
     Ok((StatusCode::CREATED, Json(user)))
@@ -137,6 +153,8 @@ async fn edit_user(
     change.edit_limits(&name, |limits| {
         limits.connections = edit.max_connections.unwrap_or(limits.connections);
         limits.queues = edit.max_queues.unwrap_or(limits.queues);
+        limits.bytes = edit.max_bytes.unwrap_or(limits.bytes);
+        limits.rate = edit.max_rate.unwrap_or(limits.rate);
     })?;
     if let Some(enabled) = edit.enabled {
         change.run(Step::SetEnabled { user: name.clone(), enabled })?;

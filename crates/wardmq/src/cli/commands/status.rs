@@ -25,9 +25,16 @@ const TOTALS: &[Column] = &[
     ("Delivered a second", "message_stats.deliver_get_details.rate"),
 ];
 const MAX_ROUTES_SHOWN: usize = 20;
+const HELD_BACK: &[Column] = &[
+    ("TENANT", "tenant"),
+    ("FOR", "held_back_for"),
+    ("HELD BYTES", "held_bytes"),
+    ("MAX BYTES", "max_bytes"),
+    ("MAX RATE", "max_rate"),
+];
 const LISTENERS: &[Column] = &[("PROTOCOL", "protocol"), ("ADDRESS", "ip_address"), ("PORT", "port")];
 
-/// Show whether the broker runs, its totals and its suspended routes; fails if it is stopped or has an alarm
+/// Show whether the broker runs, its totals, who is held back and its suspended routes; fails if it is stopped or has an alarm
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wardmq status
@@ -49,6 +56,8 @@ impl Status {
         }
         let suspended = Route::ward("routes").query("namespace", "*").query("state", "suspended");
         status["suspended_routes"] = cli.get(suspended).await?;
+        let usage = cli.get(Route::ward("usage")).await?;
+        status["held_back"] = rows(&usage).iter().filter(|each| each["held_back_for"] != json!([])).cloned().collect();
         cli.out.show(&status, |page| {
             let (name, node) = (cell(&status["node"]), &status["nodes"][0]);
             match node["uptime"].as_u64().map(|millis| humantime::format_duration(Duration::from_secs(millis / 1000))) {
@@ -62,6 +71,7 @@ impl Status {
             }
             page.line("");
             page.fields(&status, TOTALS);
+            page.section("Held back", &status["held_back"], HELD_BACK);
             page.section("Listeners", &status["listeners"], LISTENERS);
             let suspended = rows(&status["suspended_routes"]);
             let shown = json!(suspended[..suspended.len().min(MAX_ROUTES_SHOWN)]);
