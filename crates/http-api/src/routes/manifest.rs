@@ -1,14 +1,14 @@
 //! `/api/ward/export` and `apply`
 
-use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
+use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use serde::Deserialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_admin::{Admin, Applied, ApplyOptions, Export};
+use wardmq_admin::{Applied, ApplyOptions, Export};
 
+use crate::call::Call;
 use crate::error::Result;
 use crate::extract::{Json, Routes};
-use crate::login::Caller;
 use crate::request_limits::room_for_file;
 
 /// A larger request is answered with 413.
@@ -33,13 +33,13 @@ struct ApplyRequest {
 
 /// Export namespaces, groups, users, scopes and reservations, without any secret
 #[utoipa::path(get, path = "/api/ward/export", responses((status = OK, body = Export)))]
-async fn export(State(admin): State<Admin>, Caller(who): Caller) -> Result<Json<Export>> {
+async fn export(Call { admin, who }: Call) -> Result<Json<Export>> {
     Ok(Json(admin.export(&who)?))
 }
 
 /// Make the broker match an exported file, all or nothing
 #[utoipa::path(post, path = "/api/ward/apply", request_body = ApplyRequest, responses((status = OK, body = Applied)))]
-async fn apply(State(admin): State<Admin>, Caller(who): Caller, request: Request) -> Result<Json<Applied>> {
+async fn apply(Call { admin, who }: Call, request: Request) -> Result<Json<Applied>> {
     // Before the body, so that not everyone who can log in can make the broker hold a large one.
     admin.may_export(&who)?;
     let _room = room_for_file(&request).await;

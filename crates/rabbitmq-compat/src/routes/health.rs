@@ -1,13 +1,12 @@
 //! `/api/health/checks` and its older forms. Any login may ask.
 
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_admin::{Admin, Finding};
-use wardmq_http_api::{Caller, Json, Path, Routes};
+use wardmq_http_api::{Call, Json, Path, Routes};
 
 use crate::failure::{Failure, Result};
 
@@ -52,10 +51,10 @@ impl IntoResponse for Health {
 
 /// Check `alarms`, `local-alarms`, `virtual-hosts`, `is-in-service`, `ready-to-serve-clients` or `node-is-quorum-critical`
 #[utoipa::path(
-    get, path = "/api/health/checks/{check}", tag = "rabbitmq", params(("check" = String, Path)),
+    get, path = "/api/health/checks/{check}",
     responses((status = OK, body = Health), (status = SERVICE_UNAVAILABLE, body = Health))
 )]
-async fn check_health(State(admin): State<Admin>, Path(check): Path<String>) -> Result<Health> {
+async fn check_health(Call { admin, .. }: Call, Path(check): Path<String>) -> Result<Health> {
     match check.as_str() {
         "alarms" | "local-alarms" => Ok(Health::of_alarms(&admin)),
         "virtual-hosts" => Ok(Health::of_finding(admin.namespaces_run().await)),
@@ -70,19 +69,19 @@ async fn check_health(State(admin): State<Admin>, Path(check): Path<String>) -> 
 
 /// Check that a listener has this port
 #[utoipa::path(
-    get, path = "/api/health/checks/port-listener/{port}", tag = "rabbitmq", params(("port" = u16, Path)),
+    get, path = "/api/health/checks/port-listener/{port}", params(("port" = u16, Path)),
     responses((status = OK, body = Health), (status = SERVICE_UNAVAILABLE, body = Health))
 )]
-async fn check_port(State(admin): State<Admin>, Path(port): Path<u16>) -> Health {
+async fn check_port(Call { admin, .. }: Call, Path(port): Path<u16>) -> Health {
     Health::of(admin.listeners().iter().any(|(_, address)| address.port() == port), "no listener has that port")
 }
 
 /// Check that there is a listener for each of `amqp`, `amqp/ssl`, `http` or `https`, separated by commas
 #[utoipa::path(
-    get, path = "/api/health/checks/protocol-listener/{protocols}", tag = "rabbitmq", params(("protocols" = String, Path)),
+    get, path = "/api/health/checks/protocol-listener/{protocols}",
     responses((status = OK, body = Health), (status = SERVICE_UNAVAILABLE, body = Health))
 )]
-async fn check_protocol(State(admin): State<Admin>, Path(protocols): Path<String>) -> Health {
+async fn check_protocol(Call { admin, .. }: Call, Path(protocols): Path<String>) -> Health {
     let is_served = |wanted: &str| {
         let wanted = match wanted {
             "amqp091" | "amqp0.9.1" | "amqp0-9-1" => "amqp",
@@ -96,18 +95,18 @@ async fn check_protocol(State(admin): State<Admin>, Path(protocols): Path<String
 
 /// Check for alarms, by the route of older releases
 #[utoipa::path(
-    get, path = "/api/healthchecks/node", tag = "rabbitmq",
+    get, path = "/api/healthchecks/node",
     responses((status = OK, body = Health), (status = SERVICE_UNAVAILABLE, body = Health))
 )]
-async fn check_node(State(admin): State<Admin>) -> Health {
+async fn check_node(Call { admin, .. }: Call) -> Health {
     Health::of_alarms(&admin)
 }
 
 /// Send a message through a temporary queue in a namespace that the caller can open
 #[utoipa::path(
-    get, path = "/api/aliveness-test/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path)),
+    get, path = "/api/aliveness-test/{vhost}",
     responses((status = OK, body = Health), (status = SERVICE_UNAVAILABLE, body = Health))
 )]
-async fn check_aliveness(State(admin): State<Admin>, Caller(who): Caller, Path(vhost): Path<String>) -> Result<Health> {
+async fn check_aliveness(Call { admin, who }: Call, Path(vhost): Path<String>) -> Result<Health> {
     Ok(Health::of_finding(admin.test_aliveness(&who, &vhost).await?))
 }

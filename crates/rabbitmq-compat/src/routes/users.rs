@@ -1,16 +1,15 @@
 //! `/api/whoami`, `/api/users` and `/api/user-limits`
 
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_access::{Actor, Limits, SubjectId, SubjectName};
+use wardmq_access::{Limits, SubjectId, SubjectName};
 use wardmq_admin::table::Object;
-use wardmq_admin::{Account, Admin, Problem, Step};
-use wardmq_http_api::{Call, Caller, Json, Path, Routes};
+use wardmq_admin::{Account, Problem, Step};
+use wardmq_http_api::{Call, Json, Path, Routes};
 
 use crate::accounts::{account, accounts, set_tags, shown_tags};
 use crate::body::Body;
@@ -78,6 +77,9 @@ pub(super) struct RabbitLimit {
     /// A negative number lifts the limit.
     pub(super) value: Value,
 }
+
+/// Names a user or a virtual host, and one of its limits.
+pub(super) type LimitPath = Path<(String, String)>;
 
 pub(super) fn edit_limit(limits: &mut Limits, name: &str, value: &Value) -> Result<()> {
     match set_limit(limits, name, value)? {
@@ -170,56 +172,36 @@ fn limits_of(accounts: Vec<Account>) -> Json<Vec<RabbitUserLimits>> {
 }
 
 /// List users' limits
-#[utoipa::path(get, path = "/api/user-limits", tag = "rabbitmq", responses((status = OK, body = Vec<RabbitUserLimits>)))]
-async fn rabbit_user_limits(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<RabbitUserLimits>> {
+#[utoipa::path(get, path = "/api/user-limits", responses((status = OK, body = Vec<RabbitUserLimits>)))]
+async fn rabbit_user_limits(Call { admin, who }: Call) -> Json<Vec<RabbitUserLimits>> {
     limits_of(accounts(&admin, &who))
 }
 
 /// Show a user's limits
-#[utoipa::path(
-    get, path = "/api/user-limits/{user}", tag = "rabbitmq", params(("user" = String, Path)),
-    responses((status = OK, body = Vec<RabbitUserLimits>))
-)]
-async fn rabbit_limits_of_user(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(user): Path<String>,
-) -> Result<Json<Vec<RabbitUserLimits>>> {
-    Ok(limits_of(vec![account(&admin, &who, &user)?]))
+#[utoipa::path(get, path = "/api/user-limits/{user}", responses((status = OK, body = Vec<RabbitUserLimits>)))]
+async fn rabbit_limits_of_user(call: Call, Path(user): Path<String>) -> Result<Json<Vec<RabbitUserLimits>>> {
+    Ok(limits_of(vec![account(&call.admin, &call.who, &user)?]))
 }
 
 /// Set a user's max-connections or max-queues
 #[utoipa::path(
-    put, path = "/api/user-limits/{user}/{limit}", tag = "rabbitmq", request_body = RabbitLimit,
-    params(("user" = String, Path), ("limit" = String, Path)), responses((status = NO_CONTENT))
+    put, path = "/api/user-limits/{user}/{limit}", request_body = RabbitLimit, responses((status = NO_CONTENT))
 )]
-async fn rabbit_put_user_limit(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((user, limit)): Path<(String, String)>,
-    Body(body): Body<RabbitLimit>,
-) -> Result<StatusCode> {
-    set_user_limit(&admin, &who, &user, &limit, &body.value).await
+async fn rabbit_put_user_limit(call: Call, at: LimitPath, Body(body): Body<RabbitLimit>) -> Result<StatusCode> {
+    set_user_limit(&call, at, &body.value).await
 }
 
 /// Lift a user's limit
-#[utoipa::path(
-    delete, path = "/api/user-limits/{user}/{limit}", tag = "rabbitmq",
-    params(("user" = String, Path), ("limit" = String, Path)), responses((status = NO_CONTENT))
-)]
-async fn rabbit_delete_user_limit(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((user, limit)): Path<(String, String)>,
-) -> Result<StatusCode> {
-    set_user_limit(&admin, &who, &user, &limit, &(-1).into()).await
+#[utoipa::path(delete, path = "/api/user-limits/{user}/{limit}", responses((status = NO_CONTENT)))]
+async fn rabbit_delete_user_limit(call: Call, at: LimitPath) -> Result<StatusCode> {
+    set_user_limit(&call, at, &(-1).into()).await
 }
 
-async fn set_user_limit(admin: &Admin, who: &Actor, user: &str, limit: &str, value: &Value) -> Result<StatusCode> {
-    let mut change = admin.change(who).await?;
-    let mut limits = change.directory().user(user).map(|user| user.limits).unwrap_or_default();
-    edit_limit(&mut limits, limit, value)?;
-    change.run(Step::SetLimits { user: user.into(), limits })?;
+async fn set_user_limit(call: &Call, Path((name, limit)): LimitPath, value: &Value) -> Result<StatusCode> {
+    let mut change = call.change().await?;
+    let mut limits = change.directory().user(&name).map(|user| user.limits).unwrap_or_default();
+    edit_limit(&mut limits, &limit, value)?;
+    change.run(Step::SetLimits { user: name, limits })?;
     change.commit().await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,19 +1,17 @@
 //! `/api/vhosts` and `/api/vhost-limits`
 
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_access::Actor;
+use wardmq_admin::Step;
 use wardmq_admin::table::Object;
-use wardmq_admin::{Admin, Step};
-use wardmq_http_api::{Call, Caller, Json, Path, Routes};
+use wardmq_http_api::{Call, Json, Path, Routes};
 use wardmq_user_store::Namespace;
 
-use super::users::{RabbitLimit, edit_limit};
+use super::users::{LimitPath, RabbitLimit, edit_limit};
 use crate::body::Body;
 use crate::definitions::{VhostEntry, limits_to_json};
 use crate::failure::{Failure, Result, put_status};
@@ -113,55 +111,35 @@ fn limits_of(namespaces: &[Namespace]) -> Json<Vec<RabbitVhostLimits>> {
 }
 
 /// List virtual hosts' limits
-#[utoipa::path(get, path = "/api/vhost-limits", tag = "rabbitmq", responses((status = OK, body = Vec<RabbitVhostLimits>)))]
-async fn rabbit_vhost_limits(State(admin): State<Admin>, Caller(who): Caller) -> Json<Vec<RabbitVhostLimits>> {
+#[utoipa::path(get, path = "/api/vhost-limits", responses((status = OK, body = Vec<RabbitVhostLimits>)))]
+async fn rabbit_vhost_limits(Call { admin, who }: Call) -> Json<Vec<RabbitVhostLimits>> {
     limits_of(&admin.usable_namespaces(&who))
 }
 
 /// Show a virtual host's limits
-#[utoipa::path(
-    get, path = "/api/vhost-limits/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path)),
-    responses((status = OK, body = Vec<RabbitVhostLimits>))
-)]
-async fn rabbit_limits_of_vhost(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(vhost): Path<String>,
-) -> Result<Json<Vec<RabbitVhostLimits>>> {
-    Ok(limits_of(&[admin.usable_namespace(&who, &vhost)?]))
+#[utoipa::path(get, path = "/api/vhost-limits/{vhost}", responses((status = OK, body = Vec<RabbitVhostLimits>)))]
+async fn rabbit_limits_of_vhost(call: Call, Path(vhost): Path<String>) -> Result<Json<Vec<RabbitVhostLimits>>> {
+    Ok(limits_of(&[call.admin.usable_namespace(&call.who, &vhost)?]))
 }
 
 /// Set a virtual host's max-connections or max-queues
 #[utoipa::path(
-    put, path = "/api/vhost-limits/{vhost}/{limit}", tag = "rabbitmq", request_body = RabbitLimit,
-    params(("vhost" = String, Path), ("limit" = String, Path)), responses((status = NO_CONTENT))
+    put, path = "/api/vhost-limits/{vhost}/{limit}", request_body = RabbitLimit, responses((status = NO_CONTENT))
 )]
-async fn rabbit_put_vhost_limit(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, limit)): Path<(String, String)>,
-    Body(body): Body<RabbitLimit>,
-) -> Result<StatusCode> {
-    set_vhost_limit(&admin, &who, vhost, &limit, &body.value).await
+async fn rabbit_put_vhost_limit(call: Call, at: LimitPath, Body(body): Body<RabbitLimit>) -> Result<StatusCode> {
+    set_vhost_limit(&call, at, &body.value).await
 }
 
 /// Lift a virtual host's limit
-#[utoipa::path(
-    delete, path = "/api/vhost-limits/{vhost}/{limit}", tag = "rabbitmq",
-    params(("vhost" = String, Path), ("limit" = String, Path)), responses((status = NO_CONTENT))
-)]
-async fn rabbit_delete_vhost_limit(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path((vhost, limit)): Path<(String, String)>,
-) -> Result<StatusCode> {
-    set_vhost_limit(&admin, &who, vhost, &limit, &(-1).into()).await
+#[utoipa::path(delete, path = "/api/vhost-limits/{vhost}/{limit}", responses((status = NO_CONTENT)))]
+async fn rabbit_delete_vhost_limit(call: Call, at: LimitPath) -> Result<StatusCode> {
+    set_vhost_limit(&call, at, &(-1).into()).await
 }
 
-async fn set_vhost_limit(admin: &Admin, who: &Actor, name: String, limit: &str, value: &Value) -> Result<StatusCode> {
-    let mut change = admin.change(who).await?;
+async fn set_vhost_limit(call: &Call, Path((name, limit)): LimitPath, value: &Value) -> Result<StatusCode> {
+    let mut change = call.change().await?;
     let mut settings = change.directory().namespace(&name).map(|found| found.settings).unwrap_or_default();
-    edit_limit(&mut settings.limits, limit, value)?;
+    edit_limit(&mut settings.limits, &limit, value)?;
     change.run(Step::SetNamespace { name, settings })?;
     change.commit().await?;
     Ok(StatusCode::NO_CONTENT)
