@@ -1,6 +1,5 @@
 //! Serving AMQP clients, and stopping.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -57,11 +56,5 @@ impl Server {
     /// The connection whose client has this id.
     pub fn connection(&self, namespace: &str, id: u64) -> Option<ConnectionRef> {
         self.shared.connections.find(namespace, id)
-    }
-}
-
-impl fmt::Debug for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").finish_non_exhaustive()
     }
 }

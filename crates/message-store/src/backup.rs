@@ -1,7 +1,7 @@
 //! A consistent copy of a running store: its snapshot, the segments that this lists, and the WAL up to one point.
 
 use std::path::Path;
-use std::{fmt, io};
+use std::io;
 
 use parking_lot::{Mutex, RwLockReadGuard};
 
@@ -17,6 +17,8 @@ use crate::wal::{BATCH_HEADER, Tail, WalWriter};
 
 /// The store as it was at one moment, ready to be copied. The store goes on working, but frees no disk space while this
 /// lives.
+#[derive(derive_more::Debug)]
+#[debug("Backup({:?})", source.root())]
 pub struct Backup<'a> {
     source: &'a Folder,
     image: Image,
@@ -67,10 +69,4 @@ fn copy(from: &File, size: u64, target: &Folder, to: &Path) -> Result<File, Erro
     let file = target.open(to, Mode::Create)?;
     file.copy_from(from, 0..size)?;
     Ok(file)
-}
-
-impl fmt::Debug for Backup<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Backup").field(&self.source.root()).finish()
-    }
 }

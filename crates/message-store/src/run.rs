@@ -3,7 +3,6 @@
 //! A record is the same in memory, in the WAL and in a segment: its payload's length and its weight, each a
 //! little-endian `u32`, then the payload.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -62,7 +61,8 @@ pub(crate) fn entries(mut bytes: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
 }
 
 /// Consecutive records. Clones and slices share one buffer.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Run({} records, {} bytes)", self.count(), self.bytes())]
 pub struct Run {
     buffer: Arc<Buffer>,
     start: usize,
@@ -218,11 +218,5 @@ impl Run {
     /// The memory that a log is charged for holding this run.
     pub(crate) fn cost(&self) -> usize {
         self.bytes() + RUN_OVERHEAD
-    }
-}
-
-impl fmt::Debug for Run {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Run").field("count", &self.count()).field("bytes", &self.bytes()).finish()
     }
 }

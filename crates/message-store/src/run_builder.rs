@@ -1,13 +1,12 @@
 //! Making runs, in the record format that [`run`](crate::run) describes.
 
-use std::fmt;
-
 use crate::buffer::Buffer;
 use crate::run::{RECORD_HEADER, entries};
 use crate::{Mark, Run, Store};
 
 /// Gathers records into a [`Run`]. It keeps a buffer from one run to the next.
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("RunBuilder({end:?})")]
 pub struct RunBuilder {
     bytes: Vec<u8>,
     end: Mark,
@@ -68,11 +67,5 @@ impl RunBuilder {
         let run = Run::new(Buffer::take_from(&mut self.bytes, &store.engine().shared.meter), self.end);
         self.clear();
         run
-    }
-}
-
-impl fmt::Debug for RunBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RunBuilder").field("end", &self.end).finish()
     }
 }

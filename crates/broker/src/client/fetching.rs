@@ -1,6 +1,5 @@
 //! Taking messages from a queue without a consumer.
 
-use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -18,7 +17,8 @@ use crate::routing::follow_up;
 const MAX_FETCHED_BYTES: usize = 64 << 20;
 
 /// A message from [`Client::fetch`].
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Message({} bytes)", body.len())]
 #[non_exhaustive]
 pub struct Message {
     /// Where it was published.
@@ -93,11 +93,5 @@ impl Client {
         self.settle(&mut settlements);
         let latest = self.services.store.latest();
         taken.map(|()| self.wait_for((messages, latest)))
-    }
-}
-
-impl fmt::Debug for Message {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Message").field("body_len", &self.body.len()).finish_non_exhaustive()
     }
 }

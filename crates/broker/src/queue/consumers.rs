@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::SeqCst;
@@ -28,23 +27,16 @@ pub struct Subscription {
 }
 
 /// One subscription, shared by its queue and its client.
+#[derive(derive_more::Deref)]
 pub struct Consumer {
     pub(crate) id: u64,
     pub(crate) client: u64,
     pub(crate) queue: Arc<Queue>,
+    #[deref]
     pub(crate) subscription: Subscription,
     /// 0 is no limit.
     pub(crate) prefetch: AtomicU16,
     pub(crate) mailbox: Arc<Mailbox>,
-}
-
-impl Deref for Consumer {
-    type Target = Subscription;
-
-    #[inline]
-    fn deref(&self) -> &Subscription {
-        &self.subscription
-    }
 }
 
 impl Locked<'_> {

@@ -1,7 +1,5 @@
 //! How much one namespace may hold. What is stored is always loaded, so lowering a limit only refuses what is new.
 
-use std::ops::{AddAssign, SubAssign};
-
 use wardmq_protocol::{Refusal, Table};
 
 use crate::refuse;
@@ -16,7 +14,7 @@ const TOPIC_WORD: usize = 512;
 const COPIES: usize = 4;
 
 /// What a topology, or one part of it, counts against the limits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::AddAssign, derive_more::SubAssign)]
 pub(crate) struct Load {
     queues: usize,
     exchanges: usize,
@@ -61,23 +59,5 @@ impl Load {
                 "{what} limit ({limit}) of vhost '{namespace}' is reached; the broker's topology.{key} sets it"
             ))),
         }
-    }
-}
-
-impl AddAssign for Load {
-    fn add_assign(&mut self, more: Self) {
-        self.queues += more.queues;
-        self.exchanges += more.exchanges;
-        self.bindings += more.bindings;
-        self.bytes += more.bytes;
-    }
-}
-
-impl SubAssign for Load {
-    fn sub_assign(&mut self, less: Self) {
-        self.queues -= less.queues;
-        self.exchanges -= less.exchanges;
-        self.bindings -= less.bindings;
-        self.bytes -= less.bytes;
     }
 }

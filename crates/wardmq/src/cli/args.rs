@@ -29,19 +29,14 @@ impl ResourceKind {
 }
 
 /// `queue NAME` or `exchange NAME`.
-#[derive(clap::Args)]
+#[derive(clap::Args, derive_more::Display)]
+#[display("{} {name}", kind.as_str())]
 pub(crate) struct Resource {
     /// What NAME names
     #[arg(ignore_case = true)]
     pub(crate) kind: ResourceKind,
     /// The name of the queue or exchange
     pub(crate) name: String,
-}
-
-impl fmt::Display for Resource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind.as_str(), self.name)
-    }
 }
 
 /// Limits on a user or a namespace. Those that are not given stay as they are.
