@@ -100,11 +100,8 @@ impl Judge<'_> {
     fn holds_names_with(&self, namespace: &str, pattern: &Pattern, leeway: Leeway<'_>) -> Result<(), Rule> {
         RESOURCE_KINDS.into_iter().try_for_each(|kind| {
             kind.grantable().iter().try_for_each(|action| {
-                self.holds_scope_with(
-                    &Scope::unchecked(kind, Some(action), namespace, Some(pattern.clone())),
-                    None,
-                    leeway,
-                )
+                let scope = Scope::unchecked(kind, Some(action), namespace, Some(pattern.clone()));
+                self.holds_scope_with(&scope, None, leeway)
             })
         })
     }

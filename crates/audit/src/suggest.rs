@@ -64,13 +64,11 @@ pub fn suggest<R: Resource>(
     let mut plan = Plan::new(&access.policy(), resources);
     let mut observations = BTreeSet::new();
     let mut is_incomplete = false;
-    reader.scan(
-        &Filter { event: Some(names::WOULD_REFUSE.into()), ..filter.clone() },
-        |record| match Observation::of(record.event) {
-            Some(seen) if observations.len() < MAX_OBSERVATIONS => drop(observations.insert(seen)),
-            _ => is_incomplete = true,
-        },
-    )?;
+    let would_refuse = Filter { event: Some(names::WOULD_REFUSE.into()), ..filter.clone() };
+    reader.scan(&would_refuse, |record| match Observation::of(record.event) {
+        Some(seen) if observations.len() < MAX_OBSERVATIONS => drop(observations.insert(seen)),
+        _ => is_incomplete = true,
+    })?;
     if is_incomplete {
         plan.notes.insert("a flood was only counted; run these commands, let the system run, and ask again".into());
     }
@@ -156,12 +154,8 @@ impl Plan {
         if self.scratch().check_open(who, namespace, holds_resource).is_err() {
             // They did nothing there, so they get the least scope that there is: a look at their own channels.
             let place = Place { namespace: namespace.clone(), kind: Kind::Channels, name: who.name().into() };
-            self.add_scope(
-                &Observation { need: seen.need, user: seen.user.clone(), place, key: None },
-                &subject,
-                Action::Get,
-                None,
-            );
+            let there = Observation { need: seen.need, user: seen.user.clone(), place, key: None };
+            self.add_scope(&there, &subject, Action::Get, None);
         }
     }
 

@@ -114,11 +114,8 @@ impl Reader {
                     found.note(&name, number, problem);
                 }
                 if head.is_some() && announced(&record).is_some_and(|announced| contradicts(&announced, kept)) {
-                    found.note(
-                        HEAD_FILE,
-                        1,
-                        format!("the kept changes are not those that record {} names", record.seq),
-                    );
+                    let problem = format!("the kept changes are not those that record {} names", record.seq);
+                    found.note(HEAD_FILE, 1, problem);
                 }
                 found.records += 1;
                 found.first.get_or_insert(record.seq);

@@ -6,7 +6,7 @@ use crate::wire::{BODY, HEADER, METHOD, method, u64_at};
 
 pub(crate) struct Receiver {
     pub(crate) client: Client,
-    ledger: Ledger,
+    pub(crate) ledger: Ledger,
     /// 0 is no acks.
     ack_every: u64,
     next_ack: u64,
@@ -66,14 +66,10 @@ impl Receiver {
         }
         Ok(sent_at)
     }
-
-    pub(crate) fn check_has_all(&self, sent: u64) -> Result<(), Error> {
-        self.ledger.check_has_all(sent)
-    }
 }
 
 /// A lone consumer must see 1, 2, 3. Several must each see rising numbers, which add up in the end.
-struct Ledger {
+pub(crate) struct Ledger {
     /// The last number and the sum of all, for each consumer. Those of one queue are neighbours.
     seen: Vec<(u64, u64)>,
     consumers_per_queue: usize,
@@ -98,7 +94,7 @@ impl Ledger {
         }
     }
 
-    fn check_has_all(&self, sent: u64) -> Result<(), Error> {
+    pub(crate) fn check_has_all(&self, sent: u64) -> Result<(), Error> {
         let expected = (u128::from(sent) * u128::from(sent + 1) / 2) as u64;
         let sum = |consumers: &[(u64, u64)]| consumers.iter().fold(0_u64, |all, (_, sum)| all.wrapping_add(*sum));
         match self.seen.chunks(self.consumers_per_queue).all(|consumers| sum(consumers) == expected) {

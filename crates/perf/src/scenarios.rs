@@ -135,11 +135,8 @@ impl Run<'_> {
             let mut buffer = vec![0; LARGEST_FRAME];
             while from.read(&mut buffer).is_ok_and(|count| count > 0 && to.write_all(&buffer[..count]).is_ok()) {}
         });
-        let batch = Batch::new(
-            Shape { key: BACKLOG_QUEUE, size: floor.size.bytes, ..Shape::default() },
-            LARGEST_FRAME,
-            usize::MAX,
-        );
+        let shape = Shape { key: BACKLOG_QUEUE, size: floor.size.bytes, ..Shape::default() };
+        let batch = Batch::new(shape, LARGEST_FRAME, usize::MAX);
         let pairs = vec![(Publisher::new(publisher, batch, 0)?, Receiver::of_relay(consumer))];
         Load { pairs, run: floor, copies: 1, backlog: 0, epoch: self.epoch }.drive(self.progress)
     }

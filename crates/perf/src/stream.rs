@@ -65,14 +65,18 @@ struct Progress {
     resume_at: AtomicU64,
 }
 
-#[derive(Default)]
-struct Signals {
+/// What all threads of a run share.
+struct Drive {
+    /// How many publishes a publisher may be ahead of its consumer.
+    lead: u64,
+    copies: u64,
+    epoch: Instant,
     measuring: AtomicBool,
     stop: AtomicBool,
     failed: AtomicBool,
 }
 
-impl Signals {
+impl Drive {
     fn watch<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
         outcome.inspect_err(|_| self.failed.store(true, Relaxed))
     }
@@ -89,20 +93,19 @@ impl Load {
             .iter()
             .map(|_| Progress { received: 0.into(), total: u64::MAX.into(), resume_at: 0.into() })
             .collect();
-        let signals = &Signals::default();
+        let drive = &Drive { lead, copies, epoch, measuring: false.into(), stop: false.into(), failed: false.into() };
         thread::scope(|scope| {
             let (mut publishers, mut consumers) = (Vec::new(), Vec::new());
             for ((publisher, receiver), progress) in self.pairs.iter_mut().zip(&progress) {
-                let publish = move || signals.watch(publish(publisher, progress, signals, lead, copies, epoch));
-                let publishing =
-                    signals.watch(thread::Builder::new().spawn_scoped(scope, publish).map_err(Error::Io))?;
+                let publish = move || drive.watch(publish(publisher, progress, drive));
+                let publishing = drive.watch(thread::Builder::new().spawn_scoped(scope, publish).map_err(Error::Io))?;
                 let source = publishing.thread().clone();
-                let consume = move || signals.watch(consume(receiver, &source, progress, signals, copies, epoch));
+                let consume = move || drive.watch(consume(receiver, &source, progress, drive));
                 publishers.push(publishing);
-                consumers.push(signals.watch(thread::Builder::new().spawn_scoped(scope, consume).map_err(Error::Io))?);
+                consumers.push(drive.watch(thread::Builder::new().spawn_scoped(scope, consume).map_err(Error::Io))?);
             }
-            let per_second = measure(run.secs, &progress, signals, report);
-            signals.stop.store(true, Relaxed);
+            let per_second = measure(run.secs, &progress, drive, report);
+            drive.stop.store(true, Relaxed);
             let (published, consumed): (Vec<_>, Vec<_>) =
                 (publishers.into_iter().map(join).collect(), consumers.into_iter().map(join).collect());
             published.into_iter().collect::<Result<(), _>>()?;
@@ -118,15 +121,15 @@ fn join<T>(thread: ScopedJoinHandle<T>) -> T {
 }
 
 /// Deliveries a second, leaving out the first.
-fn measure(secs: u32, progress: &[Progress], signals: &Signals, report: &dyn Fn(&str)) -> u64 {
+fn measure(secs: u32, progress: &[Progress], drive: &Drive, report: &dyn Fn(&str)) -> u64 {
     let read = || (progress.iter().map(|pair| pair.received.load(Relaxed)).sum::<u64>(), Instant::now());
     let rate =
         |from: (u64, Instant), to: (u64, Instant)| ((to.0 - from.0) as f64 / (to.1 - from.1).as_secs_f64()) as u64;
     thread::sleep(Duration::from_secs(1));
-    signals.measuring.store(true, Relaxed);
+    drive.measuring.store(true, Relaxed);
     let first = read();
     let mut last = first;
-    for second in (1..=secs).take_while(|_| !signals.failed.load(Relaxed)) {
+    for second in (1..=secs).take_while(|_| !drive.failed.load(Relaxed)) {
         thread::sleep(Duration::from_secs(1));
         let now = read();
         report(&format!("{second:>4} s {:>12} deliveries/s", rate(std::mem::replace(&mut last, now), now)));
@@ -134,16 +137,10 @@ fn measure(secs: u32, progress: &[Progress], signals: &Signals, report: &dyn Fn(
     rate(first, last)
 }
 
-fn publish(
-    publisher: &mut Publisher,
-    progress: &Progress,
-    signals: &Signals,
-    lead: u64,
-    copies: u64,
-    epoch: Instant,
-) -> Result<(), Error> {
+fn publish(publisher: &mut Publisher, progress: &Progress, drive: &Drive) -> Result<(), Error> {
+    let Drive { lead, copies, epoch, .. } = *drive;
     while progress.total.load(Relaxed) == u64::MAX {
-        if signals.stop.load(Relaxed) || signals.failed.load(Relaxed) {
+        if drive.stop.load(Relaxed) || drive.failed.load(Relaxed) {
             // Set before the last batch, which then wakes the consumer to see it.
             progress.total.store(publisher.batch.sent + publisher.batch.count(), Relaxed);
         } else if publisher.batch.sent > progress.received.load(Relaxed) / copies + lead {
@@ -162,21 +159,19 @@ fn consume(
     receiver: &mut Receiver,
     publisher: &Thread,
     progress: &Progress,
-    signals: &Signals,
-    copies: u64,
-    epoch: Instant,
+    drive: &Drive,
 ) -> Result<Latencies, Error> {
     let mut latencies = Latencies::new();
-    while receiver.received < progress.total.load(Relaxed).saturating_mul(copies) {
+    while receiver.received < progress.total.load(Relaxed).saturating_mul(drive.copies) {
         let sent_at = receiver.receive()?;
         progress.received.store(receiver.received, Relaxed);
         if receiver.received == progress.resume_at.load(Relaxed) {
             publisher.unpark();
         }
-        if signals.measuring.load(Relaxed) {
-            latencies.offer(|| (epoch.elapsed().as_nanos() as u64).saturating_sub(sent_at));
+        if drive.measuring.load(Relaxed) {
+            latencies.offer(|| (drive.epoch.elapsed().as_nanos() as u64).saturating_sub(sent_at));
         }
     }
-    receiver.check_has_all(progress.total.load(Relaxed))?;
+    receiver.ledger.check_has_all(progress.total.load(Relaxed))?;
     Ok(latencies)
 }

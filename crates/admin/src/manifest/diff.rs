@@ -45,11 +45,8 @@ pub(super) fn lines(step: &Step) -> Vec<DiffLine> {
         Step::SetEnabled { user: name, enabled } => line(Op::Set, user(name), format!("enabled = {enabled}")),
         Step::SetAddresses { user: name, addresses } => {
             let ranges: Vec<_> = addresses.iter().map(ToString::to_string).collect();
-            line(
-                Op::Set,
-                user(name),
-                format!("addresses = {}", if ranges.is_empty() { "any".to_owned() } else { ranges.join(", ") }),
-            )
+            let listed = if ranges.is_empty() { "any".to_owned() } else { ranges.join(", ") };
+            line(Op::Set, user(name), format!("addresses = {listed}"))
         }
         Step::SetLimits { user: name, limits } => line(Op::Set, user(name), limits_text(*limits)),
         Step::AddGroup { name } => line(Op::Add, SubjectName::group(name), None),

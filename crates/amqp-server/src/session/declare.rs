@@ -15,13 +15,9 @@ pub(super) fn count(number: u64) -> u32 {
     u32::try_from(number).unwrap_or(u32::MAX)
 }
 
-fn exchange_binding(
-    source: &ShortString,
-    destination: &ShortString,
-    key: &ShortString,
-    arguments: &FieldTable,
-) -> BindingSpec {
-    let [source, destination, key] = [source, destination, key].map(ShortString::to_string);
+/// Between two exchanges. `names` are the source, the destination and the key.
+fn binding(names: [ShortString; 3], arguments: &FieldTable) -> BindingSpec {
+    let [source, destination, key] = names.map(|name| name.to_string());
     BindingSpec { source, to_exchange: true, destination, key, arguments: Table::from_fields(arguments) }
 }
 
@@ -50,14 +46,14 @@ impl Session {
                 (Method::DeleteOk(queue::DeleteOk { message_count: count(removed.messages) }), delete.nowait)
             }
             Method::Bind(bind) => {
-                let binding =
-                    self.queue_binding(id, &bind.exchange, &bind.queue, &bind.routing_key, &bind.arguments)?;
+                let given = binding([bind.exchange, bind.queue, bind.routing_key], &bind.arguments);
+                let binding = self.for_queue(id, given)?;
                 self.client.bind(&binding, Repeat::AsAuthor)?;
                 (Method::BindOk(queue::BindOk {}), bind.nowait)
             }
             Method::Unbind(unbind) => {
-                let binding =
-                    self.queue_binding(id, &unbind.exchange, &unbind.queue, &unbind.routing_key, &unbind.arguments)?;
+                let given = binding([unbind.exchange, unbind.queue, unbind.routing_key], &unbind.arguments);
+                let binding = self.for_queue(id, given)?;
                 self.client.unbind(&binding)?;
                 (Method::UnbindOk(queue::UnbindOk {}), false)
             }
@@ -87,17 +83,13 @@ impl Session {
                 (Method::DeleteOk(exchange::DeleteOk {}), delete.nowait)
             }
             Method::Bind(bind) => {
-                let binding = exchange_binding(&bind.source, &bind.destination, &bind.routing_key, &bind.arguments);
-                self.client.bind(&binding, Repeat::AsAuthor)?;
+                let given = binding([bind.source, bind.destination, bind.routing_key], &bind.arguments);
+                self.client.bind(&given, Repeat::AsAuthor)?;
                 (Method::BindOk(exchange::BindOk {}), bind.nowait)
             }
             Method::Unbind(unbind) => {
-                self.client.unbind(&exchange_binding(
-                    &unbind.source,
-                    &unbind.destination,
-                    &unbind.routing_key,
-                    &unbind.arguments,
-                ))?;
+                let names = [unbind.source, unbind.destination, unbind.routing_key];
+                self.client.unbind(&binding(names, &unbind.arguments))?;
                 (Method::UnbindOk(exchange::UnbindOk {}), unbind.nowait)
             }
             _ => return Err(unexpected_method()),
@@ -114,25 +106,11 @@ impl Session {
         last.ok_or_else(|| Refusal::new(ReplyCode::NotFound, "no previously declared queue"))
     }
 
-    /// With neither a queue name nor a key given, the last declared queue's name is both.
-    fn queue_binding(
-        &mut self,
-        id: ChannelId,
-        source: &ShortString,
-        queue: &ShortString,
-        key: &ShortString,
-        arguments: &FieldTable,
-    ) -> Result<BindingSpec, Refusal> {
-        let destination = self.queue_name(id, queue.as_str())?.to_string();
-        let key =
-            if queue.as_str().is_empty() && key.as_str().is_empty() { destination.clone() } else { key.to_string() };
-        Ok(BindingSpec {
-            source: source.to_string(),
-            to_exchange: false,
-            destination,
-            key,
-            arguments: Table::from_fields(arguments),
-        })
+    /// Makes it lead to a queue. With neither a queue name nor a key given, the last declared queue's name is both.
+    fn for_queue(&mut self, id: ChannelId, given: BindingSpec) -> Result<BindingSpec, Refusal> {
+        let destination = self.queue_name(id, &given.destination)?.to_string();
+        let key = if given.destination.is_empty() && given.key.is_empty() { destination.clone() } else { given.key };
+        Ok(BindingSpec { to_exchange: false, destination, key, ..given })
     }
 
     fn declare_queue(&mut self, id: ChannelId, declare: &queue::Declare) -> Result<queue::DeclareOk, Refusal> {

@@ -186,13 +186,8 @@ impl Router<'_> {
                     carries
                 });
                 if !taken && let Some(alternate) = exchange.controls.route.load().as_deref() {
-                    match self.enter(
-                        alternate,
-                        revision,
-                        || QueueOrExchange::Exchange(Arc::clone(exchange)),
-                        message,
-                        found,
-                    ) {
+                    let source = || QueueOrExchange::Exchange(Arc::clone(exchange));
+                    match self.enter(alternate, revision, source, message, found) {
                         Ok(Some(onward)) => visits.plan(onward),
                         Err(Closed::Suspended) => {
                             met_suspended = true;

@@ -16,29 +16,18 @@ impl Config {
     pub(super) fn check_values(&self) -> anyhow::Result<()> {
         let Self { amqp, topology, memory, storage, .. } = self;
         let size = |size: Option<Size>| size.map(|size| size.0);
+        let seconds = |span: Option<TimeSpan>| span.map(TimeSpan::seconds);
         let count = |count: usize| count as u64;
         let ranges = [
             ("amqp", "frame_max", size(amqp.frame_max), 4 * KIB..=128 * MIB, "from 4 KiB to 128 MiB"),
-            ("amqp", "heartbeat", amqp.heartbeat.map(TimeSpan::seconds), 0..=65_535, "at most 65535s"),
-            (
-                "amqp",
-                "login_timeout",
-                amqp.login_timeout.map(TimeSpan::seconds),
-                1..=3600,
-                "more than 0 and at most 1h",
-            ),
+            ("amqp", "heartbeat", seconds(amqp.heartbeat), 0..=65_535, "at most 65535s"),
+            ("amqp", "login_timeout", seconds(amqp.login_timeout), 1..=3600, "more than 0 and at most 1h"),
             ("amqp", "max_logging_in", amqp.max_logging_in.map(count), 1..=1_000_000, "from 1 to 1000000"),
             ("amqp", "max_message_size", size(amqp.max_message_size), 1..=512 * MIB, "from 1 byte to 512 MiB"),
             ("amqp", "max_transaction_size", size(amqp.max_transaction_size), 1..=1024 * MIB, "from 1 byte to 1 GiB"),
             ("amqp", "max_consumers", amqp.max_consumers.map(count), 1..=u64::MAX, "at least 1"),
             ("amqp", "max_unacked", amqp.max_unacked.map(u64::from), 1..=u64::MAX, "at least 1"),
-            (
-                "amqp",
-                "consumer_timeout",
-                amqp.consumer_timeout.map(TimeSpan::seconds),
-                0..=365 * 86_400,
-                "at most 365d, or \"off\"",
-            ),
+            ("amqp", "consumer_timeout", seconds(amqp.consumer_timeout), 0..=365 * 86_400, "at most 365d, or \"off\""),
             ("topology", "max_queues", topology.max_queues.map(count), 1..=u64::MAX, "at least 1"),
             ("topology", "max_exchanges", topology.max_exchanges.map(count), 1..=u64::MAX, "at least 1"),
             ("topology", "max_bindings", topology.max_bindings.map(count), 1..=u64::MAX, "at least 1"),
