@@ -154,7 +154,7 @@ impl Admin {
 
     /// Those with its ends and its key, whatever their arguments.
     fn bindings_like(&self, namespace: &str, binding: &BindingSpec) -> impl Iterator<Item = RouteInfo> {
-        let routes = self.broker().bindings_to(destination_kind(binding), namespace, &binding.destination).into_iter();
+        let routes = self.broker().bindings_to(binding.destination_kind(), namespace, &binding.destination).into_iter();
         routes.filter(|route| {
             route.source.name() == binding.source && route.key.as_deref().unwrap_or_default() == binding.key
         })
@@ -177,10 +177,6 @@ impl Admin {
     }
 }
 
-fn destination_kind(binding: &BindingSpec) -> Kind {
-    if binding.to_exchange { Kind::Exchanges } else { Kind::Queues }
-}
-
 /// Its details must hold no message content.
 fn event(who: &Actor, action: &str, kind: Kind, name: &str) -> Event {
     Event::change(who, action).on(kind.singular(), name)
@@ -189,5 +185,5 @@ fn event(who: &Actor, action: &str, kind: Kind, name: &str) -> Event {
 fn binding_event(who: &Actor, action: &str, binding: &BindingSpec) -> Event {
     let arguments = table::to_json(binding.arguments.view());
     let details = json!({"source": binding.source, "routing_key": binding.key, "arguments": arguments});
-    event(who, action, destination_kind(binding), &binding.destination).with_details(details)
+    event(who, action, binding.destination_kind(), &binding.destination).with_details(details)
 }

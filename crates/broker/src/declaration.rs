@@ -70,7 +70,8 @@ impl QueueOptions {
 }
 
 impl BindingSpec {
-    pub(crate) fn destination_kind(&self) -> Kind {
+    /// Queues or exchanges.
+    pub fn destination_kind(&self) -> Kind {
         if self.to_exchange { Kind::Exchanges } else { Kind::Queues }
     }
 

@@ -1,7 +1,7 @@
 //! A consistent copy of a running store: its snapshot, the segments that this lists, and the WAL up to one point.
 
-use std::path::Path;
 use std::io;
+use std::path::Path;
 
 use parking_lot::{Mutex, RwLockReadGuard};
 
