@@ -111,8 +111,8 @@ impl Listing {
                 }
                 (ours, theirs) => ours.cmp(&theirs),
             };
-            let order =
-                a.rank.cmp(&b.rank).then_with(by_key).then_with(|| tie(&a.item, &b.item)).then(a.index.cmp(&b.index));
+            let by_rank = a.rank.partial_cmp(&b.rank).unwrap_or(Ordering::Equal);
+            let order = by_rank.then_with(by_key).then_with(|| tie(&a.item, &b.item)).then(a.index.cmp(&b.index));
             if self.sort_reverse { order.reverse() } else { order }
         };
         let wanted = self.page.map_or(usize::MAX, |page| page.saturating_mul(self.page_size()));
@@ -188,7 +188,8 @@ struct Ranked<T> {
     item: T,
 }
 
-/// Where a field's value sorts.
+/// Where a field's value sorts. No number in JSON is NaN, so any two compare.
+#[derive(PartialEq, PartialOrd)]
 pub(crate) enum Rank {
     Missing,
     Number(f64),
@@ -222,29 +223,3 @@ impl From<Option<String>> for Rank {
         text.map_or(Self::Missing, Self::Text)
     }
 }
-
-impl Ord for Rank {
-    fn cmp(&self, other: &Self) -> Ordering {
-        match (self, other) {
-            (Self::Missing, Self::Missing) => Ordering::Equal,
-            (Self::Number(ours), Self::Number(theirs)) => ours.total_cmp(theirs),
-            (Self::Text(ours), Self::Text(theirs)) => ours.cmp(theirs),
-            (Self::Missing, _) | (_, Self::Text(_)) => Ordering::Less,
-            (_, Self::Missing) | (Self::Text(_), _) => Ordering::Greater,
-        }
-    }
-}
-
-impl PartialOrd for Rank {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Rank {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Rank {}

@@ -3,14 +3,13 @@
 use std::net::SocketAddr;
 use std::sync::LazyLock;
 
-use axum::extract::State;
 use axum::response::Response;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::{Actor, Kind};
 use wardmq_admin::{Admin, Connection, Visibility};
-use wardmq_http_api::{Caller, Json, Path, Routes};
+use wardmq_http_api::{Call, Json, Path, Routes};
 
 use super::exchanges::VisibleExchange;
 use super::stats::MessageStats;
@@ -123,8 +122,8 @@ fn node(admin: &Admin, who: &Actor) -> Result<NodeView> {
 }
 
 /// Show totals over all that the caller may see
-#[utoipa::path(get, path = "/api/overview", tag = "rabbitmq", responses((status = OK, body = Overview)))]
-async fn show_overview(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
+#[utoipa::path(get, path = "/api/overview", responses((status = OK, body = Overview)))]
+async fn show_overview(Call { admin, who }: Call, listing: Listing) -> Result<Response> {
     let visibility = Visibility::of(&admin, &who);
     let traffic = visibility.traffic();
     let sees_metrics = traffic.is_some();
@@ -171,19 +170,14 @@ async fn show_overview(State(admin): State<Admin>, Caller(who): Caller, listing:
 }
 
 /// List the one node
-#[utoipa::path(get, path = "/api/nodes", tag = "rabbitmq", responses((status = OK, body = Vec<NodeView>)))]
-async fn list_nodes(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
+#[utoipa::path(get, path = "/api/nodes", responses((status = OK, body = Vec<NodeView>)))]
+async fn list_nodes(Call { admin, who }: Call, listing: Listing) -> Result<Response> {
     listing.respond(vec![&node(&admin, &who)?], |node| ("", node.name), |node| Some(*node))
 }
 
 /// Show the node's memory, alarms and uptime
-#[utoipa::path(get, path = "/api/nodes/{name}", tag = "rabbitmq", params(("name" = String, Path)), responses((status = OK, body = NodeView)))]
-async fn show_node(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
+#[utoipa::path(get, path = "/api/nodes/{name}", responses((status = OK, body = NodeView)))]
+async fn show_node(Call { admin, who }: Call, Path(name): Path<String>, listing: Listing) -> Result<Response> {
     let node = node(&admin, &who)?;
     if name != node.name {
         return Err(Failure::not_found(format_args!("the only node is '{}'", node.name)));
@@ -192,7 +186,7 @@ async fn show_node(
 }
 
 /// Show the node's name as that of a cluster
-#[utoipa::path(get, path = "/api/cluster-name", tag = "rabbitmq", responses((status = OK, body = ClusterName)))]
+#[utoipa::path(get, path = "/api/cluster-name", responses((status = OK, body = ClusterName)))]
 async fn show_cluster_name() -> Json<ClusterName> {
     Json(ClusterName { name: node_name() })
 }

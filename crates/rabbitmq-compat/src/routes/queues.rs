@@ -2,20 +2,20 @@
 
 use std::cmp::Ordering;
 
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use wardmq_access::{Actor, Kind};
+use wardmq_access::Kind;
 use wardmq_admin::table::{Object, flag};
 use wardmq_admin::{
     Admin, Declaration, DeleteIf, FlowState, QueueOptions, QueueType, Visibility, Visible, key_of, table,
 };
-use wardmq_http_api::{Call, Caller, Path, Query, Routes};
+use wardmq_http_api::{Call, Path, Query, Routes};
 
+use super::all_vhosts::{Within, for_one_or_all};
 use super::consumers::{ConsumerView, consumers_of};
 use super::exchanges::inspect;
 use super::node::node_name;
@@ -26,9 +26,7 @@ use crate::listing::{Listing, Rank};
 use crate::paths::Place;
 
 pub(super) fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(list_all_queues))
-        .routes(routes!(list_queues))
+    for_one_or_all(routes!(list_queues))
         .routes(routes!(show_queue, declare_queue, delete_queue))
         .routes(routes!(purge_queue))
 }
@@ -71,8 +69,8 @@ struct QueueDetails {
 }
 
 impl QueueView {
-    fn of(admin: &Admin, who: &Actor, seen: &Visible, state: &'static str) -> Option<Self> {
-        let (queue, (vhost, name)) = (Visibility::of(admin, who).queue_info(seen)?, key_of(seen));
+    fn of(visibility: Visibility, seen: &Visible, state: &'static str) -> Option<Self> {
+        let (queue, (vhost, name)) = (visibility.queue_info(seen)?, key_of(seen));
         Some(Self {
             name: name.to_owned(),
             vhost: vhost.to_owned(),
@@ -83,7 +81,7 @@ impl QueueView {
             auto_delete: queue.auto_delete,
             exclusive: queue.exclusive,
             arguments: table::to_json(queue.arguments.view()),
-            owner: Visibility::of(admin, who).owner(seen),
+            owner: visibility.owner(seen),
             policy: queue.policy,
             consumers: queue.consumers,
             messages: queue.ready + queue.unacked,
@@ -156,43 +154,24 @@ fn state_of_queues(admin: &Admin) -> &'static str {
     }
 }
 
-fn list(admin: &Admin, who: &Actor, vhost: Option<&str>, listing: &Listing) -> Result<Response> {
-    let queues = Visibility::of(admin, who).resources(Kind::Queues, vhost)?;
-    let state = state_of_queues(admin);
+/// List the queues of a namespace
+#[utoipa::path(get, path = "/api/queues/{vhost}", params(Listing), responses((status = OK, body = Vec<QueueView>)))]
+async fn list_queues(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
+    let (visibility, state) = (call.visibility(), state_of_queues(&call.admin));
     listing.respond_ranked(
-        queues,
+        visibility.resources(Kind::Queues, within.vhost.as_deref())?,
         key_of,
-        |seen| QueueView::of(admin, who, seen, state),
-        |seen, field| QueueView::rank(Visibility::of(admin, who), seen, field),
+        |seen| QueueView::of(visibility, seen, state),
+        |seen, field| QueueView::rank(visibility, seen, field),
         |_, _| Ordering::Equal,
     )
-}
-
-/// List the queues of every namespace
-#[utoipa::path(get, path = "/api/queues", tag = "rabbitmq", params(Listing), responses((status = OK, body = Vec<QueueView>)))]
-async fn list_all_queues(State(admin): State<Admin>, Caller(who): Caller, listing: Listing) -> Result<Response> {
-    list(&admin, &who, None, &listing)
-}
-
-/// List the queues of a namespace
-#[utoipa::path(
-    get, path = "/api/queues/{vhost}", tag = "rabbitmq", params(("vhost" = String, Path), Listing),
-    responses((status = OK, body = Vec<QueueView>))
-)]
-async fn list_queues(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(vhost): Path<String>,
-    listing: Listing,
-) -> Result<Response> {
-    list(&admin, &who, Some(&vhost), &listing)
 }
 
 /// Show a queue with its consumers
 #[utoipa::path(get, path = "/api/queues/{vhost}/{name}", responses((status = OK, body = QueueDetails)))]
 async fn show_queue(call: Call, at: Place, listing: Listing) -> Result<Response> {
     let seen = inspect(&call, Kind::Queues, &at)?;
-    let queue = QueueView::of(&call.admin, &call.who, &seen, state_of_queues(&call.admin))
+    let queue = QueueView::of(call.visibility(), &seen, state_of_queues(&call.admin))
         .ok_or_else(|| at.missing(Kind::Queues))?;
     let keys = call.visibility().policy_keys(&seen);
     let effective_policy_definition = keys.map(|keys| table::to_json(keys.view())).unwrap_or_default();
