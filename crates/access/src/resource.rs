@@ -1,5 +1,6 @@
 //! What a decision is about.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::{Acl, Kind};
@@ -16,29 +17,24 @@ pub trait Resource {
     fn acl(&self) -> Option<Arc<Acl>>;
 }
 
-macro_rules! forward_resource {
-    ($($pointer:ty),*) => {$(
-        impl<T: Resource + ?Sized> Resource for $pointer {
-            fn kind(&self) -> Kind {
-                (**self).kind()
-            }
+/// Whatever points to a resource stands for it.
+impl<P: Deref<Target: Resource>> Resource for P {
+    fn kind(&self) -> Kind {
+        (**self).kind()
+    }
 
-            fn namespace(&self) -> &str {
-                (**self).namespace()
-            }
+    fn namespace(&self) -> &str {
+        (**self).namespace()
+    }
 
-            fn name(&self) -> &str {
-                (**self).name()
-            }
+    fn name(&self) -> &str {
+        (**self).name()
+    }
 
-            fn acl(&self) -> Option<Arc<Acl>> {
-                (**self).acl()
-            }
-        }
-    )*};
+    fn acl(&self) -> Option<Arc<Acl>> {
+        (**self).acl()
+    }
 }
-
-forward_resource!(&T, Arc<T>, Box<T>);
 
 /// A [`Resource`] made of borrowed parts: a bare name, or a resource as it was at one moment.
 #[derive(Clone, Debug)]

@@ -1,6 +1,6 @@
 //! Queues and exchanges as the access decision sees them.
 
-use std::fmt::{self};
+use std::ops::Deref;
 use std::sync::Arc;
 
 use wardmq_access::{Acl, Kind, Resource};
@@ -54,8 +54,12 @@ impl QueueOrExchange {
     pub(crate) fn policy(&self) -> Option<Arc<str>> {
         self.controls().policy.lock().governed_by.clone()
     }
+}
 
-    fn as_resource(&self) -> &dyn Resource {
+impl Deref for QueueOrExchange {
+    type Target = dyn Resource;
+
+    fn deref(&self) -> &Self::Target {
         match self {
             Self::Queue(queue) => queue,
             Self::Exchange(exchange) => exchange,
@@ -63,27 +67,10 @@ impl QueueOrExchange {
     }
 }
 
-impl Resource for QueueOrExchange {
-    fn kind(&self) -> Kind {
-        self.as_resource().kind()
-    }
-
-    fn namespace(&self) -> &str {
-        self.as_resource().namespace()
-    }
-
-    fn name(&self) -> &str {
-        self.as_resource().name()
-    }
-
-    fn acl(&self) -> Option<Arc<Acl>> {
-        self.as_resource().acl()
-    }
-}
-
 /// A queue or an exchange, or the name of one that does not exist, with its owner and grants at the time of the
 /// look-up.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{:?}", describe(self).to_string())]
 pub struct ResourceRef {
     referent: Referent,
     acl: Option<Arc<Acl>>,
@@ -168,11 +155,5 @@ impl Resource for ResourceRef {
 
     fn acl(&self) -> Option<Arc<Acl>> {
         self.acl.clone()
-    }
-}
-
-impl fmt::Debug for ResourceRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", describe(self).to_string())
     }
 }
