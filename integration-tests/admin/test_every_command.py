@@ -43,7 +43,7 @@ def test_users(run):
     added = run("user add carol --group apps --password-stdin --from 10.0.0.0/8 --max-queues 3", stdin="s3cret\n")
     assert added.stdout == "Added user carol.\n"
     fails(run("user add carol --no-password", check=False), "exists already")
-    assert ["carol", "yes", "yes", "apps"] in run.table("user list")
+    assert ["carol", "yes", "yes", "apps", "0", "-", "-"] in run.table("user list")
 
     run("user set carol --from-anywhere --max-connections 7")
     run("user disable carol")
@@ -69,7 +69,7 @@ def test_groups(run):
     run("group add team")
     assert run("group join team bob").stdout == "bob is now in team.\n"
     assert run("group join team bob").stdout == "bob is already in team.\n"
-    assert ["team", "bob"] in run.table("group list")
+    assert ["team", "bob", "0", "-", "-"] in run.table("group list")
     run("group leave team bob")
     assert run.json("group show team") == {"name": "team", "members": [], "scopes": []}
     run("group delete team")
@@ -162,7 +162,7 @@ def test_tokens(run):
 def test_namespaces(run):
     run("namespace add a/b?c --stamp on --max-queues 5")
     run("namespace set a/b?c --mode audit --write-mode off")
-    assert ["a/b?c", "audit", "off", "yes", "-", "5"] in run.table("namespace list")
+    assert ["a/b?c", "audit", "off", "yes", "-", "5", "0", "-", "-"] in run.table("namespace list")
     assert run.json("namespace set a/b?c --read-mode inherit")["read_mode"] == "inherit"
     fails(run("namespace add ..", check=False), "cannot be used")
     fails(run("namespace delete a/b?c", check=False), "--yes")
