@@ -25,8 +25,8 @@ const SUPERSEDED_WAIT: u32 = 10;
 
 /// A checkpoint that has begun.
 struct Cut {
-    /// The bytes of WAL before it, and what those changes owe the snapshot.
-    covered: (u64, u64),
+    /// The bytes and ops of WAL before it, and what those changes owe the snapshot.
+    covered: ((u64, u64), u64),
     /// Ticks left to wait.
     grace: u32,
     _superseded: Vec<Arc<Extent>>,
@@ -91,7 +91,9 @@ impl Checkpointer {
         self.superseded_ticks = if self.superseded.is_empty() { 0 } else { self.superseded_ticks.saturating_add(1) };
         let idle = self.quiet.1 >= tuning.idle;
         let short_of_space = shared.signals.is_raised(Flag::LowSpace);
-        let is_far_behind = || journal.unsnapshotted.load(SeqCst) >= 4 * tuning.checkpoint;
+        let to_replay =
+            || journal.unsnapshotted.load(SeqCst).max(journal.unsnapshotted_ops.load(SeqCst) * tuning.op_size);
+        let is_far_behind = || to_replay() >= 4 * tuning.checkpoint;
         shared.signals.set(Flag::CheckpointBehind, is_far_behind());
         self.busy = true;
 
@@ -108,7 +110,7 @@ impl Checkpointer {
         // Scattered acknowledgements can make a layer larger than the WAL that it frees.
         let smallest = tuning.idle_checkpoint.max(if idle { 0 } else { 2 * self.snapshot.last_size() });
         let wastes_space = size >= smallest || self.recycling || !self.superseded.is_empty();
-        if size >= tuning.checkpoint {
+        if to_replay() >= tuning.checkpoint {
             self.recycling = !short_of_space;
         } else if wastes_space && (idle || short_of_space) {
             shared.folder.remove(&shared.folder.spare_wal())?;
@@ -159,10 +161,9 @@ impl Checkpointer {
     /// Adds the layer. After an error it can be called again.
     fn finish(&mut self, engine: &Engine) -> Result<(), Error> {
         let (shared, Captured { layer, logs, bodies, listing }) = (&*engine.shared, &mut self.captured);
-        let Some(Cut { covered: (wal_bytes, owed), .. }) = self.cut else { return Ok(()) };
-        for (log, image) in logs.values().zip(layer.logs.values_mut()) {
-            image.iter_mut().try_for_each(|image| listing.add_log(&engine.spiller, log, image))?;
-        }
+        let Some(Cut { covered: ((wal_bytes, ops), owed), .. }) = self.cut else { return Ok(()) };
+        let images = logs.values().zip(layer.logs.values_mut());
+        listing.add_logs(&engine.spiller, images.filter_map(|(log, image)| Some((log, image.as_mut()?))).collect())?;
         // A body whose records have all been removed is written to the WAL again if it gets another.
         for body in bodies.iter().filter_map(WeakBody::upgrade).filter(|body| body.is_kept()) {
             listing.add_body(&engine.spiller, &body)?;
@@ -174,6 +175,7 @@ impl Checkpointer {
         layer.counters = Counters { wal: self.current_wal, next_log, next_number };
         self.snapshot.add(shared, layer)?;
         engine.journal.unsnapshotted.fetch_sub(wal_bytes, SeqCst);
+        engine.journal.unsnapshotted_ops.fetch_sub(ops, SeqCst);
         shared.owed_snapshot.fetch_sub(owed, SeqCst);
         (self.captured, self.cut) = Default::default();
         Ok(())

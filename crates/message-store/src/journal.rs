@@ -36,6 +36,7 @@ pub(crate) struct Batch {
     /// With their bytes, unless those have to be read back.
     bodies: Vec<(Body, Option<Arc<Buffer>>)>,
     body_bytes: usize,
+    count: u64,
 }
 
 impl Batch {
@@ -44,6 +45,7 @@ impl Batch {
             self.ops.resize(BATCH_HEADER, 0);
         }
         op.encode(&mut self.ops);
+        self.count += 1;
     }
 
     pub(crate) fn push_body(&mut self, body: &Body) {
@@ -63,12 +65,13 @@ impl Batch {
         self.ops.extend(later.ops.get(BATCH_HEADER..).unwrap_or_default());
         self.bodies.append(&mut later.bodies);
         self.body_bytes += later.body_bytes;
+        self.count += later.count;
         later.clear();
     }
 
     fn clear(&mut self) {
         self.ops.clear();
-        (self.bodies, self.body_bytes) = Default::default();
+        (self.bodies, self.body_bytes, self.count) = Default::default();
     }
 
     /// Brings the bodies into memory. A damaged one is left out, so its records are damaged after a restart too.
@@ -141,13 +144,15 @@ pub(crate) struct Journal {
     committed: AtomicU64,
     /// The bytes that a restart would replay.
     pub unsnapshotted: AtomicU64,
+    /// The ops among them.
+    pub unsnapshotted_ops: AtomicU64,
     pub stats: Mutex<Stats>,
     #[cfg(feature = "simulation")]
     pub flushes_each_txn: std::sync::atomic::AtomicBool,
 }
 
 impl Journal {
-    pub(crate) fn new(shared: Arc<Shared>, wal: WalWriter, pending: Pending, replayed: u64) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>, wal: WalWriter, pending: Pending, (replayed, ops): (u64, u64)) -> Self {
         Self {
             shared,
             output: Mutex::new(Output { wal, batch: Batch::default(), owed: 0, ends_with_empty_batch: replayed == 0 }),
@@ -157,6 +162,7 @@ impl Journal {
             requested: AtomicU64::new(0),
             committed: AtomicU64::new(0),
             unsnapshotted: AtomicU64::new(replayed),
+            unsnapshotted_ops: AtomicU64::new(ops),
             stats: Mutex::new(Stats::new()),
             #[cfg(feature = "simulation")]
             flushes_each_txn: false.into(),
@@ -217,12 +223,12 @@ impl Journal {
     }
 
     /// Commits every transaction so far to the present file, and goes on in `next`. `capture` sees the state between
-    /// the two files. Returns the bytes of WAL before that point. On an error, `next` is left in place.
-    pub(crate) fn rotate(&self, next: &mut WalWriter, capture: impl FnOnce(&mut Pending)) -> Result<u64, Error> {
+    /// the two files. Returns the bytes and ops of WAL before that point. On an error, `next` is left in place.
+    pub(crate) fn rotate(&self, next: &mut WalWriter, capture: impl FnOnce(&mut Pending)) -> Result<(u64, u64), Error> {
         let mut output = self.output.lock();
         self.flush_with(&mut output, capture)?;
         std::mem::swap(&mut output.wal, next);
-        Ok(self.unsnapshotted.load(SeqCst))
+        Ok((self.unsnapshotted.load(SeqCst), self.unsnapshotted_ops.load(SeqCst)))
     }
 
     /// Commits everything, then records which records have been delivered. Nothing is committed after that.
@@ -285,6 +291,7 @@ impl Journal {
         match written {
             Ok(size) => {
                 self.unsnapshotted.fetch_add(size, SeqCst);
+                self.unsnapshotted_ops.fetch_add(output.batch.count, SeqCst);
                 self.stats.lock().count_sync(began.elapsed());
                 output.batch.clear();
                 shared.note_written(size);

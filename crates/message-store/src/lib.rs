@@ -27,7 +27,7 @@
 //! | `block`, `wal`, `image`, `format1`, `op` | The file formats, each described in its module |
 //! | `segment`, `buffer`, `body`, `run`, `shared`, `reservation` | Records, and the disk and memory that they take |
 //! | `taken`, `ledger`, `storage`, `log` | One log: the state of each record, and where it is |
-//! | `journal`, `segment_writer`, `spill`, `listing`, `engine`, `txn` | Writing the WAL and segments |
+//! | `journal`, `segment_writer`, `packing`, `spill`, `listing`, `engine`, `txn` | Writing the WAL and segments |
 //! | `snapshot`, `checkpoint`, `compaction`, `rewriting`, `maintenance` | Freeing space |
 //! | `replay`, `revival`, `recovery`, `backup`, `verify`, `repair` | Reading a whole store |
 //! | `store`, `run_builder`, `simulation` | The handle with its threads, and what takes one |
@@ -72,6 +72,7 @@ mod log;
 mod maintenance;
 mod op;
 mod options;
+mod packing;
 mod ranges;
 mod recovery;
 mod repair;

@@ -20,14 +20,16 @@ impl Listing {
         self.0.insert(extent.id, Arc::downgrade(extent));
     }
 
-    /// Spills the records that `image` keeps, and adds to it the spans that the snapshot lacks.
-    pub(crate) fn add_log(&mut self, spiller: &Spiller, log: &Log, image: &mut LogImage) -> Result<(), Error> {
-        spiller.spill(log, image.kept.end())?;
-        for span in log.lock().storage.spans.iter_mut().filter(|span| !span.listed) {
-            if image.kept.overlaps(&span.seqs) {
-                span.listed = true;
-                image.add_span(span.image());
-                self.add(&span.extent);
+    /// Spills the records that each image keeps, and adds to it the spans that the snapshot lacks.
+    pub(crate) fn add_logs(&mut self, spiller: &Spiller, logs: Vec<(&Log, &mut LogImage)>) -> Result<(), Error> {
+        spiller.spill_each(logs.iter().map(|(log, image)| (*log, image.kept.end())))?;
+        for (log, image) in logs {
+            for span in log.lock().storage.spans.iter_mut().filter(|span| !span.listed) {
+                if image.kept.overlaps(&span.seqs) {
+                    span.listed = true;
+                    image.add_span(span.image());
+                    self.add(&span.extent);
+                }
             }
         }
         Ok(())

@@ -7,6 +7,7 @@ use crate::body::Home;
 use crate::checkpoint::Checkpointer;
 use crate::compaction::Compactor;
 use crate::engine::Engine;
+use crate::log::State;
 use crate::rewriting::Rewriter;
 use crate::signals::Flag;
 use crate::{Error, Log};
@@ -85,31 +86,27 @@ impl Maintenance {
 
     fn visit_logs(&mut self, engine: &Engine) -> Result<(), Error> {
         let logs = engine.lists.active.lock().clone();
-        let (mut outcome, mut resting) = (Ok(()), Vec::new());
+        let (mut resting, mut to_spill) = (Vec::new(), Vec::new());
         for (index, log) in logs.iter().enumerate().take_while(|_| !engine.shared.signals.is_raised(Flag::Closed)) {
-            match self.visit(engine, log, outcome.is_ok()) {
-                Ok(true) => resting.push(index),
-                Ok(false) => {}
-                Err(error) => outcome = Err(error),
+            let state = &mut *log.lock();
+            let is_idle = self.visit(engine, log, state);
+            match state.activity.active {
+                false => resting.push(index),
+                true => to_spill.extend(is_idle.then_some((log, u64::MAX))),
             }
         }
         // Others only push, so the indices hold. A log that was used again meanwhile has been pushed anew.
         let mut active = engine.lists.active.lock();
         resting.into_iter().rev().for_each(|index| drop(active.swap_remove(index)));
-        outcome
+        drop(active);
+        engine.spiller.spill_each(to_spill.into_iter())
     }
 
-    /// Returns whether the log has come to rest and leaves the active list.
-    fn visit(&mut self, engine: &Engine, log: &Log, may_spill: bool) -> Result<bool, Error> {
+    /// Returns whether the log is idle. With nothing in memory it then comes to rest, and leaves the active list.
+    fn visit(&mut self, engine: &Engine, log: &Log, state: &mut State) -> bool {
         let idle_after = engine.shared.options.tuning.idle;
-        let mut state = log.lock();
         state.activity.quiet = state.activity.quiet.saturating_add(1);
         state.activity.read_credit = state.activity.read_credit.saturating_sub(1);
-        let mut spilled = Ok(());
-        if state.activity.quiet > idle_after && may_spill {
-            spilled = parking_lot::MutexGuard::unlocked(&mut state, || engine.spiller.spill(log, u64::MAX));
-        }
-        let state = &mut *state;
         if std::mem::take(&mut state.activity.unswept) {
             self.has_swept |= !state.storage.take_dead_spans(&state.ledger.live).is_empty();
         }
@@ -121,7 +118,7 @@ impl Maintenance {
         if !state.storage.spans.is_empty() && (!state.activity.active || self.surveys(engine)) {
             self.rewriter.look_at(log, state);
         }
-        spilled.map(|()| !state.activity.active)
+        state.activity.quiet > idle_after
     }
 
     fn compact(&mut self, engine: &Engine) -> Result<(), Error> {

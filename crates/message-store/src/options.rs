@@ -45,6 +45,8 @@ pub(crate) struct Tuning {
     pub writer_lag: usize,
     /// This much WAL starts a checkpoint. Publishers pause at four times as much, which bounds a restart.
     pub checkpoint: u64,
+    /// Small ops start one as if each had this size, since replaying them takes as long.
+    pub op_size: u64,
     /// This much WAL starts a checkpoint once the store is idle.
     pub idle_checkpoint: u64,
     /// The time that consumers get to settle records before a checkpoint writes them a second time.
@@ -71,7 +73,7 @@ impl Default for Tuning {
             block: 64 * KIB,
             extent: MIB,
             segment: 4 << 20,
-            smallest_compaction: 16 << 10,
+            smallest_compaction: 8 << 10,
             smallest_shared: 4 * KIB,
             merged_spans: 16,
             unread_memory: MIB,
@@ -79,6 +81,7 @@ impl Default for Tuning {
             spill_lag: 2 * MIB,
             writer_lag: 4 * MIB,
             checkpoint: 64 << 20,
+            op_size: 512,
             idle_checkpoint: 256 << 10,
             checkpoint_grace: 2,
             idle: 10,

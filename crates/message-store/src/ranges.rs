@@ -8,12 +8,67 @@ use crate::codec::{Reader, put_number, put_numbers};
 pub(crate) type Seqs = Range<u64>;
 
 /// Maps numbers to values. Neighbours with equal values share one entry.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct RangeMap<V> {
-    /// Start to end and value.
-    entries: BTreeMap<u64, (u64, V)>,
+    entries: Entries<V>,
     count: u64,
 }
+
+/// Start to end and value. Most maps have one entry, which takes no allocation.
+#[derive(Clone, Debug)]
+enum Entries<V> {
+    One(u64, (u64, V)),
+    Tree(BTreeMap<u64, (u64, V)>),
+}
+
+impl<V> Default for Entries<V> {
+    fn default() -> Self {
+        Self::Tree(BTreeMap::new())
+    }
+}
+
+impl<V: Copy> Entries<V> {
+    /// Those that start in `starts`.
+    fn starting(&self, starts: Seqs) -> impl Iterator<Item = (u64, (u64, V))> {
+        let (one, tree) = match self {
+            Self::One(start, entry) => (starts.contains(start).then_some((*start, *entry)), None),
+            Self::Tree(tree) => (None, Some(tree.range(starts))),
+        };
+        one.into_iter().chain(tree.into_iter().flatten().map(|(&start, &entry)| (start, entry)))
+    }
+
+    /// The last that starts before `bound`.
+    fn before(&self, bound: u64) -> Option<(u64, (u64, V))> {
+        match self {
+            Self::One(start, entry) => (*start < bound).then_some((*start, *entry)),
+            Self::Tree(tree) => tree.range(..bound).next_back().map(|(&start, &entry)| (start, entry)),
+        }
+    }
+
+    fn insert(&mut self, start: u64, entry: (u64, V)) {
+        match self {
+            Self::One(other, its) if *other != start => *self = Self::Tree([(*other, *its), (start, entry)].into()),
+            Self::Tree(tree) if !tree.is_empty() => drop(tree.insert(start, entry)),
+            _ => *self = Self::One(start, entry),
+        }
+    }
+
+    /// It must be there.
+    fn remove(&mut self, start: u64) {
+        match self {
+            Self::One(..) => *self = Self::default(),
+            Self::Tree(tree) => drop(tree.remove(&start)),
+        }
+    }
+}
+
+impl<V: Copy + Eq> PartialEq for RangeMap<V> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl<V: Copy + Eq> Eq for RangeMap<V> {}
 
 pub(crate) type RangeSet = RangeMap<()>;
 
@@ -28,29 +83,29 @@ impl<V: Copy + Eq> RangeMap<V> {
     }
 
     pub(crate) fn first(&self) -> Option<Seqs> {
-        self.entries.first_key_value().map(|(&start, &(end, _))| start..end)
+        self.iter().next().map(|(seqs, _)| seqs)
     }
 
     /// One past the highest number, or zero.
     pub(crate) fn end(&self) -> u64 {
-        self.entries.last_key_value().map_or(0, |(_, &(end, _))| end)
+        self.entries.before(u64::MAX).map_or(0, |(_, (end, _))| end)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Seqs, V)> {
-        self.entries.iter().map(|(&start, &(end, value))| (start..end, value))
+        self.entries.starting(0..u64::MAX).map(|(start, (end, value))| (start..end, value))
     }
 
     /// The parts that lie in `seqs`, in order.
     pub(crate) fn within(&self, seqs: Seqs) -> impl Iterator<Item = (Seqs, V)> {
-        let from = self.entries.range(..=seqs.start).next_back().map_or(seqs.start, |(&start, _)| start);
+        let from = self.entries.before(seqs.start).map_or(seqs.start, |(start, _)| start);
         self.entries
-            .range(from..seqs.end.max(from))
-            .map(move |(&start, &(end, value))| (start.max(seqs.start)..end.min(seqs.end), value))
+            .starting(from..seqs.end.max(from))
+            .map(move |(start, (end, value))| (start.max(seqs.start)..end.min(seqs.end), value))
             .filter(|(part, _)| !part.is_empty())
     }
 
     pub(crate) fn overlaps(&self, seqs: &Seqs) -> bool {
-        !seqs.is_empty() && self.entries.range(..seqs.end).next_back().is_some_and(|(_, &(end, _))| end > seqs.start)
+        !seqs.is_empty() && self.entries.before(seqs.end).is_some_and(|(_, (end, _))| end > seqs.start)
     }
 
     pub(crate) fn contains(&self, seq: u64) -> bool {
@@ -77,31 +132,28 @@ impl<V: Copy + Eq> RangeMap<V> {
         let mut end = seqs.end;
         if seqs.start < self.end() {
             self.remove(seqs.clone());
-            if let Some(&(next_end, next_value)) = self.entries.get(&end)
-                && next_value == value
+            if let Some((start, (next_end, next_value))) = self.entries.before(end + 1)
+                && (start, next_value) == (end, value)
             {
-                self.entries.remove(&end);
+                self.entries.remove(end);
                 end = next_end;
             }
         }
         self.count += seqs.end - seqs.start;
-        match self.entries.range_mut(..seqs.start).next_back() {
-            Some((_, previous)) if *previous == (seqs.start, value) => previous.0 = end,
-            _ => drop(self.entries.insert(seqs.start, (end, value))),
-        }
+        let previous = self.entries.before(seqs.start).filter(|(_, previous)| *previous == (seqs.start, value));
+        self.entries.insert(previous.map_or(seqs.start, |(start, _)| start), (end, value));
     }
 
     pub(crate) fn remove(&mut self, seqs: Seqs) {
         let mut upper = seqs.end;
         while upper > seqs.start
-            && let Some((&start, entry)) = self.entries.range_mut(..upper).next_back()
-            && entry.0 > seqs.start
+            && let Some((start, (end, value))) = self.entries.before(upper)
+            && end > seqs.start
         {
-            let (end, value) = *entry;
             if start < seqs.start {
-                entry.0 = seqs.start;
+                self.entries.insert(start, (seqs.start, value));
             } else {
-                self.entries.remove(&start);
+                self.entries.remove(start);
             }
             if end > seqs.end {
                 self.entries.insert(seqs.end, (end, value));
@@ -111,16 +163,17 @@ impl<V: Copy + Eq> RangeMap<V> {
         }
     }
 
-    /// Frees the node that an emptied tree keeps.
+    /// Frees the node that a tree keeps when it needs none.
     pub(crate) fn shrink(&mut self) {
-        if self.is_empty() {
-            self.entries = BTreeMap::new();
+        if self.iter().nth(1).is_none() {
+            self.entries =
+                self.entries.before(u64::MAX).map_or_else(Entries::default, |(start, it)| Entries::One(start, it));
         }
     }
 
     /// Appends the number of ranges, then for each its gap from the one before, its length and its value.
     pub(crate) fn encode(&self, out: &mut Vec<u8>, put_value: impl Fn(&mut Vec<u8>, V)) {
-        put_number(out, self.entries.len() as u64);
+        put_number(out, self.iter().count() as u64);
         let mut base = 0;
         for (seqs, value) in self.iter() {
             put_numbers(out, &[seqs.start - base, seqs.end - seqs.start]);
@@ -130,7 +183,7 @@ impl<V: Copy + Eq> RangeMap<V> {
     }
 
     pub(crate) fn decode(reader: &mut Reader, value: impl Fn(&mut Reader) -> Option<V>) -> Option<Self> {
-        let (mut map, mut base) = (Self { entries: BTreeMap::new(), count: 0 }, 0);
+        let (mut map, mut base) = (Self { entries: Entries::default(), count: 0 }, 0);
         for _ in 0..reader.number()? {
             let seqs = reader.range(base)?;
             base = seqs.end;

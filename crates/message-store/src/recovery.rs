@@ -83,7 +83,7 @@ pub(crate) fn open(folder: Folder, options: Options) -> Result<(Engine, Maintena
     let pending = unsnapshotted(&shared, &lists, &replay, logs);
     let catalog = std::mem::take(&mut replay.image.catalog);
     let recovered = Recovered { catalog, logs: pending.logs.values().cloned().collect() };
-    let journal = Journal::new(Arc::clone(&shared), wal, pending, replay.size);
+    let journal = Journal::new(Arc::clone(&shared), wal, pending, (replay.size, replay.ops));
     let maintenance = Maintenance::new(Checkpointer::new(snapshot, replay.tail.number));
     shared.maintenance_wakeup.wake_soon();
     let next_log = replay.image.counters.next_log.into();

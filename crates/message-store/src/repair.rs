@@ -96,9 +96,7 @@ fn copy_whole_blocks(shared: &Shared, image: &mut Image, damaged: &BTreeSet<&Pat
 fn spill_the_wal(shared: &Arc<Shared>, replay: &mut Replay) -> Result<(), Error> {
     let (revived, mut listing) = (Revived::new(shared, replay), Listing::default());
     let spilled = revived.load_unspilled(shared, replay).and_then(|()| {
-        for (log, image) in revived.logs.values().zip(replay.image.logs.values_mut()) {
-            listing.add_log(&revived.spiller, log, image)?;
-        }
+        listing.add_logs(&revived.spiller, revived.logs.values().zip(replay.image.logs.values_mut()).collect())?;
         revived.bodies.values().try_for_each(|body| listing.add_body(&revived.spiller, body))?;
         listing.sync(shared)
     });

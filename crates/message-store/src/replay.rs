@@ -31,6 +31,7 @@ pub(crate) struct Replay {
     pub torn: Option<Damage>,
     /// The bytes of WAL up to `tail`.
     pub size: u64,
+    pub ops: u64,
     /// Damage to the snapshot that cost nothing.
     pub survived: Vec<Damage>,
     /// Damage to the WAL. The state is what the other batches give.
@@ -96,6 +97,7 @@ impl Replay {
             last_batch: FIRST_BATCH,
             torn: None,
             size: 0,
+            ops: 0,
             survived: Vec::new(),
             damage: Vec::new(),
         };
@@ -168,6 +170,7 @@ impl Replay {
             _ => self.delivered.is_none(),
         };
         is_in_place.then_some(())?;
+        self.ops += u64::from(self.delivered.is_none());
         match op {
             Op::Put { key, value } => {
                 self.changed_keys.insert(key.to_vec());

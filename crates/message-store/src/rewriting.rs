@@ -16,7 +16,7 @@ use crate::{Error, Log, Run};
 const TURN_COST: u64 = 1 << 17;
 /// Reading one costs this, and one more for so many bytes.
 const READ_COST: u64 = 32;
-const BYTES_PER_COST: u64 = 128;
+const BYTES_PER_COST: u64 = 256;
 
 #[derive(Default)]
 pub(crate) struct Rewriter {
@@ -96,17 +96,19 @@ fn plan(shared: &Shared, state: &mut State) -> Plan {
                 && (1..records).contains(&live)
                 && (shared.is_worth_copying(live * holders, records) || ledger.live_weight * holders < weight / 2)
         };
+        // Others' spans in an extent are either the same records, or small ones that were packed with these.
+        let is_small = span.size() < if holders > 1 { tuning.smallest_shared } else { tuning.block } as u64;
+        plan.waits_for_others |= holders > 1 && is_sparse(1);
         if span.extent.is_in_damaged_segment() {
             small_from = index + 1;
         } else if is_sparse(holders) && is_stalled {
             plan.groups.push(index..index + 1);
             small_from = index + 1;
-        } else if holders > 1 || size >= tuning.block as u64 {
-            plan.waits_for_others |= is_sparse(1);
+        } else if !is_small {
             small_from = index + 1;
         } else if let Some(start) = (index + 1).checked_sub(tuning.merged_spans).filter(|&start| start >= small_from) {
             // Each merge at least doubles the largest, so a record is copied only a few times.
-            let sizes = storage.spans[start..=index].iter().map(|span| span.extent.size);
+            let sizes = storage.spans[start..=index].iter().map(Span::size);
             if 2 * sizes.clone().max().unwrap_or(0) <= sizes.sum() {
                 plan.groups.push(start..index + 1);
                 small_from = index + 1;

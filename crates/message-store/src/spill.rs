@@ -9,13 +9,17 @@ use crate::block::BlockWriter;
 use crate::body::Home;
 use crate::image::ExtentImage;
 use crate::log::WorkLists;
-use crate::ranges::RangeSet;
+use crate::packing::Pack;
+use crate::ranges::{RangeSet, Seqs};
 use crate::segment::Extent;
 use crate::segment_writer::SegmentWriter;
 use crate::shared::Shared;
 use crate::signals::Flag;
 use crate::storage::{Span, seqs_of};
 use crate::{Body, Error, Log, Run};
+
+/// So many larger logs wait while small ones fill a pack.
+const MOST_PUT_OFF: usize = 8;
 
 pub(crate) struct Spiller {
     shared: Arc<Shared>,
@@ -78,9 +82,25 @@ impl Spiller {
         }
         let mut logs = lists.active.lock().clone();
         logs.sort_by_cached_key(|log| log.lock().storage.memory_cost());
-        for log in logs.iter().rev().take_while(|_| is_over(budget / 2)) {
-            self.spill(log, u64::MAX)?;
-            log.lock().storage.drop_cache();
+        let largest =
+            logs.iter().rev().take_while(|_| is_over(budget / 2)).inspect(|log| log.lock().storage.drop_cache());
+        self.spill_each(largest.map(|log| (log, u64::MAX)))
+    }
+
+    /// Moves the live records of each log that come before its given end from memory to extents. It does not sync.
+    pub(crate) fn spill_each<'a>(&self, logs: impl Iterator<Item = (&'a Log, u64)>) -> Result<(), Error> {
+        let (shared, mut logs) = (&*self.shared, logs.peekable());
+        while logs.peek().is_some() {
+            let (mut writer, mut pack, mut larger) = (self.writer.lock(), Pack::default(), Vec::new());
+            while larger.len() < MOST_PUT_OFF
+                && !pack.is_full(shared)
+                && let Some((log, end)) = logs.next()
+            {
+                larger.extend((!pack.add(shared, log, end)).then_some((log, end)));
+            }
+            pack.write(shared, &mut writer)?;
+            drop(writer);
+            larger.into_iter().try_for_each(|(log, end)| self.spill(log, end))?;
         }
         Ok(())
     }
@@ -105,8 +125,7 @@ impl Spiller {
         Ok(Some(extent))
     }
 
-    /// Moves the live records before `end` from memory to extents. It does not sync.
-    pub(crate) fn spill(&self, log: &Log, end: u64) -> Result<(), Error> {
+    fn spill(&self, log: &Log, end: u64) -> Result<(), Error> {
         let state = log.lock();
         let (end, held) = (end.min(state.ledger.next), state.storage.memory_cost());
         drop(state);
@@ -181,6 +200,6 @@ impl Spiller {
     }
 }
 
-fn seqs_of_all(runs: &[(u64, Run)]) -> Option<crate::ranges::Seqs> {
+fn seqs_of_all(runs: &[(u64, Run)]) -> Option<Seqs> {
     runs.first().zip(runs.last()).map(|((start, _), (last, run))| *start..seqs_of(*last, run).end)
 }

@@ -33,6 +33,12 @@ impl Span {
         Self { seqs, first, extent, listed: false, last_live: 0 }
     }
 
+    /// About how many bytes of its extent it covers.
+    pub(crate) fn size(&self) -> u64 {
+        let Extent { size, records, .. } = *self.extent;
+        (size / records.max(1)).saturating_mul(self.seqs.end - self.seqs.start).min(size)
+    }
+
     pub(crate) fn image(&self) -> SpanImage {
         SpanImage { seqs: self.seqs.clone(), extent: self.extent.id, first: self.first }
     }

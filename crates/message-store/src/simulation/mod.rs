@@ -54,6 +54,7 @@ pub(crate) fn tiny_options() -> Options {
         spill_lag: 600,
         writer_lag: 4000,
         checkpoint: 800,
+        op_size: 2,
         idle_checkpoint: 200,
         checkpoint_grace: 2,
         idle: 3,

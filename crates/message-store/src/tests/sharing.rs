@@ -110,7 +110,7 @@ fn a_checkpoint_makes_no_file_for_each_log() {
     let files = disk.state().segments_created;
     logs.iter().for_each(|log| publish(&store, log, 0..1, true));
     come_to_rest(&store);
-    // Eight of these extents fill a segment.
+    // About ten of these records fill a segment.
     let state = disk.state();
     let (files, syncs) = (state.segments_created - files, state.syncs - syncs);
     assert!(files <= 55 && syncs <= 80, "{files} files and {syncs} syncs");
@@ -170,4 +170,20 @@ fn a_damaged_body_is_not_handed_out_twice_and_repair_drops_it_from_every_log() {
     assert_eq!((report.records, report.lost_records), (12, 3));
     let (_store, recovered) = open(&disk).unwrap();
     recovered.logs.iter().for_each(|log| assert_eq!(drain(log).unwrap(), Vec::from_iter(8..12)));
+}
+
+#[test]
+fn many_small_ops_start_a_checkpoint_sooner_than_their_bytes_would() {
+    let disk = SimDisk::default();
+    let mut options = tiny_options();
+    (options.tuning.checkpoint, options.tuning.op_size) = (10_000, 100);
+    let (store, _) = Store::open_without_threads(folder(&disk), options).unwrap();
+    let logs: Vec<_> = (0..50).map(|_| new_log(&store)).collect();
+    for number in 0..9 {
+        fan_out(&store, &logs, number..number + 1);
+    }
+    flush(&store).unwrap();
+    assert!(store.stats().wal_bytes < 3000);
+    maintain(&store);
+    assert_eq!(folder(&disk).wal_numbers().unwrap(), [1, 2]);
 }
