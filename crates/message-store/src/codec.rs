@@ -1,4 +1,7 @@
 //! The pieces that all file formats share: the file header, integers and byte strings.
+//!
+//! A `u32` or `u64` is little-endian, a *number* is unsigned LEB128, a byte string is a number and then that many bytes,
+//! and a CRC is CRC-32 (IEEE).
 
 use std::ops::Range;
 use std::path::Path;
