@@ -25,7 +25,7 @@ impl Default for Options {
 pub(crate) struct Tuning {
     /// A block, the unit of reading and checking, is closed at this size.
     pub block: usize,
-    /// An extent, the unit of freeing, is closed at this size. A log that spills half as much has its own segments.
+    /// An extent, the unit of freeing, has up to twice this size. A log that spills half as much has its own segments.
     pub extent: usize,
     /// A segment, the unit of deleting, takes no extent that would bring it past this size.
     pub segment: u64,

@@ -139,10 +139,13 @@ impl Spiller {
         let mut writer = self.writer.lock();
         let state = log.lock();
         let (mut runs, mut size) = (Vec::new(), 0);
+        // Equal parts, so that no small rest needs an extent of its own.
+        let held = state.storage.memory_cost();
+        let part = held / (held / shared.options.tuning.extent).max(1);
         for (first, run) in state.storage.runs().take_while(|&(first, _)| first < end) {
             runs.push((first, run.clone()));
             size += run.cost();
-            if size >= shared.options.tuning.extent {
+            if size >= part {
                 break;
             }
         }
