@@ -26,6 +26,7 @@ CASES = [
     ("DELETE users/{name}", {}, "users:update on @", SCOPED),
     ("POST groups", {"name": "@-new"}, "users:update on group:@*", SCOPED),
     ("GET groups/{name}", {}, "users:get on group:@", SCOPED),
+    ("PATCH groups/{name}", {"max_rate": 5}, "users:update on group:@", SCOPED),
     ("DELETE groups/{name}", {}, "users:update on group:@", SCOPED),
     ("PUT groups/{name}/members/{user}", {}, "users:update on group:@; queues:* on @.*; exchanges:* on @.*", SCOPED),
     ("DELETE groups/{name}/members/{user}", {}, "users:update on group:@", SCOPED),
@@ -100,6 +101,8 @@ LISTINGS = [
 ]
 # A token's id says nothing of its user, so those who may not see the token are told that there is none.
 REFUSALS = {"DELETE tokens/{id}": [403, 404]}
+# It lists only those who hold messages or have quotas. limits/test_quotas.py covers who sees whom.
+USAGE = {"GET usage"}
 # These are a login, and take no right. console/test_sessions.py covers them.
 SIGNING_IN = {"POST session", "DELETE session"}
 NUMBERS = itertools.count()
@@ -202,7 +205,7 @@ def routes_of(site):
 
 
 def test_the_matrix_has_every_route(site):
-    assert {case[0] for case in CASES + LISTINGS} | ACCOUNT_ROUTES | BROKER_ROUTES == routes_of(site)
+    assert {case[0] for case in CASES + LISTINGS} | ACCOUNT_ROUTES | BROKER_ROUTES | USAGE == routes_of(site)
 
 
 def test_no_route_answers_without_a_login(site):

@@ -2,12 +2,22 @@
 
 import resource
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from pika.spec import Connection, Queue
 from quota_support import blocked, held, held_back, outcomes, publish_until_blocked, send, tenant
-from storage_support import PRIVATE_MOUNTS, TRANSIENT, Publisher, connect, fill, require_private_mounts
+from storage_support import (
+    PERSISTENT,
+    PRIVATE_MOUNTS,
+    TRANSIENT,
+    Publisher,
+    connect,
+    fill,
+    frames,
+    require_private_mounts,
+)
 
 from harness import eventually
 
@@ -54,6 +64,20 @@ def test_the_largest_owner_is_held_back_then_the_next_and_a_small_one_goes_on(br
     for wire in (first.wire, visitor):
         wire.expect(Connection.Unblocked, 0)
     eventually(lambda: held_back(broker), {})
+
+
+@pytest.mark.parametrize("props", [PERSISTENT, TRANSIENT], ids=["persistent", "transient"])
+@pytest.mark.parametrize("size", [2000, 1_000_000])
+def test_a_publisher_that_never_waits_does_not_reach_the_alarm(broker, size, props):
+    fast, _ = tenant(broker, "fast"), tenant(broker, "small")
+    burst = b"".join(frames(range(1_000_000 // size), "fast", size, props=props))
+    fast.sock.settimeout(1)
+    with suppress(TimeoutError):
+        for _ in range(200):
+            fast.sock.sendall(burst)
+    assert "user:fast" in blocked(fast)
+    assert all(outcomes(broker, "small", "small", 50))
+    assert "the disk is nearly full" not in broker.log()
 
 
 def test_at_the_true_limit_everyone_is_held_and_nobody_small_is_named(broker):
