@@ -28,7 +28,7 @@ pub struct Greeting {
     /// How long a client has from connecting to `connection.open`, with TLS and the login modules' time included.
     pub timeout: Duration,
     /// How many clients [`serve_amqp`](crate::serve_amqp) greets at once. Further ones wait in the kernel's backlog,
-    /// and a client that has used a quarter of `timeout` is dropped to make room for them.
+    /// and a client that has used a quarter of `timeout`, or sooner if logins have stalled, is dropped to make room.
     pub max_pending: usize,
     /// How many clients [`serve_amqp`](crate::serve_amqp) serves at once.
     pub connections: ConnectionLimit,

@@ -8,6 +8,7 @@ mod greet;
 mod limit;
 mod listener;
 mod log_throttle;
+mod login_queue;
 mod proxy_protocol;
 mod serve;
 mod server_properties;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::futures::Notified;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
@@ -91,6 +92,13 @@ impl ConnectionSlots {
         F: Future<Output = ()> + Send + 'static,
     {
         let slot = self.enter(address).await;
+        self.serve_in(slot, address, serve).await;
+    }
+
+    pub(crate) async fn serve_in<F>(&mut self, slot: Slot, address: IpAddr, serve: impl FnOnce(Slot) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
         while self.tasks.try_join_next().is_some() {}
         // Whoever gave way keeps a descriptor until their task has ended.
         while self.tasks.len() >= self.capacity {
@@ -107,8 +115,8 @@ impl ConnectionSlots {
 
     async fn enter(&self, address: IpAddr) -> Slot {
         loop {
-            let changed = self.shared.changed.notified();
-            match self.try_enter(network_of(address)) {
+            let changed = self.changed();
+            match self.try_take(network_of(address), true) {
                 Ok(slot) => return slot,
                 Err(Some(room_at)) => _ = timeout_at(room_at, changed).await,
                 Err(None) => changed.await,
@@ -116,13 +124,19 @@ impl ConnectionSlots {
         }
     }
 
-    /// Fails with the time at which a slot can be taken over, if any is idle.
-    fn try_enter(&self, network: IpAddr) -> Result<Slot, Option<Instant>> {
+    /// Ready once a slot has become free or idle.
+    pub(crate) fn changed(&self) -> Notified<'_> {
+        self.shared.changed.notified()
+    }
+
+    /// Fails with the time at which a slot can be taken over, if any is idle. Unless it `may_push`, that is never
+    /// before the end of the slot's grace.
+    pub(crate) fn try_take(&self, network: IpAddr, may_push: bool) -> Result<Slot, Option<Instant>> {
         let (mut state, now) = (self.shared.state.lock(), Instant::now());
         if state.occupants.len() >= self.capacity {
             let &(most, Reverse((since, id)), _) = state.ranking.last().ok_or(None)?;
             let own = state.idle.get(&network).map_or(0, BTreeSet::len);
-            if now < since + self.grace && most <= 2 * (own + 1) {
+            if now < since + self.grace && (!may_push || most <= 2 * (own + 1)) {
                 return Err(Some(since + self.grace));
             }
             state.remove(id);
@@ -204,7 +218,7 @@ mod tests {
     const LONG: Duration = Duration::from_secs(3600);
 
     fn enter(slots: &ConnectionSlots, address: &str) -> Option<Slot> {
-        slots.try_enter(network_of(address.parse().unwrap())).ok()
+        slots.try_take(network_of(address.parse().unwrap()), true).ok()
     }
 
     async fn is_evicted(slot: &Slot) -> bool {
