@@ -120,7 +120,7 @@ impl Authenticator {
     }
 
     async fn decide(self, mut attempt: Attempt, renewing: Option<Parties>, turn: Turn) -> Result<Login, LoginError> {
-        let trial = self.0.chain.login(&mut attempt).await;
+        let trial = turn.check(self.0.chain.login(&mut attempt)).await;
         let peer = attempt.peer().clone();
         let mut client = None;
         match self.conclude(&mut attempt, &trial, renewing, &mut client).await {

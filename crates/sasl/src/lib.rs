@@ -40,6 +40,7 @@ mod peer;
 mod registry;
 mod resolve;
 mod setup;
+mod standing;
 pub mod testing;
 #[doc(hidden)]
 pub mod text_file;
@@ -70,5 +71,6 @@ pub use {
     delegation::Delegation,
     directory::NoUsers,
     logins::{Chains, DEFAULT_CHAIN, DEFAULT_MECHANISMS, Logins, LoginsBuilder, outside_realms},
+    standing::Standing,
     throttle::ThrottleSettings,
 };

@@ -8,6 +8,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use parking_lot::Mutex;
 use sha2::Sha256;
 use tokio::sync::watch;
+use wardmq_sasl::Standing;
 use zeroize::Zeroizing;
 
 use crate::pool::{Memory, Pool};
@@ -30,7 +31,8 @@ pub(crate) struct Checker {
 }
 
 struct State {
-    running: HashMap<Attempt, watch::Sender<Option<Outcome>>>,
+    /// Also by the failures of the address, or a client could join a check that a guesser has put last in line.
+    running: HashMap<(Attempt, u32), watch::Sender<Option<Outcome>>>,
     recent: HashMap<Attempt, usize>,
     older: HashMap<Attempt, usize>,
     period_start: Instant,
@@ -45,18 +47,20 @@ impl Checker {
     /// Which of `hashes` is that of `password`. With none to try, it takes as long as with one.
     pub(crate) async fn check(&self, name: &str, hashes: Vec<PasswordHash>, password: &[u8]) -> Result<Outcome, Error> {
         let attempt = self.attempt(name, &hashes, password);
+        let standing = Standing::current();
+        let key = (attempt, standing.failures);
         let (mut answer, is_first) = {
             let mut state = self.state.lock();
             if let Some(position) = state.recall(&attempt, Instant::now()) {
                 return Ok(Some(position));
             }
-            let is_first = !state.running.contains_key(&attempt);
-            (state.running.entry(attempt).or_insert_with(|| watch::Sender::new(None)).subscribe(), is_first)
+            let is_first = !state.running.contains_key(&key);
+            (state.running.entry(key).or_insert_with(|| watch::Sender::new(None)).subscribe(), is_first)
         };
         if is_first {
             let password = Zeroizing::new(password.to_vec());
-            let job = Job { state: self.state.clone(), attempt, hashes, password, is_over: false };
-            self.pool.submit(name, |memory| job.run(memory))?;
+            let job = Job { state: self.state.clone(), key, hashes, password, is_over: false };
+            self.pool.submit(standing, |memory| job.run(memory))?;
         }
         let outcome = answer.wait_for(Option::is_some).await.map_err(|_| Error::Busy)?;
         Ok(outcome.flatten())
@@ -74,7 +78,7 @@ impl Checker {
 
 struct Job {
     state: Arc<Mutex<State>>,
-    attempt: Attempt,
+    key: (Attempt, u32),
     hashes: Vec<PasswordHash>,
     password: Zeroizing<Vec<u8>>,
     /// Its entry in `running` is gone, and one that is there now is another job's.
@@ -85,8 +89,8 @@ impl Job {
     fn run(mut self, memory: &mut Memory) {
         {
             let mut state = self.state.lock();
-            if state.running.get(&self.attempt).is_none_or(watch::Sender::is_closed) {
-                state.running.remove(&self.attempt);
+            if state.running.get(&self.key).is_none_or(watch::Sender::is_closed) {
+                state.running.remove(&self.key);
                 self.is_over = true;
                 return;
             }
@@ -98,9 +102,9 @@ impl Job {
 
         let mut state = self.state.lock();
         if let Some(position) = outcome {
-            state.recent.insert(self.attempt, position);
+            state.recent.insert(self.key.0, position);
         }
-        if let Some(waiting) = state.running.remove(&self.attempt) {
+        if let Some(waiting) = state.running.remove(&self.key) {
             waiting.send_replace(Some(outcome));
         }
         self.is_over = true;
@@ -110,7 +114,7 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         if !self.is_over {
-            self.state.lock().running.remove(&self.attempt);
+            self.state.lock().running.remove(&self.key);
         }
     }
 }

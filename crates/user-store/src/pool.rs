@@ -1,10 +1,10 @@
 //! The threads that run Argon2, away from the I/O threads.
 //!
-//! They start when there is work and end shortly after it, taking their 19 MiB buffers with them. Work is taken from
-//! each user name in turn, so guesses at one name delay another name by one hash.
+//! They start when there is work and end shortly after it, taking their 19 MiB buffers with them. They take at most half the
+//! cores. When they cannot keep up, the checks of the best [`Standing`] go first, and the worst are turned away.
 
-use std::collections::{HashMap, VecDeque};
-use std::num::NonZero;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread;
@@ -12,10 +12,11 @@ use std::time::Duration;
 
 use argon2::Block;
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use wardmq_sasl::Standing;
 
 use crate::Error;
 
-/// More jobs than this are refused with [`Error::Busy`].
+/// With more jobs than this the last in line is dropped, which its callers take as [`Error::Busy`].
 const MAX_WAITING: usize = 4096;
 const MAX_THREADS: usize = 4;
 const IDLE_LIFE: Duration = Duration::from_millis(200);
@@ -47,30 +48,32 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct State {
-    lanes: HashMap<Arc<str>, VecDeque<Job>>,
-    turns: VecDeque<Arc<str>>,
-    waiting: usize,
+    /// Among equals the newest goes first. A flood from addresses that have yet to fail then holds nobody up.
+    waiting: BTreeMap<(Standing, Reverse<u64>), Job>,
+    submitted: u64,
     threads: usize,
 }
 
 impl Pool {
     pub(crate) fn new() -> Arc<Self> {
-        Self::with_threads(thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS))
+        Self::with_threads(thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, MAX_THREADS))
     }
 
     fn with_threads(max_threads: usize) -> Arc<Self> {
         Arc::new(Self { state: Mutex::default(), work: Condvar::new(), max_threads })
     }
 
+    /// For work that is no login: behind the clean addresses that wait now, and before any that has failed.
+    pub(crate) fn end_of_line(&self) -> Standing {
+        Standing { ahead: self.state.lock().waiting.len(), ..Standing::default() }
+    }
+
     pub(crate) fn submit(
         self: &Arc<Self>,
-        lane: &str,
+        standing: Standing,
         job: impl FnOnce(&mut Memory) + Send + 'static,
     ) -> Result<(), Error> {
         let mut state = self.state.lock();
-        if state.waiting >= MAX_WAITING {
-            return Err(Error::Busy);
-        }
         if !self.work.notify_one() && state.threads < self.max_threads {
             let pool = self.clone();
             match thread::Builder::new().name("password-hash".into()).spawn(move || pool.run()) {
@@ -79,7 +82,12 @@ impl Pool {
                 Err(_) => {}
             }
         }
-        state.push(lane, Box::new(job));
+        state.submitted += 1;
+        let place = (standing, Reverse(state.submitted));
+        state.waiting.insert(place, Box::new(job));
+        let turned_away = (state.waiting.len() > MAX_WAITING).then(|| state.waiting.pop_last());
+        // A job takes locks of its own when it is dropped.
+        drop((state, turned_away));
         Ok(())
     }
 
@@ -91,39 +99,14 @@ impl Pool {
         let mut memory = Memory::default();
         let mut state = self.state.lock();
         loop {
-            if let Some(job) = state.pop() {
+            if let Some((_, job)) = state.waiting.pop_first() {
                 // A job that panics drops its reply channel, which its callers take as a failure.
                 let _ = MutexGuard::unlocked(&mut state, || catch_unwind(AssertUnwindSafe(|| job(&mut memory))));
-            } else if self.work.wait_for(&mut state, IDLE_LIFE).timed_out() && state.waiting == 0 {
-                *state = State { threads: state.threads - 1, ..State::default() };
+            } else if self.work.wait_for(&mut state, IDLE_LIFE).timed_out() && state.waiting.is_empty() {
+                state.threads -= 1;
                 return;
             }
         }
-    }
-}
-
-impl State {
-    fn push(&mut self, lane: &str, job: Job) {
-        let lane = Arc::<str>::from(lane);
-        let jobs = self.lanes.entry(lane.clone()).or_default();
-        if jobs.is_empty() {
-            self.turns.push_back(lane);
-        }
-        jobs.push_back(job);
-        self.waiting += 1;
-    }
-
-    fn pop(&mut self) -> Option<Job> {
-        let lane = self.turns.pop_front()?;
-        let jobs = self.lanes.get_mut(&lane)?;
-        let job = jobs.pop_front()?;
-        if jobs.is_empty() {
-            self.lanes.remove(&lane);
-        } else {
-            self.turns.push_back(lane);
-        }
-        self.waiting -= 1;
-        Some(job)
     }
 }
 
@@ -142,41 +125,48 @@ mod tests {
             start.send(()).unwrap();
             let _ = released.recv();
         };
-        pool.submit("", hold).unwrap();
+        pool.submit(failed(0), hold).unwrap();
         started.recv().unwrap();
         (pool, release)
     }
 
-    #[test]
-    fn names_take_turns() {
-        let (pool, release) = held_pool();
-        let (done, order) = mpsc::channel();
-        for name in ["guessed", "guessed", "guessed", "service"] {
-            let done = done.clone();
-            pool.submit(name, move |_| done.send(name).unwrap()).unwrap();
-        }
-        drop((done, release));
-        assert_eq!(order.iter().collect::<Vec<_>>(), ["guessed", "service", "guessed", "guessed"]);
+    fn failed(failures: u32) -> Standing {
+        Standing { failures, ..Standing::default() }
     }
 
     #[test]
-    fn the_queue_is_bounded() {
-        let (pool, _release) = held_pool();
-        for _ in 0..MAX_WAITING {
-            pool.submit("a", |_| {}).unwrap();
+    fn the_best_standing_goes_first_and_then_the_newest() {
+        let (pool, release) = held_pool();
+        let (done, order) = mpsc::channel();
+        for (name, failures) in [("flood", 0), ("guesser", 9), ("newcomer", 0), ("typo", 1)] {
+            let done = done.clone();
+            pool.submit(failed(failures), move |_| done.send(name).unwrap()).unwrap();
         }
-        assert!(matches!(pool.submit("b", |_| {}), Err(Error::Busy)));
+        drop((done, release));
+        assert_eq!(order.iter().collect::<Vec<_>>(), ["newcomer", "flood", "typo", "guesser"]);
+    }
+
+    #[test]
+    fn a_full_queue_turns_the_worst_standing_away() {
+        let (pool, release) = held_pool();
+        let (done, run) = mpsc::channel();
+        for failures in [2].into_iter().chain([1; MAX_WAITING - 1]).chain([0, 3]) {
+            let done = done.clone();
+            pool.submit(failed(failures), move |_| done.send(failures).unwrap()).unwrap();
+        }
+        drop((done, release));
+        assert!(run.iter().eq([0].into_iter().chain([1; MAX_WAITING - 1])));
     }
 
     #[test]
     fn outlives_a_panic_and_its_own_threads() {
         let pool = Pool::with_threads(1);
-        pool.submit("a", |_| panic!("on purpose")).unwrap();
+        pool.submit(failed(0), |_| panic!("on purpose")).unwrap();
         while pool.state.lock().threads > 0 {
             thread::sleep(IDLE_LIFE / 4);
         }
         let (done, result) = mpsc::channel();
-        pool.submit("a", move |memory| done.send(memory.blocks(8).len()).unwrap()).unwrap();
+        pool.submit(failed(0), move |memory| done.send(memory.blocks(8).len()).unwrap()).unwrap();
         assert_eq!(result.recv(), Ok(8));
     }
 }

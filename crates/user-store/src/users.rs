@@ -187,7 +187,7 @@ impl Users {
             self.0.scram.iter().map(|&kind| (kind, scram_salt(directory.user(name).ok(), kind))).collect();
         let password = Zeroizing::new(password.to_vec());
         let (reply, answer) = oneshot::channel();
-        self.0.pool.submit(name, move |memory| {
+        self.0.pool.submit(self.0.pool.end_of_line(), move |memory| {
             let _ = reply.send(hash(&password, memory).map(|hash| {
                 let derive = |(kind, salt): (_, Vec<u8>)| {
                     let keys = ScramVerifier::derive(kind, &password, &salt, ScramVerifier::ITERATIONS);

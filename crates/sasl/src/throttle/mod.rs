@@ -14,6 +14,7 @@ use serde::Deserialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::standing::{InProgress, Standing};
 use crate::{Check, Credentials, Peer, Proof, ScramHash, network_of};
 
 /// The first delay. Each further failure doubles it, up to `max_delay`.
@@ -72,6 +73,7 @@ pub(crate) struct Throttle {
     hasher: RandomState,
     mac_key: [u8; 32],
     tables: Mutex<Tables>,
+    in_progress: InProgress,
     open: Lanes,
     throttled_addresses: Lanes,
     throttled_names: Lanes,
@@ -109,6 +111,7 @@ impl Throttle {
             hasher: RandomState::new(),
             mac_key: random_key(),
             tables: Mutex::default(),
+            in_progress: InProgress::default(),
             open: Lanes::new(OPEN_CHECKS),
             throttled_addresses: Lanes::new(THROTTLED_CHECKS),
             throttled_names: Lanes::new(1),
@@ -220,6 +223,21 @@ impl Turn {
     fn delay(&self) -> Duration {
         let by_name = self.name.and_then(|name| self.throttle.tables.lock().names.get(&name));
         self.throttle.delay(by_name).max(self.address_delay())
+    }
+
+    /// Runs the attempt's check under its [`Standing`].
+    pub(crate) async fn check<T>(&self, check: impl Future<Output = T>) -> T {
+        let (ahead, _counted) = self.throttle.in_progress.add(self.address);
+        self.standing(ahead).during(check).await
+    }
+
+    fn standing(&self, ahead: usize) -> Standing {
+        if self.is_trusted() {
+            return Standing::default();
+        }
+        let (throttle, tables) = (&self.throttle, self.throttle.tables.lock());
+        let name_failures = throttle.count(self.name.and_then(|name| tables.names.get(&name)));
+        Standing { failures: throttle.count(tables.addresses.get(&self.address)), ahead, name_failures }
     }
 
     /// The counts stay: a guesser with one good account could otherwise wipe them at will.

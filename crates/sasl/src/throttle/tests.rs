@@ -96,6 +96,18 @@ async fn retries_of_a_stale_password_do_not_queue_with_a_new_one() {
 }
 
 #[tokio::test]
+async fn a_clean_address_stands_before_a_busy_one_and_that_before_one_that_failed_whatever_the_name() {
+    let throttle = throttle();
+    let standing = async |address, name| turn(&throttle, address, name, "x").check(async { Standing::current() }).await;
+    turn(&throttle, "192.0.2.1", "alice", "guess").failed();
+    let beside_another = turn(&throttle, "192.0.2.2", "carol", "y").check(standing("192.0.2.2", "bob")).await;
+    let (clean, guessed_name) = (standing("192.0.2.2", "bob").await, standing("192.0.2.2", "alice").await);
+    assert_eq!(clean, Standing::default());
+    assert!(clean < guessed_name && guessed_name < beside_another);
+    assert!(beside_another < standing("192.0.2.1", "bob").await);
+}
+
+#[tokio::test]
 async fn failures_are_forgotten_and_a_disabled_throttle_counts_none() {
     let forgetful = ThrottleSettings { forget_after: Duration::ZERO, ..Default::default() };
     for settings in [forgetful, ThrottleSettings { enabled: false, ..Default::default() }] {
