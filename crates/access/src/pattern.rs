@@ -12,8 +12,8 @@ use crate::{Invalid, Regex, check_pattern_ends};
 
 /// A longer pattern is refused.
 const MAX_PATTERN_BYTES: usize = 4096;
-/// A regular expression with placeholders keeps this many compiled expansions, then starts afresh.
-const MAX_EXPANSIONS: usize = 256;
+/// A regular expression with placeholders keeps compiled expansions of this weight, then starts afresh.
+const MAX_EXPANSION_BYTES: usize = 4 << 20;
 
 /// A glob over the whole name (`*`, `?`, `[a-z]`, `\` to escape), or `re:` and a regular expression, which matches
 /// anywhere in the name unless it is anchored. `not:` in front of either inverts it.
@@ -34,8 +34,8 @@ struct Parsed {
 
 enum Form {
     Glob(Glob),
-    Regex(Regex),
-    Template { source: Box<str>, expansions: Box<Mutex<HashMap<String, Arc<Regex>>>> },
+    Regex(Arc<Regex>),
+    Template { source: Box<str>, weight: usize, expansions: Box<Mutex<HashMap<String, Arc<Regex>>>> },
 }
 
 impl Pattern {
@@ -78,21 +78,31 @@ impl Pattern {
         &self.0.text
     }
 
+    /// An estimate of the memory of its compiled regular expression. A glob has none.
+    #[doc(hidden)]
+    pub fn weight(&self) -> usize {
+        match &self.0.form {
+            Form::Glob(_) => 0,
+            Form::Regex(regex) => regex.weight(),
+            Form::Template { weight, .. } => *weight,
+        }
+    }
+
     /// Whether `text` matches, for this user in this namespace. It fails if a regular expression takes too much
     /// backtracking to tell, or does not compile once its placeholders are expanded.
     pub fn matches(&self, text: &str, user: &str, namespace: &str) -> Result<bool, Invalid> {
         let found = match &self.0.form {
             Form::Glob(glob) => Some(glob.matches(text, user, namespace)),
             Form::Regex(regex) => regex.matches(text),
-            Form::Template { source, expansions } => {
+            Form::Template { source, expansions, .. } => {
                 let source = expand_regex(source, Some(user), Some(namespace));
                 let known = expansions.lock().get(&source).cloned();
                 let regex = match known {
                     Some(regex) => regex,
                     None => {
-                        let regex = Arc::new(Regex::of_pattern(&source)?);
+                        let regex = Regex::of_pattern(&source)?;
                         let mut expansions = expansions.lock();
-                        if expansions.len() >= MAX_EXPANSIONS {
+                        if expansions.len() * regex.weight() >= MAX_EXPANSION_BYTES {
                             expansions.clear();
                         }
                         expansions.insert(source, regex.clone());
@@ -195,8 +205,8 @@ fn parse_form(body: &str) -> Result<Form, Invalid> {
         None if body.starts_with("not:") => Err(invalid!("not: can be given only once")),
         None => Glob::parse(body).map(Form::Glob),
         Some(source) if source.contains("{user}") || source.contains("{namespace}") => {
-            Regex::of_pattern(&expand_regex(source, Some("user"), Some("namespace")))?;
-            Ok(Form::Template { source: source.into(), expansions: Box::default() })
+            let weight = Regex::of_pattern(&expand_regex(source, Some("user"), Some("namespace")))?.weight();
+            Ok(Form::Template { source: source.into(), weight, expansions: Box::default() })
         }
         Some(source) => Regex::of_pattern(source).map(Form::Regex),
     }

@@ -188,6 +188,12 @@ impl Scope {
         self.keys.as_ref()
     }
 
+    /// The [weight](Pattern::weight) of its patterns.
+    #[doc(hidden)]
+    pub fn weight(&self) -> usize {
+        self.names.iter().chain(&self.keys).map(Pattern::weight).sum()
+    }
+
     /// Whether it is a prohibition.
     pub fn is_deny(&self) -> bool {
         self.deny

@@ -13,7 +13,7 @@ use crate::declaration::{BindingSpec, Declaration};
 use crate::exchange::BUILT_IN;
 use crate::matching::{Routing, RoutingTable};
 use crate::names::{check_free_name, not_default};
-use crate::policy::{MAX_POLICIES, ResourcePolicy, too_many_policies};
+use crate::policy::{PolicyRoom, ResourcePolicy};
 use crate::refuse;
 use crate::settings::Settings;
 use crate::topology::{Load, Topology};
@@ -32,7 +32,7 @@ impl Broker {
             planned: HashMap::default(),
             bindings: HashSet::default(),
             load: topology.load(),
-            policies: topology.policies().len(),
+            policies: PolicyRoom::beside(topology.policies()),
         };
         let outcomes = declarations.iter().map(|declaration| dry_run.check(declaration));
         outcomes.enumerate().filter_map(|(index, outcome)| Some((index, outcome.err()?))).collect()
@@ -47,7 +47,7 @@ struct DryRun<'a> {
     /// The source, destination, key and arguments of each new one.
     bindings: HashSet<(&'a str, Kind, &'a str, &'a str, &'a Table)>,
     load: Load,
-    policies: usize,
+    policies: PolicyRoom,
 }
 
 impl<'a> DryRun<'a> {
@@ -85,9 +85,7 @@ impl<'a> DryRun<'a> {
             }
             Declaration::Binding(binding) => return self.check_binding(binding),
             Declaration::Policy(spec) => {
-                ResourcePolicy::new(0, self.namespace, spec.clone(), &Actor::root())?;
-                self.policies += usize::from(self.topology.policies().iter().all(|other| other.spec.name != spec.name));
-                return if self.policies > MAX_POLICIES { Err(too_many_policies()) } else { Ok(()) };
+                return self.policies.take(&ResourcePolicy::new(0, self.namespace, spec.clone(), &Actor::root())?);
             }
         };
         match self.planned.entry((kind, name)) {

@@ -23,6 +23,8 @@ pub struct Directory {
     pub(crate) token_uses: OrdMap<String, Arc<TokenUse>>,
     pub(crate) proxy_uses: OrdMap<SubjectId, Arc<ProxyUse>>,
     pub(crate) installation: Option<Arc<Installation>>,
+    /// The weight of the regular expressions in each namespace that has any.
+    pub(crate) expressions: OrdMap<String, usize>,
     token_users: OrdMap<String, u64>,
     policy: Policy,
 }
@@ -163,6 +165,7 @@ impl Directory {
         fn replace<K: Ord + Clone, V: Clone + PartialEq>(map: &mut OrdMap<K, V>, key: K, value: V) -> bool {
             map.insert(key, value.clone()) != Some(value)
         }
+        self.count_expressions(&record, true);
         match record.0 {
             Item::Namespace(namespace) => {
                 self.policy.put_namespace(&namespace.name, namespace.settings);
@@ -205,6 +208,7 @@ impl Directory {
 
     /// Removes a record. What refers to it is the caller's business.
     pub(crate) fn remove(&mut self, record: &Record) {
+        self.count_expressions(record, false);
         match &record.0 {
             Item::Namespace(namespace) => {
                 self.policy.remove_namespace(&namespace.name);

@@ -12,6 +12,7 @@ mod disk_reserve;
 mod draft;
 mod durable;
 mod error;
+mod expressions;
 mod file;
 mod hash;
 mod limits;

@@ -49,7 +49,7 @@ impl Directory {
         if is_new && count >= MAX_RECORDS {
             return Err(Error::Invalid(format!("there can be {MAX_RECORDS} {what}; delete some")));
         }
-        Ok(())
+        self.check_expression_room(record)
     }
 
     /// Whether this token is stored already, with this very narrowing.

@@ -18,6 +18,8 @@ const MIN_BACKTRACKS: usize = 100;
 const MAX_SIZE: usize = 8192;
 /// The size of a class such as `\p{L}`, which compiles to about 50 KiB.
 const UNICODE_CLASS_SIZE: usize = 200;
+/// What one unit of size takes when it is compiled.
+const BYTES_PER_UNIT: usize = 256;
 const LONGEST_NAME: usize = 255;
 
 #[derive(Clone, Copy)]
@@ -60,6 +62,11 @@ impl Cost {
             cost.steps = cost.steps.min(cost.size.saturating_mul(LONGEST_NAME));
         }
         Ok(cost)
+    }
+
+    /// An estimate of what it compiles to.
+    pub(super) fn bytes(self) -> usize {
+        self.size.saturating_mul(BYTES_PER_UNIT)
     }
 
     /// `None` for an expression that never backtracks.

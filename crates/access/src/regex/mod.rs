@@ -1,6 +1,7 @@
 //! Regular expressions, for every place where a user writes one.
 
 mod cost;
+mod shared;
 mod spelling;
 
 use fancy_regex::{CompileError, Error, Expr, RegexBuilder};
@@ -15,6 +16,8 @@ use crate::error::invalid;
 const MAX_SOURCE_BYTES: usize = 4096;
 /// An expression that compiles to more is refused.
 const MAX_COMPILED_BYTES: usize = 1 << 20;
+/// What the smallest expression takes.
+const BASE_BYTES: usize = 8 << 10;
 /// An expression that backtracks keeps a cache of this size for each of its parts.
 const PART_CACHE_BYTES: usize = 64 << 10;
 
@@ -26,7 +29,11 @@ const PART_CACHE_BYTES: usize = 64 << 10;
 /// # Ok::<(), wardmq_access::Invalid>(())
 /// ```
 #[derive(Debug)]
-pub struct Regex(Engine);
+pub struct Regex {
+    engine: Engine,
+    bytes: usize,
+    backtracks: bool,
+}
 
 #[derive(Debug)]
 enum Engine {
@@ -46,7 +53,7 @@ impl Regex {
 
     /// As [`new`](Self::new), but it also takes any syntax that a data folder may hold.
     pub fn stored(source: &str) -> Result<Self, Invalid> {
-        Self::new(source).or_else(|error| plain(source, false).map(Self).ok_or(error))
+        Self::new(source).or_else(|error| plain(source, false).ok_or(error))
     }
 
     /// Turns an expression of RabbitMQ's into what follows `re:` in a [`Pattern`](crate::Pattern) with the same
@@ -55,44 +62,53 @@ impl Regex {
         spelling::respell(source, variables)
     }
 
-    /// Reads what follows `re:` in a pattern.
-    pub(crate) fn of_pattern(source: &str) -> Result<Self, Invalid> {
-        // A line break in a name must not slip past the `.*` of a deny.
-        Self::compile(source, true)
-    }
-
     /// Whether `text` matches, or `None` if it takes too much backtracking to tell.
     pub fn matches(&self, text: &str) -> Option<bool> {
-        match &self.0 {
+        match &self.engine {
             Engine::Fancy(regex) => regex.is_match(text).ok(),
             Engine::Plain(regex) => Some(regex.is_match(text)),
         }
+    }
+
+    /// An estimate of the memory that it takes, for the limits on their sum.
+    pub fn weight(&self) -> usize {
+        BASE_BYTES + self.bytes
+    }
+
+    /// Whether a match can take far longer than reading the name once.
+    pub fn backtracks(&self) -> bool {
+        self.backtracks
     }
 
     fn compile(source: &str, dot_is_any: bool) -> Result<Self, Invalid> {
         // fancy-regex would take the second count of `a{2}{3}` for text.
         let may_stack_counts = ["}{", "*{", "+{", "?{"].iter().any(|pair| source.contains(pair));
         match may_stack_counts.then(|| plain(source, dot_is_any)).flatten() {
-            Some(engine) => Ok(Self(engine)),
-            None => fancy(source, dot_is_any).or_else(|error| plain(source, dot_is_any).ok_or(error)).map(Self),
+            Some(regex) => Ok(regex),
+            None => fancy(source, dot_is_any).or_else(|error| plain(source, dot_is_any).ok_or(error)),
         }
     }
 }
 
-fn fancy(source: &str, dot_is_any: bool) -> Result<Engine, Invalid> {
+fn fancy(source: &str, dot_is_any: bool) -> Result<Regex, Invalid> {
     let mut builder = RegexBuilder::new(source);
     builder.dot_matches_new_line(dot_is_any).delegate_size_limit(MAX_COMPILED_BYTES);
-    if let Some(limit) = Cost::of(&Expr::parse_tree(source).map_err(explain)?.expr)?.backtrack_limit()? {
+    let cost = Cost::of(&Expr::parse_tree(source).map_err(explain)?.expr)?;
+    let limit = cost.backtrack_limit()?;
+    if let Some(limit) = limit {
         builder.backtrack_limit(limit).delegate_dfa_size_limit(PART_CACHE_BYTES);
     }
-    builder.build().map(Engine::Fancy).map_err(explain)
+    let engine = Engine::Fancy(builder.build().map_err(explain)?);
+    // It is compiled once forwards and once backwards.
+    Ok(Regex { engine, bytes: cost.bytes().min(2 * MAX_COMPILED_BYTES), backtracks: limit.is_some() })
 }
 
-fn plain(source: &str, dot_is_any: bool) -> Option<Engine> {
+fn plain(source: &str, dot_is_any: bool) -> Option<Regex> {
     let mut builder = meta::Builder::new();
     builder.syntax(syntax::Config::new().dot_matches_new_line(dot_is_any));
     builder.configure(meta::Config::new().nfa_size_limit(Some(MAX_COMPILED_BYTES)));
-    builder.build(source).ok().map(Engine::Plain)
+    let regex = builder.build(source).ok()?;
+    Some(Regex { bytes: regex.memory_usage(), backtracks: false, engine: Engine::Plain(regex) })
 }
 
 fn explain(error: Error) -> Invalid {

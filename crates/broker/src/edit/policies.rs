@@ -8,7 +8,7 @@ use wardmq_protocol::Refusal;
 
 use super::{Change, Edit};
 use crate::observer::RouteInfo;
-use crate::policy::{MAX_POLICIES, PolicySpec, ResourcePolicy, too_many_policies};
+use crate::policy::{PolicyRoom, PolicySpec, ResourcePolicy};
 use crate::resource::QueueOrExchange;
 use crate::route::Route;
 use crate::{catalog, policy, refuse, route};
@@ -24,10 +24,8 @@ impl Edit<'_> {
         if self.namespace.is_deleted.load(SeqCst) {
             return Err(refuse::namespace_deleted(&self.namespace.name));
         }
+        PolicyRoom::beside(self.policies()).take(&policy)?;
         let is_new = !self.delete_policy(&policy.spec.name);
-        if self.policies().len() >= MAX_POLICIES {
-            return Err(too_many_policies());
-        }
         self.insert_policy(Arc::clone(&policy));
         let route = Route::Policy(policy);
         self.set_authors(

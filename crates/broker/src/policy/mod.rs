@@ -3,6 +3,7 @@
 //! Of the policies that match a resource and may govern it, the one with the highest priority does. That is decided
 //! anew, under the topology's write lock, whenever rights or policies change.
 
+mod room;
 mod rules;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use wardmq_access::{Access, Action, Actor, Invalid, Kind, Regex, Resource};
 use wardmq_protocol::{Refusal, Table};
 
+pub(crate) use self::room::PolicyRoom;
 use self::rules::Rules;
 use crate::controls::{Authors, NamedRoute, Reach};
 use crate::judge::Judge;
@@ -19,13 +21,6 @@ use crate::names::check_name;
 use crate::queue::{Queue, QueueConfig};
 use crate::refuse;
 use crate::resource::QueueOrExchange;
-
-/// Every declare and every change of rights goes through all of a namespace's policies.
-pub(crate) const MAX_POLICIES: usize = 1024;
-
-pub(crate) fn too_many_policies() -> Refusal {
-    refuse::precondition(format_args!("a namespace has at most {MAX_POLICIES} policies"))
-}
 
 /// Which resources a policy is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
