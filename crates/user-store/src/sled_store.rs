@@ -27,21 +27,56 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 /// No record's key lacks a `/`.
 const GENERATION_KEY: &[u8] = b"generation";
 
+/// A key, and its value unless it is to be removed.
+type Entry = (String, Option<sled::IVec>);
+
 /// Users in a sled database: the default, and the one for many users or frequent changes.
 pub struct SledStore {
+    folder: PathBuf,
+    /// sled takes no more writes once one has failed, so it is closed then, and opened again for the next change.
+    database: Option<Database>,
+    /// What a failed batch would have replaced. The batch may have reached the disk all the same.
+    undo: Vec<Entry>,
+}
+
+impl SledStore {
+    /// Opens the database in `folder`, creating it if there is none.
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        Ok(Self { folder: folder.into(), database: Some(Database::open(folder)?), undo: Vec::new() })
+    }
+
+    /// The database, which holds exactly the batches that were acknowledged.
+    fn database(&mut self) -> Result<&mut Database, Error> {
+        let database = match self.database.take() {
+            Some(database) => database,
+            None => self.reopen()?,
+        };
+        Ok(self.database.insert(database))
+    }
+
+    fn reopen(&mut self) -> Result<Database, Error> {
+        wait_for_lock(&self.folder);
+        write_again(&self.folder.join("db")).map_err(Error::io(&self.folder))?;
+        let mut database = Database::open(&self.folder)?;
+        let _room = Loan::for_writing(&self.folder, bytes_in(&self.undo))?;
+        database.write(&self.undo)?;
+        self.undo = Vec::new();
+        tracing::info!("the user store is being written again");
+        Ok(database)
+    }
+}
+
+struct Database {
     folder: PathBuf,
     db: sled::Db,
     generation: u64,
     generation_file: File,
     /// Large values get a file each, which is never written again.
     synced_blobs: HashSet<PathBuf>,
-    /// After a failed write or sync nobody knows what the disk holds, so no later change may be acknowledged.
-    failure: Option<String>,
 }
 
-impl SledStore {
-    /// Opens the database in `folder`, creating it if there is none.
-    pub fn open(folder: &Path) -> Result<Self, Error> {
+impl Database {
+    fn open(folder: &Path) -> Result<Self, Error> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(Error::io(folder))?;
         let generation_path = folder.join("generation");
         let acknowledged = read_number(&generation_path)?.unwrap_or(0);
@@ -67,26 +102,19 @@ impl SledStore {
         }
         let generation_file = File::options().write(true).create(true).truncate(false).open(&generation_path);
         let generation_file = generation_file.map_err(Error::io(&generation_path))?;
-        let mut store = Self {
-            folder: folder.into(),
-            db,
-            generation,
-            generation_file,
-            synced_blobs: HashSet::new(),
-            failure: None,
-        };
+        let mut store = Self { folder: folder.into(), db, generation, generation_file, synced_blobs: HashSet::new() };
         store.sync().and_then(|()| store.sync_folders()).map_err(Error::io(folder))?;
         Ok(store)
     }
 
-    fn room_for(&self, bytes: usize) -> Result<Loan, Error> {
-        if let Some(failure) = &self.failure {
-            return Err(Error::Backend(format!("an earlier write failed ({failure}); mend the cause and restart")));
+    fn write(&mut self, entries: &[Entry]) -> Result<(), Error> {
+        let mut batch = sled::Batch::default();
+        for (key, value) in entries {
+            match value {
+                Some(value) => batch.insert(key.as_bytes(), value),
+                None => batch.remove(key.as_bytes()),
+            }
         }
-        Loan::for_writing(&self.folder, bytes)
-    }
-
-    fn write(&mut self, mut batch: sled::Batch) -> Result<(), Error> {
         self.generation += 1;
         batch.insert(GENERATION_KEY, &self.generation.to_be_bytes());
         self.db.apply_batch(batch).and_then(|()| self.db.flush()).map_err(sled_error(&self.folder))?;
@@ -121,7 +149,7 @@ impl SledStore {
 impl UserStore for SledStore {
     fn load(&mut self) -> Result<Vec<Record>, Error> {
         let mut records = Vec::new();
-        for entry in self.db.iter() {
+        for entry in self.database()?.db.iter() {
             let (key, value) = entry.map_err(sled_error(&self.folder))?;
             if key != GENERATION_KEY {
                 let unreadable = |error| damaged(&self.folder, format!("{}: {error}", key.escape_ascii()));
@@ -132,24 +160,50 @@ impl UserStore for SledStore {
     }
 
     fn apply(&mut self, changes: &[Change]) -> Result<(), Error> {
-        let (mut batch, mut bytes) = (sled::Batch::default(), 0);
-        for Change { key, record } in changes {
-            match record {
-                Some(record) => {
-                    let value = serde_json::to_vec(record).map_err(|error| Error::Invalid(error.to_string()))?;
-                    bytes += key.len() + value.len();
-                    batch.insert(key.as_bytes(), value);
-                }
-                None => batch.remove(key.as_bytes()),
-            }
-        }
-        let _room = self.room_for(bytes)?;
-        self.write(batch).inspect_err(|error| self.failure = Some(error.to_string()))
+        let encode = |Change { key, record }: &Change| {
+            let value = record.as_ref().map(serde_json::to_vec).transpose();
+            Ok((key.clone(), value.map_err(|error| Error::Invalid(error.to_string()))?.map(Into::into)))
+        };
+        let entries = changes.iter().map(encode).collect::<Result<Vec<Entry>, Error>>()?;
+        let database = self.database()?;
+        let _room = Loan::for_writing(&database.folder, bytes_in(&entries))?;
+        let replaced = entries.iter().map(|(key, _)| Ok((key.clone(), database.db.get(key)?)));
+        let (undo, outcome) = match replaced.collect::<Result<_, _>>().map_err(sled_error(&database.folder)) {
+            Ok(undo) => (undo, database.write(&entries)),
+            Err(error) => (Vec::new(), Err(error)),
+        };
+        outcome.inspect_err(|_| (self.database, self.undo) = (None, undo))
     }
 
     fn check_writable(&mut self) -> Result<(), Error> {
-        self.room_for(0).map(drop)
+        Loan::for_writing(&self.database()?.folder, 0).map(drop)
     }
+}
+
+fn bytes_in(entries: &[Entry]) -> usize {
+    entries.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, |value| value.len())).sum()
+}
+
+/// After a failed sync the system may count pages as clean that never reached the disk, so later syncs prove nothing
+/// until those are written again. Zeros are passed over, as they may be holes that a full disk has no room for.
+fn write_again(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            write_again(&path)?;
+            continue;
+        }
+        let file = File::options().read(true).write(true).open(path)?;
+        let (mut page, mut offset) = ([0; 4096], 0);
+        while let length @ 1.. = file.read_at(&mut page, offset)? {
+            if page[..length].iter().any(|&byte| byte != 0) {
+                file.write_all_at(&page[..length], offset)?;
+            }
+            offset += length as u64;
+        }
+        file.sync_data()?;
+    }
+    Ok(())
 }
 
 /// sled's threads keep its lock for a moment after a database is dropped. If it stays held, opening reports that.

@@ -10,6 +10,7 @@ mod reader;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::disk_reserve::Loan;
 use crate::durable::{self, Staged};
 use crate::record::Item;
 use crate::{Change, Directory, Error, Record, Snapshot, UserStore};
@@ -106,6 +107,7 @@ impl UserStore for FileStore {
     }
 
     fn apply(&mut self, changes: &[Change]) -> Result<(), Error> {
+        let _room = Loan::for_replacing(&self.path);
         let mut next =
             Contents { bytes: self.loaded.bytes.clone(), records: self.loaded.records.clone(), lacks_ids: false };
         let (mut touches_file, mut touches_notes) = (false, false);
@@ -135,6 +137,7 @@ impl UserStore for FileStore {
     }
 
     fn check_writable(&mut self) -> Result<(), Error> {
+        let _room = Loan::for_replacing(&self.path);
         self.stage(self.loaded.bytes.as_deref().unwrap_or_default(), &self.loaded).map(drop)
     }
 
@@ -152,6 +155,7 @@ impl UserStore for FileStore {
 
     fn accept_edits(&mut self) -> Result<(), Error> {
         if let Some(mut contents) = self.edited.take() {
+            let _room = Loan::for_replacing(&self.path);
             // An id must be on disk before anything can come to be owned by it.
             if contents.lacks_ids {
                 self.write(&mut contents)?;
