@@ -56,6 +56,8 @@ pub(crate) async fn serve(shared: &Arc<Shared>, client: Box<Greeted>) {
                 Ok(()) => tracing::debug!(?user, ?address, "connection closed"),
                 Err(error) => tracing::info!(?user, ?address, %error, "connection lost"),
             }
+            connection.session.let_go();
+            connection.session.finish_leaving().await;
         }
         Err(refused) => {
             tracing::info!(?user, ?address, why = ?refused.why.text(), "connection refused");
@@ -149,6 +151,11 @@ impl Connection<'_> {
         let mut timer = pin!(sleep(LONGEST_SLEEP));
         loop {
             let used = self.turn()?;
+            if self.session.is_leaving() {
+                // Before the close is written, so that a client that comes back at once finds its names free.
+                self.session.finish_leaving().await;
+                self.close_by = Some(Instant::now() + CLOSE_TIMEOUT);
+            }
             if self.session.phase() == Phase::Finished {
                 return Box::pin(timeout(CLOSE_TIMEOUT, self.socket.finish(&mut self.session.out))).await?;
             }
@@ -220,7 +227,7 @@ impl Connection<'_> {
 
     fn deadline(&self) -> Instant {
         let session = self.session.next_deadline().map(|ms| self.now + Duration::from_millis(ms).min(LONGEST_SLEEP));
-        let alarms = self.session.watches_alarms(&self.wire).then(|| self.now + ALARM_POLL);
+        let alarms = self.session.is_held_back().then(|| self.now + ALARM_POLL);
         let liveness = self.close_by.or(self.heartbeats.deadline());
         [session, alarms, liveness, self.shrink_at].into_iter().flatten().fold(self.now + LONGEST_SLEEP, Instant::min)
     }
@@ -232,7 +239,7 @@ impl Connection<'_> {
         let has_news = (self.session.out.room() > self.room)
             | (self.session.takes_input() && self.socket.poll_read(cx)?.is_ready());
         let has_news = has_news
-            || self.session.mailbox().poll_signal(cx).is_ready()
+            || self.session.mailbox().poll_signal(cx, self.session.out.memory()).is_ready()
             || self.session.poll_commit(cx).is_ready()
             || (self.session.hold() == Some(Hold::Behind) && store.poll_relief(cx).is_ready())
             || timer.poll(cx).is_ready();

@@ -150,6 +150,19 @@ impl Outgoing {
         self.bytes.len() - self.sent + self.unsent_in_loans
     }
 
+    /// How much of it is in memory. It is 0 only once all is sent.
+    #[inline]
+    pub(crate) fn memory(&self) -> usize {
+        if self.streams == 0 {
+            return self.unsent_len();
+        }
+        let held = |loan: &Loan| match &loan.lender {
+            Lender::Run(_) => loan.unsent.len(),
+            Lender::Stream(stream) => size_of::<BodyStream>() + stream.frames.len(),
+        };
+        self.bytes.len() - self.sent + self.loans.iter().map(held).sum::<usize>()
+    }
+
     /// What can be sent now, in order. No piece is empty.
     pub(crate) fn unsent(&self) -> impl Iterator<Item = IoSlice<'_>> {
         let unread = (self.streams > 0).then(|| self.loans.iter().position(Loan::has_more_to_read)).flatten();

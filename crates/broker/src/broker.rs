@@ -65,7 +65,7 @@ impl Broker {
         tokio::select! {
             biased;
             _ = open.wait_for(Option::is_none) => {}
-            _ = async { tokio::join!(services.memory.watch(), run_timers(services), watch_clock(services)) } => {}
+            _ = async { tokio::join!(services.memory.watch(&services.store), run_timers(services), watch_clock(services)) } => {}
         }
     }
 
@@ -122,9 +122,9 @@ impl Broker {
         self.services.backpressure()
     }
 
-    /// Whether the process is over its memory watermark.
-    pub fn is_low_on_memory(&self) -> bool {
-        self.services.memory.is_over()
+    /// Whether clients that do not read hold so much memory together that they are to be closed.
+    pub fn has_too_much_unread(&self) -> bool {
+        self.services.memory.in_flight.is_overfull()
     }
 
     /// Opens a namespace for `actor`. A missing and a forbidden one both give 530.

@@ -58,7 +58,8 @@ pub use arguments::consumer_priority;
 pub use broker::Broker;
 pub use catalog::mend_topology;
 pub use client::{
-    Client, DeclaredQueue, HandedOut, Held, Message, Publishing, QueueRef, Removed, Repeat, ReplyAddress, Settlement,
+    Client, DeclaredQueue, HandedOut, Held, Lease, Message, Publishing, QueueRef, Removed, Repeat, ReplyAddress,
+    Settlement, Shortage,
 };
 pub use clock::Clock;
 pub use controls::Reach;
@@ -67,6 +68,7 @@ pub use edit::DeleteIf;
 pub use error::{AclError, Error};
 pub use exchange::ExchangeOptions;
 pub use inspect::{Alarms, ConsumerInfo, ExchangeInfo, QueueInfo, Totals};
+pub use memory::MemoryUse;
 pub use meter::{Flow, Traffic};
 pub use names::{LINE_BREAKS, random_name};
 pub use observer::{RouteInfo, RouteKind, RouteObserver};

@@ -72,6 +72,7 @@ pub(crate) fn load(
             if has_single_authors {
                 add_teams(edit);
             }
+            edit.charge_loaded();
             if loader.has_governed || !edit.policies().is_empty() {
                 edit.apply_policies();
             }

@@ -84,9 +84,15 @@ impl Collector for Scrape {
                 .map(|(info, queue)| (vec![("namespace", queue.namespace()), ("queue", queue.name())], read(info)));
             metric(name, kind, help, samples.collect())?;
         }
+        let used = alarms.memory_use;
         for (name, help, value) in [
             ("queues_left_out", "Queues beyond the limit on series of their own.", Some(self.0.queues_left_out as u64)),
             ("resident_memory_bytes", "The process's resident memory.", alarms.resident),
+            ("memory_watermark_bytes", "The resident memory at which publishers are held back.", alarms.watermark),
+            ("topology_memory_bytes", "Queues, exchanges, bindings and consumers, estimated.", Some(used.topology)),
+            ("delivery_memory_bytes", "What waits for clients to read it.", Some(used.deliveries)),
+            ("unfinished_publish_bytes", "Set aside for large messages and transactions.", Some(used.unfinished)),
+            ("publishers_waiting", "Connections that wait for their turn to send such.", Some(used.waiting_publishers)),
             ("store_memory_bytes", "Messages in memory.", Some(store.memory_bytes)),
             ("wal_bytes", "The write-ahead log that a restart would replay.", Some(store.wal_bytes)),
             ("disk_free_bytes", "Room on the data folder's disk.", Some(store.free_disk_bytes)),

@@ -122,6 +122,24 @@ impl Connection {
         self.assembly.held()
     }
 
+    /// The bytes that the headers of those messages announce, and that have yet to arrive.
+    pub fn awaited_bytes(&self) -> usize {
+        self.assembly.awaited()
+    }
+
+    /// The message of the last step, with its body apart for the caller to keep. The body must be over 128 KiB and
+    /// longer than [`largest_frame`](Self::largest_frame), or it was not assembled in a buffer of its own.
+    pub fn take_large_message(&mut self) -> Option<(Publish<'_>, Vec<u8>)> {
+        let body = self.assembly.take_large_body().filter(|body| !body.is_empty())?;
+        Some((self.assembly.finished(None)?, body))
+    }
+
+    /// Frees the last message if it was a large one. The next step does so too, but that may be far off.
+    #[inline]
+    pub fn release_last_message(&mut self) {
+        self.assembly.release_large_buffer();
+    }
+
     /// What [`step`](Self::step) would give, if `input` starts with a faultless message whose frames are all there.
     /// In a loop over many it is faster, since the message need not pass through an [`Event`].
     #[inline(always)]

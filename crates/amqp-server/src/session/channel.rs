@@ -9,6 +9,7 @@ use wardmq_protocol::{ChannelId, Refusal, ReplyCode};
 
 use super::Session;
 use super::confirms::Confirms;
+use super::intake::Intake;
 use super::transaction::Transaction;
 use super::unacked::{Span, Unacked};
 
@@ -20,6 +21,8 @@ pub(super) struct Channels {
     pub(super) settlements: Vec<Settlement>,
     pub(super) consumer_count: usize,
     pub(super) transaction_bytes: usize,
+    /// While their unfinished publishes are large.
+    pub(super) intake: Option<Box<Intake>>,
 }
 
 impl Channels {

@@ -1,6 +1,7 @@
 //! Reading a client's frames. Publishes and acks gather into a batch; anything else ends it.
 
 use wardmq_broker::{Backpressure, Broker, Outcome, OwnedPublish, Publishing, Staged, Terms, refuse};
+use wardmq_message_store::Body;
 use wardmq_protocol::methods::{AMQPClass, channel, confirm};
 use wardmq_protocol::write::{self, Content};
 use wardmq_protocol::{ChannelId, Connection as Wire, Event, MethodId, Publish, Refusal};
@@ -35,7 +36,7 @@ enum Interruption {
 impl Interruption {
     fn keeping(self, channel: ChannelId, message: impl FnOnce() -> OwnedPublish) -> Self {
         match self {
-            Self::Held => Self::Pause(Pause::Backpressure(Some((channel, message())))),
+            Self::Held => Self::Pause(Pause::Backpressure(channel, message())),
             other => other,
         }
     }
@@ -54,6 +55,7 @@ impl Gathering<'_, '_> {
     #[inline(never)]
     fn gather(&mut self, wire: &mut Wire, input: &mut &[u8]) -> Interruption {
         let is_held_back = matches!(self.broker.backpressure(), Some(Backpressure::Alarm(_)));
+        let largest_copied = wire.largest_frame().max(Body::SMALLEST);
         loop {
             while !is_held_back && let Some((used, channel, publish)) = wire.whole_message(input) {
                 *input = &input[used..];
@@ -64,8 +66,11 @@ impl Gathering<'_, '_> {
             let (used, event) = wire.step(input, self.out.bytes());
             *input = &input[used..];
             let (channel, tag, multiple, outcome, cause) = match event {
+                Some(Event::Publish(channel, publish)) if publish.body.len() > largest_copied => {
+                    return self.publish_assembled(channel, wire, is_held_back);
+                }
                 Some(Event::Publish(channel, publish)) if is_held_back => {
-                    return Interruption::Pause(Pause::Backpressure(Some((channel, OwnedPublish::of(&publish)))));
+                    return Interruption::Pause(Pause::Backpressure(channel, OwnedPublish::of(&publish)));
                 }
                 Some(Event::Publish(channel, publish)) => match self.publish(channel, &publish) {
                     None => continue,
@@ -89,6 +94,26 @@ impl Gathering<'_, '_> {
             if let Err(refusal) = self.channels.settle(channel, tag, multiple, outcome) {
                 return Interruption::Fault(channel, cause, refusal);
             }
+        }
+    }
+
+    /// For a large message, which is never copied: its buffer goes to the store, or waits, as it is.
+    #[inline(never)]
+    fn publish_assembled(&mut self, id: ChannelId, wire: &mut Wire, is_held_back: bool) -> Interruption {
+        let (head, body) = wire.take_large_message().expect("a body of several frames has a buffer of its own");
+        let waits = is_held_back && !self.channels.intake.as_mut().is_some_and(|intake| intake.lets_pass(body.len()));
+        let kept = OwnedPublish::with_body(&head, body);
+        if waits { Interruption::Held.keeping(id, || kept) } else { self.publish_kept(id, kept) }
+    }
+
+    fn publish_kept(&mut self, id: ChannelId, mut kept: OwnedPublish) -> Interruption {
+        let Self { batch, channels, out, broker, frame_max } = self;
+        let offered = batch.adopting(&mut kept, |batch, publish| {
+            Gathering { batch, channels, out, broker, frame_max: *frame_max }.publish(id, publish)
+        });
+        match offered {
+            Ok(interruption) => interruption.unwrap_or(Interruption::BatchDue(false)).keeping(id, || kept),
+            Err(refusal) => Interruption::Fault(id, MethodId::PUBLISH, refusal),
         }
     }
 
@@ -171,12 +196,8 @@ impl Session {
         let mut gathering =
             Gathering { batch: &mut batch, channels: &mut self.channels, out: &mut self.out, broker, frame_max };
         let interruption = match held.take() {
-            Some(Pause::Backpressure(Some((channel, kept)))) if wire.is_channel_open(channel) => {
-                let interruption = match kept.get() {
-                    Ok(publish) => gathering.publish(channel, &publish).unwrap_or(Interruption::BatchDue(false)),
-                    Err(refusal) => Interruption::Fault(channel, MethodId::PUBLISH, refusal),
-                };
-                interruption.keeping(channel, || kept)
+            Some(Pause::Backpressure(channel, kept)) if wire.is_channel_open(channel) => {
+                gathering.publish_kept(channel, kept)
             }
             _ => gathering.gather(wire, input),
         };

@@ -7,10 +7,12 @@ mod confirms;
 mod declare;
 mod deliver;
 mod input;
+mod intake;
 mod names;
 mod presence;
 mod rights;
 mod settle;
+mod stalling;
 mod transaction;
 mod unacked;
 
@@ -22,7 +24,7 @@ use std::time::SystemTime;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use wardmq_broker::{Broker, Client, Mailbox, OwnedPublish, Parcel, Publisher, refuse};
+use wardmq_broker::{Broker, Client, Mailbox, OwnedPublish, Parcel, Publisher, Shortage, refuse};
 use wardmq_message_store::Lsn;
 use wardmq_protocol::methods::{AMQPClass, connection};
 use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal, ReplyCode, write};
@@ -31,6 +33,7 @@ use zeroize::Zeroizing;
 use self::backpressure::AlarmState;
 use self::channel::Channels;
 use self::settle::AckClock;
+use self::stalling::Stall;
 use crate::link::{ConnectionRef, Handshake, Link, Order};
 use crate::outgoing::{Outgoing, Room};
 use crate::registry::Registry;
@@ -68,6 +71,7 @@ pub(crate) struct Session {
     pause: Option<Pause>,
     alarms: AlarmState,
     ack_clock: AckClock,
+    stall: Option<Stall>,
     /// The last turn left whole frames unread, to let other connections go next.
     pub(crate) is_cut_short: bool,
     phase: Phase,
@@ -77,8 +81,10 @@ pub(crate) struct Session {
 enum Pause {
     /// The reply may leave once the change is synced.
     Sync(Lsn, ChannelId, Box<AMQPClass>),
-    /// Publishers are held back. The connection stopped at this message, or in the middle of a large one.
-    Backpressure(Option<(ChannelId, OwnedPublish)>),
+    /// Publishers are held back. The connection stopped at this message.
+    Backpressure(ChannelId, OwnedPublish),
+    /// There is no room yet for the rest of a large message or transaction.
+    Intake(Shortage),
     /// The connection's task asks the login chain about this secret.
     Renewal(Zeroizing<Vec<u8>>),
 }
@@ -123,6 +129,7 @@ impl Session {
             pause: None,
             alarms: AlarmState::default(),
             ack_clock: AckClock::starting_at(shared.broker.now()),
+            stall: None,
             is_cut_short: false,
             phase: Phase::Open,
         };
@@ -141,7 +148,7 @@ impl Session {
     /// Does all that can be done now, and returns how much of `input` it used.
     pub(crate) fn turn(&mut self, wire: &mut Wire, input: &[u8]) -> usize {
         self.ack_clock.move_to(self.shared.broker.now(), self.is_held_back());
-        self.mailbox().begin_turn();
+        self.mailbox().begin_turn(self.out.memory());
         let orders = std::mem::take(&mut *self.link.0.orders.lock());
         orders.into_iter().for_each(|order| self.obey(wire, order));
         self.check_expiry(wire);
@@ -152,7 +159,8 @@ impl Session {
         self.check_ack_timeouts(wire);
         self.send_confirms();
         self.deliver(wire);
-        self.mind_memory(wire);
+        self.mind_stall(wire);
+        self.mind_intake(wire);
         self.announce_backpressure();
         used
     }
@@ -166,7 +174,7 @@ impl Session {
     }
 
     pub(crate) fn is_held_back(&self) -> bool {
-        matches!(self.pause, Some(Pause::Backpressure(..)))
+        matches!(self.pause, Some(Pause::Backpressure(..) | Pause::Intake(_)))
     }
 
     pub(crate) fn takes_input(&self) -> bool {
@@ -190,7 +198,14 @@ impl Session {
 
     /// In how many milliseconds a turn is due even if nothing happens.
     pub(crate) fn next_deadline(&self) -> Option<u64> {
-        self.ack_clock.until_next_timeout().into_iter().chain(self.until_expiry_check()).chain(self.until_turn()).min()
+        self.ack_clock
+            .until_next_timeout()
+            .into_iter()
+            .chain(self.until_expiry_check())
+            .chain(self.until_turn())
+            .chain(self.until_intake_check())
+            .chain(self.until_stall_check())
+            .min()
     }
 
     /// Gives back the buffers that a burst has grown.
@@ -237,8 +252,20 @@ impl Session {
         if wire.is_closing() { self.let_go() } else { self.close_channel(channel) }
     }
 
-    /// Returns unacked messages, deletes exclusive queues and leaves the namespace.
-    fn let_go(&mut self) {
+    /// Deletes the exclusive queues that [`Self::let_go`] has left, and lets other connections run between the steps.
+    pub(crate) async fn finish_leaving(&mut self) {
+        while self.is_leaving() {
+            tokio::task::yield_now().await;
+            self.client.go_on_leaving();
+        }
+    }
+
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.client.is_leaving()
+    }
+
+    /// Returns unacked messages, begins to delete exclusive queues and leaves the namespace.
+    pub(crate) fn let_go(&mut self) {
         if self.phase != Phase::Open {
             return;
         }
@@ -247,7 +274,8 @@ impl Session {
         self.apply_settlements();
         let channels: Vec<ChannelId> = self.channels.open.keys().copied().collect();
         self.close_channels(&channels);
-        self.client.leave();
+        self.channels.intake = None;
+        self.client.begin_leaving();
         self.shared.connections.leave(&self.link);
     }
 }

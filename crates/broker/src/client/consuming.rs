@@ -18,6 +18,8 @@ use crate::queue::{Consumer, Dealt, Locked, Outcome, Parcel, Queue, Subscription
 use crate::refuse;
 
 const DELIVERY_COUNT: &str = "x-delivery-count";
+/// An estimate of the memory that a consumer takes, besides its tag.
+const CONSUMER_BYTES: usize = 768;
 
 impl Client {
     /// Its messages arrive in the [mailbox](Self::mailbox). It holds at most `prefetch` unsettled ones; 0 is no limit.
@@ -27,6 +29,8 @@ impl Client {
         subscription: Subscription,
         prefetch: u16,
     ) -> Result<Arc<Consumer>, Refusal> {
+        let (memory, bytes) = (&self.services.memory, CONSUMER_BYTES + subscription.tag.len());
+        memory.check_room_for(&self.actor, bytes)?;
         let consumer = Arc::new(Consumer {
             id: self.services.next_id(),
             client: self.id,
@@ -36,7 +40,7 @@ impl Client {
             mailbox: Arc::clone(&self.mailbox),
         });
         self.with_queue(&consumer.queue, |locked| locked.add_consumer(&consumer))?;
-        self.consumers.lock().insert(consumer.id, Arc::clone(&consumer));
+        self.consumers.lock().insert(consumer.id, (Arc::clone(&consumer), memory.charge(self.actor.subject(), bytes)));
         Ok(consumer)
     }
 

@@ -6,6 +6,8 @@
 mod consuming;
 mod declaring;
 mod fetching;
+mod lease;
+mod leaving;
 mod publishing;
 mod removing;
 mod replies;
@@ -25,13 +27,15 @@ use wardmq_protocol::Refusal;
 pub use self::consuming::HandedOut;
 pub use self::declaring::{DeclaredQueue, Repeat};
 pub use self::fetching::Message;
+pub use self::lease::{Lease, Shortage};
 pub use self::publishing::Publishing;
 pub use self::removing::Removed;
 pub use self::replies::ReplyAddress;
 pub use self::settling::{Held, Settlement};
 use crate::edit::Edit;
 use crate::error::Error;
-use crate::namespace::{Namespace, VISITED_AT_ONCE};
+use crate::memory::Charge;
+use crate::namespace::Namespace;
 use crate::queue::{Consumer, Followup, Locked, Mailbox, Queue};
 use crate::refuse;
 use crate::routing::follow_up;
@@ -46,8 +50,10 @@ pub struct Client {
     actor: Actor,
     mailbox: Arc<Mailbox>,
     /// Those that are not released. Each is in a cycle of references with its queue, which only releasing it ends.
-    consumers: Mutex<HashMap<u64, Arc<Consumer>>>,
+    consumers: Mutex<HashMap<u64, (Arc<Consumer>, Charge)>>,
     exclusive_queues: HashMap<u64, Arc<Queue>>,
+    /// Those of them that are still there after it has begun to leave.
+    doomed: Vec<Arc<Queue>>,
     /// The revision for which its login and `stamp` were last checked.
     revision: u64,
     stamp: bool,
@@ -93,9 +99,10 @@ impl Client {
             namespace: services.namespace(&name).ok_or_else(|| refuse::namespace_deleted(&name))?,
             id: services.next_id(),
             actor,
-            mailbox: Arc::default(),
+            mailbox: Arc::new(Mailbox::new(&services.memory.in_flight)),
             consumers: Mutex::default(),
             exclusive_queues: HashMap::default(),
+            doomed: Vec::new(),
             // No namespace is ever at this one, so the login is checked at the first use.
             revision: 0,
             stamp: false,
@@ -165,20 +172,6 @@ impl Client {
     pub async fn finish(mut self) -> Result<(), Error> {
         let lsn = self.take_unsynced();
         Ok(self.services.store.wait(lsn).await?)
-    }
-
-    /// Ends its consumers and deletes its exclusive queues. Dropping it does this too.
-    pub fn leave(&mut self) {
-        let consumers = std::mem::take(self.consumers.get_mut());
-        self.release(consumers.into_values().collect(), Vec::new());
-        self.namespace.mailboxes.lock().remove(&self.id);
-        let mut queues = std::mem::take(&mut self.exclusive_queues).into_values();
-        // An edit also holds the store's lock, which every namespace needs.
-        while queues.len() > 0 {
-            Edit::tidy(&self.services, &self.namespace, |edit| {
-                queues.by_ref().take(VISITED_AT_ONCE).for_each(|queue| edit.delete_queue_if(&queue, |_| true));
-            });
-        }
     }
 
     fn check_login(&self) -> Result<Option<SystemTime>, Refusal> {

@@ -50,6 +50,20 @@ impl Publishing<'_> {
         self.publisher.stage(self.client.origin(&self.topology, reply_address, self.now), publish, terms)
     }
 
+    /// Shows a message to `stage`, which is to add no other. If it adds this one, the store gets the very buffer of a
+    /// large body rather than a copy, and `kept` is left without it.
+    pub fn adopting<T>(
+        &mut self,
+        kept: &mut OwnedPublish,
+        stage: impl FnOnce(&mut Self, &Publish) -> T,
+    ) -> Result<T, Refusal> {
+        let publish = kept.get()?;
+        self.publisher.batch.promise(kept.large_body.as_deref());
+        let outcome = stage(self, &publish);
+        self.publisher.batch.hand_over(&self.client.services.store, &mut kept.large_body);
+        Ok(outcome)
+    }
+
     fn why_over_quota(&self) -> String {
         self.publisher.why_over_quota(self.client.origin(&self.topology, None, self.now))
     }

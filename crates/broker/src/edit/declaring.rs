@@ -34,7 +34,7 @@ impl Edit<'_> {
             self.check_route::<op::Consume>(permit, actor, route)?;
         }
         self.in_place_of_remembered(permit.target(), |edit| {
-            edit.check_room(Load::of_queue(name, &spec.arguments, config.max_priority))?;
+            edit.check_room(actor, Load::of_queue(name, &spec.arguments, config.max_priority))?;
             edit.count_new_queue(actor)
         })?;
         if config.is_quorum() {
@@ -73,7 +73,9 @@ impl Edit<'_> {
         if let Some(route) = alternate.as_ref().filter(|_| returning.is_none()) {
             self.check_route::<op::Bind>(permit, actor, route)?;
         }
-        self.in_place_of_remembered(permit.target(), |edit| edit.check_room(Load::of_exchange(name, &spec.arguments)))?;
+        self.in_place_of_remembered(permit.target(), |edit| {
+            edit.check_room(actor, Load::of_exchange(name, &spec.arguments))
+        })?;
         let mut txn = services.store.begin();
         let new = NewExchange {
             id: services.next_id(),
@@ -93,10 +95,6 @@ impl Edit<'_> {
             return Err(refuse::namespace_deleted(&self.namespace.name));
         }
         if server_named { Ok(()) } else { check_free_name(noun, name) }
-    }
-
-    pub(super) fn check_room(&self, more: Load) -> Result<(), Refusal> {
-        self.load().check_room(more, &self.services.settings, &self.namespace.name)
     }
 
     /// A creator does not always come to own a resource, and must not send on messages that they could not take.
@@ -136,6 +134,7 @@ impl Edit<'_> {
         if let Some(kept) = self.take_remembered(resource.kind(), resource.name()) {
             txn.delete(&catalog::remembered_key(kept.id));
         }
+        self.charge(resource.id(), maker.subject(), Load::of(resource));
         if let Some(entry) = catalog::resource_entry(resource) {
             txn.put(&entry.key, &entry.value);
         }

@@ -1,5 +1,6 @@
 //! Changing a topology. All that one edit does is stored in one atomic record.
 
+mod charging;
 mod declaring;
 mod policies;
 mod remembering;
@@ -145,8 +146,10 @@ impl<'a> Edit<'a> {
     ) -> Result<(), Refusal> {
         let (source, destination) = (Arc::clone(rights.source()), rights.destination());
         let binding = Binding::new(self.services.next_id(), source, destination, key, arguments, sole(actor));
-        self.check_room(self.load_of_binding(&binding))?;
+        let load = self.load_of_binding(&binding);
+        self.check_room(actor, load)?;
         self.insert_binding(&binding)?;
+        self.charge(binding.id, actor.subject(), load);
         let route = Route::Binding(binding);
         self.set_authors(
             &route,

@@ -14,6 +14,7 @@ impl Edit<'_> {
     pub(crate) fn insert_remembered(&mut self, kept: Remembered) {
         self.take_remembered(kept.spec.kind(), &kept.name);
         kept.creator.iter().for_each(|creator| _ = self.services.queue_counts.take(creator, None));
+        self.charge(kept.id, Some(kept.creator.as_ref().unwrap_or(kept.acl.owner())), kept.load());
         self.add_remembered(kept);
     }
 

@@ -104,6 +104,15 @@ impl Edit<'_> {
         self.delete_if_left_unused(vec![Arc::clone(&binding.source)]);
     }
 
+    /// For an exclusive queue that is about to go. Returns how many of its bindings went, which is at most `most`.
+    pub(crate) fn unbind_some(&mut self, queue: &Arc<Queue>, most: usize) -> usize {
+        let queue = QueueOrExchange::Queue(Arc::clone(queue));
+        let bindings: Vec<_> = self.bindings_to(&queue).take(most).cloned().collect();
+        bindings.iter().for_each(|binding| self.remove_binding(binding));
+        self.delete_if_left_unused(bindings.iter().map(|binding| Arc::clone(&binding.source)).collect());
+        bindings.len()
+    }
+
     pub(crate) fn delete_everything(&mut self) {
         for queue in self.queues().cloned().collect::<Vec<_>>() {
             self.remove_queue_if(&queue, |_| true);

@@ -9,7 +9,7 @@ use wardmq_message_store::Pressure;
 use wardmq_protocol::{ChannelId, Table};
 
 use crate::broker::Broker;
-use crate::memory;
+use crate::memory::{self, MemoryUse};
 use crate::meter::Traffic;
 use crate::queue::{QueueType, Wait};
 use crate::resource::{QueueOrExchange, ResourceRef};
@@ -118,6 +118,8 @@ pub struct Alarms {
     pub resident: Option<u64>,
     /// The memory watermark in bytes, if there is one.
     pub watermark: Option<u64>,
+    /// What holds memory.
+    pub memory_use: MemoryUse,
 }
 
 impl Broker {
@@ -208,6 +210,7 @@ impl Broker {
             memory: self.services.memory.is_over(),
             disk: self.services.store.pressure().is_some_and(|pressure| pressure != Pressure::Behind),
             resident: memory::resident(),
+            memory_use: self.services.memory.usage(),
             watermark: self.services.memory.watermark(),
         }
     }

@@ -15,6 +15,7 @@ use self::headers::{HeaderMatch, Headers};
 use self::members::Members;
 use self::topic::Trie;
 use crate::arguments::Arguments;
+use crate::memory::shrink_if_sparse;
 use crate::message::Routable;
 
 #[derive(Clone, Debug)]
@@ -82,6 +83,7 @@ impl<B> RoutingTable<B> {
             Self::Direct(by_key) => {
                 if by_key.get_mut(key).is_some_and(|all| all.remove(id).is_some() && all.is_empty()) {
                     by_key.remove(key);
+                    shrink_if_sparse(by_key);
                 }
             }
             Self::Fanout(all) => _ = all.remove(id),

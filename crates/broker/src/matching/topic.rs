@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::members::Members;
+use crate::memory::shrink_if_sparse;
 
 pub(crate) struct Trie<T> {
     words: HashMap<Box<[u8]>, Trie<T>>,
@@ -70,6 +71,7 @@ impl<T> Trie<T> {
             Some(word) => {
                 if self.words.get_mut(word).is_some_and(|child| child.remove_along(path, id)) {
                     self.words.remove(word);
+                    shrink_if_sparse(&mut self.words);
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
@@ -11,9 +11,12 @@ use wardmq_protocol::ChannelId;
 
 use super::consumers::Consumer;
 use super::dispatch::Dealt;
+use crate::memory::{InFlight, Part};
 
 /// How far queues may run ahead of a connection's socket. Past it, their messages stay queued.
 const WINDOW_BYTES: usize = 256 << 10;
+/// The same once deliveries have used up their share of memory. It opens only when the client has taken all before.
+const TIGHT_WINDOW_BYTES: usize = 32 << 10;
 /// What a parcel costs besides its messages, so that the window also bounds the number of parcels.
 const PARCEL_OVERHEAD: usize = 128;
 /// Direct replies have no queue to stay in. Past this they are refused.
@@ -49,22 +52,47 @@ impl Parcel {
                 _ => 0,
             }
     }
+
+    /// A large body is not in it: that stays with the store.
+    fn memory(&self) -> usize {
+        match self {
+            Self::Delivery(_, dealt) => PARCEL_OVERHEAD + dealt.run().bytes(),
+            Self::Replies(_, _, run) => PARCEL_OVERHEAD + run.bytes(),
+            _ => PARCEL_OVERHEAD,
+        }
+    }
 }
 
 /// One client's parcels, and the signal that it has something to do.
-#[derive(Default)]
 pub struct Mailbox(Mutex<Contents>);
 
-#[derive(Default)]
 struct Contents {
     parcels: VecDeque<Parcel>,
     bytes: usize,
+    memory: usize,
+    /// The memory of what has left the mailbox, and not yet the connection.
+    unsent: usize,
+    in_flight: Part,
     /// Consumers that found no room, in the order in which they get the next.
     starved_order: VecDeque<u64>,
     /// Those of them that have not been cancelled since.
     starved: HashMap<u64, Arc<Consumer>>,
     signalled: bool,
     waker: Option<Waker>,
+}
+
+impl Contents {
+    fn room(&self) -> Option<usize> {
+        if self.in_flight.is_tight() {
+            return (self.bytes + self.unsent == 0).then_some(TIGHT_WINDOW_BYTES);
+        }
+        WINDOW_BYTES.checked_sub(self.bytes).filter(|&room| room > 0)
+    }
+
+    fn count(&mut self, memory: usize, unsent: usize) {
+        (self.memory, self.unsent) = (memory, unsent);
+        self.in_flight.set(memory + unsent);
+    }
 }
 
 fn signal(mut contents: MutexGuard<Contents>) {
@@ -74,12 +102,34 @@ fn signal(mut contents: MutexGuard<Contents>) {
     waker.into_iter().for_each(Waker::wake);
 }
 
+impl Wake for Mailbox {
+    fn wake(self: Arc<Self>) {
+        self.nudge();
+    }
+}
+
 impl Mailbox {
+    pub(crate) fn new(all: &Arc<InFlight>) -> Self {
+        let (parcels, bytes, memory, unsent, starved_order, starved, signalled, waker) = Default::default();
+        let in_flight = Part::of(all);
+        Self(Mutex::new(Contents {
+            parcels,
+            bytes,
+            memory,
+            unsent,
+            in_flight,
+            starved_order,
+            starved,
+            signalled,
+            waker,
+        }))
+    }
+
     /// The bytes that still fit. With none, the consumer is remembered until [`Self::next_starved`].
     pub(crate) fn room_for(&self, consumer: &Arc<Consumer>) -> Option<usize> {
         let mut contents = self.0.lock();
-        if contents.bytes < WINDOW_BYTES {
-            return Some(WINDOW_BYTES - contents.bytes);
+        if let Some(room) = contents.room() {
+            return Some(room);
         }
         if contents.starved.insert(consumer.id, Arc::clone(consumer)).is_none() {
             contents.starved_order.push_back(consumer.id);
@@ -88,12 +138,15 @@ impl Mailbox {
     }
 
     pub(crate) fn takes_replies(&self) -> bool {
-        self.0.lock().bytes < MAX_REPLY_BYTES
+        let contents = self.0.lock();
+        contents.bytes < MAX_REPLY_BYTES && (contents.memory < WINDOW_BYTES || !contents.in_flight.is_tight())
     }
 
     pub(crate) fn post(&self, parcel: Parcel) {
         let mut contents = self.0.lock();
         contents.bytes += parcel.bytes();
+        let (memory, unsent) = (contents.memory + parcel.memory(), contents.unsent);
+        contents.count(memory, unsent);
         contents.parcels.push_back(parcel);
         signal(contents);
     }
@@ -103,9 +156,13 @@ impl Mailbox {
         signal(self.0.lock());
     }
 
-    /// Ready once there is a parcel or a nudge.
-    pub fn poll_signal(&self, cx: &Context) -> Poll<()> {
+    /// Ready once there is a parcel, a nudge, or room for a consumer that waits. `unsent` is the memory of what the
+    /// connection has yet to write.
+    pub fn poll_signal(&self, cx: &Context, unsent: usize) -> Poll<()> {
         let mut contents = self.0.lock();
+        contents.signalled |= unsent == 0 && contents.unsent > 0 && !contents.starved.is_empty();
+        let memory = contents.memory;
+        contents.count(memory, unsent);
         if contents.signalled {
             return Poll::Ready(());
         }
@@ -116,8 +173,10 @@ impl Mailbox {
     }
 
     /// Clears the signal, and the waker with it: a running connection need not wake itself.
-    pub fn begin_turn(&self) {
+    pub fn begin_turn(&self, unsent: usize) {
         let mut contents = self.0.lock();
+        let memory = contents.memory;
+        contents.count(memory, unsent);
         contents.signalled = false;
         contents.waker = None;
     }
@@ -128,6 +187,7 @@ impl Mailbox {
         let mut contents = self.0.lock();
         if still_allowed() {
             contents.bytes = 0;
+            contents.unsent += std::mem::take(&mut contents.memory);
             std::mem::swap(&mut contents.parcels, empty);
         }
     }
@@ -135,7 +195,7 @@ impl Mailbox {
     /// A consumer that waits for room, if there is room now.
     pub(crate) fn next_starved(&self) -> Option<Arc<Consumer>> {
         let mut contents = self.0.lock();
-        while contents.bytes < WINDOW_BYTES {
+        while contents.room().is_some() {
             let id = contents.starved_order.pop_front()?;
             if let Some(consumer) = contents.starved.remove(&id) {
                 return Some(consumer);
@@ -146,7 +206,7 @@ impl Mailbox {
 
     /// Takes out everything about one consumer, and returns its deliveries.
     pub(crate) fn recall(&self, consumer_id: u64) -> Vec<Dealt> {
-        let Contents { parcels, bytes, starved_order, starved, .. } = &mut *self.0.lock();
+        let Contents { parcels, bytes, memory, starved_order, starved, .. } = &mut *self.0.lock();
         if starved.remove(&consumer_id).is_some() && starved_order.len() > 2 * starved.len() {
             starved_order.retain(|id| starved.contains_key(id));
         }
@@ -157,6 +217,7 @@ impl Mailbox {
         let (its, others): (VecDeque<_>, _) = parcels.drain(..).partition(is_its);
         *parcels = others;
         *bytes -= its.iter().map(Parcel::bytes).sum::<usize>();
+        *memory -= its.iter().map(Parcel::memory).sum::<usize>();
         its.into_iter()
             .filter_map(|parcel| if let Parcel::Delivery(_, it) = parcel { Some(it) } else { None })
             .collect()

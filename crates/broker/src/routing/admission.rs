@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Size};
-use wardmq_message_store::{Gauge, Pressure};
+use wardmq_message_store::{Body, Gauge, Pressure};
 
 use super::pace::Pace;
 use super::router::{Destination, Router};
@@ -170,8 +170,11 @@ impl Admission {
     ) -> Option<Staged> {
         let overhead = message.properties.len() + message.exchange.len() + message.routing_key.len();
         let (size, now) = (Gauge::size_of(message.body.len() as u64, overhead as u64), message.time);
+        // A large body was admitted before it was read, and can leave memory only by way of its queues.
+        let frees_memory = message.body.len() >= Body::SMALLEST && terms != Terms::Pending;
         if terms != Terms::Committing {
-            self.hold = self.reason_to_wait(services, actor, size.saturating_mul(route.len() as u64), now);
+            self.hold =
+                self.reason_to_wait(services, actor, frees_memory, size.saturating_mul(route.len() as u64), now);
         }
         if self.hold.is_none() && terms != Terms::Pending {
             self.take_room(services, size, now, route);
@@ -189,8 +192,17 @@ impl Admission {
         self.full.map(|_| Staged::OverQuota)
     }
 
-    fn reason_to_wait(&mut self, services: &Services, actor: &Actor, bytes: u64, now: u64) -> Option<Hold> {
-        if let Some((owner, shortage)) = &self.singled_out {
+    fn reason_to_wait(
+        &mut self,
+        services: &Services,
+        actor: &Actor,
+        frees_memory: bool,
+        bytes: u64,
+        now: u64,
+    ) -> Option<Hold> {
+        if let Some((owner, shortage)) = &self.singled_out
+            && !(frees_memory && *shortage == Shortage::Memory)
+        {
             let (short_of, owner) = (shortage.word(), name_for(services, actor, &owner.tenant));
             return Some(Hold::Blocked(format!("low on {short_of}, and the queues of {owner} hold the most").into()));
         }
@@ -201,7 +213,7 @@ impl Admission {
         if self.is_behind {
             self.published_while_behind = self.published_while_behind.saturating_add(bytes);
         }
-        (self.published_while_behind > LIGHT_BYTES).then_some(Hold::Behind)
+        (self.published_while_behind > LIGHT_BYTES && !frees_memory).then_some(Hold::Behind)
     }
 
     fn take_room(&mut self, services: &Services, size: u64, now: u64, route: &mut Vec<Destination>) {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
-use wardmq_message_store::{Body, Lsn, Mark, RunBuilder, Txn};
+use wardmq_message_store::{Body, Lsn, Mark, RunBuilder, Store, Txn};
 
 use super::router::{Destination, Router};
 use crate::message::{Envelope, Traits};
@@ -30,6 +30,8 @@ pub(crate) struct Batch {
     slots: Vec<u32>,
     /// Which group each full queue turned away, by index into `destinations`.
     turned_away: Vec<usize>,
+    /// The address of a body whose buffer is about to be handed over, and the group that waits for it.
+    promised: Option<(usize, Option<usize>)>,
 }
 
 /// Neighbouring messages that go to the same places.
@@ -124,9 +126,27 @@ impl Batch {
         traits: Traits,
         to: &[Destination],
     ) {
-        let body = body.cloned().unwrap_or_else(|| router.services.store.new_body(message.body.to_vec()));
-        self.records.push(body.size() as u32, |out| Envelope { body: &[], ..*message }.encode(out));
-        self.start_group(router, body.size() as usize, Some(body), traits, to);
+        let size = body.map_or(message.body.len(), |body| body.size() as usize);
+        let body = match &mut self.promised {
+            Some((address, group @ None)) if *address == message.body.as_ptr().addr() => {
+                *group = Some(self.groups.len());
+                None
+            }
+            _ => Some(body.cloned().unwrap_or_else(|| router.services.store.new_body(message.body.to_vec()))),
+        };
+        self.records.push(size as u32, |out| Envelope { body: &[], ..*message }.encode(out));
+        self.start_group(router, size, body, traits, to);
+    }
+
+    /// A message with this very body is not copied. [`Self::hand_over`] must follow it, before anything else.
+    pub(crate) fn promise(&mut self, body: Option<&[u8]>) {
+        self.promised = body.map(|body| (body.as_ptr().addr(), None));
+    }
+
+    pub(crate) fn hand_over(&mut self, store: &Store, body: &mut Option<Vec<u8>>) {
+        if let Some((_, Some(group))) = self.promised.take() {
+            self.groups[group].body = body.take().map(|bytes| store.new_body(bytes));
+        }
     }
 
     fn start_group(&mut self, router: Router, size: usize, body: Option<Body>, traits: Traits, to: &[Destination]) {

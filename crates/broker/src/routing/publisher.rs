@@ -214,6 +214,8 @@ fn is_same(known: &[u8], name: &[u8]) -> bool {
 /// A publish that has to outlast the read buffer: it waits for a commit, or for an alarm to end.
 pub struct OwnedPublish {
     envelope: Vec<u8>,
+    /// Its body, unless that is in the envelope.
+    pub(crate) large_body: Option<Vec<u8>>,
     mandatory: bool,
     immediate: bool,
 }
@@ -225,19 +227,24 @@ impl OwnedPublish {
         let mut envelope = Vec::new();
         Envelope { exchange, routing_key, properties: properties.as_bytes(), body, ..Envelope::default() }
             .encode(&mut envelope);
-        Self { envelope, mandatory, immediate }
+        Self { envelope, large_body: None, mandatory, immediate }
+    }
+
+    /// Copies `head`, whose own body is empty, and keeps `body` as it is.
+    pub fn with_body(head: &Publish, body: Vec<u8>) -> Self {
+        Self { large_body: Some(body), ..Self::of(head) }
     }
 
     /// The memory that it takes.
     pub fn bytes(&self) -> usize {
-        self.envelope.capacity() + size_of::<Self>()
+        self.envelope.capacity() + self.large_body.as_ref().map_or(0, Vec::len) + size_of::<Self>()
     }
 
     /// The publish as it came.
     pub fn get(&self) -> Result<Publish<'_>, Refusal> {
         let Envelope { exchange, routing_key, properties, body, .. } =
             Envelope::decode(&self.envelope).unwrap_or_default();
-        let properties = Properties::parse(properties)?;
+        let (properties, body) = (Properties::parse(properties)?, self.large_body.as_deref().unwrap_or(body));
         Ok(Publish { exchange, routing_key, mandatory: self.mandatory, immediate: self.immediate, properties, body })
     }
 }

@@ -3,6 +3,7 @@
 use wardmq_protocol::{Refusal, Table};
 
 use crate::refuse;
+use crate::resource::QueueOrExchange;
 use crate::settings::Settings;
 
 // Estimates, in bytes, of what each part takes in memory.
@@ -27,6 +28,15 @@ fn text_bytes(name: &str, arguments: &Table) -> usize {
 }
 
 impl Load {
+    /// Built-in exchanges count for nothing.
+    pub(crate) fn of(resource: &QueueOrExchange) -> Self {
+        match resource {
+            QueueOrExchange::Queue(it) => Self::of_queue(&it.name, &it.spec.arguments, it.declared.max_priority),
+            QueueOrExchange::Exchange(it) if it.is_built_in() => Self::default(),
+            QueueOrExchange::Exchange(it) => Self::of_exchange(&it.name, &it.spec.arguments),
+        }
+    }
+
     pub(crate) fn of_queue(name: &str, arguments: &Table, max_priority: u8) -> Self {
         let bytes = RESOURCE + usize::from(max_priority) * LANE + text_bytes(name, arguments);
         Self { queues: 1, bytes, ..Self::default() }
@@ -43,6 +53,10 @@ impl Load {
 
     pub(crate) fn queues(self) -> usize {
         self.queues
+    }
+
+    pub(crate) fn bytes(self) -> usize {
+        self.bytes
     }
 
     /// Refuses if `more` would pass a limit.

@@ -23,6 +23,7 @@ use crate::binding::{Binding, BindingName};
 use crate::controls::Controls;
 use crate::exchange::{Delay, Exchange, ExchangeOptions};
 use crate::matching::{Routing, RoutingTable};
+use crate::memory::{Charge, shrink_if_sparse};
 use crate::meter::Meters;
 use crate::policy::ResourcePolicy;
 use crate::queue::{Queue, QueueConfig, QueueSpec, State};
@@ -46,6 +47,8 @@ pub(crate) struct Topology {
     incoming: BindingIndex,
     /// All but the built-in exchanges.
     load: Load,
+    /// What each part counts against its maker, by id.
+    pub(crate) charges: BTreeMap<u64, Charge>,
     /// How many resources name each subject as owner or grantee.
     holders: Tally,
     /// The highest priority first, and then by name.
@@ -58,14 +61,6 @@ type BindingIndex = BTreeMap<(u64, u64), Arc<Binding>>;
 
 fn at_end(index: &BindingIndex, id: u64) -> impl Iterator<Item = &Arc<Binding>> {
     index.range((id, 0)..=(id, u64::MAX)).map(|(_, binding)| binding)
-}
-
-fn load_of_queue(queue: &Queue) -> Load {
-    Load::of_queue(&queue.name, &queue.spec.arguments, queue.declared.max_priority)
-}
-
-fn load_of_exchange(exchange: &Exchange) -> Load {
-    if exchange.is_built_in() { Load::default() } else { Load::of_exchange(&exchange.name, &exchange.spec.arguments) }
 }
 
 pub(crate) struct NewQueue<'a> {
@@ -223,7 +218,7 @@ impl Topology {
             state: Mutex::new(new.state),
         });
         self.queue_slots.insert(Arc::clone(&queue.name), queue.slot);
-        self.load += load_of_queue(&queue);
+        self.load += Load::of(&QueueOrExchange::Queue(Arc::clone(&queue)));
         self.accounting.assign(&QueueOrExchange::Queue(Arc::clone(&queue)));
         Arc::clone(entry.insert(queue))
     }
@@ -241,7 +236,7 @@ impl Topology {
             delay: new.delay.map(|log| Delay { log, due: Mutex::default() }),
         });
         self.exchange_slots.insert(Arc::clone(&exchange.name), exchange.slot);
-        self.load += load_of_exchange(&exchange);
+        self.load += Load::of(&QueueOrExchange::Exchange(Arc::clone(&exchange)));
         self.accounting.assign(&QueueOrExchange::Exchange(Arc::clone(&exchange)));
         entry.insert((Arc::clone(&exchange), RoutingTable::new(new.routing)));
         exchange
@@ -260,7 +255,9 @@ impl Topology {
 
     pub(crate) fn remove_binding(&mut self, binding: &Binding) {
         self.load -= self.load_of_binding(binding);
+        self.charges.remove(&binding.id);
         self.bindings.remove(&binding.name);
+        shrink_if_sparse(&mut self.bindings);
         self.outgoing.remove(&(binding.name.source, binding.id));
         self.incoming.remove(&(binding.name.destination, binding.id));
         self.exchanges[binding.source.slot as usize].1.remove(binding.id, &binding.name.key);
@@ -273,16 +270,22 @@ impl Topology {
         bindings.iter().for_each(|binding| self.remove_binding(binding));
         self.discount_holders(&resource.controls().acl.load());
         self.accounting.forget(resource);
+        self.load -= Load::of(resource);
+        self.charges.remove(&resource.id());
         match resource {
             QueueOrExchange::Queue(queue) => {
                 self.queues.remove(queue.slot as usize);
                 self.queue_slots.remove(&queue.name);
-                self.load -= load_of_queue(queue);
+                if shrink_if_sparse(&mut self.queue_slots) {
+                    self.queues.shrink_to_fit();
+                }
             }
             QueueOrExchange::Exchange(exchange) => {
                 self.exchanges.remove(exchange.slot as usize);
                 self.exchange_slots.remove(&exchange.name);
-                self.load -= load_of_exchange(exchange);
+                if shrink_if_sparse(&mut self.exchange_slots) {
+                    self.exchanges.shrink_to_fit();
+                }
             }
         }
         bindings

@@ -9,6 +9,7 @@ use super::Topology;
 use super::capacity::Load;
 use crate::controls::Authors;
 use crate::exchange::ExchangeOptions;
+use crate::memory::shrink_if_sparse;
 use crate::queue::QueueSpec;
 use crate::refuse;
 use crate::resource::{QueueOrExchange, ResourceRef};
@@ -82,7 +83,7 @@ impl Remembered {
         Target::new(self.spec.kind(), namespace, &self.name).with_acl(Arc::clone(&self.acl))
     }
 
-    fn load(&self) -> Load {
+    pub(crate) fn load(&self) -> Load {
         match &self.spec {
             Spec::Queue(spec) => Load::of_queue(&self.name, &spec.arguments, 0),
             Spec::Exchange(spec) => Load::of_exchange(&self.name, &spec.arguments),
@@ -123,7 +124,10 @@ impl Topology {
     }
 
     pub(crate) fn remove_remembered(&mut self, kind: Kind, name: &str) -> Option<Remembered> {
-        let kept = self.remembered.get_mut(&kind)?.remove(name)?;
+        let by_name = self.remembered.get_mut(&kind)?;
+        let kept = by_name.remove(name)?;
+        shrink_if_sparse(by_name);
+        self.charges.remove(&kept.id);
         self.discount_holders(&kept.acl);
         self.load -= kept.load();
         Some(kept)
