@@ -6,7 +6,7 @@ use wardmq_access::Actor;
 use wardmq_admin::{Admin, Change, Result, Visibility};
 
 use crate::error::Error;
-use crate::login::Caller;
+use crate::login::{Caller, no_credentials};
 
 /// One request of someone who has logged in.
 pub struct Call {
@@ -20,7 +20,7 @@ impl FromRequestParts<Admin> for Call {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, admin: &Admin) -> Result<Self, Error> {
-        let Caller(who) = Caller::from_request_parts(parts, admin).await?;
+        let Caller(who) = parts.extensions.get().cloned().ok_or_else(no_credentials)?;
         Ok(Self { admin: admin.clone(), who })
     }
 }

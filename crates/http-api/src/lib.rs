@@ -25,7 +25,6 @@ pub use connection::serve_http;
 pub use control::{ControlSocket, connect_as_root};
 pub use error::{Error, Result};
 pub use extract::{Json, Path, Query, Routes, nullable, read_body};
-pub use login::Caller;
 pub use request_limits::room_for_file;
 pub use routes::ExtraRoutes;
 pub use secret::Secret;

@@ -30,15 +30,7 @@ pub(crate) enum Authentication {
 
 /// The actor behind a request.
 #[derive(Clone)]
-pub struct Caller(pub Actor);
-
-impl<S: Send + Sync> FromRequestParts<S> for Caller {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        parts.extensions.get().cloned().ok_or_else(no_credentials)
-    }
-}
+pub(crate) struct Caller(pub(crate) Actor);
 
 /// Root on the control socket, for what reads or writes the machine's files. A root token is not enough.
 #[derive(Clone)]
@@ -101,7 +93,7 @@ pub(crate) async fn log_in(
     Ok((login, actor))
 }
 
-fn no_credentials() -> Error {
+pub(crate) fn no_credentials() -> Error {
     Error::new(Problem::NotLoggedIn, "log in with one Authorization header, Basic or Bearer")
 }
 

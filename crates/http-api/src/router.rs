@@ -57,7 +57,7 @@ async fn rewrite_path(State(extra): State<ExtraRoutes>, mut request: Request) ->
 /// hyper drops a handler when its client hangs up, which would leave half a change. A task of its own finishes it.
 async fn outlive_the_client(
     State(request_limits): State<Arc<RequestLimits>>,
-    Caller(who): Caller,
+    Extension(Caller(who)): Extension<Caller>,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {

@@ -2,19 +2,17 @@
 
 use std::num::NonZeroU32;
 
-use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::{Size, SubjectName};
-use wardmq_admin::{Admin, GroupView, RunMode, Step};
+use wardmq_admin::{GroupView, RunMode, Step};
 
 use super::outcome::{Deleted, Heir, Outcome, delete_subject, run_step};
 use crate::call::Call;
 use crate::error::Result;
 use crate::extract::{Json, Path, Query, Routes, nullable};
-use crate::login::Caller;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -58,12 +56,8 @@ async fn list_groups(Call { admin, who }: Call) -> Json<Vec<GroupView>> {
 
 /// Add a group
 #[utoipa::path(post, path = "/api/ward/groups", request_body = NewGroup, responses((status = CREATED, body = GroupView)))]
-async fn add_group(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Json(new): Json<NewGroup>,
-) -> Result<(StatusCode, Json<GroupView>)> {
-    let mut change = admin.change(&who).await?;
+async fn add_group(call: Call, Json(new): Json<NewGroup>) -> Result<(StatusCode, Json<GroupView>)> {
+    let mut change = call.change().await?;
     change.run(Step::AddGroup { name: new.name.clone() })?;
     let group = change.group(&new.name)?;
     change.commit().await?;
@@ -78,16 +72,11 @@ async fn show_group(Call { admin, who }: Call, Path(name): Path<String>) -> Resu
 
 /// Change a group's quotas
 #[utoipa::path(
-    patch, path = "/api/ward/groups/{name}", params(("name" = String, Path)), request_body = GroupEdit,
+    patch, path = "/api/ward/groups/{name}", request_body = GroupEdit,
     responses((status = OK, body = GroupView))
 )]
-async fn edit_group(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Path(name): Path<String>,
-    Json(edit): Json<GroupEdit>,
-) -> Result<Json<GroupView>> {
-    let mut change = admin.change(&who).await?;
+async fn edit_group(call: Call, Path(name): Path<String>, Json(edit): Json<GroupEdit>) -> Result<Json<GroupView>> {
+    let mut change = call.change().await?;
     change.edit_group_quota(&name, |quota| {
         quota.bytes = edit.max_bytes.unwrap_or(quota.bytes);
         quota.rate = edit.max_rate.unwrap_or(quota.rate);

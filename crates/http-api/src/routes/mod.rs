@@ -1,7 +1,8 @@
 //! The routes: JSON in, an operation of the service, JSON out. WardMQ's own are under `/api/ward/`.
 //!
 //! To add some, write a file whose handlers carry `#[utoipa::path]` and take a [`Call`](crate::Call), and
-//! list its `routes` in [`OWN`]. That puts them behind the login and into the OpenAPI document.
+//! list its `routes` in [`OWN`]. That puts them behind the login and into the OpenAPI document, which takes the
+//! parameters of a path from the path itself.
 
 mod audit;
 mod explain;

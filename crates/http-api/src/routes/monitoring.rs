@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use utoipa_axum::routes;
 use wardmq_admin::Admin;
 
+use crate::call::Call;
 use crate::error::{Error, Result};
 use crate::extract::{Json, Routes};
-use crate::login::Caller;
 use crate::metrics;
 
 pub(super) fn routes() -> Routes {
@@ -23,7 +23,7 @@ pub(crate) fn probes() -> Routes {
 
 /// Show metrics in the OpenMetrics text format
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String, content_type = "application/openmetrics-text")))]
-async fn show_metrics(State(admin): State<Admin>, Caller(who): Caller) -> Result<impl IntoResponse> {
+async fn show_metrics(Call { admin, who }: Call) -> Result<impl IntoResponse> {
     let gathered = tokio::task::spawn_blocking(move || admin.metrics(&who).map(metrics::page)).await;
     let text = gathered.map_err(|failure| Error::internal("cannot gather the metrics", failure))??;
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text))

@@ -2,19 +2,17 @@
 
 use std::num::NonZeroU32;
 
-use axum::extract::State;
 use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::{NamespaceSettings, Size};
-use wardmq_admin::{Admin, NamespaceView, Step, parse_mode};
+use wardmq_admin::{NamespaceView, Step, parse_mode};
 
 use super::outcome::{Deleted, run_step};
 use crate::call::Call;
 use crate::error::Result;
 use crate::extract::{Json, Path, Routes, nullable};
-use crate::login::Caller;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_namespaces, add_namespace)).routes(routes!(edit_namespace, delete_namespace))
@@ -72,14 +70,10 @@ async fn list_namespaces(Call { admin, who }: Call) -> Json<Vec<NamespaceView>> 
 
 /// Add a namespace
 #[utoipa::path(post, path = "/api/ward/namespaces", request_body = NewNamespace, responses((status = CREATED, body = NamespaceView)))]
-async fn add_namespace(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Json(new): Json<NewNamespace>,
-) -> Result<(StatusCode, Json<NamespaceView>)> {
+async fn add_namespace(call: Call, Json(new): Json<NewNamespace>) -> Result<(StatusCode, Json<NamespaceView>)> {
     let mut settings = NamespaceSettings::default();
     new.settings.apply_to(&mut settings)?;
-    let mut change = admin.change(&who).await?;
+    let mut change = call.change().await?;
     change.run(Step::AddNamespace { name: new.name.clone(), settings })?;
     let namespace = change.namespace(&new.name)?;
     change.commit().await?;
@@ -88,16 +82,15 @@ async fn add_namespace(
 
 /// Change a namespace's modes, stamping or limits
 #[utoipa::path(
-    patch, path = "/api/ward/namespaces/{name}", params(("name" = String, Path)), request_body = NamespaceEdit,
+    patch, path = "/api/ward/namespaces/{name}", request_body = NamespaceEdit,
     responses((status = OK, body = NamespaceView))
 )]
 async fn edit_namespace(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
+    call: Call,
     Path(name): Path<String>,
     Json(edit): Json<NamespaceEdit>,
 ) -> Result<Json<NamespaceView>> {
-    let mut change = admin.change(&who).await?;
+    let mut change = call.change().await?;
     change.edit_namespace(&name, |settings| edit.apply_to(settings))?;
     let namespace = change.namespace(&name)?;
     change.commit().await?;

@@ -3,20 +3,18 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::{Limits, Quota, Size, SubjectName};
-use wardmq_admin::{Admin, Consequences, RunMode, Step, UserView};
+use wardmq_admin::{Consequences, RunMode, Step, UserView};
 use wardmq_sasl::AddressRange;
 
 use super::outcome::{Deleted, Heir, delete_subject};
 use crate::call::Call;
 use crate::error::Result;
 use crate::extract::{Json, Path, Query, Routes, nullable};
-use crate::login::Caller;
 use crate::secret::Secret;
 
 pub(super) fn routes() -> Routes {
@@ -104,17 +102,13 @@ async fn list_users(Call { admin, who }: Call) -> Json<Vec<UserView>> {
 
 /// Add a user
 #[utoipa::path(post, path = "/api/ward/users", request_body = NewUser, responses((status = CREATED, body = UserView)))]
-async fn add_user(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
-    Json(new): Json<NewUser>,
-) -> Result<(StatusCode, Json<UserView>)> {
+async fn add_user(call: Call, Json(new): Json<NewUser>) -> Result<(StatusCode, Json<UserView>)> {
     let NewUser { name, password, groups, addresses, max_connections, max_queues, max_bytes, max_rate } = new;
     let password = match password {
-        Some(password) => Some(admin.hash_password(&who, &name, password.expose()).await?),
+        Some(password) => Some(call.admin.hash_password(&call.who, &name, password.expose()).await?),
         None => None,
     };
-    let mut change = admin.change(&who).await?;
+    let mut change = call.change().await?;
     change.run(Step::AddUser { name: name.clone() })?;
     if let Some(password) = password {
         change.set_password(&name, Some(password), None)?;
@@ -138,17 +132,16 @@ async fn show_user(Call { admin, who }: Call, Path(name): Path<String>) -> Resul
 
 /// Enable or disable a user, or change their addresses or limits
 #[utoipa::path(
-    patch, path = "/api/ward/users/{name}", params(("name" = String, Path), RunMode), request_body = UserEdit,
+    patch, path = "/api/ward/users/{name}", params(RunMode), request_body = UserEdit,
     responses((status = OK, body = EditedUser))
 )]
 async fn edit_user(
-    State(admin): State<Admin>,
-    Caller(who): Caller,
+    call: Call,
     Path(name): Path<String>,
     Query(mode): Query<RunMode>,
     Json(edit): Json<UserEdit>,
 ) -> Result<Json<EditedUser>> {
-    let mut change = admin.change(&who).await?;
+    let mut change = call.change().await?;
     // Even when it changes nothing, this is what keeps an empty edit from showing the user to anyone.
     change.edit_limits(&name, |limits| {
         limits.connections = edit.max_connections.unwrap_or(limits.connections);
