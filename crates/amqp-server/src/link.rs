@@ -1,6 +1,5 @@
 //! Connections and channels, as operators see and close them.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
@@ -151,11 +150,5 @@ impl ConnectionRef {
         if number != 0 {
             self.0.order(Order::Close(number, refuse::precondition(reason)));
         }
-    }
-}
-
-impl fmt::Debug for ConnectionRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ConnectionRef").field(&self.name()).finish()
     }
 }

@@ -53,11 +53,8 @@ fn run_job(services: &Services, namespace: &Arc<Namespace>, job: Job, now: u64, 
         Job::Queue(queue) => tend(services, namespace, &queue.upgrade()?, now, followup),
         Job::Delay(exchange) => {
             let exchange = exchange.upgrade()?;
-            services.timers.release_at(
-                namespace,
-                &exchange,
-                release_due(services, namespace, &exchange, now, followup)?,
-            );
+            let next = release_due(services, namespace, &exchange, now, followup)?;
+            services.timers.release_at(namespace, &exchange, next);
         }
         Job::Review => route::review(services, namespace, now, followup),
         Job::Forget => Edit::tidy(services, namespace, |edit| edit.forget_overdue(now)),

@@ -1,6 +1,5 @@
 //! One ordered log of records, and the reading side of it.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -22,7 +21,8 @@ const TYPICAL_OVERHEAD: u64 = 64;
 
 /// An ordered log. A record is *ready* when appended, then *taken*, then settled or released through a
 /// [`Txn`](crate::Txn). Sequence numbers count up from 0. Clones refer to the same log.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Log({}, durable: {})", self.id(), self.is_durable())]
 pub struct Log(Arc<Inner>);
 
 struct Inner {
@@ -267,11 +267,5 @@ impl Log {
             shared.signals.set(Flag::SpillerBehind, true);
         }
         shared.spiller_wakeup.wake_now();
-    }
-}
-
-impl fmt::Debug for Log {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Log").field("id", &self.id()).field("durable", &self.is_durable()).finish()
     }
 }

@@ -1,6 +1,5 @@
 //! The handle to an open store, and its threads.
 
-use std::fmt;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
@@ -30,7 +29,8 @@ const UNASKED_COMMIT: Duration = Duration::from_millis(10);
 const TICK: Duration = Duration::from_millis(100);
 
 /// An open store. Clones refer to the same store, and dropping the last one closes it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Store({:?})", self.engine().shared.folder.root())]
 pub struct Store(Arc<Handle>);
 
 struct Handle {
@@ -236,11 +236,5 @@ impl Drop for Handle {
         if let Err(error) = self.close() {
             tracing::error!(%error, "the message store did not close cleanly");
         }
-    }
-}
-
-impl fmt::Debug for Store {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Store").field(&self.engine().shared.folder.root()).finish()
     }
 }

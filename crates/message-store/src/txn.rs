@@ -1,6 +1,5 @@
 //! Changes to the store, applied at once and made durable as one.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -18,6 +17,8 @@ use crate::{Error, Log, Lsn, Mark, Run};
 /// Each step takes effect at once, cannot fail and does no I/O. There is no rolling back: dropping a `Txn` commits it.
 /// From its first durable step it holds a store-wide lock, so keep it short, never wait for a commit or for another
 /// lock while it lives, and never have two on one thread.
+#[derive(derive_more::Debug)]
+#[debug("Txn(durable: {})", pending.is_some())]
 pub struct Txn<'a> {
     engine: &'a Engine,
     pending: Option<MutexGuard<'a, Pending>>,
@@ -208,11 +209,5 @@ impl Drop for Txn<'_> {
             self.engine.shared.signals.fail(Error::Panicked);
         }
         self.finish();
-    }
-}
-
-impl fmt::Debug for Txn<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Txn").field("durable", &self.pending.is_some()).finish()
     }
 }
