@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use wardmq_access::Actor;
 use wardmq_broker::{Publisher, refuse};
 use wardmq_protocol::methods::connection;
-use wardmq_protocol::{Connection as Wire, MethodId};
+use wardmq_protocol::{Connection as Wire, MethodId, Refusal};
 use zeroize::Zeroizing;
 
 use super::{Pause, Phase, Session};
@@ -47,18 +47,14 @@ impl Session {
         let mut allowed = HashSet::default();
         for (&id, channel) in &self.channels.open {
             let consumed = channel.consumers.values().map(|consumer| consumer.queue());
-            for queue in consumed.chain(channel.held_spans().map(|span| span.held.queue())) {
-                if allowed.contains(&queue.id()) {
-                    continue;
+            let checked = consumed.chain(channel.held_spans().map(|span| span.held.queue())).try_for_each(|queue| {
+                if !allowed.contains(&queue.id()) {
+                    self.client.check_consume(queue)?;
+                    allowed.insert(queue.id());
                 }
-                match self.client.check_consume(queue) {
-                    Ok(()) => _ = allowed.insert(queue.id()),
-                    Err(refusal) => {
-                        lost.push((id, refusal));
-                        break;
-                    }
-                }
-            }
+                Ok::<_, Refusal>(())
+            });
+            lost.extend(checked.err().map(|refusal| (id, refusal)));
         }
         lost.into_iter().for_each(|(id, refusal)| self.refuse(wire, id, MethodId::CONSUME, &refusal));
     }

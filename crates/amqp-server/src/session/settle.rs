@@ -54,11 +54,8 @@ impl Channels {
                 }
             }
             _ => {
-                if !self
-                    .settlements
-                    .last_mut()
-                    .is_some_and(|last| last.outcome == outcome && last.held.absorb(&span.held))
-                {
+                let extends = |last: &mut Settlement| last.outcome == outcome && last.held.absorb(&span.held);
+                if !self.settlements.last_mut().is_some_and(extends) {
                     self.settlements.push(Settlement { held: span.held, outcome });
                 }
             }

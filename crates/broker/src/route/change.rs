@@ -107,6 +107,29 @@ impl Sides<'_> {
         }
         Some(Authors::from_iter(after)).filter(|after| *after != authors)
     }
+
+    /// Where none of the route's authors holds the rights after the change. A policy is judged on each resource.
+    fn cuts(&self, services: &Services, topology: &Topology, revision: u64, route: &Route) -> Vec<RouteInfo> {
+        let authors = self.authors_after(topology, route, &mut |_| {}).unwrap_or_else(|| route.authors());
+        let is_dead = || authors.iter().all(|author| route.reach_of(self.after, topology, author) == Reach::Nothing);
+        let policy = match route {
+            Route::Binding(binding) if is_dead() => return vec![binding.info(&services.access, revision)],
+            Route::Declared(source, named) if is_dead() => return vec![named.info(services, topology, source)],
+            Route::Policy(policy) => policy,
+            _ => return Vec::new(),
+        };
+        let cut_on = |resource: QueueOrExchange| {
+            let mut governing = authors.iter().filter(|author| policy.may_govern(self.after, author, &resource));
+            let Some(named) = resource.controls().route.load_full().filter(|named| named.policy == resource.policy())
+            else {
+                return governing.next().is_none().then(|| RouteInfo::of_policy(&services.access, policy, &resource));
+            };
+            let is_out = |author| named.reach_of(self.after, topology, &resource, author) == Reach::Nothing;
+            governing.all(is_out).then(|| named.info(services, topology, &resource))
+        };
+        let governed = topology.resources().filter(|resource| resource.policy().as_deref() == Some(&policy.spec.name));
+        governed.filter_map(cut_on).collect()
+    }
 }
 
 /// The new authors of the routes that would stop without those who depart. Call it while these still have their
@@ -131,50 +154,11 @@ pub(crate) fn would_suspend(services: &Services, namespace: &Namespace, change: 
         let mut cut = Vec::new();
         for routes in routes.chunks(JUDGED_AT_ONCE) {
             let topology = namespace.read();
-            routes.iter().for_each(|route| sides.find_cuts(services, &topology, namespace.revision(), route, &mut cut));
+            cut.extend(routes.iter().flat_map(|route| sides.cuts(services, &topology, namespace.revision(), route)));
         }
         let is_deleted = |author: &Actor| sides.departure_of(author).is_some_and(|gone| gone.namespace.is_none());
         cut.retain(|route| route.is_live() || route.authors.iter().any(is_deleted));
         cut.iter_mut().for_each(|route| route.reach = Reach::Nothing);
         cut
     })
-}
-
-impl Sides<'_> {
-    fn find_cuts(
-        &self,
-        services: &Services,
-        topology: &Topology,
-        revision: u64,
-        route: &Route,
-        cut: &mut Vec<RouteInfo>,
-    ) {
-        let authors = self.authors_after(topology, route, &mut |_| {}).unwrap_or_else(|| route.authors());
-        let is_dead = || authors.iter().all(|author| route.reach_of(self.after, topology, author) == Reach::Nothing);
-        match route {
-            Route::Binding(binding) if is_dead() => cut.push(binding.info(&services.access, revision)),
-            Route::Declared(source, named) if is_dead() => cut.push(named.info(services, topology, source)),
-            Route::Policy(policy) => {
-                for resource in
-                    topology.resources().filter(|resource| resource.policy().as_deref() == Some(&policy.spec.name))
-                {
-                    let governing: Vec<_> =
-                        authors.iter().filter(|author| policy.may_govern(self.after, author, &resource)).collect();
-                    match resource.controls().route.load().as_deref().filter(|named| named.policy == resource.policy())
-                    {
-                        Some(named) => {
-                            let is_out = |author: &&Actor| {
-                                named.reach_of(self.after, topology, &resource, author) == Reach::Nothing
-                            };
-                            cut.extend(governing.iter().all(is_out).then(|| named.info(services, topology, &resource)));
-                        }
-                        None => cut.extend(
-                            governing.is_empty().then(|| RouteInfo::of_policy(&services.access, policy, &resource)),
-                        ),
-                    }
-                }
-            }
-            _ => {}
-        }
-    }
 }

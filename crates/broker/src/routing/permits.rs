@@ -13,6 +13,7 @@ use crate::queue::Queue;
 const MAX_CACHED: usize = 4096;
 
 type Cache<R> = HashMap<u64, Permit<op::Publish, Arc<R>>>;
+type Decision<'a, R> = Result<&'a Permit<op::Publish, Arc<R>>, Denied>;
 
 #[derive(Default)]
 pub(super) struct Permits {
@@ -30,12 +31,7 @@ impl Permits {
         }
     }
 
-    pub(super) fn queue(
-        &mut self,
-        access: &Access,
-        actor: &Actor,
-        queue: &Arc<Queue>,
-    ) -> Result<&Permit<op::Publish, Arc<Queue>>, Denied> {
+    pub(super) fn queue(&mut self, access: &Access, actor: &Actor, queue: &Arc<Queue>) -> Decision<'_, Queue> {
         cached(&mut self.queues, queue.id, access, actor, queue)
     }
 
@@ -44,7 +40,7 @@ impl Permits {
         access: &Access,
         actor: &Actor,
         exchange: &Arc<Exchange>,
-    ) -> Result<&Permit<op::Publish, Arc<Exchange>>, Denied> {
+    ) -> Decision<'_, Exchange> {
         cached(&mut self.exchanges, exchange.id, access, actor, exchange)
     }
 }
@@ -55,7 +51,7 @@ fn cached<'a, R: Resource>(
     access: &Access,
     actor: &Actor,
     target: &Arc<R>,
-) -> Result<&'a Permit<op::Publish, Arc<R>>, Denied> {
+) -> Decision<'a, R> {
     if cache.len() == MAX_CACHED && !cache.contains_key(&id) {
         cache.clear();
     }

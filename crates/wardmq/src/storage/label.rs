@@ -32,12 +32,8 @@ impl Label {
         let unusable = || format!("{} is not a finished backup: cannot read {LABEL}", backup.display());
         let label: Self =
             serde_json::from_str(&text_file::read(&path).with_context(unusable)?).with_context(unusable)?;
-        let found = label.format;
-        ensure!(
-            found <= FORMAT,
-            "{} has format {found}, which is newer than this program; upgrade WardMQ",
-            path.display()
-        );
+        let (path, found) = (path.display(), label.format);
+        ensure!(found <= FORMAT, "{path} has format {found}, which is newer than this program; upgrade WardMQ");
         Ok(label)
     }
 }

@@ -24,11 +24,8 @@ pub(crate) fn refuse_unfinished(folder: &DataDir) -> anyhow::Result<()> {
 }
 
 pub(super) fn refuse_unfinished_restore(folder: &DataDir) -> anyhow::Result<()> {
-    ensure!(
-        !folder.join(RESTORE_UNFINISHED).exists(),
-        "a restore into {} was cut short; empty that folder and run `wardmq restore` again",
-        folder.path().display()
-    );
+    let (path, is_marked) = (folder.path().display(), folder.join(RESTORE_UNFINISHED).exists());
+    ensure!(!is_marked, "a restore into {path} was cut short; empty that folder and run `wardmq restore` again");
     Ok(())
 }
 

@@ -19,11 +19,8 @@ use crate::user_backend;
 pub(crate) fn restore(backup: &Path, config: &Config, registry: &Registry) -> anyhow::Result<Findings> {
     let folder = DataDir::lock(&config.data_dir)?;
     refuse_unfinished_restore(&folder)?;
-    ensure!(
-        names_in(folder.path())?.iter().all(|name| name == LOCK),
-        "the data folder {} is not empty; move it away, or choose another with --data-dir",
-        folder.path().display()
-    );
+    let (path, is_empty) = (folder.path().display(), names_in(folder.path())?.iter().all(|name| name == LOCK));
+    ensure!(is_empty, "the data folder {path} is not empty; move it away, or choose another with --data-dir");
     let findings = verify_backup(backup)?;
     if let Some(fault) = findings.data_fault() {
         bail!("the backup is damaged, so nothing was restored: {fault}");
