@@ -131,10 +131,12 @@ impl ExchangeEntry {
     }
 
     fn declaration(&self) -> Result<Declaration> {
-        let mut options = ExchangeOptions::default();
-        (options.kind, options.arguments) = (self.kind.clone(), table::from_json(&self.arguments)?);
-        (options.durable, options.auto_delete, options.internal) = (self.durable, self.auto_delete, self.internal);
-        Ok(Declaration::Exchange(self.name.clone(), options))
+        let Self { durable, auto_delete, internal, .. } = *self;
+        let (kind, arguments) = (self.kind.clone(), table::from_json(&self.arguments)?);
+        Ok(Declaration::Exchange(
+            self.name.clone(),
+            ExchangeOptions { kind, durable, auto_delete, internal, arguments },
+        ))
     }
 }
 
@@ -144,10 +146,8 @@ impl QueueEntry {
     }
 
     fn declaration(&self) -> Result<Declaration> {
-        let mut options = QueueOptions::default();
-        (options.durable, options.auto_delete) = (self.durable, self.auto_delete);
-        options.arguments = table::from_json(&self.arguments)?;
-        Ok(Declaration::Queue(self.name.clone(), options))
+        let (durable, auto_delete, arguments) = (self.durable, self.auto_delete, table::from_json(&self.arguments)?);
+        Ok(Declaration::Queue(self.name.clone(), QueueOptions { durable, auto_delete, exclusive: false, arguments }))
     }
 }
 

@@ -5,14 +5,13 @@ mod change;
 mod listing;
 mod named;
 
-pub(crate) use self::change::would_suspend;
-pub(crate) use self::listing::{list, report, review, suspended};
 use std::sync::Arc;
 
 use wardmq_access::{Access, Action, Actor, Resource};
 
-pub(crate) use self::change::handovers;
 pub use self::change::{Departure, RightsChange};
+pub(crate) use self::change::{handovers, would_suspend};
+pub(crate) use self::listing::{list, report, review, suspended};
 use crate::binding::Binding;
 use crate::controls::{Authors, NamedRoute, Reach};
 use crate::judge::{Judge, action_to_read};

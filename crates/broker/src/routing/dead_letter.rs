@@ -220,12 +220,8 @@ impl Post<'_> {
             ..message
         };
         self.found.clear();
-        self.router.follow(
-            route,
-            self.queue,
-            &Routable { keys: &message.keys(&properties), properties: &properties },
-            &mut self.found,
-        )?;
+        let routable = Routable { keys: &message.keys(&properties), properties: &properties };
+        self.router.follow(route, self.queue, &routable, &mut self.found)?;
         self.found.retain(|destination| match *destination {
             Destination::Queue(slot) => !would_circle(&properties, &self.router.topology.queue_at(slot).name),
             _ => true,

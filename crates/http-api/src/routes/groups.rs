@@ -57,10 +57,8 @@ async fn list_groups(Call { admin, who }: Call) -> Json<Vec<GroupView>> {
 /// Add a group
 #[utoipa::path(post, path = "/api/ward/groups", request_body = NewGroup, responses((status = CREATED, body = GroupView)))]
 async fn add_group(call: Call, Json(new): Json<NewGroup>) -> Result<(StatusCode, Json<GroupView>)> {
-    let mut change = call.change().await?;
-    change.run(Step::AddGroup { name: new.name.clone() })?;
-    let group = change.group(&new.name)?;
-    change.commit().await?;
+    let add = Step::AddGroup { name: new.name.clone() };
+    let group = call.commit(|change| change.run(add).and_then(|()| change.group(&new.name))).await?;
     Ok((StatusCode::CREATED, Json(group)))
 }
 

@@ -73,10 +73,8 @@ async fn list_namespaces(Call { admin, who }: Call) -> Json<Vec<NamespaceView>> 
 async fn add_namespace(call: Call, Json(new): Json<NewNamespace>) -> Result<(StatusCode, Json<NamespaceView>)> {
     let mut settings = NamespaceSettings::default();
     new.settings.apply_to(&mut settings)?;
-    let mut change = call.change().await?;
-    change.run(Step::AddNamespace { name: new.name.clone(), settings })?;
-    let namespace = change.namespace(&new.name)?;
-    change.commit().await?;
+    let add = Step::AddNamespace { name: new.name.clone(), settings };
+    let namespace = call.commit(|change| change.run(add).and_then(|()| change.namespace(&new.name))).await?;
     Ok((StatusCode::CREATED, Json(namespace)))
 }
 
