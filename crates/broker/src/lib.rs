@@ -49,6 +49,7 @@ mod route;
 mod routing;
 mod services;
 mod settings;
+mod sparse;
 mod timers;
 mod topology;
 mod usage;

@@ -15,8 +15,8 @@ use self::headers::{HeaderMatch, Headers};
 use self::members::Members;
 use self::topic::Trie;
 use crate::arguments::Arguments;
-use crate::memory::shrink_if_sparse;
 use crate::message::Routable;
+use crate::sparse::shrink_if_sparse;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Routing {

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::members::Members;
-use crate::memory::shrink_if_sparse;
+use crate::sparse::shrink_if_sparse;
 
 pub(crate) struct Trie<T> {
     words: HashMap<Box<[u8]>, Trie<T>>,

@@ -10,8 +10,6 @@ mod ledger;
 mod system;
 mod trimming;
 
-use std::collections::HashMap;
-use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -165,13 +163,4 @@ impl Memory {
             _ => {}
         }
     }
-}
-
-/// Call after a removal, since a map keeps its largest size otherwise. Returns whether it shrank.
-pub(crate) fn shrink_if_sparse<K: Eq + Hash, V, S: BuildHasher>(map: &mut HashMap<K, V, S>) -> bool {
-    let is_sparse = map.capacity() > 64 && map.len() < map.capacity() / 8;
-    if is_sparse {
-        map.shrink_to(2 * map.len());
-    }
-    is_sparse
 }

@@ -23,12 +23,13 @@ use crate::binding::{Binding, BindingName};
 use crate::controls::Controls;
 use crate::exchange::{Delay, Exchange, ExchangeOptions};
 use crate::matching::{Routing, RoutingTable};
-use crate::memory::{Charge, shrink_if_sparse};
+use crate::memory::Charge;
 use crate::meter::Meters;
 use crate::policy::ResourcePolicy;
 use crate::queue::{Queue, QueueConfig, QueueSpec, State};
 use crate::quota::Tally;
 use crate::resource::QueueOrExchange;
+use crate::sparse::shrink_if_sparse;
 
 #[derive(Default)]
 pub(crate) struct Topology {

@@ -9,10 +9,10 @@ use super::Topology;
 use super::capacity::Load;
 use crate::controls::Authors;
 use crate::exchange::ExchangeOptions;
-use crate::memory::shrink_if_sparse;
 use crate::queue::QueueSpec;
 use crate::refuse;
 use crate::resource::{QueueOrExchange, ResourceRef};
+use crate::sparse::shrink_if_sparse;
 
 const REMEMBERED_MS: u64 = 30 * 24 * 3_600_000;
 

@@ -9,6 +9,8 @@ pub mod frames;
 pub mod patterns;
 pub mod sasl;
 mod service;
+#[path = "../../../../crates/broker/src/sparse.rs"]
+mod sparse;
 pub mod tables;
 
 use std::path::PathBuf;
