@@ -105,6 +105,9 @@ def test_a_confirmed_publish_past_the_quota_is_nacked_and_not_stored(broker, kin
     assert outcomes(broker, "guest", "alice", 1) == [False]
     assert held_back(broker) == {f"{kind}:{name}": ["max-bytes"]}
     assert f"{kind}:{name}" in broker.cli("status").stdout and f"{kind}:{name}" in broker.log()
+    page = api(broker, "GET", "metrics").content.decode()
+    assert f'wardmq_tenant_held_back{{tenant="{kind}:{name}",cause="max-bytes"}} 1' in page
+    assert f'wardmq_tenant_held_bytes{{tenant="{kind}:{name}"}} 5000' in page
     assert drain(broker, "alice") == list(range(5))
     eventually(lambda: held_back(broker), {})
     assert outcomes(broker, "alice", "alice", 1) == [True]

@@ -8,7 +8,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 use wardmq_access::Resource;
-use wardmq_admin::{Metrics, NamespaceMetrics, QueueInfo};
+use wardmq_admin::{Metrics, NamespaceMetrics, QueueInfo, UsageView};
 
 pub(crate) const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
 
@@ -44,6 +44,15 @@ const PER_QUEUE: &[Column<QueueInfo>] = &[
     }),
 ];
 
+/// A gauge's name and help, and how to read it from those who have it.
+type TenantColumn = (&'static str, &'static str, fn(&UsageView) -> Option<u64>);
+
+const PER_TENANT: &[TenantColumn] = &[
+    ("tenant_held_bytes", "What counts against its quota.", |each| Some(each.quota.held_bytes)),
+    ("tenant_max_bytes", "Its quota on what it holds.", |each| each.quota.max_bytes),
+    ("tenant_max_rate", "Its quota on messages a second.", |each| each.quota.max_rate.map(u64::from)),
+];
+
 /// Each scrape shows what its caller may see, so each has a registry of its own.
 pub(crate) fn page(metrics: Metrics) -> String {
     let (mut registry, mut page) = (Registry::with_prefix("wardmq"), String::new());
@@ -57,7 +66,7 @@ struct Scrape(Metrics);
 
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let Metrics { namespaces, queues, alarms, store, .. } = &self.0;
+        let Metrics { namespaces, queues, tenants, alarms, store, .. } = &self.0;
         let mut metric = |name, kind, help, samples: Vec<(Vec<(&str, &str)>, u64)>| {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
             samples.iter().try_for_each(|(labels, value)| match kind {
@@ -85,6 +94,14 @@ impl Collector for Scrape {
             metric(name, kind, help, samples.collect())?;
         }
         let used = alarms.memory_use;
+        for &(name, help, read) in PER_TENANT {
+            let samples = tenants.iter().filter_map(|each| Some((vec![("tenant", &*each.tenant)], read(each)?)));
+            metric(name, Gauge, help, samples.collect())?;
+        }
+        let held_back = tenants.iter().flat_map(|each| {
+            each.held_back_for.iter().map(|&cause| (vec![("tenant", &*each.tenant), ("cause", cause)], 1))
+        });
+        metric("tenant_held_back", Gauge, "1 while its publishes are held back or refused.", held_back.collect())?;
         for (name, help, value) in [
             ("queues_left_out", "Queues beyond the limit on series of their own.", Some(self.0.queues_left_out as u64)),
             ("resident_memory_bytes", "The process's resident memory.", alarms.resident),
