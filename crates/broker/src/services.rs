@@ -48,7 +48,7 @@ pub enum Backpressure {
 impl Services {
     pub(crate) fn new(store: Store, access: Arc<Access>, settings: Settings, clock: BrokerTime, first_id: u64) -> Self {
         Self {
-            memory: Memory::new(&settings),
+            memory: Memory::new(settings.watermark()),
             store,
             access,
             settings,

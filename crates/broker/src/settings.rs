@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::memory::default_watermark;
 use crate::observer::RouteObserver;
 
 /// The broker's limits. Start from [`Settings::default`].
@@ -33,6 +34,13 @@ pub struct Settings {
     pub memory_watermark: Option<u64>,
     /// Told when a route is suspended or live again.
     pub observer: Option<Arc<dyn RouteObserver>>,
+}
+
+impl Settings {
+    /// The memory watermark in force, if one is set or the system tells how much memory there is.
+    pub fn watermark(&self) -> Option<u64> {
+        self.memory_watermark.or_else(default_watermark)
+    }
 }
 
 impl Default for Settings {

@@ -23,9 +23,8 @@ pub(crate) use self::in_flight::{InFlight, Part};
 pub(crate) use self::intake::{Claim, Intake};
 pub(crate) use self::ledger::Charge;
 use self::ledger::Ledger;
-pub(crate) use self::system::resident;
+pub(crate) use self::system::{default_watermark, resident};
 use self::trimming::Trimming;
-use crate::settings::Settings;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// Memory is short from the first percentage of the watermark until it has fallen to the second.
@@ -67,8 +66,7 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(crate) fn new(settings: &Settings) -> Self {
-        let watermark = settings.watermark();
+    pub(crate) fn new(watermark: Option<u64>) -> Self {
         let share = usize::try_from((watermark.unwrap_or(u64::MAX) / SHARES).max(SMALLEST_SHARE));
         let share = share.unwrap_or(usize::MAX);
         Self {

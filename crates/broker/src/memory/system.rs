@@ -3,15 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use crate::settings::Settings;
-
 const DEFAULT_PERCENT: u64 = 60;
 
-impl Settings {
-    /// The memory watermark in force, if one is set or the system tells how much memory there is.
-    pub fn watermark(&self) -> Option<u64> {
-        self.memory_watermark.or_else(|| Some(available()? / 100 * DEFAULT_PERCENT))
-    }
+pub(crate) fn default_watermark() -> Option<u64> {
+    Some(available()? / 100 * DEFAULT_PERCENT)
 }
 
 /// The number that is the `index`th word of a file.
