@@ -91,17 +91,22 @@ impl Checkpointer {
         self.superseded_ticks = if self.superseded.is_empty() { 0 } else { self.superseded_ticks.saturating_add(1) };
         let idle = self.quiet.1 >= tuning.idle;
         let short_of_space = shared.signals.is_raised(Flag::LowSpace);
-        let to_replay =
-            || journal.unsnapshotted.load(SeqCst).max(journal.unsnapshotted_ops.load(SeqCst) * tuning.op_size);
-        let is_far_behind = || to_replay() >= 4 * tuning.checkpoint;
-        shared.signals.set(Flag::CheckpointBehind, is_far_behind());
+        // The WAL keeps to half of the room that there is, so that it alone never brings on the alarm.
+        let room = shared.room_before_alarm() + journal.unsnapshotted.load(SeqCst);
+        let limit =
+            (room / 8).max(4 * tuning.idle_checkpoint).max(2 * self.snapshot.last_size()).min(tuning.checkpoint);
+        let has_reached = |times: u64| {
+            journal.unsnapshotted.load(SeqCst) >= times * limit
+                || journal.unsnapshotted_ops.load(SeqCst) * tuning.op_size >= times * tuning.checkpoint
+        };
+        shared.signals.set(Flag::CheckpointBehind, has_reached(4));
         self.busy = true;
 
         if let Some(cut) = &mut self.cut {
             cut.grace = cut.grace.saturating_sub(1);
             if cut.grace == 0 {
                 self.finish(engine)?;
-                shared.signals.set(Flag::CheckpointBehind, is_far_behind());
+                shared.signals.set(Flag::CheckpointBehind, has_reached(4));
                 self.retire(engine, obsolete)?;
             }
             return Ok(());
@@ -110,8 +115,8 @@ impl Checkpointer {
         // Scattered acknowledgements can make a layer larger than the WAL that it frees.
         let smallest = tuning.idle_checkpoint.max(if idle { 0 } else { 2 * self.snapshot.last_size() });
         let wastes_space = size >= smallest || self.recycling || !self.superseded.is_empty();
-        if to_replay() >= tuning.checkpoint {
-            self.recycling = !short_of_space;
+        if has_reached(1) {
+            self.recycling = !short_of_space && limit == tuning.checkpoint;
         } else if wastes_space && (idle || short_of_space) {
             shared.folder.remove(&shared.folder.spare_wal())?;
             self.recycling = false;

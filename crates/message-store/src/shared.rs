@@ -62,7 +62,7 @@ impl Shared {
         self.next_number.fetch_add(1, SeqCst)
     }
 
-    pub(crate) fn margin(&self) -> u64 {
+    fn margin(&self) -> u64 {
         self.options.tuning.reserve / 2
     }
 
@@ -73,6 +73,11 @@ impl Shared {
     /// Whether what is owed, and `more` bytes, would bring the free space below the floor.
     pub(crate) fn is_overdrawn(&self, more: u64) -> bool {
         self.free_space.load(SeqCst) < self.floor.load(SeqCst) + self.owed() + more
+    }
+
+    pub(crate) fn room_before_alarm(&self) -> u64 {
+        let needed = self.options.min_free_disk.max(self.margin());
+        self.free_space.load(SeqCst).saturating_sub(needed.saturating_add(self.owed()))
     }
 
     pub(crate) fn is_short_of_space(&self) -> bool {

@@ -159,9 +159,7 @@ impl Store {
 
     /// The bytes that can still be taken on before the disk alarm.
     pub fn room_before_alarm(&self) -> u64 {
-        let shared = &self.engine().shared;
-        let needed = shared.options.min_free_disk.max(shared.margin());
-        shared.free_space.load(SeqCst).saturating_sub(needed.saturating_add(shared.owed()))
+        self.engine().shared.room_before_alarm()
     }
 
     /// Measures the disk. An idle store does not, so call this now and then to notice that others have filled it.

@@ -285,3 +285,19 @@ fn a_reservation_is_refused_unless_the_disk_has_room_for_it_beside_the_others() 
     drop(first);
     assert!(store.reserve(3000).is_some() && store.reserve(5000).is_none());
 }
+
+#[test]
+fn the_wal_of_promptly_consumed_records_does_not_bring_on_the_alarm() {
+    let (disk, mut options) = (SimDisk::default(), tiny_options());
+    (disk.state().capacity, options.tuning.checkpoint) = (Some(20_000), 20_000);
+    let (store, _) = Store::open_without_threads(folder(&disk), options).unwrap();
+    let log = new_log(&store);
+    for start in (0..2000).step_by(10) {
+        publish(&store, &log, start..start + 10, true);
+        drain(&log).unwrap();
+        store.begin().settle(&log, start..start + 10);
+        flush(&store).unwrap();
+        maintain(&store);
+        assert_ne!(store.pressure(), Some(Pressure::Disk), "after {start} records");
+    }
+}
