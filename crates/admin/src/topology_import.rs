@@ -7,7 +7,7 @@ use wardmq_access::{Access, Action, Actor, Authority, DEFAULT_NAMESPACE, Kind, R
 use wardmq_broker::{Broker, Declaration, RouteKind};
 
 use crate::change::Change;
-use crate::error::{Error, Result};
+use crate::error::{Error, Problem, Result};
 use crate::service::Admin;
 use crate::table;
 use crate::topology::{BindingEntry, Topology};
@@ -48,6 +48,11 @@ impl Change<'_> {
         }
         topology.dry_run(self.admin.broker(), namespace, max_queues, count)?;
         if !topology.is_empty() {
+            if !self.admin.broker().store().has_room_to_move() {
+                let full =
+                    Error::new(Problem::Unavailable, "the broker's disk is full, which would stop the import half way");
+                return Err(full.hint("consume, purge or delete to make room"));
+            }
             self.note("definitions.import", ("namespace", namespace), rule, json!(topology)).namespace =
                 Some(namespace.into());
             self.topologies.insert(namespace.into(), topology);

@@ -1,18 +1,25 @@
-//! What the broker does by itself: timers, and watching the clock.
+//! What the broker does by itself: timers, and watching the disk and the clock.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use wardmq_message_store::Store;
+
 use crate::edit::Edit;
 use crate::namespace::Namespace;
 use crate::queue::{Followup, Queue};
-use crate::routing::{follow_up, release_due};
+use crate::routing::{follow_up, release_due, retry_parked_delays};
 use crate::services::Services;
-use crate::timers::Job;
+use crate::timers::{Idle, Job};
+use crate::turn::may_move;
 use crate::{catalog, route};
 
 /// Keeps every sleep within what the runtime's timer can hold.
 const LONGEST_SLEEP_MS: u64 = 3_600_000;
+/// How often to look whether waiting messages may move: while the store is behind, and while the disk is full.
+const CATCH_UP_POLL_MS: u64 = 1;
+const ROOM_POLL_MS: u64 = 50;
+const DISK_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// A smaller change in the distance between the two clocks is not a step.
 const SMALLEST_STEP_MS: u64 = 2_000;
@@ -21,25 +28,36 @@ const NOTE_INTERVAL_MS: u64 = 60_000;
 
 /// It never ends.
 pub(crate) async fn run_timers(services: &Services) {
+    tokio::join!(take_turns(services), watch_disk(&services.store));
+}
+
+async fn take_turns(services: &Services) {
     loop {
-        match run_next_timer(services) {
-            Ok(()) => {
-                tokio::task::yield_now().await;
-                // Dead letters and delayed messages are publishes too, and must not outrun the disk.
-                services.store_catches_up().await;
-            }
-            Err(idle) => {
-                let idle = Duration::from_millis(idle.min(LONGEST_SLEEP_MS));
-                _ = tokio::time::timeout(idle, services.timers.has_earlier.notified()).await;
-            }
-        }
+        let Err(Idle { ms, awaits_room }) = run_next_timer(services) else {
+            tokio::task::yield_now().await;
+            continue;
+        };
+        let longest = match awaits_room {
+            false => LONGEST_SLEEP_MS,
+            true if services.store.has_room_to_move() => CATCH_UP_POLL_MS,
+            true => ROOM_POLL_MS,
+        };
+        _ = tokio::time::timeout(Duration::from_millis(ms.min(longest)), services.timers.has_earlier.notified()).await;
     }
 }
 
-/// Does one job that is due, or else returns the milliseconds until the next.
-pub(crate) fn run_next_timer(services: &Services) -> Result<(), u64> {
+/// An idle store would not notice that another program has filled the disk, or has made room.
+async fn watch_disk(store: &Store) {
+    loop {
+        tokio::time::sleep(DISK_CHECK_INTERVAL).await;
+        store.check_space();
+    }
+}
+
+/// Gives one job its turn, if any is due.
+pub(crate) fn run_next_timer(services: &Services) -> Result<(), Idle> {
     let now = services.clock.now();
-    let (namespace, job) = services.timers.next(now)?;
+    let (namespace, job) = services.timers.next(now, may_move(&services.store))?;
     if let Some(namespace) = namespace.upgrade() {
         let mut followup = Followup::default();
         run_job(services, &namespace, job, now, &mut followup);
@@ -53,10 +71,12 @@ fn run_job(services: &Services, namespace: &Arc<Namespace>, job: Job, now: u64, 
         Job::Queue(queue) => tend(services, namespace, &queue.upgrade()?, now, followup),
         Job::Delay(exchange) => {
             let exchange = exchange.upgrade()?;
-            let next = release_due(services, namespace, &exchange, now, followup)?;
-            services.timers.release_at(namespace, &exchange, next);
+            services.timers.release(namespace, &exchange, release_due(services, namespace, &exchange, now, followup)?);
         }
-        Job::Review => route::review(services, namespace, now, followup),
+        Job::Review => {
+            route::review(services, namespace, now, followup);
+            retry_parked_delays(services, namespace, now);
+        }
         Job::Forget => Edit::tidy(services, namespace, |edit| edit.forget_overdue(now)),
     }
     Some(())

@@ -1,7 +1,5 @@
 //! An exchange: how it is declared, and the messages that a delayed-message exchange holds back.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -11,6 +9,7 @@ use wardmq_protocol::{Refusal, Table};
 
 use crate::arguments::Arguments;
 use crate::controls::Controls;
+use crate::delayed::Delayed;
 use crate::matching::{HashOn, Routing};
 use crate::refuse;
 
@@ -61,8 +60,8 @@ pub(crate) struct ExchangeConfig {
 
 pub(crate) struct Delay {
     pub(crate) log: Log,
-    /// When each message is due, with its sequence number: all that stays in memory of it.
-    pub(crate) due: Mutex<BinaryHeap<Reverse<(u64, u64)>>>,
+    /// Only the timer locks it.
+    pub(crate) due: Mutex<Delayed>,
 }
 
 impl Exchange {

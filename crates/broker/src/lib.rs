@@ -8,6 +8,7 @@
 //! | modules | their job |
 //! |---|---|
 //! | `message`, `matching`, `controls`, `account` | A message, the bindings that match it, what is set on a resource, and what each owner holds |
+//! | `turn`, `delayed` | How much work goes at once, and the order of delayed messages |
 //! | `queue`, `exchange`, `binding`, `policy` | The parts of a topology |
 //! | `topology`, `namespace`, `timers`, `services` | Where the parts are held, and what all namespaces share |
 //! | `catalog`, `route`, `edit` | Storing a topology, judging its routes, and changing it |
@@ -24,6 +25,7 @@ mod client;
 mod clock;
 mod controls;
 mod declaration;
+mod delayed;
 mod dry_run;
 mod edit;
 mod error;
@@ -52,6 +54,7 @@ mod settings;
 mod sparse;
 mod timers;
 mod topology;
+mod turn;
 mod usage;
 
 pub use account::Tenant;

@@ -32,8 +32,8 @@ pub(crate) struct Shared {
     /// Owed for changes to the catalog and to logs that are not in the snapshot yet.
     pub owed_snapshot: AtomicU64,
     floor: AtomicU64,
-    /// Whoever holds it may measure the disk.
-    has_reserve: Mutex<bool>,
+    /// The size of the reserve file. Whoever holds it may measure the disk.
+    reserve: Mutex<u64>,
     next_number: AtomicU64,
 }
 
@@ -52,7 +52,7 @@ impl Shared {
             owed_wal: AtomicU64::new(0),
             owed_snapshot: AtomicU64::new(0),
             floor: AtomicU64::new(0),
-            has_reserve: Mutex::new(false),
+            reserve: Mutex::new(0),
             next_number: AtomicU64::new(next_number),
         }
     }
@@ -80,6 +80,10 @@ impl Shared {
         self.free_space.load(SeqCst).saturating_sub(needed.saturating_add(self.owed()))
     }
 
+    pub(crate) fn room_above_floor(&self) -> u64 {
+        self.free_space.load(SeqCst).saturating_sub(self.floor.load(SeqCst) + self.owed())
+    }
+
     pub(crate) fn is_short_of_space(&self) -> bool {
         self.signals.is_raised(Flag::LowSpace)
     }
@@ -104,12 +108,13 @@ impl Shared {
 
     /// Measures the free space, gives up or takes back the reserve, and raises or ends the alarm.
     pub(crate) fn check_space(&self) {
-        let (needed, mut has_reserve) = (self.options.min_free_disk, self.has_reserve.lock());
+        let (needed, full, mut reserve) = (self.options.min_free_disk, self.options.tuning.reserve, self.reserve.lock());
         let Ok(mut free) = self.folder.free_space() else { return };
-        let spends = *has_reserve && free < self.margin();
-        if spends || (!*has_reserve && free > 2 * self.options.tuning.reserve) {
-            *has_reserve = !spends && self.make_reserve();
-            if !*has_reserve {
+        let wanted = self.wanted_reserve(*reserve, free);
+        let spends = wanted < *reserve;
+        if wanted != *reserve {
+            *reserve = if wanted > 0 && self.make_reserve(wanted) { wanted } else { 0 };
+            if *reserve == 0 {
                 _ = self.folder.remove(&self.folder.reserve());
             }
             free = self.folder.free_space().unwrap_or(free);
@@ -120,7 +125,7 @@ impl Shared {
             self.floor.store((needed.min(free) / 2).max(self.margin()), SeqCst);
         }
         let is_overdrawn = self.is_overdrawn(0);
-        let low = free < needed || is_overdrawn || !*has_reserve;
+        let low = free < needed || is_overdrawn || *reserve < full || self.signals.is_raised(Flag::WriterFull);
         match (self.signals.set(Flag::LowSpace, low), low) {
             (true, true) => tracing::warn!(free, needed, "the disk is nearly full; publishers wait"),
             (true, false) => tracing::info!(free, "the disk has room again"),
@@ -134,18 +139,30 @@ impl Shared {
         }
     }
 
+    /// Until there is room for the whole reserve, a small one is kept in case the disk is filled once more.
+    fn wanted_reserve(&self, held: u64, free: u64) -> u64 {
+        let (full, small) = (self.options.tuning.reserve, self.margin() / 8);
+        if free + held > 2 * full || (held == full && free >= self.margin()) {
+            full
+        } else if free + held > 4 * small || (held == small && free >= small / 2) {
+            small
+        } else {
+            0
+        }
+    }
+
     /// A file system that cannot allocate ahead goes without a reserve, and is not full for that.
-    fn make_reserve(&self) -> bool {
+    fn make_reserve(&self, size: u64) -> bool {
         let file = self.folder.open(&self.folder.reserve(), Mode::Create);
-        !file.and_then(|file| file.allocate(self.options.tuning.reserve)).is_err_and(|error| error.is_disk_full())
+        !file.and_then(|file| file.allocate(size)).is_err_and(|error| error.is_disk_full())
     }
 
     /// Gives the reserve to the WAL, which has found the disk full. Returns whether there was one.
     pub(crate) fn spend_reserve(&self) -> bool {
-        let mut has_reserve = self.has_reserve.lock();
+        let mut reserve = self.reserve.lock();
         self.signals.set(Flag::LowSpace, true);
         self.floor.store(self.margin(), SeqCst);
-        std::mem::take(&mut *has_reserve) && self.folder.remove(&self.folder.reserve()).is_ok()
+        std::mem::take(&mut *reserve) > 0 && self.folder.remove(&self.folder.reserve()).is_ok()
     }
 
     /// Keeps spills out of the margin.

@@ -152,6 +152,19 @@ impl Store {
         !self.engine().shared.is_overdrawn(0)
     }
 
+    /// The bytes that may still be written while there is [room to move](Self::has_room_to_move).
+    #[inline]
+    pub fn room_to_move(&self) -> u64 {
+        self.engine().shared.room_above_floor()
+    }
+
+    /// Whether the disk has not kept up. During a disk alarm, [`pressure`](Self::pressure) does not tell.
+    #[inline]
+    pub fn is_behind(&self) -> bool {
+        let behind = [Flag::WriterBehind, Flag::SpillerBehind, Flag::CheckpointBehind, Flag::WriterFull];
+        behind.into_iter().any(|flag| self.engine().shared.signals.is_raised(flag))
+    }
+
     /// Sets aside the disk space that appending `bytes` at once may take, if there is so much.
     pub fn reserve(&self, bytes: u64) -> Option<Reservation> {
         Reservation::new(&self.engine().shared, bytes)

@@ -166,6 +166,7 @@ impl Session {
         let may_go_on = self.may_try_again();
         let mut held = self.pause.take_if(|_| may_go_on);
         while held.is_some() || (self.takes_input() && (!rest.is_empty() || wire.is_closing())) {
+            cost += self.client.take_dead_letter_steps();
             if cost >= TURN_BUDGET {
                 self.is_cut_short = true;
                 break;

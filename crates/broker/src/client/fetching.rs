@@ -12,7 +12,6 @@ use super::settling::{Settlement, Via};
 use super::{Client, QueueRef};
 use crate::queue::{Followup, Outcome};
 use crate::refuse;
-use crate::routing::follow_up;
 
 const MAX_FETCHED_BYTES: usize = 64 << 20;
 
@@ -44,16 +43,18 @@ impl Client {
         mut write: impl FnMut(&Content, bool, u64),
     ) -> Result<Option<HandedOut>, Refusal> {
         let queue = self.redeem(permit)?;
+        let mut followup = Followup::default();
         let next = loop {
-            let mut followup = Followup::default();
             let next = queue.lock(&self.services.store, self.services.clock.now()).get(&mut followup);
-            let remaining = queue.ready();
-            follow_up(&self.services, &self.namespace, followup);
-            if let Poll::Ready(next) = next? {
-                break next.map(|dealt| (dealt, remaining));
+            match next {
+                Ok(Poll::Pending) => {}
+                Ok(Poll::Ready(next)) => break Ok(next),
+                Err(refusal) => break Err(refusal),
             }
         };
-        let Some((dealt, remaining)) = next else { return Ok(None) };
+        let remaining = queue.ready();
+        self.follow_up(followup);
+        let Some(dealt) = next? else { return Ok(None) };
         // The message may have arrived after a revocation that came between the permit and the queue's lock.
         self.redeem(permit).inspect_err(|_| self.with_queue(queue, |locked| locked.take_back(&dealt)))?;
         let write = |content: &Content| write(content, dealt.is_redelivered(), remaining);

@@ -15,7 +15,8 @@ mod settling;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::SystemTime;
 
 use foldhash::HashMap;
@@ -58,6 +59,7 @@ pub struct Client {
     revision: u64,
     stamp: bool,
     unsynced: Lsn,
+    dead_letter_steps: AtomicUsize,
 }
 
 /// A queue as it was found, for a [`Permit`].
@@ -107,6 +109,7 @@ impl Client {
             revision: 0,
             stamp: false,
             unsynced: Lsn::default(),
+            dead_letter_steps: AtomicUsize::new(0),
         })
     }
 
@@ -166,6 +169,12 @@ impl Client {
     /// What the store has to commit before the operations since the last call are safe.
     pub fn take_unsynced(&mut self) -> Lsn {
         std::mem::take(&mut self.unsynced)
+    }
+
+    /// The steps that its operations since the last call have spent on sending dead letters on.
+    #[inline]
+    pub fn take_dead_letter_steps(&mut self) -> usize {
+        std::mem::take(self.dead_letter_steps.get_mut())
     }
 
     /// Waits until all that it did is synced.
@@ -240,8 +249,16 @@ impl Client {
         let result = change(&mut locked);
         locked.advance(&mut followup);
         drop(locked);
-        follow_up(&self.services, &self.namespace, followup);
+        self.follow_up(followup);
         result
+    }
+
+    #[inline]
+    fn follow_up(&self, followup: Followup) {
+        let steps = follow_up(&self.services, &self.namespace, followup);
+        if steps > 0 {
+            self.dead_letter_steps.fetch_add(steps, Relaxed);
+        }
     }
 }
 

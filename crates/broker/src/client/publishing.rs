@@ -13,11 +13,10 @@ use super::settling::Settlement;
 use crate::names::check_short;
 use crate::queue::{Followup, Letter, Outcome, ParkedLetter, Queue, Reason};
 use crate::refuse;
-use crate::routing::{
-    Committed, Hold, Origin, OwnedPublish, Publisher, Router, Staged, Terms, WhenFull, follow_up, parked_log,
-};
+use crate::routing::{Committed, Hold, Origin, OwnedPublish, Publisher, Router, Staged, Terms, WhenFull, parked_log};
 use crate::services::Backpressure;
 use crate::topology::Topology;
+use crate::turn::fits_on_disk;
 
 /// Properties must fit one frame of the usual size, or no client could be given them.
 const MAX_PROPERTIES_BYTES: usize = (128 << 10) - 20;
@@ -87,12 +86,12 @@ impl Publishing<'_> {
     }
 
     fn commit_with(self, when_full: WhenFull, also: impl FnOnce(&mut Txn)) -> Committed {
-        let (Client { services, namespace, .. }, mut followup) = (self.client, Followup::default());
+        let (client @ Client { services, namespace, .. }, mut followup) = (self.client, Followup::default());
         let router = Router { services, namespace, topology: &self.topology };
         let mut committed = self.publisher.batch.commit(router, self.now, when_full, &mut followup, also);
         committed.met_full_queue |= self.publisher.met_quota();
         drop(self);
-        follow_up(services, namespace, followup);
+        client.follow_up(followup);
         committed
     }
 }
@@ -169,7 +168,9 @@ impl Client {
         mut unroutable: impl FnMut(&Publish),
     ) -> Result<(), Refusal> {
         let store = &self.services.store;
-        let mut dead_letters = self.read_dead_letters(&settlements)?;
+        let parked = self.read_dead_letters(&settlements)?;
+        let parks = parked.is_some();
+        let mut dead_letters = parked.unwrap_or_default();
         let (mut batch, mut copies) = (self.lock_for(publisher), 0);
         for kept in publishes {
             let publish = kept.get()?;
@@ -199,7 +200,7 @@ impl Client {
         dead_letters.retain(|(queue, _)| batch.topology.has_queue(queue));
         let router = self.router(&batch.topology);
         let logs: Vec<_> = dead_letters.iter().map(|(queue, _)| parked_log(router, queue, now)).collect();
-        let is_final = |settlement: &Settlement| matches!(settlement.outcome, Outcome::Acked | Outcome::Rejected);
+        let is_final = |it: &Settlement| it.outcome == Outcome::Acked || (parks && it.outcome == Outcome::Rejected);
         let committed = batch.commit_with(WhenFull::CommitNothing, |txn| {
             for ((_, letters), log) in dead_letters.iter().zip(&logs) {
                 letters.iter().for_each(|letter| letter.append_to(txn, log));
@@ -218,8 +219,8 @@ impl Client {
     }
 
     /// Rejected messages that have a dead-letter route. They are parked by the commit itself, so that no crash can
-    /// bring them back to their queue.
-    fn read_dead_letters(&self, settlements: &[Settlement]) -> Result<Vec<LettersOf>, Refusal> {
+    /// bring them back to their queue. `None` if the disk has no room for that: they then wait as any others do.
+    fn read_dead_letters(&self, settlements: &[Settlement]) -> Result<Option<Vec<LettersOf>>, Refusal> {
         let (mut all, mut bytes, limit) = (Vec::new(), 0, self.services.settings.max_transaction_size);
         for Settlement { held, outcome } in settlements {
             let queue = held.queue();
@@ -240,7 +241,7 @@ impl Client {
             }
             all.push((Arc::clone(queue), letters));
         }
-        Ok(all)
+        Ok((all.is_empty() || fits_on_disk(&self.services.store, bytes)).then_some(all))
     }
 
     #[inline]

@@ -25,7 +25,7 @@ pub struct Removed {
 }
 
 impl Client {
-    /// Removes the messages that are ready.
+    /// Removes the messages that are ready, and the dead letters that wait.
     pub fn purge(&mut self, permit: &Permit<op::Purge, QueueRef>) -> Result<Removed, Refusal> {
         let topology = self.namespace.read();
         let queue = self.redeem(permit)?;

@@ -8,7 +8,6 @@ use super::Client;
 use crate::clock::millis;
 use crate::meter::Step;
 use crate::queue::{Consumer, Followup, Outcome, Queue};
-use crate::routing::follow_up;
 
 /// How a message was delivered.
 #[derive(Clone)]
@@ -133,6 +132,6 @@ impl Client {
                 consumer.refund_window(held.count());
             }
         }
-        follow_up(&self.services, &self.namespace, followup);
+        self.follow_up(followup);
     }
 }

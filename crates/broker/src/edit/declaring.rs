@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use wardmq_access::{Acl, Actor, Operation, Permit, Resource, Target, op};
 use wardmq_message_store::Txn;
-use wardmq_protocol::Refusal;
+use wardmq_protocol::{Refusal, ReplyCode};
 
 use super::{Edit, sole};
 use crate::controls::{Controls, NamedRoute};
@@ -27,6 +27,7 @@ impl Edit<'_> {
     ) -> Result<QueueOrExchange, Refusal> {
         let (services, namespace, name) = (self.services, self.namespace, permit.target().name());
         self.check_new_name("queue", name, spec.server_named)?;
+        self.check_disk(spec.is_stored())?;
         let config = spec.config(permit.target())?;
         let returning = self.returning_authors(permit.target(), || Spec::Queue(spec.clone()));
         let dead_letter_route = config.dead_letter_route(returning.clone().unwrap_or_else(|| sole(actor)));
@@ -66,6 +67,7 @@ impl Edit<'_> {
     ) -> Result<QueueOrExchange, Refusal> {
         let (services, name) = (self.services, permit.target().name());
         self.check_new_name("exchange", name, false)?;
+        self.check_disk(spec.durable)?;
         let config = spec.config(permit.target())?;
         let returning = self.returning_authors(permit.target(), || Spec::Exchange(spec.clone()));
         let authors = returning.clone().unwrap_or_else(|| sole(actor));
@@ -95,6 +97,16 @@ impl Edit<'_> {
             return Err(refuse::namespace_deleted(&self.namespace.name));
         }
         if server_named { Ok(()) } else { check_free_name(noun, name) }
+    }
+
+    /// The last room on the disk is kept for what frees more, and for taking rights away.
+    pub(super) fn check_disk(&self, is_stored: bool) -> Result<(), Refusal> {
+        if is_stored && !self.services.store.has_room_to_move() {
+            let why =
+                "the broker's disk is full, so nothing durable can be added; consume, purge or delete to make room";
+            return Err(Refusal::new(ReplyCode::ResourceError, why));
+        }
+        Ok(())
     }
 
     /// A creator does not always come to own a resource, and must not send on messages that they could not take.

@@ -146,6 +146,7 @@ impl<'a> Edit<'a> {
     ) -> Result<(), Refusal> {
         let (source, destination) = (Arc::clone(rights.source()), rights.destination());
         let binding = Binding::new(self.services.next_id(), source, destination, key, arguments, sole(actor));
+        self.check_disk(binding.is_stored())?;
         let load = self.load_of_binding(&binding);
         self.check_room(actor, load)?;
         self.insert_binding(&binding)?;

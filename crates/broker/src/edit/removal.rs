@@ -150,7 +150,9 @@ impl Edit<'_> {
         bindings.iter().map(|binding| Arc::clone(&binding.source)).filter(|source| source.id != resource.id()).collect()
     }
 
+    /// With fewer bindings, the routing of what is parked may take few enough steps.
     fn unstore_binding(&mut self, binding: &Binding) {
+        self.review_if_letters_wait();
         // The review that would have reported it will not find it.
         if binding.was_suspended.load(SeqCst) && binding.was_live.swap(false, SeqCst) {
             let info = binding.info(&self.services.access, self.namespace.revision());

@@ -42,17 +42,23 @@ impl Dealt {
 
 impl Locked<'_> {
     /// The next message, for `basic.get`. `Pending` means that so much was discarded first that the caller has to
-    /// send the dead letters on, and ask again.
+    /// let go of the lock, and ask again.
     pub(crate) fn get(&mut self, followup: &mut Followup) -> Result<Poll<Option<Dealt>>, Refusal> {
         if self.state.deleted {
             return Err(refuse::not_found(self.queue));
+        }
+        if self.state.outbox.is_crowded() {
+            return Err(refuse::precondition(format_args!(
+                "too many dead letters of {} wait",
+                refuse::describe(self.queue)
+            )));
         }
         self.touch();
         let next = self.take_next(1, 1, &mut Budget::default());
         self.advance(followup);
         match next {
             Ok(next) => Ok(Poll::Ready(next)),
-            Err(Stop::OutOfBudget) => Ok(Poll::Pending),
+            Err(Stop::OutOfBudget | Stop::LettersFirst) => Ok(Poll::Pending),
             Err(Stop::Unreadable(error)) => {
                 self.queue.log_unreadable(&error);
                 Err(refuse::unreadable(self.queue))
@@ -62,7 +68,9 @@ impl Locked<'_> {
 
     pub(super) fn dispatch(&mut self, budget: &mut Budget) -> Result<(), Stop> {
         let (mut fair_share, mut passed_over) = (None, 0);
-        while let Some((seat, in_line)) = self.state.consumers.next().filter(|_| !self.state.is_stalled) {
+        while let Some((seat, in_line)) =
+            self.state.consumers.next().filter(|_| !self.state.is_stalled && !self.state.outbox.is_crowded())
+        {
             let ready = self.queue.ready();
             if ready == 0 {
                 break;

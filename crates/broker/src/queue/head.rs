@@ -7,8 +7,8 @@ use std::sync::Arc;
 use wardmq_message_store::Error;
 
 use super::config::Overflow;
+use super::letter::Reason;
 use super::mailbox::Parcel;
-use super::outbox::Reason;
 use super::{Followup, Locked, Queue, seqs_of};
 use crate::message::Envelope;
 
@@ -18,17 +18,28 @@ const RETRY_READ_MS: u64 = 5_000;
 /// What one discarded stretch costs besides its bytes, so that many small ones also end a turn.
 const STRETCH_OVERHEAD: usize = 512;
 
-/// How many bytes one hold of the lock may discard. The timer does the rest.
-pub(super) struct Budget(usize);
+/// With so many dead letters pending, expired messages stay where they are unless a consumer has to get past them.
+const PENDING_FOR_EXPIRY: u64 = 1024;
+/// The same for those over a length limit, which a consumer would get if they stayed.
+const PENDING_FOR_LENGTH: u64 = 1 << 18;
+
+/// What one hold of the lock may discard.
+pub(super) struct Budget {
+    /// The timer does the rest.
+    bytes: usize,
+    /// The rest is done when dead letters have left.
+    pending_letters: u64,
+}
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(4 << 20)
+        Self { bytes: 1 << 20, pending_letters: u64::MAX }
     }
 }
 
 pub(super) enum Stop {
     OutOfBudget,
+    LettersFirst,
     Unreadable(Error),
 }
 
@@ -95,11 +106,14 @@ impl Locked<'_> {
     }
 
     fn discard(&mut self, priority: u8, count: u32, reason: Reason, budget: &mut Budget) -> Result<(), Stop> {
-        if budget.0 == 0 || self.state.outbox.is_full() {
+        if self.state.outbox.pending_count() >= budget.pending_letters {
+            return Err(Stop::LettersFirst);
+        }
+        if budget.bytes == 0 {
             return Err(Stop::OutOfBudget);
         }
         if let Some(taken) = self.queue.lane(priority).take(count, STRETCH_BYTES)? {
-            budget.0 = budget.0.saturating_sub(taken.run.bytes() + STRETCH_OVERHEAD);
+            budget.bytes = budget.bytes.saturating_sub(taken.run.bytes() + STRETCH_OVERHEAD);
             let seqs = seqs_of(&taken);
             let mut txn = self.store.begin();
             self.bury(&mut txn, priority, seqs, Some(taken.run), reason);
@@ -111,8 +125,10 @@ impl Locked<'_> {
 
     /// Applies lifetimes and length limits to what no consumer took.
     pub(super) fn trim(&mut self, budget: &mut Budget, followup: &mut Followup) -> Result<(), Stop> {
+        let is_too_long = |it: &Self| it.config.overflow == Overflow::DropHead && !it.has_room_for(0, 0);
+        budget.pending_letters = if is_too_long(self) { PENDING_FOR_LENGTH } else { PENDING_FOR_EXPIRY };
         self.expire(budget, followup)?;
-        if self.config.overflow == Overflow::DropHead && !self.has_room_for(0, 0) {
+        if is_too_long(self) {
             self.drop_excess(budget)?;
             self.expire(budget, followup)?;
         }
@@ -172,6 +188,7 @@ impl Locked<'_> {
     pub(super) fn retry_after(&mut self, stop: &Stop, followup: &mut Followup) {
         match stop {
             Stop::OutOfBudget => self.wake_at(self.now, followup),
+            Stop::LettersFirst => {}
             Stop::Unreadable(error) => {
                 self.queue.log_unreadable(error);
                 if !error.is_damage() {

@@ -11,6 +11,7 @@ mod config;
 mod consumers;
 mod dispatch;
 mod head;
+mod letter;
 mod mailbox;
 mod outbox;
 mod window;
@@ -32,8 +33,10 @@ pub use self::consumers::{Consumer, Subscription, Wait};
 use self::consumers::{Consumers, Seat};
 pub use self::dispatch::Dealt;
 use self::head::Stop;
+pub(crate) use self::letter::{Letter, ParkedLetter, Reason};
 pub use self::mailbox::{Mailbox, Parcel};
-pub(crate) use self::outbox::{Dead, Letter, Outbox, ParkedLetter, Reason};
+use self::outbox::Dead;
+pub(crate) use self::outbox::{Bundle, Outbox, TURNED_AWAY_BYTES};
 pub use self::window::ChannelWindow;
 use crate::controls::Controls;
 use crate::message::Traits;
@@ -174,9 +177,11 @@ pub(crate) fn seqs_of(taken: &Taken) -> Range<u64> {
 }
 
 impl Locked<'_> {
+    /// Waiting dead letters go too, and are not counted.
     pub(crate) fn purge(&mut self) -> (u64, Lsn) {
         let mut txn = self.store.begin();
         let count = self.queue.lanes.iter().map(|lane| txn.purge(lane)).sum();
+        self.state.outbox.purge(&mut txn, &self.queue.lanes);
         self.state.next_expiry = None;
         (count, txn.commit())
     }
@@ -241,7 +246,7 @@ impl Locked<'_> {
     /// Messages that did not fit, under `reject-publish` or `reject-publish-dlx`.
     pub(crate) fn turn_away(&mut self, run: &Run) {
         if self.config.overflow == Overflow::RejectPublishDlx && self.queue.controls.route.load().is_some() {
-            self.state.outbox.push(Dead { reason: Reason::MaxLength, held: None, run: Some(run.clone()) });
+            self.state.outbox.push_turned_away(run.clone());
         }
     }
 
@@ -262,7 +267,7 @@ impl Locked<'_> {
         if self.queue.controls.route.load().is_none() || self.state.deleted {
             txn.settle(self.queue.lane(priority), seqs);
         } else {
-            self.state.outbox.push(Dead { reason, held: Some((priority, seqs)), run });
+            self.state.outbox.push(Dead { reason, priority, seqs, run });
         }
     }
 
@@ -313,6 +318,7 @@ impl Locked<'_> {
     pub(crate) fn timer_fired(&mut self) {
         self.state.wakes_at = None;
         self.state.is_stalled = false;
+        self.state.outbox.awaits_room = false;
     }
 
     pub(crate) fn wake_at(&mut self, at: u64, followup: &mut Followup) {
@@ -339,7 +345,7 @@ impl Locked<'_> {
         if let Some(at) = self.abandoned_at() {
             self.wake_at(at, followup);
         }
-        if self.state.outbox.has_work() {
+        if self.state.outbox.has_work() || self.state.outbox.turned_away_bytes() > TURNED_AWAY_BYTES {
             followup.add_dead_letters(self.queue);
         }
     }

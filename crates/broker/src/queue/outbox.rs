@@ -1,48 +1,31 @@
 //! A queue's dead letters, between their death and their target.
 //!
-//! Letters whose route is suspended are parked in a log of their own. A parked record is one byte, the reason plus
-//! 128 once the route has refused it, and then the message's envelope.
+//! A letter is *pending* while it waits for its turn or for room on the disk. It then stays taken in its lane, and the
+//! outbox needs only its number. A letter that its route does not take is *parked* in a log of its own.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use wardmq_message_store::{Body, Log, Run, RunBuilder, Store, Txn};
-use wardmq_protocol::Properties;
+use wardmq_message_store::{Error, Log, Mark, Run, Store, Txn};
 
-use crate::message::Envelope;
+use super::letter::{Letter, Reason};
 
-/// With this much waiting to be sent on, a queue discards no more until it has been.
-const MAX_PENDING_BYTES: usize = 8 << 20;
-const WAS_REFUSED: u8 = 128;
+/// So much of the pending letters stays in memory. The others are read back.
+const KEPT_BYTES: usize = 1 << 20;
+/// With so many separate stretches pending, a queue delivers no more until some have left.
+const MAX_STRETCHES: usize = 100_000;
+/// More than this of the letters that never entered the queue is parked.
+pub(crate) const TURNED_AWAY_BYTES: usize = 256 << 10;
+const BUNDLE_COUNT: u64 = 1024;
+const BUNDLE_BYTES: usize = 256 << 10;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reason {
-    Rejected = 0,
-    Expired = 1,
-    MaxLength = 2,
-    DeliveryLimit = 3,
-}
-
-impl Reason {
-    const ALL: [Self; 4] = [Self::Rejected, Self::Expired, Self::MaxLength, Self::DeliveryLimit];
-
-    pub(crate) fn word(self) -> &'static str {
-        match self {
-            Self::Rejected => "rejected",
-            Self::Expired => "expired",
-            Self::MaxLength => "maxlen",
-            Self::DeliveryLimit => "delivery_limit",
-        }
-    }
-}
-
-/// Neighbouring messages that died for one reason.
-pub(crate) struct Dead {
-    pub(crate) reason: Reason,
-    /// Their priority and sequence numbers, unless they never entered the queue.
-    pub(crate) held: Option<(u8, Range<u64>)>,
+/// Neighbouring messages that died in a lane for one reason.
+pub(super) struct Dead {
+    pub(super) reason: Reason,
+    pub(super) priority: u8,
+    pub(super) seqs: Range<u64>,
     /// The messages, unless they have to be read back.
-    pub(crate) run: Option<Run>,
+    pub(super) run: Option<Run>,
 }
 
 impl Dead {
@@ -51,56 +34,91 @@ impl Dead {
     }
 }
 
-/// One dead letter.
+/// Letters that are in hand.
+pub(crate) struct Bundle {
+    pub(crate) run: Run,
+    origin: Origin,
+    /// Where they are to be settled, from which number on.
+    pub(crate) source: Option<(Log, u64)>,
+}
+
 #[derive(Clone, Copy)]
-pub(crate) struct Letter<'a> {
-    pub(crate) reason: Reason,
-    /// It has waited for its route, and so is not dropped if the target is gone.
-    pub(crate) was_refused: bool,
-    pub(crate) record: &'a [u8],
-    pub(crate) body: Option<&'a Body>,
+enum Origin {
+    Lane(u8, Reason),
+    Parked,
+    TurnedAway,
 }
 
-impl<'a> Letter<'a> {
-    pub(crate) fn unpark(parked: &'a [u8], body: Option<&'a Body>) -> Option<Self> {
-        let (&mark, record) = parked.split_first()?;
-        let reason = *Reason::ALL.get(usize::from(mark & !WAS_REFUSED))?;
-        Some(Self { reason, was_refused: mark & WAS_REFUSED != 0, record, body })
+impl Bundle {
+    /// `None` for a record that is no letter.
+    pub(crate) fn letters(&self) -> impl Iterator<Item = Option<Letter<'_>>> {
+        let body = self.run.body();
+        self.run.records().map(move |record| match self.origin {
+            Origin::Lane(_, reason) => Some(Letter { reason, was_refused: false, record, body }),
+            Origin::TurnedAway => Some(Letter { reason: Reason::MaxLength, was_refused: false, record, body }),
+            Origin::Parked => Letter::unpark(record, body),
+        })
     }
 
-    pub(crate) fn to_parked(self, store: &Store) -> ParkedLetter {
-        let message = Envelope::decode(self.record).unwrap_or_default();
-        let mut builder = RunBuilder::default();
-        builder.push(message.body_size(self.body) as u32, |out| {
-            out.push(self.reason as u8 | if self.was_refused { WAS_REFUSED } else { 0 });
-            out.extend_from_slice(self.record);
-        });
-        let persistent = Properties::parse(message.properties).is_ok_and(|properties| properties.is_persistent());
-        ParkedLetter { run: builder.finish(store).with_body(self.body.cloned()), persistent }
-    }
-}
-
-/// A letter, ready for the parked log.
-pub(crate) struct ParkedLetter {
-    run: Run,
-    persistent: bool,
-}
-
-impl ParkedLetter {
-    pub(crate) fn append_to(&self, txn: &mut Txn, log: &Log) {
-        txn.append(log, &self.run, self.persistent);
+    fn turned_away(run: Run) -> Self {
+        Self { run, origin: Origin::TurnedAway, source: None }
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Outbox {
-    pending: VecDeque<Dead>,
-    pending_bytes: usize,
+    /// Few queues ever have a dead letter.
+    pending: Option<Box<Pending>>,
     parked: Option<Log>,
     /// How many parked letters are still to be offered to the route. Those refused again go to the back.
-    pub(crate) to_retry: u64,
+    to_retry: u64,
     /// One task at a time sends letters on, which keeps their order.
     pub(crate) in_hand: bool,
+    /// The timer comes once there is room. Until then nobody need try.
+    pub(super) awaits_room: bool,
+    /// Since the last bundle was taken.
+    was_purged: bool,
+}
+
+#[derive(Default)]
+struct Pending {
+    dead: VecDeque<Dead>,
+    count: u64,
+    kept_bytes: usize,
+    /// These never entered the queue, so they are in memory alone.
+    turned_away: VecDeque<Run>,
+    turned_away_bytes: usize,
+}
+
+impl Pending {
+    fn note(&mut self, dead: &Dead) {
+        self.count += dead.seqs.end - dead.seqs.start;
+        self.kept_bytes += dead.bytes();
+    }
+
+    fn next_dead(&mut self, lanes: &[Log]) -> Result<Option<Bundle>, Error> {
+        while let Some(front) = self.dead.front_mut() {
+            let (lane, first) = (&lanes[usize::from(front.priority)], front.seqs.start);
+            let origin = Origin::Lane(front.priority, front.reason);
+            self.kept_bytes -= front.bytes();
+            let run = match front.run.take() {
+                Some(run) => Some(run),
+                None => lane.read(first)?.map(|taken| taken.run),
+            };
+            let count = run.as_ref().map_or(1, |run| run.count().into());
+            front.seqs.start += count;
+            self.count -= count;
+            self.dead.pop_front_if(|front| front.seqs.is_empty());
+            if let Some(run) = run {
+                return Ok(Some(Bundle { run, origin, source: Some((lane.clone(), first)) }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_turned_away(&mut self) -> Option<Bundle> {
+        self.turned_away.pop_front().inspect(|run| self.turned_away_bytes -= run.size()).map(Bundle::turned_away)
+    }
 }
 
 impl Outbox {
@@ -110,34 +128,128 @@ impl Outbox {
         outbox
     }
 
-    pub(crate) fn push(&mut self, dead: Dead) {
-        self.pending_bytes += dead.bytes();
-        self.pending.push_back(dead);
+    pub(super) fn push(&mut self, mut dead: Dead) {
+        let pending = self.pending.get_or_insert_default();
+        if self.awaits_room || pending.kept_bytes >= KEPT_BYTES {
+            dead.run = None;
+        }
+        pending.note(&dead);
+        match pending.dead.back_mut() {
+            Some(last)
+                if (last.reason, last.priority, last.seqs.end) == (dead.reason, dead.priority, dead.seqs.start)
+                    && last.run.is_none()
+                    && dead.run.is_none() =>
+            {
+                last.seqs.end = dead.seqs.end;
+            }
+            _ => pending.dead.push_back(dead),
+        }
     }
 
-    pub(crate) fn push_front(&mut self, dead: Dead) {
-        self.pending_bytes += dead.bytes();
-        self.pending.push_front(dead);
+    pub(super) fn push_turned_away(&mut self, run: Run) {
+        let pending = self.pending.get_or_insert_default();
+        pending.turned_away_bytes += run.size();
+        pending.turned_away.push_back(run);
     }
 
-    pub(crate) fn pop(&mut self) -> Option<Dead> {
-        self.pending.pop_front().inspect(|dead| self.pending_bytes -= dead.bytes())
+    /// The next letters to send on, those that are parked first.
+    pub(crate) fn next(&mut self, lanes: &[Log]) -> Result<Option<Bundle>, Error> {
+        self.was_purged = false;
+        if let Some(parked) = self.next_parked()? {
+            return Ok(Some(parked));
+        }
+        let Some(pending) = &mut self.pending else { return Ok(None) };
+        let next = pending.next_dead(lanes)?.or_else(|| pending.next_turned_away());
+        self.pending.take_if(|pending| pending.dead.is_empty() && pending.turned_away.is_empty());
+        Ok(next)
     }
 
-    pub(crate) fn is_full(&self) -> bool {
-        self.pending_bytes >= MAX_PENDING_BYTES
+    fn next_parked(&mut self) -> Result<Option<Bundle>, Error> {
+        let Some(log) = self.parked.as_ref().filter(|_| self.to_retry > 0) else { return Ok(None) };
+        // If the log cannot be read, this pass ends, so that new letters do not wait behind it.
+        let to_retry = std::mem::take(&mut self.to_retry);
+        let Some(taken) = log.take(to_retry.min(BUNDLE_COUNT) as u32, BUNDLE_BYTES)? else { return Ok(None) };
+        self.to_retry = to_retry - u64::from(taken.run.count());
+        Ok(Some(Bundle { origin: Origin::Parked, source: Some((log.clone(), taken.first)), run: taken.run }))
     }
 
+    /// Takes back all but the first `sent` letters of the last bundle.
+    pub(crate) fn put_back(&mut self, store: &Store, Bundle { run, origin, source }: Bundle, sent: u32) {
+        let rest = run.slice(run.advance(Mark::default(), sent, usize::MAX), run.end()).with_body(run.body().cloned());
+        let Some((log, first)) = source else {
+            if !self.was_purged {
+                let pending = self.pending.get_or_insert_default();
+                pending.turned_away_bytes += rest.size();
+                pending.turned_away.push_front(rest);
+            }
+            return;
+        };
+        let seqs = first + u64::from(sent)..first + u64::from(run.count());
+        match origin {
+            _ if self.was_purged => store.begin().settle(&log, seqs),
+            Origin::Lane(priority, reason) => {
+                let (pending, dead) =
+                    (self.pending.get_or_insert_default(), Dead { reason, priority, seqs, run: Some(rest) });
+                pending.note(&dead);
+                pending.dead.push_front(dead);
+            }
+            Origin::Parked | Origin::TurnedAway => {
+                self.to_retry += u64::from(rest.count());
+                store.begin().release(&log, seqs, false);
+            }
+        }
+    }
+
+    /// Lets go of all that can be read back. The store counts it, and might otherwise never catch up.
+    pub(crate) fn await_room(&mut self) {
+        self.awaits_room = true;
+        if let Some(pending) = self.pending.as_mut().filter(|pending| pending.kept_bytes > 0) {
+            pending.dead.iter_mut().for_each(|dead| dead.run = None);
+            pending.kept_bytes = 0;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn turned_away_bytes(&self) -> usize {
+        self.pending.as_ref().map_or(0, |pending| pending.turned_away_bytes)
+    }
+
+    pub(crate) fn take_turned_away(&mut self) -> Vec<Bundle> {
+        let all = std::iter::from_fn(|| self.pending.as_mut()?.next_turned_away()).collect();
+        self.pending.take_if(|pending| pending.dead.is_empty());
+        all
+    }
+
+    /// Removes all that waits.
+    pub(super) fn purge(&mut self, txn: &mut Txn, lanes: &[Log]) {
+        for Dead { priority, seqs, .. } in self.pending.take().unwrap_or_default().dead {
+            txn.settle(&lanes[usize::from(priority)], seqs);
+        }
+        self.parked.iter().for_each(|log| _ = txn.purge(log));
+        (self.to_retry, self.was_purged) = (0, true);
+    }
+
+    pub(super) fn pending_count(&self) -> u64 {
+        self.pending.as_ref().map_or(0, |pending| pending.count + pending.turned_away.len() as u64)
+    }
+
+    #[inline]
+    pub(super) fn is_crowded(&self) -> bool {
+        self.pending.as_ref().is_some_and(|pending| pending.dead.len() >= MAX_STRETCHES)
+    }
+
+    #[inline]
     pub(crate) fn has_work(&self) -> bool {
-        !self.in_hand && (self.to_retry > 0 || !self.pending.is_empty())
+        (self.to_retry > 0 || self.pending.is_some()) && !self.in_hand && !self.awaits_room
     }
 
+    /// How many letters are pending or parked.
     pub(crate) fn waiting(&self) -> u64 {
-        self.parked.as_ref().map_or(0, Log::ready)
+        self.pending_count() + self.parked.as_ref().map_or(0, Log::ready)
     }
 
     pub(crate) fn retry_parked(&mut self) {
-        self.to_retry = self.waiting();
+        self.to_retry = self.parked.as_ref().map_or(0, Log::ready);
     }
 
     pub(crate) fn parked(&self) -> Option<&Log> {

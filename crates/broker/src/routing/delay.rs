@@ -1,129 +1,128 @@
 //! The `x-delayed-message` exchange: messages wait in a log of its own, and are routed when their time comes.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
-use wardmq_message_store::{Body, Error};
+use wardmq_message_store::{Error, Log};
 use wardmq_protocol::{Properties, Table, Value};
 
 use super::batch::{Batch, WhenFull};
-use super::router::Router;
+use super::router::{Closed, Destination, Router};
+use crate::delayed::{Delayed, Due};
 use crate::exchange::{Delay, Exchange};
 use crate::message::{DELAY_HEADER, Envelope, Routable, Traits, requested_delay, with_headers};
 use crate::namespace::Namespace;
-use crate::queue::{Followup, seqs_of};
+use crate::queue::Followup;
 use crate::services::Services;
+use crate::timers::When;
+use crate::turn::{RETRY_LARGE_MS, Turn, lacks_room_for, may_move};
 
-/// Bounds on one turn of the timer.
-const TURN_COUNT: u32 = 1024;
-const TURN_BYTES: usize = 1 << 20;
 const RETRY_READ_MS: u64 = 5_000;
 
-impl Delay {
-    fn note_arrivals(&self) -> Result<(), Error> {
-        let (mut count, mut bytes) = (0, 0);
-        while count < TURN_COUNT
-            && bytes < TURN_BYTES
-            && let Some(taken) = self.log.take(TURN_COUNT, TURN_BYTES)?
-        {
-            let due_at = |record| {
-                let message = Envelope::decode(record)?;
-                Some(message.time + requested_delay(&Properties::parse(message.properties).ok()?)?.unsigned_abs())
-            };
-            let arrivals = taken.run.records().map(|record| due_at(record).unwrap_or(0)).zip(taken.first..);
-            self.due.lock().extend(arrivals.map(Reverse));
-            (count, bytes) = (count + taken.run.count(), bytes + taken.run.bytes());
-        }
-        Ok(())
-    }
-
-    fn next_due(&self) -> Option<(u64, u64)> {
-        self.due.lock().peek().map(|&Reverse(next)| next)
-    }
-}
-
-/// Returns when the next message is due.
+/// One turn of an exchange. Returns when it needs the next.
 pub(crate) fn release_due(
     services: &Services,
     namespace: &Arc<Namespace>,
     exchange: &Exchange,
     now: u64,
     followup: &mut Followup,
-) -> Option<u64> {
-    let delay = exchange.delay.as_ref()?;
-    match delay.note_arrivals().and_then(|()| release(services, namespace, exchange, delay, now, followup)) {
-        Ok(()) if delay.log.ready() > 0 => Some(now),
-        Ok(()) => delay.next_due().map(|(at, _)| at),
-        Err(error) => {
-            tracing::error!(namespace = ?exchange.namespace, exchange = ?exchange.name, %error, "cannot read delayed messages");
-            Some(now + RETRY_READ_MS)
+) -> Option<When> {
+    let Delay { log, due } = exchange.delay.as_ref()?;
+    let (mut delayed, mut turn) = (due.lock(), Turn::default());
+    let unreadable = |error: Error| {
+        tracing::error!(namespace = ?exchange.namespace, exchange = ?exchange.name, %error, "cannot read delayed messages");
+        Some(When::At(now + RETRY_READ_MS))
+    };
+    // With a turn of its own, so that a busy publisher cannot stop the release.
+    if let Err(error) = delayed.note_arrivals(log, &mut Turn::default()) {
+        return unreadable(error);
+    }
+    if may_move(&services.store) {
+        if let Err(error) = delayed.prepare(log, &services.timers.slice_budget, now, &mut turn) {
+            return unreadable(error);
+        }
+        let topology = namespace.read();
+        if !topology.has_exchange(exchange) {
+            return None;
+        }
+        let router = Router { services, namespace, topology: &topology };
+        let release = Release { router, exchange, log, now, turn, batch: Batch::default(), found: Vec::new() };
+        release.hand_out(&mut delayed, followup);
+    }
+    match delayed.next_due() {
+        _ if log.ready() > 0 => Some(When::At(now)),
+        Some(due) if due <= now && !may_move(&services.store) => Some(When::ThereIsRoom),
+        _ if delayed.peek().is_some_and(|next| lacks_room_for(&services.store, log, next.record, next.body)) => {
+            Some(When::At(now + RETRY_LARGE_MS))
+        }
+        due => due.map(When::At),
+    }
+}
+
+/// Offers the parked messages of a namespace to their exchanges again, since its routes have changed.
+pub(crate) fn retry_parked_delays(services: &Services, namespace: &Arc<Namespace>, now: u64) {
+    let delaying: Vec<_> = namespace.read().exchanges().filter(|exchange| exchange.delay.is_some()).cloned().collect();
+    for exchange in delaying {
+        if exchange.delay.as_ref().is_some_and(|delay| delay.due.lock().retry_parked()) {
+            services.timers.release_at(namespace, &exchange, now);
         }
     }
 }
 
-fn release(
-    services: &Services,
-    namespace: &Arc<Namespace>,
-    exchange: &Exchange,
-    delay: &Delay,
+struct Release<'a> {
+    router: Router<'a>,
+    exchange: &'a Exchange,
+    log: &'a Log,
     now: u64,
-    followup: &mut Followup,
-) -> Result<(), Error> {
-    let (mut due, mut bytes) = (Vec::new(), 0);
-    while due.len() < TURN_COUNT as usize
-        && bytes < TURN_BYTES
-        && let Some((_, seq)) = delay.next_due().filter(|&(at, _)| at <= now)
-    {
-        match delay.log.read(seq) {
-            Ok(taken) => {
-                bytes += taken.as_ref().map_or(0, |taken| taken.run.bytes());
-                due.extend(taken);
+    turn: Turn,
+    batch: Batch,
+    found: Vec<Destination>,
+}
+
+impl Release<'_> {
+    fn hand_out(mut self, delayed: &mut Delayed, followup: &mut Followup) {
+        let (store, mut released) = (&self.router.services.store, Vec::new());
+        while self.turn.takes_more(store)
+            && let Some(next) = delayed.peek().filter(|next| !lacks_room_for(store, self.log, next.record, next.body))
+        {
+            let before = self.batch.cost();
+            let is_parked = self.stage(&next).is_some_and(|routed| routed.is_err());
+            self.turn.spend_on_move(next.record.len(), self.batch.cost() - before);
+            if is_parked {
+                self.router.namespace.letters_wait.store(true, SeqCst);
+                let Exchange { namespace, name, .. } = self.exchange;
+                tracing::warn!(?namespace, exchange = ?name, "a delayed message waits: its routing takes too many steps");
+            } else {
+                released.push(next.seq);
             }
-            // What was read already goes out first; the next turn meets the error again.
-            Err(_) if !due.is_empty() => break,
-            Err(error) => return Err(error),
+            delayed.pass(is_parked);
         }
-        delay.due.lock().pop();
+        released.sort_unstable();
+        self.batch.commit(self.router, self.now, WhenFull::TurnAway, followup, |txn| {
+            for neighbours in released.chunk_by(|a, b| a + 1 == *b) {
+                txn.settle(self.log, neighbours[0]..neighbours[0] + neighbours.len() as u64);
+            }
+        });
     }
 
-    let topology = namespace.read();
-    if due.is_empty() || !topology.has_exchange(exchange) {
-        return Ok(());
+    /// The header's sign is turned, as RabbitMQ's plugin does, so that the message is not delayed again.
+    fn stage(&mut self, due: &Due) -> Option<Result<(), Closed>> {
+        let message = Envelope::decode(due.record)?;
+        let waited = Properties::parse(message.properties).ok()?;
+        let (mut headers, turned) = (Table::default(), Value::I64(-requested_delay(&waited)?));
+        for (name, value) in waited.headers()?.iter() {
+            headers.push(name, if name == DELAY_HEADER.as_bytes() { turned } else { value });
+        }
+        let mut encoded = Vec::new();
+        with_headers(&waited, &headers).encode(&mut encoded);
+        let properties = Properties::parse(&encoded).ok()?;
+        let message = Envelope { time: self.now, properties: &encoded, ..message };
+        self.found.clear();
+        let routable = Routable { keys: &message.keys(&properties), properties: &properties };
+        let routed = self.router.release(self.exchange, &routable, &mut self.turn, &mut self.found);
+        if routed.is_ok() && !self.found.is_empty() {
+            self.batch.push(self.router, &message, due.body, Traits::of(&message, &properties), &self.found);
+        }
+        Some(routed)
     }
-    let router = Router { services, namespace, topology: &topology };
-    let mut batch = Batch::default();
-    for run in due.iter().map(|taken| &taken.run) {
-        run.records().for_each(|record| _ = stage(router, exchange, record, run.body(), now, &mut batch));
-    }
-    batch.commit(router, now, WhenFull::TurnAway, followup, |txn| {
-        due.iter().for_each(|taken| txn.settle(&delay.log, seqs_of(taken)));
-    });
-    Ok(())
-}
-
-/// The header's sign is turned, as RabbitMQ's plugin does, so that the message is not delayed again.
-fn stage(
-    router: Router,
-    exchange: &Exchange,
-    record: &[u8],
-    body: Option<&Body>,
-    now: u64,
-    batch: &mut Batch,
-) -> Option<()> {
-    let message = Envelope::decode(record)?;
-    let waited = Properties::parse(message.properties).ok()?;
-    let (mut headers, turned) = (Table::default(), Value::I64(-requested_delay(&waited)?));
-    for (name, value) in waited.headers()?.iter() {
-        headers.push(name, if name == DELAY_HEADER.as_bytes() { turned } else { value });
-    }
-    let mut encoded = Vec::new();
-    with_headers(&waited, &headers).encode(&mut encoded);
-    let properties = Properties::parse(&encoded).ok()?;
-    let message = Envelope { time: now, properties: &encoded, ..message };
-    let mut found = Vec::new();
-    router.release(exchange, &Routable { keys: &message.keys(&properties), properties: &properties }, &mut found);
-    if !found.is_empty() {
-        batch.push(router, &message, body, Traits::of(&message, &properties), &found);
-    }
-    Some(())
 }

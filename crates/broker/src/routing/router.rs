@@ -17,10 +17,12 @@ use crate::refuse;
 use crate::resource::QueueOrExchange;
 use crate::services::Services;
 use crate::topology::Topology;
+use crate::turn::Turn;
 
 /// Many keys times many bindings can name the same few queues over and over. From here on, repeats are dropped early.
 const MANY_FOUND: usize = 65_536;
 /// A publish whose routing takes more steps is refused with 406: it holds up every change to its namespace meanwhile.
+/// A dead letter or a delayed message that does is parked.
 const MAX_ROUTING_STEPS: usize = 10_000_000;
 
 /// Slots hold only while the topology stays locked.
@@ -33,11 +35,12 @@ pub(crate) enum Destination {
     Reply(u32),
 }
 
-/// Why a dead letter or an unroutable message cannot take its route.
+/// Why a message cannot take its route.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Closed {
     Missing,
     Suspended,
+    TooManySteps,
 }
 
 pub(crate) struct Walked {
@@ -47,6 +50,13 @@ pub(crate) struct Walked {
     pub(crate) cost: usize,
     /// Whether a suspended binding or alternate exchange would have taken the message.
     met_suspended: bool,
+}
+
+impl Walked {
+    fn charged_to(self, turn: &mut Turn) -> Result<Self, Closed> {
+        turn.spend(self.cost);
+        if self.cost > MAX_ROUTING_STEPS { Err(Closed::TooManySteps) } else { Ok(self) }
+    }
 }
 
 /// Whether the suspended routes that a message meets count it as turned away.
@@ -71,7 +81,7 @@ impl Router<'_> {
         attempt: Attempt,
         found: &mut Vec<Destination>,
     ) -> Result<Walked, Refusal> {
-        let walked = self.walk(permit.target(), message, MAX_ROUTING_STEPS, attempt, found);
+        let walked = self.walk(permit.target(), message, attempt, found);
         match walked.cost > MAX_ROUTING_STEPS {
             true => Err(refuse::precondition(format_args!(
                 "routing this message takes over {MAX_ROUTING_STEPS} steps; use fewer keys or bindings"
@@ -81,8 +91,14 @@ impl Router<'_> {
     }
 
     /// For a message whose delay is over. It was let in when it was published.
-    pub(crate) fn release(self, exchange: &Exchange, message: &Routable, found: &mut Vec<Destination>) {
-        self.walk(exchange, message, usize::MAX, Attempt::Real, found);
+    pub(crate) fn release(
+        self,
+        exchange: &Exchange,
+        message: &Routable,
+        turn: &mut Turn,
+        found: &mut Vec<Destination>,
+    ) -> Result<(), Closed> {
+        self.walk(exchange, message, Attempt::Real, found).charged_to(turn).map(drop)
     }
 
     /// For a dead letter of `source`.
@@ -91,6 +107,7 @@ impl Router<'_> {
         route: &NamedRoute,
         source: &Arc<Queue>,
         message: &Routable,
+        turn: &mut Turn,
         found: &mut Vec<Destination>,
     ) -> Result<(), Closed> {
         let (revision, source) = (self.namespace.revision(), || QueueOrExchange::Queue(Arc::clone(source)));
@@ -99,12 +116,12 @@ impl Router<'_> {
             return Ok(());
         };
         let exchange = self.topology.exchange_at(slot).0;
-        if self.walk(exchange, message, usize::MAX, Attempt::Trial, found).met_suspended {
+        if self.walk(exchange, message, Attempt::Trial, found).charged_to(turn)?.met_suspended {
             // A letter with nowhere to go waits, and so is not turned away.
             if found.is_empty() {
                 return Err(Closed::Suspended);
             }
-            self.walk(exchange, message, usize::MAX, Attempt::Real, found);
+            turn.spend(self.walk(exchange, message, Attempt::Real, found).cost);
         }
         Ok(())
     }
@@ -144,15 +161,8 @@ impl Router<'_> {
         Ok(Some(exchange.slot))
     }
 
-    /// Gives up once it has taken more than `most` steps.
-    fn walk(
-        self,
-        start: &Exchange,
-        message: &Routable,
-        most: usize,
-        attempt: Attempt,
-        found: &mut Vec<Destination>,
-    ) -> Walked {
+    /// Gives up once it has taken more than [`MAX_ROUTING_STEPS`].
+    fn walk(self, start: &Exchange, message: &Routable, attempt: Attempt, found: &mut Vec<Destination>) -> Walked {
         let revision = self.namespace.revision();
         let (mut keys_decide, mut met_suspended) = (true, false);
         let counted = u64::from(attempt == Attempt::Real);
@@ -160,14 +170,14 @@ impl Router<'_> {
         let mut visits = Visits::default();
         let mut next = Some(start.slot);
         visits.is_new(start.slot);
-        while let Some(slot) = next.filter(|_| cost <= most) {
+        while let Some(slot) = next.filter(|_| cost <= MAX_ROUTING_STEPS) {
             let (exchange, table) = self.topology.exchange_at(slot);
             keys_decide &= !table.reads_properties() && exchange.delay.is_none();
             if exchange.delay.is_some() && requested_delay(message.properties).is_some() {
                 found.push(Destination::Delay(slot));
             } else {
                 let mut taken = false;
-                cost += table.matches(message, most - cost, |binding, key| {
+                cost += table.matches(message, MAX_ROUTING_STEPS - cost, |binding, key| {
                     let carries = binding.carries(&self.services.access, revision, key, message.keys);
                     match &binding.destination {
                         _ if !carries && binding.reach_at(&self.services.access, revision) != Reach::Nothing => {}
@@ -193,7 +203,7 @@ impl Router<'_> {
                             met_suspended = true;
                             alternate.turned_away.fetch_add(counted, Relaxed);
                         }
-                        Ok(None) | Err(Closed::Missing) => {}
+                        Ok(None) | Err(_) => {}
                     }
                 }
             }

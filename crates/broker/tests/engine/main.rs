@@ -2,7 +2,10 @@
 
 mod catching_up;
 mod closing;
+mod full_disk;
 mod grants;
 mod harness;
 mod model;
 mod simulation;
+mod tenant;
+mod turns;

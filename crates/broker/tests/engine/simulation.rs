@@ -217,7 +217,22 @@ impl World {
 
     fn pass_time(&mut self, ms: u64) {
         self.clock.fetch_add(ms, SeqCst);
-        self.harness.broker.run_due_timers();
+        self.run_timers();
+    }
+
+    /// Dead letters wait while the store is behind, which the model knows nothing of.
+    fn run_timers(&mut self) {
+        let broker = &self.harness.broker;
+        for _ in 0..100 {
+            broker.run_due_timers();
+            if !broker.store().is_behind() {
+                return;
+            }
+            simulation::flush(broker.store()).unwrap();
+            simulation::spill_excess(broker.store());
+            simulation::maintain(broker.store());
+        }
+        panic!("the store does not catch up");
     }
 
     fn change_right(&mut self) {
@@ -251,6 +266,7 @@ impl World {
 
     /// Lets the model do what the broker does by itself, and compares the two.
     fn catch_up(&mut self) {
+        self.run_timers();
         self.harness.renew();
         let (expired, sent) = (self.model.expire(self.now()), self.model.send_dead_letters());
         let (expected, delivered) = (self.model.deliver(), self.harness.collect());
@@ -336,12 +352,16 @@ impl World {
     }
 }
 
-#[test]
-fn the_engine_agrees_with_the_model_through_revocations_and_power_cuts() {
+pub(crate) fn seeds() -> std::ops::Range<u64> {
     let seeds = std::env::var("WARDMQ_SIM_SEEDS").unwrap_or("0..24".into());
     let (from, to) = seeds.split_once("..").expect("seeds are FROM..TO");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+#[test]
+fn the_engine_agrees_with_the_model_through_revocations_and_power_cuts() {
     let mut events = BTreeSet::new();
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
+    for seed in seeds() {
         println!("seed {seed}");
         let mut world = World::new(seed);
         (0..STEPS).for_each(|_| world.step());

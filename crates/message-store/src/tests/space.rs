@@ -301,3 +301,21 @@ fn the_wal_of_promptly_consumed_records_does_not_bring_on_the_alarm() {
         assert_ne!(store.pressure(), Some(Pressure::Disk), "after {start} records");
     }
 }
+
+#[test]
+fn a_purge_commits_on_a_disk_that_others_fill_again_after_a_restart() {
+    let (disk, store, log) = fresh();
+    fill(&store, &log, 500, true);
+    kill(&store);
+    let fill_up = || {
+        let state = &mut *disk.state();
+        state.capacity = Some(state.used());
+    };
+    fill_up();
+    let (store, recovered) = open(&disk).unwrap();
+    come_to_rest(&store);
+    fill_up();
+    store.begin().purge(&recovered.logs[0]);
+    come_to_rest(&store);
+    assert_eq!((store.pressure(), store.committed(), segment_bytes(&disk)), (None, store.latest(), 0));
+}

@@ -1,0 +1,178 @@
+//! One batch of a queue's dead letters: each goes to its targets, is parked, or is dropped for want of a target.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use wardmq_message_store::{Error, Log};
+use wardmq_protocol::Properties;
+
+use super::batch::{Batch, WhenFull};
+use super::death_history::{Death, would_circle};
+use super::router::{Closed, Destination, Router};
+use crate::catalog;
+use crate::controls::NamedRoute;
+use crate::message::{Envelope, Routable, Traits};
+use crate::queue::{Bundle, Followup, Letter, ParkedLetter, Queue};
+use crate::turn::{Turn, lacks_room_for};
+
+/// For looking a target up in a letter's history.
+const STEPS_PER_TARGET: usize = 8;
+
+/// Where a queue's letters are parked. It is made at first need. The queue must not have been deleted.
+pub(crate) fn parked_log(router: Router, queue: &Arc<Queue>, now: u64) -> Log {
+    let store = &router.services.store;
+    queue.lock(store, now).outbox().parked_or(|| {
+        let mut txn = store.begin();
+        let log = txn.create_log(queue.spec.is_stored());
+        if queue.spec.is_stored() {
+            let entry = catalog::parked_entry(queue.id, &log);
+            txn.put(&entry.key, &entry.value);
+        }
+        txn.commit();
+        router.topology.accounting.count_with_queue(queue.slot, &log);
+        log
+    })
+}
+
+/// Why the next letter cannot be sent on.
+pub(super) enum Stopped {
+    /// For the room that the disk has.
+    TooLarge,
+    Unreadable(Error),
+}
+
+pub(super) struct Post<'a> {
+    router: Router<'a>,
+    queue: &'a Arc<Queue>,
+    /// `None` once the policy that set it up is gone.
+    route: Option<&'a NamedRoute>,
+    now: u64,
+    batch: Batch,
+    parked: Vec<ParkedLetter>,
+    /// Where the staged letters are to be settled.
+    sources: Vec<(Log, Range<u64>)>,
+    properties: Vec<u8>,
+    found: Vec<Destination>,
+}
+
+impl<'a> Post<'a> {
+    pub(super) fn new(router: Router<'a>, queue: &'a Arc<Queue>, route: Option<&'a NamedRoute>, now: u64) -> Self {
+        let (batch, parked, sources, properties, found) = Default::default();
+        Self { router, queue, route, now, batch, parked, sources, properties, found }
+    }
+
+    /// Takes letters from the outbox for as long as the turn lasts.
+    pub(super) fn stage_all(&mut self, turn: &mut Turn) -> Result<(), Stopped> {
+        let (store, queue) = (&self.router.services.store, self.queue);
+        while turn.takes_more(store) {
+            let next = queue.lock(store, self.now).outbox().next(&queue.lanes).map_err(Stopped::Unreadable)?;
+            let Some(bundle) = next else { break };
+            let (mut sent, mut outcome) = (0, Ok(()));
+            for letter in bundle.letters() {
+                if letter.is_some_and(|letter| lacks_room_for(store, queue.lane(0), letter.record, letter.body)) {
+                    outcome = Err(Stopped::TooLarge);
+                    break;
+                }
+                letter.into_iter().for_each(|letter| self.stage(letter, turn));
+                sent += 1;
+                if !turn.takes_more(store) {
+                    break;
+                }
+            }
+            self.note_source(&bundle, sent, turn);
+            if sent < bundle.run.count() {
+                queue.lock(store, self.now).outbox().put_back(store, bundle, sent);
+                return outcome;
+            }
+        }
+        Ok(())
+    }
+
+    fn note_source(&mut self, bundle: &Bundle, sent: u32, turn: &mut Turn) {
+        let Some((log, first)) = &bundle.source else { return };
+        let end = first + u64::from(sent);
+        match self.sources.last_mut().filter(|(last, _)| last.id() == log.id()) {
+            Some((_, seqs)) if seqs.end == *first => seqs.end = end,
+            last => {
+                let gap = last.map_or(0, |(_, seqs)| seqs.end.abs_diff(*first));
+                turn.spend_on_read(bundle.run.bytes(), gap);
+                self.sources.push((log.clone(), *first..end));
+            }
+        }
+    }
+
+    fn stage(&mut self, letter: Letter, turn: &mut Turn) {
+        let before = self.batch.cost();
+        let is_parked = match self.route_letter(letter, turn) {
+            Ok(()) => false,
+            // As in RabbitMQ, a target that does not exist takes nothing.
+            Err(Closed::Missing) => letter.was_refused,
+            Err(Closed::Suspended) => true,
+            Err(Closed::TooManySteps) => {
+                let Queue { namespace, name, .. } = &**self.queue;
+                tracing::warn!(?namespace, queue = ?name, "a dead letter waits: its routing takes too many steps");
+                true
+            }
+        };
+        if is_parked {
+            self.parked.push(Letter { was_refused: true, ..letter }.to_parked(&self.router.services.store));
+        }
+        turn.spend_on_move(
+            self.properties.len() + letter.record.len(),
+            self.batch.cost() - before + usize::from(is_parked),
+        );
+    }
+
+    /// What cannot be parsed counts as suspended, so that it is kept.
+    fn route_letter(&mut self, letter: Letter, turn: &mut Turn) -> Result<(), Closed> {
+        let route = self.route.ok_or(Closed::Missing)?;
+        let message = Envelope::decode(letter.record).ok_or(Closed::Suspended)?;
+        let original = Properties::parse(message.properties).map_err(|_| Closed::Suspended)?;
+        let new_key = route.key.as_deref().map(str::as_bytes);
+        let death = Death {
+            queue: &self.queue.name,
+            reason: letter.reason,
+            now: self.router.services.clock.wall_ms(),
+            rekeyed: new_key.is_some(),
+        };
+        self.properties.clear();
+        death.record(&message, &original, &mut self.properties);
+        let properties = Properties::parse(&self.properties).map_err(|_| Closed::Suspended)?;
+        let message = Envelope {
+            time: self.now,
+            expiration: None,
+            dead_lettered: true,
+            exchange: route.exchange.as_bytes(),
+            routing_key: new_key.unwrap_or(message.routing_key),
+            blind_keys: if new_key.is_some() { &[] } else { message.blind_keys },
+            properties: &self.properties,
+            ..message
+        };
+        self.found.clear();
+        let routable = Routable { keys: &message.keys(&properties), properties: &properties };
+        self.router.follow(route, self.queue, &routable, turn, &mut self.found)?;
+        turn.spend(STEPS_PER_TARGET * self.found.len());
+        self.found.retain(|destination| match *destination {
+            Destination::Queue(slot) => !would_circle(&properties, &self.router.topology.queue_at(slot).name),
+            _ => true,
+        });
+        if !self.found.is_empty() {
+            self.batch.push(self.router, &message, letter.body, Traits::of(&message, &properties), &self.found);
+        }
+        Ok(())
+    }
+
+    pub(super) fn commit(mut self, followup: &mut Followup) {
+        let waiting_room = (!self.parked.is_empty()).then(|| {
+            self.router.namespace.letters_wait.store(true, SeqCst);
+            parked_log(self.router, self.queue, self.now)
+        });
+        self.batch.commit(self.router, self.now, WhenFull::TurnAway, followup, |txn| {
+            if let Some(log) = &waiting_room {
+                self.parked.iter().for_each(|letter| letter.append_to(txn, log));
+            }
+            self.sources.into_iter().for_each(|(log, seqs)| txn.settle(&log, seqs));
+        });
+    }
+}
