@@ -66,10 +66,10 @@ def test_metrics_count_logins_refusals_depth_and_syncs(wardmq):
     assert after["alarm", "disk"] == 0 and after[("disk_free_bytes",)] > 0
 
 
-def test_a_watermark_raises_an_alarm_and_the_broker_is_live_but_not_ready(make_wardmq):
+def test_a_watermark_raises_an_alarm_and_the_broker_stays_ready(make_wardmq):
     wardmq = make_wardmq('[storage]\nmin_free_disk = "1000000 GiB"').start()
     assert scrape(wardmq, token_of(wardmq, "prometheus", "metrics:get"))["alarm", "disk"] == 1
-    assert [get(f"{wardmq.http_url}/health/{probe}")[0] for probe in ("live", "ready")] == [200, 503]
+    assert [get(f"{wardmq.http_url}/health/{probe}")[0] for probe in ("live", "ready")] == [200, 200]
 
 
 def test_the_log_level_changes_live_for_those_who_may(make_wardmq):

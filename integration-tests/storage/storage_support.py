@@ -126,3 +126,11 @@ def spoil(folder, pattern, number):
     data[data.index(body(number, 0))] ^= 1
     path.write_bytes(data)
     return path
+
+
+def reserve_of(store):
+    """The size of the message store's reserve, which it gives up on a full disk."""
+    try:
+        return (store / "reserve").stat().st_size
+    except FileNotFoundError:
+        return 0

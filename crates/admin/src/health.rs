@@ -57,11 +57,11 @@ impl Admin {
             .collect()
     }
 
-    /// Whether a persistent publish would be confirmed.
+    /// A watermark does not count, since consumers must reach the broker to end it.
     pub async fn require_ready(&self) -> Result<()> {
         let unready = |why: &str| Error::new(Problem::Unavailable, why);
-        if !self.alarms().is_empty() {
-            return Err(unready("publishers are held back"));
+        if self.broker().store().is_disk_full() {
+            return Err(unready("the disk is full"));
         }
         self.is_in_service().await.map_err(|why| unready(&why))
     }

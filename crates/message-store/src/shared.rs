@@ -84,6 +84,10 @@ impl Shared {
         self.free_space.load(SeqCst).saturating_sub(self.floor.load(SeqCst) + self.owed())
     }
 
+    pub(crate) fn has_whole_reserve(&self) -> bool {
+        *self.reserve.lock() == self.options.tuning.reserve
+    }
+
     pub(crate) fn is_short_of_space(&self) -> bool {
         self.signals.is_raised(Flag::LowSpace)
     }
@@ -108,7 +112,8 @@ impl Shared {
 
     /// Measures the free space, gives up or takes back the reserve, and raises or ends the alarm.
     pub(crate) fn check_space(&self) {
-        let (needed, full, mut reserve) = (self.options.min_free_disk, self.options.tuning.reserve, self.reserve.lock());
+        let (needed, full, mut reserve) =
+            (self.options.min_free_disk, self.options.tuning.reserve, self.reserve.lock());
         let Ok(mut free) = self.folder.free_space() else { return };
         let wanted = self.wanted_reserve(*reserve, free);
         let spends = wanted < *reserve;

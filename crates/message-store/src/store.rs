@@ -165,6 +165,12 @@ impl Store {
         behind.into_iter().any(|flag| self.engine().shared.signals.is_raised(flag))
     }
 
+    /// Whether the disk is short even of the room that the store keeps for itself.
+    pub fn is_disk_full(&self) -> bool {
+        let shared = &self.engine().shared;
+        shared.is_overdrawn(0) || !shared.has_whole_reserve()
+    }
+
     /// Sets aside the disk space that appending `bytes` at once may take, if there is so much.
     pub fn reserve(&self, bytes: u64) -> Option<Reservation> {
         Reservation::new(&self.engine().shared, bytes)

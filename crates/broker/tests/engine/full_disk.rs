@@ -181,10 +181,9 @@ impl World {
         self.disk = left;
     }
 
-    /// It leaves room for a few removals, since a broker that started on a nearly full disk has no reserve.
     fn let_another_program_fill_the_disk(&mut self) {
         self.store().check_space();
-        let free = self.store().stats().free_disk_bytes.saturating_sub(500) as usize;
+        let free = self.store().stats().free_disk_bytes as usize;
         self.disk.state().capacity = Some(CAPACITY - free);
         self.store().check_space();
         self.note("another program fills the disk", true);

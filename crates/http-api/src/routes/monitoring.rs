@@ -21,8 +21,8 @@ pub(crate) fn probes() -> Routes {
     Routes::new().routes(routes!(show_liveness)).routes(routes!(show_readiness))
 }
 
-/// Show metrics in the OpenMetrics text format
-#[utoipa::path(get, path = "/metrics", responses((status = OK, body = String, content_type = "application/openmetrics-text")))]
+/// Show metrics in the Prometheus text format
+#[utoipa::path(get, path = "/metrics", responses((status = OK, body = String, content_type = "text/plain")))]
 async fn show_metrics(Call { admin, who }: Call) -> Result<impl IntoResponse> {
     let gathered = tokio::task::spawn_blocking(move || admin.metrics(&who).map(metrics::page)).await;
     let text = gathered.map_err(|failure| Error::internal("cannot gather the metrics", failure))??;
@@ -35,7 +35,7 @@ async fn show_liveness() -> Json<Value> {
     Json(json!({ "status": "ok" }))
 }
 
-/// Show that the broker confirms publishes
+/// Show that the broker has recovered and can store messages
 #[utoipa::path(get, path = "/health/ready", security(()), responses((status = OK, body = Object)))]
 async fn show_readiness(State(admin): State<Admin>) -> Result<Json<Value>> {
     admin.require_ready().await?;
