@@ -1,6 +1,5 @@
 """The whole data folder on a disk that fills up. storage/test_pressure.py has the message store by itself."""
 
-import itertools
 import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +8,9 @@ from pathlib import Path
 
 import pytest
 from access_site import code_of
-from pika.spec import Queue
-from storage_support import PRIVATE_MOUNTS, connect, drain, fill, fill_up, require_private_mounts
-from wire import entry, longstr, table
+from pika.spec import Basic
+from storage_support import PRIVATE_MOUNTS, connect, drain, files, fill, fill_up, require_private_mounts, reserve_of
+from wire import method_frame
 
 from harness import BINARY, eventually, refused
 
@@ -37,6 +36,12 @@ def on_small_disk(make_wardmq, tmp_path):
 
     with ExitStack() as stack:
         yield start
+
+
+def fill_for_good(filler):
+    """Also takes the room that the message store gives up when it finds the disk full."""
+    eventually(lambda: fill_up(filler) or reserve_of(filler.parent / "messages"), 0)
+    fill_up(filler)
 
 
 def users(wardmq):
@@ -77,7 +82,7 @@ def test_rights_can_be_taken_away_on_a_full_disk_and_the_audit_log_catches_up(on
     wardmq.add_user("mallory", "apps")
     channel = wardmq.channel("mallory")
     names = [f"other{number}" for number in range(12)]
-    fill_up(filler)
+    fill_for_good(filler)
     for name in names:
         wardmq.cli("user", "add", name, "--no-password", check=False)
     done = wardmq.cli("user", "disable", "mallory", check=False)
@@ -103,6 +108,7 @@ def test_the_broker_starts_on_a_full_disk_and_delivers(on_small_disk, backend):
     fill_up(filler)
     assert drain(wardmq.start("--dev"), "q") == list(range(100))
     filler.unlink()
+    eventually(lambda: wardmq.cli("status", check=False).returncode, 0)
     fill(wardmq, "q", 5)
     wardmq.cli("user", "add", "later", "--no-password")
     assert wardmq.stop() == 0
@@ -121,15 +127,15 @@ def test_a_grant_ends_on_a_full_disk_although_the_log_cannot_be_synced(on_small_
     wardmq.add_user("member", "apps")
     fill(wardmq, "q", 1)
     wardmq.cli("grant", "member", "consume", "queue", "q")
-    member, declarer = wardmq.channel("member"), connect(wardmq)
-    padding = table(entry(b"pad", b"S" + longstr(b"x" * 100_000)))
-    for number in itertools.count():
-        fill_up(filler)
-        declarer.send(Queue.Declare(queue=f"d{number}", durable=True), arguments=padding)
-        try:
-            declarer.read_command(2)
-        except TimeoutError:
-            break
+    fill(wardmq, "scattered", 4000)
+    member, consumer = wardmq.channel("member"), connect(wardmq)
+    consumer.call(Basic.Consume(queue="scattered"))
+    tags = [consumer.expect(Basic.Deliver).method.delivery_tag for _ in range(4000)]
+    eventually(lambda: len(files(filler.parent, "*.seg")) > 0)
+    fill_for_good(filler)
+    # More than the last page of the log has room for.
+    consumer.write(*(method_frame(Basic.Ack(tag)) for tag in tags[::2]))
+    eventually(lambda: "the disk is full; confirms wait" in wardmq.log())
 
     with ThreadPoolExecutor() as pool:
         revoking = pool.submit(wardmq.cli, "revoke", "member", "consume", "queue", "q", check=False)

@@ -94,11 +94,7 @@ fn tend(services: &Services, namespace: &Arc<Namespace>, queue: &Arc<Queue>, now
 }
 
 /// Keeps the catalog's reading of the two clocks current. It never ends.
-pub(crate) async fn watch_clock(services: &Services) {
-    tokio::join!(note_clock(services), crate::fairness::watch_owners(services));
-}
-
-async fn note_clock(Services { store, clock, .. }: &Services) {
+pub(crate) async fn watch_clock(Services { store, clock, .. }: &Services) {
     let note = |reading| {
         let (mut txn, entry) = (store.begin(), catalog::clock_entry(reading));
         txn.put(&entry.key, &entry.value);

@@ -16,6 +16,7 @@ use crate::client::Client;
 use crate::clock::Clock;
 use crate::edit::Edit;
 use crate::error::{AclError, Error};
+use crate::fairness::watch_owners;
 use crate::namespace::VISITED_AT_ONCE;
 use crate::resource::{QueueOrExchange, ResourceRef};
 use crate::route::RightsChange;
@@ -65,7 +66,7 @@ impl Broker {
         tokio::select! {
             biased;
             _ = open.wait_for(Option::is_none) => {}
-            _ = async { tokio::join!(services.memory.watch(&services.store), run_timers(services), watch_clock(services)) } => {}
+            _ = async { tokio::join!(services.memory.watch(&services.store), run_timers(services), watch_clock(services), watch_owners(services)) } => {}
         }
     }
 
