@@ -5,7 +5,7 @@ import time
 import pytest
 from pika.spec import Basic, Confirm, Connection, Exchange, Queue, Tx
 from quota_support import SIZE, blocked, held, held_back, outcomes, send, tenant
-from storage_support import connect, depth, drain
+from storage_support import connect, depth, drain, number_of
 from wire import properties
 
 from harness import eventually, web
@@ -63,6 +63,8 @@ def test_delayed_messages_count_against_the_exchanges_owner_and_are_never_droppe
     connect(broker).call(Queue.Bind(queue="bob", exchange="later"))
     broker.cli("user", "set", "bob", "--max-bytes", "0")
     assert all(outcomes(broker, "alice", "", 3, exchange="later", props=properties(headers={"x-delay": 20})))
+    eventually(lambda: held(broker, "bob") > 0)
+    broker.cli("user", "set", "bob", "--max-bytes", "none")
     admin = connect(broker)
     eventually(lambda: depth(admin, "bob"), 3)
     assert (held(broker, "alice"), held(broker, "bob")) == (0, 3000)
@@ -76,7 +78,7 @@ def test_delayed_messages_count_against_the_exchanges_owner_and_are_never_droppe
     assert held(broker, "alice") == 0
 
 
-def test_waiting_dead_letters_count_and_reach_a_queue_past_its_quota(broker):
+def test_waiting_dead_letters_count_and_reach_an_empty_queue_past_its_quota(broker):
     alice, _ = tenant(broker, "alice"), tenant(broker, "bob")
     broker.cli("user", "set", "bob", "--max-bytes", "0")
     broker.cli("grant", "alice", "publish", "queue", "bob")
@@ -90,7 +92,8 @@ def test_waiting_dead_letters_count_and_reach_a_queue_past_its_quota(broker):
     eventually(lambda: held(broker, "alice"), 4000)
     broker.cli("grant", "alice", "publish", "queue", "bob")
     admin = connect(broker)
-    eventually(lambda: depth(admin, "bob"), 4)
+    admin.call(Basic.Consume(queue="bob", no_ack=True))
+    assert [number_of(admin.expect(Basic.Deliver).body) for _ in range(4)] == [0, 1, 2, 3]
     eventually(lambda: held(broker, "alice"), 0)
 
 

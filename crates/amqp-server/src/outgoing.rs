@@ -178,6 +178,10 @@ impl Outgoing {
         (loan.after - self.dropped) as usize
     }
 
+    pub(crate) fn is_streaming(&self) -> bool {
+        self.streams > 0
+    }
+
     pub(crate) fn total_sent(&self) -> u64 {
         self.total_sent
     }

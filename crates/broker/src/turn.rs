@@ -7,8 +7,8 @@ use wardmq_protocol::Properties;
 
 use crate::message::Envelope;
 
-/// How often a message that [lacks room](lacks_room_for) is tried.
-pub(crate) const RETRY_LARGE_MS: u64 = 1_000;
+/// How often a message is tried that [lacks room](lacks_room_for), or whose target holds too much.
+pub(crate) const RETRY_MS: u64 = 100;
 /// A few milliseconds.
 const STEPS: usize = 100_000;
 /// Rewriting one message's headers, and removing it from where it was.

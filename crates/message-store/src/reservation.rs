@@ -17,6 +17,10 @@ impl Reservation {
         // Once for the WAL and once for a segment.
         let bytes = 2 * bytes;
         shared.check_space();
+        // Asked twice: a refusal must not count even for a moment, and two requests may race.
+        if shared.is_overdrawn(bytes) {
+            return None;
+        }
         shared.owed_wal.fetch_add(bytes, SeqCst);
         Some(Self { shared: Arc::clone(shared), bytes }).filter(|_| !shared.is_overdrawn(0))
     }

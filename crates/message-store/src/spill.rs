@@ -177,14 +177,15 @@ impl Spiller {
     }
 
     fn find_shared<'a>(&self, runs: &'a [(u64, Run)]) -> Vec<Stretch<'a>> {
-        let copies: Vec<_> = runs.iter().map(|(first, run)| (*first, run.written_to())).collect();
-        let follows =
-            |(first, copy): &(u64, Option<(Arc<Extent>, u64)>), (next, other): &(u64, Option<_>)| match (copy, other) {
-                (Some((extent, there)), Some((other, next_there))) => {
-                    Arc::ptr_eq(extent, other) && *next_there == there + (next - first)
-                }
-                _ => false,
-            };
+        type Written = (Seqs, Option<(Arc<Extent>, u64)>);
+        let copies: Vec<Written> = runs.iter().map(|(first, run)| (seqs_of(*first, run), run.written_to())).collect();
+        // With no gap, where the extent may hold records that this log never had.
+        let follows = |(seqs, copy): &Written, (next, other): &Written| match (copy, other) {
+            (Some((extent, there)), Some((other, next_there))) => {
+                Arc::ptr_eq(extent, other) && next.start == seqs.end && *next_there == there + (seqs.end - seqs.start)
+            }
+            _ => false,
+        };
         let (mut stretches, mut unwritten_from, mut at) = (Vec::new(), 0, 0);
         for together in copies.chunk_by(follows) {
             let (start, stretch) = (at, &runs[at..at + together.len()]);

@@ -167,7 +167,8 @@ impl Session {
         let mut held = self.pause.take_if(|_| may_go_on);
         while held.is_some() || (self.takes_input() && (!rest.is_empty() || wire.is_closing())) {
             cost += self.client.take_dead_letter_steps();
-            if cost >= TURN_BUDGET {
+            // A publish that was held back is only in `held`, so it has to be offered.
+            if cost >= TURN_BUDGET && held.is_none() {
                 self.is_cut_short = true;
                 break;
             }

@@ -60,7 +60,8 @@ impl Session {
     pub(super) fn mind_intake(&mut self, wire: &mut Wire) {
         let kept = if let Some(Pause::Backpressure(_, kept)) = &self.pause { kept.bytes() } else { 0 };
         let in_hand = wire.half_sent_bytes() + self.channels.transaction_bytes + kept;
-        let wanted = in_hand + wire.awaited_bytes();
+        // A header costs its sender nothing, so room is set aside for no more than one message that has yet to come.
+        let wanted = in_hand + wire.awaited_bytes().min(self.shared.broker.settings().max_message_size);
         let has_waited = self.pause.take_if(|pause| matches!(pause, Pause::Intake(_))).is_some();
         wire.release_last_message();
         if wanted <= SMALL || self.phase != Phase::Open {

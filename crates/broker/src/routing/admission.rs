@@ -148,7 +148,10 @@ impl Admission {
     fn meet(&mut self, services: &Services, owner: &Arc<Account>) {
         let address = Arc::as_ptr(owner).addr();
         let room = self.owners.get(&address).copied().unwrap_or_else(|| {
-            if let Some(shortage) = shortage_for(services, owner) {
+            // A large message may pass a shortage of memory, which therefore must not hide one of disk.
+            if let Some(shortage) = shortage_for(services, owner)
+                && !matches!(self.singled_out, Some((_, Shortage::Disk)))
+            {
                 self.singled_out = Some((Arc::clone(owner), shortage));
             }
             let room = owner.tenant.quota(&services.access.policy()).bytes.map(|max| self.add_room(owner, max));

@@ -8,7 +8,7 @@ use crate::namespace::Namespace;
 use crate::queue::{Followup, Queue, TURNED_AWAY_BYTES};
 use crate::services::Services;
 use crate::timers::When;
-use crate::turn::{RETRY_LARGE_MS, Turn, may_move};
+use crate::turn::{RETRY_MS, Turn, may_move};
 
 const RETRY_READ_MS: u64 = 5_000;
 /// For the locks and the commit of one queue's letters.
@@ -92,9 +92,9 @@ fn send_on(
         Ok(()) if turn.is_over() => locked.wake_at(now, followup),
         // The queue may have been waiting for these letters to leave.
         Ok(()) => locked.advance(followup),
-        Err(Stopped::TooLarge) => {
+        Err(Stopped::NoRoom) => {
             locked.outbox().await_room();
-            locked.wake_at(now + RETRY_LARGE_MS, followup);
+            locked.wake_at(now + RETRY_MS, followup);
         }
         Err(Stopped::Unreadable(error)) => {
             queue.log_unreadable(&error);

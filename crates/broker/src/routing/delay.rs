@@ -7,6 +7,7 @@ use wardmq_message_store::{Error, Log};
 use wardmq_protocol::{Properties, Table, Value};
 
 use super::batch::{Batch, WhenFull};
+use super::crowding::is_crowded;
 use super::router::{Closed, Destination, Router};
 use crate::delayed::{Delayed, Due};
 use crate::exchange::{Delay, Exchange};
@@ -15,7 +16,7 @@ use crate::namespace::Namespace;
 use crate::queue::Followup;
 use crate::services::Services;
 use crate::timers::When;
-use crate::turn::{RETRY_LARGE_MS, Turn, lacks_room_for, may_move};
+use crate::turn::{RETRY_MS, Turn, lacks_room_for, may_move};
 
 const RETRY_READ_MS: u64 = 5_000;
 
@@ -47,13 +48,15 @@ pub(crate) fn release_due(
         }
         let router = Router { services, namespace, topology: &topology };
         let release = Release { router, exchange, log, now, turn, batch: Batch::default(), found: Vec::new() };
-        release.hand_out(&mut delayed, followup);
+        if !release.hand_out(&mut delayed, followup) && log.ready() == 0 {
+            return Some(When::At(now + RETRY_MS));
+        }
     }
     match delayed.next_due() {
         _ if log.ready() > 0 => Some(When::At(now)),
         Some(due) if due <= now && !may_move(&services.store) => Some(When::ThereIsRoom),
         _ if delayed.peek().is_some_and(|next| lacks_room_for(&services.store, log, next.record, next.body)) => {
-            Some(When::At(now + RETRY_LARGE_MS))
+            Some(When::At(now + RETRY_MS))
         }
         due => due.map(When::At),
     }
@@ -80,13 +83,19 @@ struct Release<'a> {
 }
 
 impl Release<'_> {
-    fn hand_out(mut self, delayed: &mut Delayed, followup: &mut Followup) {
-        let (store, mut released) = (&self.router.services.store, Vec::new());
+    /// Returns whether the targets had room.
+    fn hand_out(mut self, delayed: &mut Delayed, followup: &mut Followup) -> bool {
+        let (store, mut released, mut has_room) = (&self.router.services.store, Vec::new(), true);
         while self.turn.takes_more(store)
             && let Some(next) = delayed.peek().filter(|next| !lacks_room_for(store, self.log, next.record, next.body))
         {
             let before = self.batch.cost();
-            let is_parked = self.stage(&next).is_some_and(|routed| routed.is_err());
+            let staged = self.stage(&next);
+            if matches!(staged, Some(Ok(false))) {
+                has_room = false;
+                break;
+            }
+            let is_parked = matches!(staged, Some(Err(_)));
             self.turn.spend_on_move(next.record.len(), self.batch.cost() - before);
             if is_parked {
                 self.router.namespace.letters_wait.store(true, SeqCst);
@@ -103,10 +112,12 @@ impl Release<'_> {
                 txn.settle(self.log, neighbours[0]..neighbours[0] + neighbours.len() as u64);
             }
         });
+        has_room
     }
 
-    /// The header's sign is turned, as RabbitMQ's plugin does, so that the message is not delayed again.
-    fn stage(&mut self, due: &Due) -> Option<Result<(), Closed>> {
+    /// Returns whether its targets have room. The header's sign is turned, as RabbitMQ's plugin does, so that the
+    /// message is not delayed again.
+    fn stage(&mut self, due: &Due) -> Option<Result<bool, Closed>> {
         let message = Envelope::decode(due.record)?;
         let waited = Properties::parse(message.properties).ok()?;
         let (mut headers, turned) = (Table::default(), Value::I64(-requested_delay(&waited)?));
@@ -120,7 +131,9 @@ impl Release<'_> {
         self.found.clear();
         let routable = Routable { keys: &message.keys(&properties), properties: &properties };
         let routed = self.router.release(self.exchange, &routable, &mut self.turn, &mut self.found);
-        if routed.is_ok() && !self.found.is_empty() {
+        let owner = self.router.topology.accounting.of_exchange(self.exchange.slot);
+        let routed = routed.map(|()| !is_crowded(self.router, owner, &self.found));
+        if matches!(routed, Ok(true)) && !self.found.is_empty() {
             self.batch.push(self.router, &message, due.body, Traits::of(&message, &properties), &self.found);
         }
         Some(routed)

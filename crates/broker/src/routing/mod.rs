@@ -2,6 +2,7 @@
 
 mod admission;
 mod batch;
+mod crowding;
 mod dead_letter;
 mod death_history;
 mod delay;

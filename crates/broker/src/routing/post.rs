@@ -8,6 +8,7 @@ use wardmq_message_store::{Error, Log};
 use wardmq_protocol::Properties;
 
 use super::batch::{Batch, WhenFull};
+use super::crowding::is_crowded;
 use super::death_history::{Death, would_circle};
 use super::router::{Closed, Destination, Router};
 use crate::catalog;
@@ -37,8 +38,8 @@ pub(crate) fn parked_log(router: Router, queue: &Arc<Queue>, now: u64) -> Log {
 
 /// Why the next letter cannot be sent on.
 pub(super) enum Stopped {
-    /// For the room that the disk has.
-    TooLarge,
+    /// On the disk, or with the owner of its target.
+    NoRoom,
     Unreadable(Error),
 }
 
@@ -70,11 +71,10 @@ impl<'a> Post<'a> {
             let Some(bundle) = next else { break };
             let (mut sent, mut outcome) = (0, Ok(()));
             for letter in bundle.letters() {
-                if letter.is_some_and(|letter| lacks_room_for(store, queue.lane(0), letter.record, letter.body)) {
-                    outcome = Err(Stopped::TooLarge);
+                outcome = letter.map_or(Ok(()), |letter| self.stage(letter, turn));
+                if outcome.is_err() {
                     break;
                 }
-                letter.into_iter().for_each(|letter| self.stage(letter, turn));
                 sent += 1;
                 if !turn.takes_more(store) {
                     break;
@@ -102,10 +102,14 @@ impl<'a> Post<'a> {
         }
     }
 
-    fn stage(&mut self, letter: Letter, turn: &mut Turn) {
+    fn stage(&mut self, letter: Letter, turn: &mut Turn) -> Result<(), Stopped> {
+        if lacks_room_for(&self.router.services.store, self.queue.lane(0), letter.record, letter.body) {
+            return Err(Stopped::NoRoom);
+        }
         let before = self.batch.cost();
         let is_parked = match self.route_letter(letter, turn) {
-            Ok(()) => false,
+            Ok(true) => false,
+            Ok(false) => return Err(Stopped::NoRoom),
             // As in RabbitMQ, a target that does not exist takes nothing.
             Err(Closed::Missing) => letter.was_refused,
             Err(Closed::Suspended) => true,
@@ -122,10 +126,11 @@ impl<'a> Post<'a> {
             self.properties.len() + letter.record.len(),
             self.batch.cost() - before + usize::from(is_parked),
         );
+        Ok(())
     }
 
-    /// What cannot be parsed counts as suspended, so that it is kept.
-    fn route_letter(&mut self, letter: Letter, turn: &mut Turn) -> Result<(), Closed> {
+    /// Returns whether its targets have room. What cannot be parsed counts as suspended, so that it is kept.
+    fn route_letter(&mut self, letter: Letter, turn: &mut Turn) -> Result<bool, Closed> {
         let route = self.route.ok_or(Closed::Missing)?;
         let message = Envelope::decode(letter.record).ok_or(Closed::Suspended)?;
         let original = Properties::parse(message.properties).map_err(|_| Closed::Suspended)?;
@@ -157,10 +162,11 @@ impl<'a> Post<'a> {
             Destination::Queue(slot) => !would_circle(&properties, &self.router.topology.queue_at(slot).name),
             _ => true,
         });
-        if !self.found.is_empty() {
+        let has_room = !is_crowded(self.router, self.router.topology.accounting.of_queue(self.queue.slot), &self.found);
+        if has_room && !self.found.is_empty() {
             self.batch.push(self.router, &message, letter.body, Traits::of(&message, &properties), &self.found);
         }
-        Ok(())
+        Ok(has_room)
     }
 
     pub(super) fn commit(mut self, followup: &mut Followup) {

@@ -187,3 +187,16 @@ fn many_small_ops_start_a_checkpoint_sooner_than_their_bytes_would() {
     maintain(&store);
     assert_eq!(folder(&disk).wal_numbers().unwrap(), [1, 2]);
 }
+
+#[test]
+fn a_shared_span_covers_no_record_that_its_log_never_had() {
+    let (_disk, store, logs) = with_logs(2);
+    fan_out(&store, &logs, 0..2);
+    logs.iter().for_each(|log| publish(&store, log, log.id()..log.id() + 1, true));
+    fan_out(&store, &logs, 3..5);
+    drain(&logs[1]).unwrap();
+    store.begin().settle(&logs[1], 2..3);
+    store.engine().spiller.spill_each(logs.iter().map(|log| (log, u64::MAX))).unwrap();
+    let spans: Vec<_> = logs[1].lock().storage.spans.iter().map(|span| span.seqs.clone()).collect();
+    assert_eq!(spans, [0..2, 3..5]);
+}
