@@ -146,10 +146,10 @@ impl Shared {
 
     /// Until there is room for the whole reserve, a small one is kept in case the disk is filled once more.
     fn wanted_reserve(&self, held: u64, free: u64) -> u64 {
-        let (full, small) = (self.options.tuning.reserve, self.margin() / 8);
+        let (full, small) = (self.options.tuning.reserve, self.margin() / 4);
         if free + held > 2 * full || (held == full && free >= self.margin()) {
             full
-        } else if free + held > 4 * small || (held == small && free >= small / 2) {
+        } else if free + held > 2 * small || (held == small && free >= small / 2) {
             small
         } else {
             0

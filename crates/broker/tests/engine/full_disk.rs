@@ -196,8 +196,12 @@ impl World {
             work(self);
             self.work_in_background();
             idle = if self.owed.len() < before { 0 } else { idle + 1 };
-            assert!(idle < PATIENCE, "stuck before {what}: {} are owed, {:?}", self.owed.len(), self.store().stats());
+            assert!(idle < PATIENCE, "stuck before {what}: {} are owed, {:?}", self.owed.len(), self.file_sizes());
         }
+    }
+
+    fn file_sizes(&self) -> Vec<(String, usize)> {
+        self.disk.files().into_iter().map(|(path, bytes)| (path, bytes.len())).collect()
     }
 
     fn drain(&mut self) {
