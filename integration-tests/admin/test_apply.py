@@ -92,8 +92,9 @@ def test_a_delegate_exports_and_applies_only_their_part(wardmq):
     part = wardmq.cli("export", user="lead").stdout
     assert "only the part" in part and "queues:purge" not in part
     assert apply(wardmq, part, "--prune", user="lead").stdout == "Nothing to change.\n"
-    apply(wardmq, "[groups.payments]", user="lead")
-    assert wardmq.json("export")["groups"]["payments"] == {"scopes": ["deny queues:purge in *"]}
+    fails(apply(wardmq, "[groups.payments]", user="lead", check=False), "may not update 'group:payments'")
+    apply(wardmq, '[groups.payments]\nmax_bytes = "10 GiB"', user="lead")
+    assert wardmq.json("export")["groups"]["payments"]["scopes"] == ["deny queues:purge in *"]
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,8 @@ def test_groups(run):
     assert run("group join team bob").stdout == "bob is already in team.\n"
     assert ["team", "bob", "0", "-", "-"] in run.table("group list")
     run("group leave team bob")
-    assert run.json("group show team") == {"name": "team", "members": [], "scopes": []}
+    no_quota = {"held_bytes": 0, "max_bytes": None, "max_rate": None}
+    assert run.json("group show team") == {"name": "team", "members": [], "scopes": []} | no_quota
     run("group delete team")
     assert names(run.json("group list")) == ["admins", "apps"]
     fails(run("group delete admins", check=False), "built in")

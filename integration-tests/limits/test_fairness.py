@@ -1,5 +1,6 @@
 """As disk or memory runs short, the owner who holds the most is held back and the others go on."""
 
+import itertools
 import resource
 import shutil
 from contextlib import suppress
@@ -99,11 +100,16 @@ def test_near_the_memory_watermark_only_the_largest_owner_is_held_back(make_ward
     def resident():
         return int(Path(f"/proc/{broker.pid}/statm").read_text().split()[1]) * resource.getpagesize()
 
-    ballast = connect(broker)
+    # Near the watermark, each user may make only a few MiB of topology.
+    crowd = [f"user{number}" for number in range(20)]
+    for user in crowd:
+        broker.add_user(user, "apps")
+    ballast = [connect(broker, user) for user in crowd]
+    turns = itertools.chain(itertools.repeat(connect(broker), 500), itertools.cycle(ballast))
 
     def is_singled_out():
         while resident() < watermark * 0.83:
-            ballast.declare(exclusive=True, arguments={"ballast": "x" * 100_000})
+            next(turns).declare(exclusive=True, arguments={"ballast": "x" * 100_000})
         return held_back(broker)
 
     eventually(is_singled_out, {"user:large": ["memory"]})
@@ -112,5 +118,5 @@ def test_near_the_memory_watermark_only_the_largest_owner_is_held_back(make_ward
     send(small, "small", 5)
     small.sync()
     assert small.inbox == []
-    ballast.call(Queue.Delete(queue="large"))
+    connect(broker).call(Queue.Delete(queue="large"))
     large.expect(Connection.Unblocked, 0)

@@ -81,7 +81,7 @@ def test_a_full_disk_confirms_nothing_until_there_is_space_again(small_disk):
     wardmq, disk = small_disk("0 B")
     fill(wardmq, "q", 10)
     # Larger than the reserve, which is for acknowledgements.
-    publisher = Publisher(wardmq, "q", 10, size=10 << 20)
+    publisher = Publisher(wardmq, "q", 10, size=9 << 20)
     fill_up(disk / "filler")
     # Whether the broker notices before or after it has read the message, it confirms nothing.
     Thread(target=publisher.send, args=[1], daemon=True).start()

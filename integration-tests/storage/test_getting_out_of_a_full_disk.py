@@ -155,7 +155,7 @@ def use_up_the_room(disk):
     names = (f"probe{number}" for number in itertools.count())
 
     def is_full():
-        has_reserve = reserve_of(disk.path) > 1 << 20
+        has_reserve = reserve_of(disk.path) > 2 << 20
         excess = shutil.disk_usage(disk.path).free - (6 << 20)
         with open(disk.path / "filler", "ab") as filler:
             filler.write(bytes(max(excess, 0)))
