@@ -101,15 +101,15 @@ def test_near_the_memory_watermark_only_the_largest_owner_is_held_back(make_ward
         return int(Path(f"/proc/{broker.pid}/statm").read_text().split()[1]) * resource.getpagesize()
 
     # Near the watermark, each user may make only a few MiB of topology.
-    crowd = [f"user{number}" for number in range(20)]
+    crowd = [f"user{number}" for number in range(30)]
     for user in crowd:
         broker.add_user(user, "apps")
-    ballast = [connect(broker, user) for user in crowd]
-    turns = itertools.chain(itertools.repeat(connect(broker), 500), itertools.cycle(ballast))
+    first, turns = connect(broker), itertools.cycle([connect(broker, user) for user in crowd])
 
     def is_singled_out():
         while resident() < watermark * 0.83:
-            next(turns).declare(exclusive=True, arguments={"ballast": "x" * 100_000})
+            maker = first if resident() < watermark * 0.6 else next(turns)
+            maker.declare(exclusive=True, arguments={"ballast": "x" * 100_000})
         return held_back(broker)
 
     eventually(is_singled_out, {"user:large": ["memory"]})

@@ -5,7 +5,6 @@
 //! handed out. Each of the three stages can take many turns.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,6 +13,7 @@ use wardmq_message_store::{Body, Error, Log};
 use wardmq_protocol::Properties;
 
 use crate::message::{Envelope, requested_delay};
+use crate::sorted_runs::SortedRuns;
 use crate::turn::Turn;
 
 /// For the slices of all exchanges. A new slice may take half of what is left.
@@ -22,7 +22,7 @@ const ALL_SLICES_BYTES: usize = 64 << 20;
 const SMALLEST_SLICE_BYTES: usize = 16 << 10;
 const NOTED_AT_ONCE: u32 = 1024;
 const NOTED_BYTES_AT_ONCE: usize = 256 << 10;
-/// For putting a message into a heap, or taking it out.
+/// For finding a message's place in an order.
 const STEPS_PER_SORT: usize = 12;
 
 pub(crate) struct SliceBudget(Arc<Semaphore>);
@@ -66,8 +66,8 @@ struct Entry {
 struct Slice {
     /// By due time.
     entries: Vec<Entry>,
-    /// The sequence number and index of each entry that is still to be read.
-    unread: BinaryHeap<Reverse<(u64, usize)>>,
+    /// The sequence number and index of each entry that is still to be read; the next one last, once all are gathered.
+    unread: Vec<(u64, usize)>,
     records: Vec<u8>,
     is_gathered: bool,
     bytes: usize,
@@ -85,7 +85,7 @@ pub(crate) struct Due<'a> {
 
 #[derive(Default)]
 pub(crate) struct Delayed {
-    waiting: BinaryHeap<Reverse<Waiting>>,
+    waiting: SortedRuns<Waiting>,
     /// When the last message that was looked at arrived. All that follow it are due later.
     noted_until: u64,
     slice: Option<Box<Slice>>,
@@ -103,7 +103,7 @@ impl Delayed {
                 let message = Envelope::decode(record).unwrap_or_default();
                 let delay = Properties::parse(message.properties).ok().and_then(|it| requested_delay(&it));
                 let due = message.time + delay.map_or(0, i64::unsigned_abs);
-                self.waiting.push(Reverse(Waiting::new(due, seq, record.len())));
+                self.waiting.push(Waiting::new(due, seq, record.len()));
                 self.noted_until = message.time;
                 turn.spend(2 * STEPS_PER_SORT);
             }
@@ -114,7 +114,7 @@ impl Delayed {
 
     /// When there is next something to hand out, as far as arrivals have been noted.
     pub(crate) fn next_due(&self) -> Option<u64> {
-        if self.slice.is_some() { Some(0) } else { self.waiting.peek().map(|next| next.0.due) }
+        if self.slice.is_some() { Some(0) } else { self.waiting.least().map(|next| next.due) }
     }
 
     /// Works towards a slice that can be handed out.
@@ -147,16 +147,13 @@ impl Delayed {
         slice.handed_out += 1;
         if slice.handed_out == slice.entries.len() {
             self.slice = None;
-            if self.waiting.capacity() > 64 + 4 * self.waiting.len() {
-                self.waiting.shrink_to(2 * self.waiting.len());
-            }
         }
     }
 
     /// Returns whether any were parked.
     pub(crate) fn retry_parked(&mut self) -> bool {
         let has_parked = !self.parked.is_empty();
-        self.waiting.extend(std::mem::take(&mut self.parked).into_iter().map(Reverse));
+        std::mem::take(&mut self.parked).into_iter().for_each(|parked| self.waiting.push(parked));
         has_parked
     }
 }
@@ -167,18 +164,19 @@ impl Slice {
         Self { share: Arc::clone(budget).try_acquire_many_owned(half).ok(), ..Self::default() }
     }
 
-    fn gather(&mut self, waiting: &mut BinaryHeap<Reverse<Waiting>>, until: u64, turn: &mut Turn) {
+    fn gather(&mut self, waiting: &mut SortedRuns<Waiting>, until: u64, turn: &mut Turn) {
         let share = self.share.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
         while !self.is_gathered && !turn.is_over() {
             let has_room = self.bytes < share.max(SMALLEST_SLICE_BYTES);
-            if let Some(&Reverse(next)) = waiting.peek().filter(|next| has_room && next.0.due <= until) {
-                waiting.pop();
-                self.unread.push(Reverse((next.seq(), self.entries.len())));
+            if let Some(next) = waiting.least().filter(|next| has_room && next.due <= until) {
+                waiting.remove_least();
+                self.unread.push((next.seq(), self.entries.len()));
                 self.entries.push(Entry { waiting: next, record: 0..0, body: None });
                 self.bytes += next.most_bytes() + size_of::<Entry>() + size_of::<(u64, usize)>();
                 turn.spend(STEPS_PER_SORT);
             } else {
                 self.is_gathered = true;
+                self.unread.sort_unstable_by_key(|unread| Reverse(unread.0));
                 self.records.reserve_exact(self.bytes);
                 drop(self.share.as_mut().and_then(|permit| permit.split(share.saturating_sub(self.bytes))));
             }
@@ -186,13 +184,14 @@ impl Slice {
     }
 
     /// An unreadable message goes back to `waiting`, with all that are due after it.
-    fn read(&mut self, log: &Log, waiting: &mut BinaryHeap<Reverse<Waiting>>, turn: &mut Turn) -> Result<(), Error> {
-        while !turn.is_over()
-            && let Some(Reverse((seq, index))) = self.unread.pop()
+    fn read(&mut self, log: &Log, waiting: &mut SortedRuns<Waiting>, turn: &mut Turn) -> Result<(), Error> {
+        while self.is_gathered
+            && !turn.is_over()
+            && let Some((seq, index)) = self.unread.pop()
         {
             let taken = log.read(seq).inspect_err(|_| {
-                waiting.extend(self.entries.drain(index..).map(|entry| Reverse(entry.waiting)));
-                self.unread.retain(|unread| unread.0.1 < index);
+                self.entries.drain(index..).for_each(|entry| waiting.push(entry.waiting));
+                self.unread.retain(|unread| unread.1 < index);
             })?;
             let start = self.records.len();
             if let Some(taken) = taken {

@@ -51,6 +51,7 @@ mod route;
 mod routing;
 mod services;
 mod settings;
+mod sorted_runs;
 mod sparse;
 mod timers;
 mod topology;

@@ -32,7 +32,7 @@ impl<V: Copy> Entries<V> {
     fn starting(&self, starts: Seqs) -> impl Iterator<Item = (u64, (u64, V))> {
         let (one, tree) = match self {
             Self::One(start, entry) => (starts.contains(start).then_some((*start, *entry)), None),
-            Self::Tree(tree) => (None, Some(tree.range(starts))),
+            Self::Tree(tree) => (None, (!starts.is_empty()).then(|| tree.range(starts))),
         };
         one.into_iter().chain(tree.into_iter().flatten().map(|(&start, &entry)| (start, entry)))
     }
@@ -42,6 +42,13 @@ impl<V: Copy> Entries<V> {
         match self {
             Self::One(start, entry) => (*start < bound).then_some((*start, *entry)),
             Self::Tree(tree) => tree.range(..bound).next_back().map(|(&start, &entry)| (start, entry)),
+        }
+    }
+
+    fn before_mut(&mut self, bound: u64) -> Option<(u64, &mut (u64, V))> {
+        match self {
+            Self::One(start, entry) => (*start < bound).then_some((*start, entry)),
+            Self::Tree(tree) => tree.range_mut(..bound).next_back().map(|(&start, entry)| (start, entry)),
         }
     }
 
@@ -97,9 +104,12 @@ impl<V: Copy + Eq> RangeMap<V> {
 
     /// The parts that lie in `seqs`, in order.
     pub(crate) fn within(&self, seqs: Seqs) -> impl Iterator<Item = (Seqs, V)> {
-        let from = self.entries.before(seqs.start).map_or(seqs.start, |(start, _)| start);
-        self.entries
-            .starting(from..seqs.end.max(from))
+        // Mostly one entry has all of it, which spares a second search.
+        let first = self.entries.before(seqs.start.saturating_add(1));
+        let rest = first.map_or(seqs.start, |(_, (end, _))| end.max(seqs.start))..seqs.end;
+        first
+            .into_iter()
+            .chain(self.entries.starting(rest))
             .map(move |(start, (end, value))| (start.max(seqs.start)..end.min(seqs.end), value))
             .filter(|(part, _)| !part.is_empty())
     }
@@ -147,11 +157,12 @@ impl<V: Copy + Eq> RangeMap<V> {
     pub(crate) fn remove(&mut self, seqs: Seqs) {
         let mut upper = seqs.end;
         while upper > seqs.start
-            && let Some((start, (end, value))) = self.entries.before(upper)
+            && let Some((start, entry)) = self.entries.before_mut(upper)
+            && let (end, value) = *entry
             && end > seqs.start
         {
             if start < seqs.start {
-                self.entries.insert(start, (seqs.start, value));
+                entry.0 = seqs.start;
             } else {
                 self.entries.remove(start);
             }

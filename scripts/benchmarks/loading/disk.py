@@ -94,7 +94,9 @@ def fanout(stage: Stage) -> None:
     client = stage.client()
     client.declare_all(Queue.Delete(queue=name) for name in names)
     client.call(Exchange.Delete(exchange="all"), Exchange.DeleteOk)
-    note("left without the queues", max(0, stage.used_after_restart() - used) / MIB, "MiB", most=0.5)
+    stage.await_rest()
+    left = sum(path.stat().st_size for path in stage.wardmq.data_dir.rglob("*.seg"))
+    note("left of it without the queues", left / MIB, "MiB", most=0)
 
 
 def backlog(stage: Stage) -> None:

@@ -68,8 +68,11 @@ def fetch_ms(stage: Stage, user: str, path: str) -> float:
 
 
 def busy_rate(stage: Stage) -> float:
-    flags = ["--size=1024", "--persistent", "--confirm=1000", "--prefetch=1000", "--secs=3"]
-    return float(stage.wardmq.json("perf", "stream", *flags, f"--url={stage.wardmq.url(TENANT)}")["per_s"])
+    """The median of five runs, once the broker has stored what was declared."""
+    stage.await_rest()
+    flags = ["--size=1024", "--persistent", "--confirm=1000", "--prefetch=1000", "--secs=1"]
+    runs = (stage.wardmq.json("perf", "stream", *flags, f"--url={stage.wardmq.url(TENANT)}") for _ in range(5))
+    return float(statistics.median(run["per_s"] for run in runs))
 
 
 def idle_queues(stage: Stage) -> None:

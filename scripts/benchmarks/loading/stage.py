@@ -149,6 +149,12 @@ class Stage:
         kibibytes = subprocess.run(["du", "-sk", self.wardmq.data_dir], capture_output=True).stdout.split()[0]
         return int(kibibytes) * 1024
 
+    def await_rest(self) -> None:
+        """Waits until the broker has written nothing for two seconds."""
+        written = -1
+        while written != (written := self.written_bytes()):
+            time.sleep(2)
+
     def resident_mib(self) -> float:
         return usage.resident_bytes(self.wardmq.pid) / MIB
 

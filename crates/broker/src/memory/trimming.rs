@@ -7,6 +7,9 @@ const LASTING_CHECKS: u32 = 3;
 /// While memory is scarce and trimming frees nothing, the pause grows to this many checks.
 const LONGEST_PAUSE: u32 = 32;
 
+/// What is not counted is freed a little later, and may lie on every page. So a fall is trimmed again after this many checks.
+const ENCORE_CHECKS: u32 = 6;
+
 #[derive(Default)]
 pub(super) struct Trimming {
     /// The most that was counted as in use since the last trim.
@@ -14,6 +17,7 @@ pub(super) struct Trimming {
     fallen_for: u32,
     waited: u32,
     pause: u32,
+    has_encore: bool,
 }
 
 impl Trimming {
@@ -24,8 +28,9 @@ impl Trimming {
         self.fallen_for = if has_fallen { self.fallen_for + 1 } else { 0 };
         self.waited = self.waited.saturating_add(1);
         let is_due = self.fallen_for >= LASTING_CHECKS || (is_scarce && (has_fallen || self.waited > self.pause));
+        let is_due = is_due || (self.has_encore && self.waited >= ENCORE_CHECKS);
         if is_due {
-            (self.peak, self.fallen_for, self.waited) = (counted, 0, 0);
+            (self.peak, self.fallen_for, self.waited, self.has_encore) = (counted, 0, 0, has_fallen);
         }
         is_due
     }
@@ -50,7 +55,7 @@ mod tests {
     fn only_a_lasting_fall_or_scarcity_trims() {
         assert_eq!(trims([60; 100], false), 0);
         assert_eq!(trims([60, 10, 20].repeat(30), false), 0);
-        assert_eq!(trims([60].into_iter().chain([10; 100]), false), 1);
+        assert_eq!(trims([60].into_iter().chain([10; 100]), false), 2);
         assert_eq!(trims([60; 100], true), 7);
     }
 }
