@@ -12,21 +12,23 @@ use std::sync::atomic::Ordering::SeqCst;
 use crate::body::WeakBody;
 use crate::engine::Engine;
 use crate::image::{Counters, Layer};
-use crate::journal::Pending;
+use crate::journal::{Covered, Pending};
 use crate::listing::Listing;
+use crate::member::Member;
 use crate::segment::Extent;
 use crate::signals::Flag;
 use crate::snapshot::Snapshot;
 use crate::wal::WalWriter;
-use crate::{Error, Log, Lsn};
+use crate::{Error, Log, Lsn, Txn, floor};
 
 /// Replaced extents start a checkpoint after this many idle times at the latest.
 const SUPERSEDED_WAIT: u32 = 10;
 
 /// A checkpoint that has begun.
 struct Cut {
-    /// The bytes and ops of WAL before it, and what those changes owe the snapshot.
-    covered: ((u64, u64), u64),
+    covered: Covered,
+    /// What those changes owe the snapshot.
+    owed: u64,
     /// Ticks left to wait.
     grace: u32,
     _superseded: Vec<Arc<Extent>>,
@@ -127,6 +129,13 @@ impl Checkpointer {
         self.begin(engine)
     }
 
+    /// Brings the snapshot up to the present, due or not.
+    pub(crate) fn run(&mut self, engine: &Engine) -> Result<(), Error> {
+        self.finish(engine)?;
+        self.begin(engine)?;
+        self.finish(engine)
+    }
+
     /// Folding forgets the extents that no layer names, so it waits for the layer in hand.
     pub(crate) fn fold(&mut self, engine: &Engine) -> Result<(), Error> {
         if self.cut.is_none() { self.snapshot.fold(&engine.shared) } else { Ok(()) }
@@ -156,17 +165,17 @@ impl Checkpointer {
             }
             captured_logs.insert(log.id(), log);
         }
-        let covered = (rotated.inspect_err(|_| self.prepared = Some(next))?, owed);
+        let covered = rotated.inspect_err(|_| self.prepared = Some(next))?;
         self.current_wal = number;
         let (grace, _superseded) = (shared.options.tuning.checkpoint_grace, std::mem::take(&mut self.superseded));
-        self.cut = Some(Cut { covered, grace, _superseded });
+        self.cut = Some(Cut { covered, owed, grace, _superseded });
         Ok(())
     }
 
     /// Adds the layer. After an error it can be called again.
     fn finish(&mut self, engine: &Engine) -> Result<(), Error> {
         let (shared, Captured { layer, logs, bodies, listing }) = (&*engine.shared, &mut self.captured);
-        let Some(Cut { covered: ((wal_bytes, ops), owed), .. }) = self.cut else { return Ok(()) };
+        let Some(Cut { covered, owed, .. }) = self.cut else { return Ok(()) };
         let images = logs.values().zip(layer.logs.values_mut());
         listing.add_logs(&engine.spiller, images.filter_map(|(log, image)| Some((log, image.as_mut()?))).collect())?;
         // A body whose records have all been removed is written to the WAL again if it gets another.
@@ -174,13 +183,20 @@ impl Checkpointer {
             listing.add_body(&engine.spiller, &body)?;
         }
         layer.extents = listing.sync(shared)?;
+        let (member, cut) =
+            (engine.journal.member.as_ref(), floor::Cut { wal: self.current_wal, entry: covered.entries });
+        if member.is_some_and(Member::is_leading) {
+            logs.values().for_each(|log| Txn::new(engine).skip_transient(log));
+        }
         // The extents lack records that were removed after the cut, so recovery must find those removals.
         engine.journal.flush()?;
+        member.map_or(Ok(()), |member| member.announce(cut))?;
         let (next_log, next_number) = (engine.next_log.load(SeqCst), shared.next_number());
         layer.counters = Counters { wal: self.current_wal, next_log, next_number };
         self.snapshot.add(shared, layer)?;
-        engine.journal.unsnapshotted.fetch_sub(wal_bytes, SeqCst);
-        engine.journal.unsnapshotted_ops.fetch_sub(ops, SeqCst);
+        member.inspect(|member| member.adopt(cut));
+        engine.journal.unsnapshotted.fetch_sub(covered.bytes, SeqCst);
+        engine.journal.unsnapshotted_ops.fetch_sub(covered.ops, SeqCst);
         shared.owed_snapshot.fetch_sub(owed, SeqCst);
         (self.captured, self.cut) = Default::default();
         Ok(())

@@ -52,6 +52,17 @@ pub enum Error {
         /// Enough for it.
         needed: u64,
     },
+    /// The store is that of a cluster's member, and cannot be used alone. Nothing was changed.
+    #[error(
+        "{} belongs to a member of a cluster; if it is damaged, empty the data folder and start the node, which then \
+         copies all from the others; if the others are lost for good, see `wardmq cluster recover`",
+        path.display()
+    )]
+    #[non_exhaustive]
+    InCluster {
+        /// The store's folder.
+        path: PathBuf,
+    },
     /// A thread panicked in the middle of a change, so the store stopped before the change could reach the disk.
     #[error("the message store stopped after a panic")]
     Panicked,
@@ -108,7 +119,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn is_disk_full(&self) -> bool {
+    /// Whether it may succeed once the disk has room.
+    pub fn is_disk_full(&self) -> bool {
         matches!(self.io_kind(), Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
     }
 

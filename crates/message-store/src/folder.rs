@@ -64,6 +64,31 @@ impl Folder {
         self.wal_dir().join("spare")
     }
 
+    pub(crate) fn floor(&self) -> PathBuf {
+        self.root.join("floor")
+    }
+
+    /// The folder of a member's entries. It lies beside the store's, which can thus be replaced as a whole.
+    pub(crate) fn cluster(&self) -> Self {
+        self.sibling(&self.root.with_file_name("cluster"))
+    }
+
+    pub(crate) fn entry_file(&self, number: u64) -> PathBuf {
+        self.root.join(format!("{number:010}.log"))
+    }
+
+    pub(crate) fn spare_entry_file(&self) -> PathBuf {
+        self.root.join("spare")
+    }
+
+    pub(crate) fn entry_state(&self) -> PathBuf {
+        self.root.join("state")
+    }
+
+    pub(crate) fn entry_files(&self) -> Result<Vec<u64>, Error> {
+        self.numbers(&self.root, |name| name.strip_suffix(".log"))
+    }
+
     pub(crate) fn segment_dir(&self) -> PathBuf {
         self.root.join("segments")
     }

@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::body::Home;
 use crate::buffer::Buffer;
 use crate::image::CatalogChanges;
 use crate::log::State;
+use crate::member::Member;
 use crate::op::Op;
 use crate::shared::Shared;
 use crate::signals::Flag;
@@ -85,14 +87,25 @@ impl Batch {
         Ok(())
     }
 
-    fn append_to(&mut self, wal: &mut WalWriter) -> Result<u64, Error> {
-        let bodies = self.bodies.iter().filter_map(|(body, bytes)| {
+    /// Each body with the op that goes before it.
+    fn body_ops(bodies: &[(Body, Option<Arc<Buffer>>)]) -> Vec<(Vec<u8>, &[u8])> {
+        let ops = bodies.iter().filter_map(|(body, bytes)| {
             let (mut op, bytes) = (Vec::new(), bytes.as_ref()?.bytes());
             Op::Body { id: body.image().id, bytes }.encode(&mut op);
             Some((op, bytes))
         });
-        let bodies: Vec<_> = bodies.collect();
+        ops.collect()
+    }
+
+    fn append_to(&mut self, wal: &mut WalWriter) -> Result<u64, Error> {
+        let bodies = Self::body_ops(&self.bodies);
         wal.append(&mut self.ops, &bodies.iter().flat_map(|(op, bytes)| [&op[..], bytes]).collect::<Vec<_>>())
+    }
+
+    fn to_bytes(&self) -> Bytes {
+        let bodies = Self::body_ops(&self.bodies);
+        let parts = bodies.iter().flat_map(|(op, bytes)| [&op[..], bytes]);
+        parts.chain([&self.ops[BATCH_HEADER..]]).collect::<Vec<_>>().concat().into()
     }
 }
 
@@ -122,6 +135,15 @@ impl Pending {
     }
 }
 
+/// What lies before a cut of the WAL and after the snapshot.
+#[derive(Clone, Copy)]
+pub(crate) struct Covered {
+    pub bytes: u64,
+    pub ops: u64,
+    /// In a cluster, the entries before this one.
+    pub entries: u64,
+}
+
 struct Output {
     wal: WalWriter,
     /// The batch being written. It stays here while the disk is full.
@@ -134,6 +156,7 @@ struct Output {
 
 pub(crate) struct Journal {
     shared: Arc<Shared>,
+    pub member: Option<Member>,
     output: Mutex<Output>,
     pub pending: Mutex<Pending>,
     pub wakeup: Wakeup,
@@ -152,9 +175,15 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub(crate) fn new(shared: Arc<Shared>, wal: WalWriter, pending: Pending, (replayed, ops): (u64, u64)) -> Self {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        (wal, member): (WalWriter, Option<Member>),
+        pending: Pending,
+        (replayed, ops): (u64, u64),
+    ) -> Self {
         Self {
             shared,
+            member,
             output: Mutex::new(Output { wal, batch: Batch::default(), owed: 0, ends_with_empty_batch: replayed == 0 }),
             pending: Mutex::new(pending),
             wakeup: Wakeup::default(),
@@ -222,17 +251,57 @@ impl Journal {
         Ok(output.wal.tail)
     }
 
+    /// As [`flush`](Self::flush), and no later opening will be without those transactions.
+    pub(crate) fn flush_for_good(&self) -> Result<(), Error> {
+        self.flush()?;
+        self.member.as_ref().map_or(Ok(()), |member| member.raise_floor(|_| ()))
+    }
+
     /// Commits every transaction so far to the present file, and goes on in `next`. `capture` sees the state between
-    /// the two files. Returns the bytes and ops of WAL before that point. On an error, `next` is left in place.
-    pub(crate) fn rotate(&self, next: &mut WalWriter, capture: impl FnOnce(&mut Pending)) -> Result<(u64, u64), Error> {
+    /// the two files. On an error, `next` is left in place.
+    pub(crate) fn rotate(&self, next: &mut WalWriter, capture: impl FnOnce(&mut Pending)) -> Result<Covered, Error> {
         let mut output = self.output.lock();
         self.flush_with(&mut output, capture)?;
         std::mem::swap(&mut output.wal, next);
-        Ok((self.unsnapshotted.load(SeqCst), self.unsnapshotted_ops.load(SeqCst)))
+        Ok(Covered {
+            bytes: self.unsnapshotted.load(SeqCst),
+            ops: self.unsnapshotted_ops.load(SeqCst),
+            entries: self.member.as_ref().map_or(0, |member| member.next_entry.load(SeqCst)),
+        })
+    }
+
+    /// Lets a follower `apply` one entry as a whole, and return how many ops it had. That is given nothing to change if
+    /// the store has the entry already.
+    pub(crate) fn follow(
+        &self,
+        number: u64,
+        size: usize,
+        apply: impl FnOnce(Option<&mut Pending>) -> Result<u64, Error>,
+    ) -> Result<(), Error> {
+        let (shared, _no_cut) = (&*self.shared, self.output.lock());
+        shared.signals.check()?;
+        let Some(member) = self.member.as_ref().filter(|member| number >= member.next_entry.load(SeqCst)) else {
+            return apply(None).map(drop);
+        };
+        let ops = apply(Some(&mut self.pending.lock())).inspect_err(|error| shared.signals.fail(error.clone()))?;
+        member.next_entry.store(number + 1, SeqCst);
+        self.committed.store(self.latest.fetch_add(1, SeqCst) + 1, SeqCst);
+        self.note_logged(size as u64, ops);
+        shared.maintenance_wakeup.wake_soon();
+        Ok(())
+    }
+
+    fn note_logged(&self, bytes: u64, ops: u64) {
+        self.unsnapshotted.fetch_add(bytes, SeqCst);
+        self.unsnapshotted_ops.fetch_add(ops, SeqCst);
+        self.shared.note_written(bytes);
     }
 
     /// Commits everything, then records which records have been delivered. Nothing is committed after that.
     pub(crate) fn close(&self) -> Result<(), Error> {
+        if self.member.is_some() {
+            return self.flush_for_good().inspect(|()| self.shared.signals.fail(Error::Closed));
+        }
         let mut output = self.output.lock();
         let mut last = Batch::default();
         last.push(&Op::Close);
@@ -250,7 +319,8 @@ impl Journal {
     /// cannot be taken for a torn tail.
     pub(crate) fn go_idle(&self) {
         let mut output = self.output.lock();
-        if !output.ends_with_empty_batch && output.batch.size() == 0 && self.shared.signals.check().is_ok() {
+        let lacks_mark = !output.ends_with_empty_batch && self.member.is_none();
+        if lacks_mark && output.batch.size() == 0 && self.shared.signals.check().is_ok() {
             output.batch.ops.resize(BATCH_HEADER, 0);
             output.ends_with_empty_batch = self.write(&mut output).is_ok();
         }
@@ -284,17 +354,18 @@ impl Journal {
         shared.maintenance_wakeup.wake_soon();
         // It is tried again as on a full disk.
         output.batch.read_bodies(shared).inspect_err(|_| _ = shared.signals.set(Flag::WriterFull, true))?;
-        let mut written = output.batch.append_to(&mut output.wal);
+        let mut written = match &self.member {
+            Some(member) => member.commit(output.batch.to_bytes()),
+            None => output.batch.append_to(&mut output.wal),
+        };
         if written.as_ref().is_err_and(Error::is_disk_full) && shared.spend_reserve() {
             written = output.batch.append_to(&mut output.wal);
         }
         match written {
             Ok(size) => {
-                self.unsnapshotted.fetch_add(size, SeqCst);
-                self.unsnapshotted_ops.fetch_add(output.batch.count, SeqCst);
+                self.note_logged(size, output.batch.count);
                 self.stats.lock().count_sync(began.elapsed());
                 output.batch.clear();
-                shared.note_written(size);
                 shared.owed_wal.fetch_sub(std::mem::take(&mut output.owed), SeqCst);
                 output.batch.ops.shrink_to(2 * shared.options.tuning.writer_lag);
                 shared.signals.set(Flag::WriterFull, false);

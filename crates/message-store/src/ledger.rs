@@ -12,6 +12,8 @@ use crate::taken::{Stretch, TakenSet};
 pub(crate) struct Ledger {
     /// The sequence number of the next record.
     pub next: u64,
+    /// The same, by all that has been logged. Transient records are not.
+    pub logged_next: u64,
     /// The records that are ready or taken.
     pub live: RangeSet,
     pub ready: RangeSet,
@@ -37,6 +39,7 @@ impl Ledger {
         }
         Self {
             next: image.next,
+            logged_next: image.next,
             live: image.kept.clone(),
             ready: image.kept.clone(),
             taken: TakenSet::default(),
@@ -79,6 +82,7 @@ impl Ledger {
         self.live_weight += run.weight();
         self.ready_weight += run.weight();
         if kept {
+            self.logged_next = seqs.end;
             self.kept.insert(seqs);
             self.kept_weight += run.weight();
         }
@@ -139,6 +143,30 @@ impl Ledger {
             self.forget(seqs);
         }
         ready.count()
+    }
+
+    /// For a follower, whose records are all kept and ready.
+    pub(crate) fn remove_ready(&mut self, seqs: Seqs, weight: u64) {
+        for sum in [&mut self.live_weight, &mut self.ready_weight, &mut self.kept_weight] {
+            *sum = sum.saturating_sub(weight);
+        }
+        self.ready.remove(seqs.clone());
+        self.forget(seqs);
+    }
+
+    pub(crate) fn count_return(&mut self, seqs: Seqs) {
+        self.counts_returns = true;
+        self.kept.ranges_within(seqs).for_each(|part| self.returns.add(part, 1));
+    }
+
+    pub(crate) fn skip_to(&mut self, next: u64) {
+        self.next = self.next.max(next);
+        self.logged_next = self.next;
+    }
+
+    /// Another member may have delivered any record.
+    pub(crate) fn doubt_deliveries(&mut self) {
+        self.kept.ranges().for_each(|seqs| self.returns.add(seqs, 0));
     }
 
     pub(crate) fn shrink(&mut self) {

@@ -16,6 +16,9 @@
 //! and the WAL but no segment. *Written* means handed to the kernel, *synced* means on the disk, and an [`Lsn`] is
 //! *committed* when it and all before it are synced.
 //!
+//! In a cluster an [`EntryLog`] takes the WAL's place. The leader's writer hands each batch to a [`Replicator`], and every
+//! other member applies it to a [`Follower`], which spills and makes checkpoints by itself.
+//!
 //! Locks are taken in this order: maintenance, segment writer, WAL file, pending batch, one log.
 //!
 //! Modules use only those beside them or in earlier rows. A lower one leaves work for a higher one by a flag, a list or
@@ -24,13 +27,14 @@
 //! | modules | their job |
 //! |---|---|
 //! | `disk`, `folder`, `codec`, `ranges`, `signals`, `wakeup` | Files, numbers and signals |
-//! | `block`, `wal`, `image`, `format1`, `op` | The file formats, each described in its module |
+//! | `block`, `wal`, `twin`, `image`, `format1`, `op` | The file formats, each described in its module |
+//! | `entry_index`, `entry_log`, `floor`, `member` | What a member of a cluster has in place of the WAL |
 //! | `segment`, `buffer`, `body`, `run`, `shared`, `reservation` | Records, and the disk and memory that they take |
 //! | `taken`, `ledger`, `storage`, `log` | One log: the state of each record, and where it is |
 //! | `journal`, `segment_writer`, `packing`, `spill`, `listing`, `engine`, `txn` | Writing the WAL and segments |
 //! | `snapshot`, `checkpoint`, `compaction`, `rewriting`, `maintenance` | Freeing space |
 //! | `replay`, `revival`, `recovery`, `backup`, `verify`, `repair` | Reading a whole store |
-//! | `store`, `run_builder`, `simulation` | The handle with its threads, and what takes one |
+//! | `store`, `follower`, `run_builder`, `simulation` | The handle with its threads, and what takes one |
 //!
 //! # Example
 //! ```
@@ -60,8 +64,12 @@ mod codec;
 mod compaction;
 mod disk;
 mod engine;
+mod entry_index;
+mod entry_log;
 mod error;
+mod floor;
 mod folder;
+mod follower;
 mod format1;
 mod gauge;
 mod image;
@@ -70,6 +78,7 @@ mod ledger;
 mod listing;
 mod log;
 mod maintenance;
+mod member;
 mod op;
 mod options;
 mod packing;
@@ -94,6 +103,7 @@ mod stats;
 mod storage;
 mod store;
 mod taken;
+mod twin;
 mod txn;
 mod verify;
 mod wakeup;
@@ -103,12 +113,15 @@ mod wal;
 #[cfg_attr(fuzzing, allow(dead_code, reason = "the fuzz target needs only a part of the tests' tools"))]
 mod tests;
 
-pub use backup::Backup;
+pub use backup::{Backup, Copy};
 pub use body::{Body, BodyReader};
+pub use entry_log::{Entry, EntryLog};
 pub use error::{Damage, Error};
+pub use follower::{Follower, is_member, make_member};
 pub use gauge::Gauge;
 pub use journal::Lsn;
 pub use log::{Log, Taken};
+pub use member::Replicator;
 pub use options::Options;
 pub use recovery::Recovered;
 pub use repair::repair;

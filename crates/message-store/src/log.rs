@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::body::WeakBody;
+use crate::buffer::Meter;
 use crate::gauge::{Gauge, Share};
 use crate::image::LogImage;
 use crate::ledger::Ledger;
@@ -14,7 +15,7 @@ use crate::ranges::Seqs;
 use crate::shared::Shared;
 use crate::signals::Flag;
 use crate::storage::Storage;
-use crate::{Body, Error, Run};
+use crate::{Body, Error, Mark, Run};
 
 /// A guess at a record's size beyond its weight, to judge how far behind a reader is.
 const TYPICAL_OVERHEAD: u64 = 64;
@@ -76,6 +77,20 @@ pub(crate) struct State {
     pub bodies_listed: u64,
     pub activity: Activity,
     pub share: Share,
+}
+
+impl State {
+    #[inline]
+    pub(crate) fn append(&mut self, run: &Run, kept: bool, meter: &Meter) {
+        self.storage.push(self.ledger.next, run.slice(Mark::default(), run.end()), meter);
+        self.ledger.append(run, kept);
+        self.share.note_append(run);
+    }
+
+    pub(crate) fn drop_all(&mut self, meter: &Meter) {
+        (self.dropped, self.ledger) = (true, Ledger::default());
+        self.storage.drop_spilled(u64::MAX, meter);
+    }
 }
 
 /// What the background threads know of a log's recent use.

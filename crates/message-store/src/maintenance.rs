@@ -73,6 +73,10 @@ impl Maintenance {
         }
     }
 
+    pub(crate) fn checkpoint(&mut self, engine: &Engine) -> Result<(), Error> {
+        self.checkpointer.run(engine)
+    }
+
     fn is_busy(&self, engine: &Engine) -> bool {
         let files_wait = !self.emptied.is_empty() || !self.obsolete.is_empty();
         let is_copying = self.has_swept || self.rewriter.is_busy() || self.compactor.is_busy(engine);
@@ -145,9 +149,10 @@ impl Maintenance {
         }
         let mut outcome = Ok(());
         if !self.emptied.is_empty() {
-            outcome = engine.journal.flush().map(|_| self.obsolete.append(&mut self.emptied));
+            outcome = engine.journal.flush_for_good().map(|()| self.obsolete.append(&mut self.emptied));
         }
         let Some(_no_backup) = engine.deletions.try_write() else { return outcome };
+        engine.journal.member.iter().for_each(|member| member.log.keep_from(member.first_entry()));
         while let Some(path) = self.obsolete.last() {
             folder.remove(path)?;
             self.obsolete.pop();

@@ -56,9 +56,31 @@ pub(crate) enum Op<'a> {
         seq: u64,
         body: BodyImage,
     },
+    /// In a cluster: the numbers before `next` are used up, by transient records that a snapshot may have.
+    Skip {
+        log: u64,
+        next: u64,
+    },
+    /// In a cluster: for the other members to read. It changes nothing.
+    Note {
+        bytes: &'a [u8],
+    },
 }
 
 impl<'a> Op<'a> {
+    /// The log that it changes, if that is there already.
+    pub(crate) fn log(&self) -> Option<u64> {
+        match *self {
+            Op::DropLog { log }
+            | Op::Append { log, .. }
+            | Op::Remove { log, .. }
+            | Op::Return { log, .. }
+            | Op::Attach { log, .. }
+            | Op::Skip { log, .. } => Some(log),
+            _ => None,
+        }
+    }
+
     /// The bytes of a body are left out, for the writer to add without a copy.
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         match *self {
@@ -86,6 +108,11 @@ impl<'a> Op<'a> {
             Op::Delivered { log, ref seqs } => put_numbers(out, &[10, log, seqs.start, seqs.end - seqs.start]),
             Op::Body { id, bytes } => put_numbers(out, &[11, id, bytes.len() as u64]),
             Op::Attach { log, seq, body } => put_numbers(out, &[12, log, seq, body.id, body.size]),
+            Op::Skip { log, next } => put_numbers(out, &[13, log, next]),
+            Op::Note { bytes } => {
+                out.push(14);
+                put_bytes(out, bytes);
+            }
         }
     }
 
@@ -107,6 +134,8 @@ impl<'a> Op<'a> {
                 seq: reader.number()?,
                 body: BodyImage { id: reader.number()?, size: reader.number()? },
             },
+            13 => Op::Skip { log: reader.number()?, next: reader.number()? },
+            14 => Op::Note { bytes: reader.bytes()? },
             _ => return None,
         })
     }

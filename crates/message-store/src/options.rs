@@ -1,5 +1,9 @@
 //! Settings, and the sizes that shape the files.
 
+use std::path::Path;
+
+use crate::disk::SystemDisk;
+
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
@@ -17,6 +21,17 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self { memory_budget: 64 * MIB, min_free_disk: 128 << 20, tuning: Tuning::default() }
+    }
+}
+
+impl Options {
+    /// On a very small disk the reserve is smaller, and so is what has to fit into it.
+    pub(crate) fn fitted_to(mut self, dir: &Path) -> Self {
+        let tuning = &mut self.tuning;
+        tuning.reserve = tuning.reserve.min(SystemDisk::size(dir).unwrap_or(u64::MAX) / 4);
+        tuning.segment = tuning.segment.min(tuning.reserve / 4);
+        tuning.extent = tuning.extent.min(tuning.segment as usize);
+        self
     }
 }
 
@@ -54,17 +69,8 @@ pub(crate) struct Tuning {
     /// A log or the WAL is idle after this long without use.
     pub idle: u32,
     /// Space that is given up when the disk fills, so that the pending batch and then acknowledgements can still be
-    /// written, and a segment compacted, to free more.
+    /// written, and a segment compacted, to free more. A file of a member's entries has this size too.
     pub reserve: u64,
-}
-
-impl Tuning {
-    /// On a very small disk the reserve is smaller, and so is what has to fit into it.
-    pub(crate) fn fit_to_disk(&mut self, size: u64) {
-        self.reserve = self.reserve.min(size / 4);
-        self.segment = self.segment.min(self.reserve / 4);
-        self.extent = self.extent.min(self.segment as usize);
-    }
 }
 
 impl Default for Tuning {

@@ -8,11 +8,13 @@ use parking_lot::RwLock;
 
 use crate::checkpoint::Checkpointer;
 use crate::engine::Engine;
+use crate::floor::Cut;
 use crate::folder::Folder;
 use crate::image::{FIRST_WAL, Image};
 use crate::journal::{Journal, Pending};
 use crate::log::{State, WorkLists};
 use crate::maintenance::Maintenance;
+use crate::member::Member;
 use crate::replay::Replay;
 use crate::revival::Revived;
 use crate::shared::Shared;
@@ -35,8 +37,11 @@ impl fmt::Debug for Recovered {
     }
 }
 
-/// Makes an empty store.
-fn initialize(folder: &Folder) -> Result<(), Error> {
+/// Makes an empty store, unless there is one.
+pub(crate) fn initialize_if_new(folder: &Folder) -> Result<(), Error> {
+    if !is_new(folder)? {
+        return Ok(());
+    }
     folder.create()?;
     WalWriter::create(folder, FIRST_WAL)?;
     Snapshot::write(folder, &Image::first()).map(drop)
@@ -55,11 +60,19 @@ fn is_new(folder: &Folder) -> Result<bool, Error> {
     Ok(unused_wal && folder.segment_files()?.is_empty())
 }
 
-pub(crate) fn open(folder: Folder, options: Options) -> Result<(Engine, Maintenance, Recovered), Error> {
-    if is_new(&folder)? {
-        initialize(&folder)?;
+pub(crate) fn open(
+    folder: Folder,
+    options: Options,
+    member: Option<Member>,
+) -> Result<(Engine, Maintenance, Recovered), Error> {
+    if member.is_none() {
+        initialize_if_new(&folder)?;
     }
-    let mut replay = Replay::run(&folder)?.sound()?;
+    let mut replay = Replay::with_log(&folder, member.as_ref().map(|member| member.log.clone()))?.sound()?;
+    if let Some((member, sequel)) = member.as_ref().zip(replay.sequel.as_ref()) {
+        member.adopt(Cut { wal: replay.image.counters.wal, entry: sequel.entries.start });
+        member.log.keep_from(sequel.entries.start);
+    }
     for damage in &replay.survived {
         tracing::warn!(%damage, "the snapshot was read from what is whole of it; check the disk");
     }
@@ -83,7 +96,7 @@ pub(crate) fn open(folder: Folder, options: Options) -> Result<(Engine, Maintena
     let pending = unsnapshotted(&shared, &lists, &replay, logs);
     let catalog = std::mem::take(&mut replay.image.catalog);
     let recovered = Recovered { catalog, logs: pending.logs.values().cloned().collect() };
-    let journal = Journal::new(Arc::clone(&shared), wal, pending, (replay.size, replay.ops));
+    let journal = Journal::new(Arc::clone(&shared), (wal, member), pending, (replay.size, replay.ops));
     let maintenance = Maintenance::new(Checkpointer::new(snapshot, replay.tail.number));
     shared.maintenance_wakeup.wake_soon();
     let next_log = replay.image.counters.next_log.into();

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::block::BlockWriter;
 use crate::buffer::Meter;
 use crate::disk::{Mode, SystemDisk};
+use crate::floor::Floor;
 use crate::folder::Folder;
 use crate::image::Image;
 use crate::listing::Listing;
@@ -27,6 +28,7 @@ pub fn repair(dir: &Path, aside: &Path) -> Result<Report, Error> {
 }
 
 pub(crate) fn repair_in(folder: &Folder, aside: &Path) -> Result<Report, Error> {
+    Floor::require_none(folder)?;
     let Survey { mut replay, report, found } = survey(folder)?;
     if report.damage.is_empty() {
         return Ok(report);
@@ -48,7 +50,7 @@ pub(crate) fn repair_in(folder: &Folder, aside: &Path) -> Result<Report, Error> 
     image.counters.wal = folder.wal_numbers()?.into_iter().fold(image.counters.wal, u64::max) + 1;
     WalWriter::create(folder, image.counters.wal)?;
     Snapshot::write(folder, &image)?;
-    delete_leftovers(folder, &Replay::onto(folder, image)?)?;
+    delete_leftovers(folder, &Replay::onto(folder, image, None)?)?;
     Ok(report)
 }
 

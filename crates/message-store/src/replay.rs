@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::codec::Reader;
+use crate::floor::{Floor, Sequel};
 use crate::folder::Folder;
 use crate::image::{Image, LogImage};
 use crate::op::Op;
 use crate::ranges::{RangeSet, Seqs};
 use crate::snapshot::{Snapshot, SnapshotEnd};
 use crate::wal::{FIRST_BATCH, Item, Tail, WalReader};
-use crate::{Damage, Error, Mark, Run};
+use crate::{Damage, EntryLog, Error, Mark, Run};
 
 pub(crate) struct Replay {
     /// The state at the end of the WAL. Records past a log's spans are still in the WAL alone.
@@ -36,6 +37,8 @@ pub(crate) struct Replay {
     pub survived: Vec<Damage>,
     /// Damage to the WAL. The state is what the other batches give.
     pub damage: Vec<Damage>,
+    /// For a member, the entries that were replayed after the WAL.
+    pub sequel: Option<Sequel>,
 }
 
 /// What is in the WAL alone.
@@ -55,7 +58,7 @@ pub(crate) enum Unspilled<'a> {
 
 /// Calls `visit` with each op of a batch, and with the end of the records that were last appended. An `AppendAgain`
 /// comes as the `Append` that it stands for.
-fn each_op<'a>(batch: &'a [u8], mut visit: impl FnMut(Op<'a>, Mark) -> Option<()>) -> Option<()> {
+pub(crate) fn each_op<'a>(batch: &'a [u8], mut visit: impl FnMut(Op<'a>, Mark) -> Option<()>) -> Option<()> {
     let (mut reader, mut last, mut end) = (Reader(batch), None, Mark::default());
     while !reader.0.is_empty() {
         let op = match Op::decode(&mut reader)? {
@@ -73,9 +76,18 @@ fn each_op<'a>(batch: &'a [u8], mut visit: impl FnMut(Op<'a>, Mark) -> Option<()
 
 impl Replay {
     pub(crate) fn run(folder: &Folder) -> Result<Self, Error> {
-        let mut survived = Vec::new();
+        Self::with_log(folder, None)
+    }
+
+    /// A member's log is read anew unless it is given.
+    pub(crate) fn with_log(folder: &Folder, log: Option<EntryLog>) -> Result<Self, Error> {
+        let (mut survived, mut sequel) = (Vec::new(), None);
         let (image, snapshot_end) = Snapshot::read(folder, &mut survived)?;
-        Ok(Self { survived, snapshot_end, ..Self::onto(folder, image)? })
+        if let Some(floor) = Floor::read(folder)? {
+            let log = log.map_or_else(|| EntryLog::scan(folder).map(|(log, _)| log), Ok)?;
+            sequel = Some(floor.sequel(folder, image.counters.wal, log)?);
+        }
+        Ok(Self { survived, snapshot_end, ..Self::onto(folder, image, sequel)? })
     }
 
     /// Fails if the WAL is damaged.
@@ -83,10 +95,10 @@ impl Replay {
         self.damage.first().cloned().map_or(Ok(self), |damage| Err(Error::Damaged(damage)))
     }
 
-    /// Replays the WAL onto a snapshot.
-    pub(crate) fn onto(folder: &Folder, image: Image) -> Result<Self, Error> {
+    /// With nothing replayed yet.
+    pub(crate) fn of(image: Image) -> Self {
         let first = image.counters.wal;
-        let mut replay = Self {
+        Self {
             image,
             snapshot_end: None,
             changed_keys: BTreeSet::new(),
@@ -100,7 +112,13 @@ impl Replay {
             ops: 0,
             survived: Vec::new(),
             damage: Vec::new(),
-        };
+            sequel: None,
+        }
+    }
+
+    /// Replays the WAL onto a snapshot, and then a member's entries.
+    pub(crate) fn onto(folder: &Folder, image: Image, sequel: Option<Sequel>) -> Result<Self, Error> {
+        let (first, mut replay) = (image.counters.wal, Self::of(image));
         let mut expected = first;
         for number in folder.wal_numbers()?.into_iter().filter(|&number| number >= first) {
             if number != expected {
@@ -112,12 +130,31 @@ impl Replay {
         if expected == first {
             replay.damage.push(Damage::new(&folder.wal(first), 0, "the file is missing"));
         }
-        for log in replay.image.logs.values_mut() {
+        if let Some(Sequel { log, entries }) = &sequel {
+            replay.delivered = None;
+            log.each(entries.clone(), |ops| {
+                replay.size += ops.len() as u64;
+                replay.batch(ops).ok_or_else(|| Error::damaged(folder.cluster().root(), 0, "an entry is malformed"))
+            })?;
+        }
+        Ok(Self { sequel, ..replay.finish() })
+    }
+
+    /// Follows the last batch.
+    pub(crate) fn finish(mut self) -> Self {
+        for log in self.image.logs.values_mut() {
             // Spans also hold transient records, which the WAL knows nothing of.
             log.next = log.next.max(log.spilled_end());
         }
-        replay.image.prune();
-        Ok(replay)
+        self.image.prune();
+        self
+    }
+
+    /// `None` if it is malformed.
+    pub(crate) fn batch(&mut self, batch: &[u8]) -> Option<()> {
+        self.delivered = None;
+        let mut is_first = true;
+        each_op(batch, |op, end| self.apply(op, end, std::mem::take(&mut is_first)))
     }
 
     fn file(&mut self, folder: &Folder, number: u64) -> Result<(), Error> {
@@ -145,9 +182,7 @@ impl Replay {
                 }
                 Item::Damage => self.damage.push(Damage::new(&path, offset, "a batch fails its checksum")),
                 Item::Batch(batch) => {
-                    self.delivered = None;
-                    let mut is_first = true;
-                    if each_op(batch, |op, end| self.apply(op, end, std::mem::take(&mut is_first))).is_none() {
+                    if self.batch(batch).is_none() {
                         self.damage.push(Damage::new(&path, offset, "a batch is malformed"));
                     }
                     if self.delivered.is_none() {
@@ -215,6 +250,8 @@ impl Replay {
             Op::Attach { log, seq, body } => {
                 _ = self.change(log).filter(|log| log.next == seq + 1)?.bodies.insert(seq, body)
             }
+            Op::Skip { log, next } => self.change(log).into_iter().for_each(|log| log.next = log.next.max(next)),
+            Op::Note { .. } => {}
         }
         Some(())
     }
@@ -242,32 +279,34 @@ impl Replay {
         if logs.is_empty() && self.logged_bodies.is_empty() {
             return Ok(());
         }
+        let mut visit_batch = |batch: &[u8]| {
+            let (mut outcome, mut last) = (Ok(()), None);
+            each_op(batch, |op, end| {
+                if let Op::Body { id, bytes } = op {
+                    outcome = visit(Unspilled::Body { id, bytes });
+                } else if let Op::Append { log, first, records } = op
+                    && let Some((kept, next)) = logs.get_mut(&log).filter(|(_, next)| first >= *next)
+                {
+                    *next = first + u64::from(end.count());
+                    if kept.overlaps(&(first..*next)) {
+                        let is_repeat = last.replace(records.as_ptr()) == Some(records.as_ptr());
+                        outcome = visit(Unspilled::Records { log, seqs: first..*next, records, is_repeat });
+                    }
+                }
+                outcome.is_ok().then_some(())
+            });
+            outcome
+        };
         for number in folder.wal_numbers()?.into_iter().filter(|&number| number >= self.image.counters.wal) {
             let (mut reader, _) = WalReader::open_leniently(folder, &folder.wal(number), number)?;
             loop {
-                let batch = match reader.next()?.1 {
-                    Item::Batch(batch) => batch,
-                    Item::Damage => continue,
+                match reader.next()?.1 {
+                    Item::Batch(batch) => visit_batch(batch)?,
+                    Item::Damage => {}
                     Item::TornTail | Item::End => break,
-                };
-                let (mut outcome, mut last) = (Ok(()), None);
-                each_op(batch, |op, end| {
-                    if let Op::Body { id, bytes } = op {
-                        outcome = visit(Unspilled::Body { id, bytes });
-                    } else if let Op::Append { log, first, records } = op
-                        && let Some((kept, next)) = logs.get_mut(&log).filter(|(_, next)| first >= *next)
-                    {
-                        *next = first + u64::from(end.count());
-                        if kept.overlaps(&(first..*next)) {
-                            let is_repeat = last.replace(records.as_ptr()) == Some(records.as_ptr());
-                            outcome = visit(Unspilled::Records { log, seqs: first..*next, records, is_repeat });
-                        }
-                    }
-                    outcome.is_ok().then_some(())
-                });
-                outcome?;
+                }
             }
         }
-        Ok(())
+        self.sequel.as_ref().map_or(Ok(()), |sequel| sequel.log.each(sequel.entries.clone(), visit_batch))
     }
 }

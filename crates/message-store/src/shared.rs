@@ -31,6 +31,8 @@ pub(crate) struct Shared {
     pub owed_wal: AtomicU64,
     /// Owed for changes to the catalog and to logs that are not in the snapshot yet.
     pub owed_snapshot: AtomicU64,
+    /// In a cluster, the free space that enough other members have to make a majority with this one.
+    pub free_elsewhere: AtomicU64,
     floor: AtomicU64,
     /// The size of the reserve file. Whoever holds it may measure the disk.
     reserve: Mutex<u64>,
@@ -51,15 +53,24 @@ impl Shared {
             maintenance_wakeup,
             owed_wal: AtomicU64::new(0),
             owed_snapshot: AtomicU64::new(0),
+            free_elsewhere: AtomicU64::new(u64::MAX),
             floor: AtomicU64::new(0),
             reserve: Mutex::new(0),
             next_number: AtomicU64::new(next_number),
         }
     }
 
-    /// For a segment, an extent or a body.
+    /// For a segment or an extent. It is even, since odd ones go to bodies, which a cluster's leader numbers for all.
     pub(crate) fn next_number(&self) -> u64 {
-        self.next_number.fetch_add(1, SeqCst)
+        self.next_number.fetch_add(2, SeqCst).next_multiple_of(2)
+    }
+
+    pub(crate) fn next_body_number(&self) -> u64 {
+        self.next_number.fetch_add(2, SeqCst) | 1
+    }
+
+    pub(crate) fn note_number(&self, used: u64) {
+        self.next_number.fetch_max(used + 1, SeqCst);
     }
 
     fn margin(&self) -> u64 {
@@ -77,7 +88,8 @@ impl Shared {
 
     pub(crate) fn room_before_alarm(&self) -> u64 {
         let needed = self.options.min_free_disk.max(self.margin());
-        self.free_space.load(SeqCst).saturating_sub(needed.saturating_add(self.owed()))
+        let free = self.free_space.load(SeqCst).min(self.free_elsewhere.load(SeqCst));
+        free.saturating_sub(needed.saturating_add(self.owed()))
     }
 
     pub(crate) fn room_above_floor(&self) -> u64 {
@@ -130,8 +142,11 @@ impl Shared {
             self.floor.store((needed.min(free) / 2).max(self.margin()), SeqCst);
         }
         let is_overdrawn = self.is_overdrawn(0);
-        let low = free < needed || is_overdrawn || *reserve < full || self.signals.is_raised(Flag::WriterFull);
+        let is_low_elsewhere = self.free_elsewhere.load(SeqCst) < needed.max(full).saturating_add(self.owed());
+        let is_low_here = free < needed || is_overdrawn || *reserve < full || self.signals.is_raised(Flag::WriterFull);
+        let low = is_low_here || is_low_elsewhere;
         match (self.signals.set(Flag::LowSpace, low), low) {
+            (true, true) if !is_low_here => tracing::warn!("too many members' disks are nearly full; publishers wait"),
             (true, true) => tracing::warn!(free, needed, "the disk is nearly full; publishers wait"),
             (true, false) => tracing::info!(free, "the disk has room again"),
             (false, _) => {}

@@ -11,13 +11,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::body::Home;
-use crate::buffer::Buffer;
 use crate::disk::SystemDisk;
 use crate::engine::Engine;
+use crate::floor::Floor;
 use crate::folder::Folder;
-use crate::image::BodyImage;
 use crate::maintenance::Maintenance;
+use crate::member::Member;
 use crate::signals::Flag;
 use crate::wakeup::Wakeup;
 use crate::{Backup, Body, Error, Lsn, Options, Pressure, Recovered, Reservation, Stats, Txn, recovery};
@@ -43,15 +42,24 @@ impl Store {
     /// Opens the store in `dir`, or makes one. The caller sees to it that no other process has it open.
     ///
     /// A torn tail is cut off and logged. With a damaged WAL or a newer format it fails, and changes nothing.
-    pub fn open(dir: &Path, mut options: Options) -> Result<(Store, Recovered), Error> {
-        options.tuning.fit_to_disk(SystemDisk::size(dir).unwrap_or(u64::MAX));
-        let (store, recovered) = Self::open_without_threads(Folder::new(Arc::new(SystemDisk), dir), options)?;
+    pub fn open(dir: &Path, options: Options) -> Result<(Store, Recovered), Error> {
+        let folder = Folder::new(Arc::new(SystemDisk), dir);
+        let (store, recovered) = Self::open_without_threads(folder, options.fitted_to(dir))?;
         store.start_threads()?;
         Ok((store, recovered))
     }
 
     pub(crate) fn open_without_threads(folder: Folder, options: Options) -> Result<(Store, Recovered), Error> {
-        let (engine, maintenance, recovered) = recovery::open(folder, options)?;
+        Floor::require_none(&folder)?;
+        Self::recover(folder, options, None)
+    }
+
+    pub(crate) fn recover(
+        folder: Folder,
+        options: Options,
+        member: Option<Member>,
+    ) -> Result<(Store, Recovered), Error> {
+        let (engine, maintenance, recovered) = recovery::open(folder, options, member)?;
         let (engine, maintenance) = (Arc::new(engine), Arc::new(Mutex::new(maintenance)));
         Ok((Store(Arc::new(Handle { engine, maintenance, threads: Mutex::default() })), recovered))
     }
@@ -188,13 +196,7 @@ impl Store {
 
     /// Makes a body for [`Run::with_body`](crate::Run::with_body). It counts against the memory budget until it spills.
     pub fn new_body(&self, bytes: Vec<u8>) -> Body {
-        let Engine { shared, lists, .. } = self.engine();
-        let image = BodyImage { id: shared.next_number(), size: bytes.len() as u64 };
-        let body = Body::new(image, Home::Memory(Buffer::of_body(bytes, &shared.meter), shared.options.tuning.block));
-        lists.bodies.lock().push((body.downgrade(), 0));
-        shared.maintenance_wakeup.wake_soon();
-        shared.check_memory();
-        body
+        self.engine().add_body(self.engine().shared.next_body_number(), bytes)
     }
 
     /// Waits until the store fails, after which it commits nothing. A clean close is no failure.
@@ -205,6 +207,29 @@ impl Store {
     /// Commits all transactions, records which records were delivered, and stops. Closing again does nothing.
     pub fn close(&self) -> Result<(), Error> {
         self.0.close()
+    }
+
+    /// Stops without committing more, as a member must when it stops leading. Its files are then free to be opened again.
+    pub fn abandon(&self) {
+        self.engine().shared.signals.fail(Error::Closed);
+        _ = self.close();
+    }
+
+    /// What a member has last [saved](Self::save_note) with its store.
+    pub fn note(&self) -> Vec<u8> {
+        self.engine().journal.member.as_ref().map(|member| member.floor().note).unwrap_or_default()
+    }
+
+    /// Durably keeps up to 16,000 bytes with a member's store, which from then on opens with at least the entries before
+    /// `committed`. Those must be committed, and in its log.
+    pub fn save_note(&self, note: &[u8], committed: u64) -> Result<(), Error> {
+        let edit = |floor: &mut Floor| (floor.note, floor.end) = (note.to_vec(), floor.end.max(committed));
+        self.engine().journal.member.as_ref().map_or(Ok(()), |member| member.raise_floor(edit))
+    }
+
+    /// Tells the leader's store how much disk is free on the others that it needs for a majority.
+    pub fn set_free_elsewhere(&self, bytes: u64) {
+        self.engine().shared.free_elsewhere.store(bytes, SeqCst);
     }
 
     /// Fixes the present moment for a backup. It blocks while the WAL is synced and a checkpoint in hand ends.

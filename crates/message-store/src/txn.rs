@@ -10,7 +10,7 @@ use crate::journal::Pending;
 use crate::ledger::Ledger;
 use crate::log::State;
 use crate::op::Op;
-use crate::{Error, Log, Lsn, Mark, Run};
+use crate::{Error, Log, Lsn, Run};
 
 /// A group of changes, of which a crash keeps all or none.
 ///
@@ -71,9 +71,7 @@ impl<'a> Txn<'a> {
             self.record(&Op::DropLog { log: log.id() });
         }
         let state = &mut *log.lock();
-        state.dropped = true;
-        state.ledger = Ledger::default();
-        state.storage.drop_spilled(u64::MAX, &self.engine.shared.meter);
+        state.drop_all(&self.engine.shared.meter);
         self.note_removal(log, state);
     }
 
@@ -92,9 +90,7 @@ impl<'a> Txn<'a> {
         if kept {
             self.record_append(log.id(), first, run);
         }
-        state.ledger.append(run, kept);
-        state.share.note_append(run);
-        state.storage.push(first, run.slice(Mark::default(), run.end()), &self.engine.shared.meter);
+        state.append(run, kept, &self.engine.shared.meter);
         self.note_change(log, state);
         log.touch(state);
         log.check_memory(state);
@@ -140,6 +136,24 @@ impl<'a> Txn<'a> {
         state.storage.drop_dead(&(0..u64::MAX), &state.ledger.live, &self.engine.shared.meter);
         self.note_removal(log, state);
         count
+    }
+
+    /// In a cluster, sends `bytes` to the other members along with the transaction. Otherwise it does nothing.
+    pub fn note(&mut self, bytes: &[u8]) {
+        if self.engine.journal.member.is_some() {
+            self.pending().batch.push(&Op::Note { bytes });
+        }
+    }
+
+    /// Tells the cluster of the numbers that transient records have used, so that no later leader gives them out again.
+    pub(crate) fn skip_transient(&mut self, log: &Log) {
+        let is_ahead = |ledger: &Ledger| ledger.next > ledger.logged_next;
+        let state = &mut *self.lock(log, is_ahead);
+        if is_ahead(&state.ledger) {
+            state.ledger.logged_next = state.ledger.next;
+            self.record(&Op::Skip { log: log.id(), next: state.ledger.next });
+            self.note_change(log, state);
+        }
     }
 
     /// Ends the transaction. It is durable once the result is [committed](crate::Store::committed), which happens

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::block::{Block, BlockReader, Location};
 use crate::buffer::Meter;
 use crate::disk::SystemDisk;
+use crate::floor::Floor;
 use crate::folder::Folder;
 use crate::image::{BodyImage, FIRST_WAL, Image, SpanImage};
 use crate::ranges::RangeSet;
@@ -53,9 +54,10 @@ pub(crate) struct Survey {
 
 fn replay_leniently(folder: &Folder) -> Result<Replay, Error> {
     match Replay::run(folder) {
+        Err(Error::Damaged(damage)) if Floor::require_none(folder).is_err() => Err(Error::Damaged(damage)),
         // Before the first checkpoint, the WAL holds everything.
         Err(Error::Damaged(damage)) if folder.wal_numbers()?.first() == Some(&FIRST_WAL) => {
-            Ok(Replay { survived: vec![damage], ..Replay::onto(folder, Image::first())? })
+            Ok(Replay { survived: vec![damage], ..Replay::onto(folder, Image::first(), None)? })
         }
         Err(Error::Damaged(damage)) => Err(Error::BeyondRepair(damage)),
         replay => replay,

@@ -128,7 +128,11 @@ pub(crate) struct WalReader {
 
 impl WalReader {
     pub(crate) fn open(folder: &Folder, number: u64) -> Result<Self, Error> {
-        let (reader, damage) = Self::open_leniently(folder, &folder.wal(number), number)?;
+        Self::open_at(folder, &folder.wal(number), number)
+    }
+
+    pub(crate) fn open_at(folder: &Folder, path: &Path, number: u64) -> Result<Self, Error> {
+        let (reader, damage) = Self::open_leniently(folder, path, number)?;
         damage.map_or(Ok(reader), |damage| Err(Error::Damaged(damage)))
     }
 

@@ -172,7 +172,7 @@ impl Simulation {
         match outcome {
             Err(error) if error.is_damage() => return Err(error.to_string()),
             Err(_) => return Ok(()),
-            Ok(()) => {}
+            Ok(_) => {}
         }
         let copy = folder(&disk.after_power_cut(&mut world.rng)).sibling(Path::new(&to));
         let report = verify_in(&copy).map_err(|error| error.to_string())?;

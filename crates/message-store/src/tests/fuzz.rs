@@ -165,7 +165,8 @@ fn check_store(disk: &SimDisk, judge: impl Fn(&Contents)) {
 
 /// Stored numbers end at 2^60, which no use can reach. A store that starts there cannot go on.
 fn has_room_to_count(disk: &SimDisk) -> bool {
-    let image = Replay::run(&folder(disk)).or_else(|_| Replay::onto(&folder(disk), Image::first())).unwrap().image;
+    let image =
+        Replay::run(&folder(disk)).or_else(|_| Replay::onto(&folder(disk), Image::first(), None)).unwrap().image;
     let of_logs = image.logs.values().flat_map(|log| [log.next, log.weight]);
     of_logs
         .chain([image.counters.wal, image.counters.next_log, image.counters.next_number])
