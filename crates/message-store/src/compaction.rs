@@ -84,6 +84,7 @@ impl Compactor {
             match extents.iter().try_for_each(|extent| self.copy(engine, extent)) {
                 Err(error) if error.is_damage() => {
                     tracing::error!(%error, "a segment cannot be compacted");
+                    shared.signals.note_read_error(&error);
                     segment.usage().damaged = true;
                 }
                 outcome => outcome?,

@@ -81,19 +81,14 @@ impl Follower {
         &self.catalog
     }
 
-    /// Applies a committed entry that is in the log, unless the store has it already. Either way, `noted` is given its
-    /// [notes](crate::Txn::note). An error has stopped the store.
-    pub fn apply(&mut self, number: u64, ops: &[u8], mut noted: impl FnMut(&[u8])) -> Result<(), Error> {
+    /// Applies a committed entry that is in the log, unless the store has it already. An error has stopped the store.
+    pub fn apply(&mut self, number: u64, ops: &[u8]) -> Result<(), Error> {
         let engine = self.store.engine();
         let (catalog, bodies) = (&mut self.catalog, &mut self.bodies);
         let mut change = Change { engine, catalog, bodies, arriving: Vec::new(), last: None };
-        engine.journal.follow(number, ops.len(), |mut pending| {
+        engine.journal.follow(number, ops.len(), |pending| {
             let mut count = 0;
-            let outcome = each_op(ops, |op, end| match (op, &mut pending) {
-                (Op::Note { bytes }, _) => Some(bytes).inspect(|bytes| noted(bytes)).map(drop),
-                (op, Some(pending)) => change.apply(pending, op, end).inspect(|()| count += 1),
-                (_, None) => Some(()),
-            });
+            let outcome = each_op(ops, |op, end| change.apply(pending, op, end).inspect(|()| count += 1));
             let log = engine.shared.folder.cluster();
             outcome.map(|()| count).ok_or_else(|| Error::damaged(log.root(), 0, "an entry does not fit the store"))
         })?;
@@ -206,10 +201,9 @@ impl Change<'_> {
         Some(())
     }
 
-    /// The leader leaves out a body that it has found damaged.
     fn body(&self, image: BodyImage) -> Body {
         let log = self.engine.shared.folder.cluster();
-        let missing = || Home::Missing(Box::new(Damage::new(log.root(), 0, "the leader could not read a body")));
+        let missing = || Home::Missing(Box::new(Damage::new(log.root(), 0, "a body is in no entry")));
         self.engine.shared.note_number(image.id);
         self.bodies.get(&image.id).and_then(WeakBody::upgrade).unwrap_or_else(|| Body::new(image, missing()))
     }

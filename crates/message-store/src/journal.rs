@@ -80,7 +80,11 @@ impl Batch {
     fn read_bodies(&mut self, shared: &Shared) -> Result<(), Error> {
         for (body, bytes) in self.bodies.iter_mut().filter(|(_, bytes)| bytes.is_none()) {
             match body.to_vec() {
-                Err(error) if error.is_damage() => tracing::error!(%error, "a body cannot be copied to the WAL"),
+                Err(error) if error.is_damage() => {
+                    tracing::error!(%error, "a body cannot be copied to the WAL");
+                    shared.signals.note_read_error(&error);
+                    shared.signals.check()?;
+                }
                 read => *bytes = Some(Arc::new(Buffer::new(read?, &shared.meter))),
             }
         }
@@ -181,6 +185,7 @@ impl Journal {
         pending: Pending,
         (replayed, ops): (u64, u64),
     ) -> Self {
+        shared.signals.is_member.store(member.is_some(), SeqCst);
         Self {
             shared,
             member,
@@ -270,20 +275,19 @@ impl Journal {
         })
     }
 
-    /// Lets a follower `apply` one entry as a whole, and return how many ops it had. That is given nothing to change if
-    /// the store has the entry already.
+    /// Lets a follower `apply` one entry as a whole, and return how many ops it had, unless the store has it already.
     pub(crate) fn follow(
         &self,
         number: u64,
         size: usize,
-        apply: impl FnOnce(Option<&mut Pending>) -> Result<u64, Error>,
+        apply: impl FnOnce(&mut Pending) -> Result<u64, Error>,
     ) -> Result<(), Error> {
         let (shared, _no_cut) = (&*self.shared, self.output.lock());
         shared.signals.check()?;
         let Some(member) = self.member.as_ref().filter(|member| number >= member.next_entry.load(SeqCst)) else {
-            return apply(None).map(drop);
+            return Ok(());
         };
-        let ops = apply(Some(&mut self.pending.lock())).inspect_err(|error| shared.signals.fail(error.clone()))?;
+        let ops = apply(&mut self.pending.lock()).inspect_err(|error| shared.signals.fail(error.clone()))?;
         member.next_entry.store(number + 1, SeqCst);
         self.committed.store(self.latest.fetch_add(1, SeqCst) + 1, SeqCst);
         self.note_logged(size as u64, ops);

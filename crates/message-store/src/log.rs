@@ -221,8 +221,8 @@ impl Log {
             body = (seq == seqs.start).then(|| attachment.body.clone());
             seqs.end = seq.max(seqs.start + 1);
         }
-        body.iter().try_for_each(Body::check)?;
-        let run = state.storage.slice(seqs.clone(), bytes, shared)?.with_body(body);
+        let run = body.iter().try_for_each(Body::check).and_then(|()| state.storage.slice(seqs.clone(), bytes, shared));
+        let run = run.inspect_err(|error| shared.signals.note_read_error(error))?.with_body(body);
         Ok(Taken { first: seqs.start, run, redelivered: returns.is_some(), returns: returns.unwrap_or(0) })
     }
 

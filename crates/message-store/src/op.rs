@@ -61,10 +61,6 @@ pub(crate) enum Op<'a> {
         log: u64,
         next: u64,
     },
-    /// In a cluster: for the other members to read. It changes nothing.
-    Note {
-        bytes: &'a [u8],
-    },
 }
 
 impl<'a> Op<'a> {
@@ -109,10 +105,6 @@ impl<'a> Op<'a> {
             Op::Body { id, bytes } => put_numbers(out, &[11, id, bytes.len() as u64]),
             Op::Attach { log, seq, body } => put_numbers(out, &[12, log, seq, body.id, body.size]),
             Op::Skip { log, next } => put_numbers(out, &[13, log, next]),
-            Op::Note { bytes } => {
-                out.push(14);
-                put_bytes(out, bytes);
-            }
         }
     }
 
@@ -135,7 +127,6 @@ impl<'a> Op<'a> {
                 body: BodyImage { id: reader.number()?, size: reader.number()? },
             },
             13 => Op::Skip { log: reader.number()?, next: reader.number()? },
-            14 => Op::Note { bytes: reader.bytes()? },
             _ => return None,
         })
     }

@@ -251,7 +251,6 @@ impl Replay {
                 _ = self.change(log).filter(|log| log.next == seq + 1)?.bodies.insert(seq, body)
             }
             Op::Skip { log, next } => self.change(log).into_iter().for_each(|log| log.next = log.next.max(next)),
-            Op::Note { .. } => {}
         }
         Some(())
     }

@@ -71,7 +71,10 @@ impl Rewriter {
                 let outcome = (cost < TURN_COST).then(|| replace(engine, &log, group, &mut cost, superseded));
                 match outcome {
                     Some(Ok(())) => {}
-                    Some(Err(error)) if error.is_damage() => tracing::error!(%error, "a segment cannot be compacted"),
+                    Some(Err(error)) if error.is_damage() => {
+                        tracing::error!(%error, "a segment cannot be compacted");
+                        engine.shared.signals.note_read_error(&error);
+                    }
                     _ => {
                         self.look_at(&log, &mut log.lock());
                         return outcome.unwrap_or(Ok(()));

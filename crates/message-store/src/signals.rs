@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
@@ -64,6 +64,7 @@ impl Waiters {
 
 #[derive(Default)]
 pub(crate) struct Signals {
+    pub is_member: AtomicBool,
     flags: AtomicU16,
     failure: OnceLock<Error>,
     pub awaiting_commit: Waiters,
@@ -93,6 +94,13 @@ impl Signals {
             self.awaiting_relief.wake_through(0);
         }
         before != after
+    }
+
+    /// A member stops at any damage. The others have what it has lost, and would else be told to drop that too.
+    pub(crate) fn note_read_error(&self, error: &Error) {
+        if error.is_damage() && self.is_member.load(SeqCst) {
+            self.fail(error.clone());
+        }
     }
 
     /// Stops the store for good: nothing is committed after this.

@@ -138,13 +138,6 @@ impl<'a> Txn<'a> {
         count
     }
 
-    /// In a cluster, sends `bytes` to the other members along with the transaction. Otherwise it does nothing.
-    pub fn note(&mut self, bytes: &[u8]) {
-        if self.engine.journal.member.is_some() {
-            self.pending().batch.push(&Op::Note { bytes });
-        }
-    }
-
     /// Tells the cluster of the numbers that transient records have used, so that no later leader gives them out again.
     pub(crate) fn skip_transient(&mut self, log: &Log) {
         let is_ahead = |ledger: &Ledger| ledger.next > ledger.logged_next;

@@ -90,7 +90,7 @@ impl World {
         let (_, mut follower) = home.open()?;
         let from = next_entry(follower.store()) as usize;
         let end = if self.rng.one_in(2) { from } else { self.history.len() };
-        (from..end).try_for_each(|at| text(follower.apply(at as u64, &self.history[at].ops, |_| ())))?;
+        (from..end).try_for_each(|at| text(follower.apply(at as u64, &self.history[at].ops)))?;
         let (store, recovered) = follower.lead(Writer(Weak::new()));
         let found = Model::read(&store, recovered).map(|model| model.durable());
         kill(&store);
@@ -234,7 +234,7 @@ impl Simulation {
         // After a restart, consensus offers some entries again.
         let from = next_entry(follower.store()).saturating_sub(1).max(log.range().start);
         for number in from..log.range().end.min(from.saturating_add(most)) {
-            text(follower.apply(number, &text(log.read(number..number + 1, 0))?[0].ops, |_| ()))?;
+            text(follower.apply(number, &text(log.read(number..number + 1, 0))?[0].ops))?;
         }
         Ok(())
     }
@@ -333,7 +333,7 @@ fn a_members_store_stands_alone_only_after_it_has_left() {
     let mut ops = Vec::new();
     Op::Put { key: b"key", value: b"value" }.encode(&mut ops);
     log.write(0, &[Entry { head: Bytes::new(), ops: ops.clone().into() }]).unwrap();
-    follower.apply(0, &ops, |_| ()).unwrap();
+    follower.apply(0, &ops).unwrap();
     assert!(matches!(open(&home.disk.after_power_cut(&mut Rng(0))), Err(Error::InCluster { .. })));
     follower.leave().unwrap();
     assert_eq!(open(&home.disk.after_power_cut(&mut Rng(0))).unwrap().1.catalog[&b"key"[..]], b"value");

@@ -50,7 +50,8 @@ fn space_comes_back_around_one_unsettled_record_and_an_idle_log() {
     store.begin().settle(&log, 4..1000);
     come_to_rest(&store);
     assert!(segment_bytes(&disk) <= 2 * (16 + 24 + 24), "each log has one block of one record");
-    assert!(disk.state().used() < 3000, "{} bytes are left", disk.state().used());
+    let left = disk.state().used() as u64 - store.engine().shared.options.tuning.reserve;
+    assert!(left < 3000, "{left} bytes are left beside the reserve");
 
     kill(&store);
     let (_store, recovered) = open(&disk).unwrap();
