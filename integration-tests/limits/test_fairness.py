@@ -1,5 +1,6 @@
 """As disk or memory runs short, the owner who holds the most is held back and the others go on."""
 
+import contextlib
 import itertools
 import resource
 import shutil
@@ -101,15 +102,24 @@ def test_near_the_memory_watermark_only_the_largest_owner_is_held_back(make_ward
         return int(Path(f"/proc/{broker.pid}/statm").read_text().split()[1]) * resource.getpagesize()
 
     # Near the watermark, each user may make only a few MiB of topology.
-    crowd = [f"user{number}" for number in range(30)]
+    crowd = [f"user{number}" for number in range(50)]
     for user in crowd:
         broker.add_user(user, "apps")
-    first, turns = connect(broker), itertools.cycle([connect(broker, user) for user in crowd])
+    turns, ballast = itertools.cycle([connect(broker, user) for user in crowd]), {"ballast": "x" * 100_000}
+
+    def is_roomy():
+        # Between its looks at its memory the broker goes by a high estimate, and may refuse a quick maker briefly.
+        with contextlib.suppress(AssertionError):
+            first = connect(broker)
+            while resident() < watermark * 0.65:
+                first.declare(arguments=ballast)
+        return resident() < watermark * 0.65
+
+    eventually(is_roomy, False)
 
     def is_singled_out():
         while resident() < watermark * 0.83:
-            maker = first if resident() < watermark * 0.6 else next(turns)
-            maker.declare(exclusive=True, arguments={"ballast": "x" * 100_000})
+            next(turns).declare(exclusive=True, arguments=ballast)
         return held_back(broker)
 
     eventually(is_singled_out, {"user:large": ["memory"]})
