@@ -234,6 +234,13 @@ impl Authority<'_> {
         })
     }
 
+    /// Changing the cluster's members or its leader, which concerns every namespace.
+    pub fn may_change_cluster(&self) -> Result<Rule, Denied> {
+        let everywhere = Scope::unchecked(Kind::Namespaces, Some(Action::Update), ALL_NAMESPACES, None);
+        let place = place(Kind::Namespaces, ALL_NAMESPACES, ALL_NAMESPACES);
+        self.check(Action::Update, &place, |judge| judge.holds_scope(&everywhere, None))
+    }
+
     /// Deleting a namespace. Its denies, reservations and stricter modes go with it, and would not come back with
     /// a new namespace of that name.
     pub fn may_delete_namespace(&self, name: &str) -> Result<Rule, Denied> {

@@ -10,6 +10,7 @@ mod accounts;
 mod admission;
 mod audit;
 mod change;
+mod cluster;
 mod connections;
 mod consequences;
 mod error;
@@ -51,6 +52,7 @@ mod visibility;
 pub use accounts::{Account, AccountSettings, Translation, is_dev_guest};
 pub use admission::Admission;
 pub use change::Change;
+pub use cluster::Pending;
 pub use connections::{Connection, channel_name};
 pub use consequences::{Consequences, RunMode};
 pub use error::{Error, Problem, Result};
@@ -64,6 +66,7 @@ pub use manifest::{Applied, ApplyOptions, Export, default_namespace};
 pub use metrics::{Metrics, NamespaceMetrics};
 pub use namespaces::{NamespaceView, parse_mode};
 pub use place::place_of;
+pub use process::Process;
 pub use quotas::UsageView;
 pub use reservations::ReservationView;
 pub use resources::{AclOutcome, ResourceKind, ResourceView, Revocation, parse_actions};
@@ -81,5 +84,5 @@ pub use visibility::{DEFAULT_EXCHANGE, Visibility, Visible, key_of};
 pub use wardmq_amqp_server::ConnectionDetails;
 pub use wardmq_broker::{
     Alarms, ApplyTo, BindingSpec, ConsumerInfo, Declaration, DeleteIf, ExchangeOptions, Flow, Message, Outcome,
-    PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, RouteInfo, Traffic, Wait,
+    PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, RouteInfo, Traffic, Wait, resident_memory,
 };

@@ -40,8 +40,8 @@ struct IdentityView {
 
 impl Admin {
     /// Hands over the chains that `wardmq login test` runs. Only the first call counts.
-    pub fn set_logins(&self, logins: Logins) {
-        let _ = self.0.logins.set(logins);
+    pub fn set_logins(&self, logins: impl Into<std::sync::Arc<Logins>>) {
+        let _ = self.0.logins.set(logins.into());
     }
 
     /// For root alone: a trial says why a password is wrong, and no throttle slows it.

@@ -29,6 +29,7 @@ pub struct Metrics {
     pub tenants: Vec<UsageView>,
     pub alarms: Alarms,
     pub store: wardmq_message_store::Stats,
+    pub cluster: Option<wardmq_cluster::Figures>,
 }
 
 #[derive(Debug)]
@@ -65,6 +66,7 @@ impl Admin {
             }
         };
         Ok(Metrics {
+            cluster: self.cluster_figures(),
             logins: self.audit().count(names::LOGIN),
             refused_logins: self.audit().count(names::LOGIN_REFUSED),
             refusals: self.audit().count(names::REFUSED),

@@ -6,11 +6,12 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 use wardmq_access::Access;
 use wardmq_amqp_server::Server;
 use wardmq_audit::Audit;
 use wardmq_broker::{Broker, ResourceRef};
+use wardmq_cluster::{Cluster, Office};
 use wardmq_sasl::Logins;
 use wardmq_user_store::Users;
 
@@ -26,13 +27,22 @@ pub(crate) struct Parts {
     pub(crate) access: Arc<Access>,
     pub(crate) amqp: Server,
     pub(crate) audit: Audit,
-    pub(crate) logins: OnceLock<Logins>,
+    pub(crate) logins: OnceLock<Arc<Logins>>,
     pub(crate) realms: OnceLock<BTreeSet<String>>,
-    pub(crate) host: OnceLock<Box<dyn Host>>,
+    pub(crate) host: OnceLock<Arc<dyn Host>>,
+    pub(crate) seat: OnceLock<Seat>,
     pub(crate) listeners: OnceLock<Vec<(&'static str, SocketAddr)>>,
     pub(crate) started: Instant,
     /// Held from a change's first check until it is recorded.
-    pub(crate) turn: Mutex<Phase>,
+    pub(crate) turn: Arc<Mutex<Phase>>,
+}
+
+/// The service's place in a cluster.
+pub(crate) struct Seat {
+    pub cluster: Cluster,
+    pub office: Office,
+    /// Read while a request that may change something is in hand.
+    pub answering: Arc<RwLock<()>>,
 }
 
 #[derive(PartialEq)]
@@ -44,6 +54,14 @@ pub(crate) enum Phase {
 impl Admin {
     /// Waits for the change in hand and refuses all later ones, so that the stores can be closed.
     pub async fn close(&self) {
+        /// A client can draw a request out, and must not hold up the next leader.
+        const REQUESTS_IN_HAND: Duration = Duration::from_secs(1);
+        /// The time that the last answer gets to leave, before the office ends.
+        const LAST_ANSWER: Duration = Duration::from_millis(30);
+        if let Some(seat) = self.0.seat.get() {
+            _ = tokio::time::timeout(REQUESTS_IN_HAND, seat.answering.write()).await;
+            tokio::time::sleep(LAST_ANSWER).await;
+        }
         *self.0.turn.lock().await = Phase::Closed;
     }
 

@@ -28,9 +28,10 @@ impl Admin {
             logins: OnceLock::new(),
             realms: OnceLock::new(),
             host: OnceLock::new(),
+            seat: OnceLock::new(),
             listeners: OnceLock::new(),
             started: Instant::now(),
-            turn: Mutex::new(Phase::Open),
+            turn: Arc::new(Mutex::new(Phase::Open)),
         }));
         admin.audit().consult(admin.access());
         admin.finish_intents().await?;

@@ -117,7 +117,7 @@ impl Socket {
 
     /// For a socket that is not read from, and so would not show that its client has vanished.
     pub(crate) fn check_alive(&self) -> io::Result<()> {
-        wardmq_transport::check_alive(&self.stream)
+        wardmq_transport::Socket::check_alive(&self.stream)
     }
 
     pub(crate) fn note_active(&mut self) {

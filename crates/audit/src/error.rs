@@ -24,6 +24,9 @@ pub enum Error {
     /// Too many records wait for the disk.
     #[error("the audit log is not keeping up; check its disk")]
     Behind,
+    /// The leader changed before the other members had the record.
+    #[error("the cluster's leader has changed")]
+    NotShared,
     /// The log has been closed.
     #[error("the audit log is closed")]
     Closed,

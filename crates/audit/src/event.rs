@@ -78,6 +78,16 @@ pub struct Event {
     /// Anything else, such as the content of a change.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub details: Value,
+    /// Set on a change that every member of a cluster has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shared: Option<Mark>,
+}
+
+/// A change's place among all that a cluster has shared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub cluster: u64,
+    pub number: u64,
 }
 
 impl Event {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chain::{self, FORMAT_VERSION, Link};
 use crate::error::{Error, at};
+use crate::event::Mark;
 use crate::kept_changes::Kept;
 
 pub(crate) const HEAD_FILE: &str = "head.json";
@@ -25,6 +26,9 @@ pub(crate) struct Head {
     pub last: Link,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept: Option<Kept>,
+    /// The last change up to there that a cluster has shared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<Mark>,
 }
 
 impl Head {
@@ -40,10 +44,16 @@ impl Head {
     }
 
     /// Replaces the file. The folder is not synced: an older head is harmless, since the log is never behind it.
-    pub(crate) fn write(dir: &Path, first: u64, last: &Link, kept: Option<&Kept>) -> io::Result<()> {
+    pub(crate) fn write(
+        dir: &Path,
+        first: u64,
+        last: &Link,
+        kept: Option<&Kept>,
+        shared: Option<Mark>,
+    ) -> io::Result<()> {
         let draft = dir.join("head.json.new");
         let mut file = private().write(true).truncate(true).open(&draft)?;
-        let head = Self { version: FORMAT_VERSION, first, last: last.clone(), kept: kept.cloned() };
+        let head = Self { version: FORMAT_VERSION, first, last: last.clone(), kept: kept.cloned(), shared };
         file.write_all(&serde_json::to_vec(&head)?)?;
         file.sync_data()?;
         fs::rename(draft, dir.join(HEAD_FILE))

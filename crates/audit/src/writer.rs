@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::chain::{self, Entry, Link};
 use crate::error::{Error, at};
+use crate::event::Mark;
 use crate::files::{self, Head};
 use crate::kept_changes::{self, Expiry, Kept};
 use crate::{Event, Record, Settings, names};
@@ -31,6 +32,7 @@ pub(crate) struct Writer {
     first: u64,
     last: Link,
     kept: Option<Kept>,
+    shared: Option<Mark>,
 }
 
 impl Writer {
@@ -50,6 +52,7 @@ impl Writer {
         }
         let first = head.as_ref().map(|head| head.first).or(files.first().map(|(seq, _)| *seq)).unwrap_or(1);
         let kept = head.as_ref().and_then(|head| head.kept.clone());
+        let shared = head.as_ref().and_then(|head| head.shared);
         let past_head = last.seq.saturating_sub(head.as_ref().map_or(0, |head| head.last.seq));
         // If synced records are gone, go on from where they ended, so that the gap stays for `verify` to find.
         if let Some(head) = head.filter(|head| head.last.seq >= last.seq) {
@@ -63,8 +66,17 @@ impl Writer {
         let length = file.metadata().map_err(at(&path))?.len().saturating_sub(torn);
         // The last run may have ended on a failed sync.
         let unsynced = last_lines(&path, length, past_head)?;
+        let mark = |line| serde_json::from_slice::<Record>(line).ok()?.event.shared;
+        let shared = unsynced.rsplit(|byte| *byte == b'\n').find_map(mark).or(shared);
         let (dir, has_debris, is_in_doubt) = (dir.into(), torn > 0, !unsynced.is_empty());
-        Ok((Self { dir, settings, path, file, length, has_debris, unsynced, is_in_doubt, first, last, kept }, torn))
+        Ok((
+            Self { dir, settings, path, file, length, has_debris, unsynced, is_in_doubt, first, last, kept, shared },
+            torn,
+        ))
+    }
+
+    pub(crate) fn last_shared(&self) -> Option<Mark> {
+        self.shared
     }
 
     /// Writes entries, and removes from `entries` those that it wrote.
@@ -96,7 +108,7 @@ impl Writer {
             self.file.write_all_at(&lines, self.length).map_err(at(&self.path))?;
             (self.has_debris, self.length, self.last) = (false, self.length + lines.len() as u64, last);
             self.unsynced.append(&mut lines);
-            entries.drain(..taken);
+            self.shared = entries.drain(..taken).rev().find_map(|entry| entry.event.shared).or(self.shared);
         }
         Ok(())
     }
@@ -113,7 +125,7 @@ impl Writer {
             }
             self.is_in_doubt = true;
             self.file.sync_data().map_err(at(&self.path))?;
-            Head::write(&self.dir, self.first, &self.last, self.kept.as_ref()).map_err(at(&self.dir))?;
+            Head::write(&self.dir, self.first, &self.last, self.kept.as_ref(), self.shared).map_err(at(&self.dir))?;
             (self.unsynced, self.is_in_doubt) = (Vec::new(), false);
         }
         Ok(())
@@ -140,7 +152,7 @@ impl Writer {
         let expiry = Expiry { dir: &self.dir, kept: self.kept.as_ref(), files: expired, from: self.first, before };
         let kept = expiry.keep_changes(self.settings.change_bytes)?;
         // The head is moved durably first, or a crash here would look as if someone had removed a file.
-        Head::write(&self.dir, before, &self.last, Some(&kept)).map_err(at(&self.dir))?;
+        Head::write(&self.dir, before, &self.last, Some(&kept), self.shared).map_err(at(&self.dir))?;
         let event = Event::new(names::LOG).with_details(json!({ "rotated": kept }));
         (self.first, self.kept) = (before, Some(kept));
         files::sync_folder(&self.dir)?;

@@ -100,6 +100,11 @@ impl Broker {
         &self.services.store
     }
 
+    /// Its own time, by which messages age.
+    pub fn now_ms(&self) -> u64 {
+        self.services.clock.now()
+    }
+
     /// Who may do what.
     pub fn access(&self) -> &Arc<Access> {
         &self.services.access

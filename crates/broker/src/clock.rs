@@ -19,6 +19,8 @@ pub struct Clock(Source);
 enum Source {
     System {
         started: Instant,
+        /// The broker's time at that moment, if another broker has told it.
+        handed_on: Option<u64>,
     },
     /// Milliseconds since 1970.
     Manual(Arc<AtomicU64>),
@@ -27,7 +29,13 @@ enum Source {
 impl Clock {
     /// The system's clocks.
     pub fn system() -> Self {
-        Self(Source::System { started: Instant::now() })
+        Self::continuing(None)
+    }
+
+    /// The system's clocks, for a broker that takes over from one whose time is now `broker_ms`. Without that, the time
+    /// between the two is read off their wall clocks, which may disagree.
+    pub fn continuing(broker_ms: Option<u64>) -> Self {
+        Self(Source::System { started: Instant::now(), handed_on: broker_ms })
     }
 
     /// A clock that shows what is stored in `wall_ms`, in milliseconds since 1970. That must never fall.
@@ -38,7 +46,7 @@ impl Clock {
     #[inline]
     fn steady_ms(&self) -> u64 {
         match &self.0 {
-            Source::System { started } => millis(started.elapsed()),
+            Source::System { started, .. } => millis(started.elapsed()),
             Source::Manual(now) => now.load(SeqCst),
         }
     }
@@ -75,7 +83,10 @@ impl BrokerTime {
     /// Goes on from the last reading. The time since then counts if the wall clock has moved forwards.
     pub(crate) fn resume(clock: Clock, last: Reading) -> Self {
         let wall_ms = clock.wall_ms();
-        let broker_ms = last.broker_ms.saturating_add(wall_ms.saturating_sub(last.wall_ms));
+        let broker_ms = match clock.0 {
+            Source::System { handed_on: Some(broker_ms), .. } => last.broker_ms.max(broker_ms + clock.steady_ms()),
+            _ => last.broker_ms.saturating_add(wall_ms.saturating_sub(last.wall_ms)),
+        };
         Self { steady_at_start: clock.steady_ms(), clock, at_start: Reading { broker_ms, wall_ms } }
     }
 

@@ -73,7 +73,7 @@ pub use edit::DeleteIf;
 pub use error::{AclError, Error};
 pub use exchange::ExchangeOptions;
 pub use inspect::{Alarms, ConsumerInfo, ExchangeInfo, QueueInfo, Totals};
-pub use memory::MemoryUse;
+pub use memory::{MemoryUse, resident as resident_memory};
 pub use meter::{Flow, Traffic};
 pub use names::{LINE_BREAKS, random_name};
 pub use observer::{RouteInfo, RouteKind, RouteObserver};

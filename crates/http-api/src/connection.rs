@@ -36,7 +36,15 @@ const LAST_REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// Serves the API on `listener` to those whom `authenticator` lets in, until the future is dropped.
 pub async fn serve_http(listener: Listener, authenticator: Authenticator, admin: Admin, extra: ExtraRoutes) {
     let sessions = Sessions::new(admin.admission());
-    let router = router(admin, extra, Authentication::Login(authenticator, sessions));
+    serve_router(listener, router(admin, extra, Authentication::Login(authenticator, sessions))).await;
+}
+
+/// Serves the API as root to the clients that `listener` is fed, which came to the control sockets of a cluster.
+pub async fn serve_as_root(listener: Listener, admin: Admin, extra: ExtraRoutes) {
+    serve_router(listener, router(admin, extra, Authentication::Root)).await;
+}
+
+pub(crate) async fn serve_router(listener: Listener, router: Router) {
     let mut slots = ConnectionSlots::new(MAX_CONNECTIONS.min(listener.max_clients()), GRACE);
     loop {
         let (incoming, router) = (listener.accept().await, router.clone());

@@ -66,7 +66,10 @@ impl ControlSocket {
 
     /// Serves until the future is dropped.
     pub async fn serve(self, admin: Admin, extra: ExtraRoutes) {
-        let router = router(admin, extra, Authentication::Root);
+        self.serve_router(router(admin, extra, Authentication::Root)).await;
+    }
+
+    pub(crate) async fn serve_router(self, router: axum::Router) {
         let mut slots = ConnectionSlots::new(MAX_CONNECTIONS, GRACE);
         let warning = LogThrottle::default();
         loop {

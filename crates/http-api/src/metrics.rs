@@ -9,6 +9,7 @@ use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 use wardmq_access::Resource;
 use wardmq_admin::{Metrics, NamespaceMetrics, QueueInfo, UsageView};
+use wardmq_cluster::{Figures, Role};
 
 pub(crate) const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
 
@@ -54,11 +55,87 @@ const PER_TENANT: &[TenantColumn] = &[
 ];
 
 /// Each scrape shows what its caller may see, so each has a registry of its own.
-pub(crate) fn page(metrics: Metrics) -> String {
+pub(crate) fn page(mut metrics: Metrics) -> String {
+    let cluster = metrics.cluster.take().map(|figures| encode(ClusterScrape(figures)));
+    let process = ProcessScrape { resident: metrics.alarms.resident, free_disk: Some(metrics.store.free_disk_bytes) };
+    encode(process) + &encode(Scrape(metrics)) + &cluster.unwrap_or_default()
+}
+
+/// The page of a member that runs no engine.
+pub(crate) fn follower_page(figures: Figures) -> String {
+    encode(ProcessScrape { resident: wardmq_admin::resident_memory(), free_disk: figures.free_disk_bytes })
+        + &encode(ClusterScrape(figures))
+}
+
+fn encode(scrape: impl Collector) -> String {
     let (mut registry, mut page) = (Registry::with_prefix("wardmq"), String::new());
-    registry.register_collector(Box::new(Scrape(metrics)));
+    registry.register_collector(Box::new(scrape));
     prometheus_text::encode(&mut page, &registry).expect("writing to a string cannot fail");
     page
+}
+
+type Samples<'a> = Vec<(Vec<(&'a str, &'a str)>, u64)>;
+
+fn put(encoder: &mut DescriptorEncoder, name: &str, kind: MetricType, help: &str, samples: Samples) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+    samples.iter().try_for_each(|(labels, value)| match kind {
+        Counter => family.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(value, None),
+        _ => family.encode_family(labels)?.encode_gauge(value),
+    })
+}
+
+/// Leaves out those without a value.
+fn put_gauges(encoder: &mut DescriptorEncoder, gauges: &[(&str, &str, Option<u64>)]) -> fmt::Result {
+    let known = gauges.iter().filter_map(|&(name, help, value)| Some((name, help, value?)));
+    known.into_iter().try_for_each(|(name, help, value)| put(encoder, name, Gauge, help, vec![(Vec::new(), value)]))
+}
+
+/// What every node shows.
+#[derive(Debug)]
+struct ProcessScrape {
+    resident: Option<u64>,
+    free_disk: Option<u64>,
+}
+
+impl Collector for ProcessScrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        put(
+            &mut encoder,
+            "build_info",
+            Gauge,
+            "The version.",
+            vec![(vec![("version", env!("CARGO_PKG_VERSION"))], 1)],
+        )?;
+        let gauges = [
+            ("resident_memory_bytes", "The process's resident memory.", self.resident),
+            ("disk_free_bytes", "Room on the data folder's disk.", self.free_disk),
+        ];
+        put_gauges(&mut encoder, &gauges)
+    }
+}
+
+#[derive(Debug)]
+struct ClusterScrape(Figures);
+
+impl Collector for ClusterScrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let Figures { role, has_leader, term, elections, lag, members, reachable_members, log_bytes, .. } = self.0;
+        let roles = [Role::Leader, Role::Follower, Role::Learner, Role::Leaving, Role::Joining];
+        let names = roles.map(|each| each.to_string());
+        let samples = roles.iter().zip(&names).map(|(each, name)| (vec![("role", &**name)], u64::from(*each == role)));
+        put(&mut encoder, "cluster_role", Gauge, "1 for this node's role.", samples.collect())?;
+        let help = "Leaders that this node has seen elected.";
+        put(&mut encoder, "cluster_elections", Counter, help, vec![(Vec::new(), elections)])?;
+        let gauges = [
+            ("cluster_has_leader", "1 while this node knows a leader that serves.", Some(has_leader.into())),
+            ("cluster_term", "Raft's term.", Some(term)),
+            ("cluster_lag_entries", "Committed entries that this node has not applied.", lag),
+            ("cluster_members", "The cluster's members.", Some(members)),
+            ("cluster_members_reachable", "Those that answer this node, itself included.", Some(reachable_members)),
+            ("cluster_log_bytes", "The log that this node keeps.", Some(log_bytes)),
+        ];
+        put_gauges(&mut encoder, &gauges)
+    }
 }
 
 #[derive(Debug)]
@@ -67,16 +144,9 @@ struct Scrape(Metrics);
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let Metrics { namespaces, queues, tenants, alarms, store, .. } = &self.0;
-        let mut metric = |name, kind, help, samples: Vec<(Vec<(&str, &str)>, u64)>| {
-            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
-            samples.iter().try_for_each(|(labels, value)| match kind {
-                Counter => family.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(value, None),
-                _ => family.encode_family(labels)?.encode_gauge(value),
-            })
-        };
+        let mut metric = |name, kind, help, samples: Samples| put(&mut encoder, name, kind, help, samples);
         let by =
             |label, values: &[(&'static str, u64)]| values.iter().map(|&(text, n)| (vec![(label, text)], n)).collect();
-        metric("build_info", Gauge, "The version.", by("version", &[(env!("CARGO_PKG_VERSION"), 1)]))?;
         let logins = by("result", &[("accepted", self.0.logins), ("refused", self.0.refused_logins)]);
         metric("logins", Counter, "Logins over AMQP and HTTP.", logins)?;
         let refusals = by("mode", &[("enforce", self.0.refusals), ("audit", self.0.would_be_refusals)]);
@@ -102,9 +172,8 @@ impl Collector for Scrape {
             each.held_back_for.iter().map(|&cause| (vec![("tenant", &*each.tenant), ("cause", cause)], 1))
         });
         metric("tenant_held_back", Gauge, "1 while its publishes are held back or refused.", held_back.collect())?;
-        for (name, help, value) in [
+        let gauges = [
             ("queues_left_out", "Queues beyond the limit on series of their own.", Some(self.0.queues_left_out as u64)),
-            ("resident_memory_bytes", "The process's resident memory.", alarms.resident),
             ("memory_watermark_bytes", "The resident memory at which publishers are held back.", alarms.watermark),
             ("topology_memory_bytes", "Queues, exchanges, bindings and consumers, estimated.", Some(used.topology)),
             ("delivery_memory_bytes", "What waits for clients to read it.", Some(used.deliveries)),
@@ -112,10 +181,8 @@ impl Collector for Scrape {
             ("publishers_waiting", "Connections that wait for their turn to send such.", Some(used.waiting_publishers)),
             ("store_memory_bytes", "Messages in memory.", Some(store.memory_bytes)),
             ("wal_bytes", "The write-ahead log that a restart would replay.", Some(store.wal_bytes)),
-            ("disk_free_bytes", "Room on the data folder's disk.", Some(store.free_disk_bytes)),
-        ] {
-            value.map_or(Ok(()), |value| metric(name, Gauge, help, vec![(Vec::new(), value)]))?;
-        }
+        ];
+        put_gauges(&mut encoder, &gauges)?;
 
         // The store's counts are cumulative, and the encoder takes each bucket's own.
         let bounds = store.syncs_within.iter().map(|(bound, count)| (bound.as_secs_f64(), *count));

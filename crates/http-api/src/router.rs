@@ -17,7 +17,7 @@ use crate::routes::ExtraRoutes;
 use crate::{console, cross_site, login, openapi, routes};
 
 /// A larger request is answered with 413, unless its route sets its own limit.
-const MAX_BODY_BYTES: usize = 256 << 10;
+pub(crate) const MAX_BODY_BYTES: usize = 256 << 10;
 
 /// The whole API. Requests pass the layers from the last to the first.
 pub(crate) fn router(admin: Admin, extra: ExtraRoutes, authentication: Authentication) -> Router {
@@ -29,6 +29,7 @@ pub(crate) fn router(admin: Admin, extra: ExtraRoutes, authentication: Authentic
         Authentication::Login(authenticator, sessions) => console::router(authenticator.clone(), sessions.clone()),
     };
     let routed = api
+        .route_layer(middleware::from_fn_with_state(admin.clone(), confirm_in_cluster))
         .route_layer(middleware::from_fn_with_state(RequestLimits::new(), outlive_the_client))
         .route_layer(middleware::from_fn_with_state(authentication, login::identify))
         .merge(routes::probes().split_for_parts().0)
@@ -72,8 +73,18 @@ async fn outlive_the_client(
     handler.await.map_err(|failure| Error::internal("the request failed", failure))
 }
 
+/// In a cluster a change, even one that changes nothing, is answered only once it holds on every node.
+async fn confirm_in_cluster(State(admin): State<Admin>, request: Request, next: Next) -> Result<Response> {
+    let pending = if request.method().is_safe() { None } else { admin.begin_request().await };
+    let response = next.run(request).await;
+    if let Some(pending) = pending {
+        pending.confirm().await?;
+    }
+    Ok(response)
+}
+
 /// Keeps browsers from caching, framing or sniffing an answer. A route may set its own values.
-async fn harden(mut response: Response) -> Response {
+pub(crate) async fn harden(mut response: Response) -> Response {
     for (name, value) in [
         (header::CACHE_CONTROL, "no-store"),
         (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),

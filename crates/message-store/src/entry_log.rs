@@ -24,7 +24,7 @@ use crate::{Error, Options};
 const SMALL_BATCH: usize = 32 << 10;
 const READ_AT_ONCE: u64 = 1 << 20;
 /// Under load, so many files that are done with wait to be written over, which makes syncs cheaper.
-const SPARE_FILES: u64 = 4;
+const SPARE_FILES: u64 = 8;
 
 /// One step in the history that the members of a cluster agree on.
 #[derive(Clone, derive_more::Debug, Default, PartialEq, Eq)]

@@ -76,6 +76,11 @@ impl Follower {
         &self.store
     }
 
+    /// The first entry that it lacks.
+    pub fn next_entry(&self) -> u64 {
+        self.store.engine().journal.member.as_ref().map_or(0, |member| member.next_entry.load(SeqCst))
+    }
+
     /// Every entry of the catalog.
     pub fn catalog(&self) -> &Catalog {
         &self.catalog

@@ -215,6 +215,11 @@ impl Store {
         _ = self.close();
     }
 
+    /// Whether it has failed, or was closed or abandoned.
+    pub fn has_stopped(&self) -> bool {
+        self.pressure() == Some(Pressure::Failed)
+    }
+
     /// What a member has last [saved](Self::save_note) with its store.
     pub fn note(&self) -> Vec<u8> {
         self.engine().journal.member.as_ref().map(|member| member.floor().note).unwrap_or_default()

@@ -64,6 +64,11 @@ impl Authenticator {
         &self.0.names
     }
 
+    /// The name of its login chain.
+    pub fn chain_name(&self) -> &str {
+        &self.0.chain.name
+    }
+
     /// Whether any of its mechanisms puts a reusable secret on the wire, which then needs TLS.
     pub fn sends_secrets(&self) -> bool {
         self.0.mechanisms.iter().any(|mechanism| mechanism.sends_secret())

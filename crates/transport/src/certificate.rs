@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 use wardmq_sasl::{AltName, ClientCertificate};
 use x509_parser::prelude::{AttributeTypeAndValue, FromDer, GeneralName, X509Certificate, X509Name};
 
-pub(crate) fn describe(der: &[u8]) -> Option<ClientCertificate> {
+/// The names in a certificate that has been verified. `None` if they cannot be read.
+pub fn describe(der: &[u8]) -> Option<ClientCertificate> {
     let (_, parsed) = X509Certificate::from_der(der).ok()?;
     let mut certificate = ClientCertificate::default();
     certificate.der = der.to_vec();

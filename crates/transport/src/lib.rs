@@ -17,12 +17,13 @@ mod socket;
 mod stream;
 mod tls;
 
+pub use certificate::describe as describe_certificate;
 pub use greet::{Greeted, Greeting};
 pub use limit::ConnectionLimit;
-pub use listener::{BindError, EstablishError, Incoming, Listener, ListenerSettings};
+pub use listener::{BindError, EstablishError, Feed, Incoming, Listener, ListenerSettings};
 pub use log_throttle::LogThrottle;
 pub use serve::serve_amqp;
 pub use slots::{ConnectionSlots, Slot, SlotHold};
 pub use socket::prepare_socket;
-pub use stream::{Stream, check_alive};
+pub use stream::{Socket, Stream};
 pub use tls::{ClientCert, Tls, TlsError, TlsSettings};

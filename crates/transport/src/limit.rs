@@ -22,7 +22,7 @@ impl ConnectionLimit {
     }
 
     /// One connection's place, until it is dropped.
-    pub(crate) fn take(&self) -> Option<OwnedSemaphorePermit> {
+    pub fn take(&self) -> Option<OwnedSemaphorePermit> {
         let place = Arc::clone(&self.free).try_acquire_owned().ok();
         if place.is_none() && self.warning.is_due() {
             tracing::warn!(

@@ -1,10 +1,12 @@
 //! Accepting sockets, and learning who is at the other end.
 
+use std::future::pending;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{Mutex, mpsc};
 use tokio::time::{sleep, timeout};
 use wardmq_sasl::{AddressRange, Peer};
 
@@ -17,6 +19,7 @@ const BACKLOG: u32 = 4096;
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after `accept` fails for want of descriptors or memory.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+const NO_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
 /// Where and how to listen.
 #[derive(Clone, Debug)]
@@ -75,14 +78,23 @@ pub enum EstablishError {
     TimedOut,
 }
 
-/// A bound TCP port.
+/// A bound TCP port, or the clients that are fed to it.
 #[derive(Debug)]
 pub struct Listener {
-    socket: TcpListener,
+    source: Source,
     address: SocketAddr,
     settings: ListenerSettings,
     warning: LogThrottle,
 }
+
+#[derive(Debug)]
+enum Source {
+    Port(TcpListener),
+    Fed(Mutex<mpsc::Receiver<(Stream, Peer)>>),
+}
+
+/// Takes clients that were accepted elsewhere to a [`Listener`].
+pub type Feed = mpsc::Sender<(Stream, Peer)>;
 
 impl Listener {
     /// Starts to listen. Call it inside a tokio runtime.
@@ -95,7 +107,14 @@ impl Listener {
             Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
         };
         let (address, socket) = open().map_err(|cause| BindError { address: wanted, cause })?;
-        Ok(Self { socket, address, settings, warning: LogThrottle::default() })
+        Ok(Self { source: Source::Port(socket), address, settings, warning: LogThrottle::default() })
+    }
+
+    /// A listener without a port, for clients whose stream is established already.
+    pub fn fed(max_clients: usize) -> (Self, Feed) {
+        let ((feed, clients), address) = (mpsc::channel(1), NO_ADDRESS);
+        let settings = ListenerSettings { max_clients, ..ListenerSettings::new(address) };
+        (Self { source: Source::Fed(clients.into()), address, settings, warning: LogThrottle::default() }, feed)
     }
 
     /// The bound address, with the real port if 0 was asked for.
@@ -116,12 +135,25 @@ impl Listener {
 
     /// The next client, of whom nothing has been read yet. Failures are waited out. It is safe to cancel.
     pub async fn accept(&self) -> Incoming {
+        let port = match &self.source {
+            Source::Port(port) => port,
+            Source::Fed(clients) => {
+                let Some((stream, peer)) = clients.lock().await.recv().await else { return pending().await };
+                return Incoming {
+                    address: peer.address().unwrap_or(NO_ADDRESS),
+                    state: State::Established(stream, peer),
+                };
+            }
+        };
         loop {
-            match self.socket.accept().await {
+            match port.accept().await {
                 Ok((socket, address)) => {
                     let ip = address.ip().to_canonical();
                     let proxied = self.settings.proxy_protocol_from.iter().any(|range| range.contains(ip));
-                    return Incoming { socket, address, proxied, tls: self.settings.tls.clone() };
+                    return Incoming {
+                        address,
+                        state: State::Accepted { socket, proxied, tls: self.settings.tls.clone() },
+                    };
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -138,10 +170,14 @@ impl Listener {
 /// An accepted socket. [Establish](Self::establish) it in a task of its own, since that waits for the client.
 #[derive(Debug)]
 pub struct Incoming {
-    socket: TcpStream,
     address: SocketAddr,
-    proxied: bool,
-    tls: Option<Tls>,
+    state: State,
+}
+
+#[derive(Debug)]
+enum State {
+    Accepted { socket: TcpStream, proxied: bool, tls: Option<Tls> },
+    Established(Stream, Peer),
 }
 
 impl Incoming {
@@ -159,13 +195,17 @@ impl Incoming {
         timeout(time.min(ESTABLISH_TIMEOUT), self.negotiate()).await.unwrap_or(Err(EstablishError::TimedOut))
     }
 
-    async fn negotiate(mut self) -> Result<(Stream, Peer), EstablishError> {
-        prepare_socket(&self.socket)?;
-        let named = if self.proxied { proxy_protocol::read(&mut self.socket).await? } else { None };
+    async fn negotiate(self) -> Result<(Stream, Peer), EstablishError> {
+        let (mut socket, proxied, tls) = match self.state {
+            State::Accepted { socket, proxied, tls } => (socket, proxied, tls),
+            State::Established(stream, peer) => return Ok((stream, peer)),
+        };
+        prepare_socket(&socket)?;
+        let named = if proxied { proxy_protocol::read(&mut socket).await? } else { None };
         let peer = Peer::new(named.unwrap_or(self.address));
-        let Some(tls) = self.tls else { return Ok((Stream::Left(self.socket), peer)) };
+        let Some(tls) = tls else { return Ok((Stream::Left(socket), peer)) };
 
-        let stream = Box::pin(tls.acceptor().await.accept(self.socket)).await.map_err(|error| match error.kind() {
+        let stream = Box::pin(tls.acceptor().await.accept(socket)).await.map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => EstablishError::Tls(error),
             _ => EstablishError::Io(error),
         })?;

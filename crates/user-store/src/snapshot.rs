@@ -1,5 +1,6 @@
 //! A copy of a store that any backend can be filled from.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -52,8 +53,14 @@ impl Snapshot {
         if !store.load()?.is_empty() {
             return Err(Error::Invalid("the user store is not empty; restore into a new data folder".into()));
         }
-        let put = |record: &Record| Change { key: record.key(), record: Some(record.clone()) };
-        store.apply(&self.0.iter().map(put).collect::<Vec<_>>())
+        self.overwrite(store)
+    }
+
+    /// Makes these the only records of `store`, in one batch.
+    pub fn overwrite(&self, store: &mut dyn UserStore) -> Result<(), Error> {
+        let mut records: BTreeMap<_, _> = store.load()?.iter().map(|old| (old.key(), None)).collect();
+        records.extend(self.0.iter().map(|record| (record.key(), Some(record.clone()))));
+        store.apply(&records.into_iter().map(|(key, record)| Change { key, record }).collect::<Vec<_>>())
     }
 
     /// Checks the file, but not how its records fit together.

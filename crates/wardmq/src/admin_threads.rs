@@ -3,7 +3,7 @@
 
 use std::io;
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 /// One can stay free for a revocation while the other builds a long listing.
 const THREADS: usize = 2;
@@ -14,6 +14,11 @@ pub(crate) struct AdminThreads(Option<Runtime>);
 impl AdminThreads {
     pub(crate) fn start() -> io::Result<Self> {
         Ok(Self(Some(Builder::new_multi_thread().worker_threads(THREADS).thread_name("admin").enable_all().build()?)))
+    }
+
+    /// For those who start work here later.
+    pub(crate) fn handle(&self) -> Handle {
+        self.within(Handle::current)
     }
 
     /// The sockets that `work` opens and the tasks that it spawns belong to these threads.

@@ -48,7 +48,7 @@ impl Builder {
         name: &str,
         open: impl Fn(&Options) -> Result<S, BoxError> + Send + Sync + 'static,
     ) -> Self {
-        self.registry.user_stores.insert(name.to_lowercase(), Box::new(move |options| Ok(Box::new(open(options)?))));
+        self.registry.user_stores.insert(name.to_lowercase(), Arc::new(move |options| Ok(Box::new(open(options)?))));
         self
     }
 
@@ -61,7 +61,7 @@ impl Builder {
     ) -> Self {
         self.registry
             .mac_controllers
-            .insert(name.to_lowercase(), Box::new(move |options| Ok(Arc::new(make(options)?))));
+            .insert(name.to_lowercase(), Arc::new(move |options| Ok(Arc::new(make(options)?))));
         self
     }
 
@@ -74,7 +74,7 @@ impl Builder {
     ) -> Self {
         self.registry
             .dac_controllers
-            .insert(name.to_lowercase(), Box::new(move |options| Ok(Arc::new(make(options)?))));
+            .insert(name.to_lowercase(), Arc::new(move |options| Ok(Arc::new(make(options)?))));
         self
     }
 

@@ -14,6 +14,8 @@ pub(crate) const MESSAGES: &str = "messages";
 pub(crate) const AUDIT: &str = "audit";
 /// With a time after it, the name of a folder in which a repair keeps damaged files.
 pub(crate) const DAMAGED: &str = "damaged";
+/// Where the founder of a cluster keeps the user store that it had.
+pub(crate) const BEFORE_CLUSTER: &str = "before-cluster";
 pub(crate) const FIRST_PASSWORD: &str = "admin-password";
 
 /// A data folder that this process has to itself until this is dropped.
@@ -93,6 +95,7 @@ fn refuse_to_leave_files_of_root(path: &Path) -> anyhow::Result<()> {
 /// A folder that also holds other things, such as a home folder, keeps its mode.
 fn close_to_others(path: &Path) {
     let ours = [LOCK, USER_DATABASE, USER_FILE, MESSAGES, AUDIT, DAMAGED, FIRST_PASSWORD, "control.sock", "lost+found"];
+    let ours = [&ours[..], &[BEFORE_CLUSTER, wardmq_cluster::LOG_FOLDER]].concat();
     let is_ours = |entry: fs::DirEntry| ours.iter().any(|name| entry.file_name().to_string_lossy().starts_with(name));
     let is_dedicated = fs::read_dir(path).is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_ours)));
     if !is_dedicated || fs::set_permissions(path, fs::Permissions::from_mode(0o700)).is_err() {

@@ -29,18 +29,32 @@ pub(crate) fn raise_limit() {
     _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), wanted.min(PREALLOCATED) as i32 - 1);
 }
 
+/// The descriptors that a kind of process needs.
+#[derive(Clone, Copy)]
+pub(crate) struct Needs {
+    per_connection: usize,
+    besides: usize,
+}
+
+impl Needs {
+    pub(crate) const STANDALONE: Self = Self { per_connection: 1, besides: 0 };
+    pub(crate) const PROXY: Self = Self { per_connection: 2, besides: 0 };
+    pub(crate) const MEMBER: Self = Self { per_connection: 2, besides: wardmq_cluster::DESCRIPTORS };
+}
+
 /// Lowers each listener's `max_clients` to its share, and returns the limit on connections that the rest allows.
 pub(crate) fn share_out(
     listeners: Vec<&mut ListenerSettings>,
-    per_connection: usize,
+    Needs { per_connection, besides }: Needs,
 ) -> anyhow::Result<ConnectionLimit> {
     let open_files = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+    let least = MIN_OPEN_FILES + 2 * besides;
     ensure!(
-        open_files >= MIN_OPEN_FILES,
-        "the limit on open files is {open_files}; raise it to at least {MIN_OPEN_FILES} (ulimit -Hn, LimitNOFILE)"
+        open_files >= least,
+        "the limit on open files is {open_files}; raise it to at least {least} (ulimit -Hn, LimitNOFILE)"
     );
     let share = (open_files / 4 / PER_LOGIN / listeners.len().max(1)).max(1);
-    let mut left = open_files - (open_files / 8).clamp(MIN_RESERVE, MAX_RESERVE);
+    let mut left = open_files - besides - (open_files / 8).clamp(MIN_RESERVE, MAX_RESERVE);
     for listener in listeners {
         listener.max_clients = share.min(listener.max_clients);
         left = left.saturating_sub(PER_LOGIN * listener.max_clients);

@@ -11,13 +11,17 @@ use crate::storage::Stores;
 
 pub(crate) struct AdminHost {
     pub(crate) stores: Stores,
+    pub(crate) audit: wardmq_audit::Audit,
     /// Set by `serve`. An offline command has no log.
     pub(crate) logging: Arc<OnceLock<Logging>>,
 }
 
 impl Host for AdminHost {
     fn back_up(&self, to: &Path, release: &mut dyn FnMut()) -> Result<Value, String> {
-        self.stores.back_up(to, release).map(|findings| json!(findings)).map_err(|error| format!("{error:#}"))
+        self.stores
+            .back_up(&self.audit, to, release)
+            .map(|findings| json!(findings))
+            .map_err(|error| format!("{error:#}"))
     }
 
     fn log_levels(&self) -> Option<String> {

@@ -24,21 +24,25 @@
 mod admin_threads;
 mod auditing;
 mod builder;
+mod catalog_users;
 mod cli;
 mod config;
 mod data_dir;
 mod descriptors;
+mod engine;
 mod files;
 mod first_start;
 mod host;
 mod listeners;
 mod logging;
+mod member;
 mod proxy;
 mod registry;
 mod reload;
 mod serve;
 mod services;
 mod signals;
+mod startup;
 mod storage;
 mod user_backend;
 

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use anyhow::{bail, ensure};
 use tokio::net::TcpSocket;
 use wardmq_sasl::{Authenticator, Logins};
-use wardmq_transport::{BindError, Greeting, Listener, ListenerSettings, Tls};
+use wardmq_transport::{BindError, ConnectionLimit, Greeting, Listener, ListenerSettings, Tls};
 
 use crate::config::{Config, Protocol};
-use crate::descriptors;
+use crate::descriptors::{self, Needs};
 
 /// No HTTP listener has a use for more.
 const MAX_HTTP_CLIENTS: usize = 1024;
@@ -99,15 +99,20 @@ pub(crate) enum Speaks {
     Http(Authenticator),
 }
 
+pub(crate) struct Bound {
+    pub(crate) listeners: Vec<(Listener, Speaks)>,
+    pub(crate) connections: ConnectionLimit,
+}
+
 /// Binds every listener, so that none is served unless all can be.
 pub(crate) fn bind_all(
     mut plans: Vec<ListenerPlan>,
     config: &Config,
-    descriptors_per_connection: usize,
+    needs: Needs,
     bind_http: impl Fn(ListenerSettings) -> Result<Listener, BindError>,
-) -> anyhow::Result<Vec<(Listener, Speaks)>> {
+) -> anyhow::Result<Bound> {
     let settings = plans.iter_mut().map(|plan| &mut plan.settings).collect();
-    let connections = descriptors::share_out(settings, descriptors_per_connection)?;
+    let connections = descriptors::share_out(settings, needs)?;
     // AMQP's is the port that scripts wait for.
     plans.sort_by_key(|plan| plan.protocol == Protocol::Amqp);
     let bind = |ListenerPlan { protocol, settings, authenticator }| match protocol {
@@ -124,5 +129,14 @@ pub(crate) fn bind_all(
         let protocol = if matches!(speaks, Speaks::Amqp(_)) { Protocol::Amqp } else { Protocol::Http };
         tracing::info!(%protocol, address = %listener.local_addr(), tls = listener.is_tls(), "listening");
     }
-    Ok(bound)
+    Ok(Bound { listeners: bound, connections })
+}
+
+/// Each listener's protocol by RabbitMQ's name for it, and its address.
+pub(crate) fn describe(bound: &[(Listener, Speaks)]) -> Vec<(&'static str, SocketAddr)> {
+    let describe = |(listener, speaks): &(Listener, Speaks)| {
+        let [plain, secure] = if matches!(speaks, Speaks::Amqp(_)) { ["amqp", "amqp/ssl"] } else { ["http", "https"] };
+        (if listener.is_tls() { secure } else { plain }, listener.local_addr())
+    };
+    bound.iter().map(describe).collect()
 }

@@ -9,8 +9,10 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, fmt, reload};
 
+/// It warns of each message to a node that is down. What an operator must know of, we say once ourselves.
+const RAFT: &str = "openraft";
 /// These log what passes through them, so they say no more than warnings unless they are named.
-const DEPENDENCIES: [&str; 9] = ["axum", "h2", "hyper", "ldap3", "mio", "reqwest", "rsasl", "rustls", "sled"];
+const DEPENDENCIES: [&str; 10] = ["axum", "h2", "hyper", "ldap3", "mio", RAFT, "reqwest", "rsasl", "rustls", "sled"];
 
 /// The most that a part may say. Beyond it sled prints its records, hashes included, and axum quotes requests.
 fn ceiling(part: &str) -> LevelFilter {
@@ -35,7 +37,8 @@ pub(crate) struct Levels(Targets);
 
 impl Levels {
     fn new(default: LevelFilter) -> Self {
-        let dependencies = DEPENDENCIES.map(|name| (name, default.min(LevelFilter::WARN)));
+        let dependencies = DEPENDENCIES
+            .map(|name| (name, if name == RAFT { LevelFilter::OFF } else { default.min(LevelFilter::WARN) }));
         Self(Targets::new().with_default(default).with_targets(dependencies))
     }
 }

@@ -24,7 +24,7 @@ pub(crate) async fn run(
     let mut tasks = JoinSet::new();
     tasks.spawn(proxy.clone().run());
     // Each client has a socket to the broker too.
-    for (listener, speaks) in listeners::bind_all(plans, config, 2, Listener::bind)? {
+    for (listener, speaks) in listeners::bind_all(plans, config, descriptors::Needs::PROXY, Listener::bind)?.listeners {
         let proxy = proxy.clone();
         match speaks {
             Speaks::Http(_) => tasks.spawn(proxy.serve_status(listener)),

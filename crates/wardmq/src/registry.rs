@@ -12,10 +12,10 @@ use wardmq_user_store::UserStore;
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// By the names that the configuration chooses them by.
-pub(crate) type Factories<T> = BTreeMap<String, Box<dyn Fn(&Options) -> Result<T, BoxError> + Send + Sync>>;
+pub(crate) type Factories<T> = BTreeMap<String, Arc<dyn Fn(&Options) -> Result<T, BoxError> + Send + Sync>>;
 
 /// All that the configuration can name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Registry {
     pub(crate) logins: wardmq_sasl::Registry,
     pub(crate) user_stores: Factories<Box<dyn UserStore>>,

@@ -2,6 +2,7 @@
 
 mod chain;
 mod floods;
+mod sharing;
 mod suggest;
 
 use wardmq_audit::{Audit, Filter, Record};

@@ -23,7 +23,8 @@ pub(crate) use self::in_flight::{InFlight, Part};
 pub(crate) use self::intake::{Claim, Intake};
 pub(crate) use self::ledger::Charge;
 use self::ledger::Ledger;
-pub(crate) use self::system::{default_watermark, resident};
+pub(crate) use self::system::default_watermark;
+pub use self::system::resident;
 use self::trimming::Trimming;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);

@@ -14,7 +14,8 @@ fn number_in(path: impl AsRef<Path>, index: usize) -> Option<u64> {
     fs::read_to_string(path).ok()?.split_whitespace().nth(index)?.parse().ok()
 }
 
-pub(crate) fn resident() -> Option<u64> {
+/// The bytes of the process that are in memory, if the system tells.
+pub fn resident() -> Option<u64> {
     Some(number_in("/proc/self/statm", 1)? * rustix::param::page_size() as u64)
 }
 

@@ -5,6 +5,7 @@
 //! parameters of a path from the path itself.
 
 mod audit;
+mod cluster;
 mod explain;
 mod groups;
 mod login_test;
@@ -12,7 +13,7 @@ mod manifest;
 mod monitoring;
 mod namespaces;
 mod outcome;
-mod process;
+pub(crate) mod process;
 mod reservations;
 mod resources;
 mod scopes;
@@ -37,6 +38,7 @@ const OWN: &[fn() -> Routes] = &[
     manifest::routes,
     audit::routes,
     process::routes,
+    cluster::routes,
     usage::routes,
     monitoring::routes,
 ];

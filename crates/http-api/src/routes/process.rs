@@ -20,7 +20,7 @@ pub(super) fn routes() -> Routes {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct NewBackup {
+pub(crate) struct NewBackup {
     /// The absolute path of a new or empty folder on the broker's machine.
     #[schema(value_type = String)]
     folder: PathBuf,
@@ -29,11 +29,29 @@ struct NewBackup {
     place: Option<String>,
 }
 
+impl NewBackup {
+    pub(crate) fn checked(self) -> Result<PathBuf> {
+        let folder = self.folder.display();
+        let unreachable =
+            |error| Error::new(Problem::Conflict, format_args!("the broker cannot use {folder}: {error}"));
+        if let Some(place) = &self.place
+            && *place != place_of(&self.folder).map_err(unreachable)?
+        {
+            let reason =
+                format!("{folder} is another place for the broker than for this command, so no backup was made");
+            return Err(Error::new(Problem::Conflict, reason).hint(
+                "the broker has mounts of its own; name a folder that both see, such as one in /var/backups/wardmq",
+            ));
+        }
+        Ok(self.folder)
+    }
+}
+
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct LogLevel {
+pub(crate) struct LogLevel {
     /// A level, and levels for parts: `info,wardmq_sasl=debug`.
-    level: String,
+    pub level: String,
 }
 
 /// Write a backup; on the control socket only
@@ -43,17 +61,7 @@ async fn make_backup(
     LocalCaller(who): LocalCaller,
     Json(new): Json<NewBackup>,
 ) -> Result<Json<Value>> {
-    let folder = new.folder.display();
-    let unreachable = |error| Error::new(Problem::Conflict, format_args!("the broker cannot use {folder}: {error}"));
-    if let Some(place) = &new.place
-        && *place != place_of(&new.folder).map_err(unreachable)?
-    {
-        let reason = format!("{folder} is another place for the broker than for this command, so no backup was made");
-        return Err(Error::new(Problem::Conflict, reason).hint(
-            "the broker has mounts of its own; name a folder that both see, such as one in /var/backups/wardmq",
-        ));
-    }
-    Ok(Json(admin.back_up(&who, new.folder).await?))
+    Ok(Json(admin.back_up(&who, new.checked()?).await?))
 }
 
 /// Show the level of the broker's log

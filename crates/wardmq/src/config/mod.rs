@@ -1,5 +1,6 @@
 //! `broker.toml`. Every key is optional, and an unknown one is an error.
 
+mod cluster;
 mod file;
 mod listener;
 pub(crate) mod proxy;
@@ -15,6 +16,7 @@ use anyhow::ensure;
 use serde::Deserialize;
 use wardmq_sasl::{Chains, Logins, LoginsBuilder, ScramHash, ThrottleSettings, UserDirectory};
 
+use self::cluster::ClusterSection;
 use self::file::ConfigFile;
 pub(crate) use self::listener::{Listener, Protocol};
 use self::sections::{
@@ -42,6 +44,7 @@ pub(crate) struct Config {
     storage: StorageSection,
     pub(crate) log: LogSection,
     pub(crate) audit: wardmq_audit::Settings,
+    pub(crate) cluster: Option<ClusterSection>,
     #[serde(skip)]
     pub(crate) file: ConfigFile,
 }
@@ -61,6 +64,7 @@ impl Default for Config {
             storage: StorageSection::default(),
             log: LogSection::default(),
             audit: wardmq_audit::Settings::default(),
+            cluster: None,
             file: ConfigFile::default(),
         }
     }
@@ -75,6 +79,7 @@ impl Config {
         let mut config: Self = source.parse()?;
         config.file = source;
         config.check_values()?;
+        config.check_cluster()?;
         config.data_dir = data_dir.map_or_else(|| config.file.folder().join(&config.data_dir), Path::to_path_buf);
         ensure!(!config.data_dir.as_os_str().is_empty(), "the data folder's path is empty");
         Ok(config)

@@ -33,6 +33,10 @@ pub(super) struct Controller {
 }
 
 impl AccessSection {
+    pub(crate) fn take_modes_of(&mut self, other: &Self) {
+        (self.mode, self.read, self.write) = (other.mode, other.read, other.write);
+    }
+
     pub(crate) fn modes(&self) -> Modes {
         Modes::new(self.read.or(self.mode), self.write.or(self.mode))
     }

@@ -91,7 +91,7 @@ impl Findings {
     }
 }
 
-fn check(folder: &Path, users: anyhow::Result<Snapshot>) -> anyhow::Result<Findings> {
+fn check(folder: &Path, users: anyhow::Result<()>) -> anyhow::Result<Findings> {
     let mut findings = Findings::of(message_store::verify(&folder.join(MESSAGES))?);
     if let Err(error) = users {
         findings.note(StoreKind::Users, format!("{error:#}"));
@@ -110,7 +110,7 @@ fn check(folder: &Path, users: anyhow::Result<Snapshot>) -> anyhow::Result<Findi
 }
 
 pub(super) fn check_backup(backup: &Path, label: &Label) -> anyhow::Result<Findings> {
-    let mut findings = check(backup, Snapshot::read(&backup.join(USERS)).map_err(Into::into))?;
+    let mut findings = check(backup, Snapshot::read(&backup.join(USERS)).map(drop).map_err(Into::into))?;
     // No crash ever interrupts a finished backup.
     if std::mem::take(&mut findings.torn_tail) {
         findings.lost_changes = true;
@@ -144,7 +144,9 @@ pub(super) fn lock_stopped(config: &Config) -> anyhow::Result<DataDir> {
 pub(crate) fn verify_data(config: &Config, registry: &Registry) -> anyhow::Result<Findings> {
     let folder = lock_stopped(config)?;
     refuse_unfinished_repair(&folder)?;
-    let users =
-        user_backend::open(config, registry, folder.path()).and_then(|mut users| Ok(Snapshot::of(&mut *users)?));
+    // A member's users are in its message store.
+    let is_member = wardmq_cluster::is_member(&folder.join(MESSAGES)).unwrap_or(true);
+    let load = || Ok(Snapshot::of(&mut *user_backend::open(config, registry, folder.path())?).map(drop)?);
+    let users = if is_member { Ok(()) } else { load() };
     check(folder.path(), users)
 }

@@ -2,6 +2,7 @@
 
 mod backup;
 mod check;
+mod conversion;
 mod label;
 mod markers;
 mod repair;
@@ -10,6 +11,7 @@ mod withheld;
 
 pub(crate) use self::backup::Stores;
 pub(crate) use self::check::{Findings, require_data, verify_backup, verify_data};
+pub(crate) use self::conversion::{has_standalone_data, lock_member, move_users_in, recover, set_users_aside};
 pub(crate) use self::markers::{refuse_unfinished, refuse_unreviewed_repair};
 pub(crate) use self::repair::{give_back, repair};
 pub(crate) use self::restore::restore;

@@ -28,6 +28,10 @@ pub(crate) async fn repair(
     agree: impl FnOnce(&Findings) -> anyhow::Result<()>,
 ) -> anyhow::Result<Findings> {
     let folder = lock_stopped(config)?;
+    anyhow::ensure!(
+        !wardmq_cluster::is_member(&folder.join(MESSAGES))?,
+        "a member of a cluster is not repaired: empty its data folder and start it, and it copies all from the others"
+    );
     let mut findings = Findings::of(message_store::verify(&folder.join(MESSAGES))?);
     if !findings.problems.is_empty() {
         agree(&findings)?;
@@ -98,13 +102,19 @@ fn with_store<T>(
     config: &Config,
     work: impl FnOnce(&Store, Recovered) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    let (store, recovered) = Store::open(&folder.join(MESSAGES), config.store_options())?;
+    let (store, recovered) = crate::catalog_users::open_standalone(&folder.join(MESSAGES), config.store_options())?;
     let outcome = work(&store, recovered);
     store.close()?;
     outcome
 }
 
-async fn record(folder: &DataDir, config: &Config, action: &str, path: &Path, details: Value) -> anyhow::Result<()> {
+pub(super) async fn record(
+    folder: &DataDir,
+    config: &Config,
+    action: &str,
+    path: &Path,
+    details: Value,
+) -> anyhow::Result<()> {
     let audit = Audit::open(&folder.join(AUDIT), config.audit).context("cannot open the audit log")?;
     audit
         .commit(Event::change(&Actor::root(), action).on("folder", &path.to_string_lossy()).with_details(details))

@@ -44,6 +44,11 @@ enum Failure {
     NoAnswer(anyhow::Error),
 }
 
+/// The broker has refused a request, and would do so again.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Refused(String);
+
 fn interpret(status: StatusCode, body: &[u8]) -> anyhow::Result<Value> {
     if status == StatusCode::NO_CONTENT || (status == StatusCode::CREATED && body.is_empty()) {
         return Ok(Value::Null);
@@ -54,13 +59,14 @@ fn interpret(status: StatusCode, body: &[u8]) -> anyhow::Result<Value> {
         return Ok(answer);
     }
     let reason = answer["reason"].as_str().with_context(foreign)?;
-    Err(match answer["hint"].as_str() {
+    let error = match answer["hint"].as_str() {
         _ if status == StatusCode::UNAUTHORIZED && answer["error"] != "not_authorised" => {
             anyhow!("{reason}\nhint: check WARDMQ_USER and WARDMQ_PASSWORD, or WARDMQ_TOKEN")
         }
         Some(hint) => anyhow!("{reason}\nhint: {hint}"),
         None => anyhow!("{reason}"),
-    })
+    };
+    Err(if status.is_client_error() { Refused(error.to_string()).into() } else { error })
 }
 
 /// The path and query of a call. Users' text goes in through [`Route::name`] and [`Route::query`], which encode it.

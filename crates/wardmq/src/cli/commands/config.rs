@@ -18,7 +18,7 @@ impl Command {
     pub(super) fn run(self, cli: &Context) -> anyhow::Result<()> {
         let Self::Check = self;
         let config = cli.config()?;
-        let warnings = crate::serve::check(&config, &cli.registry)?;
+        let warnings = crate::startup::check(&config, &cli.registry)?;
         for warning in &warnings {
             note(format_args!("warning: {warning}"));
         }

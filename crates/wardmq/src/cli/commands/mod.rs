@@ -5,6 +5,7 @@
 
 mod audit;
 mod binding;
+mod cluster;
 mod completions;
 mod config;
 mod connection;
@@ -35,7 +36,7 @@ mod user;
 use clap::Subcommand;
 
 use super::context::Context;
-use crate::serve;
+use crate::{serve, startup};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -43,7 +44,7 @@ pub(super) enum Command {
     #[command(after_help = "Examples:
   wardmq serve
   wardmq serve --dev --amqp 127.0.0.1:5673")]
-    Serve(serve::ServeArgs),
+    Serve(startup::ServeArgs),
     Proxy(proxy::Proxy),
     /// Add, change and delete users
     #[command(subcommand)]
@@ -98,6 +99,9 @@ pub(super) enum Command {
     #[command(subcommand)]
     Consumer(consumer::Command),
     Status(status::Status),
+    /// Show the cluster, and change its members or its leader
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     Completions(completions::Completions),
     /// Read and verify the audit log, and learn from audit mode
     #[command(subcommand)]
@@ -149,6 +153,7 @@ impl Command {
             Self::Channel(command) => command.run(cli).await,
             Self::Consumer(command) => command.run(cli).await,
             Self::Status(command) => command.run(cli).await,
+            Self::Cluster(command) => command.run(cli).await,
             Self::Completions(command) => command.run(cli),
             Self::Audit(command) => command.run(cli).await,
             Self::Import(command) => command.run(cli).await,

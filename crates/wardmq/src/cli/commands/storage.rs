@@ -63,7 +63,7 @@ pub(crate) struct Repair {
 }
 
 /// With WARDMQ_URL set, people would take these commands to act on that broker.
-fn local_config(cli: &Context) -> anyhow::Result<Config> {
+pub(super) fn local_config(cli: &Context) -> anyhow::Result<Config> {
     if Remote::is_named() {
         bail!(Usage::new(
             "this command works on a local data folder only; unset WARDMQ_URL and run it as the folder's owner"

@@ -1,0 +1,160 @@
+//! The API on a member of a cluster. What concerns this node is answered here, and all else by the leader's engine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use wardmq_access::Actor;
+use wardmq_admin::Process;
+use wardmq_cluster::{Caller, Cluster, Door, WAIT_FOR_A_LEADER, Way};
+use wardmq_sasl::Peer;
+use wardmq_transport::Listener;
+
+use crate::connection::serve_router;
+use crate::control::ControlSocket;
+use crate::error::{Error, Problem, Result};
+use crate::extract::Json;
+use crate::metrics;
+use crate::router::{MAX_BODY_BYTES, harden};
+use crate::routes::process::{LogLevel, NewBackup};
+
+/// A probe is answered before whoever sent it gives up.
+const PROBE_PATIENCE: Duration = Duration::from_millis(700);
+const PIPE_BYTES: usize = 64 << 10;
+
+/// One listener's way into the cluster.
+#[derive(Clone, Debug)]
+pub struct Gateway {
+    /// This node.
+    pub cluster: Cluster,
+    /// What the leader is told about the listener.
+    pub door: Door,
+}
+
+impl Gateway {
+    /// Serves `listener` until the future is dropped.
+    pub async fn serve(self, listener: Listener) {
+        serve_router(listener, self.router(Router::new())).await;
+    }
+
+    /// Serves the control socket until the future is dropped. Its status, backups and log need no leader.
+    pub async fn serve_control(self, socket: ControlSocket, process: Process) {
+        let own = Router::new()
+            .route("/api/ward/backups", post(make_backup))
+            .route("/api/ward/log-level", get(show_log_level).put(set_log_level))
+            .with_state(Arc::new(process))
+            .route("/api/ward/cluster", get(async |State(it): State<Self>| Json(it.cluster.status().await)));
+        socket.serve_router(self.router(own)).await;
+    }
+
+    fn router(self, own: Router<Self>) -> Router {
+        own.route("/health/live", get(async || Json(json!({ "status": "ok" }))))
+            .route("/health/ready", get(show_readiness))
+            .route("/metrics", get(show_metrics))
+            .route("/api/health/checks/node-is-quorum-critical", get(check_quorum))
+            .fallback(forward)
+            .method_not_allowed_fallback(forward)
+            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+            .layer(middleware::map_response(harden))
+            .with_state(self)
+    }
+
+    async fn find_way(&self, request: &axum::http::Extensions, patience: Duration) -> Result<Way> {
+        let caller = Caller::new(self.door.clone(), &request.get::<Peer>().cloned().unwrap_or_default());
+        self.cluster.find_way(&caller, patience).await.ok_or_else(|| {
+            Error::new(Problem::Unavailable, "the cluster has no leader that this node can reach")
+                .hint("`wardmq cluster status` on a member shows why")
+        })
+    }
+}
+
+async fn forward(State(gateway): State<Gateway>, request: Request) -> Result<Response> {
+    let extensions = request.extensions().clone();
+    send(gateway.find_way(&extensions, WAIT_FOR_A_LEADER).await?, request).await
+}
+
+/// Only the leader knows whether the client has logged in, so here its place is never safe from newcomers.
+async fn send(way: Way, mut request: Request) -> Result<Response> {
+    let lost = match *request.method() {
+        Method::GET | Method::HEAD => "the leader changed before it answered; try again",
+        _ => "the leader changed before it answered; check whether the change was made before you repeat it",
+    };
+    // These concern the client's own connection, which outlives this one.
+    let without_hops =
+        |headers: &mut HeaderMap| _ = [header::CONNECTION, header::EXPECT].map(|name| headers.remove(name));
+    without_hops(request.headers_mut());
+    let (near, far) = tokio::io::duplex(PIPE_BYTES);
+    tokio::spawn(way.carry(far));
+    let exchange = async {
+        let (mut sender, connection) = http1::handshake(TokioIo::new(near)).await?;
+        tokio::spawn(connection);
+        sender.send_request(request).await
+    };
+    let mut response = exchange.await.map_err(|_| Error::new(Problem::Unavailable, lost))?;
+    without_hops(response.headers_mut());
+    Ok(response.map(Body::new))
+}
+
+/// Asks the leader for `path` with the caller's credentials. Returns its answer if that is a refusal.
+async fn refusal(way: Way, request: Request, path: &'static str) -> Result<Option<Response>> {
+    let (mut head, _) = request.into_parts();
+    head.uri = Uri::from_static(path);
+    _ = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].map(|name| head.headers.remove(name));
+    Ok(Some(send(way, Request::from_parts(head, Body::empty())).await?).filter(|it| !it.status().is_success()))
+}
+
+async fn show_readiness(State(gateway): State<Gateway>, request: Request) -> Result<Response> {
+    if let Some(why) = gateway.cluster.unreadiness() {
+        return Err(Error::new(Problem::Unavailable, why));
+    }
+    let extensions = request.extensions().clone();
+    send(gateway.find_way(&extensions, PROBE_PATIENCE).await?, request).await
+}
+
+/// Only the leader shows the broker's figures, so that a sum over all members counts each once.
+async fn show_metrics(State(gateway): State<Gateway>, request: Request) -> Result<Response> {
+    let extensions = request.extensions().clone();
+    let refused = match (gateway.find_way(&extensions, PROBE_PATIENCE).await, &gateway.door) {
+        (Ok(way), _) if way.is_local() => return send(way, request).await,
+        (_, Door::Control) => None,
+        (way, _) => refusal(way?, request, "/api/ward/cluster/leader").await?,
+    };
+    let page = || ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::follower_page(gateway.cluster.figures()));
+    Ok(refused.unwrap_or_else(|| page().into_response()))
+}
+
+async fn check_quorum(State(gateway): State<Gateway>, request: Request) -> Result<Response> {
+    let extensions = request.extensions().clone();
+    let way = gateway.find_way(&extensions, WAIT_FOR_A_LEADER).await?;
+    if let Some(refused) = refusal(way, request, "/api/ward/whoami").await? {
+        return Ok(refused);
+    }
+    let (status, answer) = match gateway.cluster.status().await.quorum_critical {
+        true => {
+            let reason = "without this node the cluster would have no majority";
+            (StatusCode::SERVICE_UNAVAILABLE, json!({ "status": "failed", "reason": reason }))
+        }
+        false => (StatusCode::OK, json!({ "status": "ok" })),
+    };
+    Ok((status, Json(answer)).into_response())
+}
+
+async fn make_backup(State(process): State<Arc<Process>>, Json(new): Json<NewBackup>) -> Result<Json<Value>> {
+    Ok(Json(process.back_up(&Actor::root(), new.checked()?, || ()).await?))
+}
+
+async fn show_log_level(State(process): State<Arc<Process>>) -> Result<Json<LogLevel>> {
+    Ok(Json(LogLevel { level: process.log_levels()? }))
+}
+
+async fn set_log_level(State(process): State<Arc<Process>>, Json(new): Json<LogLevel>) -> Result<Json<LogLevel>> {
+    Ok(Json(LogLevel { level: process.set_log_levels(&Actor::root(), wardmq_access::Rule::Root, &new.level).await? }))
+}
