@@ -103,6 +103,9 @@ LISTINGS = [
 REFUSALS = {"DELETE tokens/{id}": [403, 404]}
 # It lists only those who hold messages or have quotas. limits/test_quotas.py covers who sees whom.
 USAGE = {"GET usage"}
+# They need a cluster. cluster/test_any_node.py covers who may call them.
+CLUSTER = {"GET cluster", "GET cluster/leader", "PUT cluster/leader"}
+CLUSTER |= {"PUT cluster/members/{name}", "DELETE cluster/members/{name}"}
 # These are a login, and take no right. console/test_sessions.py covers them.
 SIGNING_IN = {"POST session", "DELETE session"}
 NUMBERS = itertools.count()
@@ -205,7 +208,7 @@ def routes_of(site):
 
 
 def test_the_matrix_has_every_route(site):
-    assert {case[0] for case in CASES + LISTINGS} | ACCOUNT_ROUTES | BROKER_ROUTES | USAGE == routes_of(site)
+    assert {case[0] for case in CASES + LISTINGS} | ACCOUNT_ROUTES | BROKER_ROUTES | USAGE | CLUSTER == routes_of(site)
 
 
 def test_no_route_answers_without_a_login(site):
