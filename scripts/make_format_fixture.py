@@ -3,13 +3,14 @@
 
 Run it once for each new format, with the tests' Python and a built binary, and keep the archives of earlier formats:
 
-    target/venv/bin/python scripts/make_format_fixture.py integration-tests/storage/formats/1.tar.gz
+    target/venv/bin/python scripts/make_format_fixture.py integration-tests/storage/formats/N.tar.gz
 """
 
 import argparse
 import sys
 import tarfile
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pika
@@ -17,6 +18,7 @@ import pika
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "integration-tests"))
 
 from harness import Wardmq, eventually  # noqa: E402
+from harness.cluster import Cluster  # noqa: E402
 
 LEFT_OUT = {"reserve", "lock", "control.sock", "admin-password"}
 # Longer than it takes to stop the broker.
@@ -118,6 +120,13 @@ def main() -> None:
             finally:
                 wardmq.close()
             keep(backend, wardmq.data_dir, token)
+
+        with closing(Cluster(Path(temporary) / "cluster")) as cluster:
+            token = add_people(cluster.start().leader())
+            add_messages(cluster.leader())
+            cluster.settle()
+        for name, node in cluster.nodes.items():
+            keep(name, node.data_dir, token)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Data of every released format must open. scripts/make_format_fixture.py made the archives; never remake one."""
 
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from harness import eventually, refused
+from harness.cluster import Cluster
 
 ARCHIVES = sorted((Path(__file__).parent / "formats").glob("*.tar.gz"))
 
@@ -24,12 +26,23 @@ def test_stored_data_opens_with_all_that_it_held(make_wardmq, tmp_path, archive,
     else:
         (tmp_path / part).rename(wardmq.data_dir)
     assert wardmq.json("verify")["problems"] == []
-    wardmq.start()
+    check_contents(wardmq.start(), (tmp_path / f"{part}.token").read_text())
 
+
+@pytest.mark.parametrize("archive", ARCHIVES[1:], ids=lambda path: path.name)
+def test_the_members_of_a_cluster_open_with_all_that_they_held(tmp_path, archive):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", archive, "-C", tmp_path], check=True)
+    with closing(Cluster(tmp_path / "cluster")) as cluster:
+        for name, node in cluster.nodes.items():
+            (tmp_path / name).rename(node.data_dir)
+            assert node.json("verify")["problems"] == []
+        check_contents(cluster.start()["n2"], (tmp_path / "n2.token").read_text())
+
+
+def check_contents(wardmq, token):
     alice = wardmq.channel("alice", namespace="shop")
     with refused(403):
         wardmq.channel("bob", namespace="shop").queue_purge("orders")
-    token = (tmp_path / f"{part}.token").read_text()
     orders = take_all(wardmq.channel("bob", token, "shop"), "orders")
     assert [content for _, _, content in orders] == [(b"order %d" % n).ljust(1000) for n in range(10, 305)]
     method, properties, _ = orders[0]
@@ -51,8 +64,8 @@ def test_stored_data_opens_with_all_that_it_held(make_wardmq, tmp_path, archive,
     eventually(lambda: alice.basic_get("dead", auto_ack=True)[2], b"waited")
 
 
-def test_the_first_format_has_its_archive():
-    assert ARCHIVES[0].name == "1.tar.gz"
+def test_each_format_has_its_archive():
+    assert [archive.name for archive in ARCHIVES] == ["1.tar.gz", "2.tar.gz"]
 
 
 @pytest.mark.parametrize("team_may_bind", [True, False])
