@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 from pathlib import Path
+from signal import SIGHUP
 
 import pika
 import pytest
@@ -10,7 +11,7 @@ from history import Workload
 from pika.spec import Connection
 from storage_support import PRIVATE_MOUNTS, Publisher, body, connect, require_private_mounts
 
-from harness import eventually
+from harness import eventually, free_port
 from harness.web import get
 
 
@@ -53,6 +54,7 @@ def test_members_come_and_go_under_load(cluster):
     assert "must run there first" in fails(n2, "cluster", "add", "n4", address)
     n4.start()
     eventually(lambda: f"run `wardmq cluster add n4 {address}`" in n4.log())
+    assert roles(n4) == {"n1": "leader", "n2": "follower", "n3": "follower", "n4": "joining"}
     assert "is named n4" in fails(n2, "cluster", "add", "n5", address)
     n2.cli("cluster", "add", "n4", address)
     assert roles(cluster.settle()["n4"])["n4"] == "follower"
@@ -129,6 +131,24 @@ def test_a_member_is_neither_opened_alone_nor_repaired(cluster):
     assert "empty the data folder" in fails(node, *node.serve_command()[1:])
 
 
+def test_a_node_refuses_the_folder_of_another(cluster):
+    cluster["n3"].stop()
+    cluster["n2"].wipe()
+    shutil.copytree(cluster["n3"].data_dir, cluster["n2"].data_dir)
+    assert "this data folder is n3's" in fails(cluster["n2"], *cluster["n2"].serve_command()[1:])
+
+
+def test_a_member_moves_to_another_address(cluster):
+    mover, port = cluster["n3"], free_port()
+    for node in cluster.running():
+        node.config_path.write_text(node.config_path.read_text().replace(f':{mover.cluster_port}"', f':{port}"'))
+    assert get(mover.restart().http_url + "/health/ready")[0] == 503
+    for node in cluster.others(mover):
+        node.signal(SIGHUP)
+    cluster.settle()
+    eventually(lambda: get(mover.http_url + "/health/ready")[0], 200)
+
+
 def test_any_node_writes_a_backup_that_stands_alone(cluster, make_wardmq, tmp_path):
     fill(cluster.leader(), "orders", 300)
     for node in cluster.running():
@@ -138,13 +158,22 @@ def test_any_node_writes_a_backup_that_stands_alone(cluster, make_wardmq, tmp_pa
         assert contents(alone.start(), "orders") == [body(number) for number in range(300)]
 
 
-def test_a_survivor_is_recovered_and_founds_a_new_cluster(cluster):
+def test_a_survivor_is_recovered_and_founds_a_new_cluster(cluster, tmp_path):
     fill(cluster.leader(), "orders", 50)
     survivor, old_id = cluster.settle()["n3"], cluster["n3"].status()["cluster"]
     assert "is locked" in fails(survivor, "cluster", "recover", "--force")
     for node in cluster.running():
         node.kill()
-    assert "add --force" in fails(survivor, "cluster", "recover")
+    cluster["n1"].data_dir.rename(tmp_path / "n1")
+    cluster["n2"].wipe()
+    for node in cluster.nodes.values():
+        node.start()
+    eventually(lambda: "have lost their data" in survivor.cli("cluster", "status", check=False).stdout)
+    cluster["n1"].wipe()
+    for node in cluster.running():
+        node.kill()
+    (tmp_path / "n1").rename(cluster["n1"].data_dir)
+    assert "add --force" in survivor.cli("cluster", "recover").stdout
     assert "review who may do what" in survivor.cli("cluster", "recover", "--force").stdout
 
     cluster["n1"].start()

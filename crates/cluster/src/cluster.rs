@@ -21,7 +21,7 @@ use crate::node::Node;
 use crate::office::{self, Office};
 use crate::peers::{Peers, leader_among};
 use crate::relay::{DIALS_AT_ONCE, Way, find_way};
-use crate::settings::STALL;
+use crate::settings::{SILENCE, STALL};
 use crate::status::{self, Figures, Status};
 use crate::wire::Caller;
 use crate::{Error, Settings, folder, housekeeping, leading, port, reconcile, snapshots};
@@ -70,6 +70,16 @@ impl Cluster {
         *self.node.digests.lock() = digests;
     }
 
+    /// Replaces the addresses in [`Settings::members`].
+    pub fn set_addresses(&self, members: BTreeMap<String, String>) {
+        *self.node.peers.configured.lock() = members;
+    }
+
+    /// Whether this node has joined a cluster.
+    pub fn is_member(&self) -> bool {
+        self.node.member().is_some()
+    }
+
     /// Waits until the node cannot go on.
     pub async fn failed(&self) -> Error {
         self.node.failure.raised().await
@@ -104,6 +114,8 @@ impl Cluster {
             Some("this node's disk is full, or has stalled")
         } else if !member.replica.applied.borrow().seats.is_voter(member.id) || !member.has_caught_up.load(SeqCst) {
             Some("this node has not caught up with a leader yet")
+        } else if member.leadership().is_none() && member.since_contact().is_none_or(|time| time > SILENCE) {
+            Some("no leader reaches this node")
         } else {
             None
         }

@@ -1,5 +1,7 @@
 //! An administrator's changes to the roster.
 
+use std::io::ErrorKind;
+
 use tokio::sync::MutexGuard;
 
 use crate::Error;
@@ -26,7 +28,7 @@ impl<'a> RosterChange<'a> {
     /// `None` if it is a member at that address already.
     pub(crate) async fn add(mut self, name: &str, address: &str) -> Result<Option<Self>, Error> {
         check_name(name).and_then(|()| check_address(address)).map_err(Error::Invalid)?;
-        let Member { settings, peers, log, .. } = self.member;
+        let Member { peers, log, .. } = self.member;
         match self.roster.members.insert(name.into(), address.into()) {
             Some(known) if known == address => return Ok(None),
             None if self.roster.members.len() > MAX_MEMBERS => {
@@ -35,11 +37,16 @@ impl<'a> RosterChange<'a> {
             _ => {}
         }
         let refuse = |why: String| Error::Conflict(format!("{name} at {address} cannot join: {why}"));
-        if let Some(configured) = settings.members.get(name).filter(|configured| *configured != address) {
-            return Err(refuse(format!("the leader's configuration has it at {configured}")));
+        if let Some(configured) = peers.configured.lock().get(name).filter(|configured| *configured != address) {
+            return Err(refuse(format!(
+                "the leader's configuration has it at {configured}; correct that, and send SIGHUP"
+            )));
         }
         let report = peers.report_at(address, name).await;
-        let report = report.map_err(|error| refuse(format!("{error}; `wardmq serve` must run there first")))?;
+        let report = report.map_err(|error| match error.kind() {
+            ErrorKind::Other => refuse(error.to_string()),
+            _ => refuse(format!("{error}; `wardmq serve` must run there first")),
+        })?;
         report.obstacle_to_joining(log.state().cluster).map_or(Ok(Some(self)), |obstacle| Err(refuse(obstacle.into())))
     }
 

@@ -35,7 +35,12 @@ impl Error {
 
 impl From<wardmq_message_store::Error> for Error {
     fn from(error: wardmq_message_store::Error) -> Self {
-        if error.is_damage() { Self::Damaged(error.to_string()) } else { Self::fatal(error) }
+        use wardmq_message_store::Error::{BeyondRepair, Damaged};
+        match error {
+            // The store's own advice is for a node that stands alone.
+            Damaged(damage) | BeyondRepair(damage) => Self::Damaged(damage.to_string()),
+            _ => Self::fatal(error),
+        }
     }
 }
 

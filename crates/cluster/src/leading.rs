@@ -25,7 +25,9 @@ pub(crate) async fn lead_when_elected<F: Future>(member: Arc<Member>, duties: im
     loop {
         let followed = Some(changes.borrow_watched().vote.leader_id);
         member.followed.send_if_modified(|shown| std::mem::replace(shown, followed) != followed);
-        if let Some((leader, name)) = member.known_leader().filter(|(leader, _)| known != Some(*leader)) {
+        // After a restart, Raft remembers a leader that may be long gone.
+        let is_present = member.leadership().is_some() || member.since_contact().is_some();
+        if let Some((leader, name)) = member.known_leader().filter(|(leader, _)| is_present && known != Some(*leader)) {
             known = Some(leader);
             member.elections.fetch_add(1, SeqCst);
             tracing::info!(leader = name, term = leader.term, "the cluster has elected a leader");

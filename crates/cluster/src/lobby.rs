@@ -103,19 +103,25 @@ fn judge(Settings { name: own, members, has_standalone_data, .. }: &Settings, re
         let leader = leader_among(reports, report.cluster);
         return match leader.map(|(_, _, lead)| &lead.roster.members) {
             _ if *has_standalone_data => Verdict::Refuse(format!(
-                "{name} is in a cluster already, and joining it would replace the standalone broker's data in this node's folder; empty that folder, or those of all other members"
+                "{name} is in a cluster already, and joining it would replace the data in this node's folder. To keep this \
+                 data, as after a recovery or a restore, stop all other members and empty their folders. To keep the \
+                 cluster's, move this folder away"
             )),
             Some(roster) if !roster.is_empty() && !roster.contains_key(own) => Verdict::Wait(format!(
                 "run `wardmq cluster add {own} {}` on a member",
                 members.get(own).map_or("ADDRESS", String::as_str)
             )),
-            _ => Verdict::Wait(format!("it waits for the leader of {name}'s cluster to ask it in")),
+            _ => Verdict::Wait(format!(
+                "it waits for the leader of {name}'s cluster to ask it in; if it is no member, that takes `wardmq cluster add`"
+            )),
         };
     }
     let holders: Vec<_> = answers().filter(|(_, report)| report.has_standalone_data).map(|(name, _)| name).collect();
-    if let Some(other) = holders.first().filter(|_| *has_standalone_data) {
+    if *has_standalone_data && !holders.is_empty() {
+        let other = holders.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(" and ");
         return Verdict::Wait(format!(
-            "{own} and {other} both have a standalone broker's data, and a cluster can begin with only one's; stop the other one and empty its data folder"
+            "{own} and {other} each have a standalone broker's data, and a cluster can begin with only one's; choose \
+             which to keep, and on each other node stop the broker and move its data folder away"
         ));
     }
     if let Some((name, _)) = answers().find(|(_, report)| !report.configured.iter().eq(members.keys())) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::ClientWriteError;
 use openraft::impls::ProgressResponder;
-use openraft::{Config, LogIdOptionExt, RaftMetrics, ServerState, SnapshotPolicy};
+use openraft::{Config, Instant, LogIdOptionExt, RaftMetrics, ServerState, SnapshotPolicy};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -99,6 +99,14 @@ impl Member {
         let (for_store, its_log) = (settings.clone(), log.clone());
         let replica = blocking(move || Replica::open(&for_store, its_log, audit)).await?;
         let (id, answers) = (log.state().node, Arc::<Answers>::default());
+        // Two nodes with one id would look healthy, and count as one.
+        if let Some(owner) = replica.applied.borrow().seats.names.get(&id).filter(|owner| **owner != settings.name) {
+            let own = &settings.name;
+            return Err(Error::Fatal(format!(
+                "this data folder is {owner}'s, and the configuration names the node {own}; correct `name`, or if this is \
+                 a copy of {owner}'s folder, empty it"
+            )));
+        }
         let network = Network { peers: peers.clone(), answers: answers.clone(), replica: replica.clone() };
         let machine = Machine { replica: replica.clone(), failure: failure.clone() };
         let config = Arc::new(raft_config().validate().map_err(Error::fatal)?);
@@ -152,6 +160,11 @@ impl Member {
         let metrics = metrics.borrow_watched();
         let name = metrics.membership_config.membership().get_node(&metrics.current_leader?)?;
         Some((metrics.vote.leader_id, name.clone()))
+    }
+
+    /// How long ago a follower last heard from the leader that it knows of, if it has since it started.
+    pub(crate) fn since_contact(&self) -> Option<Duration> {
+        self.raft.server_metrics().borrow_watched().last_leader_contact.map(|at| at.elapsed())
     }
 
     /// Until when `leader`, which is this node, may send to clients.

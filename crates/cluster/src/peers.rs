@@ -23,6 +23,8 @@ pub(crate) type Reports = BTreeMap<String, Result<Report, String>>;
 pub(crate) struct Peers {
     settings: Arc<Settings>,
     log: RaftLog,
+    /// The addresses in the configuration, as it was last read.
+    pub configured: Mutex<BTreeMap<String, String>>,
     /// The addresses in the roster, once there is one.
     enrolled: Mutex<BTreeMap<String, String>>,
     /// A link for enquiries to each, while it is not in use.
@@ -32,7 +34,15 @@ pub(crate) struct Peers {
 
 impl Peers {
     pub(crate) fn new(settings: Arc<Settings>, log: RaftLog) -> Arc<Self> {
-        Arc::new(Self { settings, log, enrolled: Mutex::default(), idle: Mutex::default(), last: Mutex::default() })
+        let configured = settings.members.clone().into();
+        Arc::new(Self {
+            settings,
+            log,
+            configured,
+            enrolled: Mutex::default(),
+            idle: Mutex::default(),
+            last: Mutex::default(),
+        })
     }
 
     pub(crate) fn enrol(&self, members: BTreeMap<String, String>) {
@@ -41,7 +51,8 @@ impl Peers {
 
     /// The configuration comes first, so that a member can move.
     pub(crate) fn address(&self, name: &str) -> Option<String> {
-        self.settings.members.get(name).cloned().or_else(|| self.enrolled.lock().get(name).cloned())
+        let configured = self.configured.lock().get(name).cloned();
+        configured.or_else(|| self.enrolled.lock().get(name).cloned())
     }
 
     /// The members but for this node: those of the roster, or of the configuration until there is one.

@@ -7,8 +7,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use openraft::Instant;
-use openraft::async_runtime::WatchReceiver;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use wardmq_transport::Socket;
@@ -66,11 +64,6 @@ async fn replaced(member: &Member, leader: LeaderId) {
     _ = member.followed.subscribe().wait_for(|followed| *followed > Some(leader)).await;
 }
 
-/// Whether nothing has come from the leader for longer than its engine would last.
-fn is_out_of_touch(member: &Member) -> bool {
-    member.raft.server_metrics().borrow_watched().last_leader_contact.is_some_and(|at| at.elapsed() > SILENCE)
-}
-
 impl Way {
     /// Whether the engine is on this node. Then [`carry`](Self::carry) ends as soon as that has taken the client.
     pub fn is_local(&self) -> bool {
@@ -86,8 +79,9 @@ impl Way {
         let mut relay = Relay { client, link, upward: Some(Pipe::default()), downward: Pipe::default() };
         let copying = async {
             while timeout(CHECK_INTERVAL, poll_fn(|cx| relay.poll(cx))).await.is_err() {
+                let is_out_of_touch = member.since_contact().is_some_and(|time| time > SILENCE);
                 let is_stranded = relay.downward.is_blocked && relay.link.has_closed();
-                if is_stranded || relay.client.check_alive().is_err() || is_out_of_touch(&member) {
+                if is_stranded || relay.client.check_alive().is_err() || is_out_of_touch {
                     return;
                 }
             }

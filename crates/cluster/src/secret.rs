@@ -2,6 +2,7 @@
 //!
 //! Every node derives the same Ed25519 key from the secret, shows it as a raw public key, and accepts no other.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -26,7 +27,8 @@ const MIN_CHARACTERS: usize = 32;
 /// Fewer different ones show that the secret was typed, and not drawn.
 const MIN_DISTINCT: usize = 8;
 const MAX_FILE_BYTES: u64 = 4096;
-const HOW_TO_MAKE: &str = "make one with `(umask 077; openssl rand -hex 32 > FILE)`, and copy it to every node";
+const HOW_TO_MAKE: &str =
+    "copy the file from a member, or for a new cluster make it with `(umask 077; openssl rand -hex 32 > FILE)`";
 /// What stands before the seed in a PKCS #8 document of an Ed25519 key (RFC 8410).
 const KEY_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
@@ -39,7 +41,7 @@ pub struct Secret {
 }
 
 impl Secret {
-    /// Reads a file of one or two lines. The node shows the first, and accepts both. An error is a reason.
+    /// Reads a file of one or two secrets, a line each. The node shows the first, and accepts both. An error is a reason.
     pub fn read(path: &Path) -> Result<Self, String> {
         let found = path.metadata().map_err(|error| format!("{error}; {HOW_TO_MAKE}"))?;
         if !found.is_file() || found.len() > MAX_FILE_BYTES {
@@ -53,25 +55,24 @@ impl Secret {
         if bytes.starts_with(b"\xff\xfe") && bytes.iter().skip(3).step_by(2).all(|byte| *byte == 0) {
             return Err("it is UTF-16 text; save the file as UTF-8".into());
         }
-        match text_file::decode(&bytes) {
+        let keys = match text_file::decode(&bytes) {
             Ok(text) => {
-                let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
-                Self::of(&lines.map(str::as_bytes).collect::<Vec<_>>())
+                let lines =
+                    (1..).zip(text.lines().map(str::trim)).filter(|(_, it)| !it.is_empty() && !it.starts_with('#'));
+                let key = |(number, line): (u32, &str)| match line.contains(char::is_whitespace) {
+                    true => {
+                        Err(format!("line {number} has a space in it; a secret has none, and a comment begins with #"))
+                    }
+                    false => key_of(line.as_bytes()).map_err(|why| format!("line {number}: {why}")),
+                };
+                lines.map(key).collect::<Result<_, _>>()?
             }
-            Err(_) => Self::of(&[&Zeroizing::new(std::fs::read(path).map_err(|error| error.to_string())?)]),
+            Err(_) => vec![key_of(&Zeroizing::new(std::fs::read(path).map_err(|error| error.to_string())?))?],
+        };
+        if !(1..=2).contains(&keys.len()) {
+            return Err(format!("it has {} secrets, and must have one or two; {HOW_TO_MAKE}", keys.len()));
         }
-    }
-
-    pub(crate) fn of(secrets: &[&[u8]]) -> Result<Self, String> {
-        if !(1..=2).contains(&secrets.len()) {
-            return Err(format!("it has {} lines, and must have one or two; {HOW_TO_MAKE}", secrets.len()));
-        }
-        let distinct = |secret: &[u8]| secret.iter().collect::<std::collections::BTreeSet<_>>().len();
-        if secrets.iter().any(|secret| secret.len() < MIN_CHARACTERS || distinct(secret) < MIN_DISTINCT) {
-            return Err(format!("a secret needs at least {MIN_CHARACTERS} random characters; {HOW_TO_MAKE}"));
-        }
-        let keys = secrets.iter().map(|secret| derive_key(secret)).collect::<Result<Vec<_>, _>>();
-        keys.and_then(|keys| Self::from_keys(&keys)).map_err(|error| error.to_string())
+        Self::from_keys(&keys).map_err(|error| error.to_string())
     }
 
     fn from_keys(keys: &[Arc<CertifiedKey>]) -> Result<Self, Error> {
@@ -93,6 +94,13 @@ impl Secret {
         (client.resumption, client.enable_sni) = (Resumption::disabled(), false);
         Ok(Self { acceptor: Arc::new(server).into(), connector: Arc::new(client).into() })
     }
+}
+
+fn key_of(secret: &[u8]) -> Result<Arc<CertifiedKey>, String> {
+    if secret.len() < MIN_CHARACTERS || secret.iter().collect::<BTreeSet<_>>().len() < MIN_DISTINCT {
+        return Err(format!("a secret is one line of at least {MIN_CHARACTERS} random characters; {HOW_TO_MAKE}"));
+    }
+    derive_key(secret).map_err(|error| error.to_string())
 }
 
 fn derive_key(secret: &[u8]) -> Result<Arc<CertifiedKey>, Error> {

@@ -130,18 +130,22 @@ fn with_own(node: &Node, others: &Reports) -> Reports {
 /// `goal` is how many entries the leader had applied.
 fn describe(node: &Node, reports: &Reports, goal: Option<u64>) -> Status {
     let (own, own_name) = (node.report(), &node.settings.name);
-    let leader = leader_among(reports, own.cluster).filter(|_| own.cluster.is_some());
+    // A node that is in no cluster shows the one that the others are in.
+    let cluster = own.cluster.or_else(|| reports.values().flatten().find_map(|report| report.cluster));
+    let leader = leader_among(reports, cluster);
     let applied = node.member().map(|member| member.replica.applied.borrow().clone()).unwrap_or_default();
     let (roster, seats) = leader.map_or((&applied.roster, &applied.seats), |(_, _, lead)| (&lead.roster, &lead.seats));
     let names: BTreeSet<_> = reports.keys().chain(roster.members.keys()).chain(seats.names.values()).collect();
     let line = |name: &String| {
         let (report, is_enrolled) = (reports.get(name), roster.members.is_empty() || roster.members.contains_key(name));
         let role = match report {
+            Some(Ok(report)) if report.cluster.is_none() || report.cluster != cluster => Role::Joining,
             _ if !is_enrolled => Role::Leaving,
             None | Some(Err(_)) => Role::Unreachable,
             Some(Ok(_)) if leader.is_some_and(|(leader, ..)| leader == name) => Role::Leader,
-            Some(Ok(report)) if report.cluster.is_none() || report.cluster != own.cluster => Role::Joining,
-            Some(Ok(report)) if seats.is_voter(report.node) => Role::Follower,
+            Some(Ok(report)) if seats.is_voter(report.node) || own.cluster.is_none() && leader.is_none() => {
+                Role::Follower
+            }
             Some(Ok(_)) => Role::Learner,
         };
         let problem = report.and_then(|report| match report {
@@ -158,12 +162,24 @@ fn describe(node: &Node, reports: &Reports, goal: Option<u64>) -> Status {
     let members: Vec<_> = names.into_iter().map(line).collect();
     let is_sound =
         |member: &&MemberStatus| matches!(member.role, Role::Leader | Role::Follower) && member.problem.is_none();
-    let serving = leader.filter(|(_, _, Lead { is_serving, .. })| *is_serving).map(|(name, ..)| name.clone());
+    let serving = leader
+        .filter(|(_, _, Lead { is_serving, .. })| *is_serving && own.cluster.is_some())
+        .map(|(name, ..)| name.clone());
     let is_level = members.iter().all(|member| is_sound(&member) && member.lag == Some(0));
     let others_sound = members.iter().filter(is_sound).filter(|member| member.name != *own_name).count();
     let voters = seats.voters.iter().map(BTreeSet::len).max().unwrap_or(0);
 
     let mut warnings = Vec::from_iter(size_warning(members.len()));
+    let is_emptied = |(node, name): &(&u64, &String)| {
+        seats.is_voter(**node) && reports.get(*name).is_some_and(|it| it.as_ref().is_ok_and(|it| it.node != **node))
+    };
+    let emptied: Vec<_> = seats.names.iter().filter(is_emptied).map(|(_, name)| name.as_str()).collect();
+    if leader.is_none() && !emptied.is_empty() && 2 * emptied.len() >= voters {
+        let emptied = emptied.join(" and ");
+        warnings.push(format!(
+            "{emptied} have lost their data, so no majority can form; see `wardmq cluster recover --help`"
+        ));
+    }
     if own.cluster.is_none() {
         warnings
             .push(format!("{own_name} is in no cluster yet: {}", reason_to_wait(&node.settings, &node.peers.last())));

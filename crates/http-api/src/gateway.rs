@@ -70,8 +70,11 @@ impl Gateway {
     async fn find_way(&self, request: &axum::http::Extensions, patience: Duration) -> Result<Way> {
         let caller = Caller::new(self.door.clone(), &request.get::<Peer>().cloned().unwrap_or_default());
         self.cluster.find_way(&caller, patience).await.ok_or_else(|| {
-            Error::new(Problem::Unavailable, "the cluster has no leader that this node can reach")
-                .hint("`wardmq cluster status` on a member shows why")
+            let why = match self.cluster.is_member() {
+                true => "the cluster has no leader that this node can reach",
+                false => "this node is in no cluster yet, so it has no leader; use a present member",
+            };
+            Error::new(Problem::Unavailable, why).hint("`wardmq cluster status` on that node shows why")
         })
     }
 }

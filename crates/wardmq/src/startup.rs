@@ -1,5 +1,6 @@
 //! What `wardmq serve` does both on a standalone broker and on a member of a cluster.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -56,7 +57,16 @@ pub(crate) fn dry_run(args: &ServeArgs, config: &Config, registry: &Registry) ->
         !args.dev || config.cluster.is_none(),
         "--dev does not work in a cluster, where clients of other machines reach this node; leave it out"
     );
-    drop(config.cluster_settings()?);
+    if let Some(port) = config.cluster_settings()?.map(|settings| settings.bind) {
+        let is_same = |at: SocketAddr| {
+            at.port() == port.port() && (at == port || at.ip().is_unspecified() || port.ip().is_unspecified())
+        };
+        if let Some(ListenerPlan { protocol, .. }) = plans.iter().find(|plan| is_same(plan.settings.bind)) {
+            let why =
+                format!("the {protocol} listener has {port} too; give the cluster a port of its own, such as 25672");
+            return Err(config.file.fault(&["cluster", "members"], why));
+        }
+    }
     user_backend::check(config, registry)?;
     drop(config.access_builder(registry)?);
     Ok(plans)

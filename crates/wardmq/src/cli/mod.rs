@@ -31,7 +31,7 @@ const AFTER_HELP: &str = "Examples:
   wardmq grant bob publish queue orders
   wardmq can bob consume queue orders
 
-Commands act as root on the data folder, whether or not a broker runs on it. To act as a user over HTTP instead, set
+Commands act as root on the data folder, also while no broker runs on it, except in a cluster. To act as a user over HTTP instead, set
 WARDMQ_URL, and either WARDMQ_USER and WARDMQ_PASSWORD or WARDMQ_TOKEN. WARDMQ_CA_FILE names a private CA.
 
 Exit status: 0 done, 1 refused or failed, 2 wrong usage.";

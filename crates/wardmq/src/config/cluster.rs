@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 use sha2::{Digest, Sha256};
 use wardmq_cluster::{MAX_MEMBERS, Secret, Settings, check_address, check_name};
 
@@ -18,9 +19,15 @@ const SHARED_TABLES: [&str; 4] = ["amqp", "login", "throttle", "topology"];
 pub(crate) struct ClusterSection {
     pub(crate) name: String,
     secret_file: PathBuf,
+    #[serde(deserialize_with = "addresses")]
     pub(crate) members: BTreeMap<String, String>,
     /// Where to listen, if not at this node's address in `members`.
     bind: Option<Address>,
+}
+
+fn addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let form = r#"write `members = { n1 = "HOST:PORT", ... }`, with quotes around a name that has a dot"#;
+    toml::Value::deserialize(deserializer)?.try_into().map_err(|_| D::Error::custom(form))
 }
 
 impl Config {

@@ -146,9 +146,10 @@ async fn serve(
     outcome
 }
 
-/// Only the modes and the log's level change without a restart.
+/// Only the modes, the members' addresses and the log's level change without a restart.
 fn reload_configuration(start: &Start, cluster: &Cluster, running: &watch::Sender<Config>) -> anyhow::Result<()> {
     let Some(new) = reload::configuration(&start.config, &start.logging)? else { return Ok(()) };
+    new.cluster.inspect(|section| cluster.set_addresses(section.members.clone()));
     running.send_modify(|running| running.access.take_modes_of(&new.access));
     cluster.set_digests(digests(&start.args, &running.borrow())?);
     Ok(())

@@ -30,6 +30,8 @@ pub(crate) struct Findings {
     /// Whether the next start will cut off a write that a crash interrupted.
     pub(crate) torn_tail: bool,
     pub(crate) problems: Vec<Problem>,
+    #[serde(skip)]
+    pub(crate) is_of_member: bool,
     /// Where a repair put the damaged files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) set_aside: Option<PathBuf>,
@@ -148,5 +150,5 @@ pub(crate) fn verify_data(config: &Config, registry: &Registry) -> anyhow::Resul
     let is_member = wardmq_cluster::is_member(&folder.join(MESSAGES)).unwrap_or(true);
     let load = || Ok(Snapshot::of(&mut *user_backend::open(config, registry, folder.path())?).map(drop)?);
     let users = if is_member { Ok(()) } else { load() };
-    check(folder.path(), users)
+    Ok(Findings { is_of_member: is_member, ..check(folder.path(), users)? })
 }

@@ -6,10 +6,10 @@ use anyhow::{anyhow, bail, ensure};
 use serde_json::{Value, json};
 
 use super::storage::local_config;
+use crate::cli::AnsweredNo;
 use crate::cli::client::{Refused, Remote, Route};
 use crate::cli::context::Context;
 use crate::cli::output::{Column, Page, cell, rows};
-use crate::cli::{AnsweredNo, Usage};
 use crate::storage;
 
 const MEMBERS: &[Column] = &[
@@ -97,7 +97,7 @@ impl Command {
             Self::Add { name, address } => {
                 cli.put(route().name("members").name(&name), json!({ "address": address })).await?;
                 let sentence = format_args!(
-                    "Added {name}. It gets its vote once it has caught up; `wardmq cluster wait` waits for that."
+                    "{name} is a member. `wardmq cluster wait` waits until it has caught up and has its vote."
                 );
                 cli.out.done(&json!({ "name": name, "address": address }), sentence)
             }
@@ -181,12 +181,14 @@ async fn recover(cli: &Context, is_forced: bool) -> anyhow::Result<()> {
     let config = local_config(cli)?;
     let (folder, reach) = storage::lock_member(&config)?;
     if !is_forced {
-        let sentence = format_args!("This member's log ends in term {}, after {} entries.", reach.term, reach.entries);
-        cli.out.done(&json!(reach), sentence)?;
-        bail!(Usage::new(
-            "confirmed messages and revocations that only the lost members had would be gone; to go on, add --force on the \
-             survivor with the highest term, and among those the most entries"
-        ));
+        return cli.out.show(&json!(reach), |page| {
+            page.line(format_args!(
+                "This member's log ends in term {}, after {} entries. Nothing was changed.",
+                reach.term, reach.entries
+            ));
+            page.line("To go on, add --force on the survivor with the highest term, and among those the most entries.");
+            page.line("Confirmed messages and revocations that only the lost members had will be gone.");
+        });
     }
     storage::recover(&folder, reach, &config, &cli.registry).await?;
     cli.out.show(&json!(reach), |page| {

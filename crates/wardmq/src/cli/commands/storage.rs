@@ -16,7 +16,7 @@ const LOST_CHANGES: &str = "The write-ahead log is damaged. All that was in the 
     acknowledgements, but also declares, deletes, grants and revocations. So a repair withholds all owners, grants, bindings and policies \
     until you have reviewed them.";
 
-/// Copy messages, topology, users and the audit log to a folder, whether or not the broker runs
+/// Copy messages, topology, users and the audit log to a folder; only a member of a cluster must be running
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wardmq backup /var/backups/wardmq/monday")]
@@ -127,6 +127,13 @@ impl Verify {
                     "No damage in users, topology, the audit log or {} messages.",
                     findings.messages
                 ));
+                if findings.is_of_member {
+                    page.line(
+                        "The count leaves out the last moments before the stop, which are only in the cluster's log.",
+                    );
+                }
+            } else if findings.is_repairable() && findings.is_of_member {
+                page.line("Empty the data folder and start the node, and it copies all data from the other members.");
             } else if findings.is_repairable() {
                 page.line(losses(&findings));
                 if self.backup.is_none() {
