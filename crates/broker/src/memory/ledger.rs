@@ -13,6 +13,7 @@ pub(super) struct Ledger {
     /// Root has no subject.
     accounts: Mutex<HashMap<Option<SubjectId>, Arc<Account>>>,
     total: Arc<AtomicU64>,
+    peak: AtomicU64,
 }
 
 struct Account {
@@ -31,6 +32,11 @@ impl Ledger {
         self.total.load(Relaxed)
     }
 
+    /// The highest total since the last call.
+    pub(super) fn take_peak(&self) -> u64 {
+        self.peak.swap(0, Relaxed)
+    }
+
     pub(super) fn made_by(&self, maker: Option<&SubjectId>) -> u64 {
         self.accounts.lock().get(&maker.cloned()).map_or(0, |account| account.bytes.load(Relaxed))
     }
@@ -46,7 +52,7 @@ impl Ledger {
         let open = || Arc::new(Account { bytes: AtomicU64::new(0), total: Arc::clone(&self.total) });
         let account = Arc::clone(accounts.entry(maker.cloned()).or_insert_with(open));
         account.bytes.fetch_add(bytes, Relaxed);
-        self.total.fetch_add(bytes, Relaxed);
+        self.peak.fetch_max(self.total.fetch_add(bytes, Relaxed) + bytes, Relaxed);
         Charge { account, bytes }
     }
 }

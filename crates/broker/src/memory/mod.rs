@@ -139,6 +139,7 @@ impl Memory {
             if let Some(mut bytes) = resident() {
                 let MemoryUse { topology, deliveries, unfinished, .. } = self.usage();
                 let counted = topology + deliveries + unfinished + store.stats().memory_bytes;
+                trimming.note_peak(counted - topology + self.ledger.take_peak());
                 if trimming.is_due(counted, bytes, bytes > watermark / 100 * AMPLE_PERCENT) {
                     _ = tokio::task::spawn_blocking(wardmq_allocator::return_free_pages).await;
                     let before = bytes;

@@ -21,9 +21,14 @@ pub(super) struct Trimming {
 }
 
 impl Trimming {
+    /// Topology can come and go between two checks.
+    pub(super) fn note_peak(&mut self, counted: u64) {
+        self.peak = self.peak.max(counted);
+    }
+
     /// Call at each check, with the bytes that are counted as in use.
     pub(super) fn is_due(&mut self, counted: u64, resident: u64, is_scarce: bool) -> bool {
-        self.peak = self.peak.max(counted);
+        self.note_peak(counted);
         let has_fallen = self.peak - counted >= (resident / 8).max(2 * MIB);
         self.fallen_for = if has_fallen { self.fallen_for + 1 } else { 0 };
         self.waited = self.waited.saturating_add(1);
@@ -57,5 +62,12 @@ mod tests {
         assert_eq!(trims([60, 10, 20].repeat(30), false), 0);
         assert_eq!(trims([60].into_iter().chain([10; 100]), false), 2);
         assert_eq!(trims([60; 100], true), 7);
+    }
+
+    #[test]
+    fn a_rise_and_fall_between_two_checks_trims() {
+        let mut trimming = Trimming::default();
+        trimming.note_peak(60 * MIB);
+        assert!((0..LASTING_CHECKS).any(|_| trimming.is_due(MIB, 100 * MIB, false)));
     }
 }
