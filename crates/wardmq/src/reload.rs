@@ -9,6 +9,9 @@ use crate::config::Config;
 use crate::engine::Engine;
 use crate::logging::Logging;
 
+/// The outcome of a reload is logged with the starts and stops.
+const LOG_PART: &str = "wardmq::serve";
+
 /// Reads the configuration file, if there is one, and takes the log's level from it.
 pub(crate) fn configuration(running: &Config, logging: &Logging) -> anyhow::Result<Option<Config>> {
     let config = running.file.path().map(|path| Config::load(Some(path), None)).transpose()?;
@@ -35,8 +38,8 @@ pub(crate) fn finish(outcomes: impl IntoIterator<Item = (&'static str, anyhow::R
         outcomes.into_iter().chain(certificates.iter().map(|tls| ("a certificate", tls.reload().map_err(Into::into))));
     let mut failures = 0;
     for (what, error) in outcomes.filter_map(|(what, outcome)| Some((what, outcome.err()?))) {
-        tracing::error!("cannot reload {what}, so the one in use stays: {error:#}");
+        tracing::error!(target: LOG_PART, "cannot reload {what}, so the one in use stays: {error:#}");
         failures += 1;
     }
-    tracing::info!(failures, "reload finished");
+    tracing::info!(target: LOG_PART, failures, "reload finished");
 }
