@@ -17,6 +17,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from signal import SIGKILL, SIGSTOP
@@ -68,10 +69,15 @@ def rabbitmq_nodes(_: Path) -> Iterator[list[Broker]]:
     """A queue is led by the node on which it is declared."""
     with TemporaryDirectory() as folder, ExitStack() as stack:
         env = ["env", f"MEMBERS={' '.join(map(str, RABBITMQ_PORTS))}", f"COOKIE={secrets.token_hex(16)}"]
-        nodes = []
-        for port in RABBITMQ_PORTS:
+
+        def start(port: int) -> Broker:
             command = [*env, str(HERE / "rabbitmq"), str(port), f"{folder}/{port}"]
-            nodes.append(stack.enter_context(running(command, "guest:guest", port, Path(folder))))
+            return stack.enter_context(running(command, "guest:guest", port, Path(folder)))
+
+        # All at once, since each waits for the others. Only one may install RabbitMQ.
+        subprocess.run([HERE / "rabbitmq", "--install"], check=True)
+        with ThreadPoolExecutor() as pool:
+            nodes = list(pool.map(start, RABBITMQ_PORTS))
         try:
             yield nodes
         finally:
