@@ -219,6 +219,11 @@ impl Access {
         }
     }
 
+    /// Whether the actor is root or in `admins`, with nothing that limits those rights.
+    pub fn is_admin(&self, who: &Actor) -> bool {
+        !who.is_bounded() && self.owns(who, &SubjectId::ADMINS)
+    }
+
     pub(crate) fn judge<'a>(&'a self, policy: &'a Policy, who: &'a Actor) -> Judge<'a> {
         Judge::new(policy, &*self.mac, &*self.dac, who)
     }
@@ -235,7 +240,13 @@ impl Access {
     }
 
     pub(crate) fn refuse(&self, who: &Actor, need: Need, target: &Target<'_>, rule: Rule) -> Denied {
-        self.reported(Denied::new(who, need, target, rule), Report::Refusals)
+        self.reported(Denied::new(who, need, target, rule), target, Report::Refusals)
+    }
+
+    /// Reports a refusal that came from [`supposing`](Self::supposing).
+    pub fn report(&self, denied: Denied) -> Denied {
+        self.observer.iter().for_each(|observer| observer.refused(&denied));
+        denied
     }
 
     fn check_need(
@@ -267,7 +278,7 @@ impl Access {
         mut decide: impl FnMut(&Judge<'_>) -> Decision,
     ) -> Result<KeyChecks, Denied> {
         let denied = |rule| Denied::new(judge.who, need, target, rule);
-        let refused = |rule| self.reported(denied(rule), report);
+        let refused = |rule| self.reported(denied(rule), target, report);
         let mode = self.mode_for(judge.policy, need, target);
         let strict = decide(judge);
         if mode == Mode::Enforce || strict.as_ref().is_ok_and(|allowed| allowed.keys.passes_everything()) {
@@ -278,7 +289,7 @@ impl Access {
         match strict {
             _ if mode == Mode::Off => {}
             Ok(allowed) => watched = allowed.keys,
-            Err(rule) => self.would_refuse(&denied(rule), report),
+            Err(rule) => self.would_refuse(denied(rule), target, report),
         }
         Ok(KeyChecks { enforced, watched })
     }
@@ -292,32 +303,32 @@ impl Access {
         key: &[u8],
         report: Report,
     ) -> Result<(), Denied> {
-        let denied = |rule| {
-            Denied::new(who, need, &Target::new(resource.kind(), resource.namespace(), resource.name()), rule)
-                .for_key(key)
-        };
+        let denied = |rule| Denied::new(who, need, &Target::of(resource), rule).for_key(key);
         if let Some(rule) = checks.enforced.refusal(key) {
-            return Err(self.reported(denied(rule), report));
+            return Err(self.reported(denied(rule), &Target::of(resource), report));
         }
         if let Some(rule) = checks.watched.refusal(key) {
-            self.would_refuse(&denied(rule), report);
+            self.would_refuse(denied(rule), &Target::of(resource), report);
         }
         Ok(())
     }
 
-    fn reported(&self, denied: Denied, report: Report) -> Denied {
-        if let (Some(observer), Report::Refusals) = (&self.observer, report) {
-            observer.refused(&denied);
-        }
-        denied
+    fn reported(&self, denied: Denied, target: &Target<'_>, report: Report) -> Denied {
+        if report == Report::Refusals { self.report(self.with_owner(denied, target)) } else { denied }
+    }
+
+    fn with_owner(&self, denied: Denied, target: &Target<'_>) -> Denied {
+        let (Some(acl), policy) = (&target.acl, self.policy.load()) else { return denied };
+        let is_known = self.judge(&policy, denied.actor()).decide(Action::Get, target).is_ok();
+        denied.owned_by(policy.name_of(acl.owner()), is_known)
     }
 
     /// Even a quiet check reports an action, since a consumer or a route goes on thanks to the mode alone.
-    fn would_refuse(&self, denied: &Denied, report: Report) {
+    fn would_refuse(&self, denied: Denied, target: &Target<'_>, report: Report) {
         if let Some(observer) = &self.observer
             && (report == Report::Refusals || matches!(denied.need(), Need::Action(_)))
         {
-            observer.would_refuse(denied);
+            observer.would_refuse(&self.with_owner(denied, target));
         }
     }
 }

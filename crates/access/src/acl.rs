@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, ActionSet, SubjectId};
+use crate::{Action, ActionSet, KeyedGrant, Pattern, SubjectId};
 
 /// The owner, grants and reply rights of one queue or exchange.
 ///
@@ -20,6 +20,9 @@ pub struct Acl {
     /// For each grantee, who gave which of the actions.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     givers: BTreeMap<SubjectId, BTreeMap<SubjectId, ActionSet>>,
+    /// In order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    keyed: Vec<KeyedGrant>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     replies: BTreeSet<SubjectId>,
     /// When each revoked reply right ended, by the clock that messages arrive by.
@@ -43,6 +46,7 @@ impl Acl {
             owner,
             grants: BTreeMap::new(),
             givers: BTreeMap::new(),
+            keyed: Vec::new(),
             replies: BTreeSet::new(),
             replies_ended: BTreeMap::new(),
             all_replies_ended: None,
@@ -55,7 +59,7 @@ impl Acl {
         &self.owner
     }
 
-    /// Every grant.
+    /// Every grant that holds for all routing keys.
     pub fn grants(&self) -> impl Iterator<Item = (&SubjectId, ActionSet)> {
         self.grants.iter().map(|(subject, actions)| (subject, *actions))
     }
@@ -85,6 +89,44 @@ impl Acl {
         self.grant(subject, actions)
     }
 
+    /// Every grant that is narrowed to routing keys, in order.
+    pub fn keyed_grants(&self) -> &[KeyedGrant] {
+        &self.keyed
+    }
+
+    /// What has been granted to this very subject for just these keys, or with `None` for all.
+    pub fn granted_for(&self, subject: &SubjectId, keys: Option<&Pattern>) -> ActionSet {
+        let Some(keys) = keys else { return self.granted(subject) };
+        let theirs = self.keyed.iter().filter(|grant| grant.subject == *subject && grant.keys == *keys);
+        theirs.map(|grant| grant.action).collect()
+    }
+
+    /// Adds to a subject's grant for these keys, or with `None` for all.
+    pub fn grant_for(&mut self, giver: Option<&SubjectId>, to: &SubjectId, actions: ActionSet, keys: Option<&Pattern>) {
+        match (keys, giver) {
+            (None, None) => _ = self.grant(to.clone(), actions),
+            (None, Some(giver)) => _ = self.grant_from(giver, to.clone(), actions),
+            (Some(keys), _) => {
+                let grant =
+                    |action| KeyedGrant { subject: to.clone(), keys: keys.clone(), action, giver: giver.cloned() };
+                self.keyed.extend(actions.without(self.granted_for(to, Some(keys))).iter().map(grant));
+                self.keyed.sort();
+            }
+        }
+    }
+
+    /// Takes back what was granted for just these keys, or with `None` for all, and leaves the subject's other grants.
+    pub fn revoke_for(&mut self, subject: &SubjectId, actions: ActionSet, keys: Option<&Pattern>) {
+        match keys {
+            None => _ = self.revoke_plain(subject, actions),
+            Some(keys) => self.revoke_keyed(subject, |grant| grant.keys == *keys && actions.contains(grant.action)),
+        }
+    }
+
+    fn revoke_keyed(&mut self, subject: &SubjectId, is_it: impl Fn(&KeyedGrant) -> bool) {
+        self.keyed.retain(|grant| !(grant.subject == *subject && is_it(grant)));
+    }
+
     /// The grants that `giver` made and that still stand.
     pub fn grants_from(&self, giver: &SubjectId) -> impl Iterator<Item = (&SubjectId, ActionSet)> {
         self.givers.iter().filter_map(move |(subject, givers)| Some((subject, *givers.get(giver)?)))
@@ -92,7 +134,7 @@ impl Acl {
 
     /// Whether it says more than who the owner is and who may reply: it has a grant, or a revoked reply right.
     pub fn is_shared(&self) -> bool {
-        !self.grants.is_empty() || self.has_revoked_replies()
+        !self.grants.is_empty() || !self.keyed.is_empty() || self.has_revoked_replies()
     }
 
     /// Ends a reply right and leaves grants alone. Returns whether there was one.
@@ -100,8 +142,15 @@ impl Acl {
         self.replies.remove(subject)
     }
 
-    /// Takes actions back, and returns whether that changed anything. Revoking `publish` also ends a reply right.
+    /// Takes actions back for every routing key, and returns whether that changed anything. Revoking `publish` also
+    /// ends a reply right.
     pub fn revoke(&mut self, subject: &SubjectId, actions: ActionSet) -> bool {
+        let keyed_before = self.keyed.len();
+        self.revoke_keyed(subject, |grant| actions.contains(grant.action));
+        self.revoke_plain(subject, actions) || self.keyed.len() != keyed_before
+    }
+
+    fn revoke_plain(&mut self, subject: &SubjectId, actions: ActionSet) -> bool {
         let before = self.granted(subject);
         let after = before.without(actions);
         if after.is_empty() {
@@ -195,7 +244,8 @@ impl Acl {
 
     /// Everyone it names, each once.
     pub fn subjects(&self) -> impl Iterator<Item = &SubjectId> {
-        let replies = self.replies.iter().filter(|subject| !self.grants.contains_key(subject));
-        std::iter::once(&self.owner).chain(self.grants.keys().chain(replies).filter(|subject| **subject != self.owner))
+        let others: BTreeSet<_> = self.replies.iter().chain(self.keyed.iter().map(|grant| &grant.subject)).collect();
+        let others = others.into_iter().filter(|subject| !self.grants.contains_key(subject));
+        std::iter::once(&self.owner).chain(self.grants.keys().chain(others).filter(|subject| **subject != self.owner))
     }
 }

@@ -99,6 +99,11 @@ impl Kind {
         }
     }
 
+    /// Whether its scopes go by a user's name, or by `group:NAME` for the members of a group.
+    pub(crate) fn goes_by_user(self) -> bool {
+        matches!(self, Self::Connections | Self::Channels | Self::Audit)
+    }
+
     /// Whether its scopes hold for the whole broker rather than in a namespace.
     pub fn is_broker_wide(self) -> bool {
         matches!(self, Self::Users | Self::Namespaces | Self::Loggers | Self::Audit | Self::Metrics)
@@ -271,7 +276,7 @@ impl ActionSet {
 
     /// The actions in both sets.
     #[must_use]
-    pub(crate) fn intersection(self, other: Self) -> Self {
+    pub fn intersection(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
 

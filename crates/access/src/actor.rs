@@ -217,6 +217,11 @@ impl Actor {
         self.0.login.as_ref().map_or("", |login| &login.credential)
     }
 
+    /// Whether its login rests on the stored password or token with this id.
+    pub fn logged_in_with(&self, credential: &str) -> bool {
+        self.0.login.as_ref().is_some_and(|login| login.stored_credentials.iter().any(|id| id == credential))
+    }
+
     /// The client's address.
     pub fn address(&self) -> Option<SocketAddr> {
         self.0.address

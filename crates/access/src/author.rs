@@ -45,13 +45,14 @@ impl Access {
         let teams = groups.iter().filter_map(|group| self.team_author(maker, group, namespace));
         let may_set = |team: &Actor| self.authority(team).allows(Kind::Policies, Action::Update, namespace, name);
         // What `admins` set is meant for everyone's queues, and not only for their own.
-        let widen = |team: Actor| match team.subject() {
-            Some(&SubjectId::ADMINS) => {
-                Parts { is_team: false, stands_in_for: None, ..Parts::clone(&team.0) }.into_actor()
-            }
-            _ => team,
-        };
-        teams.filter(may_set).map(widen).collect()
+        teams.filter(may_set).map(|team| team.admins_for_everyone().unwrap_or(team)).collect()
+    }
+
+    /// An owner as the author of a route. A group counts only for routes into what it owns.
+    #[doc(hidden)]
+    pub fn owner_as_author(&self, owner: &SubjectId) -> Actor {
+        let is_team = matches!(owner, SubjectId::Group(_));
+        Parts { is_team, ..Parts::clone(&Actor::of(&self.policy(), owner.clone()).0) }.into_actor()
     }
 
     /// The author of a route in `namespace` that passes from `old` to `heir`. Call it before the resources change hands.
@@ -103,6 +104,15 @@ impl Access {
             ..Parts::new(Who::Subject(heir), &name)
         }
         .into_actor()
+    }
+}
+
+impl Actor {
+    /// If this author is `admins` as a team: the same group, whoever owns where the route leads.
+    #[doc(hidden)]
+    pub fn admins_for_everyone(&self) -> Option<Self> {
+        (self.0.is_team && self.subject() == Some(&SubjectId::ADMINS))
+            .then(|| Parts { is_team: false, stands_in_for: None, ..Parts::clone(&self.0) }.into_actor())
     }
 }
 

@@ -6,7 +6,7 @@ use crate::decision::Judge;
 use crate::escalation::Taken;
 use crate::validity::first_expiry;
 use crate::{
-    ALL_NAMESPACES, Access, Action, ActionSet, Actor, Denied, Kind, Maker, Mode, Modes, Need, Pattern, Policy,
+    ALL_NAMESPACES, Access, Acl, Action, ActionSet, Actor, Denied, Kind, Maker, Mode, Modes, Need, Pattern, Policy,
     Resource, Rule, Scope, SubjectId, SubjectName, Target,
 };
 
@@ -71,6 +71,23 @@ impl Authority<'_> {
     /// As [`may`](Self::may), but reports nothing: for listings.
     pub fn allows(&self, kind: Kind, action: Action, namespace: &str, name: &str) -> bool {
         self.judge().decide(action, &place(kind, namespace, name)).is_ok()
+    }
+
+    /// As [`may`](Self::may), on the connections or channels of `user`, where `group:NAME` stands for its members.
+    pub fn may_over(&self, kind: Kind, action: Action, namespace: &str, user: &Actor) -> Result<Rule, Denied> {
+        let groups = self.groups_of(user);
+        self.check(action, &Target { groups: &groups, ..place(kind, namespace, user.name()) }, |_| Ok(()))
+    }
+
+    /// As [`may_over`](Self::may_over), but reports nothing.
+    pub fn allows_over(&self, kind: Kind, action: Action, namespace: &str, user: &Actor) -> bool {
+        let groups = self.groups_of(user);
+        self.judge().decide(action, &Target { groups: &groups, ..place(kind, namespace, user.name()) }).is_ok()
+    }
+
+    fn groups_of(&self, user: &Actor) -> Vec<String> {
+        let groups = user.holders(&self.policy).into_iter().filter(|holder| matches!(holder, SubjectId::Group(_)));
+        groups.map(|group| self.policy.name_of(&group).as_target()).collect()
     }
 
     /// Adding a user or a group, disabling a user, setting a user's limits, or revoking someone else's token.
@@ -190,6 +207,19 @@ impl Authority<'_> {
     pub fn may_grant(&self, resource: &impl Resource, actions: ActionSet) -> Result<Rule, Denied> {
         let target = Target::of(resource);
         self.check(Action::Grant, &target, |judge| judge.holds_actions(actions, &target))
+    }
+
+    /// Giving or taking back a pattern grant. It takes `grant` and the action on all that `owner` may own under the
+    /// pattern, for every routing key.
+    pub fn may_grant_as(&self, owner: &SubjectId, scope: &Scope) -> Result<Rule, Denied> {
+        let (kind, namespace, names) = (scope.kind(), scope.namespace(), scope.names());
+        let name = names.map_or("", |names| names.single_name().unwrap_or(names.as_str()));
+        let target = Target::new(kind, namespace, name).with_acl(Acl::owned_by(owner.clone()));
+        let needed = scope.actions().union(Action::Grant.into());
+        let holds = |judge: &Judge<'_>, action| {
+            judge.holds_scope_over(owner, &Scope::unchecked(kind, Some(action), namespace, names.cloned()))
+        };
+        self.check(Action::Grant, &target, |judge| needed.iter().try_for_each(|action| holds(judge, action)))
     }
 
     /// Transferring a resource. It takes ownership or the `grant` scope, and every action that an owner holds.

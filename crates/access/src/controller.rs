@@ -60,6 +60,10 @@ pub struct Request<'a> {
     /// The target's name.
     pub name: &'a str,
     pub(crate) owner: Option<&'a SubjectId>,
+    /// If the name is a user's: each of their groups, as `group:NAME`.
+    pub(crate) groups: &'a [String],
+    /// A scope allows it for every key, so no grant need be looked for.
+    pub(crate) is_allowed: bool,
 }
 
 impl Request<'_> {
@@ -74,6 +78,32 @@ impl Request<'_> {
         };
         let matches_for = |user: &str| names.matches(self.name, user, self.namespace);
         Ok(matches_for(self.policy.name_of(owner).name())? && !matches_for(NOBODY)?)
+    }
+
+    fn is_by_group_under(&self, names: &crate::Pattern) -> bool {
+        self.groups.iter().any(|group| names.single_name() == Some(group))
+    }
+
+    /// What the pattern grants of the target's owner give.
+    pub(crate) fn by_pattern_grants(&self) -> Result<Verdict, Invalid> {
+        let Self { policy, holders, namespace, name, .. } = *self;
+        let Some(owner) = self.owner else { return Ok(Verdict::abstain()) };
+        let indexes = holders.iter().filter_map(|holder| Some((holder, policy.pattern_grant_index(owner, holder)?)));
+        let scopes =
+            indexes.flat_map(|(holder, index)| index.candidates(namespace, name).map(move |scope| (holder, scope)));
+        Verdict::of_scopes(self, scopes, |holder, scope| Rule::PatternGrant {
+            owner: policy.name_of(owner),
+            subject: policy.name_of(holder),
+            scope: scope.clone().into(),
+        })
+    }
+
+    fn by_keyed_grants(&self, acl: &Acl) -> Result<Verdict, Invalid> {
+        let held = acl.keyed_grants().iter().filter(|grant| self.holders.contains(&grant.subject));
+        let scopes: Vec<_> = held.filter_map(|grant| Some((grant, grant.scope(self.kind)?))).collect();
+        Verdict::of_scopes(self, scopes.iter().map(|(grant, scope)| (*grant, scope)), |grant, _| {
+            Rule::KeyedGrant(self.policy.name_of(&grant.subject), grant.keys.clone())
+        })
     }
 
     /// Whether the actor is a member of the group with this name.
@@ -127,6 +157,25 @@ impl Verdict {
         Self { effect, rule, keys: KeyFilter::default() }
     }
 
+    pub(crate) fn allows_every_key(&self) -> bool {
+        self.is_allow() && self.keys.only.is_empty()
+    }
+
+    /// What the two allow between them. Neither may be a deny.
+    pub(crate) fn or(mut self, mut other: Self) -> Self {
+        self.keys.denied.append(&mut other.keys.denied);
+        if self.allows_every_key() || !other.is_allow() {
+            return self;
+        }
+        if other.allows_every_key() || !self.is_allow() {
+            other.keys.denied = self.keys.denied;
+            return other;
+        }
+        // A verdict has one list of keys at most.
+        self.keys.only = vec![[self.keys.only, other.keys.only].concat().concat()];
+        self
+    }
+
     /// Weighs scopes against a request. `rule` says how a scope is to be cited.
     pub(crate) fn of_scopes<'a, H>(
         request: &Request<'_>,
@@ -144,7 +193,8 @@ impl Verdict {
             };
             if !(scope.is_about(request.kind, request.action)
                 && scope.holds_in(namespace)
-                && matches(scope.names(), request.name)
+                && (matches(scope.names(), request.name)
+                    || scope.names().is_some_and(|names| request.is_by_group_under(names)))
                 && known_key.is_none_or(|key| matches(scope.keys(), key)))
             {
                 continue;
@@ -184,13 +234,15 @@ impl MacController for Scopes {
     fn decide(&self, request: &Request<'_>) -> Result<Verdict, ControllerError> {
         let Request { policy, holders, namespace, name, .. } = *request;
         let indexes = holders.iter().filter_map(|holder| Some((holder, policy.scope_index(holder)?)));
-        let scopes =
-            indexes.flat_map(|(holder, index)| index.candidates(namespace, name).map(move |scope| (holder, scope)));
+        let names = || std::iter::once(name).chain(request.groups.iter().map(String::as_str));
+        let scopes = indexes.flat_map(|(holder, index)| {
+            names().flat_map(move |name| index.candidates(namespace, name)).map(move |scope| (holder, scope))
+        });
         Ok(Verdict::of_scopes(request, scopes, |holder, scope| Rule::Scope(policy.name_of(holder), scope.clone()))?)
     }
 }
 
-/// The default DAC controller: ownership, grants and reply rights. A custom one can ask it first.
+/// The default DAC controller: ownership, grants, pattern grants and reply rights. A custom one can ask it first.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Ownership;
 
@@ -203,6 +255,10 @@ impl DacController for Ownership {
         let rule = (first(&|id| id == acl.owner()).map(Rule::Owner))
             .or_else(|| first(&|id| acl.granted(id).contains(action)).map(Rule::Grant))
             .or_else(|| first(&|id| is_reply && acl.has_reply_right(id)).map(Rule::Reply));
-        Ok(rule.map_or_else(Verdict::abstain, |rule| Verdict::new(Effect::Allow, rule)))
+        Ok(match rule {
+            Some(rule) => Verdict::new(Effect::Allow, rule),
+            None if request.is_allowed => Verdict::abstain(),
+            None => request.by_keyed_grants(acl)?.or(request.by_pattern_grants()?),
+        })
     }
 }

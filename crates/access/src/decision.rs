@@ -97,7 +97,9 @@ impl<'a> Judge<'a> {
             Need::Action(Action::Create) => self.decide_create(target).map(|(allowed, _)| allowed),
             Need::Action(action) => self.decide(action, target),
             Need::AnyAction => self.any_of(grantable, target),
-            Need::AnyScope => self.any_of(grantable.union(Action::Create.into()), target),
+            Need::AnyScope => self
+                .any_of(grantable.union(Action::Create.into()), target)
+                .or_else(|rule| self.decide_create_for_owner(target).map(|(allowed, _)| allowed).map_err(|_| rule)),
             Need::Ownership => {
                 // Going through `bind` lets a deny or a narrowing bear on the owner too.
                 let allowed = self.decide(Action::Bind, target)?;
@@ -115,7 +117,10 @@ impl<'a> Judge<'a> {
 
     /// May the actor create `target`, and whose will it be?
     pub(crate) fn decide_create(&self, target: &Target<'_>) -> Result<(Allowed, SubjectId), Rule> {
-        let allowed = self.decide(Action::Create, target)?;
+        let allowed = match self.decide(Action::Create, target) {
+            Err(Rule::Nothing) if self.holds_pattern_grants() => return self.decide_create_for_owner(target),
+            decision => decision?,
+        };
         let reservation =
             self.policy.reservation_for(target.namespace, target.name, self.who.name()).map_err(Rule::failure)?;
         let owner = match (reservation, &allowed.rule) {
@@ -163,8 +168,30 @@ impl<'a> Judge<'a> {
         if verdict.is_allow() {
             return Ok(verdict.rule.into());
         }
-        let holder = self.holders.iter().find(|holder| holds_resource(holder)).ok_or(Rule::Nothing)?;
+        // Nobody lets others into a namespace where they hold nothing themselves.
+        let is_at_home = |owner: &SubjectId| {
+            let opens = || ask(|| self.mac.decide_open(self.policy, &Actor::of(self.policy, owner.clone()), namespace));
+            holds_resource(owner)
+                || opens().is_ok_and(|verdict| verdict.is_allow())
+                || self.policy.has_reservation(owner, namespace)
+        };
+        let holds_pattern = |holder| {
+            self.policy
+                .pattern_grants_to(holder)
+                .any(|(owner, index)| index.has_namespace(namespace) && is_at_home(owner))
+        };
+        let holder =
+            self.holders.iter().find(|holder| holds_resource(holder) || holds_pattern(holder)).ok_or(Rule::Nothing)?;
         Ok(Rule::Grant(self.policy.name_of(holder)).into())
+    }
+
+    pub(crate) fn holds_pattern_grants(&self) -> bool {
+        self.holders.iter().any(|holder| self.policy.pattern_grants_to(holder).next().is_some())
+    }
+
+    /// A pattern grant that gives the actor this action on `target`, whatever else bears on it.
+    pub(crate) fn pattern_grant_for(&self, action: Action, target: &Target<'_>) -> Option<Rule> {
+        self.request(action, target).by_pattern_grants().ok().filter(Verdict::is_allow).map(|verdict| verdict.rule)
     }
 
     pub(crate) fn is_or_is_in(&self, subject: &SubjectId) -> bool {
@@ -241,10 +268,11 @@ impl<'a> Judge<'a> {
         Err(refusal)
     }
 
-    fn request<'b>(&'b self, action: Action, target: &'b Target<'_>) -> Request<'b> {
-        let Target { kind, namespace, name, .. } = *target;
-        let owner = target.acl.as_deref().map(Acl::owner);
-        Request { policy: self.policy, actor: self.who, holders: &self.holders, kind, action, namespace, name, owner }
+    pub(crate) fn request<'b>(&'b self, action: Action, target: &'b Target<'_>) -> Request<'b> {
+        let Target { kind, namespace, name, groups, .. } = *target;
+        let (policy, actor, holders, owner) =
+            (self.policy, self.who, &self.holders, target.acl.as_deref().map(Acl::owner));
+        Request { policy, actor, holders, kind, action, namespace, name, owner, groups, is_allowed: false }
     }
 
     /// A deny refuses; otherwise an allow allows; otherwise, and on any error, it is refused.
@@ -253,14 +281,13 @@ impl<'a> Judge<'a> {
             return Err(Rule::Nothing);
         }
         let mac = ask(|| self.mac.decide(request))?;
-        let dac = match &target.acl {
-            Some(acl) if request.kind.grantable().contains(request.action) => ask(|| self.dac.decide(request, acl))?,
-            _ => Verdict::abstain(),
+        let dac = match target.acl.as_ref().filter(|_| request.kind.grantable().contains(request.action)) {
+            Some(acl) => ask(|| self.dac.decide(&Request { is_allowed: mac.allows_every_key(), ..*request }, acl))?,
+            None => Verdict::abstain(),
         };
-        let denied = KeyFilter { only: Vec::new(), denied: [&mac.keys.denied[..], &dac.keys.denied].concat() };
-        let widest = [mac, dac].into_iter().filter(Verdict::is_allow).min_by_key(|verdict| verdict.keys.only.len());
-        let held =
-            widest.map(|Verdict { rule, keys, .. }| Allowed { rule, keys: KeyFilter { denied: Vec::new(), ..keys } });
+        let mut both = mac.or(dac);
+        let denied = KeyFilter { only: Vec::new(), denied: std::mem::take(&mut both.keys.denied) };
+        let held = both.is_allow().then_some(Allowed { rule: both.rule, keys: both.keys });
         let allowed = match &self.who.0.pins {
             None => held.ok_or(Rule::Nothing)?,
             Some(pins) => inherited_reach(pins, request, target, held)?,
@@ -289,7 +316,7 @@ impl<'a> Judge<'a> {
     }
 
     /// What a narrowed token and a proxy leave of a right.
-    fn bounds(&self, request: &Request<'_>, target: &Target<'_>) -> Result<KeyFilter, Rule> {
+    pub(crate) fn bounds(&self, request: &Request<'_>, target: &Target<'_>) -> Result<KeyFilter, Rule> {
         if let Some(proxy) = self.who.via() {
             self.for_actor(proxy).decide(Action::Proxy, target).map_err(|_| Rule::Proxy(proxy.name().into()))?;
         }

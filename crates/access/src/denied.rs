@@ -43,7 +43,7 @@ wardmq_sasl::serde_as_text!(Need);
 
 /// A refusal. It prints as the short text for the client, which names the user, the action and the resource, but
 /// not the rule. A refusal for climbing adds the right that is lacking, one for a token's maker names the maker,
-/// and one on a built-in exchange adds the command that would allow it.
+/// and one on a built-in exchange adds the command that would allow it. Whoever may inspect the resource is told its owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Denied(Box<Details>);
 
@@ -56,17 +56,35 @@ struct Details {
     name: String,
     key: Option<String>,
     rule: Rule,
+    owner: Option<Owner>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Owner {
+    name: SubjectName,
+    /// Whether the actor may inspect the resource, and so be told.
+    is_known: bool,
 }
 
 impl Denied {
     pub(crate) fn new(who: &Actor, need: Need, target: &Target<'_>, rule: Rule) -> Self {
         let (kind, namespace, name) = (target.kind, target.namespace.into(), target.name.into());
-        Self(Box::new(Details { who: who.clone(), need, kind, namespace, name, key: None, rule }))
+        Self(Box::new(Details { who: who.clone(), need, kind, namespace, name, key: None, rule, owner: None }))
     }
 
     pub(crate) fn for_key(mut self, key: &[u8]) -> Self {
         self.0.key = Some(String::from_utf8_lossy(key).into());
         self
+    }
+
+    pub(crate) fn owned_by(mut self, name: SubjectName, is_known: bool) -> Self {
+        self.0.owner = Some(Owner { name, is_known });
+        self
+    }
+
+    /// Who owns the target, if it exists and the refusal was reported.
+    pub fn owner(&self) -> Option<&SubjectName> {
+        self.0.owner.as_ref().map(|owner| &owner.name)
     }
 
     /// Who was refused.
@@ -119,7 +137,7 @@ impl Denied {
 
 impl fmt::Display for Denied {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { who, need, kind, namespace, name, key, rule } = &*self.0;
+        let Details { who, need, kind, namespace, name, key, rule, owner } = &*self.0;
         write!(f, "user {} may not ", Quoted(who.name()))?;
         match need {
             Need::Login => return f.write_str("log in"),
@@ -128,9 +146,9 @@ impl fmt::Display for Denied {
             Need::Action(Action::Consume) => f.write_str("consume from")?,
             Need::Action(Action::Grant) => f.write_str("grant on")?,
             Need::Action(action) => action.fmt(f)?,
-            // The same words for both, or they would tell a stranger whether the resource exists.
-            Need::AnyAction | Need::AnyScope => f.write_str("access")?,
-            Need::Ownership => f.write_str("unbind from")?,
+            // The least action that would do. It is the same for both, so a stranger cannot tell what exists.
+            Need::AnyAction | Need::AnyScope => Action::Get.fmt(f)?,
+            Need::Ownership => Action::Bind.fmt(f)?,
         }
         match kind {
             _ if name.is_empty() && *kind != Kind::Exchanges => write!(f, " {kind}")?,
@@ -146,6 +164,8 @@ impl fmt::Display for Denied {
         }
         if let Some(remedy) = self.remedy_for_built_in() {
             write!(f, "; an administrator can allow it with: {remedy}")?;
+        } else if let Some(owner) = owner.as_ref().filter(|owner| owner.is_known) {
+            write!(f, "; its owner is {}", Quoted(&owner.name.as_target()))?;
         }
         if matches!(rule, Rule::Climbing(_) | Rule::Maker(_)) { write!(f, ": {rule}") } else { Ok(()) }
     }

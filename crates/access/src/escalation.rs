@@ -63,6 +63,15 @@ impl Judge<'_> {
         Ok(())
     }
 
+    /// As [`holds_scope`](Self::holds_scope), on just the resources of `owner`.
+    pub(crate) fn holds_scope_over(&self, owner: &SubjectId, scope: &Scope) -> Result<(), Rule> {
+        // What a proxy lets through cannot be told from a pattern.
+        if self.who.via().is_some() {
+            return Err(lacking(scope));
+        }
+        self.holds_scope_with(scope, None, Leeway { has_source: self.is_or_is_in(owner), shared: &[] })
+    }
+
     /// Whether any of the actor's denies might bear on a part of `wanted`.
     pub(crate) fn is_denied_anywhere_in(&self, wanted: &Scope) -> bool {
         let held = self.denies().iter().map(|(_, deny)| deny);
@@ -144,6 +153,17 @@ impl Judge<'_> {
                 self.holds_names_with(namespace, pattern, Leeway { has_source: self.is_or_is_in(owner), shared })?;
             }
         }
+        for holder in &other.holders {
+            for (owner, scopes) in self.policy.pattern_grants_to(holder) {
+                let holds = |scope: &Scope| {
+                    // A grant on `{user}` gives each member something else.
+                    let has_source =
+                        self.is_or_is_in(owner) || self.is_or_is_in(holder) && self.binds_alike(scope, recipient);
+                    self.holds_scope_with(scope, recipient, Leeway { has_source, shared })
+                };
+                scopes.iter().try_for_each(holds)?;
+            }
+        }
         resources.iter().try_for_each(|resource| self.holds_share_of(&other, denies_follow, &Target::of(resource)))
     }
 
@@ -161,15 +181,31 @@ impl Judge<'_> {
                 share = target.kind.grantable();
             }
         }
+        for grant in acl.keyed_grants().iter().filter(|grant| other.holders.contains(&grant.subject)) {
+            let is_shared = || {
+                let Some(scope) = grant.scope(target.kind) else { return false };
+                let narrowed = Pattern::literal(target.name).and_then(|name| scope.on(name));
+                let shared = if denies_follow { &other.holders[..] } else { &[] };
+                let recipient = Some(other.who.name());
+                narrowed.is_ok_and(|scope| {
+                    self.is_or_is_in(&grant.subject)
+                        && self.binds_alike(&scope, recipient)
+                        && self.holds_scope_with(&scope, recipient, Leeway { has_source: true, shared }).is_ok()
+                })
+            };
+            if !is_shared() {
+                share = share.union(grant.action.into());
+            }
+        }
         let stays_denied = |action| denies_follow && matches!(other.decide(action, target), Err(Rule::Scope(..)));
         let usable = share.intersection(target.kind.grantable()).iter().filter(|action| !stays_denied(*action));
         self.holds_actions(usable.collect(), target)
     }
 
-    /// Whether a deny binds the recipient exactly as it binds the actor. One with `{user}` in it may not.
-    fn binds_alike(&self, deny: &Scope, recipient: Option<&str>) -> bool {
-        let own = deny.expand(Some(self.who.name()), ALL_NAMESPACES);
-        own.is_ok() && own == deny.expand(recipient, ALL_NAMESPACES)
+    /// Whether a scope bears on the recipient exactly as on the actor. One with `{user}` in it may not.
+    fn binds_alike(&self, scope: &Scope, recipient: Option<&str>) -> bool {
+        let own = scope.expand(Some(self.who.name()), ALL_NAMESPACES);
+        own.is_ok() && own == scope.expand(recipient, ALL_NAMESPACES)
     }
 
     fn has_scope_for(&self, wanted: &Scope, action: Action) -> bool {
@@ -212,6 +248,8 @@ impl Judge<'_> {
             (Some(outer), Some(inner)) => outer.contains(inner),
         };
         held.holds_in(wanted.namespace())
+            && (!names_members(wanted)
+                || held.names().is_none_or(|names| names.matches_everything() || names.is_group()))
             && (wanted.is_unowned() || !held.is_unowned())
             && held
                 .expand(Some(self.who.name()), wanted.namespace())
@@ -222,10 +260,16 @@ impl Judge<'_> {
     fn may_clash(&self, deny: &Scope, wanted: &Scope) -> bool {
         let overlap = |a: Option<&Pattern>, b: Option<&Pattern>| a.zip(b).is_none_or(|(a, b)| a.may_overlap(b));
         (deny.holds_in(wanted.namespace()) || wanted.holds_in(deny.namespace()))
-            && deny
-                .expand(Some(self.who.name()), wanted.namespace())
-                .map_or(true, |deny| overlap(deny.names(), wanted.names()) && overlap(deny.keys(), wanted.keys()))
+            && deny.expand(Some(self.who.name()), wanted.namespace()).map_or(true, |deny| {
+                (names_members(&deny) || names_members(wanted) || overlap(deny.names(), wanted.names()))
+                    && overlap(deny.keys(), wanted.keys())
+            })
     }
+}
+
+/// Whether it stands for a group's members, who may come to have any name.
+fn names_members(scope: &Scope) -> bool {
+    scope.kind().goes_by_user() && scope.names().is_some_and(Pattern::is_group)
 }
 
 fn describe(target: &Target<'_>) -> String {

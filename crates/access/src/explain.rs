@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::decision::{Allowed, Decision, Judge};
 use crate::{
-    Access, Action, ActionSet, Actor, Kind, Lapsed, Mode, Need, Pattern, Remedy, Reservation, Resource, Rule, Scope,
-    SubjectId, SubjectName, Target,
+    Access, Action, ActionSet, Actor, Kind, Mode, Need, Reservation, Resource, Rule, Scope, SubjectId, SubjectName,
+    Target,
 };
 
 /// Whether someone may do something, and why.
@@ -19,10 +19,6 @@ pub struct Explanation {
     pub keys: Option<String>,
     /// The mode that governs the action. Unless it is `enforce`, a missing right does not stop them.
     pub mode: Mode,
-    /// The scope that nothing supplies.
-    pub missing: Option<Scope>,
-    /// The command that would remove this obstacle, if there is one.
-    pub remedy: Option<Remedy>,
 }
 
 /// Someone who may do something.
@@ -84,12 +80,7 @@ impl Access {
             Ok(Allowed { rule, keys }) => (true, rule, keys.describe()),
             Err(rule) => (false, rule, None),
         };
-        let mut explanation = Explanation { allowed, rule, keys, mode, missing: None, remedy: None };
-        if let (false, Some(subject)) = (allowed, who.subject()) {
-            (explanation.missing, explanation.remedy) =
-                remedy(&policy.name_of(subject), action, &target, &explanation.rule);
-        }
-        explanation
+        Explanation { allowed, rule, keys, mode }
     }
 
     /// Every known user and group that may do `action` on a resource, by name. An outside user is known once they
@@ -111,7 +102,7 @@ impl Access {
     pub fn rights<R: Resource>(&self, who: &Actor, resources: &[R]) -> Rights {
         let policy = self.policy();
         let judge = self.judge(&policy, who);
-        let holders = &judge.holders;
+        let (holders, holds_patterns) = (&judge.holders, judge.holds_pattern_grants());
         let groups = holders.iter().filter(|holder| matches!(holder, SubjectId::Group(_)));
         let scopes = holders.iter().flat_map(|holder| {
             let name = policy.name_of(holder);
@@ -119,7 +110,11 @@ impl Access {
         });
         let held = |resource: &R| {
             let target = Target::of(resource);
-            let acl = target.acl.as_ref().filter(|acl| acl.subjects().any(|subject| holders.contains(subject)))?;
+            let is_covered = || target.kind.grantable().iter().any(|it| judge.pattern_grant_for(it, &target).is_some());
+            let acl = target.acl.as_ref()?;
+            if !(acl.subjects().any(|subject| holders.contains(subject)) || holds_patterns && is_covered()) {
+                return None;
+            }
             let actions: ActionSet =
                 target.kind.grantable().iter().filter(|action| judge.decide(*action, &target).is_ok()).collect();
             let (namespace, name, owned) = (target.namespace.into(), target.name.into(), holders.contains(acl.owner()));
@@ -144,44 +139,13 @@ fn decide_for_key(judge: &Judge<'_>, action: Action, target: &Target<'_>, key: O
     if let Some(rule) = allowed.keys.refusal(key) {
         return Err(rule);
     }
-    // Of several scopes for different keys, cite the one that covers this key.
+    // Of several rules for different keys, cite the one that covers this key.
     let key = String::from_utf8_lossy(key);
     let covering = allowed
         .keys
         .only
         .iter()
         .flatten()
-        .find(|entry| matches!(entry.rule, Rule::Scope(..)) && entry.pattern.matches(&key, "", "") == Ok(true));
+        .find(|entry| entry.rule.is_given() && entry.pattern.matches(&key, "", "") == Ok(true));
     Ok(covering.map_or(allowed.rule, |entry| entry.rule.clone()).into())
-}
-
-fn remedy(who: &SubjectName, action: Action, target: &Target<'_>, rule: &Rule) -> (Option<Scope>, Option<Remedy>) {
-    let Target { kind, namespace, name, .. } = *target;
-    let scope_for = |action| {
-        let scope = Scope::new(kind, Some(action), namespace).ok()?;
-        if name.is_empty() && kind.grantable().is_empty() {
-            Some(scope)
-        } else {
-            scope.on(Pattern::literal(name).ok()?).ok()
-        }
-    };
-    let add = |scope: Option<Scope>| {
-        let remedy = scope.as_ref().map(|scope| Remedy::add_scopes(who, scope, &[]));
-        (scope, remedy)
-    };
-    match (rule, who) {
-        (Rule::Scope(holder, deny), _) => (None, Some(Remedy::remove_scope(holder, deny))),
-        (Rule::Lapsed(Lapsed::Disabled), _) => (None, Some(Remedy::enable(who.name()))),
-        (Rule::Reserved(_, SubjectName::Group(group)), SubjectName::User(user)) if !user.contains('/') => {
-            (None, Some(Remedy::join(group, user)))
-        }
-        (Rule::Proxy(proxy), _) => remedy(&SubjectName::user(proxy), Action::Proxy, target, &Rule::Nothing),
-        (Rule::Reserved(..), _) => add(scope_for(Action::Get)),
-        (Rule::OtherKeys(inner), _) if !matches!(**inner, Rule::Scope(..)) => (None, None),
-        (Rule::Nothing | Rule::OtherKeys(_), _) if target.acl.is_some() && kind.grantable().contains(action) => {
-            (scope_for(action), Some(Remedy::grant(who, action.into(), kind, namespace, name)))
-        }
-        (Rule::Nothing | Rule::OtherKeys(_), _) => add(scope_for(action)),
-        _ => (None, None),
-    }
 }

@@ -3,7 +3,8 @@
 //! One pure decision serves AMQP, HTTP, the command line and every re-check:
 //!
 //! 1. a matching deny scope refuses;
-//! 2. otherwise a matching [`Scope`], or ownership, a grant or a reply right in the resource's [`Acl`], allows;
+//! 2. otherwise a matching [`Scope`], or ownership, a grant or a reply right in the resource's [`Acl`], or a
+//!    [`PatternGrant`] of its owner, allows;
 //! 3. otherwise, and on any error, it refuses.
 //!
 //! A narrowed token, a token's [`Maker`] and a proxy can only take rights away from that result. Every answer names its [`Rule`].
@@ -15,6 +16,7 @@ mod access;
 mod acl;
 mod action;
 mod actor;
+mod advice;
 mod author;
 mod authority;
 mod controller;
@@ -24,13 +26,17 @@ mod denied;
 mod error;
 mod escalation;
 mod explain;
+mod for_owner;
 mod glob;
 mod index;
+mod keyed_grant;
 mod keys;
 mod maker;
 mod name_ends;
+mod one_off;
 pub mod op;
 mod pattern;
+mod pattern_grant;
 mod permit;
 mod pin;
 mod policy;
@@ -50,15 +56,18 @@ pub use access::{Access, AccessBuilder, Observer};
 pub use acl::Acl;
 pub use action::{Action, ActionSet, Kind};
 pub use actor::Actor;
+pub use advice::{Advice, Wish};
 pub use authority::Authority;
 pub use controller::{ControllerError, DacController, MacController, Ownership, Request, Scopes, Verdict};
 pub use denied::{Denied, Need};
 pub use error::Invalid;
 pub use explain::{Explanation, HeldResource, HeldScope, Holder, Rights};
+pub use keyed_grant::KeyedGrant;
 pub use maker::Maker;
 pub use name_ends::{check_name_ends, check_pattern_ends, has_blank_end};
 pub use op::Operation;
 pub use pattern::Pattern;
+pub use pattern_grant::PatternGrant;
 pub use permit::Permit;
 pub use policy::{Policy, Reservation, UserEntry};
 pub use quota::{Quota, Size};

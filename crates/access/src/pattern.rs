@@ -12,6 +12,7 @@ use crate::{Invalid, Regex, check_pattern_ends};
 
 /// A longer pattern is refused.
 const MAX_PATTERN_BYTES: usize = 4096;
+const MAX_GRANT_PATTERN_BYTES: usize = 512;
 /// A regular expression with placeholders keeps compiled expansions of this weight, then starts afresh.
 const MAX_EXPANSION_BYTES: usize = 4 << 20;
 
@@ -49,7 +50,7 @@ impl Pattern {
         Self::from_glob_text("", &format!("{}*", glob::escape(prefix)))
     }
 
-    fn from_glob_text(negation: &str, glob: &str) -> Result<Self, Invalid> {
+    pub(crate) fn from_glob_text(negation: &str, glob: &str) -> Result<Self, Invalid> {
         let escape = if glob.starts_with("re:") || glob.starts_with("not:") { "\\" } else { "" };
         Self::exactly(&format!("{negation}{escape}{glob}"))
     }
@@ -85,6 +86,36 @@ impl Pattern {
             Form::Glob(_) => 0,
             Form::Regex(regex) => regex.weight(),
             Form::Template { weight, .. } => *weight,
+        }
+    }
+
+    /// The one name that it matches, if there is only one.
+    pub fn single_name(&self) -> Option<&str> {
+        self.plain_glob()?.literal()
+    }
+
+    /// Whether it is `group:NAME`. Where names of users are matched, that stands for the group's members.
+    pub(crate) fn is_group(&self) -> bool {
+        self.single_name().is_some_and(|name| name.starts_with("group:"))
+    }
+
+    /// Any user can give a grant, so its patterns have to be quick to match.
+    pub(crate) fn check_for_grant(&self) -> Result<(), Invalid> {
+        if self.as_str().len() > MAX_GRANT_PATTERN_BYTES {
+            return Err(invalid!("the pattern of a grant may be at most {MAX_GRANT_PATTERN_BYTES} bytes long"));
+        }
+        if self.backtracks() {
+            return Err(invalid!("the pattern of a grant cannot look ahead or behind, or refer back: {self:?}"));
+        }
+        Ok(())
+    }
+
+    fn backtracks(&self) -> bool {
+        match &self.0.form {
+            Form::Glob(_) => false,
+            Form::Regex(regex) => regex.backtracks(),
+            Form::Template { source, .. } => Regex::of_pattern(&expand_regex(source, Some("user"), Some("namespace")))
+                .map_or(true, |regex| regex.backtracks()),
         }
     }
 
@@ -143,7 +174,7 @@ impl Pattern {
     }
 
     /// Whether every match of `inner` is certainly a match of this pattern. In doubt, no.
-    pub(crate) fn contains(&self, inner: &Self) -> bool {
+    pub fn contains(&self, inner: &Self) -> bool {
         self == inner
             || self.matches_everything()
             || self.verdict_on_literal(inner) == Some(true)
@@ -151,7 +182,7 @@ impl Pattern {
     }
 
     /// Whether some name might match both. In doubt, yes.
-    pub(crate) fn may_overlap(&self, other: &Self) -> bool {
+    pub fn may_overlap(&self, other: &Self) -> bool {
         if let Some(verdict) = self.verdict_on_literal(other).or_else(|| other.verdict_on_literal(self)) {
             return verdict;
         }

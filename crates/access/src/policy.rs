@@ -59,7 +59,7 @@ pub struct Reservation {
     pub owner: SubjectId,
 }
 
-/// A snapshot of users, groups, scopes, reservations and namespaces.
+/// A snapshot of users, groups, scopes, reservations, pattern grants and namespaces.
 ///
 /// A clone shares its memory, and an edit copies only what it touches. The methods only edit;
 /// [`Authority`](crate::Authority) decides who may. The default is empty.
@@ -74,6 +74,8 @@ pub struct Policy {
     used_as_proxy: HashSet<SubjectId>,
     scopes: HashMap<SubjectId, RuleIndex<Scope>>,
     reservations: RuleIndex<Reservation>,
+    /// By who holds them, and then by owner.
+    pattern_grants: HashMap<SubjectId, OrdMap<SubjectId, RuleIndex<Scope>>>,
     namespaces: OrdMap<Arc<str>, NamespaceSettings>,
 }
 
@@ -183,6 +185,49 @@ impl Policy {
     /// Removes a reservation, and returns whether there was one.
     pub fn unreserve(&mut self, namespace: &str, pattern: &Pattern) -> bool {
         self.reservations.remove(namespace, pattern.prefix(), |held| held.pattern == *pattern).is_some()
+    }
+
+    /// Lets `subject` do what `scope` says on the queues or exchanges of `owner`, and returns whether that is new.
+    pub fn add_pattern_grant(&mut self, owner: SubjectId, subject: SubjectId, scope: Scope) -> bool {
+        let index = self.pattern_grants.entry(subject).or_default().entry(owner).or_default();
+        index.insert(scope.namespace(), prefix(&scope), scope.clone())
+    }
+
+    /// Takes such a grant back.
+    pub fn remove_pattern_grant(&mut self, owner: &SubjectId, subject: &SubjectId, scope: &Scope) {
+        let Some(by_owner) = self.pattern_grants.get_mut(subject) else { return };
+        let Some(index) = by_owner.get_mut(owner) else { return };
+        index.remove(scope.namespace(), prefix(scope), |held| held == scope);
+        if index.is_empty() {
+            by_owner.remove(owner);
+        }
+        if by_owner.is_empty() {
+            self.pattern_grants.remove(subject);
+        }
+    }
+
+    /// The pattern grants that this very subject holds, by owner.
+    pub(crate) fn pattern_grants_to<'a>(
+        &'a self,
+        subject: &SubjectId,
+    ) -> impl Iterator<Item = (&'a SubjectId, &'a RuleIndex<Scope>)> + use<'a> {
+        self.pattern_grants.get(subject).into_iter().flatten()
+    }
+
+    pub(crate) fn pattern_grant_index(&self, owner: &SubjectId, subject: &SubjectId) -> Option<&RuleIndex<Scope>> {
+        self.pattern_grants.get(subject)?.get(owner)
+    }
+
+    /// The pattern grants of `owner`, by who holds them.
+    pub(crate) fn pattern_grants_of<'a>(
+        &'a self,
+        owner: &'a SubjectId,
+    ) -> impl Iterator<Item = (&'a SubjectId, &'a RuleIndex<Scope>)> {
+        self.pattern_grants.iter().filter_map(move |(subject, by_owner)| Some((subject, by_owner.get(owner)?)))
+    }
+
+    pub(crate) fn has_reservation(&self, owner: &SubjectId, namespace: &str) -> bool {
+        self.reservations.within(namespace).any(|reservation| reservation.owner == *owner)
     }
 
     /// Adds a namespace, or changes its settings.
@@ -312,6 +357,7 @@ impl Policy {
         self.ids
             .values()
             .chain(self.scopes.keys())
+            .chain(self.pattern_grants.keys())
             .chain(self.login_groups.keys().filter(|user| user.seen_by().is_none()))
     }
 

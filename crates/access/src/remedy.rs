@@ -20,6 +20,28 @@ impl Remedy {
         Self { command: "grant", arguments, options: namespace_option(namespace) }
     }
 
+    /// `wardmq grant --on`.
+    pub fn grant_on(to: &SubjectName, actions: ActionSet, like: &Scope, owner: &SubjectName) -> Self {
+        let arguments = vec![to.as_target(), actions.to_string(), like.kind().singular().into()];
+        let mut options = Vec::from_iter(like.names().map(|names| ("--on", Some(escape_ends(names.as_str())))));
+        options.push(("--as", Some(owner.as_target())));
+        options.extend(namespace_option(like.namespace()));
+        Self { command: "grant", arguments, options }.for_keys(like.keys())
+    }
+
+    /// The same grant, narrowed to routing keys.
+    #[must_use]
+    pub fn for_keys(mut self, keys: Option<&Pattern>) -> Self {
+        self.options.extend(keys.map(|keys| ("--key", Some(escape_ends(keys.as_str())))));
+        self
+    }
+
+    /// `wardmq reserve`.
+    pub fn reserve(namespace: &str, pattern: &Pattern, owner: &SubjectName) -> Self {
+        let arguments = vec![escape_ends(pattern.as_str()), owner.as_target()];
+        Self { command: "reserve", arguments, options: namespace_option(namespace) }
+    }
+
     /// `wardmq scope add`, for scopes that differ only in kind and action.
     pub fn add_scopes(to: &SubjectName, first: &Scope, more: &[Scope]) -> Self {
         Self::scopes("scope add", to, first, more)
@@ -28,11 +50,6 @@ impl Remedy {
     /// `wardmq scope remove`.
     pub fn remove_scope(from: &SubjectName, scope: &Scope) -> Self {
         Self::scopes("scope remove", from, scope, &[])
-    }
-
-    /// `wardmq group join`.
-    pub(crate) fn join(group: &str, user: &str) -> Self {
-        Self { command: "group join", arguments: vec![group.into(), user.into()], options: Vec::new() }
     }
 
     /// `wardmq user enable`.

@@ -43,17 +43,19 @@ pub struct Target<'a> {
     pub(crate) namespace: &'a str,
     pub(crate) name: &'a str,
     pub(crate) acl: Option<Arc<Acl>>,
+    /// If the name is a user's: each of their groups, as `group:NAME`.
+    pub(crate) groups: &'a [String],
 }
 
 impl<'a> Target<'a> {
     /// A name under which nothing exists.
     pub fn new(kind: Kind, namespace: &'a str, name: &'a str) -> Self {
-        Self { kind, namespace, name, acl: None }
+        Self { kind, namespace, name, acl: None, groups: &[] }
     }
 
     /// The resource as it is now.
     pub fn of(resource: &'a (impl Resource + ?Sized)) -> Self {
-        Self { kind: resource.kind(), namespace: resource.namespace(), name: resource.name(), acl: resource.acl() }
+        Self { acl: resource.acl(), ..Self::new(resource.kind(), resource.namespace(), resource.name()) }
     }
 
     /// The same name, existing with this owner and these grants.

@@ -20,6 +20,19 @@ pub enum Rule {
     /// A grant to this subject.
     #[display("grant to {_0}")]
     Grant(SubjectName),
+    /// A grant to this subject, for these routing keys.
+    #[display("grant to {_0} for the keys {_1}")]
+    KeyedGrant(SubjectName, Pattern),
+    /// A grant on a pattern.
+    #[display("grant to {subject} of {scope}, from {owner}")]
+    PatternGrant {
+        /// Whose resources it covers.
+        owner: SubjectName,
+        /// Who holds it.
+        subject: SubjectName,
+        /// What it allows.
+        scope: Arc<Scope>,
+    },
     /// A reply right of this subject.
     #[display("reply right of {_0}")]
     Reply(SubjectName),
@@ -101,6 +114,31 @@ pub enum Lapsed {
 }
 
 impl Rule {
+    /// To whom it is, if it is ownership, a grant or a reply right.
+    pub fn beneficiary(&self) -> Option<&SubjectName> {
+        match self {
+            Self::Owner(subject)
+            | Self::Grant(subject)
+            | Self::KeyedGrant(subject, _)
+            | Self::PatternGrant { subject, .. }
+            | Self::Reply(subject) => Some(subject),
+            _ => None,
+        }
+    }
+
+    /// Whether it is a refusal that no scope or grant would lift.
+    pub fn is_bound(&self) -> bool {
+        match self {
+            Self::OtherKeys(inner) => !inner.is_given(),
+            _ => !matches!(self, Self::Nothing | Self::NoNamespace | Self::Scope(..) | Self::Reserved(..)),
+        }
+    }
+
+    /// Whether it is a right that someone gave, and not a bound on the login.
+    pub(crate) fn is_given(&self) -> bool {
+        matches!(self, Self::Scope(..)) || self.beneficiary().is_some()
+    }
+
     pub(crate) fn failure(cause: impl fmt::Display) -> Self {
         Self::Failure(cause.to_string().into())
     }

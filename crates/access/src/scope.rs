@@ -110,8 +110,8 @@ impl Scope {
 
     /// Narrows it to names.
     pub fn on(self, names: Pattern) -> Result<Self, Invalid> {
-        if matches!(self.kind, Kind::Audit | Kind::Metrics) {
-            return Err(invalid!("{} cannot be narrowed to names", self.right()));
+        if matches!(self.kind, Kind::Audit | Kind::Metrics) && (self.deny || !names.is_group()) {
+            return Err(invalid!("{} cannot be narrowed to names, but can be given on one group:NAME", self.right()));
         }
         Ok(Self { names: Some(names), ..self })
     }

@@ -18,7 +18,7 @@ impl Admin {
     pub async fn suggest_rights(&self, who: &Actor, filter: Filter) -> Result<Suggestions> {
         self.read_audit(who, move |admin, reader| {
             let resources = admin.all_resources();
-            let resources: Vec<_> = resources.iter().map(|resource| (resource, resource.is_durable())).collect();
+            let resources: Vec<_> = resources.iter().map(|resource| (resource, resource.is_lasting())).collect();
             wardmq_audit::suggest(reader, &filter, admin.access(), &resources)
         })
         .await

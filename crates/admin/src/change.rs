@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::MutexGuard;
-use wardmq_access::{Actor, Authority, Rule, SubjectId, SubjectName};
+use wardmq_access::{Actor, Authority, Kind, Rule, SubjectId, SubjectName};
 use wardmq_audit::Event;
 use wardmq_broker::{ResourceRef, RightsChange};
 use wardmq_user_store::{Directory, Draft};
@@ -17,6 +17,7 @@ use crate::record::Recorded;
 use crate::service::{Admin, Phase};
 use crate::step::Step;
 use crate::topology::Topology;
+use crate::topology_edit::TopologyEdit;
 
 /// Any `REALM/NAME` can be given rights, so nothing else bounds what is stored of it.
 const MAX_SUBJECT_BYTES: usize = 1024;
@@ -35,6 +36,10 @@ pub struct Change<'a> {
     pub(crate) deletions: Deletions,
     /// What is to be declared, by namespace.
     pub(crate) topologies: BTreeMap<String, Topology>,
+    /// What `apply` does to each namespace.
+    pub(crate) edits: BTreeMap<String, TopologyEdit>,
+    /// Whether it sets a secret, which its steps leave out.
+    pub(crate) holds_secrets: bool,
     pub(crate) effects: Vec<Event>,
     /// Why an earlier change cannot be finished. Its replay could undo this one, so only grants may be edited.
     pub(crate) unfinished: Option<Error>,
@@ -62,6 +67,8 @@ impl<'a> Change<'a> {
             steps: Vec::new(),
             deletions: Deletions::default(),
             topologies: BTreeMap::new(),
+            edits: BTreeMap::new(),
+            holds_secrets: false,
             effects: Vec::new(),
             unfinished: None,
             sync_patience: Duration::MAX,
@@ -92,7 +99,7 @@ impl<'a> Change<'a> {
         let Some((what, reason)) = refused.first() else { return Ok(()) };
         let summary = format!("the broker changed meanwhile, and refused {} of the file's entries", refused.len());
         Err(Error::new(Problem::Conflict, format_args!("{summary}; the first is {what}: {reason}"))
-            .hint("all the rest is imported; remove the cause, and import the file again"))
+            .hint("all the rest is in force; remove the cause, and run the command again"))
     }
 
     /// Carries it out, under an intent if it spans the user store and the message log.
@@ -109,11 +116,14 @@ impl<'a> Change<'a> {
 
     pub(crate) fn take_intent(&mut self) -> Option<Intent> {
         let before = self.admin.user_store().directory();
-        let declarations = (!self.topologies.is_empty()).then(|| {
-            // They leave out an import's passwords and permissions.
-            self.steps.clear();
-            Declarations::new(self.who, std::mem::take(&mut self.topologies), &before, &self.draft)
+        let declarations = (!self.topologies.is_empty() || !self.edits.is_empty()).then(|| {
+            let parts = (std::mem::take(&mut self.topologies), std::mem::take(&mut self.edits));
+            Declarations::new(self.who, parts, &before, &self.draft)
         });
+        // They leave out passwords, tokens and an import's permissions.
+        if declarations.is_some() || self.holds_secrets {
+            self.steps.clear();
+        }
         (declarations.is_some() || self.deletions.concern(self.admin.broker()))
             .then(|| Intent::new(self.who, &before, self.steps.clone(), self.deletions.clone(), declarations))
     }
@@ -123,7 +133,7 @@ impl<'a> Change<'a> {
         let recorded = self.record().await;
         let (departures, rights) = (self.deletions.departures(), self.draft.policy().clone());
         let Self { admin, draft, steps, deletions, sync_patience, _turn, .. } = self;
-        let (broker, change) = (admin.broker(), RightsChange { rights: &rights, departures: &departures, acl: None });
+        let (broker, change) = (admin.broker(), RightsChange { departures: &departures, ..RightsChange::to(&rights) });
         // First, while the user store can still tell which of their routes are live.
         recorded.retract_on_failure(logged(sync_patience, broker.retire(change)).await).await?;
         let taken = recorded.retract_on_failure(draft.commit().await.map_err(Error::from)).await;
@@ -138,9 +148,12 @@ impl<'a> Change<'a> {
             logged(sync_patience, broker.delete_namespace(name)).await?;
         }
         let mut refused = Vec::new();
-        if let Some(Declarations { author, namespaces, .. }) = declarations {
+        if let Some(Declarations { author, namespaces, edits, .. }) = declarations {
             for (namespace, topology) in namespaces {
                 refused.extend(topology.declare(broker, author, namespace).await?);
+            }
+            for (namespace, edit) in edits {
+                refused.extend(edit.carry_out(broker, author, namespace).await?);
             }
         }
         if let Some(key) = intent {
@@ -171,6 +184,19 @@ impl<'a> Change<'a> {
         self.note_on(action, subject, rule, details).namespace = Some(namespace.to_owned());
     }
 
+    /// As [`note`](Self::note), for an edit to a queue, an exchange or a policy.
+    pub(crate) fn note_in_topology(
+        &mut self,
+        namespace: &str,
+        action: &str,
+        (kind, name): (Kind, &str),
+        rule: Option<Rule>,
+        details: Value,
+    ) {
+        let event = Event::change(self.who, action).on(kind.singular(), name).in_namespace(namespace);
+        self.effects.push(rule.into_iter().fold(event.with_details(details), Event::with_rule));
+    }
+
     /// Every queue and exchange, for deciding whether rights that are taken over exceed the actor's.
     pub(crate) fn resources(&self) -> &[ResourceRef] {
         self.resources.get_or_init(|| self.admin.all_resources())
@@ -180,7 +206,15 @@ impl<'a> Change<'a> {
         if subject.name().len() > MAX_SUBJECT_BYTES {
             return Err(Error::invalid(format_args!("a subject's name has at most {MAX_SUBJECT_BYTES} bytes")));
         }
-        Ok(self.draft.subject(&subject.to_string())?)
+        self.draft.subject(&subject.to_string()).map_err(|missing| match self.draft.group(subject.name()) {
+            Ok(group) => Error::from(missing).hint(format_args!("for the group or team, write group:{}", group.name())),
+            Err(_) => missing.into(),
+        })
+    }
+
+    /// Whether it is the user who makes this change.
+    pub(crate) fn is_caller(&self, subject: &SubjectId) -> bool {
+        self.who.subject() == Some(subject) && !matches!(subject, SubjectId::Group(_))
     }
 }
 

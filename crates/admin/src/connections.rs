@@ -1,4 +1,4 @@
-//! AMQP connections and their channels. Rights on them go by the name of their user.
+//! AMQP connections and their channels. Rights on them go by the name of their user, or by a group of theirs.
 
 use serde_json::json;
 use wardmq_access::{Action, Actor, Kind, Resource};
@@ -6,6 +6,7 @@ use wardmq_amqp_server::{ConnectionDetails, ConnectionRef, Handshake};
 use wardmq_audit::Event;
 use wardmq_broker::ConsumerInfo;
 use wardmq_protocol::ChannelId;
+use wardmq_user_store::Directory;
 
 use crate::error::Result;
 use crate::record::unrecorded;
@@ -49,6 +50,12 @@ pub fn channel_name(connection: &str, number: ChannelId) -> String {
     format!("{connection} ({number})")
 }
 
+/// Whether the login rests on a password that has been replaced, and works only until the rotation ends.
+pub(crate) fn uses_old_password(login: &Actor, directory: &Directory) -> bool {
+    let old = directory.user(login.name()).ok().and_then(|user| user.old_password());
+    old.is_some_and(|old| login.logged_in_with(&old.id()))
+}
+
 impl Visibility<'_> {
     /// Those on which the caller holds `get`, where `kind` is connections or channels.
     pub fn connections(self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Connection>> {
@@ -71,13 +78,17 @@ impl Visibility<'_> {
     }
 
     /// Whether the caller holds `action` or `get` on it.
-    fn knows_of(self, kind: Kind, action: Action, connection: &Connection) -> bool {
+    pub(crate) fn knows_of(self, kind: Kind, action: Action, connection: &Connection) -> bool {
         let (authority, user) = (self.admin.access().authority(self.who), connection.actor());
-        [Action::Get, action].iter().any(|action| authority.allows(kind, *action, connection.namespace(), user.name()))
+        [Action::Get, action].iter().any(|action| authority.allows_over(kind, *action, connection.namespace(), &user))
     }
 }
 
 impl Admin {
+    pub fn uses_old_password(&self, connection: &Connection) -> bool {
+        uses_old_password(&connection.actor(), &self.user_store().directory())
+    }
+
     /// Closes all of them, or none.
     pub async fn close_connections(&self, who: &Actor, connections: &[Connection], reason: &str) -> Result<()> {
         let reason = shortened(reason);
@@ -111,7 +122,7 @@ impl Admin {
         self.audit().commit(event).await.map_err(unrecorded)
     }
 
-    fn all_connections(&self) -> Vec<Connection> {
+    pub(crate) fn all_connections(&self) -> Vec<Connection> {
         let policy = self.access().policy();
         policy.namespaces().flat_map(|(name, _)| self.amqp().connections(name)).map(Connection).collect()
     }
@@ -119,7 +130,7 @@ impl Admin {
     /// Returns the record of closing it.
     fn check_close(&self, who: &Actor, kind: Kind, connection: &Connection, name: &str, reason: &str) -> Result<Event> {
         let (namespace, user) = (connection.namespace(), connection.actor());
-        let rule = self.access().authority(who).may(kind, Action::Close, namespace, user.name())?;
+        let rule = self.access().authority(who).may_over(kind, Action::Close, namespace, &user)?;
         let event = Event::change(who, &format!("{}.close", kind.singular())).on(kind.singular(), name);
         Ok(event.in_namespace(namespace).with_rule(rule).with_details(json!({"user": user.name(), "reason": reason})))
     }

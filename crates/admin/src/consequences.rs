@@ -3,15 +3,16 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use wardmq_access::{Acl, Action, Resource, SubjectId, SubjectName};
-use wardmq_broker::{ResourceRef, RightsChange};
+use wardmq_broker::{KeptRoutes, ResourceRef, RightsChange};
 
 use crate::change::Change;
 use crate::error::Result;
+use crate::pattern_grants::{GrantOn, visible_to};
 use crate::routes::RouteView;
 use crate::step::Step;
 
 /// Longer lists are cut, and the rest is counted.
-const MAX_LISTED: usize = 1000;
+pub(crate) const MAX_LISTED: usize = 1000;
 
 #[derive(Clone, Copy, Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -47,7 +48,11 @@ struct RemainingGrant {
     namespace: String,
     /// `queue` or `exchange`.
     kind: &'static str,
+    /// The pattern, for a grant on one.
     name: String,
+    /// The routing keys that it is narrowed to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
     /// Who holds it: `user:NAME` or `group:NAME`.
     subject: String,
     /// `reply` among them is a reply right.
@@ -76,17 +81,29 @@ impl Change<'_> {
 
     /// As [`finish`](Self::finish), and tells what it does to others.
     pub async fn conclude(self, mode: RunMode) -> Result<Consequences> {
-        let consequences = self.consequences(mode, None);
+        let consequences = self.consequences(mode);
         self.finish(mode).await.map(|()| consequences)
     }
 
-    /// Of the edits so far, and of giving a resource the list `acl`.
-    pub fn consequences(&self, mode: RunMode, acl: Option<(&ResourceRef, &Acl)>) -> Consequences {
-        if !self.is_changed() && acl.is_none() {
+    /// Of the edits so far.
+    pub fn consequences(&self, mode: RunMode) -> Consequences {
+        self.consequences_with(mode, &[], KeptRoutes::None, None)
+    }
+
+    /// Of those, and of giving resources other lists. `within` is the only namespace that all this can bear on.
+    pub(crate) fn consequences_with(
+        &self,
+        mode: RunMode,
+        acls: &[(ResourceRef, Acl)],
+        routes: KeptRoutes,
+        within: Option<&str>,
+    ) -> Consequences {
+        if !self.is_changed() && acls.is_empty() {
             return Consequences { dry_run: mode.dry_run, ..Consequences::default() };
         }
-        let change = RightsChange { rights: self.draft.policy(), departures: &self.deletions.departures(), acl };
-        let routes = self.admin.broker().would_suspend(change).into_iter();
+        let change =
+            RightsChange { rights: self.draft.policy(), departures: &self.deletions.departures(), acls, routes };
+        let routes = self.admin.broker().would_suspend(change, within).into_iter();
         let (suspended_routes, more_suspended_routes) =
             listed(routes.map(|route| self.admin.show_route(self.who, route)));
         let leavers = self.steps.iter().filter_map(|step| match step {
@@ -103,6 +120,8 @@ impl Change<'_> {
 
     /// `None` stands for one that the caller may not see.
     fn remaining_grants(&self, group: &SubjectId, member: &SubjectId) -> Vec<Option<RemainingGrant>> {
+        let is_theirs =
+            |holder: &SubjectId, giver: &Option<SubjectId>| holder == member || giver.as_ref() == Some(member);
         let mut remaining = Vec::new();
         for resource in self.resources() {
             let Some(acl) = resource.acl().filter(|acl| acl.owner() == group) else { continue };
@@ -110,16 +129,33 @@ impl Change<'_> {
             let held =
                 acl.granted(member).iter().map(Action::as_str).chain(acl.has_reply_right(member).then_some("reply"));
             let grants = given.chain([(member, held.collect::<Vec<_>>())]).filter(|(_, actions)| !actions.is_empty());
-            remaining.extend(grants.map(|(subject, actions)| {
+            let keyed = acl.keyed_grants().iter().filter(|it| is_theirs(&it.subject, &it.giver));
+            let keyed = keyed.map(|it| (&it.subject, vec![it.action.as_str()], Some(it.keys.to_string())));
+            let grants = grants.map(|(subject, actions)| (subject, actions, None)).chain(keyed);
+            remaining.extend(grants.map(|(subject, actions, key)| {
                 self.admin.may_get(self.who, resource).then(|| RemainingGrant {
                     namespace: resource.namespace().to_owned(),
                     kind: resource.kind().singular(),
                     name: resource.name().to_owned(),
+                    key,
                     subject: self.draft.policy().name_of(subject).to_string(),
                     actions,
                 })
             }));
         }
+        let on_patterns = self.draft.pattern_grants_of(group).filter(|it| is_theirs(&it.subject, &it.giver));
+        let (shown, hidden): (Vec<_>, Vec<_>) = on_patterns.partition(visible_to(self.admin.access(), self.who));
+        remaining.extend(hidden.iter().map(|_| None));
+        remaining.extend(GrantOn::gather(shown.into_iter(), self.draft.policy()).into_iter().map(|(on, actions)| {
+            Some(RemainingGrant {
+                namespace: on.namespace,
+                kind: on.kind.singular(),
+                name: on.names.to_string(),
+                key: on.keys.map(|keys| keys.to_string()),
+                subject: on.subject.to_string(),
+                actions: actions.iter().map(Action::as_str).collect(),
+            })
+        }));
         remaining
     }
 }

@@ -69,7 +69,9 @@ impl From<Denied> for Error {
     fn from(denied: Denied) -> Self {
         let whom =
             if denied.kind().grantable().is_empty() { "an administrator" } else { "its owner or an administrator" };
-        Self::new(Problem::Forbidden, denied).hint(format_args!("`wardmq whoami` shows your rights; ask {whom}"))
+        Self::new(Problem::Forbidden, denied).hint(format_args!(
+            "`wardmq refusals` shows what would allow it, and `wardmq whoami` your rights; ask {whom}"
+        ))
     }
 }
 

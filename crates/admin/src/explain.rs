@@ -6,11 +6,13 @@ use std::time::SystemTime;
 use serde::Serialize;
 use utoipa::ToSchema;
 use wardmq_access::{
-    Action, Actor, HeldResource, Holder, Kind, Mode, Resource, Rule, SubjectId, SubjectName, Target, op,
+    Acl, Action, Actor, Advice, HeldResource, Holder, Kind, Mode, Pattern, Resource, Rule, SubjectId, SubjectName,
+    Target, Wish, op,
 };
 use wardmq_broker::ResourceRef;
 
 use crate::error::{Error, Result};
+use crate::pattern_grants::PatternGrantView;
 use crate::reservations::ReservationView;
 use crate::resources::{by_name, describe};
 use crate::scopes;
@@ -82,6 +84,8 @@ pub struct Whoami {
     scopes: Vec<ScopeView>,
     resources: Vec<HeldView>,
     reservations: Vec<ReservationView>,
+    /// Those that the caller holds.
+    pattern_grants: Vec<PatternGrantView>,
 }
 
 /// A queue or an exchange that the caller owns, was granted, or may reply to.
@@ -106,24 +110,38 @@ impl Admin {
         self.point_out_missing(who, target.namespace())?;
         let directory = self.user_store().directory();
         let id = directory.subject(&subject.to_string());
-        let (them, is_informed) = match id {
-            Ok(id) if who.subject() == Some(&id) => (who.clone(), self.knows_of(who, target)),
+        let (them, is_own) = match id {
+            Ok(id) if who.subject() == Some(&id) => (who.clone(), true),
             _ => {
                 self.may_ask_about(who, subject, target)?;
-                (Actor::of(directory.policy(), id?), true)
+                (Actor::of(directory.policy(), id?), false)
             }
         };
         let them = match via {
             Some(proxy) => self.through(who, &them, proxy, target)?,
             None => them,
         };
+        let access = self.access();
+        let whole = self.as_it_will_be(&them, target);
+        let is_reserved = whole.acl().is_some();
         // The remedy would tell a stranger whether the resource exists.
-        let seen = if is_informed { Target::of(target) } else { by_name(target) };
-        let found = self.access().explain(&them, *action, &seen, question.key());
+        let is_informed = !is_own || self.knows_of(who, &whole);
+        let seen = if is_informed { whole } else { by_name(target) };
+        let found = access.explain(&them, *action, &seen, question.key());
+        let keys = question.key.as_deref().filter(|_| matches!(found.rule, Rule::OtherKeys(_)));
+        let wish = Wish {
+            action: *action,
+            target: seen,
+            takes_grants: is_informed && target.acl().is_some(),
+            names: Pattern::literal(target.name())?,
+            keys: keys.map(Pattern::literal).transpose()?,
+        };
+        let advice = if found.allowed { Advice::default() } else { access.advise(&them, &wish, &found.rule) };
 
         let mut notes = Vec::new();
         if is_informed && target.acl().is_none() && *action != Action::Create {
-            notes.push(format!("there is no {}", describe(target)));
+            let later = if is_reserved { "; this is the answer once it is declared" } else { "" };
+            notes.push(format!("there is no {}{later}", describe(target)));
         }
         // A mode lifts neither a proxy's bounds nor a lapse.
         if !found.allowed && found.mode != Mode::Enforce && !matches!(found.rule, Rule::Proxy(_) | Rule::Lapsed(_)) {
@@ -134,8 +152,8 @@ impl Admin {
             rule: found.rule.to_string(),
             keys: found.keys,
             mode: found.mode.to_string(),
-            missing: found.missing.map(|scope| scope.to_string()),
-            remedy: found.remedy.map(|remedy| remedy.to_string()),
+            missing: advice.missing.map(|scope| scope.to_string()),
+            remedy: advice.remedy.map(|remedy| remedy.to_string()),
             notes,
         })
     }
@@ -154,15 +172,15 @@ impl Admin {
     pub fn who_can(&self, who: &Actor, question: &Question) -> Result<Vec<HolderView>> {
         let Question { action, target, .. } = question;
         self.point_out_missing(who, target.namespace())?;
+        let target = &self.as_it_will_be(who, target);
         let (authority, sees_all) = (self.access().authority(who), self.answers_for(who, target));
         if !sees_all {
             self.access().check::<op::Get, _>(who, target)?;
         }
         // With `get` alone one sees the owner and the grants, but not which scopes others hold or who is in a group.
-        let is_plain = |subject: &SubjectName, rule: &Rule| matches!(rule, Rule::Owner(named) | Rule::Grant(named) | Rule::Reply(named) if named == subject);
         let holders = self.access().who_can(*action, target, question.key()).into_iter().filter(|holder| {
             sees_all
-                || is_plain(&holder.subject, &holder.rule)
+                || holder.rule.beneficiary() == Some(&holder.subject)
                 || scopes::is_visible(target.namespace(), &holder.subject, &authority)
         });
         let view = |Holder { subject, rule, keys, .. }| HolderView {
@@ -183,7 +201,10 @@ impl Admin {
             actions: held.actions.iter().map(Action::as_str).collect(),
         };
         let reservations = rights.reservations.iter();
+        let (directory, holders) = (self.user_store().directory(), who.holders(&policy));
+        let grants = directory.pattern_grants().filter(|grant| holders.contains(&grant.subject));
         Whoami {
+            pattern_grants: PatternGrantView::list(grants, &policy),
             name: who.name().to_owned(),
             root: who.is_root(),
             groups: rights.groups,
@@ -199,18 +220,24 @@ impl Admin {
     }
 
     fn may_ask_about(&self, who: &Actor, other: &SubjectName, target: &ResourceRef) -> Result<()> {
-        if !self.answers_for(who, target) {
+        if !self.answers_for(who, &self.as_it_will_be(who, target)) {
             self.access().authority(who).may(Kind::Scopes, Action::Get, target.namespace(), &other.as_target())?;
         }
         Ok(())
     }
 
-    fn answers_for(&self, who: &Actor, target: &ResourceRef) -> bool {
+    /// A reserved name that is missing is judged with the owner that it would have if `creator` declared it.
+    fn as_it_will_be<'a>(&self, creator: &Actor, target: &'a ResourceRef) -> Target<'a> {
+        let owner = self.access().reserved_for(creator, target).filter(|_| target.acl().is_none());
+        owner.into_iter().fold(Target::of(target), |target, owner| target.with_acl(Acl::owned_by(owner)))
+    }
+
+    fn answers_for(&self, who: &Actor, target: &impl Resource) -> bool {
         self.access().check_quietly::<op::Grant, _>(who, target).is_ok()
     }
 
     /// Whether AMQP would tell the actor if the resource exists.
-    fn knows_of(&self, who: &Actor, target: &ResourceRef) -> bool {
+    pub(crate) fn knows_of(&self, who: &Actor, target: &impl Resource) -> bool {
         self.access().check_quietly::<op::Touch, _>(who, target).is_ok()
             || self.access().check_quietly::<op::Probe, _>(who, by_name(target)).is_ok()
     }

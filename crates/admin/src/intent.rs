@@ -17,6 +17,7 @@ use crate::error::{Error, Problem, Result};
 use crate::step::Step;
 use crate::table::Object;
 use crate::topology::Topology;
+use crate::topology_edit::TopologyEdit;
 
 /// The newest format that this build reads, and the one that it writes.
 const FORMAT: u32 = 2;
@@ -51,23 +52,29 @@ pub(crate) struct Declarations {
     pub(crate) author: Actor,
     /// A digest of the user store before the change, unless the change leaves that as it is.
     users_before: Option<String>,
+    /// The same, of the parts that only `apply` changes.
+    #[serde(default)]
+    rights_before: Option<String>,
     pub(crate) namespaces: BTreeMap<String, Topology>,
+    #[serde(default)]
+    pub(crate) edits: BTreeMap<String, TopologyEdit>,
 }
 
 impl Declarations {
     pub(crate) fn new(
         who: &Actor,
-        namespaces: BTreeMap<String, Topology>,
+        (namespaces, edits): (BTreeMap<String, Topology>, BTreeMap<String, TopologyEdit>),
         before: &Directory,
         after: &Directory,
     ) -> Self {
         let users_before = Some(digest(before)).filter(|before| *before != digest(after));
-        Self { author: who.as_author(), users_before, namespaces }
+        let rights_before = Some(fingerprint(before)).filter(|before| *before != fingerprint(after));
+        Self { author: who.as_author(), users_before, rights_before, namespaces, edits }
     }
 
     /// Whether the user store has taken its part.
     pub(crate) fn are_due_in(&self, directory: &Directory) -> bool {
-        self.users_before != Some(digest(directory))
+        self.users_before != Some(digest(directory)) && self.rights_before != Some(fingerprint(directory))
     }
 }
 
@@ -203,7 +210,11 @@ pub(crate) fn describe(directory: &Directory) -> serde_json::Map<String, Value> 
         let name = format!("reservation:{} in {}", reserved.pattern, reserved.namespace);
         (name, json!({ "owner": directory.subject_name(&reserved.owner) }))
     });
-    users.chain(groups).chain(outsiders).chain(namespaces).chain(reservations).collect()
+    let grants = directory.pattern_grants().map(|grant| {
+        let [owner, subject] = [&grant.owner, &grant.subject].map(|id| directory.policy().name_of(id));
+        (format!("grant:{} to {subject} as {owner}", grant.scope), json!(true))
+    });
+    users.chain(groups).chain(outsiders).chain(namespaces).chain(reservations).chain(grants).collect()
 }
 
 fn fingerprint(directory: &Directory) -> String {

@@ -7,6 +7,7 @@
 #![allow(missing_docs, reason = "only this workspace calls it, and most operations are named after their command")]
 
 mod accounts;
+mod acl_outcome;
 mod admission;
 mod audit;
 mod change;
@@ -16,6 +17,7 @@ mod consequences;
 mod error;
 mod explain;
 mod foremost;
+mod grant_on;
 mod groups;
 mod health;
 mod host;
@@ -26,11 +28,13 @@ mod manifest;
 mod metrics;
 mod namespaces;
 mod operations;
+mod pattern_grants;
 mod place;
 mod process;
 mod quotas;
 mod realms;
 mod record;
+mod refusals;
 mod reload;
 mod reservations;
 mod resources;
@@ -39,17 +43,21 @@ mod scopes;
 mod service;
 mod step;
 pub mod table;
+mod teams;
 #[cfg(test)]
 mod tests;
 mod tokens;
 mod topology;
+mod topology_edit;
 mod topology_export;
 mod topology_import;
+mod transfer;
 mod turns;
 mod users;
 mod visibility;
 
 pub use accounts::{Account, AccountSettings, Translation, is_dev_guest};
+pub use acl_outcome::AclOutcome;
 pub use admission::Admission;
 pub use change::Change;
 pub use cluster::Pending;
@@ -62,27 +70,31 @@ pub use groups::GroupView;
 pub use health::{Finding, FlowState};
 pub use host::Host;
 pub use login_test::TrialView;
-pub use manifest::{Applied, ApplyOptions, Export, default_namespace};
-pub use metrics::{Metrics, NamespaceMetrics};
+pub use manifest::{Applied, ApplyOptions, Export, Secrets, default_namespace, secret_files};
+pub use metrics::{Metrics, NamespaceMetrics, OwnedMetrics};
 pub use namespaces::{NamespaceView, parse_mode};
+pub use pattern_grants::{GrantOn, PatternGrantView};
 pub use place::place_of;
 pub use process::Process;
 pub use quotas::UsageView;
+pub use refusals::Refusals;
 pub use reservations::ReservationView;
-pub use resources::{AclOutcome, ResourceKind, ResourceView, Revocation, parse_actions};
+pub use resources::{ResourceKind, ResourceView, Revocation, parse_actions};
 pub use routes::{RouteState, RouteView, author_names};
 pub use scopes::ScopeView;
 pub use service::Admin;
 pub use step::Step;
+pub use teams::{Team, TeamDetails, TeamView};
 pub use tokens::TokenView;
 pub use topology::{
     BUILT_IN_EXCHANGES, BindingEntry, ExchangeEntry, PolicyEntry, QueueEntry, RESERVED_PREFIX, Topology,
 };
+pub use transfer::Transferred;
 pub use users::{UserView, group_names};
 pub use visibility::{DEFAULT_EXCHANGE, Visibility, Visible, key_of};
 // The plain data that operations take and return.
 pub use wardmq_amqp_server::ConnectionDetails;
 pub use wardmq_broker::{
     Alarms, ApplyTo, BindingSpec, ConsumerInfo, Declaration, DeleteIf, ExchangeOptions, Flow, Message, Outcome,
-    PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, RouteInfo, Traffic, Wait, resident_memory,
+    PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, ResourceRef, RouteInfo, Traffic, Wait, resident_memory,
 };

@@ -6,23 +6,32 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 use wardmq_access::{
-    Acl, Action, ActionSet, Actor, Authority, Denied, Kind, Policy, Resource, Rule, SubjectId, SubjectName, Target, op,
+    Acl, Action, ActionSet, Actor, Authority, Denied, KeyedGrant, Kind, Pattern, Policy, Resource, Rule, SubjectId,
+    SubjectName, Target, op,
 };
-use wardmq_broker::{AclError, ResourceRef};
+use wardmq_broker::{AclError, KeptRoutes, ResourceRef};
 
+use crate::acl_outcome::{AclOutcome, OWN_GRANT};
 use crate::change::Change;
 use crate::consequences::{Consequences, RunMode};
 use crate::error::{Error, Problem, Result};
+use crate::pattern_grants::{PatternGrantView, covers};
 use crate::service::Admin;
 
 /// Stands for a reply right among a subject's actions.
 const REPLY: &str = "reply";
 
-#[derive(Clone, Copy, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ResourceKind {
     Queue,
     Exchange,
+}
+
+impl ResourceKind {
+    pub(crate) fn of(kind: Kind) -> Self {
+        if kind == Kind::Queues { Self::Queue } else { Self::Exchange }
+    }
 }
 
 impl From<ResourceKind> for Kind {
@@ -49,6 +58,9 @@ pub struct ResourceView {
     /// What the caller may do on it, all rules considered. Listings leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     your_actions: Option<Vec<&'static str>>,
+    /// Its owner's pattern grants that cover it. Listings leave them out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pattern_grants: Vec<PatternGrantView>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -57,30 +69,29 @@ struct GrantView {
     subject: String,
     /// `reply` among them is a reply right.
     actions: Vec<&'static str>,
-}
-
-/// The result of a grant, a revocation or a transfer.
-#[derive(Serialize, ToSchema)]
-pub struct AclOutcome {
-    /// False if it was so already.
-    changed: bool,
-    /// Other rules that make the change mean less than it seems to.
-    notes: Vec<String>,
-    #[serde(flatten)]
-    consequences: Consequences,
+    /// The routing keys that it is narrowed to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
 }
 
 impl ResourceView {
-    fn of(resource: &ResourceRef, policy: &Policy) -> Option<Self> {
+    pub(crate) fn of(resource: &ResourceRef, policy: &Policy) -> Option<Self> {
         let acl = resource.acl()?;
         let mut grants = BTreeMap::<_, Vec<_>>::new();
         for (subject, actions) in acl.grants() {
-            grants.entry(policy.name_of(subject)).or_default().extend(actions.iter().map(Action::as_str));
+            grants.entry((policy.name_of(subject), None)).or_default().extend(actions.iter().map(Action::as_str));
         }
         for subject in acl.reply_rights() {
-            grants.entry(policy.name_of(subject)).or_default().push(REPLY);
+            grants.entry((policy.name_of(subject), None)).or_default().push(REPLY);
         }
-        let grants = grants.into_iter().map(|(subject, actions)| GrantView { subject: subject.to_string(), actions });
+        for KeyedGrant { subject, keys, action, .. } in acl.keyed_grants() {
+            grants.entry((policy.name_of(subject), Some(keys.to_string()))).or_default().push(action.as_str());
+        }
+        let grants = grants.into_iter().map(|((subject, key), actions)| GrantView {
+            subject: subject.to_string(),
+            actions,
+            key,
+        });
         Some(Self {
             namespace: resource.namespace().to_owned(),
             kind: resource.kind().singular(),
@@ -89,6 +100,7 @@ impl ResourceView {
             grants: grants.collect(),
             exists: resource.exists(),
             your_actions: None,
+            pattern_grants: Vec::new(),
         })
     }
 }
@@ -109,6 +121,11 @@ impl Revocation {
         Ok(Self { actions, reply_right: !replies.is_empty() })
     }
 
+    /// The actions of a revocation on a pattern, which has no reply rights.
+    pub fn actions_alone(self) -> Result<ActionSet> {
+        if self.reply_right { Err(Error::invalid("a reply right is on one queue; name it")) } else { Ok(self.actions) }
+    }
+
     /// A reply right is a right to publish.
     fn affected(self) -> ActionSet {
         if self.reply_right { self.actions.union(Action::Publish.into()) } else { self.actions }
@@ -119,18 +136,28 @@ pub fn parse_actions<'a>(kind: Kind, words: impl IntoIterator<Item = &'a String>
     Ok(ActionSet::parse_grant(kind, &words.into_iter().map(String::as_str).collect::<Vec<_>>().join(","))?)
 }
 
+pub(crate) fn check_keys(kind: Kind, actions: ActionSet, keys: Option<&Pattern>) -> Result<()> {
+    Ok(keys.iter().try_for_each(|keys| actions.iter().try_for_each(|action| KeyedGrant::check(kind, action, keys)))?)
+}
+
+/// The details of an audit record, with the keys if there are any.
+pub(crate) fn with_key(mut details: serde_json::Value, keys: Option<&Pattern>) -> serde_json::Value {
+    keys.inspect(|keys| details["key"] = json!(keys));
+    details
+}
+
 pub(crate) fn describe(resource: &impl Resource) -> String {
     format!("{} {:?} in namespace {:?}", resource.kind().singular(), resource.name(), resource.namespace())
 }
 
 /// Without its owner and grants, as if it did not exist.
-pub(crate) fn by_name(resource: &ResourceRef) -> Target<'_> {
+pub(crate) fn by_name(resource: &impl Resource) -> Target<'_> {
     Target::new(resource.kind(), resource.namespace(), resource.name())
 }
 
 fn missing(resource: &impl Resource) -> Error {
     Error::new(Problem::NotFound, format_args!("there is no {}", describe(resource)))
-        .hint("a client must declare it first; `wardmq scope add --on` gives rights on a name ahead of that")
+        .hint("declare it first, or use `wardmq grant --on PATTERN`, which also covers what is declared later")
 }
 
 impl Admin {
@@ -154,10 +181,16 @@ impl Admin {
         let view = ResourceView::of(target, &self.access().policy()).ok_or_else(|| missing(target))?;
         let held =
             target.kind().grantable().iter().filter(|action| self.access().explain(who, *action, target, None).allowed);
-        Ok(ResourceView { your_actions: Some(held.map(Action::as_str).collect()), ..view })
+        let (directory, acl) = (self.user_store().directory(), target.acl());
+        let grants = acl.iter().flat_map(|acl| directory.pattern_grants_of(acl.owner()));
+        let pattern_grants = PatternGrantView::list(
+            grants.filter(|grant| covers(grant, target, directory.policy())),
+            directory.policy(),
+        );
+        Ok(ResourceView { your_actions: Some(held.map(Action::as_str).collect()), pattern_grants, ..view })
     }
 
-    pub(crate) fn may_get(&self, who: &Actor, target: &ResourceRef) -> bool {
+    pub(crate) fn may_get(&self, who: &Actor, target: &impl Resource) -> bool {
         self.access().check_quietly::<op::Get, _>(who, target).is_ok()
     }
 
@@ -177,24 +210,26 @@ impl Change<'_> {
         mut self,
         target: &ResourceRef,
         subject: &SubjectName,
-        actions: ActionSet,
+        (actions, keys): (ActionSet, Option<&Pattern>),
     ) -> Result<AclOutcome> {
+        check_keys(target.kind(), actions, keys)?;
         let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_grant(now, actions);
         // The giver holds these actions already, so a grant to them could only outlast the right that it came from.
-        let giver = self.who.subject();
-        let is_own = |id: &SubjectId| giver == Some(id) && !matches!(id, SubjectId::Group(_));
-        let edit = |acl: &mut Acl, id: &SubjectId| match giver {
-            _ if is_own(id) => {}
-            Some(giver) => _ = acl.grant_from(giver, id.clone(), actions),
-            None => _ = acl.grant(id.clone(), actions),
+        let (giver, is_own) = (self.who.subject(), self.resolve(subject).is_ok_and(|id| self.is_caller(&id)));
+        let edit = |acl: &mut Acl, id: &SubjectId| {
+            if !is_own {
+                acl.grant_for(giver, id, actions, keys);
+            }
         };
-        let details = |_: &Acl| json!({"subject": subject, "actions": actions});
+        let details = |_: &Acl| with_key(json!({"subject": subject, "actions": actions}), keys);
         let action = ("grant", RunMode::default());
         let edited = self.record_and_edit(action, target, subject, decide, edit, details).await?;
         let mut notes = self.surprises(target, &edited, actions, true);
-        notes.extend(
-            is_own(&edited.subject).then(|| "a grant to yourself changes nothing; someone else has to give it".into()),
-        );
+        notes.extend(is_own.then(|| OWN_GRANT.into()));
+        let for_all_keys = edited.after.granted(&edited.subject).intersection(actions);
+        if keys.is_some() && !for_all_keys.is_empty() {
+            notes.push(format!("{subject} also has {for_all_keys} for every key; revoke that, and grant this again"));
+        }
         notes.extend(self.admin.unknown_realm(subject));
         Ok(edited.outcome(notes))
     }
@@ -203,17 +238,26 @@ impl Change<'_> {
         mut self,
         target: &ResourceRef,
         subject: &SubjectName,
-        what: Revocation,
+        (what, keys): (Revocation, Option<&Pattern>),
         mode: RunMode,
     ) -> Result<AclOutcome> {
+        if keys.is_some() && what.reply_right {
+            return Err(Error::invalid("a reply right has no routing keys"));
+        }
+        check_keys(target.kind(), what.actions, keys)?;
         let decide = |authority: &Authority<'_>, now: &Target<'_>| authority.may_grant(now, what.affected());
         let edit = |acl: &mut Acl, id: &SubjectId| {
-            acl.revoke(id, what.actions);
+            match keys {
+                None => _ = acl.revoke(id, what.actions),
+                keys => acl.revoke_for(id, what.actions, keys),
+            }
             if what.reply_right {
                 acl.end_reply_right(id);
             }
         };
-        let details = |_: &Acl| json!({"subject": subject, "actions": what.actions, "reply_right": what.reply_right});
+        let details = |_: &Acl| {
+            with_key(json!({"subject": subject, "actions": what.actions, "reply_right": what.reply_right}), keys)
+        };
         let edited = self.record_and_edit(("revoke", mode), target, subject, decide, edit, details).await?;
         let notes = self.surprises(target, &edited, what.affected(), false);
         Ok(edited.outcome(notes))
@@ -225,7 +269,8 @@ impl Change<'_> {
         let edit = |acl: &mut Acl, id: &SubjectId| _ = acl.transfer(id.clone());
         let details = |before: &Acl| json!({"subject": owner, "was": policy.name_of(before.owner())});
         let edited = self.record_and_edit(("transfer", mode), target, owner, decide, edit, details).await?;
-        Ok(edited.outcome(Vec::new()))
+        let notes = self.grants_left_behind([target].into_iter().filter(|_| edited.before != edited.after));
+        Ok(edited.outcome(notes))
     }
 
     /// Makes a dry run first, so that the edit is in the audit log before it takes effect.
@@ -243,8 +288,9 @@ impl Change<'_> {
             self.resolve_owner(subject)?;
         }
         let is_changed = planned.before != planned.after;
-        let takes_away = is_changed && action != "grant";
-        let consequences = self.consequences(mode, takes_away.then_some((target, &planned.after)));
+        let lessened =
+            Vec::from_iter((is_changed && action != "grant").then(|| (target.clone(), planned.after.clone())));
+        let consequences = self.consequences_with(mode, &lessened, KeptRoutes::None, Some(target.namespace()));
         if !is_changed || mode.dry_run {
             return Ok(Edited { consequences, ..planned });
         }
@@ -296,7 +342,8 @@ impl Change<'_> {
         let surprise = |action| {
             let found = self.admin.access().explain(&them, action, &now, None);
             let verb = if expected { "still cannot" } else { "can still" };
-            (found.allowed != expected).then(|| format!("{} {verb} {action}: {}", them.name(), found.rule))
+            let keys = found.keys.map(|keys| format!(" ({keys})")).unwrap_or_default();
+            (found.allowed != expected).then(|| format!("{} {verb} {action}{keys}: {}", them.name(), found.rule))
         };
         actions.iter().filter_map(surprise).collect()
     }

@@ -22,6 +22,8 @@ pub enum Step {
     RemoveScopes { subject: SubjectName, scopes: Vec<Scope> },
     Reserve { namespace: String, pattern: Pattern, owner: SubjectName },
     Unreserve { namespace: String, pattern: Pattern },
+    GrantOn { owner: SubjectName, subject: SubjectName, scopes: Vec<Scope> },
+    RevokeOn { owner: SubjectName, subject: SubjectName, scopes: Vec<Scope> },
     AddNamespace { name: String, settings: NamespaceSettings },
     SetNamespace { name: String, settings: NamespaceSettings },
     DeleteNamespace { name: String },
@@ -58,6 +60,7 @@ impl Step {
                 let held = held(subject);
                 scopes.retain(|scope| !scope.is_deny() && held.contains(scope));
             }
+            Self::RevokeOn { owner, subject, .. } => (*owner, *subject) = (follow(owner)?, follow(subject)?),
             Self::DeleteNamespace { name } => _ = directory.namespace(name).ok()?,
             _ => return None,
         }

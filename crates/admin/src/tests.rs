@@ -38,7 +38,11 @@ impl Rig {
         let (rig, root) = (Self::open(dir).await.unwrap(), Actor::root());
         rig.staged(&root, [add_lab(), Step::AddUser { name: "alice".into() }]).await.commit().await.unwrap();
         let exchange = rig.admin.broker().resource(Kind::Exchanges, "lab", "amq.direct");
-        rig.staged(&root, []).await.grant(&exchange, &SubjectName::user("alice"), Action::Bind.into()).await.unwrap();
+        rig.staged(&root, [])
+            .await
+            .grant(&exchange, &SubjectName::user("alice"), (Action::Bind.into(), None))
+            .await
+            .unwrap();
         assert_eq!(rig.grantees().len(), 1);
         rig
     }
@@ -231,7 +235,11 @@ async fn a_user_who_loses_a_permission_hands_over_their_routes_wherever_it_was_c
         if after_handing_over {
             change.take_intent().unwrap().store(rig.admin.broker(), CHANGE_KEY).await.unwrap();
             let (rights, departures) = (change.draft.policy(), &change.deletions.departures());
-            rig.admin.broker().retire(wardmq_broker::RightsChange { rights, departures, acl: None }).await.unwrap();
+            rig.admin
+                .broker()
+                .retire(wardmq_broker::RightsChange { departures, ..wardmq_broker::RightsChange::to(rights) })
+                .await
+                .unwrap();
             drop(change);
         } else {
             rig.stop(change, CHANGE_KEY, false).await;

@@ -14,6 +14,9 @@ use crate::error::{Error, Result};
 use crate::service::{Admin, timestamp};
 use crate::users;
 
+/// The note on a token that a manifest manages.
+const FROM_FILE: &str = "from token_file";
+
 #[derive(Serialize, ToSchema)]
 pub struct TokenView {
     /// The public id, which stands for the token in logs, listings and stamps.
@@ -28,6 +31,8 @@ pub struct TokenView {
     via: Option<String>,
     /// Those whose current rights it never exceeds.
     made_by: Vec<String>,
+    /// Whether `apply` took it from a `token_file`, and so brings it back while the file holds it.
+    from_file: bool,
 }
 
 /// Whether the actor may see a user's tokens. People see their own, unless their credential is narrowed.
@@ -60,6 +65,7 @@ impl Admin {
             expires: token.expires.map(timestamp),
             last_used: self.user_store().token_last_use(token.id()).map(timestamp),
             only: token.only.clone(),
+            from_file: token.note == FROM_FILE,
             via: token.via.map(|id| policy.name_of(&SubjectId::User(id)).name().to_owned()),
             made_by: token.made_by.iter().map(|maker| policy.name_of(maker.subject()).as_target()).collect(),
         }
@@ -89,6 +95,33 @@ impl Change<'_> {
         });
         self.note_on("token.create", &SubjectName::user(user), rule, details);
         Ok((view, text))
+    }
+
+    /// Makes it the user's token from a file. The one before it ends, at once or after `keep_old`. Returns whether it is new.
+    pub(crate) fn set_file_token(&mut self, user: &str, mut token: Token, keep_old: Option<Duration>) -> Result<bool> {
+        let rule = self.authority.may_create_token(user, None, None, self.resources())?;
+        let is_same = |held: &Token| held.is_same_as(&token) && (held.note != FROM_FILE || held.expires.is_none());
+        if self.draft.user(user)?.tokens.iter().any(is_same) {
+            return Ok(false);
+        }
+        (token.note, token.made_by) = (FROM_FILE.into(), self.admin.access().makers_of_new_token(self.who, user));
+        let (view, until) = (self.admin.token_view(user, &token), keep_old.map(end_of).transpose()?);
+        let replaced = self.draft.update_user(user, |user| {
+            let is_replaced = |held: &mut Token| held.note == FROM_FILE;
+            let mut replaced: Vec<_> = user.tokens.extract_if(.., is_replaced).collect();
+            let ids: Vec<_> = replaced.iter().map(|old| old.id().to_owned()).collect();
+            // As with passwords, one that was kept from an earlier rotation ends now.
+            replaced.retain(|old| until.is_some() && old.expires.is_none() && old.id() != token.id());
+            replaced.iter_mut().for_each(|old| old.expires = until);
+            user.tokens.extend(replaced.into_iter().chain([token]));
+            ids
+        })?;
+        let details = json!({
+            "credential": view.id, "made_by": view.made_by, "replaces": replaced,
+            "keep_old_seconds": keep_old.map(|span| span.as_secs()),
+        });
+        self.note_on("token.create", &SubjectName::user(user), rule, details);
+        Ok(true)
     }
 
     /// One answer for a missing user and one who is no proxy, since anyone may ask.

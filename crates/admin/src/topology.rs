@@ -130,7 +130,7 @@ impl ExchangeEntry {
         format!("exchange {:?}", self.name)
     }
 
-    fn declaration(&self) -> Result<Declaration> {
+    pub(crate) fn declaration(&self) -> Result<Declaration> {
         let Self { durable, auto_delete, internal, .. } = *self;
         let (kind, arguments) = (self.kind.clone(), table::from_json(&self.arguments)?);
         Ok(Declaration::Exchange(
@@ -145,7 +145,7 @@ impl QueueEntry {
         format!("queue {:?}", self.name)
     }
 
-    fn declaration(&self) -> Result<Declaration> {
+    pub(crate) fn declaration(&self) -> Result<Declaration> {
         let (durable, auto_delete, arguments) = (self.durable, self.auto_delete, table::from_json(&self.arguments)?);
         Ok(Declaration::Queue(self.name.clone(), QueueOptions { durable, auto_delete, exclusive: false, arguments }))
     }
@@ -156,7 +156,7 @@ impl BindingEntry {
         format!("binding from {:?} to {:?}", self.source, self.destination)
     }
 
-    fn declaration(&self) -> Result<Declaration> {
+    pub(crate) fn declaration(&self) -> Result<Declaration> {
         let to_exchange = match self.destination_type.as_str() {
             "queue" => false,
             "exchange" => true,
@@ -173,7 +173,7 @@ impl PolicyEntry {
         format!("policy {:?}", self.name)
     }
 
-    fn declaration(&self) -> Result<Declaration> {
+    pub(crate) fn declaration(&self) -> Result<Declaration> {
         let mut policy = PolicySpec::default();
         let apply_to = self.apply_to.as_ref().map(|word| serde_json::from_value(Value::from(word.to_lowercase())));
         policy.apply_to =

@@ -107,6 +107,8 @@ impl Change<'_> {
             Step::RemoveScopes { subject, scopes } => self.remove_scopes(subject, scopes),
             Step::Reserve { namespace, pattern, owner } => self.reserve(namespace, pattern, owner),
             Step::Unreserve { namespace, pattern } => self.unreserve(namespace, pattern),
+            Step::GrantOn { owner, subject, scopes } => self.add_pattern_grants(owner, subject, scopes),
+            Step::RevokeOn { owner, subject, scopes } => self.remove_pattern_grants(owner, subject, scopes),
             Step::AddNamespace { name, settings } => self.add_namespace(name, *settings),
             Step::SetNamespace { name, settings } => self.set_namespace(name, *settings),
             Step::DeleteNamespace { name } => self.delete_namespace(name),

@@ -11,11 +11,16 @@ use wardmq_sasl::AddressRange;
 use wardmq_user_store::{Directory, Password, User};
 
 use crate::change::Change;
+use crate::connections::Connection;
 use crate::error::Result;
 use crate::quotas::QuotaView;
 use crate::scopes::ScopeView;
 use crate::service::{Admin, refuse_dot_names, timestamp};
 use crate::step::Step;
+use crate::table;
+use crate::visibility::Visibility;
+
+const MAX_LISTED: usize = 1000;
 
 /// A stored user, without any secret.
 #[derive(Serialize, ToSchema)]
@@ -26,6 +31,9 @@ pub struct UserView {
     has_password: bool,
     /// Until when the password before the current one works.
     old_password_expires: Option<String>,
+    /// The connections that still use it. Listings leave this out, as does a user who has no such password.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    old_password_use: Option<OldPasswordUse>,
     /// Where the user may log in from. Empty means anywhere.
     addresses: Vec<String>,
     max_connections: Option<u32>,
@@ -36,7 +44,44 @@ pub struct UserView {
     scopes: Vec<ScopeView>,
 }
 
+#[derive(Serialize, ToSchema)]
+struct OldPasswordUse {
+    count: usize,
+    /// The first 1,000 of those that the caller may see. People see their own.
+    connections: Vec<Straggler>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Straggler {
+    name: String,
+    namespace: String,
+    /// What the client calls itself.
+    client: Option<String>,
+    connected: String,
+}
+
 impl UserView {
+    fn with_rotation(self, admin: &Admin, who: &Actor, user: &User) -> Self {
+        let Some(old) = user.old_password().map(Password::id) else { return self };
+        let mut all = admin.all_connections();
+        all.retain(|each| each.actor().subject() == Some(&user.subject()) && each.actor().logged_in_with(&old));
+        let is_own = who.subject() == Some(&user.subject()) && !who.is_bounded();
+        let visible = all
+            .iter()
+            .filter(|each| is_own || Visibility::of(admin, who).knows_of(Kind::Connections, Action::Get, each));
+        let describe = |each: &Connection| {
+            let said = |key| each.handshake().client_properties.get(key)?.as_bytes().map(table::text);
+            Straggler {
+                name: each.name(),
+                namespace: each.namespace().into(),
+                client: said("connection_name").or_else(|| said("product")),
+                connected: timestamp(each.handshake().connected_at),
+            }
+        };
+        let connections = visible.take(MAX_LISTED).map(describe).collect();
+        Self { old_password_use: Some(OldPasswordUse { count: all.len(), connections }), ..self }
+    }
+
     fn of(admin: &Admin, user: &User, directory: &Directory, authority: &Authority<'_>) -> Self {
         Self {
             name: user.name().to_owned(),
@@ -44,6 +89,7 @@ impl UserView {
             groups: group_names(user, directory),
             has_password: user.password().is_some(),
             old_password_expires: user.old_password().and_then(Password::expires).map(timestamp),
+            old_password_use: None,
             addresses: user.addresses.iter().map(ToString::to_string).collect(),
             max_connections: user.limits.connections,
             max_queues: user.limits.queues,
@@ -75,7 +121,8 @@ impl Admin {
     pub fn user(&self, who: &Actor, name: &str) -> Result<UserView> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         authority.may(Kind::Users, Action::Get, ALL_NAMESPACES, name)?;
-        Ok(UserView::of(self, directory.user(name)?, &directory, &authority))
+        let user = directory.user(name)?;
+        Ok(UserView::of(self, user, &directory, &authority).with_rotation(self, who, user))
     }
 
     /// Hashing is slow, so it comes before the change, and only for someone who could go on to set the password.
@@ -89,7 +136,8 @@ impl Admin {
 impl Change<'_> {
     /// A user whom this change has edited.
     pub fn user(&self, name: &str) -> Result<UserView> {
-        Ok(UserView::of(self.admin, self.draft.user(name)?, &self.draft, &self.authority))
+        let user = self.draft.user(name)?;
+        Ok(UserView::of(self.admin, user, &self.draft, &self.authority).with_rotation(self.admin, self.who, user))
     }
 
     /// Sets or removes a password. Returns false if the user had this very one.

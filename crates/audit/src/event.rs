@@ -112,7 +112,15 @@ impl Event {
     }
 
     pub(crate) fn refusal(event: &str, denied: &Denied) -> Self {
+        let mut details = Value::Null;
+        if let Some(owner) = denied.owner() {
+            details["owner"] = json!(owner);
+        }
+        if denied.rule().is_bound() {
+            details["bound"] = true.into();
+        }
         Self {
+            details,
             action: Some(denied.need().to_string()),
             namespace: Some(denied.namespace()).filter(|name| *name != ALL_NAMESPACES).map(str::to_owned),
             key: denied.key().map(str::to_owned),

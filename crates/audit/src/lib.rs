@@ -4,6 +4,7 @@
 //! until it is synced; all else is summed up when it floods. [`Reader`] searches and verifies it, and [`suggest()`]
 //! turns what audit mode saw into commands. Old files are deleted, but the changes in them are kept.
 
+mod attempts;
 mod chain;
 mod copy;
 mod error;
@@ -21,6 +22,7 @@ mod suggest;
 mod verify;
 mod writer;
 
+pub use attempts::{Attempt, Repeats};
 pub use error::Error;
 pub use event::{Event, Record, names};
 pub use log::Audit;

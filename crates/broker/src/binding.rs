@@ -187,17 +187,6 @@ impl BindRights {
         Ok(Self { destination: Feed::check(asker, destination)?, source: asker.check(source)? })
     }
 
-    pub(crate) fn source(&self) -> &Arc<Exchange> {
-        self.source.target()
-    }
-
-    pub(crate) fn destination(&self) -> QueueOrExchange {
-        match &self.destination {
-            Feed::Queue(permit) => QueueOrExchange::Queue(Arc::clone(permit.target())),
-            Feed::Exchange(permit) => QueueOrExchange::Exchange(Arc::clone(permit.target())),
-        }
-    }
-
     fn allow_any_key(&self) -> bool {
         self.source.any_key()
             && match &self.destination {
@@ -213,6 +202,28 @@ impl BindRights {
                 // The next exchange routes by all of them.
                 Feed::Exchange(permit) => keys.iter().all(|key| access.check_key_quietly(author, permit, key).is_ok()),
             }
+    }
+}
+
+/// Proof that someone may make a binding, be it live or not.
+pub(crate) struct BindingRight(Arc<Exchange>, QueueOrExchange);
+
+impl BindingRight {
+    pub(crate) fn check(asker: Asker, source: &Arc<Exchange>, destination: &QueueOrExchange) -> Result<Self, Denied> {
+        let Asker { access, actor, .. } = asker;
+        // It waits for the owner, so nobody may make it whose own messages would be turned away meanwhile.
+        let is_for_owner = access.declares_for_owner(actor, source)
+            && access.declares_for_owner(actor, destination)
+            && source.acl().map(|acl| acl.owner().clone()) == destination.acl().map(|acl| acl.owner().clone())
+            && !access.explain(actor, Action::Publish, source, None).allowed;
+        if !is_for_owner {
+            BindRights::check(asker, source, destination)?;
+        }
+        Ok(Self(Arc::clone(source), destination.clone()))
+    }
+
+    pub(crate) fn ends(&self) -> (Arc<Exchange>, QueueOrExchange) {
+        (Arc::clone(&self.0), self.1.clone())
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use wardmq_access::{Access, Acl, Actor, ChangeListener, Resource};
+use wardmq_access::{Access, Actor, ChangeListener};
 use wardmq_message_store::{Lsn, Recovered, Store, Txn};
 use wardmq_protocol::Refusal;
 
@@ -15,17 +15,13 @@ use crate::background::{run_next_timer, run_timers, watch_clock};
 use crate::client::Client;
 use crate::clock::Clock;
 use crate::edit::Edit;
-use crate::error::{AclError, Error};
+use crate::error::Error;
 use crate::fairness::watch_owners;
 use crate::namespace::VISITED_AT_ONCE;
-use crate::resource::{QueueOrExchange, ResourceRef};
 use crate::route::RightsChange;
 use crate::services::{Backpressure, Services};
 use crate::settings::Settings;
 use crate::{catalog, load};
-
-/// How many subjects may have grants on one resource, whose list is stored whole at each change.
-const MAX_GRANTS: usize = 10_000;
 
 /// All namespaces, with their queues and exchanges. Clones share one broker.
 #[derive(Clone)]
@@ -138,44 +134,6 @@ impl Broker {
         Client::open(&self.services, actor.clone(), namespace)
     }
 
-    /// Changes a resource's owner or grants. On return the change is in force and synced.
-    ///
-    /// `change` is given the resource as it is now, decides whether its caller may, and returns the new list. It runs
-    /// under the namespace's lock, so it must be quick and must not call the broker.
-    pub async fn change_acl<E>(
-        &self,
-        target: &ResourceRef,
-        change: impl FnOnce(&ResourceRef, &Acl) -> Result<Acl, E>,
-    ) -> Result<(), AclError<E>> {
-        let namespace = self.services.namespace(target.namespace()).ok_or(AclError::Missing)?;
-        let (changed, lsn) = Edit::run(&self.services, &namespace, |edit| {
-            let (kind, name) = (target.kind(), target.name());
-            let resource = edit.current(kind, name);
-            let before = resource.acl().ok_or(AclError::Missing)?;
-            let mut after = change(&resource, &before).map_err(AclError::Refused)?;
-            let resource = edit.resource(kind, name);
-            if after.owner() != before.owner()
-                && matches!(&resource, Some(QueueOrExchange::Exchange(it)) if it.is_built_in())
-            {
-                return Err(AclError::BuiltIn);
-            }
-            if after.grants().count() > before.grants().count().max(MAX_GRANTS) {
-                return Err(AclError::TooManyGrants(MAX_GRANTS));
-            }
-            if after != *before {
-                after.note_ended_reply_rights(&before, self.services.clock.now());
-                match (&resource, edit.remembered(kind, name).cloned()) {
-                    (Some(resource), _) => edit.set_acl(resource, after),
-                    (None, kept) => kept.into_iter().for_each(|kept| edit.remember(kept.with(after.clone()))),
-                }
-                edit.recheck_rights_on(resource);
-            }
-            Ok(())
-        });
-        changed?;
-        self.synced(lsn).await.map_err(AclError::Failed)
-    }
-
     /// Hands the live routes of those who depart to their heirs. Of one who is deleted, the resources go along and the
     /// grants end.
     ///
@@ -232,7 +190,7 @@ impl Broker {
         txn.commit()
     }
 
-    async fn synced(&self, lsn: Lsn) -> Result<(), Error> {
+    pub(crate) async fn synced(&self, lsn: Lsn) -> Result<(), Error> {
         Ok(self.services.store.wait(lsn).await?)
     }
 }

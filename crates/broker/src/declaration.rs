@@ -1,12 +1,13 @@
 //! Pieces of topology, as callers name them.
 
-use wardmq_access::Kind;
+use wardmq_access::{Kind, Resource};
 use wardmq_protocol::{Refusal, Table};
 
 use crate::exchange::ExchangeOptions;
 use crate::names::{check_name, check_short, not_default};
 use crate::policy::PolicySpec;
 use crate::queue::QueueSpec;
+use crate::resource::{QueueOrExchange, ResourceRef};
 
 /// A queue to declare.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -69,6 +70,13 @@ impl QueueOptions {
     }
 }
 
+impl QueueSpec {
+    fn options(&self) -> QueueOptions {
+        let Self { durable, auto_delete, exclusive_to, .. } = *self;
+        QueueOptions { durable, auto_delete, exclusive: exclusive_to.is_some(), arguments: self.arguments.clone() }
+    }
+}
+
 impl BindingSpec {
     /// Queues or exchanges.
     pub fn destination_kind(&self) -> Kind {
@@ -77,5 +85,15 @@ impl BindingSpec {
 
     pub(crate) fn check_not_default(&self) -> Result<(), Refusal> {
         not_default(&self.source).and(not_default(&self.destination)).map(drop)
+    }
+}
+
+impl ResourceRef {
+    /// How it was declared, if it exists.
+    pub fn declaration(&self) -> Option<Declaration> {
+        Some(match self.existing()? {
+            QueueOrExchange::Queue(queue) => Declaration::Queue(self.name().into(), queue.spec.options()),
+            QueueOrExchange::Exchange(exchange) => Declaration::Exchange(self.name().into(), exchange.spec.clone()),
+        })
     }
 }

@@ -36,6 +36,9 @@ pub enum AclError<E> {
     /// The change would pass the limit on grantees.
     #[error("a queue or an exchange can have grants to {0} users and groups; grant to a group instead")]
     TooManyGrants(usize),
+    /// The change would pass the limit on grants with routing keys.
+    #[error("a queue or an exchange can have {0} grants with a key, and few large expressions; use wider globs")]
+    TooManyKeys(usize),
     /// The caller's own decision.
     #[error(transparent)]
     Refused(E),

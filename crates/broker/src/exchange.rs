@@ -65,6 +65,10 @@ pub(crate) struct Delay {
 }
 
 impl Exchange {
+    pub(crate) fn holds_messages(&self) -> bool {
+        self.delay.as_ref().is_some_and(|delay| !delay.log.is_empty())
+    }
+
     pub(crate) fn is_built_in(&self) -> bool {
         BUILT_IN.iter().any(|(name, _)| **name == *self.name)
     }

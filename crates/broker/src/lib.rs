@@ -16,6 +16,7 @@
 //! | `client`, `background`, `load`, `broker`, `inspect`, `usage` | Operations, and the broker as a whole |
 
 mod account;
+mod acl_change;
 mod arguments;
 mod background;
 mod binding;
@@ -59,6 +60,7 @@ mod turn;
 mod usage;
 
 pub use account::Tenant;
+pub use acl_change::check_acl_change;
 pub use arguments::consumer_priority;
 pub use broker::Broker;
 pub use catalog::mend_topology;
@@ -82,7 +84,7 @@ pub use queue::{ChannelWindow, Consumer, Dealt, Mailbox, Outcome, Parcel, Queue,
 pub use quota::Tally;
 pub use reply::DIRECT_REPLY_TO;
 pub use resource::ResourceRef;
-pub use route::{Departure, RightsChange};
+pub use route::{Departure, KeptRoutes, RightsChange};
 pub use routing::{Committed, Hold, OwnedPublish, Publisher, Staged, Terms};
 pub use services::Backpressure;
 pub use settings::Settings;

@@ -32,6 +32,10 @@ impl Tally {
         }
     }
 
+    pub(crate) fn of(&self, subject: &SubjectId) -> u32 {
+        self.0.lock().get(subject).copied().unwrap_or(0)
+    }
+
     pub(crate) fn has(&self, subject: &SubjectId) -> bool {
         self.0.lock().contains_key(subject)
     }

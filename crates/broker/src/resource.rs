@@ -89,14 +89,14 @@ struct Name {
 }
 
 impl ResourceRef {
-    /// Whether it stays until someone deletes it: it outlives a restart, and is neither exclusive nor auto-delete.
-    pub fn is_durable(&self) -> bool {
+    /// Whether it stays until someone deletes it: it outlives a restart, and neither expires nor is auto-delete.
+    pub fn is_lasting(&self) -> bool {
         self.existing().is_some_and(|resource| {
-            let auto_delete = match resource {
-                QueueOrExchange::Queue(queue) => queue.spec.auto_delete,
+            let goes_by_itself = match resource {
+                QueueOrExchange::Queue(queue) => queue.spec.auto_delete || queue.declared.expires.is_some(),
                 QueueOrExchange::Exchange(exchange) => exchange.spec.auto_delete,
             };
-            resource.is_stored() && !auto_delete
+            resource.is_stored() && !goes_by_itself
         })
     }
 
@@ -119,10 +119,6 @@ impl ResourceRef {
             Referent::Existing(resource) => Some(resource),
             Referent::Name(_) => None,
         }
-    }
-
-    pub(crate) fn is(&self, resource: &QueueOrExchange) -> bool {
-        self.existing().is_some_and(|existing| existing.id() == resource.id())
     }
 
     pub(crate) fn named(resource: &impl Resource) -> Self {

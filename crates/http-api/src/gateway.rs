@@ -106,12 +106,12 @@ async fn send(way: Way, mut request: Request) -> Result<Response> {
     Ok(response.map(Body::new))
 }
 
-/// Asks the leader for `path` with the caller's credentials. Returns its answer if that is a refusal.
-async fn refusal(way: Way, request: Request, path: &'static str) -> Result<Option<Response>> {
+/// Asks the leader for `path` with the caller's credentials.
+async fn ask(way: Way, request: Request, path: &'static str) -> Result<Response> {
     let (mut head, _) = request.into_parts();
     head.uri = Uri::from_static(path);
     _ = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].map(|name| head.headers.remove(name));
-    Ok(Some(send(way, Request::from_parts(head, Body::empty())).await?).filter(|it| !it.status().is_success()))
+    send(way, Request::from_parts(head, Body::empty())).await
 }
 
 async fn show_readiness(State(gateway): State<Gateway>, request: Request) -> Result<Response> {
@@ -122,23 +122,28 @@ async fn show_readiness(State(gateway): State<Gateway>, request: Request) -> Res
     send(gateway.find_way(&extensions, PROBE_PATIENCE).await?, request).await
 }
 
-/// Only the leader shows the broker's figures, so that a sum over all members counts each once.
+/// Only the leader shows the broker's figures, so that a sum over all members counts each once. A team
+/// cannot tell which member leads, and gets its own figures from any.
 async fn show_metrics(State(gateway): State<Gateway>, request: Request) -> Result<Response> {
     let extensions = request.extensions().clone();
-    let refused = match (gateway.find_way(&extensions, PROBE_PATIENCE).await, &gateway.door) {
+    let from_leader = match (gateway.find_way(&extensions, PROBE_PATIENCE).await, &gateway.door) {
         (Ok(way), _) if way.is_local() => return send(way, request).await,
         (_, Door::Control) => None,
-        (way, _) => refusal(way?, request, "/api/ward/cluster/leader").await?,
+        (way, _) => {
+            let answer = ask(way?, request, "/api/ward/team-metrics").await?;
+            Some(answer).filter(|answer| answer.status() != StatusCode::NO_CONTENT)
+        }
     };
     let page = || ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::follower_page(gateway.cluster.figures()));
-    Ok(refused.unwrap_or_else(|| page().into_response()))
+    Ok(from_leader.unwrap_or_else(|| page().into_response()))
 }
 
 async fn check_quorum(State(gateway): State<Gateway>, request: Request) -> Result<Response> {
     let extensions = request.extensions().clone();
     let way = gateway.find_way(&extensions, WAIT_FOR_A_LEADER).await?;
-    if let Some(refused) = refusal(way, request, "/api/ward/whoami").await? {
-        return Ok(refused);
+    let login = ask(way, request, "/api/ward/whoami").await?;
+    if !login.status().is_success() {
+        return Ok(login);
     }
     let (status, answer) = match gateway.cluster.status().await.quorum_critical {
         true => {

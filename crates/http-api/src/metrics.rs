@@ -8,7 +8,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 use wardmq_access::Resource;
-use wardmq_admin::{Metrics, NamespaceMetrics, QueueInfo, UsageView};
+use wardmq_admin::{Metrics, NamespaceMetrics, OwnedMetrics, QueueInfo, UsageView};
 use wardmq_cluster::{Figures, Role};
 
 pub(crate) const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
@@ -20,6 +20,9 @@ const PER_NAMESPACE: &[Column<NamespaceMetrics>] = &[
     ("connections", Gauge, "Open AMQP connections.", |each| each.connections as u64),
     ("channels", Gauge, "Open channels.", |each| each.channels as u64),
     ("routes_suspended", Gauge, "Routes for which no author holds the rights.", |each| each.suspended_routes as u64),
+    ("old_password_connections", Gauge, "Connections that use a password that is being rotated out.", |each| {
+        each.old_password_connections as u64
+    }),
     ("consumers", Gauge, "Consumers.", |each| each.totals.consumers as u64),
     ("queues", Gauge, "Queues.", |each| each.totals.queues as u64),
     ("messages_ready", Gauge, "Messages that wait for a consumer.", |each| each.totals.ready),
@@ -58,7 +61,13 @@ const PER_TENANT: &[TenantColumn] = &[
 pub(crate) fn page(mut metrics: Metrics) -> String {
     let cluster = metrics.cluster.take().map(|figures| encode(ClusterScrape(figures)));
     let process = ProcessScrape { resident: metrics.alarms.resident, free_disk: Some(metrics.store.free_disk_bytes) };
-    encode(process) + &encode(Scrape(metrics)) + &cluster.unwrap_or_default()
+    let owned = std::mem::take(&mut metrics.owned);
+    encode(process) + &encode(Scrape(metrics)) + &team_page(owned) + &cluster.unwrap_or_default()
+}
+
+/// The queues and tenants alone.
+pub(crate) fn team_page(metrics: OwnedMetrics) -> String {
+    encode(OwnedScrape(metrics))
 }
 
 /// The page of a member that runs no engine.
@@ -143,7 +152,7 @@ struct Scrape(Metrics);
 
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let Metrics { namespaces, queues, tenants, alarms, store, .. } = &self.0;
+        let Metrics { namespaces, alarms, store, .. } = &self.0;
         let mut metric = |name, kind, help, samples: Samples| put(&mut encoder, name, kind, help, samples);
         let by =
             |label, values: &[(&'static str, u64)]| values.iter().map(|&(text, n)| (vec![(label, text)], n)).collect();
@@ -157,23 +166,8 @@ impl Collector for Scrape {
             let samples = namespaces.iter().map(|each| (vec![("namespace", &*each.name)], read(each)));
             metric(name, kind, help, samples.collect())?;
         }
-        for &(name, kind, help, read) in PER_QUEUE {
-            let samples = queues
-                .iter()
-                .map(|(info, queue)| (vec![("namespace", queue.namespace()), ("queue", queue.name())], read(info)));
-            metric(name, kind, help, samples.collect())?;
-        }
         let used = alarms.memory_use;
-        for &(name, help, read) in PER_TENANT {
-            let samples = tenants.iter().filter_map(|each| Some((vec![("tenant", &*each.tenant)], read(each)?)));
-            metric(name, Gauge, help, samples.collect())?;
-        }
-        let held_back = tenants.iter().flat_map(|each| {
-            each.held_back_for.iter().map(|&cause| (vec![("tenant", &*each.tenant), ("cause", cause)], 1))
-        });
-        metric("tenant_held_back", Gauge, "1 while its publishes are held back or refused.", held_back.collect())?;
         let gauges = [
-            ("queues_left_out", "Queues beyond the limit on series of their own.", Some(self.0.queues_left_out as u64)),
             ("memory_watermark_bytes", "The resident memory at which publishers are held back.", alarms.watermark),
             ("topology_memory_bytes", "Queues, exchanges, bindings and consumers, estimated.", Some(used.topology)),
             ("delivery_memory_bytes", "What waits for clients to read it.", Some(used.deliveries)),
@@ -193,5 +187,31 @@ impl Collector for Scrape {
         encoder
             .encode_descriptor("sync_seconds", "The time to write and sync one group commit.", None, Histogram)?
             .encode_histogram::<NoLabelSet>(store.sync_time.as_secs_f64(), store.syncs, &buckets, None)
+    }
+}
+
+#[derive(Debug)]
+struct OwnedScrape(OwnedMetrics);
+
+impl Collector for OwnedScrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let OwnedMetrics { queues, queues_left_out, tenants } = &self.0;
+        let mut metric = |name, kind, help, samples: Samples| put(&mut encoder, name, kind, help, samples);
+        for &(name, kind, help, read) in PER_QUEUE {
+            let samples = queues
+                .iter()
+                .map(|(info, queue)| (vec![("namespace", queue.namespace()), ("queue", queue.name())], read(info)));
+            metric(name, kind, help, samples.collect())?;
+        }
+        for &(name, help, read) in PER_TENANT {
+            let samples = tenants.iter().filter_map(|each| Some((vec![("tenant", &*each.tenant)], read(each)?)));
+            metric(name, Gauge, help, samples.collect())?;
+        }
+        let held_back = tenants.iter().flat_map(|each| {
+            each.held_back_for.iter().map(|&cause| (vec![("tenant", &*each.tenant), ("cause", cause)], 1))
+        });
+        metric("tenant_held_back", Gauge, "1 while its publishes are held back or refused.", held_back.collect())?;
+        let left_out = vec![(Vec::new(), *queues_left_out as u64)];
+        metric("queues_left_out", Gauge, "Queues beyond the limit on series of their own.", left_out)
     }
 }

@@ -4,11 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use wardmq_access::{Pattern, Policy, Scope, SubjectId, SubjectName};
+use wardmq_access::{Pattern, PatternGrant, Policy, Scope, SubjectId, SubjectName};
 
 use crate::record::{Installation, Item, LastLogin, ProxyUse, TokenUse};
 use crate::validate::Flaw;
 use crate::{Error, Group, Namespace, Outsider, Record, Reservation, Token, User, token};
+
+/// By holder and scope.
+type OwnersGrants = OrdMap<(SubjectId, Scope), Arc<PatternGrant>>;
 
 /// An immutable snapshot of the store. A clone shares its memory. Listings are in the order of names.
 #[derive(Clone, Default, derive_more::Debug)]
@@ -19,6 +22,7 @@ pub struct Directory {
     pub(crate) outsiders: OrdMap<String, Arc<Outsider>>,
     pub(crate) namespaces: OrdMap<String, Arc<Namespace>>,
     pub(crate) reservations: OrdMap<(String, Pattern), Arc<Reservation>>,
+    pub(crate) grants: OrdMap<SubjectId, OwnersGrants>,
     pub(crate) last_logins: OrdMap<SubjectId, Arc<LastLogin>>,
     pub(crate) token_uses: OrdMap<String, Arc<TokenUse>>,
     pub(crate) proxy_uses: OrdMap<SubjectId, Arc<ProxyUse>>,
@@ -154,6 +158,7 @@ impl Directory {
         let decided = all(&self.namespaces).chain(all(&self.groups)).chain(all(&self.users));
         let decided = decided.chain(all(&self.outsiders)).chain(all(&self.reservations));
         decided
+            .chain(self.grants.values().flat_map(all))
             .chain(all(&self.last_logins))
             .chain(all(&self.token_uses))
             .chain(all(&self.proxy_uses))
@@ -193,6 +198,10 @@ impl Directory {
                 self.policy.reserve(&namespace, pattern.clone(), owner);
                 replace(&mut self.reservations, (namespace, pattern), reservation)
             }
+            Item::PatternGrant(grant) => {
+                self.policy.add_pattern_grant(grant.owner.clone(), grant.subject.clone(), grant.scope.clone());
+                self.put_grant(grant)
+            }
             Item::LastLogin(login) => {
                 self.policy.set_login_groups(login.user.clone(), &login.groups);
                 replace(&mut self.last_logins, login.user.clone(), login)
@@ -230,6 +239,10 @@ impl Directory {
             Item::Reservation(reservation) => {
                 self.policy.unreserve(&reservation.namespace, &reservation.pattern);
                 self.reservations.remove(&(reservation.namespace.clone(), reservation.pattern.clone()));
+            }
+            Item::PatternGrant(grant) => {
+                self.policy.remove_pattern_grant(&grant.owner, &grant.subject, &grant.scope);
+                self.remove_grant(grant);
             }
             Item::LastLogin(login) => {
                 self.policy.set_login_groups(login.user.clone(), &[]);

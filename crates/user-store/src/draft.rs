@@ -186,7 +186,7 @@ impl Draft {
         self.put_checked(namespace).map(|()| result)
     }
 
-    /// Deletes a namespace, with the scopes, permissions and reservations in it.
+    /// Deletes a namespace, with the scopes, permissions, reservations and pattern grants in it.
     pub fn delete_namespace(&mut self, name: &str) -> Result<(), Error> {
         let namespace = self.namespace(name)?.clone();
         let before = self.directory.clone();
@@ -206,6 +206,7 @@ impl Draft {
         for reservation in before.reservations().filter(|reservation| reservation.namespace == name) {
             self.remove(reservation.clone());
         }
+        self.remove_grants_where(|grant| grant.scope.namespace() == name);
         self.remove(namespace);
         Ok(())
     }
@@ -260,7 +261,7 @@ impl Draft {
         self.changes.insert(record.key(), None);
     }
 
-    fn put_checked(&mut self, record: impl Into<Record>) -> Result<(), Error> {
+    pub(crate) fn put_checked(&mut self, record: impl Into<Record>) -> Result<(), Error> {
         let record = record.into();
         self.check_room(&record)?;
         self.check_ends(&record)?;
@@ -277,6 +278,8 @@ impl Draft {
         for reservation in self.reservations.clone().values().filter(|reservation| reservation.owner == *gone) {
             self.put(Reservation { owner: heir.clone(), ..Reservation::clone(reservation) });
         }
+        // In the heir's name they would cover what the heir owns already.
+        self.remove_grants_where(|grant| grant.owner == *gone || grant.subject == *gone);
         Ok(())
     }
 

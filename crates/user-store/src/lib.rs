@@ -1,4 +1,4 @@
-//! Users, credentials, groups, scopes, reservations and namespaces.
+//! Users, credentials, groups, scopes, reservations, pattern grants and namespaces.
 //!
 //! [`Users`] is the service. It serves reads from an immutable [`Directory`] in memory, checks passwords and tokens
 //! for login modules, and makes each [`Draft`] of changes durable before it puts it in force. It validates data, and
@@ -14,6 +14,7 @@ mod durable;
 mod error;
 mod expressions;
 mod file;
+mod grants;
 mod hash;
 mod limits;
 mod login;

@@ -5,7 +5,7 @@ use wardmq_access::{Scope, SubjectId};
 use crate::record::Item;
 use crate::{Directory, Error, Record, Token};
 
-/// Of each: stored users, groups, outside users with scopes, namespaces and reservations.
+/// Of each: stored users, groups, outside users with scopes, namespaces, reservations and pattern grants.
 const MAX_RECORDS: usize = 1_000_000;
 /// Of one user or group, whose record is written whole at each change.
 const MAX_SCOPES: usize = 200_000;
@@ -43,6 +43,10 @@ impl Directory {
             }
             Item::Reservation(new) => {
                 ("reservations", self.reservation(&new.namespace, &new.pattern).is_none(), self.reservations.len())
+            }
+            Item::PatternGrant(new) => {
+                self.check_grant_room(new)?;
+                ("pattern grants", true, self.grants.values().map(imbl::OrdMap::len).sum())
             }
             Item::LastLogin(_) | Item::TokenUse(_) | Item::ProxyUse(_) | Item::Installation(_) => return Ok(()),
         };

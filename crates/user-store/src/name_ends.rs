@@ -37,6 +37,7 @@ impl Directory {
                 }
                 if old.is_some() { Ok(()) } else { new.pattern.check_ends() }
             }
+            Item::PatternGrant(new) if !self.has_pattern_grant(new) => new.scope.check_ends(),
             _ => Ok(()),
         }
     }

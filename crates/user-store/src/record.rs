@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use wardmq_access::{NamespaceSettings, Pattern, Quota, Scope, SubjectId};
+use wardmq_access::{NamespaceSettings, Pattern, PatternGrant, Quota, Scope, SubjectId};
 
 use crate::{User, random, time};
 
@@ -21,6 +21,7 @@ pub(crate) enum Item {
     User(Arc<User>),
     Outsider(Arc<Outsider>),
     Reservation(Arc<Reservation>),
+    PatternGrant(Arc<PatternGrant>),
     LastLogin(Arc<LastLogin>),
     TokenUse(Arc<TokenUse>),
     ProxyUse(Arc<ProxyUse>),
@@ -38,6 +39,10 @@ impl Record {
             Item::Reservation(reservation) => {
                 let Reservation { namespace, pattern, .. } = &**reservation;
                 format!("reservation/{}/{namespace}/{pattern}", namespace.len())
+            }
+            Item::PatternGrant(grant) => {
+                let [owner, subject] = [&grant.owner, &grant.subject].map(SubjectId::to_string);
+                format!("pattern-grant/{}/{owner}/{}/{subject}/{}", owner.len(), subject.len(), grant.scope)
             }
             Item::LastLogin(login) => format!("last-login/{}", login.user),
             Item::TokenUse(used) => format!("token-use/{}", used.token),
@@ -207,7 +212,7 @@ macro_rules! records_from {
     )*};
 }
 
-records_from!(Namespace, Group, User, Outsider, Reservation, LastLogin, TokenUse, ProxyUse, Installation);
+records_from!(Namespace, Group, User, Outsider, Reservation, PatternGrant, LastLogin, TokenUse, ProxyUse, Installation);
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -55,8 +55,26 @@ impl Token {
         let id = hex::encode(random::bytes::<ID_BYTES>());
         let secret = Zeroizing::new(hex::encode(random::bytes::<SECRET_BYTES>()));
         let text = Zeroizing::new([TOKEN_PREFIX, &id, "_", &secret].concat());
-        let token = Self {
-            id: format!("{ID_PREFIX}{id}"),
+        (Self::with_text(format!("{ID_PREFIX}{id}"), &text), text)
+    }
+
+    /// The token whose text was made elsewhere, in the form that [`generate`](Self::generate) gives.
+    pub fn from_text(text: &str) -> Result<Self, Error> {
+        let is_hex = |part: &str, bytes| part.len() == 2 * bytes && part.bytes().all(|c| c.is_ascii_hexdigit());
+        match text.strip_prefix(TOKEN_PREFIX).and_then(|rest| rest.split_once('_')) {
+            Some((id, secret)) if is_hex(id, ID_BYTES) && is_hex(secret, SECRET_BYTES) => {
+                Ok(Self::with_text(format!("{ID_PREFIX}{id}"), text))
+            }
+            _ => Err(Error::Invalid(format!(
+                "it holds no token; make one with: \
+                 echo {TOKEN_PREFIX}$(openssl rand -hex {ID_BYTES})_$(openssl rand -hex {SECRET_BYTES})"
+            ))),
+        }
+    }
+
+    fn with_text(id: String, text: &str) -> Self {
+        Self {
+            id,
             sha256: TokenHash(Sha256::digest(text.as_bytes()).into()),
             created: time::now(),
             expires: None,
@@ -64,8 +82,12 @@ impl Token {
             via: None,
             made_by: Vec::new(),
             note: String::new(),
-        };
-        (token, text)
+        }
+    }
+
+    /// Whether the two have the same text.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.sha256.0.ct_eq(&other.sha256.0).into()
     }
 
     /// The public id, such as `token:ab12cd34ef56`.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wardmq_access::{ALL_NAMESPACES, DEFAULT_NAMESPACE, Scope, SubjectId};
+use wardmq_access::{ALL_NAMESPACES, DEFAULT_NAMESPACE, PatternGrant, Scope, SubjectId};
 use wardmq_sasl::TOKEN_PREFIX;
 
 use crate::record::Item;
@@ -88,6 +88,14 @@ impl Directory {
             Item::Reservation(reservation) => {
                 each("namespace", [&reservation.namespace], |name| self.check_place(name))?;
                 each("owner", [&reservation.owner], |owner| self.check_subject(owner))
+            }
+            Item::PatternGrant(grant) => {
+                each("scope", [&grant.scope], |scope| {
+                    PatternGrant::check_scope(scope)?;
+                    self.check_place(scope.namespace())
+                })?;
+                each("owner", [&grant.owner], |owner| self.check_subject(owner))?;
+                each("subject", [&grant.subject], |subject| self.check_subject(subject))
             }
             Item::LastLogin(_) | Item::TokenUse(_) | Item::ProxyUse(_) | Item::Installation(_) => Ok(()),
         }

@@ -58,6 +58,11 @@ impl Access {
         let has_pattern = (scopes.by_ref().take(JUDGED_AT_ONCE))
             .any(|scope| scope.is_about(target.kind, Action::Get) && scope.names().is_some())
             || scopes.next().is_some();
-        !(self.has_custom_controller || is_bounded || is_inherited || is_audited || has_pattern)
+        !(self.has_custom_controller
+            || is_bounded
+            || is_inherited
+            || is_audited
+            || has_pattern
+            || judge.holds_pattern_grants())
     }
 }

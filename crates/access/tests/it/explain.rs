@@ -10,7 +10,10 @@ fn a_refusal_comes_with_the_command_that_lifts_it() {
     world.give("group:team", "deny queues:purge in * on o*");
     world.join("team", "bob");
     let remedy = |action, target: Target<'_>| {
-        world.access.explain(&world.login("bob"), action, &target, None).remedy.unwrap().to_string()
+        let (bob, names) = (world.login("bob"), Pattern::literal(target.name()).unwrap());
+        let rule = world.access.explain(&bob, action, &target, None).rule;
+        let wish = Wish { action, target: target.clone(), takes_grants: true, names, keys: None };
+        world.access.advise(&bob, &wish, &rule).remedy.unwrap().to_string()
     };
     let owned = |name| world.owned(queue(name), "alice", &[]);
     assert_eq!(remedy(Action::Consume, owned("orders")), "wardmq grant bob consume queue orders");

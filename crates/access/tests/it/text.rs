@@ -137,3 +137,19 @@ proptest! {
         prop_assert_eq!(found, matching.max_by_key(|pattern| (pattern.as_str().len(), *pattern)));
     }
 }
+
+#[test]
+fn only_the_random_part_of_a_name_becomes_a_wildcard() {
+    for (name, pattern) in [
+        ("reply_9f86d081884c7d659a2feaa0c55ad015", "reply_*"),
+        ("celeryev.1b4e28ba-2fa1-11d2-883f-0016d3cca427", "celeryev.*"),
+        ("1b4e28ba-2fa1-11d2-883f-0016d3cca427.reply.celery.pidbox", "*.reply.celery.pidbox"),
+        ("1b4e28ba-2fa1-11d2-883f-0016d3cca427", "????????-????-????-????-????????????"),
+        ("amq.gen-Jz_ty20BRgKO-HjmUJj0wL", "amq.gen-*"),
+        ("worker-1767225600", "worker-*"),
+        ("orders.v2.deadbeef", "orders.v2.deadbeef"),
+        ("re:a*", r"\re:a\*"),
+    ] {
+        assert_eq!(Pattern::like(name).unwrap().as_str(), pattern);
+    }
+}

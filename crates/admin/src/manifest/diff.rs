@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 use utoipa::ToSchema;
-use wardmq_access::{Limits, NamespaceSettings, Quota, Scope, SubjectName};
+use wardmq_access::{Kind, Limits, NamespaceSettings, Quota, Scope, SubjectName};
 
 use crate::namespaces::mode_name;
 use crate::step::Step;
@@ -12,7 +12,7 @@ use crate::step::Step;
 #[derive(Serialize, ToSchema)]
 pub(super) struct DiffLine {
     op: Op,
-    /// A subject, `namespace NAME` or `reservation PATTERN in NAMESPACE`.
+    /// A subject, `namespace NAME`, or a reservation, queue, exchange or policy, as in `queue NAME in NAMESPACE`.
     pub(super) target: String,
     /// What about the target is added, removed or set.
     detail: Option<String>,
@@ -20,13 +20,23 @@ pub(super) struct DiffLine {
 
 #[derive(Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum Op {
+pub(super) enum Op {
     Add,
     Set,
-    /// Takes a scope or a membership from the target.
+    /// Takes a scope, a membership, a grant or a binding from the target.
     Remove,
     /// Deletes the target itself.
     Delete,
+}
+
+impl DiffLine {
+    pub(super) fn set(target: impl Display, detail: String) -> Self {
+        line(Op::Set, target, detail)
+    }
+
+    pub(super) fn on(op: Op, (kind, name): (Kind, &str), namespace: &str, detail: Option<String>) -> Self {
+        line(op, format_args!("{} {name} in {namespace}", kind.singular()), detail)
+    }
 }
 
 fn line(op: Op, target: impl Display, detail: impl Into<Option<String>>) -> DiffLine {
@@ -38,9 +48,14 @@ pub(super) fn lines(step: &Step) -> Vec<DiffLine> {
     let each = |op, subject, scopes: &[Scope]| {
         scopes.iter().map(|scope| line(op, subject, format!("scope {scope}"))).collect()
     };
+    let grants = |op, owner, subject, scopes: &[Scope]| {
+        scopes.iter().map(|scope| line(op, subject, format!("grant of {scope}, from {owner}"))).collect()
+    };
     vec![match step {
         Step::AddScopes { subject, scopes } => return each(Op::Add, subject, scopes),
         Step::RemoveScopes { subject, scopes } => return each(Op::Remove, subject, scopes),
+        Step::GrantOn { owner, subject, scopes } => return grants(Op::Add, owner, subject, scopes),
+        Step::RevokeOn { owner, subject, scopes } => return grants(Op::Remove, owner, subject, scopes),
         Step::AddUser { name } => line(Op::Add, user(name), "new, without a password".to_owned()),
         Step::SetEnabled { user: name, enabled } => line(Op::Set, user(name), format!("enabled = {enabled}")),
         Step::SetAddresses { user: name, addresses } => {

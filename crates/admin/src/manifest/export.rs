@@ -1,16 +1,19 @@
 //! The state in force, as a manifest.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use utoipa::ToSchema;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Scope, SubjectName};
 use wardmq_user_store::Directory;
 
-use super::file::{FORMAT, GroupEntry, Manifest, NamespaceEntry, ReservationEntry, UserEntry};
+use super::file::{FORMAT, GroupEntry, Manifest, NamespaceEntry, ReservationEntry, TeamEntry, UserEntry};
 use crate::error::{Error, Result};
 use crate::service::Admin;
 use crate::{scopes, users};
 
-const HEADER: &str = "# WardMQ's users and rights, for `wardmq apply`. Passwords and tokens are not in here.\n";
+const HEADER: &str =
+    "# WardMQ's users, rights and topology, for `wardmq apply`. Passwords and tokens are not in here.\n";
 const PARTIAL: &str = "# This is only the part that its author may see.\n";
 
 #[derive(Serialize, ToSchema)]
@@ -20,6 +23,8 @@ pub struct Export {
     /// The same content as JSON.
     #[schema(value_type = Object)]
     manifest: Manifest,
+    /// What it leaves out, because a route of it is suspended or limited, or because TOML cannot hold its arguments.
+    left_out: Vec<String>,
 }
 
 /// What one actor may see of the directory. `apply` compares a file with this, so it leaves the rest alone.
@@ -54,6 +59,7 @@ impl VisiblePart {
                     max_bytes: user.limits.bytes,
                     max_rate: user.limits.rate,
                     scopes,
+                    ..UserEntry::default()
                 };
                 visible.manifest.users.insert(user.name().to_owned(), entry);
             }
@@ -90,12 +96,12 @@ impl VisiblePart {
 }
 
 impl Admin {
-    /// Takes `users:get`, or an empty export could pass for the truth.
+    /// Takes `users:get` or names of one's own, or an empty export could pass for the truth.
     pub fn may_export(&self, who: &Actor) -> Result<()> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         let groups = directory.groups().map(|group| SubjectName::group(group.name()));
         let mut subjects = groups.chain(directory.users().map(|user| SubjectName::user(user.name())));
-        if !subjects.any(|subject| users::is_visible(&subject, &authority)) {
+        if !self.has_names(who, &directory) && !subjects.any(|subject| users::is_visible(&subject, &authority)) {
             authority.may(Kind::Users, Action::Get, ALL_NAMESPACES, "")?;
         }
         Ok(())
@@ -103,10 +109,27 @@ impl Admin {
 
     pub fn export(&self, who: &Actor) -> Result<Export> {
         self.may_export(who)?;
-        let VisiblePart { manifest, is_partial } =
-            VisiblePart::of(&self.user_store().directory(), &self.access().authority(who));
+        let directory = self.user_store().directory();
+        let VisiblePart { mut manifest, is_partial } = VisiblePart::of(&directory, &self.access().authority(who));
+        manifest.gather_teams();
+        let holdings = directory.namespaces().flat_map(|it| self.export_holdings(who, it.name(), &mut manifest));
+        let left_out: Vec<_> = holdings.collect();
+        manifest.grants.extend(self.export_pattern_grants(who));
         let body =
             toml::to_string_pretty(&manifest).map_err(|error| Error::internal("cannot write the export", error))?;
-        Ok(Export { toml: [HEADER, if is_partial { PARTIAL } else { "" }, &body].concat(), manifest })
+        let remarks: String = left_out.iter().map(|what| format!("# Left out: {what}\n")).collect();
+        Ok(Export {
+            toml: [HEADER, if is_partial { PARTIAL } else { "" }, &remarks, &body].concat(),
+            manifest,
+            left_out,
+        })
+    }
+
+    /// The teams that the caller is in.
+    pub(super) fn teams_of(&self, who: &Actor, directory: &Directory) -> BTreeMap<String, TeamEntry> {
+        let mut whole = VisiblePart::of(directory, &self.access().authority(&Actor::root())).manifest;
+        whole.groups.retain(|name, _| directory.group(name).is_ok_and(|group| self.is_member(who, &group.subject())));
+        whole.gather_teams();
+        whole.teams
     }
 }

@@ -1,16 +1,17 @@
-//! The file of `export` and `apply`: namespaces, groups, users, scopes and reservations, and never a secret.
+//! The file of `export` and `apply`: users, rights and topology, and never a secret.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use serde::{Deserialize, Deserializer, Serialize};
-use wardmq_access::{
-    DEFAULT_NAMESPACE, Limits, Mode, Modes, NamespaceSettings, Pattern, Quota, Scope, Size, SubjectName,
-};
+use wardmq_access::{Kind, Limits, Mode, Modes, NamespaceSettings, Pattern, Quota, Scope, Size, SubjectName};
 use wardmq_sasl::AddressRange;
 use wardmq_user_store::toml_text;
 use wardmq_user_store::toml_text::Fault;
 
+use super::entries::{
+    BindingEntry, ExchangeEntry, GrantEntry, PolicyEntry, QueueEntry, default_namespace, is_default_namespace,
+};
 use crate::error::{Error, Result};
 use crate::namespaces::parse_mode;
 
@@ -25,11 +26,56 @@ pub(super) struct Manifest {
     pub(super) namespaces: BTreeMap<String, NamespaceEntry>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) groups: BTreeMap<String, GroupEntry>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) teams: BTreeMap<String, TeamEntry>,
     /// Stored users, and outside users as `REALM/NAME`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) users: BTreeMap<String, UserEntry>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) reservations: Vec<ReservationEntry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) exchanges: Vec<ExchangeEntry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) queues: Vec<QueueEntry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) bindings: Vec<BindingEntry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) policies: Vec<PolicyEntry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) grants: Vec<GrantEntry>,
+}
+
+/// The text of a manifest, for finding the line of an entry.
+pub(super) struct Source(pub(super) String);
+
+impl Source {
+    /// Puts the line of the entry at `path` before the error, if there is a path.
+    pub(super) fn blame(&self, path: &[impl AsRef<str>], error: Error) -> Error {
+        let path: Vec<_> = path.iter().map(AsRef::as_ref).collect();
+        let text = toml_text::decode(self.0.as_bytes()).ok().filter(|_| path.first().is_some_and(|it| !it.is_empty()));
+        match text.and_then(|text| Fault::at(&text, toml_text::locate(&text, &path), "").line) {
+            Some(line) => error.within(format_args!("line {line}")),
+            None => error,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TeamEntry {
+    #[serde(default = "default_namespace", skip_serializing_if = "is_default_namespace")]
+    pub(super) namespace: String,
+    #[serde(default, deserialize_with = "toml_text::list")]
+    pub(super) names: Vec<Pattern>,
+    /// Left out, only the entries of users say who is in it.
+    pub(super) members: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) max_bytes: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) max_rate: Option<NonZeroU32>,
+    /// Besides those that every team has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "toml_text::list")]
+    pub(super) scopes: Vec<Scope>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,6 +114,11 @@ pub(super) struct UserEntry {
     /// Left out, it stays as it is, so that a routine `apply` does not undo an urgent `user disable`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) enabled: Option<bool>,
+    /// Paths, relative to the manifest. Left out, the user's credentials stay as they are.
+    #[serde(skip_serializing)]
+    pub(super) password_file: Option<String>,
+    #[serde(skip_serializing)]
+    pub(super) token_file: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) groups: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "toml_text::list")]
@@ -91,10 +142,6 @@ pub(super) struct ReservationEntry {
     pub(super) namespace: String,
     pub(super) pattern: Pattern,
     pub(super) owner: SubjectName,
-}
-
-pub fn default_namespace() -> String {
-    DEFAULT_NAMESPACE.to_owned()
 }
 
 fn mode<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Mode>, D::Error> {
@@ -125,6 +172,51 @@ impl Manifest {
             return Err(Error::invalid("the file lists nothing").hint("start from what `wardmq export` prints"));
         }
         Ok(manifest)
+    }
+
+    /// Whether it speaks of users and their rights at large, so that pruning reaches those. Teams alone do not.
+    pub(super) fn lists_users(&self) -> bool {
+        !(self.namespaces.is_empty() && self.groups.is_empty() && self.users.is_empty() && self.reservations.is_empty())
+    }
+
+    pub(super) fn resources(&self) -> impl Iterator<Item = (&str, Kind, &str)> {
+        let queues = self.queues.iter().map(|entry| (&*entry.namespace, Kind::Queues, &*entry.name));
+        queues.chain(self.exchanges.iter().map(|entry| (&*entry.namespace, Kind::Exchanges, &*entry.name)))
+    }
+
+    /// Those that its bindings and grants name.
+    pub(super) fn resources_used(&self) -> impl Iterator<Item = (&str, Kind, &str)> {
+        let ends = self.bindings.iter().flat_map(|entry| {
+            let ends = entry.destination().into_iter().chain([(Kind::Exchanges, &*entry.source)]);
+            ends.map(|(kind, name)| (&*entry.namespace, kind, name))
+        });
+        ends.chain(self.grants.iter().filter_map(|it| Some((&*it.namespace, it.kind.into(), it.name.as_deref()?))))
+    }
+
+    pub(super) fn namespaces_named(&self) -> BTreeSet<&str> {
+        let of_teams = self.teams.values().map(|team| &team.namespace);
+        let of_grants = self.grants.iter().map(|entry| &entry.namespace);
+        let named = self.namespaces.keys().chain(of_teams).chain(of_grants).map(String::as_str);
+        named.chain(self.entries().map(|(namespace, _)| namespace)).collect()
+    }
+
+    /// The list and the place of the first entry that bears on the topology of a namespace.
+    pub(super) fn first_entry_in(&self, namespace: &str) -> Option<(&'static str, usize)> {
+        self.entries().find(|(place, _)| *place == namespace).map(|(_, entry)| entry)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&str, (&'static str, usize))> {
+        let of_one = self.grants.iter().map(|entry| entry.name.as_ref().map(|_| &entry.namespace));
+        let lists: [(_, Vec<_>); 5] = [
+            ("exchanges", self.exchanges.iter().map(|entry| Some(&entry.namespace)).collect()),
+            ("queues", self.queues.iter().map(|entry| Some(&entry.namespace)).collect()),
+            ("bindings", self.bindings.iter().map(|entry| Some(&entry.namespace)).collect()),
+            ("policies", self.policies.iter().map(|entry| Some(&entry.namespace)).collect()),
+            ("grants", of_one.collect()),
+        ];
+        lists.into_iter().flat_map(|(list, namespaces)| {
+            namespaces.into_iter().enumerate().filter_map(move |(place, it)| Some((it?.as_str(), (list, place))))
+        })
     }
 }
 

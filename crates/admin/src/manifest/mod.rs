@@ -2,10 +2,18 @@
 
 mod apply;
 mod diff;
+mod entries;
 mod export;
 mod file;
+mod grants;
+mod holdings;
 mod plan;
+mod planner;
+mod prune;
+mod secrets;
+mod teams;
 
 pub use self::apply::{Applied, ApplyOptions};
+pub use self::entries::default_namespace;
 pub use self::export::Export;
-pub use self::file::default_namespace;
+pub use self::secrets::{Secrets, secret_files};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wardmq_access::{Scope, SubjectName};
 
-use super::file::{GroupEntry, Manifest, UserEntry};
+use super::file::{GroupEntry, Manifest, ReservationEntry, UserEntry};
 use crate::error::{Error, Result};
 use crate::step::Step;
 
@@ -19,7 +19,8 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn between(now: &Manifest, wanted: &Manifest, prune: bool) -> Result<Self> {
+    /// `prune` is `None` if the file does not speak of what it leaves out.
+    pub(super) fn between(now: &Manifest, wanted: &Manifest, prune: Option<bool>) -> Result<Self> {
         let mut plan = Self::default();
         for (name, entry) in &wanted.namespaces {
             let (settings, held) = (entry.settings(), now.namespaces.get(name));
@@ -40,8 +41,9 @@ impl Plan {
         for (name, entry) in &wanted.users {
             plan.user(name, now.users.get(name), entry)?;
         }
+        plan.steps.extend(wanted.steps_for_teams(now));
         plan.reservations(now, wanted, prune)?;
-        plan.unlisted_subjects(now, wanted, prune)?;
+        prune.map_or(Ok(()), |prune| plan.unlisted_subjects(now, wanted, prune))?;
         Ok(plan)
     }
 
@@ -81,16 +83,16 @@ impl Plan {
         }
     }
 
-    fn reservations(&mut self, now: &Manifest, wanted: &Manifest, prune: bool) -> Result<()> {
+    fn reservations(&mut self, now: &Manifest, wanted: &Manifest, prune: Option<bool>) -> Result<()> {
         let mut held: BTreeMap<_, _> =
-            now.reservations.iter().map(|entry| ((&entry.namespace, &entry.pattern), &entry.owner)).collect();
+            now.reservations.iter().map(|entry| ((&entry.namespace, &entry.pattern), entry)).collect();
         let mut seen = BTreeSet::new();
         for entry in &wanted.reservations {
             let (namespace, pattern) = (&entry.namespace, &entry.pattern);
             if !seen.insert((namespace, pattern)) {
                 return Err(Error::invalid(format_args!("{pattern} is reserved twice in namespace {namespace:?}")));
             }
-            if held.remove(&(namespace, pattern)) != Some(&entry.owner) {
+            if held.remove(&(namespace, pattern)) != Some(entry) {
                 self.steps.push(Step::Reserve {
                     namespace: namespace.clone(),
                     pattern: pattern.clone(),
@@ -98,11 +100,13 @@ impl Plan {
                 });
             }
         }
-        for (namespace, pattern) in held.into_keys() {
-            if prune {
-                self.steps.push(Step::Unreserve { namespace: namespace.clone(), pattern: pattern.clone() });
-            } else {
-                self.kept.push(format!("reservation {pattern} in {namespace}"));
+        for ReservationEntry { namespace, pattern, .. } in held.into_values().filter(|entry| !wanted.is_teams(entry)) {
+            match prune {
+                Some(true) => {
+                    self.steps.push(Step::Unreserve { namespace: namespace.clone(), pattern: pattern.clone() })
+                }
+                Some(false) => self.kept.push(format!("reservation {pattern} in {namespace}")),
+                None => {}
             }
         }
         Ok(())
@@ -121,8 +125,13 @@ impl Plan {
             return Ok(());
         }
         let memberships = wanted.users.values().flat_map(|user| &user.groups).map(|name| SubjectName::group(name));
-        let named: BTreeSet<_> =
-            memberships.chain(wanted.reservations.iter().map(|entry| entry.owner.clone())).collect();
+        let members = wanted.teams.values().flat_map(|team| team.members.iter().flatten());
+        let owners = wanted.queues.iter().map(|it| &it.owner).chain(wanted.exchanges.iter().map(|it| &it.owner));
+        let others = wanted.reservations.iter().map(|it| &it.owner).chain(wanted.grants.iter().map(|it| &it.subject));
+        let named: BTreeSet<_> = memberships
+            .chain(members.map(|name| SubjectName::user(name)))
+            .chain(owners.flatten().chain(others).cloned())
+            .collect();
         for subject in unlisted {
             if is_outside(subject.name()) {
                 self.scopes(subject.clone(), &now.users[subject.name()].scopes, &[]);

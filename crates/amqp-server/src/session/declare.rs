@@ -40,8 +40,10 @@ impl Session {
             }
             Method::Delete(delete) => {
                 let name = self.queue_name(id, delete.queue.as_str())?;
-                let removed =
-                    self.client.delete_queue(&name, DeleteIf { unused: delete.if_unused, empty: delete.if_empty })?;
+                let removed = self.client.delete_queue(
+                    &name,
+                    DeleteIf { unused: delete.if_unused, empty: delete.if_empty, lossless: false },
+                )?;
                 self.record("queue", "delete", &name, removed);
                 (Method::DeleteOk(queue::DeleteOk { message_count: count(removed.messages) }), delete.nowait)
             }
@@ -78,7 +80,8 @@ impl Session {
             }
             Method::Delete(delete) => {
                 let name = delete.exchange.as_str();
-                let removed = self.client.delete_exchange(name, DeleteIf { unused: delete.if_unused, empty: false })?;
+                let removed =
+                    self.client.delete_exchange(name, DeleteIf { unused: delete.if_unused, ..DeleteIf::default() })?;
                 self.record("exchange", "delete", name, removed);
                 (Method::DeleteOk(exchange::DeleteOk {}), delete.nowait)
             }

@@ -50,11 +50,13 @@ fn only_what_is_missing_is_suggested_and_only_once() {
         suggest(&audit.reader(), &Filter::default(), &access, &[(orders, true), (scratch, false), (seen, true)])
             .unwrap();
     let expected = [
+        "wardmq reserve orders group:apps",
+        "wardmq reserve scratch group:apps",
         "wardmq scope remove bob queues:purge --deny",
         "wardmq scope add bob queues:create --on 'amq.gen-*'",
-        "wardmq scope add bob queues:publish queues:consume --on scratch",
         "wardmq scope add idle channels:get --on idle",
-        "wardmq grant bob publish,consume,purge queue orders",
+        "wardmq grant bob publish,consume,purge queue --on orders --as group:apps",
+        "wardmq grant bob publish,consume queue --on scratch --as group:apps",
     ];
     assert_eq!((found.commands, found.notes), (expected.map(String::from).into(), vec![]));
 }

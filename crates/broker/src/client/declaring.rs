@@ -7,7 +7,7 @@ use wardmq_message_store::Lsn;
 use wardmq_protocol::Refusal;
 
 use super::{Client, QueueRef};
-use crate::binding::{Asker, BindRights, BindingName, Feed};
+use crate::binding::{Asker, BindingName, BindingRight, Feed};
 use crate::declaration::{BindingSpec, Declaration, QueueOptions};
 use crate::edit::Edit;
 use crate::exchange::ExchangeOptions;
@@ -117,9 +117,9 @@ impl Client {
                     edit.add_author(&Route::Binding(existing), &self.actor);
                 }
             } else {
-                let rights = BindRights::check(self.asker(), &source, &destination).map_err(refuse::forbidden)?;
+                let right = BindingRight::check(self.asker(), &source, &destination).map_err(refuse::forbidden)?;
                 self.check_not_locked(&destination)?;
-                edit.bind(&rights, &self.actor, &binding.key, name.arguments)?;
+                edit.bind(&right, &self.actor, &binding.key, name.arguments)?;
             }
             Ok((is_new, source.spec.durable && destination.is_stored()))
         })?;

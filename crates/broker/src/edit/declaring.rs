@@ -34,6 +34,12 @@ impl Edit<'_> {
         if let Some(route) = dead_letter_route.as_ref().filter(|_| returning.is_none()) {
             self.check_route::<op::Consume>(permit, actor, route)?;
         }
+        let mut acl = first_acl(permit);
+        let as_created = || Target::of(permit.target()).with_acl(acl.clone());
+        // It would lock its owner out.
+        if spec.exclusive_to.is_some() && services.access.declares_for_owner(actor, &as_created()) {
+            services.access.check::<op::Consume, _>(actor, as_created()).map_err(refuse::forbidden)?;
+        }
         self.in_place_of_remembered(permit.target(), |edit| {
             edit.check_room(actor, Load::of_queue(name, &spec.arguments, config.max_priority))?;
             edit.count_new_queue(actor)
@@ -41,7 +47,6 @@ impl Edit<'_> {
         if config.is_quorum() {
             tracing::info!(namespace = ?namespace.name, queue = ?name, "this quorum queue is one synced copy on one resource");
         }
-        let mut acl = first_acl(permit);
         namespace.reply_promises.keep(name, &mut acl);
         let mut txn = services.store.begin();
         let new = NewQueue {
@@ -116,8 +121,12 @@ impl Edit<'_> {
         actor: &Actor,
         route: &NamedRoute,
     ) -> Result<(), Refusal> {
-        route.check_at_declare(&self.services.access, self, actor).map_err(refuse::forbidden)?;
         let as_created = Target::of(permit.target()).with_acl(first_acl(permit));
+        // It is then suspended until someone who holds the rights declares it too.
+        if self.services.access.declares_for_owner(actor, &as_created) {
+            return Ok(());
+        }
+        route.check_at_declare(&self.services.access, self, actor).map_err(refuse::forbidden)?;
         let right = self.services.access.check::<A, _>(actor, as_created).map_err(refuse::forbidden)?;
         if right.any_key() {
             return Ok(());

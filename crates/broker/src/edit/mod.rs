@@ -17,7 +17,7 @@ use wardmq_message_store::{Log, Lsn};
 use wardmq_protocol::{Refusal, Table};
 
 pub use self::removal::DeleteIf;
-use crate::binding::{BindRights, Binding};
+use crate::binding::{Binding, BindingRight};
 use crate::catalog;
 use crate::catalog::Entry;
 use crate::controls::{Authors, Reach};
@@ -139,12 +139,12 @@ impl<'a> Edit<'a> {
 
     pub(crate) fn bind(
         &mut self,
-        rights: &BindRights,
+        right: &BindingRight,
         actor: &Actor,
         key: &str,
         arguments: Table,
     ) -> Result<(), Refusal> {
-        let (source, destination) = (Arc::clone(rights.source()), rights.destination());
+        let (source, destination) = right.ends();
         let binding = Binding::new(self.services.next_id(), source, destination, key, arguments, sole(actor));
         self.check_disk(binding.is_stored())?;
         let load = self.load_of_binding(&binding);
@@ -214,12 +214,13 @@ impl<'a> Edit<'a> {
             self.set_authors(&route, authors);
         }
         marked.iter().for_each(|resource| self.store_resource(resource));
+        let (before, namespace) = (services.access.policy(), self.namespace);
         for resource in self.resources().collect::<Vec<_>>() {
-            if let Some(acl) = change.edit(&resource.controls().acl.load_full()) {
+            if let Some(acl) = change.edit(&before, &*resource) {
                 self.set_acl(&resource, acl);
             }
         }
-        let edited = |kept: &Remembered| Some(kept.clone().with(change.edit(&kept.acl)?));
+        let edited = |kept: &Remembered| Some(kept.clone().with(change.edit(&before, &kept.target(&namespace.name))?));
         for kept in self.all_remembered().filter_map(edited).collect::<Vec<_>>() {
             self.remember(kept);
         }

@@ -22,8 +22,10 @@ use crate::{catalog, refuse, route};
 pub struct DeleteIf {
     /// Only if it has no consumers, or no bindings from it.
     pub unused: bool,
-    /// Only if the queue holds no message.
+    /// Only if no message waits in the queue.
     pub empty: bool,
+    /// Only if no message is lost, not even one that is unacknowledged or delayed.
+    pub lossless: bool,
 }
 
 impl Edit<'_> {
@@ -38,7 +40,9 @@ impl Edit<'_> {
         self.remove_queue_if(queue, |locked| {
             outcome = if only.unused && locked.consumer_count() > 0 {
                 Err(refuse::precondition(format_args!("{} in use", describe(queue))))
-            } else if only.empty && queue.ready() + locked.outbox().waiting() > 0 {
+            } else if only.empty && queue.ready() + locked.outbox().waiting() > 0
+                || only.lossless && queue.holds_messages(locked)
+            {
                 Err(refuse::precondition(format_args!("{} not empty", describe(queue))))
             } else {
                 Ok(queue.ready())
@@ -92,6 +96,9 @@ impl Edit<'_> {
         }
         if only.unused && self.bindings_from(exchange).next().is_some() {
             return Err(refuse::precondition(format_args!("{} in use", describe(exchange))));
+        }
+        if only.lossless && exchange.holds_messages() {
+            return Err(refuse::precondition(format_args!("{} not empty", describe(exchange))));
         }
         let sources = self.remove_exchange(exchange);
         self.delete_if_left_unused(sources);

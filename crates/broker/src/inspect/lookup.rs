@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wardmq_access::{Actor, Kind, Resource, Target};
+use wardmq_access::{Access, Actor, Kind, SubjectId, Target};
 
 use crate::binding::Binding;
 use crate::broker::Broker;
@@ -52,17 +52,39 @@ impl Broker {
         found.read().current(kind, name)
     }
 
+    /// Whether deleting it would lose a message: one that is ready, unacknowledged, a dead letter, or delayed.
+    pub fn holds_messages(&self, resource: &ResourceRef) -> bool {
+        match resource.existing() {
+            Some(QueueOrExchange::Queue(queue)) => {
+                queue.holds_messages(&mut queue.lock(&self.services.store, self.services.clock.now()))
+            }
+            Some(QueueOrExchange::Exchange(exchange)) => exchange.holds_messages(),
+            None => false,
+        }
+    }
+
     /// The suspended routes of a namespace.
     pub fn suspended_routes(&self, namespace: &str) -> Vec<RouteInfo> {
         let Some(namespace) = self.services.namespace(namespace) else { return Vec::new() };
         route::suspended(&self.services, &namespace)
     }
 
-    /// The live routes that a change would suspend.
-    pub fn would_suspend(&self, change: RightsChange) -> Vec<RouteInfo> {
+    /// Whether `access` lets the actor open a namespace.
+    pub fn may_open(&self, access: &Access, who: &Actor, name: &str) -> bool {
+        let namespace = self.services.namespace(name);
+        access.check_open(who, name, |subject| namespace.iter().any(|it| it.read().is_held_by(subject))).is_ok()
+    }
+
+    /// How many queues count against a user's limit.
+    pub fn queues_made_by(&self, user: &SubjectId) -> u32 {
+        self.services.queue_counts.of(user)
+    }
+
+    /// The live routes that a change would suspend, in one namespace or in all.
+    pub fn would_suspend(&self, change: RightsChange, within: Option<&str>) -> Vec<RouteInfo> {
         let mut namespaces = self.services.namespaces();
         namespaces.retain(|namespace| change.rights.namespace(&namespace.name).is_some());
-        namespaces.retain(|namespace| change.acl.is_none_or(|(resource, _)| *resource.namespace() == *namespace.name));
+        namespaces.retain(|namespace| within.is_none_or(|name| *name == *namespace.name));
         namespaces.iter().flat_map(|namespace| route::would_suspend(&self.services, namespace, change)).collect()
     }
 

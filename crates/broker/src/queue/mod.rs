@@ -164,6 +164,10 @@ impl Queue {
         self.lanes.iter().map(Log::ready_weight).sum()
     }
 
+    pub(crate) fn holds_messages(&self, locked: &mut Locked) -> bool {
+        self.ready() + self.unacked.load(std::sync::atomic::Ordering::Relaxed) + locked.outbox().waiting() > 0
+    }
+
     pub(crate) fn check_not_locked(&self, connection: u64) -> Result<(), Refusal> {
         match self.spec.exclusive_to {
             Some(holder) if holder != connection => Err(refuse::locked(self)),

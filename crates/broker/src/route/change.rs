@@ -1,5 +1,6 @@
 //! What a change of rights does to routes: which it hands to an heir, and which it suspends.
 
+use foldhash::HashMap;
 use wardmq_access::{Access, Acl, Actor, Policy, Resource, SubjectId};
 
 use super::Route;
@@ -32,30 +33,46 @@ pub struct RightsChange<'a> {
     pub rights: &'a Policy,
     /// Whose routes it hands over.
     pub departures: &'a [Departure],
-    /// The resource whose owner or grants it changes, and what they become.
-    pub acl: Option<(&'a ResourceRef, &'a Acl)>,
+    /// The resources whose owner or grants it changes, and what they become.
+    pub acls: &'a [(ResourceRef, Acl)],
+    /// Which routes go on with the new owners of those.
+    pub routes: KeptRoutes,
 }
 
-impl RightsChange<'_> {
-    /// What it makes of a list, if it touches that.
-    pub(crate) fn edit(&self, acl: &Acl) -> Option<Acl> {
-        let mut deletions = self.departures.iter().filter(|departure| departure.namespace.is_none()).peekable();
-        deletions.peek()?;
-        let mut acl = acl.clone();
-        deletions.fold(false, |changed, gone| acl.forget(&gone.subject, &gone.heir) | changed).then_some(acl)
+/// Which live routes a transfer keeps going, whoever made them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeptRoutes {
+    /// Each goes on only if one of its authors still holds the rights.
+    None,
+    /// The new owner becomes an author of those that have both ends among what it gets.
+    Inner,
+    /// Besides, `admins` stay an author of those that lead into what they give away.
+    InnerAndAdmins,
+}
+
+impl<'a> RightsChange<'a> {
+    /// One that touches only users, groups and scopes.
+    pub fn to(rights: &'a Policy) -> Self {
+        Self { rights, departures: &[], acls: &[], routes: KeptRoutes::None }
     }
 
-    fn acl_of(&self, resource: &QueueOrExchange) -> Option<Acl> {
-        match self.acl {
-            Some((edited, acl)) if edited.is(resource) => Some(acl.clone()),
-            _ => self.edit(&resource.controls().acl.load()),
+    /// What its deletions make of a resource's list, if they touch that. `before` is the policy in force.
+    pub(crate) fn edit(&self, before: &Policy, resource: &dyn Resource) -> Option<Acl> {
+        let mut deletions = self.departures.iter().filter(|departure| departure.namespace.is_none()).peekable();
+        deletions.peek()?;
+        let mut acl = Acl::clone(&*resource.acl()?);
+        if deletions.clone().any(|gone| gone.subject == *acl.owner()) {
+            before.spell_out_pattern_grants(resource, &mut acl);
         }
+        deletions.fold(false, |changed, gone| acl.forget(&gone.subject, &gone.heir) | changed).then_some(acl)
     }
 }
 
 /// The rights in one namespace on both sides of a change.
 struct Sides<'a> {
     change: RightsChange<'a>,
+    /// The change's lists, by the id of their resource.
+    acls: &'a HashMap<u64, &'a Acl>,
     namespace: &'a str,
     before: Judge<'a>,
     after: Judge<'a>,
@@ -63,9 +80,36 @@ struct Sides<'a> {
 
 impl Sides<'_> {
     fn with<T>(access: &Access, change: RightsChange, namespace: &str, work: impl FnOnce(&Sides) -> T) -> T {
-        let (supposed, acl_of) =
-            (access.supposing(change.rights.clone()), |resource: &QueueOrExchange| change.acl_of(resource));
-        work(&Sides { change, namespace, before: Judge::now(access), after: Judge::supposing(&supposed, &acl_of) })
+        let (before, supposed) = (access.policy(), access.supposing(change.rights.clone()));
+        let acls = change.acls.iter().filter_map(|(resource, acl)| Some((resource.existing()?.id(), acl)));
+        let acls: &HashMap<_, _> = &acls.collect();
+        let acl_of = |resource: &QueueOrExchange| match acls.get(&resource.id()) {
+            Some(acl) => Some(Acl::clone(acl)),
+            None => change.edit(&before, &**resource),
+        };
+        work(&Sides {
+            change,
+            acls,
+            namespace,
+            before: Judge::now(access),
+            after: Judge::supposing(&supposed, &acl_of),
+        })
+    }
+
+    /// The route's authors once its ends have changed hands, or `None` if they stay as they are.
+    fn authors_after_transfer(&self, topology: &Topology, route: &Route) -> Option<Authors> {
+        let (source, destination) = route.ends(topology)?;
+        let (owner, authors) = (self.acls.get(&destination.id())?.owner(), route.authors());
+        let reach_before = |author: &Actor| route.reach_of(self.before, topology, author);
+        if self.acls.contains_key(&source.id()) && authors.reach(reach_before) == Reach::All {
+            let owner = self.before.access.owner_as_author(owner);
+            return authors.joined_by(&[owner], |author| route.reach_of(self.after, topology, author));
+        }
+        let lasting = |author: &Actor| {
+            let stays = self.change.routes == KeptRoutes::InnerAndAdmins && reach_before(author) != Reach::Nothing;
+            author.admins_for_everyone().filter(|_| stays).unwrap_or_else(|| author.clone())
+        };
+        Some(authors.iter().map(lasting).collect()).filter(|after| *after != authors)
     }
 
     fn departure_of(&self, author: &Actor) -> Option<&Departure> {
@@ -74,7 +118,7 @@ impl Sides<'_> {
         self.change.departures.iter().find(|each| Some(&each.subject) == author.subject() && is_from_here(each))
     }
 
-    /// The route's authors after the change, or `None` if none of them departs. `mark` is told of each resource that
+    /// The route's authors after the change, or `None` if they stay as they are. `mark` is told of each resource that
     /// an heir is about to be pinned to.
     fn authors_after(
         &self,
@@ -82,6 +126,9 @@ impl Sides<'_> {
         route: &Route,
         mark: &mut dyn FnMut(&QueueOrExchange),
     ) -> Option<Authors> {
+        if self.change.routes != KeptRoutes::None {
+            return self.authors_after_transfer(topology, route);
+        }
         let authors = route.authors();
         authors.iter().find_map(|author| self.departure_of(author))?;
         let reach_after = |author: &Actor| route.reach_of(self.after, topology, author);

@@ -7,9 +7,9 @@ mod named;
 
 use std::sync::Arc;
 
-use wardmq_access::{Access, Action, Actor, Resource};
+use wardmq_access::{Access, Action, Actor, Resource, SubjectId};
 
-pub use self::change::{Departure, RightsChange};
+pub use self::change::{Departure, KeptRoutes, RightsChange};
 pub(crate) use self::change::{handovers, would_suspend};
 pub(crate) use self::listing::{list, report, review, suspended};
 use crate::binding::Binding;
@@ -54,6 +54,28 @@ impl Route {
             Self::Declared(source, route) => route.reach_of(judge, topology, source, author),
             Self::Policy(policy) => policy.reach_of(judge.access, author),
         }
+    }
+
+    /// Where it leads from and to, unless that is missing or differs with each message.
+    fn ends(&self, topology: &Topology) -> Option<(QueueOrExchange, QueueOrExchange)> {
+        match self {
+            Self::Binding(binding) => {
+                Some((QueueOrExchange::Exchange(Arc::clone(&binding.source)), binding.destination.clone()))
+            }
+            Self::Declared(source, route) => Some((source.clone(), route.target(topology)?)),
+            Self::Policy(_) => None,
+        }
+    }
+
+    /// The owner of where it leads, or else of where it begins, if they could keep it going by themselves.
+    pub(crate) fn owner_as_author(&self, access: &Access, topology: &Topology) -> Option<Actor> {
+        let end = match (self.ends(topology), self) {
+            (Some((_, destination)), _) => destination,
+            (None, Self::Declared(source, _)) => source.clone(),
+            (None, _) => return None,
+        };
+        let owner = access.owner_as_author(end.acl().filter(|acl| *acl.owner() != SubjectId::ADMINS)?.owner());
+        (self.reach_of(Judge::now(access), topology, &owner) != Reach::Nothing).then_some(owner)
     }
 
     /// Its authors once `maker` has made or repeated it, or `None` if they stay as they are.

@@ -48,18 +48,23 @@ export async function accessPanels(view, resource, moreTools) {
       view.show();
     }
   };
-  const revoke = ({ subject, actions: granted }) =>
+  const revoke = ({ subject, actions: granted, key, on, as }) =>
     destroyButton("Revoke", {
       title: `Revoke the grant to ${subject}?`,
-      consequence: `They lose ${granted.join(", ")} on ${name} at once, unless another rule allows it.`,
-      submit: () => change("revoke", { subject, actions: granted }, `Revoked the grant to ${subject}.`),
+      consequence: `They lose ${granted.join(", ")} on ${on ? `all that matches ${on}` : name} at once, unless another rule allows it.`,
+      submit: () =>
+        change(
+          "revoke",
+          { subject, actions: granted, key, ...(on && { name: null, on, as }) },
+          `Revoked the grant to ${subject}.`,
+        ),
     });
   const grants = table({
     label: "Grants",
     empty: "It is not shared with anyone.",
     columns: [
       { label: "Shared with", text: (grant) => grant.subject },
-      { label: "Actions", text: (grant) => grant.actions.join(", ") },
+      { label: "Actions", text: describeGrant },
       { label: "Change", text: () => String(may("grant")), node: (grant) => may("grant") && revoke(grant) },
     ],
   });
@@ -95,7 +100,7 @@ export async function accessPanels(view, resource, moreTools) {
       get("ward/routes", { namespace }),
       ...actions.map((action) => get("ward/who-can", { ...resource, action })),
     ]);
-    grants.update(found.grants);
+    grants.update([...found.grants, ...(found.pattern_grants ?? [])]);
     holders.update(byReason(actions, answers));
     routes.update(allRoutes.filter((route) => [route.source, route.destination].includes(`${kind}:${name}`)));
     view.tools(may("grant") && share, moreTools(may));
@@ -174,4 +179,10 @@ function transferDialog({ name }, change) {
       return change("transfer", { subject }, `${subject} now owns ${name}.`);
     },
   });
+}
+
+function describeGrant({ actions, key, on }) {
+  return [actions.join(", "), key && `for the keys ${key}`, on && `on all that matches ${on}`]
+    .filter(Boolean)
+    .join(" ");
 }

@@ -1,10 +1,11 @@
-//! `/api/ward/audit`
+//! `/api/ward/audit` and `refusals`
 
 use std::time::SystemTime;
 
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
+use wardmq_admin::Refusals;
 use wardmq_audit::{Filter, Record, Suggestions, Verification, names};
 
 use crate::call::Call;
@@ -16,7 +17,11 @@ const DEFAULT_RECORDS: usize = 100;
 const MAX_RECORDS: usize = 10_000;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(search_audit)).routes(routes!(verify_audit)).routes(routes!(suggest_rights))
+    Routes::new()
+        .routes(routes!(search_audit))
+        .routes(routes!(verify_audit))
+        .routes(routes!(suggest_rights))
+        .routes(routes!(list_refusals))
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -49,6 +54,15 @@ struct Observed {
     actor: Option<String>,
     namespace: Option<String>,
     /// A time in RFC 3339, a date, or an age such as `2h`.
+    since: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Lately {
+    namespace: Option<String>,
+    /// A time in RFC 3339, a date, or an age. The default is `1h`.
     since: Option<String>,
 }
 
@@ -101,4 +115,11 @@ async fn verify_audit(Call { admin, who }: Call) -> Result<Json<Verification>> {
 async fn suggest_rights(Call { admin, who }: Call, Query(seen): Query<Observed>) -> Result<Json<Suggestions>> {
     let Observed { actor, namespace, since } = seen;
     Ok(Json(admin.suggest_rights(&who, Search { actor, namespace, since, ..Search::default() }.filter()?).await?))
+}
+
+/// List the caller's refusals, and those that the caller could lift, each with the command for it
+#[utoipa::path(get, path = "/api/ward/refusals", params(Lately), responses((status = OK, body = Refusals)))]
+async fn list_refusals(Call { admin, who }: Call, Query(lately): Query<Lately>) -> Result<Json<Refusals>> {
+    let since = parse_time(lately.since.as_deref().unwrap_or("1h"))?;
+    Ok(Json(admin.refusals(&who, since, lately.namespace).await?))
 }

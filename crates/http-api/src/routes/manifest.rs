@@ -1,5 +1,8 @@
 //! `/api/ward/export` and `apply`
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use serde::Deserialize;
 use utoipa::ToSchema;
@@ -7,9 +10,10 @@ use utoipa_axum::routes;
 use wardmq_admin::{Applied, ApplyOptions, Export};
 
 use crate::call::Call;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::extract::{Json, Routes};
 use crate::request_limits::room_for_file;
+use crate::secret::Secret;
 
 /// A larger request is answered with 413.
 const MAX_APPLY_BYTES: usize = 32 << 20;
@@ -23,7 +27,16 @@ pub(super) fn routes() -> Routes {
 struct ApplyRequest {
     /// The file.
     toml: String,
-    /// Also delete the users, groups and reservations that the file leaves out.
+    /// The text of each `password_file` and `token_file`, by its path as the file writes it.
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    secrets: BTreeMap<String, Secret>,
+    /// For how long a password or a token that is replaced goes on working.
+    keep_old_seconds: Option<u64>,
+    /// Let `prune` delete queues that hold messages.
+    #[serde(default)]
+    delete_messages: bool,
+    /// Also delete what the file leaves out.
     #[serde(default)]
     prune: bool,
     /// Check and list the changes without making them.
@@ -31,10 +44,11 @@ struct ApplyRequest {
     dry_run: bool,
 }
 
-/// Export namespaces, groups, users, scopes and reservations, without any secret
+/// Export users, rights and topology, without any secret
 #[utoipa::path(get, path = "/api/ward/export", responses((status = OK, body = Export)))]
 async fn export(Call { admin, who }: Call) -> Result<Json<Export>> {
-    Ok(Json(admin.export(&who)?))
+    let exported = tokio::task::spawn_blocking(move || admin.export(&who)).await;
+    Ok(Json(exported.map_err(|failure| Error::internal("cannot write the export", failure))??))
 }
 
 /// Make the broker match an exported file, all or nothing
@@ -43,6 +57,9 @@ async fn apply(Call { admin, who }: Call, request: Request) -> Result<Json<Appli
     // Before the body, so that not everyone who can log in can make the broker hold a large one.
     admin.may_export(&who)?;
     let _room = room_for_file(&request).await;
-    let Json(ApplyRequest { toml, prune, dry_run }) = Json::from_request(request, &()).await?;
-    Ok(Json(admin.apply(&who, toml, ApplyOptions { prune, dry_run }).await?))
+    let Json(ApplyRequest { toml, secrets, keep_old_seconds, delete_messages, prune, dry_run }) =
+        Json::from_request(request, &()).await?;
+    let secrets = secrets.into_iter().map(|(path, text)| (path, text.expose().to_owned().into())).collect();
+    let options = ApplyOptions { prune, delete_messages, dry_run, keep_old: keep_old_seconds.map(Duration::from_secs) };
+    Ok(Json(admin.apply(&who, toml, &secrets, options).await?))
 }

@@ -17,6 +17,7 @@ pub(crate) mod process;
 mod reservations;
 mod resources;
 mod scopes;
+mod teams;
 mod tokens;
 mod usage;
 mod users;
@@ -28,6 +29,7 @@ pub(crate) use self::monitoring::probes;
 const OWN: &[fn() -> Routes] = &[
     users::routes,
     groups::routes,
+    teams::routes,
     tokens::routes,
     namespaces::routes,
     scopes::routes,

@@ -1,8 +1,8 @@
 //! `/metrics` and `/health/`
 
 use axum::extract::State;
-use axum::http::header;
-use axum::response::IntoResponse;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use utoipa_axum::routes;
 use wardmq_admin::Admin;
@@ -13,7 +13,7 @@ use crate::extract::{Json, Routes};
 use crate::metrics;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(show_metrics))
+    Routes::new().routes(routes!(show_metrics)).routes(routes!(show_team_metrics))
 }
 
 /// The routes that need no login, since probes carry none. They tell nothing but their status.
@@ -24,9 +24,27 @@ pub(crate) fn probes() -> Routes {
 /// Show metrics in the Prometheus text format
 #[utoipa::path(get, path = "/metrics", responses((status = OK, body = String, content_type = "text/plain")))]
 async fn show_metrics(Call { admin, who }: Call) -> Result<impl IntoResponse> {
-    let gathered = tokio::task::spawn_blocking(move || admin.metrics(&who).map(metrics::page)).await;
+    let gather = move || match admin.team_metrics(&who) {
+        Some(owned) => Ok(metrics::team_page(owned)),
+        None => admin.metrics(&who).map(metrics::page),
+    };
+    let gathered = tokio::task::spawn_blocking(gather).await;
     let text = gathered.map_err(|failure| Error::internal("cannot gather the metrics", failure))??;
     Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text))
+}
+
+/// Show a team's metrics; a caller who may see the whole broker's gets 204
+#[utoipa::path(
+    get, path = "/api/ward/team-metrics",
+    responses((status = OK, body = String, content_type = "text/plain"), (status = NO_CONTENT))
+)]
+async fn show_team_metrics(Call { admin, who }: Call) -> Result<Response> {
+    let gather = move || match admin.team_metrics(&who).map(metrics::team_page) {
+        Some(text) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response()),
+        None => admin.memory_and_disk(&who).map(|_| StatusCode::NO_CONTENT.into_response()),
+    };
+    let gathered = tokio::task::spawn_blocking(gather).await;
+    Ok(gathered.map_err(|failure| Error::internal("cannot gather the metrics", failure))??)
 }
 
 /// Show that the process answers

@@ -3,14 +3,14 @@
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use wardmq_access::SubjectName;
+use wardmq_access::{Pattern, SubjectName};
 use wardmq_admin::{
-    AclOutcome, ResourceKind, ResourceView, Revocation, RouteState, RouteView, RunMode, default_namespace,
-    parse_actions,
+    AclOutcome, Change, GrantOn, PatternGrantView, ResourceKind, ResourceRef, ResourceView, Revocation, RouteState,
+    RouteView, RunMode, Transferred, default_namespace, parse_actions,
 };
 
 use crate::call::Call;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::extract::{Json, Query, Routes};
 
 pub(super) fn routes() -> Routes {
@@ -20,6 +20,8 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(grant))
         .routes(routes!(revoke))
         .routes(routes!(transfer))
+        .routes(routes!(transfer_all))
+        .routes(routes!(list_pattern_grants))
         .routes(routes!(list_routes))
 }
 
@@ -64,7 +66,15 @@ struct GrantEdit {
     #[serde(default = "default_namespace")]
     namespace: String,
     kind: ResourceKind,
-    name: String,
+    /// Of one queue or exchange. Give this or `on`.
+    name: Option<String>,
+    /// A pattern. It covers what the owner owns under it, now or later.
+    on: Option<String>,
+    /// With `on`: the owner, if that is not the caller.
+    #[serde(rename = "as")]
+    owner: Option<String>,
+    /// A pattern over routing keys, which narrows `publish` or `bind`.
+    key: Option<String>,
     /// `NAME`, `user:NAME`, `group:NAME` or `REALM/NAME`.
     subject: String,
     /// `*` is every action. In a revocation, `reply` is the subject's reply right, which `publish` ends too.
@@ -81,6 +91,40 @@ struct NewOwner {
     name: String,
     /// `NAME`, `user:NAME`, `group:NAME` or `REALM/NAME`.
     subject: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewOwnerOfAll {
+    /// The default is `/`.
+    #[serde(default = "default_namespace")]
+    namespace: String,
+    /// The default is both kinds.
+    kind: Option<ResourceKind>,
+    /// A pattern.
+    on: String,
+    /// `NAME`, `user:NAME`, `group:NAME` or `REALM/NAME`.
+    subject: String,
+}
+
+enum Granted {
+    One(ResourceRef, Option<Pattern>),
+    All(GrantOn),
+}
+
+impl GrantEdit {
+    fn target(self, call: &Call, change: &Change<'_>, subject: &SubjectName) -> Result<Granted> {
+        let Self { namespace, kind, name, on, owner, key, .. } = self;
+        let keys = key.map(|text| text.parse()).transpose()?;
+        match (name, on) {
+            (Some(name), None) if owner.is_none() => Ok(Granted::One(call.admin.find(kind, &namespace, &name), keys)),
+            (None, Some(on)) => {
+                let (owner, subject) = (change.giving_as(owner.as_deref())?, subject.clone());
+                Ok(Granted::All(GrantOn { namespace, owner, subject, kind: kind.into(), names: on.parse()?, keys }))
+            }
+            _ => Err(Error::invalid("give either `name`, or `on` and perhaps `as`")),
+        }
+    }
 }
 
 fn new_holder(text: &str) -> Result<SubjectName> {
@@ -101,12 +145,15 @@ async fn show_resource(Call { admin, who }: Call, Query(named): Query<ResourceNa
     Ok(Json(admin.resource(&who, &admin.find(named.kind, &named.namespace, &named.name))?))
 }
 
-/// Grant actions on a queue or an exchange
+/// Grant actions on a queue or an exchange, or on all of an owner's under a pattern
 #[utoipa::path(post, path = "/api/ward/resource/grant", request_body = GrantEdit, responses((status = OK, body = AclOutcome)))]
 async fn grant(call: Call, Json(edit): Json<GrantEdit>) -> Result<Json<AclOutcome>> {
     let (subject, actions) = (new_holder(&edit.subject)?, parse_actions(edit.kind.into(), &edit.actions)?);
     let change = call.change().await?;
-    Ok(Json(change.grant(&call.admin.find(edit.kind, &edit.namespace, &edit.name), &subject, actions).await?))
+    Ok(Json(match edit.target(&call, &change, &subject)? {
+        Granted::One(target, keys) => change.grant(&target, &subject, (actions, keys.as_ref())).await?,
+        Granted::All(on) => change.grant_on(&on, actions).await?,
+    }))
 }
 
 /// Take back granted actions or a reply right
@@ -114,7 +161,10 @@ async fn grant(call: Call, Json(edit): Json<GrantEdit>) -> Result<Json<AclOutcom
 async fn revoke(call: Call, Query(mode): Query<RunMode>, Json(edit): Json<GrantEdit>) -> Result<Json<AclOutcome>> {
     let (subject, revocation) = (edit.subject.parse()?, Revocation::parse(edit.kind.into(), &edit.actions)?);
     let change = call.change().await?;
-    Ok(Json(change.revoke(&call.admin.find(edit.kind, &edit.namespace, &edit.name), &subject, revocation, mode).await?))
+    Ok(Json(match edit.target(&call, &change, &subject)? {
+        Granted::One(target, keys) => change.revoke(&target, &subject, (revocation, keys.as_ref()), mode).await?,
+        Granted::All(on) => change.revoke_on(&on, revocation.actions_alone()?, mode).await?,
+    }))
 }
 
 /// Give a queue or an exchange a new owner
@@ -123,6 +173,24 @@ async fn transfer(call: Call, Query(mode): Query<RunMode>, Json(new): Json<NewOw
     let owner = new_holder(&new.subject)?;
     let change = call.change().await?;
     Ok(Json(change.transfer(&call.admin.find(new.kind, &new.namespace, &new.name), &owner, mode).await?))
+}
+
+/// Give all queues and exchanges under a pattern a new owner, with the routes between them
+#[utoipa::path(post, path = "/api/ward/resources/transfer", params(RunMode), request_body = NewOwnerOfAll, responses((status = OK, body = Transferred)))]
+async fn transfer_all(
+    call: Call,
+    Query(mode): Query<RunMode>,
+    Json(new): Json<NewOwnerOfAll>,
+) -> Result<Json<Transferred>> {
+    let (owner, names) = (new_holder(&new.subject)?, new.on.parse()?);
+    let change = call.change().await?;
+    Ok(Json(change.transfer_all((&new.namespace, new.kind.map(Into::into), &names), &owner, mode).await?))
+}
+
+/// List a namespace's grants on patterns
+#[utoipa::path(get, path = "/api/ward/pattern-grants", params(ResourceFilter), responses((status = OK, body = Vec<PatternGrantView>)))]
+async fn list_pattern_grants(call: Call, Query(filter): Query<ResourceFilter>) -> Result<Json<Vec<PatternGrantView>>> {
+    Ok(Json(call.admin.pattern_grants(&call.who, &filter.namespace, filter.kind.map(Into::into))?))
 }
 
 /// List routes with their authors

@@ -33,6 +33,8 @@ struct ConnectionView {
     user: String,
     /// The public id of the password or token that it logged in with.
     credential: String,
+    /// Whether that is a password which has been replaced, and works only until the rotation ends.
+    old_password: bool,
     /// The proxy that it came through.
     via: Option<String>,
     /// `running`, `blocked`, or `unknown` if it did not answer in time.
@@ -82,7 +84,7 @@ impl DetailedConnection {
         self.details.as_ref().map_or("unknown", |details| if details.blocked { "blocked" } else { "running" })
     }
 
-    fn view(&self) -> ConnectionView {
+    fn view(&self, call: &Call) -> ConnectionView {
         let (actor, handshake) = (self.connection.actor(), self.connection.handshake());
         let given_name = handshake.client_properties.get("connection_name").and_then(|name| name.as_bytes());
         ConnectionView {
@@ -90,6 +92,7 @@ impl DetailedConnection {
             vhost: self.connection.namespace().to_owned(),
             user: actor.name().to_owned(),
             credential: actor.credential().to_owned(),
+            old_password: call.admin.uses_old_password(&self.connection),
             via: actor.via().map(|proxy| proxy.name().to_owned()),
             state: self.state(),
             kind: "network",
@@ -141,9 +144,9 @@ impl Reason {
     }
 }
 
-async fn respond(listing: &Listing, connections: Vec<Connection>) -> Result<Response> {
+async fn respond(call: &Call, listing: &Listing, connections: Vec<Connection>) -> Result<Response> {
     let described = DetailedConnection::ask(connections).await;
-    listing.respond(described, |found| (found.connection.namespace(), &found.name), |found| Some(found.view()))
+    listing.respond(described, |found| (found.connection.namespace(), &found.name), |found| Some(found.view(call)))
 }
 
 /// List the connections of a namespace
@@ -151,7 +154,7 @@ async fn respond(listing: &Listing, connections: Vec<Connection>) -> Result<Resp
     get, path = "/api/vhosts/{vhost}/connections", params(Listing), responses((status = OK, body = Vec<ConnectionView>))
 )]
 async fn list_connections(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
-    respond(&listing, call.visibility().connections(Kind::Connections, within.vhost.as_deref())?).await
+    respond(&call, &listing, call.visibility().connections(Kind::Connections, within.vhost.as_deref())?).await
 }
 
 /// List the connections of a user
@@ -162,14 +165,14 @@ async fn list_connections(call: Call, Path(within): Path<Within>, listing: Listi
 async fn list_user_connections(call: Call, Path(user): Path<String>, listing: Listing) -> Result<Response> {
     let mut connections = call.visibility().connections(Kind::Connections, None)?;
     connections.retain(|connection| connection.actor().name() == user);
-    respond(&listing, connections).await
+    respond(&call, &listing, connections).await
 }
 
 /// Show a connection
 #[utoipa::path(get, path = "/api/connections/{name}", responses((status = OK, body = ConnectionView)))]
 async fn show_connection(call: Call, Path(name): Path<String>, listing: Listing) -> Result<Response> {
     let connection = find(&call, Kind::Connections, Action::Get, &name)?;
-    Ok(listing.respond_one(DetailedConnection::ask(vec![connection]).await[0].view()))
+    Ok(listing.respond_one(DetailedConnection::ask(vec![connection]).await[0].view(&call)))
 }
 
 /// Close a connection with 320

@@ -173,6 +173,6 @@ async fn declare_exchange(call: Call, at: Place, Body(new): Body<ExchangeDeclara
 /// Delete an exchange with its bindings
 #[utoipa::path(delete, path = "/api/exchanges/{vhost}/{name}", params(Conditions), responses((status = NO_CONTENT)))]
 async fn delete_exchange(Call { admin, who }: Call, at: Place, Query(only): Query<Conditions>) -> Result<StatusCode> {
-    let only = DeleteIf { unused: only.if_unused, empty: false };
+    let only = DeleteIf { unused: only.if_unused, ..DeleteIf::default() };
     at.delete_status(Kind::Exchanges, admin.delete_exchange(&who, &at.vhost, exchange_name(&at.name), only).await?)
 }

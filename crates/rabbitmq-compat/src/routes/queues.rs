@@ -193,7 +193,7 @@ async fn declare_queue(call: Call, at: Place, Body(queue): Body<QueueDeclaration
 /// Delete a queue with its messages
 #[utoipa::path(delete, path = "/api/queues/{vhost}/{name}", params(Conditions), responses((status = NO_CONTENT)))]
 async fn delete_queue(Call { admin, who }: Call, at: Place, Query(only): Query<Conditions>) -> Result<StatusCode> {
-    let only = DeleteIf { unused: only.if_unused, empty: only.if_empty };
+    let only = DeleteIf { unused: only.if_unused, empty: only.if_empty, lossless: false };
     at.delete_status(Kind::Queues, admin.delete_queue(&who, &at.vhost, &at.name, only).await?)
 }
 

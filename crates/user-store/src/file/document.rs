@@ -32,6 +32,8 @@ pub(super) struct Document {
     pub(super) outside_users: BTreeMap<String, OutsiderTable>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) reservations: Vec<ReservationTable>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) pattern_grants: Vec<GrantTable>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -103,6 +105,16 @@ pub(super) struct ReservationTable {
     pub(super) owner: SubjectName,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct GrantTable {
+    pub(super) owner: SubjectName,
+    pub(super) subject: SubjectName,
+    pub(super) scope: Scope,
+    /// An id, since the giver may be gone.
+    pub(super) giver: Option<SubjectId>,
+}
+
 fn default_namespace() -> String {
     DEFAULT_NAMESPACE.into()
 }
@@ -116,6 +128,11 @@ pub(super) fn write<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Re
     });
     let names: HashMap<_, _> = named.collect();
     let name_of = |id| names.get(&id).map(|name| name.to_string()).ok_or_else(|| Error::not_found("subject", id));
+    let subject_name = |subject: &SubjectId| match subject {
+        SubjectId::Outside(name) => Ok(SubjectName::user(name)),
+        SubjectId::User(_) => name_of(subject.clone()).map(|name| SubjectName::user(&name)),
+        SubjectId::Group(_) => name_of(subject.clone()).map(|name| SubjectName::group(&name)),
+    };
     let mut document = Document { format: Some(FORMAT), ..Document::default() };
     let namespaces = document.namespaces.insert(BTreeMap::new());
     for record in records {
@@ -144,11 +161,13 @@ pub(super) fn write<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Re
             Item::Reservation(reservation) => document.reservations.push(ReservationTable {
                 namespace: reservation.namespace.clone(),
                 pattern: reservation.pattern.clone(),
-                owner: match &reservation.owner {
-                    SubjectId::Outside(name) => SubjectName::user(name),
-                    owner @ SubjectId::User(_) => SubjectName::user(&name_of(owner.clone())?),
-                    owner @ SubjectId::Group(_) => SubjectName::group(&name_of(owner.clone())?),
-                },
+                owner: subject_name(&reservation.owner)?,
+            }),
+            Item::PatternGrant(grant) => document.pattern_grants.push(GrantTable {
+                owner: subject_name(&grant.owner)?,
+                subject: subject_name(&grant.subject)?,
+                scope: grant.scope.clone(),
+                giver: grant.giver.clone(),
             }),
             Item::LastLogin(_) | Item::TokenUse(_) | Item::ProxyUse(_) | Item::Installation(_) => {}
         }

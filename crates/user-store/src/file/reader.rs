@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use serde::Deserialize;
-use wardmq_access::{DEFAULT_NAMESPACE, NamespaceSettings, SubjectId, SubjectName};
+use wardmq_access::{DEFAULT_NAMESPACE, NamespaceSettings, PatternGrant, SubjectId, SubjectName};
 
-use super::document::{Document, FORMAT, NamespaceTable, ReservationTable, UserTable};
+use super::document::{Document, FORMAT, GrantTable, NamespaceTable, ReservationTable, UserTable};
 use crate::directory::dedup;
 use crate::record::{BUILT_IN_GROUPS, Item};
 use crate::toml_text::{self, Fault};
@@ -36,7 +36,7 @@ struct Reader<'a> {
     text: &'a str,
     ids: HashMap<SubjectName, u64>,
     holders: HashMap<u64, SubjectName>,
-    /// The position of each reservation, by its record's key.
+    /// The position of each reservation and pattern grant, by its record's key.
     places: HashMap<String, usize>,
     lacks_ids: bool,
 }
@@ -84,15 +84,20 @@ impl Reader<'_> {
         for (position, table) in document.reservations.into_iter().enumerate() {
             records.push(self.reservation(position, table)?);
         }
+        for (position, table) in document.pattern_grants.into_iter().enumerate() {
+            records.push(self.pattern_grant(position, table)?);
+        }
 
         Directory::from_records(&records).map_err(|fault| {
             let (record, flaw) = *fault;
+            let place = || self.places.get(&record.key()).map(usize::to_string).unwrap_or_default();
             let (section, entry) = match &record.0 {
                 Item::Namespace(namespace) => ("namespaces", namespace.name.clone()),
                 Item::Group(group) => ("groups", group.name.clone()),
                 Item::User(user) => ("users", user.name.clone()),
                 Item::Outsider(outsider) => ("outside_users", outsider.name.clone()),
-                _ => ("reservations", self.places.get(&record.key()).map(usize::to_string).unwrap_or_default()),
+                Item::PatternGrant(_) => ("pattern_grants", place()),
+                _ => ("reservations", place()),
             };
             self.fault(&[section, &entry, flaw.field, &flaw.position.to_string()], flaw.error)
         })
@@ -149,16 +154,28 @@ impl Reader<'_> {
 
     fn reservation(&mut self, position: usize, table: ReservationTable) -> Result<Record, Fault> {
         let path = ["reservations", &position.to_string(), "owner"];
-        let owner = match &table.owner {
-            SubjectName::User(name) if name.contains('/') => SubjectId::Outside(name.clone()),
-            SubjectName::User(_) => SubjectId::User(self.id(&table.owner, &path)?),
-            SubjectName::Group(_) => SubjectId::Group(self.id(&table.owner, &path)?),
-        };
+        let owner = self.subject(&table.owner, &path)?;
         let record = Record::from(Reservation { namespace: table.namespace, pattern: table.pattern, owner });
         match self.places.insert(record.key(), position) {
             Some(_) => Err(self.fault(&path[..2], "this pattern is reserved twice")),
             None => Ok(record),
         }
+    }
+
+    fn pattern_grant(&mut self, position: usize, table: GrantTable) -> Result<Record, Fault> {
+        let subject = |name, field| self.subject(name, &["pattern_grants", &position.to_string(), field]);
+        let (owner, subject) = (subject(&table.owner, "owner")?, subject(&table.subject, "subject")?);
+        let record = Record::from(PatternGrant { owner, subject, scope: table.scope, giver: table.giver });
+        self.places.insert(record.key(), position);
+        Ok(record)
+    }
+
+    fn subject(&self, name: &SubjectName, path: &[&str]) -> Result<SubjectId, Fault> {
+        Ok(match name {
+            SubjectName::User(name) if name.contains('/') => SubjectId::Outside(name.clone()),
+            SubjectName::User(_) => SubjectId::User(self.id(name, path)?),
+            SubjectName::Group(_) => SubjectId::Group(self.id(name, path)?),
+        })
     }
 
     fn fault(&self, path: &[&str], message: impl std::fmt::Display) -> Fault {

@@ -20,8 +20,14 @@ pub(crate) const SUSPENDED: &[Column] = &[
 ];
 /// Where the counts of messages begin in [`SUSPENDED`].
 pub(crate) const COUNTS_FROM: usize = 7;
-const GRANTS: &[Column] =
-    &[("NAMESPACE", "namespace"), ("KIND", "kind"), ("NAME", "name"), ("SUBJECT", "subject"), ("ACTIONS", "actions")];
+const GRANTS: &[Column] = &[
+    ("NAMESPACE", "namespace"),
+    ("KIND", "kind"),
+    ("NAME", "name"),
+    ("SUBJECT", "subject"),
+    ("ACTIONS", "actions"),
+    ("KEY", "key"),
+];
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct DryRun {
@@ -65,7 +71,7 @@ impl Page {
         self.cut_section(title, &answer["remaining_grants"], GRANTS, &answer["more_remaining_grants"]);
     }
 
-    fn cut_section(&mut self, title: &str, list: &Value, columns: &[Column], more: &Value) {
+    pub(crate) fn cut_section(&mut self, title: &str, list: &Value, columns: &[Column], more: &Value) {
         self.section(title, list, columns);
         match (list.is_null(), more.as_u64()) {
             (_, None) => {}

@@ -14,7 +14,7 @@ pub(crate) fn read_text(path: &Path, max_bytes: u64) -> anyhow::Result<Zeroizing
         let input: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
         let mut bytes = Vec::new();
         input.take(max_bytes + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= max_bytes, "it is larger than {} MiB", max_bytes >> 20);
+        ensure!(bytes.len() as u64 <= max_bytes, "it is larger than {}", wardmq_access::Size(max_bytes));
         Ok(text_file::decode(&bytes)?)
     };
     read().with_context(|| format!("cannot read {}", path.display()))

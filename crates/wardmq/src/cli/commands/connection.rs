@@ -16,6 +16,7 @@ const CONNECTION_COLUMNS: &[Column] = &[
     ("VIA", "via"),
     ("CLIENT", "client_properties.product"),
     ("CALLS ITSELF", "user_provided_name"),
+    ("OLD PASSWORD", "old_password"),
 ];
 
 const CHANNEL_COLUMNS: &[Column] = &[

@@ -1,6 +1,6 @@
 //! Questions about rights: `can`, `who-can` and `whoami`.
 
-use super::{reservation, scope};
+use super::{grants, reservation, scope};
 use crate::cli::AnsweredNo;
 use crate::cli::args::{self, Resource};
 use crate::cli::client::Route;
@@ -45,7 +45,7 @@ struct Question {
     action: String,
     #[command(flatten)]
     resource: Resource,
-    /// The routing key, where scopes with --key matter
+    /// The routing key, where scopes or grants with --key matter
     #[arg(long)]
     key: Option<String>,
 }
@@ -109,6 +109,7 @@ impl Whoami {
             page.fields(&me, FIELDS);
             page.section("Scopes", &me["scopes"], scope::COLUMNS);
             page.section("Queues and exchanges", &me["resources"], HELD);
+            page.section("Pattern grants", &me["pattern_grants"], grants::PATTERN_COLUMNS);
             page.section("Reservations", &me["reservations"], reservation::COLUMNS);
         })
     }

@@ -1,19 +1,22 @@
 //! `wardmq export` and `wardmq apply`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::cli::client::Route;
 use crate::cli::context::Context;
-use crate::cli::output::{Page, cell, escape, note, rows};
-use crate::cli::{input, prompt};
+use crate::cli::output::{Page, cell, escape, note, print_notes, rows};
+use crate::cli::{args, input, prompt};
 
 /// A larger file is refused here, as the broker would refuse it.
 const MAX_FILE_BYTES: u64 = 24 << 20;
+const MAX_SECRET_BYTES: u64 = 4 << 10;
+/// Of what is kept, only so much is named. `--json` has more.
+const MAX_KEPT_NAMED: usize = 20;
 
-/// Print namespaces, groups, users, scopes and reservations as TOML, without any secret
+/// Print users, teams, rights, queues, exchanges, bindings and policies as TOML, without any secret
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   wardmq export > access.toml")]
@@ -30,9 +33,15 @@ pub(crate) struct Apply {
     /// Show the changes without making them
     #[arg(long)]
     dry_run: bool,
-    /// Also delete the users, groups and reservations that the file leaves out
+    /// Also delete what the file leaves out, as far as it speaks of such things and of their owners
     #[arg(long)]
     prune: bool,
+    /// Let --prune delete queues that hold messages
+    #[arg(long, requires = "prune")]
+    delete_messages: bool,
+    /// Keep a password or token that is replaced working for this long, such as 24h
+    #[arg(long, value_name = "SPAN", value_parser = args::seconds)]
+    keep_old: Option<u64>,
     /// Do not ask before --prune deletes anything
     #[arg(short, long)]
     yes: bool,
@@ -48,8 +57,14 @@ impl Export {
 impl Apply {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         let text = input::read_text(&self.file, MAX_FILE_BYTES)?;
-        let request = |dry_run: bool| json!({"toml": *text, "prune": self.prune, "dry_run": dry_run});
         let failed = || format!("{} was not applied", self.file.display());
+        let secrets = read_secrets(&text, self.file.parent().unwrap_or(Path::new(""))).with_context(failed)?;
+        let request = |dry_run: bool| {
+            json!({
+                "toml": *text, "secrets": secrets, "keep_old_seconds": self.keep_old, "prune": self.prune,
+                "delete_messages": self.delete_messages, "dry_run": dry_run,
+            })
+        };
 
         if self.prune && !self.dry_run && !self.yes {
             let plan = cli.post(Route::ward("apply"), request(true)).await.with_context(failed)?;
@@ -61,8 +76,20 @@ impl Apply {
             }
         }
         let applied = cli.post(Route::ward("apply"), request(self.dry_run)).await.with_context(failed)?;
-        cli.out.show(&applied, |page| describe(page, &applied, self.dry_run))
+        cli.out.show(&applied, |page| describe(page, &applied, self.dry_run))?;
+        print_notes(&applied);
+        Ok(())
     }
+}
+
+/// The text of each file that the manifest takes a secret from, by its path as the manifest writes it.
+fn read_secrets(manifest: &str, folder: &Path) -> anyhow::Result<Map<String, Value>> {
+    // With the dot, no path can be the `-` that means standard input.
+    let read = |path: &String| input::read_text(&Path::new(".").join(folder).join(path), MAX_SECRET_BYTES);
+    wardmq_admin::secret_files(manifest)
+        .into_iter()
+        .map(|path| Ok((path.clone(), read(&path)?.as_str().into())))
+        .collect()
 }
 
 fn line(change: &Value) -> String {
@@ -86,7 +113,10 @@ fn describe(page: &mut Page, applied: &Value, dry_run: bool) {
         (false, true) => page.line(format_args!("{count} to make. This was a dry run.")),
         (false, false) => page.line(format_args!("Made {count}.")),
     }
-    let kept: Vec<_> = rows(&applied["kept"]).iter().map(cell).collect();
+    let mut kept: Vec<_> = rows(&applied["kept"]).iter().map(cell).collect();
+    if kept.len() > MAX_KEPT_NAMED {
+        kept.splice(MAX_KEPT_NAMED.., ["and more, which --prune --dry-run lists".into()]);
+    }
     if !kept.is_empty() {
         page.line(format_args!("Not in the file, and kept without --prune: {}", kept.join(", ")));
     }

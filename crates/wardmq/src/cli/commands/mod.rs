@@ -12,6 +12,7 @@ mod connection;
 mod consumer;
 mod exchange;
 mod explain;
+mod grants;
 mod group;
 mod import;
 mod log_level;
@@ -23,12 +24,14 @@ mod perf;
 mod policy;
 mod proxy;
 mod queue;
+mod refusals;
 mod reservation;
 mod resource;
 mod route;
 mod scope;
 mod status;
 mod storage;
+mod team;
 mod token;
 mod topology;
 mod user;
@@ -49,6 +52,9 @@ pub(super) enum Command {
     /// Add, change and delete users
     #[command(subcommand)]
     User(user::Command),
+    /// Add and show teams: groups that own their names
+    #[command(subcommand)]
+    Team(team::Command),
     /// Add and delete groups, and change their members
     #[command(subcommand)]
     Group(group::Command),
@@ -64,7 +70,7 @@ pub(super) enum Command {
     Grant(resource::Grant),
     Revoke(resource::Revoke),
     Transfer(resource::Transfer),
-    Grants(resource::Grants),
+    Grants(grants::Grants),
     Reserve(reservation::Reserve),
     /// List and remove reservations
     #[command(subcommand)]
@@ -72,6 +78,7 @@ pub(super) enum Command {
     /// List bindings and other routes, with their authors
     #[command(subcommand)]
     Route(route::Command),
+    Refusals(refusals::Refusals),
     Can(explain::Can),
     WhoCan(explain::WhoCan),
     Whoami(explain::Whoami),
@@ -129,6 +136,7 @@ impl Command {
             Self::Serve(args) => serve::run(args, cli.config()?, &cli.registry).await,
             Self::Proxy(command) => command.run(cli).await,
             Self::User(command) => command.run(cli).await,
+            Self::Team(command) => command.run(cli).await,
             Self::Group(command) => command.run(cli).await,
             Self::Token(command) => command.run(cli).await,
             Self::Namespace(command) => command.run(cli).await,
@@ -140,6 +148,7 @@ impl Command {
             Self::Reserve(command) => command.run(cli).await,
             Self::Reservation(command) => command.run(cli).await,
             Self::Route(command) => command.run(cli).await,
+            Self::Refusals(command) => command.run(cli).await,
             Self::Can(command) => command.run(cli).await,
             Self::WhoCan(command) => command.run(cli).await,
             Self::Whoami(command) => command.run(cli).await,

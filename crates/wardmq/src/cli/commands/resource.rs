@@ -1,24 +1,27 @@
-//! Ownership and grants on one queue or exchange: `grant`, `revoke`, `transfer` and `grants`.
+//! `grant`, `revoke` and `transfer`
 
+use std::fmt;
+
+use anyhow::bail;
+use clap::ValueEnum;
 use serde_json::{Value, json};
 
-use crate::cli::args::{Resource, ResourceKind};
+use crate::cli::Usage;
+use crate::cli::args::ResourceKind;
 use crate::cli::client::Route;
 use crate::cli::consequences::DryRun;
 use crate::cli::context::Context;
-use crate::cli::output::{Column, cell, print_notes, rows};
+use crate::cli::output::{Column, cell, print_notes};
 
-const GRANT_COLUMNS: &[Column] = &[("SUBJECT", "subject"), ("ACTIONS", "actions")];
-const COLUMNS: &[Column] =
-    &[("KIND", "kind"), ("NAME", "name"), ("EXISTS", "exists"), ("OWNER", "owner"), ("GRANTS", "grants")];
-const FIELDS: &[Column] =
-    &[("Namespace", "namespace"), ("Kind", "kind"), ("Name", "name"), ("Exists", "exists"), ("Owner", "owner")];
+const MOVED: &[Column] = &[("KIND", "kind"), ("NAME", "name"), ("FROM", "was")];
 
-/// Let someone act on a queue or exchange
+/// Let someone act on a queue or exchange, or on all of an owner's under a pattern
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wardmq grant bob publish queue orders
-  wardmq grant group:analytics get,bind exchange events -n staging")]
+  wardmq grant group:analytics get,bind exchange events -n staging
+  wardmq grant group:shipping bind exchange payments.events --key 'order.*'
+  wardmq grant checkout publish queue --on 'payments.in.*' --as group:payments")]
 pub(crate) struct Grant {
     /// A user's name, group:NAME, or REALM/NAME for an outside user
     subject: String,
@@ -26,13 +29,14 @@ pub(crate) struct Grant {
     #[arg(value_name = "ACTION[,ACTION]", value_parser = grantable)]
     actions: Actions,
     #[command(flatten)]
-    resource: Resource,
+    resource: Granted,
 }
 
 /// Take back a grant, or with the action "reply" a reply right
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wardmq revoke bob publish,consume queue orders
+  wardmq revoke checkout publish queue --on 'payments.in.*' --as group:payments
   wardmq revoke worker reply queue results")]
 pub(crate) struct Revoke {
     /// A user's name, group:NAME, or REALM/NAME for an outside user
@@ -41,35 +45,60 @@ pub(crate) struct Revoke {
     #[arg(value_name = "ACTION[,ACTION]", value_parser = revocable)]
     actions: Actions,
     #[command(flatten)]
-    resource: Resource,
+    resource: Granted,
     #[command(flatten)]
     mode: DryRun,
 }
 
-/// Give a queue or exchange a new owner
 #[derive(clap::Args)]
-#[command(after_help = "Example:
-  wardmq transfer queue orders group:payments")]
-pub(crate) struct Transfer {
-    #[command(flatten)]
-    resource: Resource,
-    /// The new owner: a user's name, group:NAME, or REALM/NAME
-    subject: String,
-    #[command(flatten)]
-    mode: DryRun,
-}
-
-/// Show the owner and grants of one queue or exchange, or of all in the namespace
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  wardmq grants queue orders
-  wardmq grants -n staging")]
-pub(crate) struct Grants {
-    /// Only queues, or only exchanges
+struct Granted {
+    /// What NAME or PATTERN names
     #[arg(ignore_case = true)]
-    kind: Option<ResourceKind>,
+    kind: ResourceKind,
     /// The name of one queue or exchange
+    #[arg(required_unless_present = "on", conflicts_with_all = ["on", "owner"])]
     name: Option<String>,
+    /// All that the owner owns under this pattern, now or later
+    #[arg(long, value_name = "PATTERN")]
+    on: Option<String>,
+    /// With --on: the owner, such as group:payments [default: you]
+    #[arg(long = "as", value_name = "OWNER")]
+    owner: Option<String>,
+    /// Only for these routing keys; for publish and bind. A revoke without it covers every key
+    #[arg(long, value_name = "PATTERN")]
+    key: Option<String>,
+}
+
+impl fmt::Display for Granted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self.kind.as_str();
+        match (&self.name, self.on.as_deref().unwrap_or_default(), &self.owner) {
+            (Some(name), ..) => write!(f, "{kind} {name}")?,
+            (None, on, Some(owner)) => write!(f, "the {kind}s of {owner} that match {on}")?,
+            (None, on, None) => write!(f, "your {kind}s that match {on}")?,
+        }
+        self.key.iter().try_for_each(|key| write!(f, " for the keys {key}"))
+    }
+}
+
+/// Give a queue or exchange a new owner, or all under a pattern with the routes between them
+#[derive(clap::Args)]
+#[command(
+    override_usage = "wardmq transfer [OPTIONS] <queue|exchange> <NAME> <SUBJECT>
+       wardmq transfer [OPTIONS] [queue|exchange] --on <PATTERN> <SUBJECT>",
+    after_help = "Examples:
+  wardmq transfer queue orders group:payments
+  wardmq transfer --on 'payments.*' group:payments --dry-run"
+)]
+pub(crate) struct Transfer {
+    /// What to hand over, and last the new owner: a user's name, group:NAME, or REALM/NAME
+    #[arg(value_name = "WORD", required = true)]
+    words: Vec<String>,
+    /// All queues and exchanges that match, whoever owns them, in one step
+    #[arg(long, value_name = "PATTERN")]
+    on: Option<String>,
+    #[command(flatten)]
+    mode: DryRun,
 }
 
 #[derive(Clone)]
@@ -93,15 +122,18 @@ fn actions(text: &str, known: &[&str]) -> Result<Actions, String> {
     }
 }
 
-fn body(cli: &Context, resource: &Resource, subject: &str) -> Value {
-    json!({"namespace": cli.namespace(), "kind": resource.kind, "name": resource.name, "subject": subject})
+fn body(cli: &Context, granted: &Granted, subject: &str, actions: &[String]) -> Value {
+    let Granted { kind, name, on, owner, key } = granted;
+    json!({
+        "namespace": cli.namespace(), "kind": kind, "name": name, "on": on, "as": owner, "key": key,
+        "subject": subject, "actions": actions,
+    })
 }
 
 impl Grant {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         let Self { subject, actions: Actions(actions), resource } = self;
-        let mut body = body(cli, &resource, &subject);
-        body["actions"] = json!(actions);
+        let body = body(cli, &resource, &subject, &actions);
         let answer = cli.post(Route::ward("resource").name("grant"), body).await?;
         match answer["changed"] == true {
             true => cli.out.done(&answer, format_args!("Granted {subject} {} on {resource}.", actions.join(",")))?,
@@ -115,8 +147,7 @@ impl Grant {
 impl Revoke {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         let Self { subject, actions: Actions(actions), resource, mode } = self;
-        let mut body = body(cli, &resource, &subject);
-        body["actions"] = json!(actions);
+        let body = body(cli, &resource, &subject, &actions);
         let answer = cli.post(mode.on(Route::ward("resource").name("revoke")), body).await?;
         let actions = actions.join(",");
         if answer["changed"] == true {
@@ -131,32 +162,43 @@ impl Revoke {
 
 impl Transfer {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
-        let Self { resource, subject, mode } = self;
-        let answer =
-            cli.post(mode.on(Route::ward("resource").name("transfer")), body(cli, &resource, &subject)).await?;
-        cli.out.changed(&answer, format_args!("{subject} now owns {resource}."))?;
+        let Self { words, on, mode } = self;
+        let kind_of = |word: &String| {
+            ResourceKind::from_str(word, true).map_err(|_| Usage::new(format!("{word:?} is not queue or exchange")))
+        };
+        let answer = match (&words[..], on) {
+            ([kind, name, subject], None) => {
+                let kind = kind_of(kind)?;
+                let body = json!({"namespace": cli.namespace(), "kind": kind, "name": name, "subject": subject});
+                let answer = cli.post(mode.on(Route::ward("resource").name("transfer")), body).await?;
+                cli.out.changed(&answer, format_args!("{subject} now owns {} {name}.", kind.as_str()))?;
+                answer
+            }
+            ([kind @ .., subject], Some(on)) if kind.len() <= 1 => {
+                let kind = kind.first().map(kind_of).transpose()?;
+                let body = json!({"namespace": cli.namespace(), "kind": kind, "on": on, "subject": subject});
+                let answer = cli.post(mode.on(Route::ward("resources").name("transfer")), body).await?;
+                show_all(cli, &answer, subject, &on)?;
+                answer
+            }
+            _ => bail!(Usage::new("write `transfer queue|exchange NAME SUBJECT`, or `transfer --on PATTERN SUBJECT`")),
+        };
         print_notes(&answer);
         Ok(())
     }
 }
 
-impl Grants {
-    pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
-        let within =
-            |route: Route| route.query("namespace", cli.namespace()).query("kind", self.kind.map(ResourceKind::as_str));
-        let Some(name) = &self.name else {
-            let mut resources = cli.get(within(Route::ward("resources"))).await?;
-            for resource in resources.as_array_mut().filter(|_| !cli.out.json).into_iter().flatten() {
-                let spelled = |grant: &Value| format!("{}={}", cell(&grant["subject"]), cell(&grant["actions"]));
-                let grants: Vec<_> = rows(&resource["grants"]).iter().map(spelled).collect();
-                resource["grants"] = if grants.is_empty() { Value::Null } else { grants.join(" ").into() };
-            }
-            return cli.out.table(&resources, COLUMNS, "Nothing that you may see.");
-        };
-        let found = cli.get(within(Route::ward("resource")).query("name", name.as_str())).await?;
-        cli.out.show(&found, |page| {
-            page.fields(&found, FIELDS);
-            page.section("Grants", &found["grants"], GRANT_COLUMNS);
-        })
-    }
+fn show_all(cli: &Context, answer: &Value, subject: &str, on: &str) -> anyhow::Result<()> {
+    let (count, is_dry_run) = (answer["count"].as_u64().unwrap_or_default(), answer["dry_run"] == true);
+    let unlisted = count - answer["resources"].as_array().map_or(0, |listed| listed.len() as u64);
+    cli.out.show(answer, |page| {
+        match (count, is_dry_run) {
+            (0, _) => page.line(format_args!("Nothing that you may see matches {on} and has another owner.")),
+            (_, true) => page.line("Dry run: nothing was changed."),
+            (_, false) => page.line(format_args!("{subject} now owns {} more.", cell(&answer["count"]))),
+        }
+        let title = if is_dry_run { format!("It would hand over to {subject}") } else { "Handed over".into() };
+        page.cut_section(&title, &answer["resources"], MOVED, &json!((unlisted > 0).then_some(unlisted)));
+        page.consequences(answer, is_dry_run);
+    })
 }

@@ -89,7 +89,13 @@ impl Command {
                 }
                 let revoked = cli.delete(Route::ward("tokens").name(&id)).await?;
                 let (id, user) = (cell(&revoked["id"]), cell(&revoked["user"]));
-                cli.out.done(&revoked, format_args!("Revoked token {id} of {user}."))
+                cli.out.done(&revoked, format_args!("Revoked token {id} of {user}."))?;
+                if revoked["from_file"] == true {
+                    note(
+                        "note: it came from a token_file; replace it there, or the next `wardmq apply` brings it back",
+                    );
+                }
+                Ok(())
             }
         }
     }

@@ -9,7 +9,7 @@ use crate::cli::args::{self, Limits};
 use crate::cli::client::Route;
 use crate::cli::consequences::DryRun;
 use crate::cli::context::Context;
-use crate::cli::output::{Column, cell};
+use crate::cli::output::{Column, Page, cell, rows};
 use crate::cli::{Usage, prompt};
 
 const LIST: &[Column] = &[
@@ -89,7 +89,7 @@ pub(crate) enum Command {
     #[command(after_help = "Example:
   wardmq user list --json")]
     List,
-    /// Show a user's groups, restrictions and scopes
+    /// Show a user's groups, restrictions and scopes, and who still uses their old password
     #[command(after_help = "Example:
   wardmq user show alice")]
     Show {
@@ -152,6 +152,22 @@ fn user(name: &str) -> Route {
     Route::ward("users").name(name)
 }
 
+fn show_rotation(page: &mut Page, user: &Value) {
+    const COLUMNS: &[Column] =
+        &[("NAME", "name"), ("NAMESPACE", "namespace"), ("CLIENT", "client"), ("CONNECTED", "connected")];
+    let used = &user["old_password_use"];
+    match used["count"].as_u64() {
+        None => {}
+        Some(0) => page.line("No connection uses the old password."),
+        Some(count) => {
+            page.line(format_args!("Connections that still use the old password: {count}"));
+            if !rows(&used["connections"]).is_empty() {
+                page.table(&used["connections"], COLUMNS);
+            }
+        }
+    }
+}
+
 impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
@@ -176,6 +192,7 @@ impl Command {
                     if let Some(until) = changed["old_password_expires"].as_str() {
                         page.line(format_args!("The old one works until {until}."));
                     }
+                    show_rotation(page, &changed);
                 })
             }
             Self::Set { name, from_anywhere, restrictions } => {
@@ -193,6 +210,7 @@ impl Command {
                 cli.out.show(&found, |page| {
                     page.fields(&found, DETAILS);
                     page.section("Scopes", &found["scopes"], scope::COLUMNS);
+                    show_rotation(page, &found);
                 })
             }
             Self::Disable { name, mode } => {

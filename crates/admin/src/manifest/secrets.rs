@@ -1,0 +1,99 @@
+//! Passwords and tokens that a manifest takes from files. The caller reads those; the broker never opens one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use wardmq_access::Actor;
+use wardmq_user_store::{Password, Token};
+use zeroize::Zeroizing;
+
+use super::diff::DiffLine;
+use super::file::{Manifest, Source};
+use crate::change::Change;
+use crate::error::{Error, Result};
+use crate::service::Admin;
+
+/// Each password takes a hash's time, whether or not it has changed.
+const MAX_PASSWORDS: usize = 1000;
+
+/// The content of each file, by its path as the manifest writes it.
+pub type Secrets = BTreeMap<String, Zeroizing<String>>;
+
+pub(super) enum Credential {
+    Password(Password),
+    Token(Token),
+}
+
+/// The files that a manifest takes secrets from. One that cannot be read as a manifest has none.
+pub fn secret_files(text: &str) -> BTreeSet<String> {
+    let users = Manifest::parse(text).map(|manifest| manifest.users).unwrap_or_default().into_values();
+    users.flat_map(|user| [user.password_file, user.token_file]).flatten().collect()
+}
+
+impl Admin {
+    /// Hashing is slow, so it comes before the change.
+    pub(super) async fn read_credentials(
+        &self,
+        who: &Actor,
+        (wanted, source): (&Manifest, &Source),
+        secrets: &Secrets,
+    ) -> Result<Vec<(String, Credential)>> {
+        let count = wanted.users.values().filter(|user| user.password_file.is_some()).count();
+        if count > MAX_PASSWORDS {
+            return Err(Error::invalid(format_args!(
+                "a file can set {MAX_PASSWORDS} passwords; split it, or use tokens"
+            )));
+        }
+        let (mut credentials, resources) = (Vec::new(), if count > 0 { self.all_resources() } else { Vec::new() });
+        for (user, entry) in &wanted.users {
+            if let Some(path) = &entry.password_file {
+                let hashing = async {
+                    self.access().authority(who).may_set_password(user, &resources)?;
+                    Ok::<_, Error>(self.user_store().hash_password(user, line_of(secrets, path)?.as_bytes()).await?)
+                };
+                let blame = |error: Error| source.blame(&["users", user, "password_file"], error.within(path));
+                credentials.push((user.clone(), Credential::Password(hashing.await.map_err(blame)?)));
+            }
+            if let Some(path) = &entry.token_file {
+                let token = line_of(secrets, path).and_then(|text| Ok(Token::from_text(text.trim())?));
+                let blame = |error: Error| source.blame(&["users", user, "token_file"], error.within(path));
+                credentials.push((user.clone(), Credential::Token(token.map_err(blame)?)));
+            }
+        }
+        Ok(credentials)
+    }
+}
+
+fn line_of<'a>(secrets: &'a Secrets, path: &str) -> Result<&'a str> {
+    let missing = || Error::invalid("the request does not hold this file").hint("send its text in `secrets`");
+    match secrets.get(path).ok_or_else(missing)?.trim_end_matches(['\r', '\n']) {
+        "" => Err(Error::invalid("the file is empty")),
+        text if text.contains(['\r', '\n']) => Err(Error::invalid("the file has more than one line")),
+        line => Ok(line),
+    }
+}
+
+impl Change<'_> {
+    /// `None` if the user has it already.
+    pub(super) fn set_credential(
+        &mut self,
+        user: &str,
+        credential: Credential,
+        keep_old: Option<Duration>,
+    ) -> Result<Option<DiffLine>> {
+        let detail = match credential {
+            Credential::Password(new) => {
+                // Or applying the file again would cut short the rotation that it began.
+                let is_new = self.draft.user(user)?.password().map(Password::id) != Some(new.id());
+                self.set_password(user, Some(new), keep_old.filter(|_| is_new))?
+                    .then(|| "password from its file".into())
+            }
+            Credential::Token(new) => {
+                let detail = format!("{} from its file", new.id());
+                self.set_file_token(user, new, keep_old)?.then_some(detail)
+            }
+        };
+        self.holds_secrets |= detail.is_some();
+        Ok(detail.map(|detail| DiffLine::set(wardmq_access::SubjectName::user(user), detail)))
+    }
+}
