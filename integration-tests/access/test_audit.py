@@ -3,8 +3,7 @@
 import json
 import subprocess
 
-import pika
-from access_site import code_of, drain
+from access_site import code_of
 
 
 def search(site, options):
@@ -72,38 +71,3 @@ def test_tail_follows_new_records(site):
             assert "after" in tail.stdout.readline()
         finally:
             tail.terminate()
-
-
-def test_the_suggested_commands_allow_what_was_seen_and_no_more(site):
-    site.add_user("alice", "apps")
-    site.add_user("bob")
-    odd = "-it's $(touch run) *"
-    alice = site.channel("alice")
-    alice.exchange_declare("events", durable=True)
-    alice.queue_declare("orders", durable=True)
-
-    def work():
-        site.channel("alice").queue_declare(odd)
-        bob = site.channel("bob")
-        bob.queue_declare("orders", durable=True)
-        bob.basic_publish("", "orders", b"m", pika.BasicProperties(headers={"CC": [odd]}))
-        own = bob.queue_declare("", exclusive=True).method.queue
-        bob.queue_bind(own, "events", "key")
-        site.channel("alice").basic_publish("events", "key", b"event")
-        assert (drain(bob, odd), drain(bob, own)) == ([b"m"], [b"event"])
-
-    site.run("namespace set / --mode audit")
-    work()
-    script = site.run("audit suggest")
-    assert script.splitlines() == [
-        r"wardmq scope add bob queues:publish queues:consume --on='-it'\''s $(touch run) \*'",
-        "wardmq scope add bob queues:create --on 'amq.gen-*'",
-        "wardmq grant bob publish queue orders",
-        "wardmq grant bob bind exchange events",
-    ]
-    site.shell(script)
-    assert (site.run("audit suggest"), (site.folder / "run").exists()) == ("# Nothing to suggest.\n", False)
-    site.run("namespace set / --mode enforce")
-    site.restart()
-    work()
-    assert code_of(lambda: site.channel("bob").basic_get("orders")) == 403

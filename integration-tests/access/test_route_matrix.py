@@ -68,6 +68,7 @@ CASES = [
         HOLDERS,
     ),
     ("POST resource/transfer", {**QUEUE, "subject": "@"}, "queues:* on @", {"owner", "scoped"}),
+    ("GET teams/{name}", {}, "users:get on group:@", SCOPED),
     ("GET who-can", QUESTION, "queues:* on @", HOLDERS),
     ("GET can/{subject}", QUESTION, "scopes:get on @", {*HOLDERS, "denied"}),
     ("GET export", {}, "users:get; scopes:get in *; namespaces:get", SCOPED),
@@ -83,6 +84,8 @@ CASES = [
     ("GET log-level", {}, "loggers:get", SCOPED),
     ("PUT log-level", {"level": "info"}, "loggers:update", SCOPED),
     ("GET /metrics", {}, "metrics:get", SCOPED),
+    ("GET team-metrics", {}, "metrics:get", SCOPED),
+    ("GET refusals", {}, "", EVERYONE),
     ("POST backups", {"folder": "relative"}, "", set()),
     ("POST login-test", {"user": "@"}, "", set()),
     ("GET whoami", {}, "", EVERYONE),
@@ -92,6 +95,8 @@ CASES = [
 LISTINGS = [
     ("GET users", {}, "users:get on @", SCOPED),
     ("GET groups", {}, "users:get on group:@", SCOPED),
+    ("GET teams", {}, "users:get on group:@", SCOPED),
+    ("GET pattern-grants", {}, "scopes:get on @", {*SCOPED, "denied"}),
     ("GET tokens", {}, "users:get on @", SCOPED),
     ("GET namespaces", {}, "namespaces:get on @", SCOPED),
     ("GET scopes", {}, "scopes:get on @", SCOPED),
@@ -103,6 +108,8 @@ LISTINGS = [
 REFUSALS = {"DELETE tokens/{id}": [403, 404]}
 # It lists only those who hold messages or have quotas. limits/test_quotas.py covers who sees whom.
 USAGE = {"GET usage"}
+# What they take depends on their patterns. test_teams.py covers them.
+ON_PATTERNS = {"POST teams", "POST resources/transfer"}
 # They need a cluster. cluster/test_any_node.py covers who may call them.
 CLUSTER = {"GET cluster", "GET cluster/leader", "PUT cluster/leader"}
 CLUSTER |= {"PUT cluster/members/{name}", "DELETE cluster/members/{name}"}
@@ -130,6 +137,8 @@ def make_targets(site, name):
     site.call("POST", "groups", {"name": name})
     site.call("POST", "namespaces", {"name": name})
     site.call("POST", "reservations/add", {"pattern": f"{name}.*", "owner": f"group:{name}"})
+    on_pattern = {"kind": "queue", "on": name, "as": f"group:{name}", "subject": name, "actions": ["get"]}
+    site.call("POST", "resource/grant", on_pattern)
     channel = site.channel("owner")
     channel.queue_declare(name)
     channel.queue_bind(name, "amq.direct", "key")
@@ -208,7 +217,8 @@ def routes_of(site):
 
 
 def test_the_matrix_has_every_route(site):
-    assert {case[0] for case in CASES + LISTINGS} | ACCOUNT_ROUTES | BROKER_ROUTES | USAGE | CLUSTER == routes_of(site)
+    elsewhere = ACCOUNT_ROUTES | BROKER_ROUTES | USAGE | ON_PATTERNS | CLUSTER
+    assert {case[0] for case in CASES + LISTINGS} | elsewhere == routes_of(site)
 
 
 def test_no_route_answers_without_a_login(site):

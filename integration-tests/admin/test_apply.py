@@ -8,7 +8,7 @@ from admin_support import can_log_in, fails, names
 
 from harness import ROOT
 
-DOCUMENTED = re.search(r"```toml\n(format = 1.*?)```", (ROOT / "docs/cli.md").read_text(), re.DOTALL)[1]
+DOCUMENTED, OF_A_TEAM, _ = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/git.md").read_text(), re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +45,13 @@ def test_the_documented_file_is_shown_applied_and_carried_to_another_broker(ward
     other = make_wardmq()
     apply(other, exported)
     assert other.cli("export").stdout == exported
+
+
+def test_a_member_can_apply_the_documented_file_of_a_team(wardmq):
+    wardmq.add_user("sam")
+    apply(wardmq, DOCUMENTED)
+    assert "Made 7 changes." in apply(wardmq, OF_A_TEAM, user="sam").stdout
+    assert wardmq.json("can", "alice", "publish", "queue", "shipping.in.eu")["allowed"]
 
 
 def test_an_entry_is_made_exact_but_credentials_and_disabling_stay(wardmq):

@@ -109,7 +109,7 @@ def test_grants_and_why(run):
     assert run("can bob consume queue orders").stdout == "yes: grant to user:bob\n"
 
     run("grant bob publish,get queue orders")
-    assert ["user:bob", "get,publish,consume"] in run.table("grants queue orders")
+    assert ["user:bob", "get,publish,consume", "-"] in run.table("grants queue orders")
     holders = {holder["subject"]: holder["rule"] for holder in run.json("who-can consume queue orders")}
     assert (holders["user:alice"], holders["user:bob"]) == ("owner user:alice", "grant to user:bob")
 
@@ -126,6 +126,21 @@ def test_transfer(run):
     run("transfer queue gift group:apps")
     assert run.json("grants queue gift")["owner"] == "group:apps"
     fails(run("transfer exchange amq.topic bob", check=False), "group:admins")
+
+
+def test_teams_patterns_and_refusals(run):
+    run("queue create cargo.old")
+    assert run("team add cargo --member bob").stdout == "Team cargo owns what is created under cargo.*.\n"
+    assert ["cargo", "bob", "cargo.*", "0"] in run.table("team list")
+    assert run.table("transfer --on cargo.* group:cargo")[-1][:2] == ["queue", "cargo.old"]
+    run("grant alice publish,bind queue --on cargo.* --as group:cargo --key k")
+    assert ["group:cargo", "queue", "cargo.*", "user:alice", "publish,bind", "k"] in run.table("grants")
+    assert ["/", "queue", "cargo.old", "-"] in run.table("team show cargo")
+    assert run.json("revoke alice publish,bind queue --on cargo.* --as group:cargo")["changed"]
+    assert run.json("grants --patterns") == run.json("refusals")["refusals"] == []
+    run("queue delete cargo.old --yes")
+    run("reservation remove cargo.*")
+    run("group delete cargo")
 
 
 def test_routes(run):

@@ -161,3 +161,24 @@ def test_status_shows_where_configurations_differ(make_cluster):
     cluster["n3"].config_path.write_text('[access]\nmode = "audit"\n' + cluster["n3"].config_path.read_text())
     [warning] = cluster.start()["n1"].status()["warnings"]
     assert "n3 and n1 differ in [access]" in warning
+
+
+def test_a_team_its_file_and_its_grants_outlast_the_leader(cluster):
+    old = cluster.leader()
+    first, second = cluster.others(old)
+    for user in ("alice", "bob"):
+        first.add_user(user)
+    first.cli("team", "add", "pay", "--member", "alice")
+    grant = 'subject = "bob"\nactions = ["publish"]\nkind = "queue"\n'
+    text = f'[[queues]]\nname = "pay.q"\n[[grants]]\n{grant}on = "pay.in.*"\nas = "group:pay"\n'
+    second.cli("apply", "-", stdin=f'{text}[[grants]]\n{grant}name = "pay.q"\nkey = "pay.*"', user="alice")
+    page = send("GET", f"{first.http_url}/metrics", None, basic("alice", first.password("alice")))
+    assert 'queue="pay.q"' in page.content.decode() and "cluster_role" not in page.content.decode()
+
+    old.kill()
+    cluster.leader([first, second])
+    bob = second.channel("bob")
+    bob.queue_declare("pay.in.eu", durable=True)
+    for queue in ("pay.in.eu", "pay.q"):
+        bob.basic_publish("", queue, b"order")
+        assert first.channel("alice").basic_get(queue)[2] == b"order"
