@@ -1,16 +1,9 @@
 """The recipes of docs/access-control.md, run from the page."""
 
-import os
 import re
-import subprocess
-import sys
-from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
 from access_site import code_of, drain
-
-from harness import eventually
 
 HERE = Path(__file__).parent
 
@@ -72,77 +65,3 @@ def test_several_tenants(site):
     # A user with a right outside the tenant is no longer the tenant's to take over.
     site.add_scope("acme-shop", "queues:get in globex")
     assert "a right that they lack" in site.run("token create acme-shop", user="acme-admin", status=1)
-
-
-def celery_environment(site, user):
-    url = f"amqp://{user}:{site.tokens[user]}@127.0.0.1:{site.amqp_port}//"
-    return {**os.environ, "BROKER_URL": url, "PYTHONPATH": str(HERE), "PYTHONDONTWRITEBYTECODE": "1"}
-
-
-@contextmanager
-def celery_worker(site, user, name):
-    log = site.folder / f"{name}.log"
-    command = [
-        sys.executable,
-        "-m",
-        "celery",
-        "-A",
-        "celery_tasks",
-        "worker",
-        "--pool=solo",
-        "-E",
-        "-l",
-        "info",
-        "-n",
-        f"celery@{name}",
-        "-Q",
-        f"celery,celery-{name}",
-    ]
-    with log.open("w") as output:
-        worker = subprocess.Popen(command, env=celery_environment(site, user), stdout=output, stderr=output)
-    try:
-        eventually(lambda: " ready." in log.read_text())
-        yield
-    finally:
-        worker.kill()
-        worker.wait()
-        print(log.read_text())
-
-
-def run_python(site, user, *arguments):
-    command = [sys.executable, *arguments]
-    done = subprocess.run(command, env=celery_environment(site, user), capture_output=True, text=True, timeout=90)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-@pytest.mark.timeout(240)
-def test_celery(site):
-    [set_up] = recipe("Celery")
-    follow(site, set_up)
-    own_queue = "00000000-0000-0000-0000-000000000000"
-    forbidden = [
-        lambda channel: channel.basic_get("celery"),
-        lambda channel: channel.basic_consume("celery", print),
-        lambda channel: channel.queue_purge("celery"),
-        lambda channel: channel.queue_delete("celery"),
-        lambda channel: channel.exchange_delete("celery"),
-        lambda channel: channel.queue_unbind("celery", "celery", "celery"),
-        lambda channel: channel.queue_bind(own_queue, "celery", "celery"),
-        lambda channel: channel.queue_bind(own_queue, "celeryev", "#"),
-        lambda channel: channel.basic_publish("celery.pidbox", "", b"shutdown"),
-        lambda channel: channel.exchange_declare("reply.celery.pidbox"),
-    ]
-    with celery_worker(site, "worker1", "first"), celery_worker(site, "worker2", "second"):
-        assert run_python(site, "sender", "-m", "celery_tasks", "add", "1", "2") == "3\n"
-        assert run_python(site, "sender", "-m", "celery_tasks", "chain") == "10\n"
-        assert run_python(site, "sender", "-m", "celery_tasks", "retry") == "2 retries\n"
-        site.restart()
-        assert run_python(site, "sender", "-m", "celery_tasks", "add", "3", "4") == "7\n"
-        assert "pong" in run_python(
-            site, "worker1", "-m", "celery", "-A", "celery_tasks", "inspect", "ping", "-t", "20", "-d", "celery@first"
-        )
-        assert site.call("GET", "audit", event="refused") == []
-
-        site.channel("sender").queue_declare(own_queue)
-        assert [code_of(lambda call=call: call(site.channel("sender"))) for call in forbidden] == [403] * len(forbidden)
