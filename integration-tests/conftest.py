@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-pytest.register_assert_rewrite("edge", "faults", "harness", "history", "management_api", "support", "wire")
+pytest.register_assert_rewrite("disk_site", "edge", "faults", "harness", "history", "management_api", "support", "wire")
 
 from harness import Wardmq  # noqa: E402
 

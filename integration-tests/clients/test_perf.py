@@ -31,8 +31,9 @@ def test_counted_scenarios_report_their_figures(broker):
 
 
 def test_draining_finds_a_message_out_of_place(broker):
-    broker.cli("perf", "fill", "--count", "2500")
-    broker.cli("perf", "drain", "--count", "2500")
+    for flags in [], ["--stream"]:
+        broker.cli("perf", "fill", "--count", "12500", *flags)
+        broker.cli("perf", "drain", "--count", "12500", *flags)
 
     broker.cli("perf", "fill", "--count", "10")
     channel = broker.channel("load")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pika
 import pytest
 from pika.exceptions import AMQPError, ChannelClosedByBroker, NackError, UnroutableError
+from pika.spec import Confirm
 from wire import PATIENCE, QUIET, Wire
 
 from harness import eventually
@@ -26,6 +27,10 @@ def bodies(messages):
     return [message.body for message in messages]
 
 
+def offsets(messages):
+    return [message.offset for message in messages]
+
+
 class Message(NamedTuple):
     method: object
     props: pika.BasicProperties
@@ -38,6 +43,10 @@ class Message(NamedTuple):
     @property
     def headers(self):
         return self.props.headers or {}
+
+    @property
+    def offset(self):
+        return self.headers["x-stream-offset"]
 
 
 class Consumer:
@@ -62,6 +71,13 @@ class Consumer:
         taken = self.take(count)
         self.ch.connection.sleep(QUIET)
         assert bodies(self.inbox) == []
+        return taken
+
+    def until(self, body):
+        """The next deliveries, up to and including the one with `body`."""
+        taken = self.take(1)
+        while taken[-1].body != body:
+            taken += self.take(1)
         return taken
 
     def cancel(self):
@@ -130,6 +146,12 @@ class Broker:
         self.publish(name, *holding)
         return name
 
+    def quorum(self, holding=(), **arguments):
+        return self.queue(x(queue_type="quorum", **arguments), holding, durable=True)
+
+    def stream(self, holding=(), **arguments):
+        return self.queue(x(queue_type="stream", **arguments), holding, durable=True)
+
     def dead_lettering(self, holding=(), durable=False, **arguments):
         """A queue with x(**arguments), and the queue its dead letters go to."""
         target = self.queue()
@@ -183,6 +205,14 @@ class Broker:
         for body in messages:
             self.ch.basic_publish(exchange, key, body.encode(), pika.BasicProperties(**props))
 
+    def burst(self, key, messages):
+        """Publish without waiting between messages, then wait for all their confirms."""
+        wire = self.wire()
+        wire.call(Confirm.Select())
+        for body in messages:
+            wire.publish(key, body.encode())
+        assert all(wire.confirms(len(messages)))
+
     def get(self, queue, ch=None):
         """Wait for one message. Got on a channel of the caller's, it stays unacknowledged."""
         deadline = time.monotonic() + PATIENCE
@@ -209,6 +239,22 @@ class Broker:
 
     def consume(self, queue, ch=None, prefetch=None, **options):
         return Consumer(ch or self.channel(prefetch), queue, **options)
+
+    def read(self, stream, offset=None, prefetch=1000, tag=None, **arguments):
+        """A consumer of `stream` from `offset`, with x(**arguments)."""
+        if offset is not None:
+            arguments["stream_offset"] = offset
+        consumer = self.consume(stream, prefetch=prefetch, consumer_tag=tag, arguments=x(**arguments))
+        # RabbitMQ sends consume-ok just before it looks up the offset; a round trip waits for that.
+        consumer.ch.exchange_declare("amq.direct", passive=True)
+        return consumer
+
+    def oldest(self, stream):
+        """The oldest message left in `stream`, which must not be empty."""
+        consumer = self.read(stream, "first", prefetch=1)
+        [message] = consumer.take(1)
+        consumer.ch.close()
+        return message
 
     def topic_matches(self, pattern, keys):
         """Those of `keys` that a topic binding with `pattern` lets through."""

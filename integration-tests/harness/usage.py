@@ -27,3 +27,8 @@ def allow_all_descriptors() -> int:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     return most
+
+
+def bytes_read_from_files(pid: int) -> int:
+    """Also those that the page cache had. What comes from sockets is not counted."""
+    return int(Path(f"/proc/{pid}/io").read_text().split("rchar:")[1].split()[0])

@@ -46,8 +46,11 @@ impl KeyFilter {
         let list =
             |rules: &[KeyRule]| rules.iter().map(|entry| entry.pattern.as_str()).collect::<Vec<_>>().join(" or ");
         let mut parts: Vec<_> = self.only.iter().map(|rules| format!("match {}", list(rules))).collect();
-        if !self.denied.is_empty() {
-            parts.push(format!("do not match {}", list(&self.denied)));
+        let is_negated = |entry: &KeyRule| entry.pattern.as_str().starts_with("not:");
+        let (negated, plain): (Vec<_>, Vec<_>) = self.denied.iter().cloned().partition(is_negated);
+        parts.extend(negated.iter().map(|entry| entry.pattern.as_str().replacen("not:", "match ", 1)));
+        if !plain.is_empty() {
+            parts.push(format!("do not match {}", list(&plain)));
         }
         (!parts.is_empty()).then(|| format!("only routing keys that {}", parts.join(" and ")))
     }

@@ -78,5 +78,5 @@ pub use resource::{Resource, Target};
 pub use revision::{ChangeListener, Revision};
 pub use rule::{Lapsed, Rule};
 pub use scope::{ALL_NAMESPACES, DEFAULT_NAMESPACE, Scope};
-pub use settings::{Limits, Mode, Modes, NamespaceSettings};
+pub use settings::{Limits, Mode, Modes, NamespaceSettings, QueueType};
 pub use subject::{SubjectId, SubjectName};

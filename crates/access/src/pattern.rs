@@ -74,6 +74,16 @@ impl Pattern {
         if self.0.exact { Ok(()) } else { check_pattern_ends(self.as_str()) }
     }
 
+    /// A note for a glob that looks like a binding key or a regular expression, and so would match next to nothing.
+    pub fn likely_mistake(&self) -> Option<String> {
+        let text = self.plain_glob().map(|_| self.as_str())?;
+        if text.split('.').any(|word| word == "#") {
+            Some(format!("`#` in {text} matches only itself; did you mean {}?", text.replace('#', "*")))
+        } else {
+            text.starts_with('^').then(|| format!("{text} is read as a glob; for a regular expression write re:{text}"))
+        }
+    }
+
     /// The pattern as it was written.
     pub fn as_str(&self) -> &str {
         &self.0.text

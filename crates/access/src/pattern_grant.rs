@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::error::invalid;
 use crate::{ALL_NAMESPACES, Acl, Action, Invalid, Kind, Pattern, Policy, Resource, Scope, SubjectId};
 
+/// The pattern grants of an owner who has more end with the owner: each would be written to each resource.
+const MOST_SPELLED_OUT: usize = 256;
+
 /// One action on what `owner` owns under a pattern, now or later.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -52,6 +55,9 @@ impl Policy {
     #[doc(hidden)]
     pub fn spell_out_pattern_grants(&self, resource: &(impl Resource + ?Sized), acl: &mut Acl) {
         let (owner, namespace, name) = (acl.owner().clone(), resource.namespace(), resource.name());
+        if self.pattern_grants_of(&owner).flat_map(|(_, index)| index.iter()).nth(MOST_SPELLED_OUT).is_some() {
+            return;
+        }
         for (subject, index) in self.pattern_grants_of(&owner) {
             let holder = self.name_of(subject);
             for scope in index.candidates(namespace, name).filter(|scope| scope.kind() == resource.kind()) {

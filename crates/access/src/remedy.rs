@@ -42,6 +42,13 @@ impl Remedy {
         Self { command: "reserve", arguments, options: namespace_option(namespace) }
     }
 
+    /// `wardmq transfer --on`, which does nothing if there is no such resource.
+    pub fn transfer_on(namespace: &str, kind: Kind, names: &Pattern, owner: &SubjectName) -> Self {
+        let mut options = vec![("--on", Some(escape_ends(names.as_str())))];
+        options.extend(namespace_option(namespace));
+        Self { command: "transfer", arguments: vec![kind.singular().into(), owner.as_target()], options }
+    }
+
     /// `wardmq scope add`, for scopes that differ only in kind and action.
     pub fn add_scopes(to: &SubjectName, first: &Scope, more: &[Scope]) -> Self {
         Self::scopes("scope add", to, first, more)

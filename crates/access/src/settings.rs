@@ -121,6 +121,46 @@ impl Limits {
     }
 }
 
+/// What `x-queue-type` asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, derive_more::Display)]
+#[display("{}", self.word())]
+#[non_exhaustive]
+pub enum QueueType {
+    /// Each message goes to one consumer, and is gone once it is acknowledged.
+    #[default]
+    Classic,
+    /// The same, always durable, and counting deliveries.
+    Quorum,
+    /// Every consumer may read every message, until retention removes it.
+    Stream,
+}
+
+impl QueueType {
+    /// Every type.
+    pub const ALL: [Self; 3] = [Self::Classic, Self::Quorum, Self::Stream];
+
+    /// Its name in `x-queue-type`.
+    pub fn word(self) -> &'static str {
+        ["classic", "quorum", "stream"][self as usize]
+    }
+
+    /// Whether it is the type of a queue that names none.
+    pub fn is_classic(&self) -> bool {
+        *self == Self::Classic
+    }
+}
+
+impl FromStr for QueueType {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let known = Self::ALL.into_iter().find(|it| it.word() == text);
+        known.ok_or_else(|| invalid!("unknown queue type {text:?}; the types are classic, quorum and stream"))
+    }
+}
+
+wardmq_sasl::serde_as_text!(QueueType);
+
 /// The settings of one namespace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -132,11 +172,20 @@ pub struct NamespaceSettings {
     pub modes: Modes,
     /// Its limits.
     pub limits: Limits,
+    /// The type of a durable queue that is declared without one.
+    #[serde(skip_serializing_if = "QueueType::is_classic")]
+    pub queue_type: QueueType,
 }
 
 impl NamespaceSettings {
     /// Settings from their parts.
     pub fn new(stamp: bool, modes: Modes, limits: Limits) -> Self {
-        Self { stamp, modes, limits }
+        Self { stamp, modes, limits, queue_type: QueueType::Classic }
+    }
+
+    /// These settings, with another default type of queue.
+    #[must_use]
+    pub fn with_queue_type(self, queue_type: QueueType) -> Self {
+        Self { queue_type, ..self }
     }
 }

@@ -27,19 +27,25 @@ impl Change<'_> {
         self.run(on.giving(actions)?)?;
         let mut notes = Vec::from_iter(self.admin.unknown_realm(&on.subject));
         notes.extend(self.is_caller(&self.resolve(&on.subject)?).then(|| OWN_GRANT.into()));
-        let owner = self.resolve(&on.owner)?;
-        let reserved =
-            self.draft.reservations().filter(|it| it.namespace == on.namespace && it.pattern.contains(&on.names));
-        if let Some(other) = reserved.max_by_key(|it| it.pattern.as_str().len()).filter(|it| it.owner != owner)
-            && (self.who.is_root() || self.admin.access().owns(self.who, &other.owner))
-        {
-            let (mine, theirs) = (&on.owner, self.draft.policy().name_of(&other.owner));
-            notes.push(format!(
-                "it covers only what {mine} owns, and these names are reserved for {theirs}; did you mean `--as {theirs}`?"
-            ));
-        }
+        notes.extend(
+            self.misdirected(on)
+                .into_iter()
+                .chain(on.keys.iter().chain([&on.names]).filter_map(Pattern::likely_mistake)),
+        );
         let changed = self.is_changed();
         Ok(AclOutcome { changed, notes, consequences: self.conclude(RunMode::default()).await? })
+    }
+
+    /// A note for a grant on names that are reserved for someone other than its owner.
+    pub(crate) fn misdirected(&self, on: &GrantOn) -> Option<String> {
+        let owner = self.resolve(&on.owner).ok()?;
+        let reserved =
+            self.draft.reservations().filter(|it| it.namespace == on.namespace && it.pattern.contains(&on.names));
+        let other = reserved.max_by_key(|it| it.pattern.as_str().len()).filter(|it| it.owner != owner)?;
+        let (mine, names, theirs) = (&on.owner, &on.names, self.draft.policy().name_of(&other.owner));
+        (self.who.is_root() || self.admin.access().owns(self.who, &other.owner)).then(|| {
+            format!("the grant covers only what {mine} owns, and {names} is reserved for {theirs}; did you mean `--as {theirs}`?")
+        })
     }
 
     /// Without keys, it also takes back what was granted on this pattern for some keys.
@@ -59,7 +65,8 @@ impl Change<'_> {
         scopes.extend(same);
         self.run(on.taking(scopes))?;
         let overlapping = others.iter().filter(|scope| scope.names().is_some_and(|names| names.may_overlap(&on.names)));
-        let notes = overlapping.map(|scope| format!("{} keeps the grant of {scope}", on.subject)).collect();
+        let mut notes: Vec<_> = overlapping.map(|scope| format!("{} keeps the grant of {scope}", on.subject)).collect();
+        notes.extend(self.misdirected(on).filter(|_| !self.is_changed()));
         let changed = self.is_changed();
         Ok(AclOutcome { changed, notes, consequences: self.conclude(mode).await? })
     }

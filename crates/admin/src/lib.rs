@@ -32,6 +32,7 @@ mod pattern_grants;
 mod place;
 mod process;
 mod quotas;
+mod readers;
 mod realms;
 mod record;
 mod refusals;
@@ -77,6 +78,7 @@ pub use pattern_grants::{GrantOn, PatternGrantView};
 pub use place::place_of;
 pub use process::Process;
 pub use quotas::UsageView;
+pub use readers::ReaderView;
 pub use refusals::Refusals;
 pub use reservations::ReservationView;
 pub use resources::{ResourceKind, ResourceView, Revocation, parse_actions};
@@ -96,5 +98,6 @@ pub use visibility::{DEFAULT_EXCHANGE, Visibility, Visible, key_of};
 pub use wardmq_amqp_server::ConnectionDetails;
 pub use wardmq_broker::{
     Alarms, ApplyTo, BindingSpec, ConsumerInfo, Declaration, DeleteIf, ExchangeOptions, Flow, Message, Outcome,
-    PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, ResourceRef, RouteInfo, Traffic, Wait, resident_memory,
+    PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, ResourceRef, RouteInfo, StreamOffset, Traffic, Wait,
+    resident_memory,
 };

@@ -68,7 +68,7 @@ impl Admin {
         let broker = self.broker();
         // Ties go by name, so that the same queues are chosen at each scrape.
         let mut deepest = Foremost::new(MAX_QUEUES, |(a, first): &(QueueInfo, ResourceRef), (b, second)| {
-            let depth = |queue: &QueueInfo| Reverse(queue.ready + queue.unacked + queue.dead_letters_waiting);
+            let depth = |queue: &QueueInfo| Reverse(queue.messages() + queue.dead_letters_waiting);
             (depth(a), first.namespace(), first.name()).cmp(&(depth(b), second.namespace(), second.name()))
         });
         let permits = Visibility::of(self, who).resources(Kind::Queues, None)?;

@@ -33,6 +33,8 @@ pub struct NamespaceView {
     write_mode: String,
     /// Whether messages get the `x-ward-user` and `x-ward-credential` headers.
     stamp: bool,
+    /// The type of a durable queue that is declared without one.
+    default_queue_type: &'static str,
     max_connections: Option<u32>,
     max_queues: Option<u32>,
     #[serde(flatten)]
@@ -41,12 +43,13 @@ pub struct NamespaceView {
 
 impl NamespaceView {
     fn of(admin: &Admin, namespace: &Namespace) -> Self {
-        let NamespaceSettings { stamp, modes, limits, .. } = namespace.settings;
+        let NamespaceSettings { stamp, modes, limits, queue_type, .. } = namespace.settings;
         Self {
             name: namespace.name().to_owned(),
             read_mode: mode_name(modes.read),
             write_mode: mode_name(modes.write),
             stamp,
+            default_queue_type: queue_type.word(),
             max_connections: limits.connections,
             max_queues: limits.queues,
             quota: admin.quota_view(&Tenant::Namespace(namespace.name().into()), limits.quota()),

@@ -9,7 +9,7 @@ use wardmq_access::{Action, Actor, Kind, Resource};
 use wardmq_audit::Event;
 use wardmq_broker::{
     BindingSpec, Client, Declaration, DeleteIf, ExchangeOptions, Message, Outcome, PolicySpec, QueueOptions, Repeat,
-    RouteInfo,
+    RouteInfo, StreamOffset,
 };
 use wardmq_protocol::{Publish, Table, Value};
 
@@ -29,7 +29,7 @@ impl Admin {
                 let arguments = table::to_json(arguments.view());
                 let details = json!({"durable": durable, "auto_delete": auto_delete, "arguments": arguments});
                 let is_new = declare()?;
-                (is_new, is_new.then(|| event(who, "queue.create", Kind::Queues, name).with_details(details)))
+                (is_new, is_new.then(|| queue_event(who, "queue.create", name).with_details(details)))
             }
             Declaration::Exchange(name, ExchangeOptions { kind, durable, auto_delete, internal, arguments }) => {
                 let details = json!({
@@ -63,7 +63,7 @@ impl Admin {
     pub async fn delete_queue(&self, who: &Actor, namespace: &str, name: &str, only: DeleteIf) -> Result<bool> {
         let mut client = self.client(who, namespace)?;
         let removed = client.delete_queue(name, only)?;
-        let event = event(who, "queue.delete", Kind::Queues, name).with_details(json!({"messages": removed.messages}));
+        let event = queue_event(who, "queue.delete", name).with_details(json!({"messages": removed.messages}));
         self.finish_removal(client, removed.was_there, event).await
     }
 
@@ -106,7 +106,7 @@ impl Admin {
     pub async fn purge(&self, who: &Actor, namespace: &str, name: &str) -> Result<()> {
         let mut client = self.client(who, namespace)?;
         let messages = client.purge(&client.queue(name)?)?.messages;
-        let event = event(who, "queue.purge", Kind::Queues, name).with_details(json!({"messages": messages}));
+        let event = queue_event(who, "queue.purge", name).with_details(json!({"messages": messages}));
         self.finish(client, (messages > 0).then_some(event)).await
     }
 
@@ -125,22 +125,24 @@ impl Admin {
         self.finish(client, None).await.map(|()| routed)
     }
 
-    /// Takes up to `count` messages. `ackmode` is what the audit log calls their outcome.
+    /// Takes up to `count` messages, or reads them from a stream. `ackmode` is what the audit log calls their outcome.
     pub async fn fetch(
         &self,
         who: &Actor,
         namespace: &str,
         queue: &str,
-        count: usize,
+        (count, from): (usize, Option<StreamOffset>),
         (outcome, ackmode): (Outcome, &str),
     ) -> Result<Vec<Message>> {
         let mut client = self.client(who, namespace)?;
-        let messages = client.fetch(&client.queue(queue)?, count, outcome)?;
+        let messages = match from {
+            None => client.fetch(&client.queue(queue)?, count, outcome)?,
+            Some(from) => client.read_stream(&client.queue(queue)?, from, count)?,
+        };
         if !messages.is_empty() {
             // They are taken, so the caller must get them even if the audit log cannot be written.
             let details = json!({"messages": messages.len(), "ackmode": ackmode});
-            self.audit()
-                .record(event(who, "message.get", Kind::Queues, queue).in_namespace(namespace).with_details(details));
+            self.audit().record(queue_event(who, "message.get", queue).in_namespace(namespace).with_details(details));
         }
         self.finish(client, None).await.map(|()| messages)
     }
@@ -167,7 +169,7 @@ impl Admin {
         Ok(was_there)
     }
 
-    async fn finish(&self, client: Client, event: Option<Event>) -> Result<()> {
+    pub(crate) async fn finish(&self, client: Client, event: Option<Event>) -> Result<()> {
         let event = event.map(|event| event.in_namespace(client.namespace()));
         let synced = client.finish().await;
         if let Some(event) = event {
@@ -180,6 +182,10 @@ impl Admin {
 /// Its details must hold no message content.
 fn event(who: &Actor, action: &str, kind: Kind, name: &str) -> Event {
     Event::change(who, action).on(kind.singular(), name)
+}
+
+pub(crate) fn queue_event(who: &Actor, action: &str, name: &str) -> Event {
+    event(who, action, Kind::Queues, name)
 }
 
 fn binding_event(who: &Actor, action: &str, binding: &BindingSpec) -> Event {

@@ -124,6 +124,7 @@ impl Admin {
         let is_reserved = found.acl().is_none() && quiet.reserved_for(&them, &bare).is_some();
         let is_informed =
             could_grant || self.may_get(who, &whole) || (takes_grants || is_reserved) && self.knows_of(who, &whole);
+        let names = Pattern::like(name).ok().filter(|_| is_resource && !is_informed).unwrap_or(names);
         let target = if is_informed { whole.clone() } else { bare };
         let key = attempt.key.as_deref().map(str::as_bytes);
         let holds = |action| quiet.explain(&them, action, &whole, key).allowed;

@@ -230,7 +230,10 @@ impl Change<'_> {
         if keys.is_some() && !for_all_keys.is_empty() {
             notes.push(format!("{subject} also has {for_all_keys} for every key; revoke that, and grant this again"));
         }
-        notes.extend(self.admin.unknown_realm(subject));
+        notes.extend(self.admin.unknown_realm(subject).into_iter().chain(keys.and_then(Pattern::likely_mistake)));
+        if keys.is_some() && target.kind() == Kind::Queues {
+            notes.push("a message that is sent straight to a queue has the queue's name as its key".into());
+        }
         Ok(edited.outcome(notes))
     }
 

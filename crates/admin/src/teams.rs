@@ -140,7 +140,7 @@ impl Admin {
         })
     }
 
-    /// With a credential that nothing limits.
+    /// With a credential that is not narrowed.
     pub(crate) fn is_member(&self, who: &Actor, group: &SubjectId) -> bool {
         who.narrowing().is_none() && self.access().owns(who, group)
     }
@@ -148,7 +148,7 @@ impl Admin {
     /// Whether any names are reserved for the caller, or for a group of theirs.
     pub(crate) fn has_names(&self, who: &Actor, directory: &Directory) -> bool {
         let holders = who.holders(directory.policy());
-        directory.reservations().any(|found| holders.contains(&found.owner))
+        who.narrowing().is_none() && directory.reservations().any(|found| holders.contains(&found.owner))
     }
 }
 
@@ -189,6 +189,7 @@ impl Change<'_> {
                 )
             })
             .collect();
+        notes.extend(pattern.likely_mistake());
         let is_foreign = |found: &&wardmq_broker::ResourceRef| {
             found.namespace() == namespace
                 && found.acl().is_some_and(|acl| acl.owner() != id)

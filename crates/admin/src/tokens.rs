@@ -16,6 +16,8 @@ use crate::users;
 
 /// The note on a token that a manifest manages.
 const FROM_FILE: &str = "from token_file";
+/// The note on the one before it, while that is kept.
+const REPLACED: &str = "replaced in token_file";
 
 #[derive(Serialize, ToSchema)]
 pub struct TokenView {
@@ -100,19 +102,33 @@ impl Change<'_> {
     /// Makes it the user's token from a file. The one before it ends, at once or after `keep_old`. Returns whether it is new.
     pub(crate) fn set_file_token(&mut self, user: &str, mut token: Token, keep_old: Option<Duration>) -> Result<bool> {
         let rule = self.authority.may_create_token(user, None, None, self.resources())?;
-        let is_same = |held: &Token| held.is_same_as(&token) && (held.note != FROM_FILE || held.expires.is_none());
-        if self.draft.user(user)?.tokens.iter().any(is_same) {
-            return Ok(false);
+        token.made_by = self.admin.access().makers_of_new_token(self.who, user);
+        match self.draft.token(token.id()).ok() {
+            // Connections know their token by its id, so those of the old secret would stay.
+            Some((holder, held)) if holder.name() != user || !held.is_same_as(&token) => {
+                return Err(Error::invalid(format_args!("the id {} belongs to another token", token.id()))
+                    .hint("each user needs a token of their own, and a new token needs a new id too"));
+            }
+            Some((_, held)) if held.note == FROM_FILE => return Ok(false),
+            // One from `token create` keeps its limits.
+            Some((_, held)) => {
+                token = held.clone();
+                token.expires.take_if(|_| held.note == REPLACED);
+            }
+            None => {}
         }
-        (token.note, token.made_by) = (FROM_FILE.into(), self.admin.access().makers_of_new_token(self.who, user));
+        token.note = FROM_FILE.into();
         let (view, until) = (self.admin.token_view(user, &token), keep_old.map(end_of).transpose()?);
         let replaced = self.draft.update_user(user, |user| {
-            let is_replaced = |held: &mut Token| held.note == FROM_FILE;
-            let mut replaced: Vec<_> = user.tokens.extract_if(.., is_replaced).collect();
+            user.tokens.retain(|held| held.id() != token.id());
+            let mut replaced: Vec<_> =
+                user.tokens.extract_if(.., |held| [FROM_FILE, REPLACED].contains(&&*held.note)).collect();
             let ids: Vec<_> = replaced.iter().map(|old| old.id().to_owned()).collect();
             // As with passwords, one that was kept from an earlier rotation ends now.
-            replaced.retain(|old| until.is_some() && old.expires.is_none() && old.id() != token.id());
-            replaced.iter_mut().for_each(|old| old.expires = until);
+            replaced.retain(|old| until.is_some() && old.note == FROM_FILE);
+            for old in &mut replaced {
+                (old.note, old.expires) = (REPLACED.into(), old.expires.into_iter().chain(until).min());
+            }
             user.tokens.extend(replaced.into_iter().chain([token]));
             ids
         })?;

@@ -1,7 +1,7 @@
 //! What `apply` does to one namespace's topology once the users have changed. All of it can be repeated without harm.
 
 use serde::{Deserialize, Serialize};
-use wardmq_access::{Acl, ActionSet, Actor, Kind, Pattern, SubjectId};
+use wardmq_access::{Access, Acl, ActionSet, Actor, Kind, Pattern, SubjectId};
 use wardmq_broker::{Broker, Client, Declaration, DeleteIf, KeptRoutes};
 use wardmq_protocol::Refusal;
 
@@ -16,12 +16,30 @@ pub(crate) struct TopologyEdit {
     /// New exchanges and queues.
     pub(crate) resources: Topology,
     pub(crate) acls: Vec<AclEdit>,
-    /// Whether the routes in the arguments of the new ones are to act for their owners.
-    pub(crate) is_for_owners: bool,
-    /// Bindings and policies, by the owner whom they act for. With `None` that is the edit's author.
-    pub(crate) routes: Vec<(Option<SubjectId>, Topology)>,
+    /// Whom the routes in the arguments of the new ones act for, if not for the edit's author.
+    pub(crate) authors: Vec<(Kind, String, RouteAuthor)>,
+    /// Bindings and policies, by whom they act for. With `None` that is the edit's author.
+    pub(crate) routes: Vec<(Option<RouteAuthor>, Topology)>,
     pub(crate) removals: Topology,
     pub(crate) deletes_messages: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RouteAuthor {
+    pub(crate) subject: SubjectId,
+    /// Whether a group counts only while it owns where the route leads.
+    pub(crate) as_owner: bool,
+}
+
+impl RouteAuthor {
+    pub(crate) fn actor(&self, access: &Access) -> Actor {
+        if self.as_owner {
+            access.owner_as_author(&self.subject)
+        } else {
+            Actor::of(&access.policy(), self.subject.clone())
+        }
+    }
 }
 
 /// A new owner or other grants for one resource.
@@ -58,7 +76,7 @@ impl TopologyEdit {
         self.resources.is_empty() && self.acls.is_empty() && self.routes.is_empty() && self.removals.is_empty()
     }
 
-    pub(crate) fn routes_of(&mut self, owner: Option<SubjectId>) -> &mut Topology {
+    pub(crate) fn routes_of(&mut self, owner: Option<RouteAuthor>) -> &mut Topology {
         let place = self.routes.iter().position(|(known, _)| *known == owner).unwrap_or(self.routes.len());
         if place == self.routes.len() {
             self.routes.push((owner, Topology::default()));
@@ -75,13 +93,10 @@ impl TopologyEdit {
     ) -> Result<Vec<(String, String)>> {
         let mut refused = self.resources.declare(broker, author, namespace).await?;
         refused.extend(self.edit_acls(broker, author, namespace).await?);
-        if self.is_for_owners {
-            let queues = self.resources.queues.iter().map(|entry| (Kind::Queues, &*entry.name));
-            let exchanges = self.resources.exchanges.iter().map(|entry| (Kind::Exchanges, &*entry.name));
-            broker.leave_routes_to_owners(namespace, &queues.chain(exchanges).collect::<Vec<_>>());
-        }
+        let authors = self.authors.iter().map(|(kind, name, author)| (*kind, &**name, author.actor(broker.access())));
+        broker.leave_routes_to(namespace, authors.collect());
         for (owner, routes) in &self.routes {
-            let owner = owner.as_ref().map(|owner| broker.access().owner_as_author(owner));
+            let owner = owner.as_ref().map(|owner| owner.actor(broker.access()));
             refused.extend(routes.declare(broker, owner.as_ref().unwrap_or(author), namespace).await?);
         }
         let failed = |what: &str, refusal| (format!("{what} in {namespace:?}"), Error::from(refusal).reason);

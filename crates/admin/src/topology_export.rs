@@ -4,12 +4,11 @@ use std::collections::HashSet;
 
 use serde_json::json;
 use wardmq_access::{Actor, Kind, Resource, op};
-use wardmq_broker::{Reach, ResourceRef, RouteInfo, RouteKind};
-use wardmq_protocol::Table;
+use wardmq_broker::{Declaration, Reach, ResourceRef, RouteInfo, RouteKind};
 
 use crate::resources::describe;
 use crate::service::Admin;
-use crate::table;
+use crate::table::{self, Object};
 use crate::topology::{
     BUILT_IN_EXCHANGES, BindingEntry, ExchangeEntry, PolicyEntry, QueueEntry, RESERVED_PREFIX, Topology,
 };
@@ -18,6 +17,22 @@ use crate::visibility::Visibility;
 const ROUTE_ARGUMENTS: [&str; 3] = ["x-dead-letter-exchange", "x-dead-letter-routing-key", "alternate-exchange"];
 
 impl Admin {
+    /// A classic queue says that it is one wherever it would otherwise be made anew as another type.
+    pub(crate) fn arguments_to_export(&self, resource: &ResourceRef) -> Object {
+        match resource.declaration() {
+            Some(Declaration::Queue(_, options)) => {
+                let mut arguments = table::to_json(options.arguments.view());
+                if self.access().policy().namespace(resource.namespace()).is_some_and(|it| !it.queue_type.is_classic())
+                {
+                    arguments.entry("x-queue-type").or_insert("classic".into());
+                }
+                arguments
+            }
+            Some(Declaration::Exchange(_, options)) => table::to_json(options.arguments.view()),
+            _ => Object::new(),
+        }
+    }
+
     /// Also returns the routes and policies that it leaves out. Its entries name the namespace as `vhost`.
     pub fn export_topology(&self, who: &Actor, namespace: &str, vhost: Option<String>) -> (Topology, Vec<String>) {
         let (mut file, mut omitted) = (Topology::default(), Vec::new());
@@ -27,8 +42,8 @@ impl Admin {
         let is_argument = |route: &&RouteInfo| route.kind != RouteKind::Binding;
         let limited = routes.iter().filter(is_limited).filter(is_argument);
         let limited: HashSet<_> = limited.map(|route| (route.source.kind(), route.source.name())).collect();
-        let arguments_of = |resource: &ResourceRef, arguments: &Table| {
-            let mut arguments = table::to_json(arguments.view());
+        let arguments_of = |resource: &ResourceRef| {
+            let mut arguments = self.arguments_to_export(resource);
             if limited.contains(&(resource.kind(), resource.name())) {
                 arguments.retain(|key, _| !ROUTE_ARGUMENTS.contains(&key.as_str()));
             }
@@ -43,12 +58,11 @@ impl Admin {
             let Ok(permit) = self.access().check_quietly::<op::Get, _>(who, resource.clone()) else { continue };
             let (vhost, name) = (vhost.clone(), resource.name().into());
             if let Some(queue) = self.broker().queue_info(&permit).filter(|queue| !queue.exclusive) {
-                let (durable, auto_delete, arguments) =
-                    (queue.durable, queue.auto_delete, arguments_of(resource, &queue.arguments));
+                let (durable, auto_delete, arguments) = (queue.durable, queue.auto_delete, arguments_of(resource));
                 file.queues.push(QueueEntry { vhost, name, durable, auto_delete, arguments });
             } else if let Some(exchange) = self.broker().exchange_info(&permit) {
                 let (durable, auto_delete, internal) = (exchange.durable, exchange.auto_delete, exchange.internal);
-                let (kind, arguments) = (exchange.kind, arguments_of(resource, &exchange.arguments));
+                let (kind, arguments) = (exchange.kind, arguments_of(resource));
                 file.exchanges.push(ExchangeEntry { vhost, name, kind, durable, auto_delete, internal, arguments });
             } else {
                 continue;

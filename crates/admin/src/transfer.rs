@@ -1,6 +1,6 @@
 //! Handing over all queues and exchanges under a pattern in one step.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::json;
@@ -65,8 +65,11 @@ impl Change<'_> {
             planned.push((resource, after));
             tokio::task::coop::consume_budget().await;
         }
-        let routes =
-            if self.admin.access().is_admin(self.who) { KeptRoutes::InnerAndAdmins } else { KeptRoutes::Inner };
+        let routes = match self.admin.access().is_admin(self.who) {
+            true => KeptRoutes::InnerAndAdmins,
+            false if self.admin.is_member(self.who, &id) && !self.who.is_bounded() => KeptRoutes::Inner,
+            false => KeptRoutes::InnerBindings,
+        };
         let notes = self.grants_left_behind(planned.iter().map(|(resource, _)| resource));
         let consequences = self.consequences_with(mode, &planned, routes, Some(namespace));
         if !mode.dry_run && !planned.is_empty() {
@@ -90,15 +93,19 @@ impl Change<'_> {
     /// Notes on the pattern grants that cover these resources, and will not under a new owner.
     pub(crate) fn grants_left_behind<'r>(&self, resources: impl Iterator<Item = &'r ResourceRef>) -> Vec<String> {
         let (policy, is_visible) = (self.draft.policy(), visible_to(self.admin.access(), self.who));
-        let mut notes = BTreeSet::new();
+        let mut by_owner = BTreeMap::<_, Vec<_>>::new();
         for (resource, acl) in resources.filter_map(|resource| Some((resource, resource.acl()?))).take(MAX_LISTED) {
-            let covering = self.draft.pattern_grants_of(acl.owner()).filter(|grant| covers(grant, resource, policy));
-            notes.extend(covering.filter(&is_visible).map(|grant| {
-                let (subject, owner) = (policy.name_of(&grant.subject), policy.name_of(&grant.owner));
-                format!("the grant to {subject} of {} covers only what stays with {owner}", grant.scope)
-            }));
+            by_owner.entry(acl.owner().clone()).or_default().push(resource);
         }
-        notes.into_iter().take(MAX_LISTED).collect()
+        let covering = by_owner.iter().flat_map(|(owner, theirs)| {
+            let grants = self.draft.pattern_grants_of(owner).take(MAX_LISTED);
+            grants.filter(move |grant| theirs.iter().any(|resource| covers(grant, *resource, policy)))
+        });
+        let notes = covering.filter(&is_visible).take(MAX_LISTED).map(|grant| {
+            let (subject, owner) = (policy.name_of(&grant.subject), policy.name_of(&grant.owner));
+            format!("the grant to {subject} of {} covers only what stays with {owner}", grant.scope)
+        });
+        notes.collect::<BTreeSet<_>>().into_iter().collect()
     }
 }
 

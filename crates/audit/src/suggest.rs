@@ -128,7 +128,7 @@ impl<'a> Plan<'a> {
     }
 
     fn reserve(&mut self, seen: &Seen) {
-        let Place { namespace, name, kind } = &seen.place;
+        let namespace = &seen.place.namespace;
         let Some(Known { acl, lasts }) = self.resources.get(&seen.place) else { return };
         let (owner, lasts) = (acl.owner().clone(), *lasts);
         match self.scratch().reserved_for(&self.actor(seen), &self.target(&seen.place)) {
@@ -137,21 +137,29 @@ impl<'a> Plan<'a> {
             }
             None if owner != SubjectId::ADMINS && owner != seen.subject && !self.is_met(seen, self.live) => {
                 let Some(names) = self.names(&seen.place).filter(|names| names.single_name().is_some()) else { return };
-                // A reservation covers queues and exchanges alike.
-                let other = if *kind == Kind::Queues { Kind::Exchanges } else { Kind::Queues };
-                let namesake = self.resources.get(&Place { kind: other, ..seen.place.clone() });
-                if namesake.is_some_and(|known| *known.acl.owner() != owner) {
-                    let advice = "have one owner for both, or start each one's owner first";
-                    self.notes.insert(format!(
-                        "the queue and the exchange {name:?} in {namespace:?} have two owners; {advice}"
-                    ));
-                    return;
-                }
+                let owner = self.unite_namesakes(&seen.place, &names).unwrap_or(owner);
                 self.first.insert(Remedy::reserve(namespace, &names, &self.policy.name_of(&owner)));
                 self.policy.reserve(namespace, names, owner);
             }
             _ => {}
         }
+    }
+
+    /// A reservation covers a queue and an exchange alike. If they have two owners, the queue's gets both, and the other
+    /// keeps the use of the exchange. Returns the queue's owner.
+    fn unite_namesakes(&mut self, place: &Place, names: &Pattern) -> Option<SubjectId> {
+        let [queue, exchange] = [Kind::Queues, Kind::Exchanges].map(|kind| Place { kind, ..place.clone() });
+        let owner = self.resources.get(&queue)?.acl.owner().clone();
+        let acl = &mut self.resources.get_mut(&exchange)?.acl;
+        let subject = Some(acl.owner().clone()).filter(|was| *was != owner && owner != SubjectId::ADMINS)?;
+        Arc::make_mut(acl).transfer(owner.clone());
+        self.first.insert(Remedy::transfer_on(&place.namespace, Kind::Exchanges, names, &self.policy.name_of(&owner)));
+        let user = self.policy.name_of(&subject);
+        let former = Seen { need: Need::AnyAction, user, subject, place: exchange, key: None };
+        for action in [Action::Publish, Action::Bind].into_iter().filter(|_| former.subject != SubjectId::ADMINS) {
+            self.add_pattern_grant(&former, &owner, action, None);
+        }
+        Some(owner)
     }
 
     fn is_met(&self, seen: &Seen, access: &Access) -> bool {

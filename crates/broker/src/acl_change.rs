@@ -1,6 +1,6 @@
 //! Changing owners and grants.
 
-use wardmq_access::{Acl, Kind, Resource};
+use wardmq_access::{Acl, Actor, Kind, Resource};
 
 use crate::broker::Broker;
 use crate::controls::Authors;
@@ -77,14 +77,13 @@ impl Broker {
         self.synced(lsn).await.map_err(AclError::Failed)
     }
 
-    /// Leaves the dead-letter route or alternate exchange of each resource to its owner alone, if they hold the rights.
-    pub fn leave_routes_to_owners(&self, namespace: &str, names: &[(Kind, &str)]) {
+    /// Leaves the dead-letter route or alternate exchange of each resource to one author alone.
+    pub fn leave_routes_to(&self, namespace: &str, authors: Vec<(Kind, &str, Actor)>) {
         let Some(namespace) = self.services.namespace(namespace) else { return };
         Edit::tidy(&self.services, &namespace, |edit| {
-            for (kind, name) in names {
-                let Some(route) = edit.resource(*kind, name).and_then(Route::declared_by) else { continue };
-                if let Some(owner) = route.owner_as_author(&self.services.access, edit) {
-                    edit.set_authors(&route, Authors::from_iter([owner]));
+            for (kind, name, author) in authors {
+                if let Some(route) = edit.resource(kind, name).and_then(Route::declared_by) {
+                    edit.set_authors(&route, Authors::from_iter([author]));
                 }
             }
         });

@@ -46,6 +46,13 @@ impl<'a, R: Resource> Arguments<'a, R> {
         }
     }
 
+    pub(crate) fn header_name(&self, key: &str) -> Result<Option<&'a str>, Refusal> {
+        match self.name(key)? {
+            Some("") => Err(self.invalid(key, "expected the name of a header")),
+            name => Ok(name),
+        }
+    }
+
     pub(crate) fn flag(&self, key: &str) -> Result<bool, Refusal> {
         match self.table.get(key) {
             None => Ok(false),
@@ -74,6 +81,29 @@ impl<'a, R: Resource> Arguments<'a, R> {
         };
         keys.iter().find(differs).map_or(Ok(()), |key| Err(refuse::inequivalent(key, self.of)))
     }
+}
+
+/// The entries whose keys `is_kept` picks.
+pub(crate) fn only(table: &Table, is_kept: impl Fn(&[u8]) -> bool) -> Table {
+    let mut kept = Table::default();
+    table.view().iter().filter(|(key, _)| is_kept(key)).for_each(|(key, value)| kept.push(key, value));
+    kept
+}
+
+/// For arguments that are stored. An earlier release took any value for `once_ignored`, so one that is invalid is
+/// ignored still, with all of its kind.
+pub(crate) fn read_stored<T>(
+    table: &Table,
+    once_ignored: &[&[&str]],
+    of: &impl Resource,
+    read: impl Fn(&Table) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    read(table).or_else(|refusal| {
+        tracing::warn!(namespace = ?of.namespace(), name = ?of.name(), why = ?refusal.text(), "ignoring a stored argument");
+        let without = |kinds: &[&[&str]]| only(table, |key| !kinds.concat().iter().any(|it| it.as_bytes() == key));
+        let mut fewer = once_ignored.chunks(1).chain([once_ignored]).map(without);
+        fewer.find_map(|table| read(&table).ok()).ok_or(refusal)
+    })
 }
 
 /// The `x-priority` among a consumer's arguments.

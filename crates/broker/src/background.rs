@@ -33,7 +33,7 @@ pub(crate) async fn run_timers(services: &Services) {
 
 async fn take_turns(services: &Services) {
     loop {
-        let Err(Idle { ms, awaits_room }) = run_next_timer(services) else {
+        let Err(Idle { ms, awaits_room, awaits_commit }) = run_next_timer(services) else {
             tokio::task::yield_now().await;
             continue;
         };
@@ -42,7 +42,10 @@ async fn take_turns(services: &Services) {
             true if services.store.has_room_to_move() => CATCH_UP_POLL_MS,
             true => ROOM_POLL_MS,
         };
-        _ = tokio::time::timeout(Duration::from_millis(ms.min(longest)), services.timers.has_earlier.notified()).await;
+        tokio::select! {
+            _ = tokio::time::timeout(Duration::from_millis(ms.min(longest)), services.timers.has_earlier.notified()) => {}
+            Ok(()) = services.store.wait(awaits_commit.unwrap_or_default()), if awaits_commit.is_some() => {}
+        }
     }
 }
 
@@ -57,7 +60,7 @@ async fn watch_disk(store: &Store) {
 /// Gives one job its turn, if any is due.
 pub(crate) fn run_next_timer(services: &Services) -> Result<(), Idle> {
     let now = services.clock.now();
-    let (namespace, job) = services.timers.next(now, may_move(&services.store))?;
+    let (namespace, job) = services.timers.next(now, may_move(&services.store), services.store.committed())?;
     if let Some(namespace) = namespace.upgrade() {
         let mut followup = Followup::default();
         run_job(services, &namespace, job, now, &mut followup);

@@ -15,7 +15,7 @@ use crate::matching::{Routing, RoutingTable};
 use crate::names::{check_free_name, not_default};
 use crate::policy::{PolicyRoom, ResourcePolicy};
 use crate::refuse;
-use crate::settings::Settings;
+use crate::services::Services;
 use crate::topology::{Load, Topology};
 
 impl Broker {
@@ -28,7 +28,7 @@ impl Broker {
         let mut dry_run = DryRun {
             namespace,
             topology,
-            settings: &self.services.settings,
+            services: &self.services,
             planned: HashMap::default(),
             bindings: HashSet::default(),
             load: topology.load(),
@@ -42,7 +42,7 @@ impl Broker {
 struct DryRun<'a> {
     namespace: &'a str,
     topology: &'a Topology,
-    settings: &'a Settings,
+    services: &'a Services,
     planned: HashMap<(Kind, &'a str), &'a Declaration>,
     /// The source, destination, key and arguments of each new one.
     bindings: HashSet<(&'a str, Kind, &'a str, &'a str, &'a Table)>,
@@ -59,7 +59,9 @@ impl<'a> DryRun<'a> {
         declaration.check_names()?;
         let (kind, name, load) = match declaration {
             Declaration::Queue(name, options) => {
-                let spec = options.spec(0);
+                let spec = self
+                    .services
+                    .with_default_type(options.spec(0), self.namespace, || self.topology.queue(name).cloned());
                 let load = match self.topology.queue(name) {
                     Some(queue) => spec.check_repeats(&queue.spec, queue).map(|()| Load::default())?,
                     None => {
@@ -101,7 +103,7 @@ impl<'a> DryRun<'a> {
     }
 
     fn add(&mut self, more: Load) -> Result<(), Refusal> {
-        self.load.check_room(more, self.settings, self.namespace)?;
+        self.load.check_room(more, &self.services.settings, self.namespace)?;
         self.load += more;
         Ok(())
     }

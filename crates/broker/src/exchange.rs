@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use wardmq_access::{Acl, Kind, Resource};
 use wardmq_message_store::Log;
 use wardmq_protocol::{Refusal, Table};
 
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, read_stored};
 use crate::controls::Controls;
+use crate::dedup::{self, Deduplication, KeyMemory};
 use crate::delayed::Delayed;
 use crate::matching::{HashOn, Routing};
 use crate::refuse;
@@ -34,6 +36,9 @@ pub(crate) struct Exchange {
     pub(crate) spec: ExchangeOptions,
     pub(crate) controls: Controls,
     pub(crate) delay: Option<Delay>,
+    /// By its arguments and its policy. It changes only under the topology's write lock.
+    pub(crate) deduplication: ArcSwapOption<Deduplication>,
+    pub(crate) keys: Mutex<KeyMemory>,
 }
 
 /// An exchange to declare.
@@ -56,6 +61,7 @@ pub(crate) struct ExchangeConfig {
     pub(crate) routing: Routing,
     pub(crate) delays: bool,
     pub(crate) alternate: Option<Arc<str>>,
+    pub(crate) deduplication: Option<Arc<Deduplication>>,
 }
 
 pub(crate) struct Delay {
@@ -76,7 +82,14 @@ impl Exchange {
 
 impl ExchangeOptions {
     pub(crate) fn config(&self, of: &impl Resource) -> Result<ExchangeConfig, Refusal> {
-        let arguments = Arguments { table: &self.arguments, of };
+        self.config_with(&Arguments { table: &self.arguments, of })
+    }
+
+    pub(crate) fn stored_config(&self, of: &impl Resource) -> Result<ExchangeConfig, Refusal> {
+        read_stored(&self.arguments, &[&dedup::ARGUMENTS], of, |table| self.config_with(&Arguments { table, of }))
+    }
+
+    fn config_with(&self, arguments: &Arguments<impl Resource>) -> Result<ExchangeConfig, Refusal> {
         let delays = self.kind == DELAYED;
         let kind = match delays {
             true => arguments.name("x-delayed-type")?.ok_or_else(|| {
@@ -86,10 +99,11 @@ impl ExchangeOptions {
         };
         let routing = match Routing::of_plain_type(kind) {
             Some(routing) => routing,
-            None if kind == "x-consistent-hash" => Routing::Hash(HashOn::parse(&arguments)?),
+            None if kind == "x-consistent-hash" => Routing::Hash(HashOn::parse(arguments)?),
             None => return Err(refuse::precondition(format_args!("unknown exchange type '{kind}'"))),
         };
-        Ok(ExchangeConfig { routing, delays, alternate: arguments.name("alternate-exchange")?.map(Arc::from) })
+        let alternate = arguments.name("alternate-exchange")?.map(Arc::from);
+        Ok(ExchangeConfig { routing, delays, alternate, deduplication: Deduplication::read(arguments)? })
     }
 
     pub(crate) fn check_repeats(&self, current: &Self, existing: &impl Resource) -> Result<(), Refusal> {
@@ -102,7 +116,10 @@ impl ExchangeOptions {
         if let Some((field, _)) = fields.iter().find(|(_, same)| !same) {
             return Err(refuse::inequivalent(field, existing));
         }
-        Arguments { table: &self.arguments, of: existing }.match_those_of(&current.arguments, &COMPARED_ARGUMENTS)
+        let arguments = Arguments { table: &self.arguments, of: existing };
+        [COMPARED_ARGUMENTS, dedup::ARGUMENTS]
+            .iter()
+            .try_for_each(|keys| arguments.match_those_of(&current.arguments, keys))
     }
 }
 

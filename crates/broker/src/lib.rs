@@ -8,7 +8,7 @@
 //! | modules | their job |
 //! |---|---|
 //! | `message`, `matching`, `controls`, `account` | A message, the bindings that match it, what is set on a resource, and what each owner holds |
-//! | `turn`, `delayed` | How much work goes at once, and the order of delayed messages |
+//! | `turn`, `delayed`, `side_log`, `dedup` | How much work goes at once, the order of delayed messages, and the keys of recent ones |
 //! | `queue`, `exchange`, `binding`, `policy` | The parts of a topology |
 //! | `topology`, `namespace`, `timers`, `services` | Where the parts are held, and what all namespaces share |
 //! | `catalog`, `route`, `edit` | Storing a topology, judging its routes, and changing it |
@@ -26,6 +26,7 @@ mod client;
 mod clock;
 mod controls;
 mod declaration;
+mod dedup;
 mod delayed;
 mod dry_run;
 mod edit;
@@ -52,6 +53,7 @@ mod route;
 mod routing;
 mod services;
 mod settings;
+mod side_log;
 mod sorted_runs;
 mod sparse;
 mod timers;
@@ -74,13 +76,15 @@ pub use declaration::{BindingSpec, Declaration, QueueOptions};
 pub use edit::DeleteIf;
 pub use error::{AclError, Error};
 pub use exchange::ExchangeOptions;
-pub use inspect::{Alarms, ConsumerInfo, ExchangeInfo, QueueInfo, Totals};
+pub use inspect::{Alarms, ConsumerInfo, ExchangeInfo, QueueInfo, ReaderInfo, Totals};
 pub use memory::{MemoryUse, resident as resident_memory};
 pub use meter::{Flow, Traffic};
 pub use names::{LINE_BREAKS, random_name};
 pub use observer::{RouteInfo, RouteKind, RouteObserver};
 pub use policy::{ApplyTo, PolicyInfo, PolicySpec};
-pub use queue::{ChannelWindow, Consumer, Dealt, Mailbox, Outcome, Parcel, Queue, QueueType, Subscription, Wait};
+pub use queue::{
+    ChannelWindow, Consumer, Dealt, Mailbox, Outcome, Parcel, Queue, QueueType, StreamOffset, Subscription, Wait,
+};
 pub use quota::Tally;
 pub use reply::DIRECT_REPLY_TO;
 pub use resource::ResourceRef;

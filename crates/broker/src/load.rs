@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use wardmq_access::{Access, Kind, Target};
+use wardmq_access::{Access, Kind, Resource, Target};
 use wardmq_message_store::{Log, Recovered, Store};
 use wardmq_protocol::Table;
 
@@ -15,14 +15,16 @@ use crate::catalog::{
 };
 use crate::clock::{BrokerTime, Clock};
 use crate::controls::{Controls, NamedRoute};
+use crate::dedup::KeyMemory;
 use crate::edit::Edit;
 use crate::error::Error;
-use crate::exchange::ExchangeOptions;
+use crate::exchange::{ExchangeConfig, ExchangeOptions};
 use crate::policy::{PolicySpec, ResourcePolicy};
-use crate::queue::{Followup, QueueSpec, State};
+use crate::queue::{Followup, Lanes, Places, QueueSpec, Retries, State, Stream};
 use crate::route::Route;
 use crate::services::Services;
 use crate::settings::Settings;
+use crate::side_log::{Role, SideLog};
 use crate::topology::{NewExchange, NewQueue, Remembered, Spec};
 
 type Why = Box<dyn std::error::Error>;
@@ -38,13 +40,32 @@ pub(crate) fn load(
     let sorted = sort(catalog)?;
     let services =
         Services::new(store, access, settings, BrokerTime::resume(clock, sorted.clock), sorted.last_id() + 1);
-    let Sorted { queues, exchanges, bindings, policies, parked, intents, remembered, has_single_authors, .. } = sorted;
+    let Sorted {
+        queues,
+        exchanges,
+        bindings,
+        policies,
+        parked,
+        side_logs,
+        places,
+        intents,
+        remembered,
+        has_single_authors,
+        ..
+    } = sorted;
     let mut loader = Loader {
         services: &services,
         logs: logs.into_iter().map(|log| (log.id(), log)).collect(),
         parked,
+        side_logs: HashMap::default(),
+        places,
         has_governed: false,
     };
+    load_each("side", side_logs, |log, value| {
+        let SideLog { of, role } = serde_json::from_slice(value)?;
+        loader.side_logs.entry(of).or_default().push((role, log));
+        Ok(())
+    })?;
     load_each("queue", queues, |id, value| loader.queue(id, value))?;
     load_each("exchange", exchanges, |id, value| loader.exchange(id, value))?;
     load_each("policy", policies, |id, value| loader.policy(id, value))?;
@@ -135,6 +156,9 @@ struct Loader<'a> {
     /// Those that nothing has claimed yet.
     logs: HashMap<u64, Log>,
     parked: Entries,
+    /// By the id of what they belong to.
+    side_logs: HashMap<u64, Vec<(Role, u64)>>,
+    places: BTreeMap<u64, Vec<(String, Vec<u8>)>>,
     /// Whether a queue or an exchange was stored under a policy.
     has_governed: bool,
 }
@@ -144,22 +168,61 @@ impl Loader<'_> {
         Ok(self.logs.remove(&log).ok_or_else(|| format!("its log {log} is missing"))?)
     }
 
+    fn claim_side_logs(&mut self, of: u64) -> Result<Vec<(Role, Log)>, Why> {
+        let all = self.side_logs.remove(&of).unwrap_or_default();
+        all.into_iter().map(|(role, log)| Ok((role, self.claim(log)?))).collect()
+    }
+
+    /// What a queue has besides its entry and the logs that are named there.
+    fn restore(&mut self, id: u64, queue: &Target, lanes: &Lanes, state: &mut State) -> Result<(), Why> {
+        let mut side_logs = self.claim_side_logs(id)?;
+        // Retries lie in the lanes.
+        side_logs.sort_by_key(|(role, _)| *role == Role::Retries);
+        for (role, log) in side_logs {
+            match role {
+                Role::Priority(level) if lanes.restore(level, log.clone()) => {}
+                Role::Priority(level) => return Err(format!("it has no place for a log of priority {level}").into()),
+                Role::Keys => state.keys = KeyMemory::stored_in(Some(log)),
+                Role::Retries => {
+                    let (retries, outcome) = Retries::restore(log, lanes, self.services.clock.now());
+                    if let Err(error) = outcome {
+                        let (namespace, queue) = (queue.namespace(), queue.name());
+                        tracing::error!(?namespace, ?queue, %error, "cannot read when retries are due, so they are due now");
+                    }
+                    state.retries = Some(Box::new(retries));
+                }
+            }
+        }
+        if let Some(stream) = &mut state.stream {
+            let mut places = Places::default();
+            for (name, value) in self.places.remove(&id).unwrap_or_default() {
+                places.restore(id, &name, &value, &self.services.memory)?;
+            }
+            **stream = Stream::new(lanes.at(0).bounds().end, places);
+        }
+        Ok(())
+    }
+
     fn queue(&mut self, id: u64, value: &[u8]) -> Result<(), Why> {
         let stored: StoredQueue = serde_json::from_slice(value)?;
         let (services, name) = (self.services, stored.name.as_str());
         let arguments = table(&stored.arguments)?;
         let spec = QueueSpec { durable: true, auto_delete: stored.auto_delete, arguments, ..QueueSpec::default() };
-        let config = spec.config(&Target::new(Kind::Queues, &stored.namespace, name))?;
+        let target = Target::new(Kind::Queues, &stored.namespace, name);
+        let config = spec.stored_config(&target)?;
         if stored.logs.len() != usize::from(config.max_priority) + 1 {
             return Err("it does not have one log for each priority".into());
         }
-        let lanes = stored.logs.iter().map(|&log| self.claim(log)).collect::<Result<_, _>>()?;
+        let lanes =
+            Lanes::new(stored.logs.iter().map(|&log| self.claim(log)).collect::<Result<_, _>>()?, config.is_graded());
         let parked = self.parked.remove(&id).map(|value| self.claim(serde_json::from_slice(&value)?)).transpose()?;
         if let Some(creator) = &stored.creator {
             _ = services.queue_counts.take(creator, None);
         }
         self.has_governed |= stored.policy.is_some();
         let (now, has_parked) = (services.clock.now(), parked.is_some());
+        let mut state = State::new(&config, now, parked);
+        self.restore(id, &target, &lanes, &mut state)?;
         let new = NewQueue {
             id,
             name,
@@ -172,7 +235,7 @@ impl Loader<'_> {
             config,
             creator: stored.creator,
             lanes,
-            state: State::new(now, parked),
+            state,
         };
         let namespace = services.stored_namespace(&stored.namespace);
         let (queue, mut followup) = (namespace.write().insert_queue(new), Followup::default());
@@ -198,15 +261,27 @@ impl Loader<'_> {
             internal: stored.internal,
             arguments: table(&stored.arguments)?,
         };
-        let config = spec.config(&Target::new(Kind::Exchanges, &stored.namespace, name))?;
-        let alternate =
-            stored.alternate_authors.zip(config.alternate).map(|(authors, to)| NamedRoute::new(authors, to, None));
+        let config = spec.stored_config(&Target::new(Kind::Exchanges, &stored.namespace, name))?;
+        let alternate = stored
+            .alternate_authors
+            .zip(config.alternate.clone())
+            .map(|(authors, to)| NamedRoute::new(authors, to, None));
         let delay = stored.delay_log.map(|log| self.claim(log)).transpose()?;
         self.has_governed |= stored.policy.is_some();
         let controls = Controls::new(stored.acl, alternate, stored.policy);
         let namespace = services.stored_namespace(&stored.namespace);
-        let exchange =
-            namespace.write().insert_exchange(NewExchange { id, name, spec, routing: config.routing, controls, delay });
+        let (keys, ExchangeConfig { routing, deduplication, .. }) =
+            (KeyMemory::stored_in(self.claim_side_logs(id)?.pop().map(|(_, log)| log)), config);
+        let exchange = namespace.write().insert_exchange(NewExchange {
+            id,
+            name,
+            spec,
+            routing,
+            controls,
+            delay,
+            deduplication,
+            keys,
+        });
         if exchange.delay.is_some() {
             services.timers.release_at(&namespace, &exchange, 0);
         }

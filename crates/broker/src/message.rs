@@ -165,7 +165,7 @@ impl Routable<'_> {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Traits {
     pub(crate) persistent: bool,
-    pub(crate) priority: u8,
+    pub(crate) priority: Option<u8>,
     pub(crate) has_expiration: bool,
 }
 
@@ -174,7 +174,7 @@ impl Traits {
     pub(crate) fn of(message: &Envelope, properties: &Properties) -> Self {
         Self {
             persistent: properties.is_persistent(),
-            priority: properties.priority().unwrap_or(0),
+            priority: properties.priority(),
             has_expiration: message.expiration.is_some(),
         }
     }
@@ -195,6 +195,17 @@ pub(crate) fn requested_delay(properties: &Properties) -> Option<i64> {
 /// Whether the message bears the mark that a release leaves.
 pub(crate) fn has_waited(properties: &Properties) -> bool {
     properties.headers().and_then(|headers| headers.get(DELAY_HEADER)?.as_i64()).is_some_and(i64::is_negative)
+}
+
+/// Shows `use_key` the value of a header as bytes, which are the same for a number of any width. `None` without a value.
+pub(crate) fn with_header_key<T>(properties: &Properties, name: &str, use_key: impl FnOnce(&[u8]) -> T) -> Option<T> {
+    let value = properties.headers()?.get(name).filter(|value| *value != Value::Void)?;
+    if let Some(bytes) = value.as_bytes() {
+        return Some(use_key(bytes));
+    }
+    let mut encoded = Table::default();
+    encoded.push("", value.as_i64().map_or(value, Value::I64));
+    Some(use_key(encoded.as_bytes()))
 }
 
 /// A copy of the headers, without those whose names `is_dropped` picks.

@@ -34,6 +34,8 @@ pub(crate) struct Namespace {
     pub(crate) letters_wait: AtomicBool,
     /// How many messages have met a suspended route.
     pub(crate) turned_away: AtomicU64,
+    /// How many duplicates its queues and exchanges have dropped.
+    pub(crate) duplicates: AtomicU64,
     pub(crate) review_timer: u64,
     pub(crate) forget_timer: u64,
 }
@@ -51,6 +53,7 @@ impl Namespace {
             reply_promises: Promises::default(),
             letters_wait: AtomicBool::new(false),
             turned_away: AtomicU64::new(0),
+            duplicates: AtomicU64::new(0),
             review_timer: next_id(),
             forget_timer: next_id(),
         })
@@ -63,7 +66,17 @@ impl Namespace {
             if let (None, Some(routing)) = (topology.exchange(name), Routing::of_plain_type(kind)) {
                 let spec = ExchangeOptions { kind: kind.into(), durable: true, ..ExchangeOptions::default() };
                 let controls = Controls::new(Acl::owned_by(SubjectId::ADMINS), None, None);
-                topology.insert_exchange(NewExchange { id: next_id(), name, spec, routing, controls, delay: None });
+                let (delay, deduplication, keys) = Default::default();
+                topology.insert_exchange(NewExchange {
+                    id: next_id(),
+                    name,
+                    spec,
+                    routing,
+                    controls,
+                    delay,
+                    deduplication,
+                    keys,
+                });
             }
         }
     }

@@ -53,6 +53,10 @@ pub fn not_implemented(what: impl Display) -> Refusal {
     Refusal::new(ReplyCode::NotImplemented, what)
 }
 
+pub(crate) fn not_for_streams(what: &str, stream: &impl Resource) -> Refusal {
+    not_implemented(format_args!("{what} not supported by stream {}", describe(stream)))
+}
+
 pub(crate) fn namespace_deleted(name: &str) -> Refusal {
     forced(format_args!("vhost '{name}' was deleted"))
 }

@@ -13,6 +13,7 @@ use crate::account::Accounts;
 use crate::clock::BrokerTime;
 use crate::memory::Memory;
 use crate::namespace::Namespace;
+use crate::queue::{Queue, QueueSpec, QueueType};
 use crate::quota::Tally;
 use crate::settings::Settings;
 use crate::timers::Timers;
@@ -83,6 +84,19 @@ impl Services {
         let mut departing = self.departing.write();
         departing.push(gone.clone());
         departing.retain(|subject| matches!(subject, SubjectId::User(_)) && policy.contains(subject));
+    }
+
+    /// Gives a queue's declaration the namespace's default type, if that applies.
+    pub(crate) fn with_default_type(
+        &self,
+        spec: QueueSpec,
+        namespace: &str,
+        existing: impl FnOnce() -> Option<Arc<Queue>>,
+    ) -> QueueSpec {
+        match self.access.policy().namespace(namespace).map(|settings| settings.queue_type) {
+            None | Some(QueueType::Classic) => spec,
+            Some(default) => spec.with_default_type(default, existing().as_ref().map(|queue| &*queue.declared)),
+        }
     }
 
     pub(crate) fn namespaces(&self) -> Vec<Arc<Namespace>> {

@@ -27,6 +27,8 @@ const PER_NAMESPACE: &[Column<NamespaceMetrics>] = &[
     ("queues", Gauge, "Queues.", |each| each.totals.queues as u64),
     ("messages_ready", Gauge, "Messages that wait for a consumer.", |each| each.totals.ready),
     ("messages_unacked", Gauge, "Messages that are delivered and not acknowledged.", |each| each.totals.unacked),
+    ("messages_delayed", Gauge, "Messages that wait for a delayed retry.", |each| each.totals.delayed),
+    ("messages_deduplicated", Counter, "Duplicates dropped by queues and exchanges.", |each| each.totals.duplicates),
     ("messages_published", Counter, "Messages published.", |each| each.totals.traffic.published.total),
     ("messages_delivered", Counter, "Messages delivered, also by basic.get.", |each| {
         each.totals.traffic.delivered.total + each.totals.traffic.fetched.total
@@ -42,6 +44,9 @@ const PER_QUEUE: &[Column<QueueInfo>] = &[
     ("queue_ready", Gauge, "Messages that wait for a consumer.", |queue| queue.ready),
     ("queue_ready_bytes", Gauge, "The size of their bodies.", |queue| queue.ready_bytes),
     ("queue_unacked", Gauge, "Messages that are delivered and not acknowledged.", |queue| queue.unacked),
+    ("queue_delayed", Gauge, "Messages that wait for a delayed retry.", |queue| queue.delayed),
+    ("queue_deduplicated", Counter, "Duplicates dropped.", |queue| queue.duplicates),
+    ("queue_reader_lag", Gauge, "Messages ahead of a stream's slowest named reader.", |queue| queue.reader_lag),
     ("queue_consumers", Gauge, "Consumers.", |queue| queue.consumers as u64),
     ("queue_dead_letters_waiting", Gauge, "Dead letters that wait for their route.", |queue| {
         queue.dead_letters_waiting

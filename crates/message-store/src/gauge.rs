@@ -40,6 +40,14 @@ pub(crate) struct Share {
 }
 
 impl Share {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(crate) fn gauges(&self) -> Option<[Gauge; 2]> {
+        self.gauges.clone()
+    }
+
     pub(crate) fn move_to(&mut self, gauges: [Gauge; 2]) {
         self.add(self.bytes.wrapping_neg());
         self.gauges = Some(gauges);

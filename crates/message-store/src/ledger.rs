@@ -8,13 +8,27 @@ use crate::image::LogImage;
 use crate::ranges::{RangeMap, RangeSet, Seqs};
 use crate::taken::{Stretch, TakenSet};
 
+/// Consecutive records that are [set aside](crate::Txn::set_aside), all with the same history.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Aside {
+    /// Their sequence numbers.
+    pub seqs: Seqs,
+    /// The sum of their weights.
+    pub weight: u64,
+    /// How often they have come back, this time included.
+    pub returns: u32,
+    /// Whether they outlive a restart.
+    pub is_kept: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Ledger {
     /// The sequence number of the next record.
     pub next: u64,
     /// The same, by all that has been logged. Transient records are not.
     pub logged_next: u64,
-    /// The records that are ready or taken.
+    /// The records that are ready, taken or set aside.
     pub live: RangeSet,
     pub ready: RangeSet,
     pub taken: TakenSet,
@@ -125,6 +139,50 @@ impl Ledger {
                 }
             }
         });
+    }
+
+    /// Counts a return for the taken records in `seqs`, which are then neither taken nor ready.
+    pub(crate) fn set_aside(&mut self, seqs: &Seqs) -> Vec<Aside> {
+        let mut all = Vec::new();
+        self.each_taken(seqs, |ledger, stretch| {
+            ledger.returns.add(stretch.seqs.clone(), 1);
+            let mut rest = stretch.seqs.clone();
+            while !rest.is_empty() {
+                let (seqs, returns) = ledger.returns.leading(rest.clone());
+                let (seqs, kept) = ledger.kept.leading(seqs);
+                rest.start = seqs.end;
+                let (weight, returns) = (stretch.weight_of(seqs.clone()), returns.unwrap_or(0));
+                all.push(Aside { seqs, weight, returns, is_kept: kept.is_some() });
+            }
+        });
+        all
+    }
+
+    /// The first stretch from `from` on that is ready or set aside.
+    pub(crate) fn untaken_from(&self, mut from: u64) -> Option<Seqs> {
+        loop {
+            let live = self.live.ranges_within(from..u64::MAX).next()?;
+            match self.taken.first_ending_after(live.start) {
+                Some(taken) if taken.start <= live.start => from = taken.end,
+                taken => return Some(live.start..taken.map_or(live.end, |taken| taken.start.min(live.end))),
+            }
+        }
+    }
+
+    /// Removes the lowest `count` ready records, and tells `removed` of the kept ones. The first range carries `weight`.
+    pub(crate) fn remove_front(&mut self, mut count: u64, mut weight: u64, mut removed: impl FnMut(Seqs, u64)) {
+        self.live_weight = self.live_weight.saturating_sub(weight);
+        self.ready_weight = self.ready_weight.saturating_sub(weight);
+        while let Some(ready) = self.ready.first().filter(|_| count > 0) {
+            let seqs = ready.start..ready.end.min(ready.start.saturating_add(count));
+            count -= seqs.end - seqs.start;
+            for part in self.kept.ranges_within(seqs.clone()) {
+                self.kept_weight = self.kept_weight.saturating_sub(weight);
+                removed(part, std::mem::take(&mut weight));
+            }
+            self.ready.remove(seqs.clone());
+            self.forget(seqs);
+        }
     }
 
     /// Removes the ready records, and tells `removed` of the kept ones. Only their total weight is known, so the first

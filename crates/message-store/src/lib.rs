@@ -30,7 +30,7 @@
 //! | `block`, `wal`, `twin`, `image`, `format1`, `op` | The file formats, each described in its module |
 //! | `entry_index`, `entry_log`, `floor`, `member` | What a member of a cluster has in place of the WAL |
 //! | `segment`, `buffer`, `body`, `run`, `shared`, `reservation` | Records, and the disk and memory that they take |
-//! | `taken`, `ledger`, `storage`, `log` | One log: the state of each record, and where it is |
+//! | `taken`, `ledger`, `tail`, `storage`, `log` | One log: the state of each record, and where it is |
 //! | `journal`, `segment_writer`, `packing`, `spill`, `listing`, `engine`, `txn` | Writing the WAL and segments |
 //! | `snapshot`, `checkpoint`, `compaction`, `rewriting`, `maintenance` | Freeing space |
 //! | `replay`, `revival`, `recovery`, `backup`, `verify`, `repair` | Reading a whole store |
@@ -102,6 +102,7 @@ mod spill;
 mod stats;
 mod storage;
 mod store;
+mod tail;
 mod taken;
 mod twin;
 mod txn;
@@ -120,6 +121,7 @@ pub use error::{Damage, Error};
 pub use follower::{Follower, is_member, make_member};
 pub use gauge::Gauge;
 pub use journal::Lsn;
+pub use ledger::Aside;
 pub use log::{Log, Taken};
 pub use member::Replicator;
 pub use options::Options;

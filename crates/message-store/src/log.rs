@@ -1,5 +1,6 @@
 //! One ordered log of records, and the reading side of it.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -90,6 +91,7 @@ impl State {
     pub(crate) fn drop_all(&mut self, meter: &Meter) {
         (self.dropped, self.ledger) = (true, Ledger::default());
         self.storage.drop_spilled(u64::MAX, meter);
+        self.storage.drop_cache();
     }
 }
 
@@ -166,7 +168,29 @@ impl Log {
         state.share.move_to(gauges);
     }
 
-    /// Whether no record is ready and none is taken.
+    /// Counts its records in the gauges that `other` counts in.
+    pub fn count_with(&self, other: &Log) {
+        let gauges = other.lock().share.gauges();
+        gauges.into_iter().for_each(|gauges| self.count_in(gauges));
+    }
+
+    /// What its records count as in a [`Gauge`].
+    pub fn counted_bytes(&self) -> u64 {
+        self.lock().share.bytes()
+    }
+
+    /// From its oldest record to the number that the next will get.
+    pub fn bounds(&self) -> Range<u64> {
+        let ledger = &self.lock().ledger;
+        ledger.live.first().map_or(ledger.next, |live| live.start)..ledger.next
+    }
+
+    /// Whether the record is there, in any state.
+    pub fn holds(&self, seq: u64) -> bool {
+        self.lock().ledger.live.contains(seq)
+    }
+
+    /// Whether it holds no record, in any state.
     pub fn is_empty(&self) -> bool {
         self.lock().ledger.live.is_empty()
     }
@@ -181,12 +205,75 @@ impl Log {
     pub fn take(&self, count: u32, bytes: usize) -> Result<Option<Taken>, Error> {
         let mut state = self.lock();
         let taken = self.head(&mut state, count, bytes)?;
-        if let Some(taken) = &taken {
-            state.ledger.take(taken.first, &taken.run);
-            state.activity.read_credit = self.0.shared.options.tuning.idle;
-            self.touch(&mut state);
+        Ok(taken.inspect(|taken| self.note_taken(&mut state, taken)))
+    }
+
+    /// Takes one record, if it is ready.
+    pub fn take_at(&self, seq: u64) -> Result<Option<Taken>, Error> {
+        let mut state = self.lock();
+        let taken = state.ledger.ready.contains(seq).then(|| self.fetch(&mut state, seq..seq + 1, 0)).transpose()?;
+        Ok(taken.inspect(|taken| self.note_taken(&mut state, taken)))
+    }
+
+    fn note_taken(&self, state: &mut State, taken: &Taken) {
+        state.ledger.take(taken.first, &taken.run);
+        state.activity.read_credit = self.0.shared.options.tuning.idle;
+        self.touch(state);
+    }
+
+    /// Makes records ready that were [set aside](crate::Txn::set_aside). `weight` is theirs.
+    pub fn bring_back(&self, seqs: Range<u64>, weight: u64) {
+        let state = &mut *self.lock();
+        if !state.dropped {
+            state.ledger.ready.insert(seqs);
+            state.ledger.ready_weight += weight;
+            self.touch(state);
         }
-        Ok(taken)
+    }
+
+    /// After a restart: sets records aside again, if all are ready, and returns whether it did. `weight` is theirs.
+    pub fn keep_aside(&self, seqs: Range<u64>, weight: u64) -> bool {
+        let state = &mut *self.lock();
+        let are_ready = !seqs.is_empty() && state.ledger.ready.count_within(seqs.clone()) == seqs.end - seqs.start;
+        if are_ready {
+            state.ledger.ready.remove(seqs);
+            state.ledger.ready_weight = state.ledger.ready_weight.saturating_sub(weight);
+            self.touch(state);
+        }
+        are_ready
+    }
+
+    /// Reads the first stretch in `within` that is not taken, of at most `count` records and about `bytes` bytes. It
+    /// changes nothing, and tells nothing of their history.
+    pub fn browse(&self, within: Range<u64>, count: u32, bytes: usize) -> Result<Option<Taken>, Error> {
+        let state = &mut *self.lock();
+        let Some(seqs) = state.ledger.untaken_from(within.start).filter(|seqs| seqs.start < within.end) else {
+            return Ok(None);
+        };
+        state.storage.expect_jumps();
+        let end = seqs.end.min(within.end).min(seqs.start + u64::from(count.max(1)));
+        Ok(Some(Taken { redelivered: false, returns: 0, ..self.fetch(state, seqs.start..end, bytes)? }))
+    }
+
+    /// The number of the first record that `is_before` denies. It has to deny all that follow that one too.
+    pub fn seek(&self, mut is_before: impl FnMut(&[u8]) -> bool) -> Result<u64, Error> {
+        let Range { start: mut low, end: mut high } = self.bounds();
+        while low < high {
+            let middle = low + (high - low) / 2;
+            // The first block of an extent is found without a walk.
+            let probe = self.lock().storage.start_of_span(middle).filter(|&start| start > low).unwrap_or(middle);
+            match self.browse(probe..high, 1, 0)? {
+                Some(found) if found.run.records().all(&mut is_before) => low = found.first + 1,
+                _ => high = probe,
+            }
+        }
+        Ok(low)
+    }
+
+    /// For a while, the newest records from `from` on stay in memory although they have spilled.
+    pub fn keep_tail(&self, from: u64) {
+        let tuning = &self.0.shared.options.tuning;
+        self.lock().storage.tail.keep(from, tuning.tail_memory, tuning.idle);
     }
 
     /// Returns what [`take`](Self::take) would, and leaves it ready.

@@ -111,6 +111,7 @@ impl Maintenance {
         let idle_after = engine.shared.options.tuning.idle;
         state.activity.quiet = state.activity.quiet.saturating_add(1);
         state.activity.read_credit = state.activity.read_credit.saturating_sub(1);
+        state.storage.tail.tick();
         if std::mem::take(&mut state.activity.unswept) {
             self.has_swept |= !state.storage.take_dead_spans(&state.ledger.live).is_empty();
         }

@@ -54,6 +54,8 @@ pub(crate) struct Tuning {
     pub unread_memory: usize,
     /// A log whose reader keeps up spills at this size.
     pub read_memory: usize,
+    /// So much of what has spilled stays in memory for those who follow a log's end.
+    pub tail_memory: usize,
     /// Publishers pause when a log is this far past the size at which it spills.
     pub spill_lag: usize,
     /// Publishers pause when this much waits for the writer.
@@ -84,6 +86,7 @@ impl Default for Tuning {
             merged_spans: 16,
             unread_memory: MIB,
             read_memory: 32 * MIB,
+            tail_memory: 8 * MIB,
             spill_lag: 2 * MIB,
             writer_lag: 4 * MIB,
             checkpoint: 64 << 20,

@@ -2,7 +2,7 @@
 
 use crate::buffer::Buffer;
 use crate::run::{RECORD_HEADER, entries};
-use crate::{Mark, Run, Store};
+use crate::{Mark, Run, Store, Taken};
 
 /// Gathers records into a [`Run`]. It keeps a buffer from one run to the next.
 #[derive(Default, derive_more::Debug)]
@@ -67,5 +67,18 @@ impl RunBuilder {
         let run = Run::new(Buffer::take_from(&mut self.bytes, &store.engine().shared.meter), self.end);
         self.clear();
         run
+    }
+}
+
+impl Taken {
+    /// The records between two marks of its run. A part is copied, so that it does not keep the rest in memory.
+    #[must_use]
+    pub fn part(&self, from: Mark, to: Mark, store: &Store) -> Self {
+        if to.count() - from.count() == self.run.count() {
+            return self.clone();
+        }
+        let part = self.run.slice(from, to);
+        let run = RunBuilder { bytes: part.as_bytes().to_vec(), end: part.end() }.finish(store);
+        Self { first: self.first + u64::from(from.count()), run, ..*self }
     }
 }

@@ -8,6 +8,7 @@ use crate::image::SpanImage;
 use crate::ranges::{RangeSet, Seqs};
 use crate::segment::{Extent, Segment};
 use crate::shared::Shared;
+use crate::tail::Tail;
 use crate::{Error, Mark, Run};
 
 /// The entries of the index are at least this many bytes apart.
@@ -15,6 +16,10 @@ const INDEX_GAP: u64 = 16 << 10;
 
 /// One block for the head of the log, and one for records that are read again.
 const CACHED_BLOCKS: usize = 2;
+/// For a log that is read in many places.
+const CACHED_BLOCKS_WITH_JUMPS: usize = 8;
+/// Reading a log that keeps its records would otherwise index all of it.
+const MOST_INDEXED: usize = 8192;
 
 /// Records of a log that lie in one extent; see [`SpanImage`].
 #[derive(Clone)]
@@ -81,6 +86,8 @@ pub(crate) struct Storage {
     pub own_segment: Weak<Segment>,
     /// The most recently used first.
     cache: Vec<CachedBlock>,
+    has_jumps: bool,
+    pub tail: Tail,
     /// The extent and offset of some blocks by their first record, noted while reading and dropped when the log is idle.
     index: BTreeMap<u64, (u64, u64)>,
     /// Where the last slice began and ended, in the run that starts at the given record. They spare small takes a walk
@@ -123,14 +130,26 @@ impl Storage {
     /// Drops the runs that start before `end`, which spans now hold.
     pub(crate) fn drop_spilled(&mut self, end: u64, meter: &Meter) {
         while let Some((&first, _)) = self.memory.first_key_value().filter(|(first, _)| **first < end) {
-            self.forget(first, meter);
+            self.forget(first, meter).into_iter().for_each(|run| self.tail.offer(first, run));
         }
     }
 
-    fn forget(&mut self, first: u64, meter: &Meter) {
-        if let Some(run) = self.memory.remove(&first) {
-            self.memory_cost -= run.cost();
-            meter.let_go(run.bytes());
+    fn forget(&mut self, first: u64, meter: &Meter) -> Option<Run> {
+        let run = self.memory.remove(&first)?;
+        self.memory_cost -= run.cost();
+        meter.let_go(run.bytes());
+        Some(run)
+    }
+
+    /// The first record of the last span that starts at `seq` or before it.
+    pub(crate) fn start_of_span(&self, seq: u64) -> Option<u64> {
+        Some(self.spans[self.spans.partition_point(|span| span.seqs.start <= seq).checked_sub(1)?].seqs.start)
+    }
+
+    pub(crate) fn expect_jumps(&mut self) {
+        self.has_jumps = true;
+        if self.index.len() > MOST_INDEXED {
+            self.index.clear();
         }
     }
 
@@ -142,7 +161,7 @@ impl Storage {
     }
 
     pub(crate) fn drop_cache(&mut self) {
-        self.cache = Vec::new();
+        (self.cache, self.tail) = Default::default();
     }
 
     /// Frees all that an idle log can do without.
@@ -157,8 +176,9 @@ impl Storage {
 
     /// A start of `seqs`, which must be live: at least one record, and about `bytes` at most.
     pub(crate) fn slice(&mut self, seqs: Seqs, bytes: usize, shared: &Shared) -> Result<Run, Error> {
-        let (first, run) = match self.memory.range(..=seqs.start).next_back() {
-            Some((&first, run)) if seqs_of(first, run).contains(&seqs.start) => (first, run),
+        let in_memory = self.memory.range(..=seqs.start).next_back().map(|(&first, run)| (first, run));
+        let (first, run) = match in_memory.or_else(|| self.tail.run_before(seqs.start)) {
+            Some((first, run)) if seqs_of(first, run).contains(&seqs.start) => (first, run),
             _ => {
                 self.load(seqs.start, shared)?;
                 (self.cache[0].first, &self.cache[0].run)
@@ -178,7 +198,7 @@ impl Storage {
     /// Brings the block that holds `seq` to the front of the cache.
     fn load(&mut self, seq: u64, shared: &Shared) -> Result<(), Error> {
         if let Some(index) = self.cache.iter().position(|block| seqs_of(block.first, &block.run).contains(&seq)) {
-            self.cache.swap(0, index);
+            self.cache[..=index].rotate_right(1);
             return Ok(());
         }
         let span = self.spans.get(self.spans.partition_point(|span| span.seqs.end <= seq));
@@ -202,7 +222,7 @@ impl Storage {
             offset = block.end();
             if seq < seqs.end {
                 let (first, run) = span.part_of(&block.seqs, &Run::read(&open.blocks, &block, &shared.meter)?);
-                self.cache.truncate(CACHED_BLOCKS - 1);
+                self.cache.truncate(if self.has_jumps { CACHED_BLOCKS_WITH_JUMPS } else { CACHED_BLOCKS } - 1);
                 self.cache.insert(0, CachedBlock { first, run, extent: span.extent, next: offset });
                 return Ok(());
             }

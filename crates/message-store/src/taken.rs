@@ -78,8 +78,12 @@ impl TakenSet {
         Some(found)
     }
 
+    pub(crate) fn first_ending_after(&self, seq: u64) -> Option<&Seqs> {
+        self.stretches.range(seq.saturating_add(1)..).next().map(|(_, stretch)| &stretch.seqs)
+    }
+
     pub(crate) fn contains(&self, seq: u64) -> bool {
-        self.stretches.range(seq.saturating_add(1)..).next().is_some_and(|(_, stretch)| stretch.seqs.start <= seq)
+        self.first_ending_after(seq).is_some_and(|seqs| seqs.start <= seq)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Stretch> {

@@ -7,7 +7,7 @@ use parking_lot::MutexGuard;
 
 use crate::engine::Engine;
 use crate::journal::Pending;
-use crate::ledger::Ledger;
+use crate::ledger::{Aside, Ledger};
 use crate::log::State;
 use crate::op::Op;
 use crate::{Error, Log, Lsn, Run};
@@ -129,7 +129,32 @@ impl<'a> Txn<'a> {
         log.touch(state);
     }
 
-    /// Removes all ready records without reading them, and returns how many there were.
+    /// Counts a return as [`release`](Self::release) does, but the records are not ready until they are
+    /// [brought back](Log::bring_back), or until a restart. Meanwhile they need no memory of their own.
+    pub fn set_aside(&mut self, log: &Log, seqs: Range<u64>) -> Vec<Aside> {
+        let state = &mut *self.lock(log, |ledger| ledger.counts_returns && ledger.kept.overlaps(&seqs));
+        let all = state.ledger.set_aside(&seqs);
+        for aside in all.iter().filter(|aside| aside.is_kept && state.ledger.counts_returns) {
+            self.record(&Op::Return { log: log.id(), seqs: aside.seqs.clone() });
+        }
+        self.note_change(log, state);
+        log.touch(state);
+        all
+    }
+
+    /// Removes the lowest `count` ready records without reading them. `weight` is theirs; unless that is 0, either all
+    /// of them outlive a restart or none does.
+    pub fn remove_front(&mut self, log: &Log, count: u64, weight: u64) {
+        let state = &mut *self.lock(log, |ledger| !ledger.kept.is_empty());
+        state.ledger.remove_front(count, weight, |seqs, weight| {
+            self.record(&Op::Remove { log: log.id(), seqs, weight });
+        });
+        let end = state.ledger.ready.first().map_or(u64::MAX, |ready| ready.start);
+        state.storage.drop_dead(&(0..end), &state.ledger.live, &self.engine.shared.meter);
+        self.note_removal(log, state);
+    }
+
+    /// Removes all ready records without reading them, and returns how many there were. None may be set aside.
     pub fn purge(&mut self, log: &Log) -> u64 {
         let state = &mut *self.lock(log, |ledger| !ledger.kept.is_empty());
         let count = state.ledger.purge(|seqs, weight| self.record(&Op::Remove { log: log.id(), seqs, weight }));

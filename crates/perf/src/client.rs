@@ -111,8 +111,8 @@ impl Client {
     }
 
     /// A durable queue. Returns how many messages it holds.
-    pub(crate) fn declare(&mut self, queue: &str, quorum: bool) -> Result<u32, Error> {
-        let arguments = if quorum { Fields::default().entry("x-queue-type", "quorum") } else { Fields::default() };
+    pub(crate) fn declare(&mut self, queue: &str, queue_type: Option<&str>) -> Result<u32, Error> {
+        let arguments = queue_type.map(|word| Fields::default().entry("x-queue-type", word)).unwrap_or_default();
         let declared = self.call(1, method(50, 10).short(0).name(queue).raw(&[2]).blob(&arguments.0))?;
         bytes_at(&declared, 5 + queue.len()).map(u32::from_be_bytes)
     }
@@ -139,7 +139,10 @@ impl Client {
     }
 
     /// It does not wait for an answer, which might come behind another consumer's deliveries.
-    pub(crate) fn consume(&mut self, queue: &str, tag: &str, no_ack: bool) -> Result<(), Error> {
-        self.send(1, method(60, 20).short(0).name(queue).name(tag).raw(&[8 | (u8::from(no_ack) * 2)]).blob(&[]))
+    pub(crate) fn consume(&mut self, queue: &str, tag: &str, no_ack: bool, arguments: &Fields) -> Result<(), Error> {
+        self.send(
+            1,
+            method(60, 20).short(0).name(queue).name(tag).raw(&[8 | (u8::from(no_ack) * 2)]).blob(&arguments.0),
+        )
     }
 }

@@ -78,6 +78,15 @@ pub(crate) struct Backlog {
     pub(crate) count: u64,
     #[command(flatten)]
     pub(crate) size: Size,
+    /// Use a stream in place of a classic queue
+    #[arg(long)]
+    pub(crate) stream: bool,
+}
+
+impl Backlog {
+    pub(crate) fn queue_type(&self) -> Option<&'static str> {
+        self.stream.then_some("stream")
+    }
 }
 
 #[derive(Args, Clone, Copy)]

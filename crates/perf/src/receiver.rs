@@ -2,7 +2,9 @@
 
 use crate::Error;
 use crate::client::Client;
-use crate::wire::{BODY, HEADER, METHOD, method, u64_at};
+use crate::wire::{BODY, Fields, HEADER, METHOD, method, u64_at};
+
+const REPLAY_PREFETCH: u16 = 10_000;
 
 pub(crate) struct Receiver {
     pub(crate) client: Client,
@@ -19,15 +21,25 @@ impl Receiver {
         Self { client, ledger: Ledger::new(1, 1), ack_every: 0, next_ack: 0, received: 0 }
     }
 
-    pub(crate) fn consume(
+    pub(crate) fn consume(client: Client, queues: &[String], consumers: usize, prefetch: u16) -> Result<Self, Error> {
+        Self::subscribe(client, queues, consumers, prefetch, &Fields::default())
+    }
+
+    /// Reads streams from their start.
+    pub(crate) fn replay(client: Client, streams: &[String]) -> Result<Self, Error> {
+        Self::subscribe(client, streams, 1, REPLAY_PREFETCH, &Fields::default().entry("x-stream-offset", "first"))
+    }
+
+    fn subscribe(
         mut client: Client,
         queues: &[String],
         consumers: usize,
         prefetch: u16,
+        arguments: &Fields,
     ) -> Result<Self, Error> {
         client.set_prefetch(prefetch)?;
         for index in 0..queues.len() * consumers {
-            client.consume(&queues[index / consumers], &index.to_string(), prefetch == 0)?;
+            client.consume(&queues[index / consumers], &index.to_string(), prefetch == 0, arguments)?;
         }
         let ack_every = prefetch.div_ceil(10).into();
         Ok(Self { client, ledger: Ledger::new(queues.len(), consumers), ack_every, next_ack: ack_every, received: 0 })

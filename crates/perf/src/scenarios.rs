@@ -36,7 +36,7 @@ pub fn run(options: &Options, progress: &dyn Fn(&str)) -> Result<Figures, Error>
         Scenario::Connections(of) => run.connections(of.count),
         Scenario::Queues(of) => run.declare_queues(of.count),
         Scenario::Fill(backlog) => run.fill(backlog),
-        Scenario::Drain(backlog) => run.drain(backlog.count),
+        Scenario::Drain(backlog) => run.drain(backlog),
         Scenario::Floor(floor) => run.floor(*floor),
     };
     let cleaned = run.clean_up();
@@ -50,7 +50,7 @@ impl Run<'_> {
 
     fn declare(&mut self, client: &mut Client, quorum: bool) -> Result<String, Error> {
         let name = format!("load.{}.{}", std::process::id(), self.queues.len());
-        client.declare(&name, quorum)?;
+        client.declare(&name, quorum.then_some("quorum"))?;
         self.queues.push(name.clone());
         Ok(name)
     }
@@ -174,7 +174,7 @@ impl Run<'_> {
 
     fn fill(&self, backlog: &Backlog) -> Result<Figures, Error> {
         let mut admin = self.connect()?;
-        if admin.declare(BACKLOG_QUEUE, false)? > 0 {
+        if admin.declare(BACKLOG_QUEUE, backlog.queue_type())? > 0 {
             return Err(Error::Usage(format!("the queue {BACKLOG_QUEUE} is not empty; drain or delete it first")));
         }
         admin.close()?;
@@ -189,14 +189,18 @@ impl Run<'_> {
         publisher.client.close().and(figures)
     }
 
-    fn drain(&mut self, count: u64) -> Result<Figures, Error> {
-        let mut client = self.connect()?;
-        let held = client.declare(BACKLOG_QUEUE, false)?;
+    fn drain(&mut self, backlog: &Backlog) -> Result<Figures, Error> {
+        let (mut client, count) = (self.connect()?, backlog.count);
+        let held = client.declare(BACKLOG_QUEUE, backlog.queue_type())?;
         if u64::from(held) != count.min(u32::MAX.into()) {
             return Err(Error::Check(format!("the queue {BACKLOG_QUEUE} holds {held} messages, not {count}")));
         }
         self.queues.push(BACKLOG_QUEUE.into());
-        let (mut receiver, began) = (Receiver::consume(client, &self.queues, 1, 0)?, Instant::now());
+        let began = Instant::now();
+        let mut receiver = match backlog.stream {
+            true => Receiver::replay(client, &self.queues)?,
+            false => Receiver::consume(client, &self.queues, 1, 0)?,
+        };
         (0..count).try_for_each(|_| receiver.receive().map(drop))?;
         let figures = self.rate(count, began);
         receiver.client.close().and(figures)

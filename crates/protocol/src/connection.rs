@@ -43,6 +43,8 @@ pub struct Connection {
     phase: Phase,
     /// Indexed by channel number, and as long as the highest one used.
     channels: Vec<Channel>,
+    /// How many of them are not closed.
+    channels_in_use: u16,
     assembly: Assembly,
 }
 
@@ -50,7 +52,7 @@ impl Connection {
     /// A connection with no channel open. A body over `max_message_size` bytes closes its channel with 406.
     pub fn new(tuning: Tuning, max_message_size: usize) -> Self {
         let assembly = Assembly::new(max_message_size);
-        Self { tuning: tuning.bounded(), phase: Phase::Open, channels: Vec::new(), assembly }
+        Self { tuning: tuning.bounded(), phase: Phase::Open, channels: Vec::new(), channels_in_use: 0, assembly }
     }
 
     /// Consumes frames until there is an event or the input runs short, and returns the bytes used.
@@ -310,8 +312,8 @@ impl Connection {
     ) -> Result<Outcome<'static>, Refusal> {
         let limit = self.tuning.channel_max;
         match id {
-            Some(MethodId::CHANNEL_OPEN) if channel > limit => {
-                let detail = format!("channel {channel} is past the negotiated channel_max ({limit})");
+            Some(MethodId::CHANNEL_OPEN) if self.channels_in_use >= limit => {
+                let detail = format!("number of channels opened has reached the negotiated channel_max ({limit})");
                 Err(Refusal::new(ReplyCode::NotAllowed, detail))
             }
             Some(MethodId::CHANNEL_OPEN) => {
@@ -372,7 +374,9 @@ impl Connection {
         if index >= self.channels.len() {
             self.channels.resize(index + 1, Channel::Closed);
         }
-        self.channels[index] = state;
+        let was = std::mem::replace(&mut self.channels[index], state);
+        self.channels_in_use -= u16::from(!matches!(was, Channel::Closed));
+        self.channels_in_use += u16::from(!matches!(state, Channel::Closed));
     }
 }
 

@@ -1,7 +1,7 @@
 //! The properties of a message, kept as validated raw bytes: a word of flags, then each field whose flag is set.
 
 use crate::reader::{Reader, put_long, put_short};
-use crate::{Refusal, ReplyCode, TableRef, table};
+use crate::{Refusal, ReplyCode, TableRef, Value, table};
 
 const CONTENT_TYPE: u16 = 1 << 15;
 const CONTENT_ENCODING: u16 = 1 << 14;
@@ -116,6 +116,26 @@ impl<'a> Properties<'a> {
     #[inline]
     pub fn timestamp(&self) -> Option<u64> {
         self.seek(TIMESTAMP)?.u64()
+    }
+
+    /// Appends these properties with one more header, which replaces any of its name.
+    #[inline]
+    pub fn encode_with_header(&self, name: &str, value: Value<'_>, out: &mut Vec<u8>) {
+        let mut rest = Reader(&self.bytes[2..]);
+        skip(&mut rest, self.flags & (CONTENT_TYPE | CONTENT_ENCODING));
+        out.extend_from_slice(&(self.flags | HEADERS).to_be_bytes());
+        out.extend_from_slice(&self.bytes[2..self.bytes.len() - rest.0.len()]);
+        let start = out.len();
+        out.extend_from_slice(&[0; 4]);
+        let given = if self.flags & HEADERS == 0 { None } else { rest.long().map(TableRef) };
+        let others = given.into_iter().flat_map(|given| given.iter()).filter(|(other, _)| *other != name.as_bytes());
+        others.chain([(name.as_bytes(), value)]).for_each(|(name, value)| {
+            put_short(out, name);
+            value.write(out);
+        });
+        let length = (out.len() - start - 4) as u32;
+        out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+        out.extend_from_slice(rest.0);
     }
 
     /// All the fields, to change some and [encode](PropertyFields::encode) them again.

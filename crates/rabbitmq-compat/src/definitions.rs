@@ -8,7 +8,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use wardmq_access::{Limits, check_name_ends, check_pattern_ends};
 use wardmq_admin::table::{Object, flag, object};
-use wardmq_admin::{BindingEntry, Error, ExchangeEntry, PolicyEntry, QueueEntry, Result};
+use wardmq_admin::{BindingEntry, Change, Error, ExchangeEntry, PolicyEntry, QueueEntry, Result};
 use wardmq_http_api::{Secret, nullable};
 use wardmq_user_store::{PasswordHash, Permission, TopicPermission};
 
@@ -165,12 +165,33 @@ pub(crate) struct VhostEntry {
     /// A list, or one string with commas.
     #[serde(deserialize_with = "tag_list")]
     pub(crate) tags: Option<Vec<String>>,
-    #[serde(skip_serializing)]
     pub(crate) default_queue_type: Option<String>,
     #[serde(skip_serializing)]
     pub(crate) metadata: Option<Metadata>,
     #[serde(skip_serializing, deserialize_with = "object")]
     pub(crate) limits: Object,
+}
+
+impl VhostEntry {
+    /// Adds the namespace or sets what is given, apart from limits. Returns whether it is new.
+    pub(crate) fn put(&self, change: &mut Change, name: &str) -> Result<bool> {
+        let Metadata { description, tags, default_queue_type } = self.metadata.clone().unwrap_or_default();
+        let (description, tags) = (self.description.clone().or(description), self.tags.clone().or(tags));
+        let current = change.directory().namespace(name).ok().map(|found| found.settings.queue_type);
+        // With nothing to set, those who administer only what is inside a namespace can import into it.
+        if current.is_none() || description.is_some() || tags.is_some() {
+            change.put_namespace(name, description, tags)?;
+        }
+        let given = self.default_queue_type.clone().or(default_queue_type).map(|word| word.to_lowercase());
+        let wanted = given.filter(|word| !["", "undefined"].contains(&word.as_str())).map(|word| word.parse());
+        if let Some(wanted) = wanted.transpose()?.filter(|&wanted| wanted != current.unwrap_or_default()) {
+            change.edit_namespace(name, |settings| {
+                settings.queue_type = wanted;
+                Ok(())
+            })?;
+        }
+        Ok(current.is_none())
+    }
 }
 
 #[derive(Clone, Default, Deserialize, ToSchema)]

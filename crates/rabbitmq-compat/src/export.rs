@@ -20,7 +20,9 @@ pub(crate) fn definitions(admin: &Admin, who: &Actor) -> Result<Definitions> {
         add_contents(admin, who, &namespace, Some(namespace.name().into()), &mut file);
         let name = namespace.name().into();
         let (description, tags) = (Some(namespace.description), Some(namespace.tags));
-        file.vhosts.push(Named { name, entry: VhostEntry { description, tags, ..VhostEntry::default() } });
+        let default_queue_type = Some(namespace.settings.queue_type.to_string());
+        file.vhosts
+            .push(Named { name, entry: VhostEntry { description, tags, default_queue_type, ..VhostEntry::default() } });
     }
     Ok(file)
 }

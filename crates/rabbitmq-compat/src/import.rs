@@ -99,7 +99,7 @@ impl<'a> Importer<'a> {
         let mut this = Self { change, report: Report::default(), left_out: HashSet::new(), given: BTreeMap::new() };
         for Named { name, entry } in file.vhosts {
             let what = format!("vhost {name:?}");
-            this.vhost(&name, entry, &what).map_err(|error| error.within(what))?;
+            this.vhost(&name, &entry, &what).map_err(|error| error.within(what))?;
         }
         for (Named { name, entry }, password) in file.users.into_iter().zip(passwords) {
             let what = format!("user {name:?}");
@@ -163,20 +163,8 @@ impl<'a> Importer<'a> {
         Ok(this)
     }
 
-    fn vhost(&mut self, name: &str, entry: VhostEntry, what: &str) -> Result<()> {
-        let metadata = entry.metadata.unwrap_or_default();
-        let (description, tags) = (entry.description.or(metadata.description), entry.tags.or(metadata.tags));
-        let is_new = self.change.directory().namespace(name).is_err();
-        // With nothing to set, those who administer only what is inside a namespace can import into it.
-        if is_new || description.is_some() || tags.is_some() {
-            self.change.put_namespace(name, description, tags)?;
-        }
-        self.report.count("vhosts", is_new);
-        let queue_type = entry.default_queue_type.or(metadata.default_queue_type);
-        if let Some(kind) = queue_type.filter(|kind| !matches!(&**kind, "classic" | "undefined")) {
-            let reason = format!("a client that declares one of its {kind} queues must now give x-queue-type itself");
-            self.report.omit(format_args!("default queue type of {what}"), reason);
-        }
+    fn vhost(&mut self, name: &str, entry: &VhostEntry, what: &str) -> Result<()> {
+        self.report.count("vhosts", entry.put(&mut self.change, name)?);
         self.namespace_limits(name, &entry.limits, what)
     }
 

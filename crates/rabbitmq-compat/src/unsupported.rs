@@ -31,14 +31,10 @@ pub(crate) fn drop_unsupported(topology: &mut Topology, namespace: &str, report:
     topology.queues.retain_mut(|queue| {
         // RabbitMQ 3.13 exports this for a queue that was declared without a type.
         queue.arguments.retain(|key, value| key != QUEUE_TYPE || value != "undefined");
-        let reason = if queue.name.starts_with(RESERVED_PREFIX) {
-            "its name was made up by the server, for one client"
-        } else if queue.arguments.get(QUEUE_TYPE).is_some_and(|kind| kind == "stream") {
-            "WardMQ has no streams"
-        } else {
+        if !queue.name.starts_with(RESERVED_PREFIX) {
             return true;
-        };
-        omit(queue.label(), reason);
+        }
+        omit(queue.label(), "its name was made up by the server, for one client");
         dropped.insert(("queue", queue.name.clone()));
         false
     });
@@ -54,11 +50,7 @@ pub(crate) fn drop_unsupported(topology: &mut Topology, namespace: &str, report:
         }
         !lacks_an_end
     });
-    topology.policies.retain_mut(|policy| {
-        if policy.apply_to.as_ref().is_some_and(|to| to.eq_ignore_ascii_case("streams")) {
-            omit(policy.label(), "WardMQ has no streams");
-            return false;
-        }
+    for policy in &mut topology.policies {
         let (label, was_empty) = (policy.label(), policy.definition.is_empty());
         policy.definition.retain(|key, _| {
             if !PolicySpec::is_key(key) {
@@ -70,6 +62,5 @@ pub(crate) fn drop_unsupported(topology: &mut Topology, namespace: &str, report:
         if !was_empty && policy.definition.is_empty() {
             policy.definition.insert(NEUTRAL_POLICY_KEY.into(), 2.into());
         }
-        true
-    });
+    }
 }

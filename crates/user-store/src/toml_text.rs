@@ -78,7 +78,9 @@ fn with_nearest(message: &str) -> Option<String> {
     };
     let (found, expected) = rest.rsplit_once("`, expected ")?;
     let known: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
-    let closeness = |word: &str| strsim::jaro_winkler(&found.to_lowercase(), word);
+    let is_part = |word: &str| found.split(['_', '-']).any(|part| part == word);
+    let closeness =
+        |word: &str| strsim::jaro_winkler(&found.to_lowercase(), word).max(if is_part(word) { 0.8 } else { 0.0 });
     let nearest = known.iter().max_by(|a, b| closeness(a).total_cmp(&closeness(b)))?;
     Some(format!(
         "unknown {what} `{}`; did you mean `{nearest}`? Known here: {}",

@@ -1,18 +1,20 @@
 //! Making the state in force match a manifest, in one change.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use serde::Serialize;
 use tokio::task::coop::consume_budget;
 use utoipa::ToSchema;
-use wardmq_access::{Acl, Actor, SubjectName};
-use wardmq_broker::{KeptRoutes, ResourceRef};
+use wardmq_access::{Acl, Actor, Kind, Pattern, SubjectName};
+use wardmq_audit::Event;
+use wardmq_broker::{KeptRoutes, PolicySpec, ResourceRef};
 
 use super::diff::{self, DiffLine};
 use super::entries::GrantEntry;
 use super::export::VisiblePart;
 use super::file::{Manifest, Source, TeamEntry};
+use super::limits;
 use super::plan::Plan;
 use super::planner::{Entry, Planned, Planner};
 use super::secrets::{Credential, Secrets};
@@ -58,18 +60,31 @@ impl Admin {
     /// Each step is judged as the command for it would be, and one refusal refuses them all.
     pub async fn apply(&self, who: &Actor, text: String, secrets: &Secrets, options: ApplyOptions) -> Result<Applied> {
         self.may_export(who)?;
-        let parsing = tokio::task::spawn_blocking(move || Manifest::parse(&text).map(|wanted| (Source(text), wanted)));
+        let is_limited = !self.access().is_admin(who);
+        let parsing = tokio::task::spawn_blocking(move || {
+            is_limited.then(|| limits::check_expressions(&text)).transpose()?;
+            let wanted = Manifest::parse(&text)?;
+            is_limited.then(|| limits::check_entries(&wanted)).transpose()?;
+            Ok::<_, Error>((Source(text), wanted))
+        });
         let (source, wanted) = parsing.await.map_err(|failure| Error::internal("cannot read the file", failure))??;
         let credentials = self.read_credentials(who, (&wanted, &source), secrets).await?;
+        // It tells whether a password is the right one, and would leave no other trace.
+        for (user, _) in credentials.iter().filter(|(_, it)| options.dry_run && matches!(it, Credential::Password(_))) {
+            self.audit().record(Event::change(who, "password.compare").on("user", user));
+        }
 
         let change = self.change(who).await?;
         let mut applying = Applying { change, wanted, source, options, answer: Applied::default() };
         let namespaces: Vec<_> = applying.wanted.namespaces_named().into_iter().map(String::from).collect();
-        let mut unlisted = applying.change.unlisted(&applying.wanted);
         applying.users_and_rights(credentials).await?;
+        let mut unlisted = applying.change.unlisted(&applying.wanted);
+        let revoked = applying.change.revoked_for_all_keys(&applying.wanted, &mut unlisted);
         if !options.prune {
             applying.answer.kept.extend(std::mem::take(&mut unlisted).holdings_in_words().take(MAX_LISTED));
         }
+        unlisted.grants.extend(revoked);
+        applying.note_likely_mistakes();
         applying.pattern_grants(&unlisted).await?;
         let mut acls = Vec::new();
         for namespace in namespaces {
@@ -94,7 +109,9 @@ impl Applying<'_> {
             !now.groups.contains_key(name) && own.get(name).is_some_and(|held| entry.agrees_with(held, name))
         };
         wanted.teams.retain(|name, entry| !is_settled(name, entry));
-        wanted.spell_out_teams(&now).map_err(|(team, error)| source.blame(&["teams", &team], error))?;
+        wanted.spell_out_teams(&now).map_err(|(team, error)| {
+            source.blame(&[if wanted.teams.contains_key(&team) { "teams" } else { "groups" }, &team], error)
+        })?;
         let Plan { steps, kept } = Plan::between(&now, wanted, lists_users.then_some(self.options.prune))?;
         self.answer.kept = kept;
         for step in steps {
@@ -161,6 +178,17 @@ impl Applying<'_> {
             }
             consume_budget().await;
         }
+        for (at, entry) in entries("exchanges", &wanted.exchanges, |it| it.namespace == namespace) {
+            planner
+                .route_in_arguments((Kind::Exchanges, &entry.name), entry.onward(), entry.author.as_deref())
+                .map_err(blame(at))?;
+        }
+        for (at, entry) in entries("queues", &wanted.queues, |it| it.namespace == namespace) {
+            planner
+                .route_in_arguments((Kind::Queues, &entry.name), entry.onward(), entry.author.as_deref())
+                .map_err(blame(at))?;
+            consume_budget().await;
+        }
         planner.prune(unlisted, wanted, self.options.delete_messages)?;
         for (at, entry) in entries("bindings", &wanted.bindings, |it| it.namespace == namespace) {
             planner.binding(entry, at).map_err(blame(at))?;
@@ -168,6 +196,7 @@ impl Applying<'_> {
         }
         for (at, entry) in entries("policies", &wanted.policies, |it| it.namespace == namespace) {
             planner.policy(entry, at).map_err(blame(at))?;
+            consume_budget().await;
         }
         let Planned { lines, acls } = planner.finish().map_err(|(at, error)| blame(at.unwrap_or(("", 0)))(error))?;
         self.answer.changes.extend(lines);
@@ -189,9 +218,28 @@ impl Applying<'_> {
         Ok(is_changed)
     }
 
+    fn note_likely_mistakes(&mut self) {
+        let Self { change, wanted, .. } = self;
+        let of_grants = wanted.grants.iter().flat_map(|entry| entry.on.iter().chain(&entry.key));
+        let patterns = of_grants.chain(wanted.teams.values().flat_map(|team| &team.names));
+        let on_patterns = wanted.grants.iter().filter_map(|entry| change.pattern_of(entry).ok()?).take(MAX_LISTED);
+        let arguments = wanted.queues.iter().flat_map(|queue| {
+            queue.arguments.keys().filter_map(|key| {
+                let meant = PolicySpec::argument_like(key)?;
+                Some(format!(
+                    "the queue {} has the argument {key}, which does nothing; did you mean {meant}?",
+                    queue.name
+                ))
+            })
+        });
+        let notes =
+            patterns.filter_map(Pattern::likely_mistake).chain(on_patterns.filter_map(|on| change.misdirected(&on)));
+        self.answer.notes.extend(notes.chain(arguments).take(MAX_LISTED).collect::<BTreeSet<_>>());
+    }
+
     fn note_own_grant(&mut self, subject: &SubjectName) {
         let is_own = self.change.resolve(subject).is_ok_and(|id| self.change.is_caller(&id));
-        if is_own && self.answer.notes.is_empty() {
+        if is_own && !self.answer.notes.iter().any(|note| note == OWN_GRANT) {
             self.answer.notes.push(OWN_GRANT.into());
         }
     }

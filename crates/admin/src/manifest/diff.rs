@@ -106,5 +106,6 @@ fn limits_text(limits: Limits) -> String {
 
 fn settings_text(settings: NamespaceSettings) -> String {
     let (read, write) = (mode_name(settings.modes.read), mode_name(settings.modes.write));
-    format!("read_mode = {read}, write_mode = {write}, stamp = {}, {}", settings.stamp, limits_text(settings.limits))
+    let (NamespaceSettings { stamp, queue_type, .. }, limits) = (settings, limits_text(settings.limits));
+    format!("read_mode = {read}, write_mode = {write}, stamp = {stamp}, default_queue_type = {queue_type}, {limits}")
 }

@@ -35,6 +35,9 @@ pub(super) struct QueueEntry {
     pub(super) auto_delete: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) arguments: Object,
+    /// Whose rights its route acts with, if an administrator applies it and they are not its owner's.
+    #[serde(rename = "as", skip_serializing_if = "Option::is_none")]
+    pub(super) author: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +57,9 @@ pub(super) struct ExchangeEntry {
     pub(super) internal: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) arguments: Object,
+    /// Whose rights its route acts with, if an administrator applies it and they are not its owner's.
+    #[serde(rename = "as", skip_serializing_if = "Option::is_none")]
+    pub(super) author: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +77,9 @@ pub(super) struct BindingEntry {
     pub(super) key: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) arguments: Object,
+    /// Whose rights its route acts with, if an administrator applies it and they are not its owner's.
+    #[serde(rename = "as", skip_serializing_if = "Option::is_none")]
+    pub(super) author: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,6 +120,12 @@ pub(super) struct GrantEntry {
 }
 
 impl QueueEntry {
+    /// The exchange and the key of the route in its arguments.
+    pub(super) fn onward(&self) -> Option<(&str, Option<&str>)> {
+        let text = |key| self.arguments.get(key)?.as_str();
+        Some((text("x-dead-letter-exchange")?, text("x-dead-letter-routing-key")))
+    }
+
     pub(super) fn plain(&self) -> topology::QueueEntry {
         let Self { name, durable, auto_delete, arguments, .. } = self.clone();
         topology::QueueEntry { vhost: None, name, durable: durable.unwrap_or(true), auto_delete, arguments }
@@ -118,6 +133,10 @@ impl QueueEntry {
 }
 
 impl ExchangeEntry {
+    pub(super) fn onward(&self) -> Option<(&str, Option<&str>)> {
+        Some((self.arguments.get("alternate-exchange")?.as_str()?, None))
+    }
+
     pub(super) fn plain(&self) -> topology::ExchangeEntry {
         let Self { name, kind, durable, auto_delete, internal, arguments, .. } = self.clone();
         let durable = durable.unwrap_or(true);
@@ -126,6 +145,12 @@ impl ExchangeEntry {
 }
 
 impl BindingEntry {
+    /// All of it but its author.
+    pub(super) fn identity(&self) -> String {
+        serde_json::json!([self.namespace, self.source, self.queue, self.exchange, self.key, self.arguments])
+            .to_string()
+    }
+
     pub(super) fn destination(&self) -> Result<(Kind, &str)> {
         match (&self.queue, &self.exchange) {
             (Some(name), None) => Ok((Kind::Queues, name)),

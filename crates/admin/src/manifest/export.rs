@@ -8,6 +8,7 @@ use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Scope, Subje
 use wardmq_user_store::Directory;
 
 use super::file::{FORMAT, GroupEntry, Manifest, NamespaceEntry, ReservationEntry, TeamEntry, UserEntry};
+use super::holdings::Purpose;
 use crate::error::{Error, Result};
 use crate::service::Admin;
 use crate::{scopes, users};
@@ -112,7 +113,8 @@ impl Admin {
         let directory = self.user_store().directory();
         let VisiblePart { mut manifest, is_partial } = VisiblePart::of(&directory, &self.access().authority(who));
         manifest.gather_teams();
-        let holdings = directory.namespaces().flat_map(|it| self.export_holdings(who, it.name(), &mut manifest));
+        let holdings =
+            directory.namespaces().flat_map(|it| self.holdings(who, it.name(), Purpose::Export, &mut manifest));
         let left_out: Vec<_> = holdings.collect();
         manifest.grants.extend(self.export_pattern_grants(who));
         let body =

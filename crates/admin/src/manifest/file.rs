@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 
 use serde::{Deserialize, Deserializer, Serialize};
-use wardmq_access::{Kind, Limits, Mode, Modes, NamespaceSettings, Pattern, Quota, Scope, Size, SubjectName};
+use wardmq_access::{
+    Kind, Limits, Mode, Modes, NamespaceSettings, Pattern, QueueType, Quota, Scope, Size, SubjectName,
+};
 use wardmq_sasl::AddressRange;
 use wardmq_user_store::toml_text;
 use wardmq_user_store::toml_text::Fault;
@@ -87,6 +89,8 @@ pub(super) struct NamespaceEntry {
     pub(super) write_mode: Option<Mode>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) stamp: bool,
+    #[serde(skip_serializing_if = "QueueType::is_classic")]
+    pub(super) default_queue_type: QueueType,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) max_connections: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -148,15 +152,34 @@ fn mode<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Mode>, D::E
     parse_mode(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
+/// For the mistakes whose message does not say what to do.
+fn hint_for(fault: &Fault, text: &str) -> Option<&'static str> {
+    let line = fault.line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default().trim_start();
+    let hints = [
+        (line.starts_with('{'), "this looks like JSON; `wardmq import` reads RabbitMQ's definitions"),
+        (["<<<<<<<", "=======", ">>>>>>>"].iter().any(|it| line.starts_with(it)), "this is git's mark of a conflict"),
+        (
+            line.starts_with('[') && fault.message.contains("expected a sequence"),
+            "write two brackets, as in [[queues]]",
+        ),
+        (fault.message.contains("escape"), "put a text with backslashes in single quotes"),
+    ];
+    hints.into_iter().find_map(|(applies, hint)| applies.then_some(hint))
+}
+
 impl Manifest {
     pub(super) fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             format: Option<u32>,
         }
-        let faulty = |fault: Fault| match fault.line {
-            Some(line) => Error::invalid(format_args!("line {line}: {}", fault.message)),
-            None => Error::invalid(fault.message),
+        let faulty = |fault: Fault| {
+            let hint = hint_for(&fault, text);
+            let error = fault
+                .line
+                .iter()
+                .fold(Error::invalid(&fault.message), |it, line| it.within(format_args!("line {line}")));
+            hint.into_iter().fold(error, Error::hint)
         };
         let text = &toml_text::decode(text.as_bytes()).map_err(faulty)?;
         // First, since a later format's new keys would be reported as typing mistakes.
@@ -190,7 +213,12 @@ impl Manifest {
             let ends = entry.destination().into_iter().chain([(Kind::Exchanges, &*entry.source)]);
             ends.map(|(kind, name)| (&*entry.namespace, kind, name))
         });
-        ends.chain(self.grants.iter().filter_map(|it| Some((&*it.namespace, it.kind.into(), it.name.as_deref()?))))
+        ends.chain(self.shared_resources())
+    }
+
+    /// Those that its grants name.
+    pub(super) fn shared_resources(&self) -> impl Iterator<Item = (&str, Kind, &str)> {
+        self.grants.iter().filter_map(|it| Some((&*it.namespace, it.kind.into(), it.name.as_deref()?)))
     }
 
     pub(super) fn namespaces_named(&self) -> BTreeSet<&str> {
@@ -222,11 +250,12 @@ impl Manifest {
 
 impl NamespaceEntry {
     pub(super) fn of(settings: NamespaceSettings) -> Self {
-        let NamespaceSettings { stamp, modes, limits, .. } = settings;
+        let NamespaceSettings { stamp, modes, limits, queue_type, .. } = settings;
         Self {
             read_mode: modes.read,
             write_mode: modes.write,
             stamp,
+            default_queue_type: queue_type,
             max_connections: limits.connections,
             max_queues: limits.queues,
             max_bytes: limits.bytes,
@@ -238,6 +267,7 @@ impl NamespaceEntry {
         let modes = Modes::new(self.read_mode, self.write_mode);
         let quota = Quota { bytes: self.max_bytes, rate: self.max_rate };
         NamespaceSettings::new(self.stamp, modes, Limits::new(self.max_connections, self.max_queues).with_quota(quota))
+            .with_queue_type(self.default_queue_type)
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use wardmq_access::{ActionSet, Kind, PatternGrant, Resource, op};
+use wardmq_broker::check_acl_change;
 
 use super::diff::Op;
 use super::entries::GrantEntry;
@@ -14,10 +15,11 @@ use crate::pattern_grants::GrantOn;
 use crate::resources::{check_keys, describe, with_key};
 use crate::step::Step;
 use crate::topology_edit::set_grant;
+use crate::transfer::acl_failure;
 
 impl Change<'_> {
     /// `None` for a grant on one resource.
-    fn pattern_of(&self, entry: &GrantEntry) -> Result<Option<GrantOn>> {
+    pub(super) fn pattern_of(&self, entry: &GrantEntry) -> Result<Option<GrantOn>> {
         let GrantEntry { namespace, subject, kind, name, on, owner, key, .. } = entry.clone();
         match (name, on) {
             (Some(_), None) if owner.is_none() => Ok(None),
@@ -85,9 +87,13 @@ impl Planner<'_, '_> {
             self.record(op, action, (kind, name), Some((rule, detail)), details);
         }
         if held != wanted {
-            let (known, grant) = (self.remember(kind, name, acl), (subject, keys.cloned(), wanted));
+            let (known, grant) = (self.remember(kind, name, acl.clone()), (subject, keys.cloned(), wanted));
             set_grant(Arc::make_mut(&mut known.after), &grant, who.subject());
             known.edit.grants.push(grant);
+            // Each of these costs as much as there are, so the limit cannot wait for the end.
+            if let Some(after) = keys.map(|_| known.after.clone()) {
+                check_acl_change(&self.find(kind, name), &acl, &after).map_err(acl_failure)?;
+            }
         }
         Ok(!is_own)
     }

@@ -1,11 +1,12 @@
 //! The queues, exchanges, bindings, policies and grants that are in force, as a manifest's entries.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::{Value, json};
-use wardmq_access::{Acl, ActionSet, Actor, Kind, Policy, Resource, SubjectId, SubjectName};
-use wardmq_broker::{ApplyTo, Declaration, PolicyInfo, Reach, ResourceRef, RouteInfo, RouteKind};
+use wardmq_access::{Access, Acl, ActionSet, Actor, Kind, Policy, Resource, SubjectId, SubjectName, check_name_ends};
+use wardmq_broker::{ApplyTo, Declaration, ExchangeOptions, PolicyInfo, Reach, ResourceRef, RouteInfo, RouteKind};
 
+use super::authors::Ends;
 use super::entries::{BindingEntry, ExchangeEntry, GrantEntry, PolicyEntry, QueueEntry};
 use super::file::Manifest;
 use crate::pattern_grants::{GrantOn, visible_to};
@@ -13,20 +14,30 @@ use crate::resources::{ResourceKind, by_name, describe};
 use crate::service::Admin;
 use crate::table::{self, Object};
 use crate::topology::RESERVED_PREFIX;
+use crate::topology_edit::RouteAuthor;
 use crate::visibility::Visibility;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Export,
+    /// Nothing is left out.
+    Pruning,
+}
 
 impl Admin {
     /// Adds to `file` what lasts in a namespace, as far as the caller owns it or has a scope for seeing it. Returns what
-    /// it leaves out because applying it could give a route more reach than it has.
-    pub(super) fn export_holdings(&self, who: &Actor, namespace: &str, file: &mut Manifest) -> Vec<String> {
+    /// an export leaves out because it could not be applied, or not without giving a route more reach than it has.
+    pub(super) fn holdings(&self, who: &Actor, namespace: &str, purpose: Purpose, file: &mut Manifest) -> Vec<String> {
         let (policy, routes) = (self.access().policy(), self.broker().routes(namespace));
+        let (quiet, takes_all) = (self.access().supposing(Policy::clone(&policy)), purpose == Purpose::Pruning);
+        let author_of = |route: &RouteInfo| if takes_all { Some(None) } else { author_to_name(&quiet, route) };
         let is_callers = |resource: &ResourceRef| {
             let owns = resource.acl().is_some_and(|acl| self.access().owns(who, acl.owner()));
             self.may_get(who, resource) && (owns || self.may_get(who, &by_name(resource)))
         };
         let declared = routes.iter().filter(|route| route.kind != RouteKind::Binding && route.policy.is_none());
-        let limited: HashSet<_> =
-            declared.filter(|route| !can_be_remade(route)).map(|route| key(&route.source)).collect();
+        let authors: HashMap<_, _> = declared.map(|route| (key(&route.source), author_of(route))).collect();
+        let is_limited = |resource: &ResourceRef| authors.get(&key(resource)) == Some(&None);
 
         let mut resources = self.broker().resources(namespace);
         resources.retain(|resource| resource.is_lasting() && is_callers(resource));
@@ -37,9 +48,15 @@ impl Admin {
             if is_built_in && resource.kind() == Kind::Queues {
                 continue;
             }
-            if !is_built_in && (limited.contains(&key(resource)) || !add_resource(resource, &acl, &policy, file)) {
-                left_out.push(describe(resource));
-                continue;
+            if !is_built_in {
+                let arguments = self.arguments_to_export(resource);
+                let can_be_applied = fits_toml(&arguments) && check_name_ends(resource.name()).is_ok();
+                if !takes_all && (is_limited(resource) || !can_be_applied) {
+                    left_out.push(describe(resource));
+                    continue;
+                }
+                let author = authors.get(&key(resource)).cloned().flatten().flatten();
+                add_resource(resource, (policy.name_of(acl.owner()), author), arguments, file);
             }
             listed.insert(key(resource));
             file.grants.extend(grant_entries(resource, &acl, &policy));
@@ -50,10 +67,8 @@ impl Admin {
         };
         let mut bindings = Vec::new();
         for route in routes.iter().filter(is_wanted) {
-            let is_missing = limited.contains(&key(&route.source));
-            match Some(binding_entry(route))
-                .filter(|it| can_be_remade(route) && !is_missing && fits_toml(&it.arguments))
-            {
+            let entry = author_of(route).map(|author| BindingEntry { author, ..binding_entry(route) });
+            match entry.filter(|it| takes_all || (!is_limited(&route.source) && fits_toml(&it.arguments))) {
                 Some(entry) => bindings.push(entry),
                 None => {
                     left_out.push(format!("the binding from {:?} to {}", route.source.name(), describe(&route.target)))
@@ -66,7 +81,7 @@ impl Admin {
         let mut policies: Vec<_> = Visibility::of(self, who).policies(namespace).collect();
         policies.sort_by(|a, b| a.spec.name.cmp(&b.spec.name));
         for found in policies {
-            match self.policy_entry(namespace, &found).filter(|entry| fits_toml(&entry.definition)) {
+            match self.policy_entry(namespace, &found).filter(|entry| takes_all || fits_toml(&entry.definition)) {
                 Some(entry) => file.policies.push(entry),
                 None => left_out.push(format!("policy {:?} in namespace {namespace:?}", found.spec.name)),
             }
@@ -99,20 +114,12 @@ impl Admin {
     /// `None` if none of its authors can be named.
     fn policy_entry(&self, namespace: &str, PolicyInfo { spec, authors, .. }: &PolicyInfo) -> Option<PolicyEntry> {
         let policy = self.access().policy();
-        let is_plain = |author: &&Actor| {
-            !author.is_pinned() && !author.is_bounded() && author.subject().is_none_or(|it| policy.contains(it))
-        };
-        let rank = |subject: &Option<&SubjectId>| match subject {
-            None | Some(SubjectId::Group(SubjectId::ADMINS_ID)) => 0,
-            Some(SubjectId::Group(_)) => 1,
-            Some(_) => 2,
-        };
-        let widest = authors.iter().filter(is_plain).map(Actor::subject).min_by_key(rank)?;
+        let widest = widest_of(&policy, authors.iter())?;
         Some(PolicyEntry {
             namespace: namespace.into(),
             name: spec.name.clone(),
             pattern: spec.pattern.clone(),
-            author: widest.filter(|subject| **subject != SubjectId::ADMINS).map(|it| policy.name_of(it).to_string()),
+            author: (widest != SubjectId::ADMINS).then(|| policy.name_of(&widest).to_string()),
             apply_to: json!(spec.apply_to).as_str().filter(|_| spec.apply_to != ApplyTo::All).map(Into::into),
             priority: spec.priority,
             definition: table::to_json(spec.definition.view()),
@@ -124,14 +131,29 @@ fn key(resource: &ResourceRef) -> (Kind, &str) {
     (resource.kind(), resource.name())
 }
 
-/// An applied route acts for the owner of where it leads, or else with all the rights of whoever applies it.
-fn can_be_remade(route: &RouteInfo) -> bool {
-    let acl = route.target.acl().or_else(|| route.source.acl());
-    let is_owners = |author: &Actor| {
-        author.is_root()
-            || acl.as_ref().is_some_and(|acl| author.subject() == Some(acl.owner()) && !author.is_bounded())
+/// Of the authors who can be named. Root counts as `admins`.
+fn widest_of<'a>(policy: &Policy, authors: impl Iterator<Item = &'a Actor>) -> Option<SubjectId> {
+    let plain = authors.filter(|author| !author.is_pinned() && !author.is_bounded());
+    let subjects = plain.map(|author| author.subject().cloned().unwrap_or(SubjectId::ADMINS));
+    subjects
+        .filter(|it| policy.contains(it))
+        .min_by_key(|it| (*it != SubjectId::ADMINS, !matches!(it, SubjectId::Group(_))))
+}
+
+/// The `as` with which an applied route carries what it does now, or `None` if there is no such.
+fn author_to_name(access: &Access, route: &RouteInfo) -> Option<Option<String>> {
+    let (ends, policy) = (Ends::of(route), access.policy());
+    let is_named =
+        |subject: &SubjectId| route.authors.iter().any(|it| it.subject() == Some(subject) && !it.is_bounded());
+    let is_no_wider = |usual: &Option<RouteAuthor>| match usual {
+        Some(author) => route.reach == Reach::All || (route.is_live() && is_named(&author.subject)),
+        None => route.reach == Reach::All || route.authors.iter().any(Actor::is_root),
     };
-    route.reach == Reach::All || (route.reach == Reach::Some && route.authors.iter().any(is_owners))
+    if ends.usual_author(access).is_some_and(|usual| is_no_wider(&usual)) {
+        return Some(None);
+    }
+    let holding = route.authors.iter().filter(|author| route.is_live() && ends.are_open_to(access, author));
+    widest_of(&policy, holding).map(|author| Some(policy.name_of(&author).to_string()))
 }
 
 /// TOML has no null.
@@ -147,16 +169,18 @@ fn fits_toml(fields: &Object) -> bool {
     fields.values().all(fits)
 }
 
-/// Returns whether a file can say how it was declared.
-fn add_resource(resource: &ResourceRef, acl: &Acl, policy: &Policy, file: &mut Manifest) -> bool {
-    let (namespace, owner) = (resource.namespace().to_owned(), Some(policy.name_of(acl.owner())));
-    let written = |arguments: &wardmq_protocol::Table| Some(table::to_json(arguments.view())).filter(fits_toml);
-    let (durable, auto_delete) = (None, false);
+fn add_resource(
+    resource: &ResourceRef,
+    (owner, author): (SubjectName, Option<String>),
+    arguments: Object,
+    file: &mut Manifest,
+) {
+    let (namespace, owner, durable, auto_delete) = (resource.namespace().to_owned(), Some(owner), None, false);
     match resource.declaration() {
-        Some(Declaration::Queue(name, options)) => written(&options.arguments)
-            .map(|arguments| file.queues.push(QueueEntry { namespace, name, owner, durable, auto_delete, arguments })),
-        Some(Declaration::Exchange(name, options)) => written(&options.arguments).map(|arguments| {
-            let (kind, internal) = (options.kind, options.internal);
+        Some(Declaration::Queue(name, _)) => {
+            file.queues.push(QueueEntry { namespace, name, owner, durable, auto_delete, arguments, author });
+        }
+        Some(Declaration::Exchange(name, ExchangeOptions { kind, internal, .. })) => {
             file.exchanges.push(ExchangeEntry {
                 namespace,
                 name,
@@ -166,11 +190,11 @@ fn add_resource(resource: &ResourceRef, acl: &Acl, policy: &Policy, file: &mut M
                 auto_delete,
                 internal,
                 arguments,
+                author,
             });
-        }),
-        _ => None,
+        }
+        _ => {}
     }
-    .is_some()
 }
 
 pub(super) fn binding_entry(route: &RouteInfo) -> BindingEntry {
@@ -182,6 +206,7 @@ pub(super) fn binding_entry(route: &RouteInfo) -> BindingEntry {
         exchange: leads_to(Kind::Exchanges),
         key: route.key.clone().unwrap_or_default(),
         arguments: table::to_json(route.arguments.view()),
+        author: None,
     }
 }
 

@@ -1,12 +1,14 @@
 //! `export` and `apply`.
 
 mod apply;
+mod authors;
 mod diff;
 mod entries;
 mod export;
 mod file;
 mod grants;
 mod holdings;
+mod limits;
 mod plan;
 mod planner;
 mod prune;

@@ -10,6 +10,7 @@ use wardmq_access::{
 };
 use wardmq_broker::{Declaration, ResourceRef, check_acl_change};
 
+use super::authors::Ends;
 use super::diff::{DiffLine, Op};
 use super::entries::{BindingEntry, ExchangeEntry, PolicyEntry, QueueEntry};
 use super::holdings::binding_entry;
@@ -17,7 +18,8 @@ use crate::change::Change;
 use crate::error::{Error, Problem, Result};
 use crate::resources::describe;
 use crate::table::{self, Object};
-use crate::topology_edit::{AclEdit, TopologyEdit};
+use crate::topology::BUILT_IN_EXCHANGES;
+use crate::topology_edit::{AclEdit, RouteAuthor, TopologyEdit};
 use crate::transfer::acl_failure;
 
 pub(super) struct Planner<'c, 'a> {
@@ -32,7 +34,8 @@ pub(super) struct Planner<'c, 'a> {
     bound: Option<HashSet<String>>,
     /// All that has to be checked against the topology, with each one's entry.
     declarations: Vec<(Declaration, Entry)>,
-    is_admin: bool,
+    policies: HashSet<String>,
+    pub(super) is_admin: bool,
 }
 
 pub(super) struct Known {
@@ -58,14 +61,12 @@ impl<'c, 'a> Planner<'c, 'a> {
             return Err(Error::invalid(format_args!("the file would leave you no right in namespace {namespace:?}")));
         }
         let is_admin = after.is_admin(change.who) && change.admin.access().is_admin(change.who);
-        let edit = TopologyEdit { is_for_owners: is_admin, ..TopologyEdit::default() };
-        let (lines, known, declarations) = Default::default();
-        Ok(Self { change, namespace, after, edit, lines, known, bound: None, declarations, is_admin })
+        let (edit, lines, known, declarations, policies) = Default::default();
+        Ok(Self { change, namespace, after, edit, lines, known, bound: None, declarations, policies, is_admin })
     }
 
     pub(super) fn exchange(&mut self, entry: &ExchangeEntry, at: Entry) -> Result<()> {
-        let plain = entry.plain();
-        let onward = entry.arguments.get("alternate-exchange").and_then(Value::as_str).map(|name| (name, None));
+        let (plain, onward) = (entry.plain(), entry.onward());
         let details = json!({"type": plain.kind, "durable": plain.durable, "arguments": plain.arguments});
         if self.resource((Kind::Exchanges, &entry.name), (plain.declaration()?, at), onward, details)? {
             self.edit.resources.exchanges.push(plain);
@@ -74,8 +75,7 @@ impl<'c, 'a> Planner<'c, 'a> {
     }
 
     pub(super) fn queue(&mut self, entry: &QueueEntry, at: Entry) -> Result<()> {
-        let (plain, text) = (entry.plain(), |key| entry.arguments.get(key).and_then(Value::as_str));
-        let onward = text("x-dead-letter-exchange").map(|name| (name, text("x-dead-letter-routing-key")));
+        let (plain, onward) = (entry.plain(), entry.onward());
         let details = json!({"durable": plain.durable, "arguments": plain.arguments});
         if self.resource((Kind::Queues, &entry.name), (plain.declaration()?, at), onward, details)? {
             self.edit.resources.queues.push(plain);
@@ -127,16 +127,28 @@ impl<'c, 'a> Planner<'c, 'a> {
             Kind::Queues => self.require::<op::Consume>(who, &source)?,
             _ => self.require::<op::Bind>(who, &source)?,
         }
-        let target = match (exchange, key) {
-            ("", None) => return Ok(()),
-            ("", Some(queue)) => self.as_it_is(Kind::Queues, queue),
-            _ => self.as_it_is(Kind::Exchanges, exchange),
-        };
+        let (kind, name) = destination_of((exchange, key));
+        let target = self.as_it_is(kind, name);
         if target.acl().is_none() {
             return Ok(());
         }
         let permit = self.after.check::<op::Publish, _>(who, &target).map_err(|denied| self.refuse(denied))?;
         key.map_or(Ok(()), |key| self.after.check_key(who, &permit, key.as_bytes())).map_err(|it| self.refuse(it))
+    }
+
+    /// For a resource that the file lists, once its owners and grants are planned.
+    pub(super) fn route_in_arguments(
+        &mut self,
+        (kind, name): (Kind, &str),
+        onward: Option<(&str, Option<&str>)>,
+        author: Option<&str>,
+    ) -> Result<()> {
+        let Some(onward) = onward.filter(|_| !self.find(kind, name).exists()) else { return Ok(()) };
+        let (source, (to_kind, to)) = (self.as_it_will_be(kind, name), destination_of(onward));
+        let ends = Ends { is_binding: false, source, destination: self.as_it_will_be(to_kind, to), key: onward.1 };
+        let author = self.author_of(&ends, author)?;
+        self.edit.authors.extend(author.map(|author| (kind, name.to_owned(), author)));
+        Ok(())
     }
 
     fn set_owner(&mut self, kind: Kind, name: &str, owner: Option<&SubjectName>) -> Result<()> {
@@ -161,10 +173,15 @@ impl<'c, 'a> Planner<'c, 'a> {
         let ((kind, name), who, broker) = (entry.destination()?, self.change.who, self.change.admin.broker());
         let (source, destination) =
             (self.as_it_will_be(Kind::Exchanges, &entry.source), self.as_it_will_be(kind, name));
-        let listed = |route| json!(binding_entry(&route)).to_string();
+        let listed = |route| binding_entry(&route).identity();
         let bound = self.bound.get_or_insert_with(|| broker.bindings(self.namespace).flatten().map(listed).collect());
-        if !bound.insert(json!(entry).to_string()) && self.after.check::<op::Touch, _>(who, &destination).is_ok() {
+        if !bound.insert(entry.identity()) && self.after.check::<op::Touch, _>(who, &destination).is_ok() {
             return Ok(());
+        }
+        let mut missing = [&destination, &source].into_iter().filter(|end| end.acl().is_none());
+        if let Some(end) = missing.find(|end| self.after.check::<op::Probe, _>(who, *end).is_ok() && !is_built_in(*end))
+        {
+            return Err(Error::new(Problem::NotFound, format_args!("there is no {}", describe(end))));
         }
         let may_bind = |author: &Actor| {
             match kind {
@@ -174,20 +191,11 @@ impl<'c, 'a> Planner<'c, 'a> {
             self.after.check::<op::Bind, _>(author, &source).map(drop)
         };
         may_bind(who).map_err(|denied| self.refuse(denied))?;
-        // An administrator's rights would keep it going after the team's have been revoked.
-        let owner =
-            destination.acl().map(|acl| acl.owner().clone()).filter(|it| self.is_admin && *it != SubjectId::ADMINS);
-        let strict =
-            |action, target: &Target<'_>, author: &Actor| self.after.explain(author, action, target, None).allowed;
-        let author = owner.clone().filter(|owner| {
-            let (author, feeding) =
-                (self.after.owner_as_author(owner), if kind == Kind::Queues { Action::Bind } else { Action::Publish });
-            strict(feeding, &destination, &author) && strict(Action::Bind, &source, &author)
-        });
-        let mut detail = format!("binding from {} with key {:?}", entry.source, entry.key);
-        if let Some(owner) = owner.filter(|_| author.is_none()) {
-            detail += &format!(", on your rights, since {} may not bind there", self.after.policy().name_of(&owner));
-        }
+        let author = self.author_of(
+            &Ends { is_binding: true, source: source.clone(), destination: destination.clone(), key: None },
+            entry.author.as_deref(),
+        )?;
+        let detail = format!("binding from {} with key {:?}", entry.source, entry.key);
         let plain = entry.plain()?;
         self.declarations.push((plain.declaration()?, at));
         self.edit.routes_of(author).bindings.push(plain);
@@ -204,8 +212,7 @@ impl<'c, 'a> Planner<'c, 'a> {
     pub(super) fn policy(&mut self, entry: &PolicyEntry, at: Entry) -> Result<()> {
         let (plain, who, name) = (entry.plain(), self.change.who, &entry.name);
         let declaration = plain.declaration()?;
-        let is_named = |(other, _): &(Declaration, Entry)| matches!(other, Declaration::Policy(it) if it.name == *name);
-        if self.declarations.iter().rev().take_while(|(_, (list, _))| *list == at.0).any(is_named) {
+        if !self.policies.insert(name.clone()) {
             return Err(Error::invalid(format_args!("the policy {name:?} is listed twice")));
         }
         let held = self.change.admin.broker().policy(self.namespace, name).map(|(spec, _)| Declaration::Policy(spec));
@@ -226,7 +233,7 @@ impl<'c, 'a> Planner<'c, 'a> {
         );
         self.record(op, "policy.set", (Kind::Policies, name), Some((rule, detail)), details);
         self.declarations.push((declaration, at));
-        self.edit.routes_of(author).policies.push(plain);
+        self.edit.routes_of(author.map(|subject| RouteAuthor { subject, as_owner: true })).policies.push(plain);
         Ok(())
     }
 
@@ -358,6 +365,16 @@ impl<'c, 'a> Planner<'c, 'a> {
         self.lines.push(DiffLine::on(op, target, self.namespace, detail));
         self.change.note_in_topology(self.namespace, action, target, rule, details);
     }
+}
+
+/// In a namespace that the file adds, these are yet to come.
+fn is_built_in(end: &Target) -> bool {
+    end.kind() == Kind::Exchanges && BUILT_IN_EXCHANGES.contains(&end.name())
+}
+
+/// The default exchange has no owner, so a route to it without a key leads to nothing that could be judged.
+fn destination_of<'a>((exchange, key): (&'a str, Option<&'a str>)) -> (Kind, &'a str) {
+    key.filter(|_| exchange.is_empty()).map_or((Kind::Exchanges, exchange), |queue| (Kind::Queues, queue))
 }
 
 /// As far as a file can tell, which does not say which of AMQP's types a value has.

@@ -1,23 +1,25 @@
 //! The queues, exchanges, bindings, policies and grants that a manifest leaves out.
 //!
-//! A file speaks only for the users, groups and teams that it names, and only in the namespaces that it names. So each
-//! team can have a file of its own, and one that lists only users leaves everything here alone.
+//! A file speaks only for the owners of the queues and exchanges that it lists, and only in the namespaces that it names.
+//! So each team can have a file of its own, and one that lists only users and teams leaves everything here alone.
 
 use std::collections::{BTreeSet, HashSet};
 
 use serde_json::json;
-use wardmq_access::{Action, ActionSet, Kind, Resource, SubjectName, op};
+use wardmq_access::{Action, ActionSet, Kind, Resource, SubjectName, Target, op};
 
 use super::diff::{DiffLine, Op};
-use super::entries::GrantEntry;
+use super::entries::{BindingEntry, GrantEntry};
 use super::file::Manifest;
+use super::holdings::Purpose;
 use super::planner::Planner;
 use crate::change::Change;
 use crate::error::{Error, Problem, Result};
 use crate::resources::describe;
 
 impl Change<'_> {
-    /// What is in force, belongs to someone whom `wanted` speaks for, and is not in it.
+    /// What is in force, belongs to someone whom `wanted` speaks for, and is not in it. Users and rights must have been
+    /// changed already, since they decide whom a new queue belongs to.
     pub(super) fn unlisted(&self, wanted: &Manifest) -> Manifest {
         let mut held = Manifest::default();
         let lists_resources = !(wanted.queues.is_empty() && wanted.exchanges.is_empty());
@@ -25,7 +27,9 @@ impl Change<'_> {
             return held;
         }
         let namespaces = wanted.namespaces_named();
-        namespaces.iter().for_each(|namespace| _ = self.admin.export_holdings(self.who, namespace, &mut held));
+        namespaces
+            .iter()
+            .for_each(|namespace| _ = self.admin.holdings(self.who, namespace, Purpose::Pruning, &mut held));
         held.grants.extend(self.admin.export_pattern_grants(self.who));
 
         let owners = self.owners_named(wanted);
@@ -42,7 +46,7 @@ impl Change<'_> {
             held.resources().map(|(namespace, kind, name)| (namespace.to_owned(), kind, name.to_owned())).collect();
         let stays = |namespace: &String, kind, name: &str| !gone.contains(&(namespace.clone(), kind, name.into()));
 
-        let bound: HashSet<_> = wanted.bindings.iter().map(|it| json!(it).to_string()).collect();
+        let bound: HashSet<_> = wanted.bindings.iter().map(BindingEntry::identity).collect();
         held.bindings.retain(|it| {
             let leads_to_theirs = it
                 .destination()
@@ -50,7 +54,7 @@ impl Change<'_> {
             lists_resources
                 && leads_to_theirs
                 && stays(&it.namespace, Kind::Exchanges, &it.source)
-                && !bound.contains(&json!(it).to_string())
+                && !bound.contains(&it.identity())
         });
         let policies: HashSet<_> = wanted.policies.iter().map(|it| (&it.namespace, &it.name)).collect();
         held.policies.retain(|it| {
@@ -60,15 +64,16 @@ impl Change<'_> {
                 && !policies.contains(&(&it.namespace, &it.name))
         });
         let granted: HashSet<_> = wanted.grants.iter().map(|it| self.identity_of(it)).collect();
+        let giver = |entry: &GrantEntry| entry.on.as_ref().and_then(|_| self.giving_as(entry.owner.as_deref()).ok());
+        let givers: BTreeSet<_> = wanted.grants.iter().filter_map(giver).chain(owners.iter().cloned()).collect();
+        let shared: HashSet<_> = wanted.shared_resources().chain(wanted.resources()).collect();
         held.grants.retain(|it| {
-            let is_theirs = match &it.name {
-                Some(name) => {
-                    is_named(&it.namespace, it.kind.into(), name) && stays(&it.namespace, it.kind.into(), name)
+            let is_theirs = match it.name.as_deref().map(|name| (Kind::from(it.kind), name)) {
+                Some((kind, name)) => {
+                    (is_named(&it.namespace, kind, name) || shared.contains(&(&*it.namespace, kind, name)))
+                        && stays(&it.namespace, kind, name)
                 }
-                None => {
-                    namespaces.contains(&*it.namespace)
-                        && self.giving_as(it.owner.as_deref()).is_ok_and(|it| owners.contains(&it))
-                }
+                None => namespaces.contains(&*it.namespace) && giver(it).is_some_and(|it| givers.contains(&it)),
             };
             is_theirs && !granted.contains(&self.identity_of(it))
         });
@@ -85,18 +90,26 @@ impl Change<'_> {
         Some(self.admin.access().policy().name_of(self.admin.broker().resource(kind, namespace, name).acl()?.owner()))
     }
 
-    /// Those that it has entries for, and the owners of what it lists. Taking a resource from someone does not name them.
+    /// Those whom its queues and exchanges would belong to if they were new. Whose they are now does not count: anyone
+    /// can give a queue to a team, and the answer must not change once the file is applied.
     fn owners_named(&self, wanted: &Manifest) -> BTreeSet<SubjectName> {
-        let users = wanted.users.keys().map(|name| SubjectName::user(name));
-        let groups = wanted.groups.keys().chain(wanted.teams.keys()).map(|name| SubjectName::group(name));
+        let after = self.admin.access().supposing(self.draft.policy().clone());
         let queues = wanted.queues.iter().map(|it| (&it.namespace, Kind::Queues, &it.name, &it.owner));
         let exchanges = wanted.exchanges.iter().map(|it| (&it.namespace, Kind::Exchanges, &it.name, &it.owner));
         let owners = queues.chain(exchanges).filter_map(|(namespace, kind, name, owner)| {
-            owner.clone().or_else(|| self.owner_of(namespace, kind, name))
+            let permit = || after.check::<op::Create, _>(self.who, Target::new(kind, namespace, name)).ok();
+            owner.clone().or_else(|| Some(self.draft.policy().name_of(&permit()?.owner())))
         });
-        let givers =
-            wanted.grants.iter().filter(|it| it.on.is_some()).filter_map(|it| self.giving_as(it.owner.as_deref()).ok());
-        users.chain(groups).chain(owners).chain(givers).collect()
+        owners.collect()
+    }
+
+    /// Takes out of `unlisted` the keyed grants that an entry with no key and no actions revokes too.
+    pub(super) fn revoked_for_all_keys(&self, wanted: &Manifest, unlisted: &mut Manifest) -> Vec<GrantEntry> {
+        let revoking = wanted.grants.iter().filter(|it| it.actions.is_empty() && it.key.is_none());
+        let revoked: HashSet<_> = revoking.map(|it| self.identity_of(it)).collect();
+        let is_revoked =
+            |it: &mut GrantEntry| revoked.contains(&self.identity_of(&GrantEntry { key: None, ..it.clone() }));
+        unlisted.grants.extract_if(.., is_revoked).collect()
     }
 }
 
@@ -112,7 +125,8 @@ impl Manifest {
         let policies = self.policies.iter().map(move |it| named(&it.namespace, Kind::Policies, &it.name));
         let grants = self.grants.iter().map(move |it| {
             let name = it.name.clone().or(it.on.as_ref().map(ToString::to_string)).unwrap_or_default();
-            format!("grant to {} on {}", it.subject, named(&it.namespace, it.kind.into(), &name))
+            let keys = it.key.as_ref().map(|keys| format!(" for the keys {keys}")).unwrap_or_default();
+            format!("grant to {} on {}{keys}", it.subject, named(&it.namespace, it.kind.into(), &name))
         });
         resources.chain(bindings).chain(policies).chain(grants)
     }

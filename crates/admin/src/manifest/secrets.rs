@@ -49,7 +49,7 @@ impl Admin {
             if let Some(path) = &entry.password_file {
                 let hashing = async {
                     self.access().authority(who).may_set_password(user, &resources)?;
-                    Ok::<_, Error>(self.user_store().hash_password(user, line_of(secrets, path)?.as_bytes()).await?)
+                    Ok::<_, Error>(self.user_store().hash_password(user, password_of(secrets, path)?.as_bytes()).await?)
                 };
                 let blame = |error: Error| source.blame(&["users", user, "password_file"], error.within(path));
                 credentials.push((user.clone(), Credential::Password(hashing.await.map_err(blame)?)));
@@ -66,11 +66,18 @@ impl Admin {
 
 fn line_of<'a>(secrets: &'a Secrets, path: &str) -> Result<&'a str> {
     let missing = || Error::invalid("the request does not hold this file").hint("send its text in `secrets`");
-    match secrets.get(path).ok_or_else(missing)?.trim_end_matches(['\r', '\n']) {
-        "" => Err(Error::invalid("the file is empty")),
-        text if text.contains(['\r', '\n']) => Err(Error::invalid("the file has more than one line")),
-        line => Ok(line),
+    let mut lines = secrets.get(path).ok_or_else(missing)?.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    match (lines.next(), lines.next()) {
+        (None, _) => Err(Error::invalid("the file is empty")),
+        (Some(line), None) => Ok(line),
+        _ => Err(Error::invalid("the file has more than one line")),
     }
+}
+
+fn password_of<'a>(secrets: &'a Secrets, path: &str) -> Result<&'a str> {
+    let spaced =
+        || Error::invalid("the password begins or ends with a space").hint("remove it, or use `wardmq user passwd`");
+    Some(line_of(secrets, path)?).filter(|line| line.trim() == *line).ok_or_else(spaced)
 }
 
 impl Change<'_> {
@@ -94,6 +101,8 @@ impl Change<'_> {
             }
         };
         self.holds_secrets |= detail.is_some();
+        let ending = keep_old.map_or("now".into(), |span| format!("in {}", humantime::format_duration(span)));
+        let detail = detail.map(|detail: String| format!("{detail}; any that it replaces ends {ending}"));
         Ok(detail.map(|detail| DiffLine::set(wardmq_access::SubjectName::user(user), detail)))
     }
 }

@@ -31,6 +31,12 @@ impl TeamEntry {
 impl Manifest {
     /// Writes each team out as a group and its reservations, and adds it to the groups of the users that are listed.
     pub(super) fn spell_out_teams(&mut self, now: &Self) -> Result<(), (String, Error)> {
+        if let Some(name) =
+            self.groups.iter().find(|(name, it)| it.scopes.is_empty() && now.has_team(name)).map(|it| it.0)
+        {
+            let error = Error::invalid(format_args!("{name:?} is a team, and this would take all its scopes"));
+            return Err((name.clone(), error.hint(format_args!("write [teams.{name}] in place of [groups.{name}]"))));
+        }
         for (name, entry) in &self.teams {
             let blame = |error| (name.clone(), error);
             let team = entry.team(name).map_err(blame)?;
@@ -84,6 +90,15 @@ impl Manifest {
             given_up.map(|it| Step::Unreserve { namespace: it.namespace.clone(), pattern: it.pattern.clone() }),
         );
         steps
+    }
+
+    /// Of a manifest whose teams have not been gathered.
+    fn has_team(&self, name: &str) -> bool {
+        let mut reserved = self.reservations.iter().filter(|it| it.owner == SubjectName::group(name));
+        let is_teams = |it: &ReservationEntry| {
+            as_team(name, self.groups.get(name)?, it.namespace.clone(), vec![it.pattern.clone()])
+        };
+        reserved.any(|it| is_teams(it).is_some())
     }
 
     /// Whether one of the teams speaks for this reservation.

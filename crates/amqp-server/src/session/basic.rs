@@ -81,11 +81,14 @@ impl Session {
     fn consume(&mut self, id: ChannelId, consume: &basic::Consume, tag: &Arc<str>) -> Result<(), Refusal> {
         let name = self.queue_name(id, consume.queue.as_str())?;
         let permit = self.client.queue(&name)?;
-        let priority = consumer_priority(&Table::from_fields(&consume.arguments), permit.target())?;
+        let arguments = Table::from_fields(&consume.arguments);
+        let priority = consumer_priority(&arguments, permit.target())?;
         let channel = self.channels.get(id)?;
         let (window, no_ack, exclusive) = (Arc::clone(&channel.window), consume.no_ack, consume.exclusive);
         let subscription = Subscription { tag: Arc::clone(tag), window, no_ack, exclusive, priority };
-        channel.consumers.insert(Arc::clone(tag), self.client.subscribe(&permit, subscription, channel.prefetch)?);
+        channel
+            .consumers
+            .insert(Arc::clone(tag), self.client.subscribe(&permit, subscription, channel.prefetch, &arguments)?);
         self.channels.consumer_count += 1;
         Ok(())
     }

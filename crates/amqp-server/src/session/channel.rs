@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use wardmq_broker::{ChannelWindow, Consumer, ReplyAddress, Settings, Settlement};
+use wardmq_broker::{ChannelWindow, Consumer, Outcome, ReplyAddress, Settings, Settlement};
 use wardmq_protocol::{ChannelId, Refusal, ReplyCode};
 
 use super::Session;
@@ -45,6 +45,8 @@ pub(super) struct Channel {
     pub(super) last_offered: Option<Arc<str>>,
     /// What an empty queue name stands for.
     pub(super) last_declared: Option<Arc<str>>,
+    /// It is being closed because a delivery was not acknowledged in time.
+    pub(super) has_timed_out: bool,
 }
 
 pub(super) enum Mode {
@@ -71,6 +73,7 @@ impl Channel {
             window: Arc::new(ChannelWindow::new(id, settings.max_unacked)),
             last_offered: None,
             last_declared: None,
+            has_timed_out: false,
         }
     }
 
@@ -100,23 +103,24 @@ impl Session {
     }
 
     pub(super) fn close_channels(&mut self, ids: &[ChannelId]) {
-        let (mut consumers, mut messages) = (Vec::new(), Vec::new());
+        let (mut consumers, mut messages, mut has_timed_out) = (Vec::new(), Vec::new(), false);
         for id in ids {
             let Some(mut channel) = self.channels.open.remove(id) else { continue };
             channel.roll_back(&mut self.channels.transaction_bytes);
             messages.extend(channel.unacked.take_all().map(|span| span.held));
+            has_timed_out |= channel.has_timed_out;
             consumers.extend(channel.consumers.into_values());
         }
         let Channels { open, confirms, consumer_count, .. } = &mut self.channels;
         confirms.keep_only(|id| open.contains_key(&id));
         *consumer_count -= consumers.len();
         self.publish_channel_count();
-        self.client.release(consumers, messages);
+        self.client.release(consumers, messages, if has_timed_out { Outcome::Requeued } else { Outcome::Failed });
     }
 
     /// Its unacked messages stay with the channel.
     pub(super) fn cancel_consumer(&mut self, consumer: Arc<Consumer>) {
         self.channels.consumer_count -= 1;
-        self.client.release(vec![consumer], Vec::new());
+        self.client.release(vec![consumer], Vec::new(), Outcome::Failed);
     }
 }

@@ -9,7 +9,7 @@ use wardmq_protocol::write::{self};
 use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal, short};
 
 use super::channel::Channel;
-use super::{Phase, Session};
+use super::{Pause, Phase, Session};
 use crate::outgoing::Room;
 
 impl Session {
@@ -36,6 +36,8 @@ impl Session {
                 self.write_deliveries(channel, consumer, &dealt).map_err(|refusal| (channel, refusal))?;
             }
             Parcel::Replies(channel, consumer_id, run) => self.write_replies(channel, consumer_id, &run),
+            // The reply that waits may be the `delete-ok` for this very queue, which clients expect first.
+            Parcel::Cancelled(consumer) if matches!(self.pause, Some(Pause::Sync(..))) => self.cancelled.push(consumer),
             Parcel::Cancelled(consumer) => self.report_cancelled(consumer),
             Parcel::Unreadable(consumer) => {
                 return Err((consumer.window.channel(), refuse::unreadable(consumer.queue())));
@@ -73,7 +75,7 @@ impl Session {
         }
     }
 
-    fn report_cancelled(&mut self, consumer: Arc<Consumer>) {
+    pub(super) fn report_cancelled(&mut self, consumer: Arc<Consumer>) {
         let channel = self.channels.open.get_mut(&consumer.window.channel());
         if channel.and_then(|channel| channel.consumers.remove(&consumer.tag)).is_none() {
             return;

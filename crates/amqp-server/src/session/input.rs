@@ -78,7 +78,8 @@ impl Gathering<'_, '_> {
                 },
                 Some(Event::Ack { channel, tag, multiple }) => (channel, tag, multiple, Outcome::Acked, MethodId::ACK),
                 Some(Event::Nack { channel, tag, multiple, requeue, cause }) => {
-                    (channel, tag, multiple, if requeue { Outcome::Requeued } else { Outcome::Rejected }, cause)
+                    let returned = if cause == MethodId::REJECT { Outcome::Failed } else { Outcome::Requeued };
+                    (channel, tag, multiple, if requeue { returned } else { Outcome::Rejected }, cause)
                 }
                 Some(Event::Method(channel, method)) => return Interruption::Method(channel, method),
                 Some(Event::UpdateSecret(secret)) => {

@@ -24,7 +24,7 @@ use std::time::SystemTime;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use wardmq_broker::{Broker, Client, Mailbox, OwnedPublish, Parcel, Publisher, Shortage, refuse};
+use wardmq_broker::{Broker, Client, Consumer, Mailbox, OwnedPublish, Parcel, Publisher, Shortage, refuse};
 use wardmq_message_store::Lsn;
 use wardmq_protocol::methods::{AMQPClass, connection};
 use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal, ReplyCode, write};
@@ -66,6 +66,8 @@ pub(crate) struct Session {
     channels: Channels,
     publisher: Publisher,
     parcels: VecDeque<Parcel>,
+    /// Consumers whose queues are gone, to be reported after the reply that waits for a sync.
+    cancelled: Vec<Arc<Consumer>>,
     /// When its credential runs out.
     expires: Option<SystemTime>,
     pause: Option<Pause>,
@@ -125,6 +127,7 @@ impl Session {
             channels: Channels::default(),
             publisher: Publisher::default(),
             parcels: VecDeque::new(),
+            cancelled: Vec::new(),
             expires: None,
             pause: None,
             alarms: AlarmState::default(),
@@ -231,10 +234,11 @@ impl Session {
     fn send_if_synced(&mut self, wire: &Wire) {
         let committed = self.shared.broker.store().committed();
         let is_synced = |pause: &mut Pause| matches!(pause, Pause::Sync(lsn, ..) if *lsn <= committed);
-        if let Some(Pause::Sync(_, channel, reply)) = self.pause.take_if(is_synced)
-            && wire.is_channel_open(channel)
-        {
-            self.send(channel, *reply);
+        if let Some(Pause::Sync(_, channel, reply)) = self.pause.take_if(is_synced) {
+            if wire.is_channel_open(channel) {
+                self.send(channel, *reply);
+            }
+            std::mem::take(&mut self.cancelled).into_iter().for_each(|consumer| self.report_cancelled(consumer));
         }
     }
 

@@ -110,6 +110,7 @@ impl Session {
         }
         for (id, queue) in overdue {
             tracing::warn!(user = ?self.client.actor().name(), ?queue, "a consumer took too long to acknowledge");
+            self.channels.open.get_mut(&id).into_iter().for_each(|channel| channel.has_timed_out = true);
             let why = format_args!("delivery acknowledgement on channel {id} timed out, for queue '{queue}'");
             self.refuse(wire, id, MethodId::NONE, &refuse::precondition(why));
         }

@@ -9,6 +9,7 @@ use wardmq_message_store::{Log, Recovered, Store, Txn};
 use super::sorted::{Entries, Sorted, sort};
 use super::{StoredBinding, StoredDestination, StoredExchange, StoredPolicy, StoredQueue, entry, key};
 use crate::error::Error;
+use crate::side_log::{Role, SideLog};
 
 /// Messages whose queue is unknown may be anyone's, so they go where nobody has rights yet.
 const RESCUE_NAMESPACE: &str = "recovered";
@@ -18,7 +19,8 @@ const RESCUE_NAMESPACE: &str = "recovered";
 pub fn mend_topology(store: &Store, Recovered { catalog, logs, .. }: Recovered) -> Result<Vec<String>, Error> {
     let sorted = sort(catalog)?;
     let mut next_id = sorted.last_id() + 1;
-    let Sorted { queues, exchanges, bindings, policies, mut parked, .. } = sorted;
+    let Sorted { queues, exchanges, bindings, policies, mut parked, side_logs, places, .. } = sorted;
+    let side_logs = parse::<SideLog>("side", side_logs)?;
     let (queues, exchanges) = (parse::<StoredQueue>("queue", queues)?, parse::<StoredExchange>("exchange", exchanges)?);
     let bindings = parse::<StoredBinding>("binding", bindings)?;
     let policies = parse::<StoredPolicy>("policy", policies)?;
@@ -46,6 +48,13 @@ pub fn mend_topology(store: &Store, Recovered { catalog, logs, .. }: Recovered) 
         if mender.claim(exchange.delay_log.as_mut_slice(), stays) {
             mender.put("exchange", id, &exchange);
         }
+    }
+    let staying: HashSet<u64> = mender.names.values().copied().collect();
+    side_logs.iter().for_each(|(log, side)| mender.side_log(*log, side, staying.contains(&side.of)));
+    for (stream, places) in places.iter().filter(|(stream, _)| !staying.contains(stream)) {
+        places.iter().for_each(|(reader, _)| {
+            mender.txn.delete(&[&key("place", *stream), &b"/"[..], reader.as_bytes()].concat())
+        });
     }
     for (id, policy) in policies.iter().rev() {
         mender.admit("policy", *id, &policy.namespace, &policy.name);
@@ -102,6 +111,16 @@ impl Mender<'_> {
             }
         }
         replaced
+    }
+
+    /// One that is missing is made again at need. Messages that have lost their queue are left to be rescued.
+    fn side_log(&mut self, id: u64, side: &SideLog, has_holder: bool) {
+        if !has_holder || !self.logs.contains_key(&id) {
+            self.txn.delete(&SideLog::key(id));
+        }
+        if has_holder || !matches!(side.role, Role::Priority(_)) {
+            self.logs.remove(&id).filter(|_| !has_holder).inspect(|log| self.txn.drop_log(log));
+        }
     }
 
     fn bindings(&mut self, bindings: &[(u64, StoredBinding)]) {

@@ -7,6 +7,8 @@
 //! | `queue/ID`, `exchange/ID`, `binding/ID`, `policy/ID` | the JSON of the structs below; arguments are an AMQP table in hex |
 //! | `remembered/ID` | the JSON of the owner and grants of a shared resource that is gone, or that a restart will end |
 //! | `parked/ID` | the id of the log that holds queue ID's waiting dead letters |
+//! | `side/ID` | the JSON of the queue or exchange that log ID belongs to, and of what it holds for it |
+//! | `place/ID/NAME` | the JSON of the place in stream ID of the reader whose user and tag NAME has in JSON |
 //! | `intent/NAME` | an administrative change that spans two stores and is not finished |
 //!
 //! An ID is 16 hexadecimal digits, so entries load in the order in which they were made. An unknown key or field is
@@ -52,7 +54,7 @@ pub(crate) struct StoredQueue {
     pub(crate) dead_letter_authors: Option<Authors>,
     /// The policy that governs it, so that a suspended one keeps its place over a restart.
     pub(crate) policy: Option<Arc<str>>,
-    /// One for each priority, lowest first.
+    /// One for each priority that it was declared with, lowest first.
     pub(crate) logs: Vec<u64>,
 }
 
@@ -203,7 +205,7 @@ pub(crate) fn resource_entry(resource: &QueueOrExchange) -> Option<Entry> {
                 creator: queue.creator.clone(),
                 dead_letter_authors: authors,
                 policy: resource.policy(),
-                logs: queue.lanes.iter().map(Log::id).collect(),
+                logs: queue.lanes.declared().iter().map(Log::id).collect(),
             };
             entry(resource_key(resource), &stored)
         }

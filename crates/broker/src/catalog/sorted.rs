@@ -19,6 +19,9 @@ pub(crate) struct Sorted {
     pub(crate) bindings: Entries,
     pub(crate) policies: Entries,
     pub(crate) parked: Entries,
+    pub(crate) side_logs: Entries,
+    /// By the id of their stream, each with its reader's name.
+    pub(crate) places: BTreeMap<u64, Vec<(String, Vec<u8>)>>,
     pub(crate) intents: BTreeMap<String, Vec<u8>>,
 }
 
@@ -51,6 +54,13 @@ pub(crate) fn sort(mut catalog: BTreeMap<Vec<u8>, Vec<u8>>) -> Result<Sorted, Er
             "policy" => &mut sorted.policies,
             "remembered" => &mut sorted.remembered,
             "parked" => &mut sorted.parked,
+            "side" => &mut sorted.side_logs,
+            "place" => {
+                let (stream, reader) = name.split_once('/').ok_or_else(unknown)?;
+                let stream = u64::from_str_radix(stream, 16).map_err(|_| unknown())?;
+                sorted.places.entry(stream).or_default().push((reader.into(), value));
+                continue;
+            }
             "intent" => {
                 sorted.intents.insert(name.into(), value);
                 continue;

@@ -66,6 +66,8 @@ impl Client {
     ) -> Result<DeclaredQueue, Refusal> {
         let spec = QueueSpec { server_named: name.is_none(), ..options.spec(self.id) };
         let name = name.map_or_else(|| random_name("amq.gen-"), |name| Ok(name.to_owned()))?;
+        let spec =
+            self.services.with_default_type(spec, &self.namespace.name, || self.namespace.read().queue(&name).cloned());
         let ((resource, is_new), lsn) = self.find_or_create(&name, Spec::Queue(spec), repeat)?;
         let QueueOrExchange::Queue(queue) = &resource else { return Err(refuse::not_found(&resource)) };
         if queue.spec.exclusive_to.is_some() {

@@ -3,6 +3,7 @@
 use super::Client;
 use crate::edit::Edit;
 use crate::namespace::VISITED_AT_ONCE;
+use crate::queue::Outcome;
 
 impl Client {
     /// Ends its consumers and deletes its exclusive queues. Dropping it does this too.
@@ -16,7 +17,7 @@ impl Client {
     /// Does the first step of [`leave`](Self::leave), which for most clients is all of it.
     pub fn begin_leaving(&mut self) {
         let consumers = std::mem::take(self.consumers.get_mut());
-        self.release(consumers.into_values().map(|(consumer, _)| consumer).collect(), Vec::new());
+        self.release(consumers.into_values().map(|(consumer, _)| consumer).collect(), Vec::new(), Outcome::Failed);
         self.namespace.mailboxes.lock().remove(&self.id);
         self.doomed.extend(std::mem::take(&mut self.exclusive_queues).into_values());
         // The last slots go first, so that the namespace's table of them can shrink.

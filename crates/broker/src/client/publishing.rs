@@ -200,13 +200,16 @@ impl Client {
         dead_letters.retain(|(queue, _)| batch.topology.has_queue(queue));
         let router = self.router(&batch.topology);
         let logs: Vec<_> = dead_letters.iter().map(|(queue, _)| parked_log(router, queue, now)).collect();
-        let is_final = |it: &Settlement| it.outcome == Outcome::Acked || (parks && it.outcome == Outcome::Rejected);
+        let is_final = |Settlement { held, outcome }: &Settlement| {
+            !held.queue().declared.is_stream()
+                && (*outcome == Outcome::Acked || (parks && *outcome == Outcome::Rejected))
+        };
         let committed = batch.commit_with(WhenFull::CommitNothing, |txn| {
             for ((_, letters), log) in dead_letters.iter().zip(&logs) {
                 letters.iter().for_each(|letter| letter.append_to(txn, log));
             }
             for Settlement { held, .. } in settlements.iter().filter(|settlement| is_final(settlement)) {
-                txn.settle(held.queue().lane(held.priority), held.seqs.clone());
+                txn.settle(held.queue().lane(held.level), held.seqs.clone());
             }
         });
         if committed.met_full_queue {
@@ -229,15 +232,16 @@ impl Client {
             }
             let mut letters = Vec::new();
             for seq in held.seqs.clone() {
-                let read = queue.lane(held.priority).read(seq).inspect_err(|error| queue.log_unreadable(error));
-                let Some(taken) = read.map_err(|_| refuse::unreadable(queue))? else { continue };
+                let Some(taken) = queue.lane(held.level).read(seq).map_err(|error| queue.unreadable(&error))? else {
+                    continue;
+                };
                 bytes += taken.run.bytes();
                 if bytes > limit {
                     return Err(refuse::transaction_too_large(limit));
                 }
                 let letter =
                     |record| Letter { reason: Reason::Rejected, was_refused: false, record, body: taken.run.body() };
-                letters.extend(taken.run.records().map(|record| letter(record).to_parked(&self.services.store)));
+                letters.extend(taken.run.records().map(|record| letter(record).to_parked(&self.services.store, queue)));
             }
             all.push((Arc::clone(queue), letters));
         }

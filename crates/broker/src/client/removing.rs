@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wardmq_access::{Kind, Permit, op};
+use wardmq_access::{Kind, Permit, SubjectId, op};
 use wardmq_protocol::Refusal;
 
 use super::{Client, QueueRef};
@@ -10,6 +10,7 @@ use crate::binding::{BindingName, UnbindRight};
 use crate::declaration::BindingSpec;
 use crate::edit::{DeleteIf, Edit};
 use crate::names::not_default;
+use crate::queue::Queue;
 use crate::refuse;
 
 /// What a purge or a delete took away.
@@ -25,16 +26,43 @@ pub struct Removed {
 }
 
 impl Client {
-    /// Removes the messages that are ready, and the dead letters that wait.
+    /// Removes the messages that are ready or delayed, and the dead letters that wait.
     pub fn purge(&mut self, permit: &Permit<op::Purge, QueueRef>) -> Result<Removed, Refusal> {
         let topology = self.namespace.read();
         let queue = self.redeem(permit)?;
         if !topology.has_queue(queue) {
             return Err(refuse::not_found(queue));
         }
+        if queue.declared.is_stream() {
+            return Err(refuse::not_for_streams("queue.purge", queue));
+        }
         let (messages, lsn) = queue.lock(&self.services.store, self.services.clock.now()).purge();
         drop(topology);
         Ok(self.wait_for((Removed { was_there: true, was_stored: queue.spec.is_stored(), messages }, lsn)))
+    }
+
+    /// Forgets the place of the actor's own reader `tag` in a stream. Returns whether it had one.
+    pub fn forget_own_reader(&mut self, permit: &Permit<op::Consume, QueueRef>, tag: &str) -> Result<bool, Refusal> {
+        let user = self.actor.subject().cloned();
+        Ok(self.forget_place(self.redeem(permit)?, user.as_ref(), tag))
+    }
+
+    /// The same for any user's, or root's. That reader then misses messages, as after a purge.
+    pub fn forget_reader(
+        &mut self,
+        permit: &Permit<op::Purge, QueueRef>,
+        user: Option<&SubjectId>,
+        tag: &str,
+    ) -> Result<bool, Refusal> {
+        Ok(self.forget_place(self.redeem(permit)?, user, tag))
+    }
+
+    fn forget_place(&mut self, queue: &Arc<Queue>, user: Option<&SubjectId>, tag: &str) -> bool {
+        let forgotten = self.with_queue(queue, |locked| {
+            let mut txn = self.services.store.begin();
+            (locked.forget_places(&mut txn, |name| name.user.as_ref() == user && *name.tag == *tag) > 0, txn.commit())
+        });
+        self.wait_for(forgotten)
     }
 
     /// With its messages and bindings.

@@ -26,6 +26,11 @@ impl Via {
     }
 
     #[inline]
+    pub(super) fn consumer(&self) -> Option<&Consumer> {
+        if let Self::Consumer(consumer) = self { Some(consumer) } else { None }
+    }
+
+    #[inline]
     fn id(&self) -> u64 {
         match self {
             Self::Consumer(consumer) => consumer.id,
@@ -38,7 +43,7 @@ impl Via {
 #[derive(Clone)]
 pub struct Held {
     pub(super) via: Via,
-    pub(super) priority: u8,
+    pub(super) level: u8,
     pub(super) seqs: Range<u64>,
 }
 
@@ -58,8 +63,7 @@ impl Held {
     /// Takes `next` in, if it carries on where these end.
     #[inline]
     pub fn absorb(&mut self, next: &Self) -> bool {
-        let adjoins =
-            self.seqs.end == next.seqs.start && (self.priority, self.via.id()) == (next.priority, next.via.id());
+        let adjoins = self.seqs.end == next.seqs.start && (self.level, self.via.id()) == (next.level, next.via.id());
         if adjoins {
             self.seqs.end = next.seqs.end;
         }
@@ -112,8 +116,10 @@ impl Client {
             let mut locked = of_one_queue[0].held.queue().lock(store, now);
             let mut txn = store.begin();
             for settlement @ Settlement { held, outcome } in of_one_queue {
-                if !is_stored(settlement) {
-                    locked.settle(&mut txn, held.priority, held.seqs.clone(), *outcome);
+                if is_stored(settlement) {
+                    locked.note_gone(held.level, held.seqs.clone());
+                } else {
+                    locked.settle(&mut txn, held.via.consumer(), held.level, held.seqs.clone(), *outcome);
                 }
                 locked.queue.unacked.fetch_sub(held.count(), Relaxed);
                 if *outcome == Outcome::Acked {

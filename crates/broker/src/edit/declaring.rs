@@ -9,9 +9,10 @@ use wardmq_protocol::{Refusal, ReplyCode};
 
 use super::{Edit, sole};
 use crate::controls::{Controls, NamedRoute};
+use crate::dedup::KeyMemory;
 use crate::exchange::ExchangeOptions;
 use crate::names::check_free_name;
-use crate::queue::{QueueSpec, State};
+use crate::queue::{Lanes, QueueSpec, State};
 use crate::refuse::describe;
 use crate::resource::QueueOrExchange;
 use crate::route::Route;
@@ -44,20 +45,20 @@ impl Edit<'_> {
             edit.check_room(actor, Load::of_queue(name, &spec.arguments, config.max_priority))?;
             edit.count_new_queue(actor)
         })?;
-        if config.is_quorum() {
-            tracing::info!(namespace = ?namespace.name, queue = ?name, "this quorum queue is one synced copy on one resource");
-        }
         namespace.reply_promises.keep(name, &mut acl);
         let mut txn = services.store.begin();
         let new = NewQueue {
             id: services.next_id(),
             name,
-            lanes: (0..=config.max_priority).map(|_| txn.create_log(spec.is_stored())).collect(),
+            lanes: Lanes::new(
+                (0..=config.max_priority).map(|_| txn.create_log(spec.is_stored())).collect(),
+                config.is_graded(),
+            ),
+            state: State::new(&config, services.clock.now(), None),
             spec,
             config,
             creator: actor.subject().cloned(),
             controls: Controls::new(acl, dead_letter_route, None),
-            state: State::new(services.clock.now(), None),
         };
         let queue = QueueOrExchange::Queue(self.insert_queue(new));
         self.welcome(&queue, actor, txn);
@@ -90,6 +91,8 @@ impl Edit<'_> {
             delay: config.delays.then(|| txn.create_log(spec.durable)),
             spec,
             routing: config.routing,
+            deduplication: config.deduplication,
+            keys: KeyMemory::default(),
             controls: Controls::new(first_acl(permit), alternate, None),
         };
         let exchange = QueueOrExchange::Exchange(self.insert_exchange(new));

@@ -220,6 +220,12 @@ impl<'a> Edit<'a> {
                 self.set_acl(&resource, acl);
             }
         }
+        for gone in change.departures.iter().filter(|departure| departure.namespace.is_none()) {
+            for stream in self.queues().filter(|queue| queue.declared.is_stream()) {
+                let mut locked = stream.lock(&services.store, services.clock.now());
+                locked.forget_places(&mut services.store.begin(), |name| name.user.as_ref() == Some(&gone.subject));
+            }
+        }
         let edited = |kept: &Remembered| Some(kept.clone().with(change.edit(&before, &kept.target(&namespace.name))?));
         for kept in self.all_remembered().filter_map(edited).collect::<Vec<_>>() {
             self.remember(kept);

@@ -68,6 +68,11 @@ impl Edit<'_> {
         if let (QueueOrExchange::Queue(queue), Some(config)) = (resource, config) {
             queue.lock(&self.services.store, self.services.clock.now()).reconfigure(config, &mut self.followup);
         }
+        if let QueueOrExchange::Exchange(exchange) = resource
+            && exchange.deduplication.load().is_none()
+        {
+            exchange.keys.lock().forget_all(&self.services.store);
+        }
         if has_new_policy {
             self.store_resource(resource);
         } else if had_limits != has_limits() && resource.route_policy().is_none() && !self.policies_changed {

@@ -11,9 +11,10 @@ use crate::binding::{Binding, UnbindRight};
 use crate::controls::Reach;
 use crate::exchange::Exchange;
 use crate::observer::RouteInfo;
-use crate::queue::{Locked, Queue};
+use crate::queue::{Locked, Queue, Remains};
 use crate::refuse::describe;
 use crate::resource::QueueOrExchange;
+use crate::side_log::SideLog;
 use crate::topology::Remembered;
 use crate::{catalog, refuse, route};
 
@@ -40,9 +41,7 @@ impl Edit<'_> {
         self.remove_queue_if(queue, |locked| {
             outcome = if only.unused && locked.consumer_count() > 0 {
                 Err(refuse::precondition(format_args!("{} in use", describe(queue))))
-            } else if only.empty && queue.ready() + locked.outbox().waiting() > 0
-                || only.lossless && queue.holds_messages(locked)
-            {
+            } else if only.empty && locked.waiting() > 0 || only.lossless && locked.waiting() + queue.unacked() > 0 {
                 Err(refuse::precondition(format_args!("{} not empty", describe(queue))))
             } else {
                 Ok(queue.ready())
@@ -70,7 +69,8 @@ impl Edit<'_> {
         if locked.is_deleted() || !is_due(&mut locked) {
             return false;
         }
-        self.changes.extend(locked.delete().into_iter().map(Change::DropLog));
+        let Remains { logs, keys } = locked.delete();
+        self.changes.extend(logs.into_iter().map(Change::DropLog).chain(keys.into_iter().map(Change::Delete)));
         drop(locked);
         self.namespace.reply_promises.note_revocations(&queue.name, queue.controls.acl.load_full());
         self.services.timers.disarm(queue.id);
@@ -141,6 +141,10 @@ impl Edit<'_> {
         if let Some(delay) = &exchange.delay {
             self.services.timers.disarm(exchange.id);
             self.changes.push(Change::DropLog(delay.log.clone()));
+        }
+        if let Some(log) = std::mem::take(&mut *exchange.keys.lock()).into_log() {
+            self.changes.extend(log.is_durable().then(|| Change::Delete(SideLog::key(log.id()))));
+            self.changes.push(Change::DropLog(log));
         }
         sources
     }

@@ -56,7 +56,7 @@ impl Broker {
     pub fn holds_messages(&self, resource: &ResourceRef) -> bool {
         match resource.existing() {
             Some(QueueOrExchange::Queue(queue)) => {
-                queue.holds_messages(&mut queue.lock(&self.services.store, self.services.clock.now()))
+                queue.lock(&self.services.store, self.services.clock.now()).waiting() + queue.unacked() > 0
             }
             Some(QueueOrExchange::Exchange(exchange)) => exchange.holds_messages(),
             None => false,

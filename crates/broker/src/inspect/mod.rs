@@ -2,9 +2,10 @@
 
 mod lookup;
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use wardmq_access::{Permit, op};
+use wardmq_access::{Permit, SubjectId, op};
 use wardmq_message_store::Pressure;
 use wardmq_protocol::{ChannelId, Table};
 
@@ -34,14 +35,29 @@ pub struct QueueInfo {
     pub ready_bytes: u64,
     /// Messages that were delivered and are not acknowledged.
     pub unacked: u64,
-    /// Dead letters that wait for a suspended route.
+    /// Messages that wait for a delayed retry.
+    pub delayed: u64,
+    /// Dead letters that wait for their route or their target.
     pub dead_letters_waiting: u64,
+    /// How many duplicates it has dropped since the broker started.
+    pub duplicates: u64,
+    /// Of a stream: from its oldest message to the offset that the next will get.
+    pub offsets: Option<Range<u64>>,
+    /// Of a stream: how many messages its slowest named reader has ahead of it.
+    pub reader_lag: u64,
     /// How many consumers it has.
     pub consumers: usize,
     /// The policy in force on it.
     pub policy: Option<String>,
     /// Its flows.
     pub traffic: Traffic,
+}
+
+impl QueueInfo {
+    /// Those that are ready, unacknowledged or delayed.
+    pub fn messages(&self) -> u64 {
+        self.ready + self.unacked + self.delayed
+    }
 }
 
 /// An exchange at one moment.
@@ -60,6 +76,24 @@ pub struct ExchangeInfo {
     pub arguments: Table,
     /// The policy in force on it.
     pub policy: Option<String>,
+    /// How many duplicates it has dropped since the broker started.
+    pub duplicates: u64,
+}
+
+/// A reader whose place a stream remembers.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ReaderInfo {
+    /// Whose it is. Root is no user.
+    pub user: Option<SubjectId>,
+    /// Its consumer tag.
+    pub name: String,
+    /// Where it would go on.
+    pub offset: u64,
+    /// How many messages lie from there to the end.
+    pub lag: u64,
+    /// Whether a consumer has the name now.
+    pub is_connected: bool,
 }
 
 /// A consumer at one moment.
@@ -102,6 +136,10 @@ pub struct Totals {
     pub unacked: u64,
     /// Messages that have met a suspended route since the broker started.
     pub turned_away: u64,
+    /// Messages that wait for a delayed retry.
+    pub delayed: u64,
+    /// Duplicates that have been dropped since the broker started.
+    pub duplicates: u64,
     /// The flows through all its queues, deleted ones included.
     pub traffic: Traffic,
 }
@@ -122,12 +160,18 @@ pub struct Alarms {
     pub memory_use: MemoryUse,
 }
 
+fn lag(held: &Range<u64>, offset: u64) -> u64 {
+    held.end.saturating_sub(offset.max(held.start))
+}
+
 impl Broker {
     /// `None` if it is no queue, or is gone.
     pub fn queue_info(&self, permit: &Permit<op::Get, ResourceRef>) -> Option<QueueInfo> {
         let QueueOrExchange::Queue(queue) = permit.target().existing()? else { return None };
         let now = self.services.clock.now();
         let mut locked = Some(queue.lock(&self.services.store, now)).filter(|locked| !locked.is_deleted())?;
+        let offsets = queue.declared.is_stream().then(|| queue.lane(0).bounds());
+        let slowest = locked.named_readers().map(|(_, offset, _)| offset).min();
         Some(QueueInfo {
             durable: queue.spec.durable,
             auto_delete: queue.spec.auto_delete,
@@ -136,7 +180,11 @@ impl Broker {
             arguments: queue.spec.arguments.clone(),
             ready: queue.ready(),
             ready_bytes: queue.ready_bytes(),
-            unacked: queue.unacked.load(Relaxed),
+            unacked: queue.unacked(),
+            delayed: locked.delayed().0,
+            duplicates: locked.keys().duplicates(),
+            reader_lag: offsets.as_ref().zip(slowest).map_or(0, |(held, offset)| lag(held, offset)),
+            offsets,
             dead_letters_waiting: locked.outbox().waiting(),
             consumers: locked.consumer_count(),
             policy: locked.config.policy.as_deref().map(String::from),
@@ -158,7 +206,23 @@ impl Broker {
             internal: exchange.spec.internal,
             arguments: exchange.spec.arguments.clone(),
             policy: exchange.controls.policy.lock().governed_by.as_deref().filter(|_| !is_suspended).map(String::from),
+            duplicates: exchange.keys.lock().duplicates(),
         })
+    }
+
+    /// The named readers of a stream, by user and name.
+    pub fn readers(&self, permit: &Permit<op::Get, ResourceRef>) -> Vec<ReaderInfo> {
+        let Some(QueueOrExchange::Queue(queue)) = permit.target().existing() else { return Vec::new() };
+        let locked = queue.lock(&self.services.store, self.services.clock.now());
+        let held = queue.lane(0).bounds();
+        let describe = locked.named_readers().map(|(name, offset, is_connected)| ReaderInfo {
+            user: name.user.clone(),
+            name: name.tag.to_string(),
+            offset,
+            lag: lag(&held, offset),
+            is_connected,
+        });
+        describe.collect()
     }
 
     /// A queue's consumers, oldest first.
@@ -174,7 +238,8 @@ impl Broker {
             priority: seat.consumer.priority,
             prefetch: seat.consumer.prefetch.load(Relaxed),
             unacked: seat.unacked,
-            wait: seat.wait,
+            // A stream's reader that has caught up stands in no line.
+            wait: if queue.declared.is_stream() && seat.wait == Wait::Standby { Wait::Empty } else { seat.wait },
         });
         describe.collect()
     }
@@ -187,12 +252,16 @@ impl Broker {
             let topology = namespace.read();
             (topology.queues().cloned().collect(), topology.exchanges().count())
         };
+        let locked = queues.iter().map(|queue| queue.lock(&self.services.store, now));
+        let (consumers, delayed) = locked.fold((0, 0), |sum, it| (sum.0 + it.consumer_count(), sum.1 + it.delayed().0));
         Totals {
             queues: queues.len(),
             exchanges,
-            consumers: queues.iter().map(|queue| queue.lock(&self.services.store, now).consumer_count()).sum(),
+            consumers,
+            delayed,
+            duplicates: namespace.duplicates.load(Relaxed),
             ready: queues.iter().map(|queue| queue.ready()).sum(),
-            unacked: queues.iter().map(|queue| queue.unacked.load(Relaxed)).sum(),
+            unacked: queues.iter().map(|queue| queue.unacked()).sum(),
             turned_away: namespace.turned_away.load(Relaxed),
             traffic: namespace.read().meters.read(now),
         }

@@ -110,18 +110,20 @@ impl Memory {
 
     /// Refuses `bytes` more of topology to one who has made much of it, unless memory is ample.
     pub(crate) fn check_room_for(&self, maker: &Actor, bytes: usize) -> Result<(), Refusal> {
-        if self.ledger.total() + bytes as u64 <= self.topology_ceiling.load(Relaxed) {
+        if self.has_room_for(maker.subject(), bytes) {
             return Ok(());
         }
-        let made = self.ledger.made_by(maker.subject());
-        if made + bytes as u64 <= (self.watermark.unwrap_or(u64::MAX) / ALLOWANCES).max(SMALLEST_ALLOWANCE) {
-            return Ok(());
-        }
-        let (name, mib) = (maker.name(), made.div_ceil(1 << 20));
+        let (name, mib) = (maker.name(), self.ledger.made_by(maker.subject()).div_ceil(1 << 20));
         let why = format_args!(
             "low on memory, and the queues, exchanges, bindings and consumers made by user '{name}' take about {mib} MiB; delete some"
         );
         Err(Refusal::new(ReplyCode::ResourceError, why))
+    }
+
+    pub(crate) fn has_room_for(&self, maker: Option<&SubjectId>, bytes: usize) -> bool {
+        let allowance = (self.watermark.unwrap_or(u64::MAX) / ALLOWANCES).max(SMALLEST_ALLOWANCE);
+        self.ledger.total() + bytes as u64 <= self.topology_ceiling.load(Relaxed)
+            || self.ledger.made_by(maker) + bytes as u64 <= allowance
     }
 
     pub(crate) fn charge(&self, maker: Option<&SubjectId>, bytes: usize) -> Charge {

@@ -10,15 +10,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use wardmq_access::{Access, Action, Actor, Invalid, Kind, Regex, Resource};
+use wardmq_access::{Access, Action, Actor, Invalid, Kind, Regex, Resource, Target};
 use wardmq_protocol::{Refusal, Table};
 
 pub(crate) use self::room::PolicyRoom;
-use self::rules::Rules;
+use self::rules::{Rules, STRATEGY, deduplication_of};
+use crate::arguments::read_stored;
 use crate::controls::{Authors, NamedRoute, Reach};
 use crate::judge::Judge;
 use crate::names::check_name;
-use crate::queue::{Queue, QueueConfig};
+use crate::queue::{Queue, QueueConfig, QueueType};
 use crate::refuse;
 use crate::resource::QueueOrExchange;
 
@@ -30,12 +31,14 @@ pub enum ApplyTo {
     /// Queues and exchanges.
     #[default]
     All,
-    /// Queues of either type.
+    /// Queues of any type, streams included.
     Queues,
-    /// Queues not declared as quorum queues.
+    /// Classic queues.
     ClassicQueues,
-    /// Queues declared as quorum queues.
+    /// Quorum queues.
     QuorumQueues,
+    /// Streams.
+    Streams,
     /// Exchanges.
     Exchanges,
 }
@@ -79,26 +82,30 @@ pub(crate) struct ResourcePolicy {
 
 impl ResourcePolicy {
     pub(crate) fn new(id: u64, namespace: &str, spec: PolicySpec, maker: &Actor) -> Result<Self, Refusal> {
-        let pattern = Regex::new(&spec.pattern);
-        Self::with(id, namespace, spec, pattern, Authors::from_iter([maker.as_author()]))
+        if spec.definition.is_empty() {
+            return Err(refuse::precondition("a policy's definition must not be empty"));
+        }
+        let (pattern, rules) = (Regex::new(&spec.pattern), Rules::parse(&spec.definition, namespace, &spec.pattern));
+        Self::with(id, namespace, spec, (pattern, rules), Authors::from_iter([maker.as_author()]))
     }
 
     pub(crate) fn stored(id: u64, namespace: &str, spec: PolicySpec, authors: Authors) -> Result<Self, Refusal> {
-        let pattern = Regex::stored(&spec.pattern);
-        Self::with(id, namespace, spec, pattern, authors)
+        let (pattern, itself) = (Regex::stored(&spec.pattern), Target::new(Kind::Policies, namespace, &spec.name));
+        let parse = |definition: &Table| Rules::parse(definition, namespace, &spec.pattern);
+        let rules = read_stored(&spec.definition, &[&[STRATEGY]], &itself, parse);
+        Self::with(id, namespace, spec, (pattern, rules), authors)
     }
 
     fn with(
         id: u64,
         namespace: &str,
         spec: PolicySpec,
-        pattern: Result<Regex, Invalid>,
+        (pattern, rules): (Result<Regex, Invalid>, Result<Rules, Refusal>),
         authors: Authors,
     ) -> Result<Self, Refusal> {
         check_name("a policy's name", &spec.name)?;
         let pattern = pattern.map_err(|why| refuse::precondition(format_args!("invalid pattern: {why}")))?;
-        let rules = Rules::parse(&spec.definition, namespace, &spec.pattern)?;
-        Ok(Self { id, namespace: namespace.into(), spec, authors: Mutex::new(authors), pattern, rules })
+        Ok(Self { id, namespace: namespace.into(), spec, authors: Mutex::new(authors), pattern, rules: rules? })
     }
 
     pub(crate) fn authors(&self) -> Authors {
@@ -117,12 +124,13 @@ impl ResourcePolicy {
 
     fn match_anew(&self, resource: &QueueOrExchange) -> Option<bool> {
         let is_for_it = match (self.spec.apply_to, resource) {
-            (_, QueueOrExchange::Queue(queue)) if self.spec.passes_over(queue.declared.is_quorum()) => false,
+            (_, QueueOrExchange::Queue(queue)) if self.spec.passes_over(queue.declared.queue_type) => false,
             (ApplyTo::All, _)
             | (ApplyTo::Queues, QueueOrExchange::Queue(_))
             | (ApplyTo::Exchanges, QueueOrExchange::Exchange(_)) => true,
-            (ApplyTo::ClassicQueues, QueueOrExchange::Queue(queue)) => !queue.declared.is_quorum(),
+            (ApplyTo::ClassicQueues, QueueOrExchange::Queue(queue)) => queue.declared.queue_type == QueueType::Classic,
             (ApplyTo::QuorumQueues, QueueOrExchange::Queue(queue)) => queue.declared.is_quorum(),
+            (ApplyTo::Streams, QueueOrExchange::Queue(queue)) => queue.declared.is_stream(),
             _ => false,
         };
         if is_for_it { self.pattern.matches(resource.name()) } else { Some(false) }
@@ -137,6 +145,8 @@ impl ResourcePolicy {
         match kind {
             Kind::Queues if self.rules.queue_needs.is_empty() => &[Action::Purge],
             Kind::Queues => &self.rules.queue_needs,
+            // Whoever may only subscribe must not decide what all others get.
+            _ if self.rules.bears_on_deduplication() => &[Action::Bind, Action::Delete],
             _ => &[Action::Bind],
         }
     }
@@ -159,6 +169,7 @@ impl ResourcePolicy {
 
     pub(crate) fn route(&self, resource: &QueueOrExchange, authors: Authors) -> Option<NamedRoute> {
         match resource {
+            QueueOrExchange::Queue(queue) if queue.declared.is_stream() => None,
             QueueOrExchange::Queue(_) => self.rules.queue.dead_letter_route(authors),
             QueueOrExchange::Exchange(_) => Some(NamedRoute::new(authors, self.rules.alternate.clone()?, None)),
         }
@@ -237,7 +248,13 @@ pub(crate) fn apply(
         }
     }
     let in_force = chosen.as_ref().filter(|(_, governors)| governors.is_some()).map(|(policy, _)| *policy);
-    let config = if let QueueOrExchange::Queue(queue) = resource { new_config(queue, in_force) } else { None };
+    let config = match resource {
+        QueueOrExchange::Queue(queue) => new_config(queue, in_force),
+        QueueOrExchange::Exchange(exchange) => {
+            exchange.deduplication.store(deduplication_of(exchange, in_force.map(|policy| &policy.rules)));
+            None
+        }
+    };
     let (name, mut state) = (chosen.map(|(policy, _)| policy.spec.name.as_str()), resource.controls().policy.lock());
     let has_changed = state.governed_by.as_deref() != name;
     if has_changed {
@@ -249,7 +266,7 @@ pub(crate) fn apply(
 fn new_config(queue: &Queue, in_force: Option<&ResourcePolicy>) -> Option<Arc<QueueConfig>> {
     let config = match in_force {
         Some(policy) => {
-            let merged = policy.rules.merged_with(&queue.declared, &queue.spec.arguments);
+            let merged = policy.rules.merged_with(queue);
             Arc::new(QueueConfig { policy: Some(policy.spec.name.as_str().into()), ..merged })
         }
         None => Arc::clone(&queue.declared),

@@ -5,61 +5,104 @@ use std::sync::Arc;
 use wardmq_access::{Action, Kind, Target};
 use wardmq_protocol::{Refusal, Table};
 
-use crate::arguments::Arguments;
-use crate::queue::{QueueConfig, QueueSpec};
+use crate::arguments::{Arguments, only};
+use crate::dedup::{self, Deduplication};
+use crate::exchange::Exchange;
+use crate::queue::{Queue, QueueConfig, QueueType};
 use crate::refuse;
 
 const ALTERNATE: &str = "alternate-exchange";
-const DEAD_LETTER_KEY: &str = "dead-letter-routing-key";
+/// It needs no right of its own, since it only keeps what would be dropped.
+pub(super) const STRATEGY: &str = "dead-letter-strategy";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum For {
+    Queues,
+    Streams,
+    Both,
+}
 
 /// Each is the queue argument without its `x-`. Whatever can discard messages takes `purge`, and whatever sends them
-/// elsewhere takes `consume`.
-const QUEUE_KEYS: [(&str, Action); 9] = [
-    ("message-ttl", Action::Purge),
-    ("max-length", Action::Purge),
-    ("max-length-bytes", Action::Purge),
-    ("overflow", Action::Purge),
-    ("delivery-limit", Action::Purge),
-    ("expires", Action::Delete),
-    ("consumer-timeout", Action::Consume),
-    ("dead-letter-exchange", Action::Consume),
-    (DEAD_LETTER_KEY, Action::Consume),
+/// elsewhere or holds them back takes `consume`.
+const QUEUE_KEYS: [(&str, Action, For); 20] = [
+    ("message-ttl", Action::Purge, For::Queues),
+    ("max-length", Action::Purge, For::Queues),
+    ("max-length-bytes", Action::Purge, For::Both),
+    ("overflow", Action::Purge, For::Queues),
+    ("delivery-limit", Action::Purge, For::Queues),
+    ("expires", Action::Delete, For::Queues),
+    ("consumer-timeout", Action::Consume, For::Both),
+    ("dead-letter-exchange", Action::Consume, For::Queues),
+    ("dead-letter-routing-key", Action::Consume, For::Queues),
+    ("delayed-retry-type", Action::Consume, For::Queues),
+    ("delayed-retry-min", Action::Consume, For::Queues),
+    ("delayed-retry-max", Action::Consume, For::Queues),
+    ("delayed-retry-multiplier", Action::Consume, For::Queues),
+    ("message-group-header", Action::Consume, For::Queues),
+    ("message-deduplication", Action::Purge, For::Both),
+    ("deduplication-header", Action::Purge, For::Both),
+    ("cache-size", Action::Purge, For::Both),
+    ("cache-ttl", Action::Purge, For::Both),
+    ("max-age", Action::Purge, For::Streams),
+    ("stream-max-segment-size-bytes", Action::Purge, For::Streams),
 ];
 
+fn keys_for(queue_type: QueueType) -> impl Iterator<Item = &'static str> {
+    let other = if queue_type == QueueType::Stream { For::Queues } else { For::Streams };
+    QUEUE_KEYS.iter().filter(move |(_, _, target)| *target != other).map(|(key, ..)| *key)
+}
+
 /// RabbitMQ's keys for replication and memory use, which mean nothing here and are kept for exports.
-const IGNORED_KEYS: [&str; 14] = [
-    "dead-letter-strategy",
+const IGNORED_KEYS: [&str; 15] = [
     "ha-mode",
     "ha-params",
     "ha-promote-on-failure",
     "ha-promote-on-shutdown",
     "ha-sync-batch-size",
     "ha-sync-mode",
+    "initial-cluster-size",
     "max-in-memory-bytes",
     "max-in-memory-length",
     "queue-leader-locator",
     "queue-master-locator",
     "queue-mode",
     "queue-version",
+    "stream-filter-size-bytes",
     "target-group-size",
 ];
 
-/// The ignored keys that RabbitMQ has for one type of queue only.
-const CLASSIC_KEYS: [&str; 3] = ["ha-mode", "queue-master-locator", "queue-mode"];
-const QUORUM_KEYS: [&str; 2] = ["dead-letter-strategy", "target-group-size"];
+/// The keys that RabbitMQ has for one type of queue only.
+const OF_ONE_TYPE: [(&str, QueueType); 8] = [
+    ("ha-mode", QueueType::Classic),
+    ("queue-master-locator", QueueType::Classic),
+    ("queue-mode", QueueType::Classic),
+    (STRATEGY, QueueType::Quorum),
+    ("target-group-size", QueueType::Quorum),
+    ("max-age", QueueType::Stream),
+    ("stream-filter-size-bytes", QueueType::Stream),
+    ("stream-max-segment-size-bytes", QueueType::Stream),
+];
 
 impl super::PolicySpec {
     /// Whether a definition may hold `key`.
     pub fn is_key(key: &str) -> bool {
-        key == ALTERNATE || IGNORED_KEYS.contains(&key) || QUEUE_KEYS.iter().any(|(known, _)| *known == key)
+        [ALTERNATE, STRATEGY].contains(&key) || IGNORED_KEYS.contains(&key) || QUEUE_KEYS.iter().any(|it| it.0 == key)
+    }
+
+    /// The queue argument that `key` was probably meant to be, unless it is one.
+    pub fn argument_like(key: &str) -> Option<String> {
+        let others = [STRATEGY, "queue-type", "max-priority", "single-active-consumer"];
+        let known = QUEUE_KEYS.iter().map(|it| it.0).chain(IGNORED_KEYS).chain(others);
+        nearest(key, known, 0.93).map(|near| format!("x-{near}")).filter(|meant| meant != key)
     }
 
     /// Whether it leaves a queue of this type to the next policy, although it matches. In RabbitMQ a policy such as
     /// `ha-mode=all` on `.*` does not keep another from the quorum queues.
-    pub fn passes_over(&self, quorum: bool) -> bool {
+    pub fn passes_over(&self, queue_type: QueueType) -> bool {
         let has = |key: &str| self.definition.get(key).is_some();
-        let of_other_type: &[&str] = if quorum { &CLASSIC_KEYS } else { &QUORUM_KEYS };
-        of_other_type.iter().any(|key| has(key)) && !QUEUE_KEYS.iter().any(|(key, _)| has(key))
+        let is_for_others =
+            queue_type == QueueType::Stream || OF_ONE_TYPE.iter().any(|&(key, its)| its != queue_type && has(key));
+        is_for_others && !keys_for(queue_type).any(has)
     }
 }
 
@@ -73,47 +116,94 @@ pub(super) struct Rules {
 
 impl Rules {
     pub(super) fn parse(definition: &Table, namespace: &str, pattern: &str) -> Result<Self, Refusal> {
-        let (mut arguments, mut queue_needs) = (Table::default(), Vec::new());
+        let (mut table, mut queue_needs) = (Table::default(), Vec::new());
         for (key, value) in definition.view().iter() {
             let key = String::from_utf8_lossy(key);
-            if let Some((_, action)) = QUEUE_KEYS.iter().find(|(known, _)| *known == key) {
-                arguments.push(format!("x-{key}"), value);
-                queue_needs.extend(Some(*action).filter(|action| !queue_needs.contains(action)));
+            let action = QUEUE_KEYS.iter().find(|it| it.0 == key).map(|it| it.1);
+            if action.is_some() || key == STRATEGY {
+                table.push(format!("x-{key}"), value);
+                queue_needs.extend(action.filter(|action| !queue_needs.contains(action)));
             } else if !super::PolicySpec::is_key(&key) {
-                let known: Vec<&str> = QUEUE_KEYS.iter().map(|(known, _)| *known).collect();
-                let known = known.join(", ");
-                return Err(refuse::precondition(format_args!(
-                    "'{key}' is no policy key; they are {known}, {ALTERNATE}"
-                )));
+                return Err(unknown_key(&key));
             }
         }
-        if definition.view().iter().next().is_none() {
-            return Err(refuse::precondition("a policy's definition must not be empty"));
-        }
-        let spec = QueueSpec { arguments, ..QueueSpec::default() };
-        let queue = spec.config(&Target::new(Kind::Queues, namespace, pattern))?;
+        let queues = Target::new(Kind::Queues, namespace, pattern);
+        let arguments = Arguments { table: &table, of: &queues };
+        // Of all types, a stream reads the most.
+        let queue = QueueConfig::read(&arguments, QueueType::Stream)?;
+        queue.check(&arguments)?;
         let exchanges = Target::new(Kind::Exchanges, namespace, pattern);
         let alternate = Arguments { table: definition, of: &exchanges }.name(ALTERNATE)?.map(Arc::from);
-        Ok(Self { arguments: spec.arguments, queue, queue_needs, alternate })
+        Ok(Self { arguments: table, queue, queue_needs, alternate })
+    }
+
+    /// Whether it has a say in which messages an exchange drops.
+    pub(super) fn bears_on_deduplication(&self) -> bool {
+        dedup::ARGUMENTS.iter().any(|key| self.arguments.get(key).is_some())
+    }
+
+    /// A resource's own arguments, and then those of the policy's that `is_meant` picks. The first of a name counts.
+    fn behind(&self, own: &Table, is_meant: impl Fn(&[u8]) -> bool) -> Table {
+        let mut merged = own.clone();
+        only(&self.arguments, is_meant).view().iter().for_each(|(key, value)| merged.push(key, value));
+        merged
     }
 
     /// As in RabbitMQ: of two limits the lower counts, and otherwise the queue's own argument.
-    pub(super) fn merged_with(&self, declared: &QueueConfig, own: &Table) -> QueueConfig {
+    pub(super) fn merged_with(&self, queue: &Queue) -> QueueConfig {
+        let (declared, own, policy) = (&*queue.declared, &queue.spec.arguments, &self.queue);
+        let is_for_it = |key: &[u8]| {
+            let strategy = Some(STRATEGY).filter(|_| declared.is_quorum());
+            keys_for(declared.queue_type).chain(strategy).any(|known| key.strip_prefix(b"x-") == Some(known.as_bytes()))
+        };
+        // The queue's own arguments may be among those that are stored although they are invalid.
+        let merged = [self.behind(own, is_for_it), self.behind(&Table::default(), is_for_it)].into_iter();
+        let read = merged.map(|table| QueueConfig::read(&Arguments { table: &table, of: queue }, declared.queue_type));
+        let merged = read.flatten().next().unwrap_or_else(|| declared.clone());
         let lower = |own: Option<u64>, policy: Option<u64>| own.into_iter().chain(policy).min();
+        let for_all = QueueConfig {
+            max_bytes: lower(declared.max_bytes, policy.max_bytes),
+            consumer_timeout: lower(declared.consumer_timeout, policy.consumer_timeout),
+            deduplication: merged.deduplication,
+            ..declared.clone()
+        };
+        if declared.is_stream() {
+            return QueueConfig { max_age: lower(declared.max_age, policy.max_age), ..for_all };
+        }
         let only_here = |key| own.get(key).is_none() && self.arguments.get(key).is_some();
-        let policy = &self.queue;
         QueueConfig {
             message_ttl: lower(declared.message_ttl, policy.message_ttl),
             expires: lower(declared.expires, policy.expires),
             max_length: lower(declared.max_length, policy.max_length),
-            max_bytes: lower(declared.max_bytes, policy.max_bytes),
-            consumer_timeout: lower(declared.consumer_timeout, policy.consumer_timeout),
             overflow: if only_here("x-overflow") { policy.overflow } else { declared.overflow },
             delivery_limit: match only_here("x-delivery-limit") {
                 true => policy.delivery_limit,
                 false => lower(declared.delivery_limit, policy.delivery_limit),
             },
-            ..declared.clone()
+            at_least_once: merged.at_least_once,
+            retry: merged.retry,
+            group_header: merged.group_header,
+            ..for_all
         }
     }
+}
+
+pub(super) fn deduplication_of(exchange: &Exchange, rules: Option<&Rules>) -> Option<Arc<Deduplication>> {
+    let own = &exchange.spec.arguments;
+    let merged = rules.map(|rules| rules.behind(own, |_| true));
+    Deduplication::read(&Arguments { table: merged.as_ref().unwrap_or(own), of: exchange }).ok()?
+}
+
+/// A refusal's text is too short for all the keys.
+fn unknown_key(key: &str) -> Refusal {
+    let near = nearest(key, QUEUE_KEYS.iter().map(|it| it.0).chain([STRATEGY, ALTERNATE]), 0.8);
+    let hint = near.map_or_else(|| "see `wardmq policy set --help`".to_owned(), |near| format!("did you mean {near}?"));
+    refuse::precondition(format_args!("'{key}' is no policy key; {hint}"))
+}
+
+/// Among keys without `x-`, if one is at least so alike, on a scale up to 1.
+fn nearest(key: &str, known: impl Iterator<Item = &'static str>, least: f64) -> Option<&'static str> {
+    let spelt = key.to_lowercase().replace('_', "-");
+    let scored = known.map(|it| (strsim::jaro(it, spelt.trim_start_matches("x-")), it));
+    scored.filter(|(score, _)| *score >= least).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, near)| near)
 }

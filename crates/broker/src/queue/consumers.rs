@@ -7,9 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::SeqCst;
 
+use parking_lot::Mutex;
+
 use super::mailbox::Mailbox;
+use super::stream::Reader;
 use super::window::ChannelWindow;
-use super::{Locked, Queue};
+use super::{Locked, Queue, QueueConfig};
 
 /// How to consume.
 #[derive(Clone)]
@@ -37,6 +40,8 @@ pub struct Consumer {
     /// 0 is no limit.
     pub(crate) prefetch: AtomicU16,
     pub(crate) mailbox: Arc<Mailbox>,
+    /// Of a stream's consumer. It is locked only under the queue's lock.
+    pub(crate) reader: Option<Box<Mutex<Reader>>>,
 }
 
 impl Locked<'_> {
@@ -76,7 +81,7 @@ pub enum Wait {
     PrefetchFull,
     /// It does not read its socket fast enough.
     SocketFull,
-    /// Another is the single active consumer.
+    /// Another is the single active consumer, or is about to be.
     Standby,
 }
 
@@ -109,6 +114,8 @@ pub(super) struct Consumers {
     /// The single active consumer, and those who would follow it, in their order.
     active: Option<u64>,
     standby: BTreeSet<(Rank, u64)>,
+    /// Whether the active one gives way to one of a higher priority.
+    gives_way: bool,
 }
 
 /// The seats that wait for a message: by priority, and then in the order in which they joined.
@@ -148,6 +155,10 @@ impl Consumers {
         self.seats.len()
     }
 
+    pub(super) fn has(&self, id: u64) -> bool {
+        self.seats.contains_key(&id)
+    }
+
     pub(super) fn seats(&self) -> impl Iterator<Item = &Seat> {
         self.seats.values()
     }
@@ -164,17 +175,38 @@ impl Consumers {
         self.all().next().is_some_and(|consumer| consumer.exclusive)
     }
 
-    pub(super) fn admits(&self, consumer: &Consumer) -> bool {
-        self.seats.is_empty() || !(consumer.exclusive || self.is_exclusive())
+    pub(super) fn admits(&self, exclusive: bool) -> bool {
+        self.seats.is_empty() || !(exclusive || self.is_exclusive())
     }
 
-    pub(super) fn add(&mut self, consumer: Arc<Consumer>, single_active: bool) {
+    pub(super) fn add(&mut self, consumer: Arc<Consumer>, config: &QueueConfig) {
         let (id, rank) = (consumer.id, Reverse(consumer.priority));
         self.seats.insert(id, Seat { consumer, unacked: 0, wait: Wait::Standby, ticket: 0 });
-        if !single_active || *self.active.get_or_insert(id) == id {
+        if !config.single_active_consumer || *self.active.get_or_insert(id) == id {
             self.join_line(id);
         } else {
             self.standby.insert((rank, id));
+            self.gives_way = config.is_quorum();
+            self.review_active();
+        }
+    }
+
+    /// An active consumer that is outranked gets no more, and is replaced once it has settled all that it holds.
+    fn review_active(&mut self) {
+        let Some(seat) = self.active.filter(|_| self.gives_way).and_then(|id| self.seats.get_mut(&id)) else { return };
+        let own = (Reverse(seat.consumer.priority), seat.consumer.id);
+        match self.standby.first().copied().filter(|(rank, _)| *rank < own.0) {
+            None if seat.wait == Wait::Standby => self.line.set_wait(seat, Wait::Empty),
+            None => {}
+            Some(next) => {
+                self.line.set_wait(seat, Wait::Standby);
+                if seat.unacked == 0 {
+                    self.standby.remove(&next);
+                    self.standby.insert(own);
+                    self.active = Some(next.1);
+                    self.join_line(next.1);
+                }
+            }
         }
     }
 
@@ -186,6 +218,7 @@ impl Consumers {
             self.active = self.standby.pop_first().map(|(_, next)| next);
             self.active.into_iter().for_each(|next| self.join_line(next));
         }
+        self.review_active();
     }
 
     pub(super) fn resume(&mut self, id: u64, settled: u64) {
@@ -194,6 +227,7 @@ impl Consumers {
         if matches!(seat.wait, Wait::PrefetchFull | Wait::SocketFull) && seat.credit() > 0 {
             self.line.set_wait(seat, Wait::Empty);
         }
+        self.review_active();
     }
 
     /// Whoever stands in line must have room.
@@ -206,7 +240,7 @@ impl Consumers {
         }
     }
 
-    fn join_line(&mut self, id: u64) {
+    pub(super) fn join_line(&mut self, id: u64) {
         if let Some(seat) = self.seats.get_mut(&id) {
             self.line.set_wait(seat, Wait::Empty);
         }

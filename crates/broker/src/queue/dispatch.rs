@@ -6,10 +6,10 @@ use std::task::Poll;
 use wardmq_message_store::{Run, Taken};
 use wardmq_protocol::Refusal;
 
-use super::consumers::Wait;
+use super::consumers::{Consumer, Wait};
 use super::head::{Budget, Stop};
 use super::mailbox::Parcel;
-use super::{Followup, Locked};
+use super::{Followup, Locked, seqs_of};
 use crate::refuse;
 
 /// Up to this many waiting messages are dealt out one by one, as from RabbitMQ. More go in equal shares.
@@ -22,7 +22,7 @@ const MOST_PASSED_OVER: usize = 1024;
 
 /// Messages that have left the front of a queue together, and that no client has seen yet.
 pub struct Dealt {
-    pub(crate) priority: u8,
+    pub(crate) level: u8,
     pub(crate) taken: Taken,
 }
 
@@ -43,35 +43,45 @@ impl Dealt {
 impl Locked<'_> {
     /// The next message, for `basic.get`. `Pending` means that so much was discarded first that the caller has to
     /// let go of the lock, and ask again.
-    pub(crate) fn get(&mut self, followup: &mut Followup) -> Result<Poll<Option<Dealt>>, Refusal> {
+    pub(crate) fn get(&mut self, no_ack: bool, followup: &mut Followup) -> Result<Poll<Option<Dealt>>, Refusal> {
         if self.state.deleted {
             return Err(refuse::not_found(self.queue));
         }
-        if self.state.outbox.is_crowded() {
+        if self.config.is_stream() {
+            return Err(refuse::not_for_streams("basic.get", self.queue));
+        }
+        self.bring_back_due(followup);
+        if self.is_crowded() {
             return Err(refuse::precondition(format_args!(
-                "too many dead letters of {} wait",
+                "too many dead letters or delayed retries of {} wait",
                 refuse::describe(self.queue)
             )));
         }
         self.touch();
-        let next = self.take_next(1, 1, &mut Budget::default());
+        let next = self.take_next(1, 1, no_ack, &mut Budget::default());
         self.advance(followup);
         match next {
             Ok(next) => Ok(Poll::Ready(next)),
             Err(Stop::OutOfBudget | Stop::LettersFirst) => Ok(Poll::Pending),
-            Err(Stop::Unreadable(error)) => {
-                self.queue.log_unreadable(&error);
-                Err(refuse::unreadable(self.queue))
-            }
+            Err(Stop::Unreadable(error)) => Err(self.queue.unreadable(&error)),
         }
+    }
+
+    #[inline]
+    fn is_crowded(&self) -> bool {
+        self.state.outbox.is_crowded() || self.state.retries.as_ref().is_some_and(|retries| retries.is_crowded())
     }
 
     pub(super) fn dispatch(&mut self, budget: &mut Budget) -> Result<(), Stop> {
         let (mut fair_share, mut passed_over) = (None, 0);
         while let Some((seat, in_line)) =
-            self.state.consumers.next().filter(|_| !self.state.is_stalled && !self.state.outbox.is_crowded())
+            self.state.consumers.next().filter(|_| !self.state.is_stalled && !self.is_crowded())
         {
-            let ready = self.queue.ready();
+            let (consumer, credit) = (Arc::clone(&seat.consumer), seat.credit());
+            let ready = match &mut self.state.groups {
+                None => self.queue.ready(),
+                Some(groups) => groups.next(&self.queue.lanes, budget)?.map_or(0, |_| 1),
+            };
             if ready == 0 {
                 break;
             }
@@ -79,22 +89,10 @@ impl Locked<'_> {
                 1 => ready,
                 _ => *fair_share.get_or_insert(if ready <= DEALT_SINGLY { 1 } else { ready.div_ceil(in_line as u64) }),
             };
-            let consumer = Arc::clone(&seat.consumer);
-            let wanted = share.min(seat.credit().into()).min(LONGEST_RUN) as u32;
-            let Some(room) = consumer.mailbox.room_for(&consumer) else {
-                self.state.consumers.end_turn(0, Wait::SocketFull);
-                passed_over += 1;
-                if passed_over == MOST_PASSED_OVER {
-                    return Err(Stop::OutOfBudget);
-                }
+            let Some((reserved, room)) = self.make_room(&consumer, share.min(credit.into()), &mut passed_over)? else {
                 continue;
             };
-            let reserved = consumer.reserve_window(wanted);
-            if reserved == 0 {
-                self.state.consumers.end_turn(0, Wait::PrefetchFull);
-                continue;
-            }
-            let next = self.take_next(reserved, room, budget);
+            let next = self.take_next(reserved, room, consumer.no_ack, budget);
             let count = next.as_ref().map_or(0, |next| next.as_ref().map_or(0, |dealt| dealt.run().count()));
             if count < reserved {
                 consumer.refund_window(reserved - count);
@@ -106,19 +104,51 @@ impl Locked<'_> {
         Ok(())
     }
 
+    /// Returns how many of `wanted` messages, and how many bytes, the consumer whose turn it is can take. If none, its
+    /// turn ends.
+    #[inline]
+    pub(super) fn make_room(
+        &mut self,
+        consumer: &Arc<Consumer>,
+        wanted: u64,
+        passed_over: &mut usize,
+    ) -> Result<Option<(u32, usize)>, Stop> {
+        let Some(room) = consumer.mailbox.room_for(consumer) else {
+            self.state.consumers.end_turn(0, Wait::SocketFull);
+            *passed_over += 1;
+            return if *passed_over == MOST_PASSED_OVER { Err(Stop::OutOfBudget) } else { Ok(None) };
+        };
+        let reserved = consumer.reserve_window(wanted.min(LONGEST_RUN) as u32);
+        if reserved == 0 {
+            self.state.consumers.end_turn(0, Wait::PrefetchFull);
+        }
+        Ok((reserved > 0).then_some((reserved, room)))
+    }
+
     /// The next messages that are fit to deliver, from the highest priority that has any.
-    fn take_next(&mut self, count: u32, bytes: usize, budget: &mut Budget) -> Result<Option<Dealt>, Stop> {
-        for priority in (0..=self.config.max_priority).rev() {
+    fn take_next(
+        &mut self,
+        count: u32,
+        bytes: usize,
+        no_ack: bool,
+        budget: &mut Budget,
+    ) -> Result<Option<Dealt>, Stop> {
+        if self.state.groups.is_some() {
+            let next = self.take_in_order(budget)?;
+            next.iter().filter(|_| no_ack).for_each(|dealt| self.note_gone(dealt.level, seqs_of(&dealt.taken)));
+            return Ok(next);
+        }
+        for (level, lane) in self.queue.lanes.levels() {
             // A message that expires this very millisecond still goes to a consumer: that is what a TTL of 0 means.
             let fit = match self.needs_vetting() {
-                true => self.clear_front(priority, self.now, count, budget)?.map_or(0, |front| front.fit),
+                true => self.clear_front(level, self.now, count, budget)?.map_or(0, |front| front.fit),
                 false => count,
             };
             if fit > 0
-                && let Some(taken) = self.queue.lane(priority).take(fit, bytes)?
+                && let Some(taken) = lane.take(fit, bytes)?
             {
                 self.state.next_expiry = None;
-                return Ok(Some(Dealt { priority, taken }));
+                return Ok(Some(Dealt { level, taken }));
             }
         }
         Ok(None)

@@ -4,16 +4,18 @@
 
 use std::sync::Arc;
 
-use wardmq_message_store::Error;
+use wardmq_message_store::{Error, Taken};
+use wardmq_protocol::Refusal;
 
 use super::config::Overflow;
 use super::letter::Reason;
 use super::mailbox::Parcel;
 use super::{Followup, Locked, Queue, seqs_of};
 use crate::message::Envelope;
+use crate::refuse;
 
-const STRETCH_COUNT: u32 = 4096;
-const STRETCH_BYTES: usize = 256 << 10;
+pub(super) const STRETCH_COUNT: u32 = 4096;
+pub(super) const STRETCH_BYTES: usize = 256 << 10;
 const RETRY_READ_MS: u64 = 5_000;
 /// What one discarded stretch costs besides its bytes, so that many small ones also end a turn.
 const STRETCH_OVERHEAD: usize = 512;
@@ -23,7 +25,7 @@ const PENDING_FOR_EXPIRY: u64 = 1024;
 /// The same for those over a length limit, which a consumer would get if they stayed.
 const PENDING_FOR_LENGTH: u64 = 1 << 18;
 
-/// What one hold of the lock may discard.
+/// What one hold of the lock may discard, or read in vain.
 pub(super) struct Budget {
     /// The timer does the rest.
     bytes: usize,
@@ -34,6 +36,16 @@ pub(super) struct Budget {
 impl Default for Budget {
     fn default() -> Self {
         Self { bytes: 1 << 20, pending_letters: u64::MAX }
+    }
+}
+
+impl Budget {
+    pub(super) fn check(&self) -> Result<(), Stop> {
+        if self.bytes == 0 { Err(Stop::OutOfBudget) } else { Ok(()) }
+    }
+
+    pub(super) fn spend_on(&mut self, stretch_bytes: usize) {
+        self.bytes = self.bytes.saturating_sub(stretch_bytes + STRETCH_OVERHEAD);
     }
 }
 
@@ -66,6 +78,12 @@ impl Queue {
     pub(crate) fn log_unreadable(&self, error: &Error) {
         tracing::error!(namespace = ?self.namespace, queue = ?self.name, %error, "cannot read stored messages");
     }
+
+    /// Logs the cause, which the refusal does not tell.
+    pub(crate) fn unreadable(&self, error: &Error) -> Refusal {
+        self.log_unreadable(error);
+        refuse::unreadable(self)
+    }
 }
 
 impl Locked<'_> {
@@ -74,53 +92,56 @@ impl Locked<'_> {
         self.state.has_expirations || config.message_ttl.is_some() || config.delivery_limit.is_some()
     }
 
+    pub(super) fn expiry_of(&self, record: &[u8]) -> u64 {
+        Envelope::decode(record).and_then(|message| message.expires_at(self.config.message_ttl)).unwrap_or(u64::MAX)
+    }
+
+    pub(super) fn is_over_delivery_limit(&self, returns: u32) -> bool {
+        self.config.delivery_limit.is_some_and(|limit| u64::from(returns) > limit)
+    }
+
     /// Discards until the lane starts with a message that lasts until `cutoff`, then counts up to `wanted` such.
     pub(super) fn clear_front(
         &mut self,
-        priority: u8,
+        level: u8,
         cutoff: u64,
         wanted: u32,
         budget: &mut Budget,
     ) -> Result<Option<Front>, Stop> {
-        let (queue, message_ttl) = (self.queue, self.config.message_ttl);
-        let expiry = |record: &[u8]| {
-            Envelope::decode(record).and_then(|message| message.expires_at(message_ttl)).unwrap_or(u64::MAX)
-        };
-        let mut look_at = wanted;
-        while let Some(front) = queue.lane(priority).peek(look_at, STRETCH_BYTES)? {
-            if self.config.delivery_limit.is_some_and(|limit| u64::from(front.returns) > limit) {
-                self.discard(priority, front.run.count(), Reason::DeliveryLimit, budget)?;
+        let (queue, mut look_at) = (self.queue, wanted);
+        while let Some(front) = queue.lane(level).peek(look_at, STRETCH_BYTES)? {
+            if self.is_over_delivery_limit(front.returns) {
+                self.discard(level, front.run.count(), Reason::DeliveryLimit, budget)?;
                 continue;
             }
-            let mut expiries = front.run.records().map(expiry);
+            let mut expiries = front.run.records().map(|record| self.expiry_of(record));
             let expires_at = expiries.next().unwrap_or(u64::MAX);
             if expires_at >= cutoff {
                 let fit = 1 + expiries.take(wanted as usize - 1).take_while(|&at| at >= cutoff).count() as u32;
                 return Ok(Some(Front { fit, expires_at }));
             }
             let expired = 1 + expiries.take_while(|&at| at < cutoff).count() as u32;
-            self.discard(priority, expired, Reason::Expired, budget)?;
+            self.discard(level, expired, Reason::Expired, budget)?;
             look_at = look_at.saturating_mul(4).min(STRETCH_COUNT);
         }
         Ok(None)
     }
 
-    fn discard(&mut self, priority: u8, count: u32, reason: Reason, budget: &mut Budget) -> Result<(), Stop> {
+    fn discard(&mut self, level: u8, count: u32, reason: Reason, budget: &mut Budget) -> Result<(), Stop> {
         if self.state.outbox.pending_count() >= budget.pending_letters {
             return Err(Stop::LettersFirst);
         }
-        if budget.bytes == 0 {
-            return Err(Stop::OutOfBudget);
-        }
-        if let Some(taken) = self.queue.lane(priority).take(count, STRETCH_BYTES)? {
-            budget.bytes = budget.bytes.saturating_sub(taken.run.bytes() + STRETCH_OVERHEAD);
-            let seqs = seqs_of(&taken);
-            let mut txn = self.store.begin();
-            self.bury(&mut txn, priority, seqs, Some(taken.run), reason);
-            txn.commit();
-            self.state.next_expiry = None;
+        budget.check()?;
+        if let Some(taken) = self.queue.lane(level).take(count, STRETCH_BYTES)? {
+            self.discard_taken(level, taken, reason, budget);
         }
         Ok(())
+    }
+
+    pub(super) fn discard_taken(&mut self, level: u8, taken: Taken, reason: Reason, budget: &mut Budget) {
+        budget.spend_on(taken.run.bytes());
+        self.bury(&mut self.store.begin(), level, seqs_of(&taken), Some(taken.run), reason);
+        self.state.next_expiry = None;
     }
 
     /// Applies lifetimes and length limits to what no consumer took.
@@ -142,8 +163,8 @@ impl Locked<'_> {
         let mut next = self.state.next_expiry.unwrap_or(0);
         if next <= self.now {
             next = u64::MAX;
-            for priority in 0..=self.config.max_priority {
-                if let Some(front) = self.clear_front(priority, self.now + 1, 1, budget)? {
+            for (level, _) in self.queue.lanes.levels() {
+                if let Some(front) = self.clear_front(level, self.now + 1, 1, budget)? {
                     next = next.min(front.expires_at);
                 }
             }
@@ -160,23 +181,23 @@ impl Locked<'_> {
     /// The front is what would be delivered next, so the highest priority goes first, as in RabbitMQ.
     fn drop_excess(&mut self, budget: &mut Budget) -> Result<(), Stop> {
         let queue = self.queue;
-        for priority in (0..=self.config.max_priority).rev() {
-            while queue.lane(priority).ready() > 0 && !self.has_room_for(0, 0) {
+        for (level, lane) in queue.lanes.levels() {
+            while lane.ready() > 0 && !self.has_room_for(0, 0) {
                 let too_many = self.config.max_length.map_or(0, |max| queue.ready().saturating_sub(max));
                 let count = match too_many {
-                    0 => self.count_covering_excess_bytes(priority)?,
+                    0 => self.count_covering_excess_bytes(level)?,
                     _ => too_many.min(STRETCH_COUNT.into()) as u32,
                 };
-                self.discard(priority, count, Reason::MaxLength, budget)?;
+                self.discard(level, count, Reason::MaxLength, budget)?;
             }
         }
         Ok(())
     }
 
-    fn count_covering_excess_bytes(&self, priority: u8) -> Result<u32, Stop> {
+    fn count_covering_excess_bytes(&self, level: u8) -> Result<u32, Stop> {
         let mut excess = self.config.max_bytes.map_or(0, |max| self.queue.ready_bytes().saturating_sub(max));
         let look_at = excess.clamp(1, STRETCH_COUNT.into()) as u32;
-        let Some(front) = self.queue.lane(priority).peek(look_at, STRETCH_BYTES)? else { return Ok(1) };
+        let Some(front) = self.queue.lane(level).peek(look_at, STRETCH_BYTES)? else { return Ok(1) };
         let needed = front.run.records().take_while(|record| {
             let is_needed = excess > 0;
             excess = excess.saturating_sub(Envelope::decode(record).map_or(0, |it| it.body_size(front.run.body())));

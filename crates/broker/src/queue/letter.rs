@@ -5,6 +5,7 @@
 use wardmq_message_store::{Body, Log, Run, RunBuilder, Store, Txn};
 use wardmq_protocol::Properties;
 
+use super::Queue;
 use crate::message::Envelope;
 
 const WAS_REFUSED: u8 = 128;
@@ -47,14 +48,15 @@ impl<'a> Letter<'a> {
         Some(Self { reason, was_refused: mark & WAS_REFUSED != 0, record, body })
     }
 
-    pub(crate) fn to_parked(self, store: &Store) -> ParkedLetter {
+    pub(crate) fn to_parked(self, store: &Store, of: &Queue) -> ParkedLetter {
         let message = Envelope::decode(self.record).unwrap_or_default();
         let mut builder = RunBuilder::default();
         builder.push(message.body_size(self.body) as u32, |out| {
             out.push(self.reason as u8 | if self.was_refused { WAS_REFUSED } else { 0 });
             out.extend_from_slice(self.record);
         });
-        let persistent = Properties::parse(message.properties).is_ok_and(|properties| properties.is_persistent());
+        let persistent =
+            of.declared.keeps_all() || Properties::parse(message.properties).is_ok_and(|it| it.is_persistent());
         ParkedLetter { run: builder.finish(store).with_body(self.body.cloned()), persistent }
     }
 }

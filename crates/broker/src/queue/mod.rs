@@ -5,44 +5,58 @@
 //!
 //! A queue knows nothing of exchanges or timers. What has to happen next goes into a [`Followup`].
 //!
-//! Locks are taken in this order: a namespace's topology, queues by slot, then a mailbox or the store.
+//! Locks are taken in this order: a namespace's topology, queues by slot, a stream's reader, then a mailbox or the store.
 
 mod config;
 mod consumers;
 mod dispatch;
+mod groups;
 mod head;
+mod lanes;
 mod letter;
 mod mailbox;
 mod outbox;
+mod retries;
+mod retry_rule;
+mod settling;
+mod stream;
 mod window;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::{Mutex, MutexGuard};
+pub use wardmq_access::QueueType;
 use wardmq_access::{Acl, Kind, Resource, SubjectId};
 use wardmq_message_store::{Log, Lsn, Run, Store, Taken, Txn};
 use wardmq_protocol::Refusal;
 
 use self::config::Overflow;
-pub use self::config::QueueType;
 pub(crate) use self::config::{QueueConfig, QueueSpec};
 pub use self::consumers::{Consumer, Subscription, Wait};
 use self::consumers::{Consumers, Seat};
 pub use self::dispatch::Dealt;
+use self::groups::Groups;
 use self::head::Stop;
+pub(crate) use self::lanes::Lanes;
 pub(crate) use self::letter::{Letter, ParkedLetter, Reason};
 pub use self::mailbox::{Mailbox, Parcel};
-use self::outbox::Dead;
 pub(crate) use self::outbox::{Bundle, Outbox, TURNED_AWAY_BYTES};
+pub(crate) use self::retries::Retries;
+pub use self::settling::Outcome;
+pub use self::stream::StreamOffset;
+pub(crate) use self::stream::{OFFSET_HEADER, Places, Reading, Stream};
 pub use self::window::ChannelWindow;
 use crate::controls::Controls;
+use crate::dedup::KeyMemory;
 use crate::message::Traits;
 use crate::meter::{Meters, Step};
 use crate::refuse;
 use crate::refuse::describe;
+use crate::side_log::SideLog;
 
 /// A queue that exists, or existed.
 pub struct Queue {
@@ -59,8 +73,7 @@ pub struct Queue {
     /// Whose limit on queues it counts against.
     pub(crate) creator: Option<SubjectId>,
     pub(crate) controls: Controls,
-    /// Indexed by priority.
-    pub(crate) lanes: Box<[Log]>,
+    pub(crate) lanes: Lanes,
     pub(crate) state: Mutex<State>,
     pub(crate) unacked: AtomicU64,
     pub(crate) meters: Meters,
@@ -74,7 +87,13 @@ pub(crate) struct Followup {
     /// The queues whose outboxes have letters to send on.
     pub(crate) dead_letters: Vec<Arc<Queue>>,
     /// The queues that want a visit, each with its time.
-    pub(crate) timers: Vec<(Arc<Queue>, u64)>,
+    pub(crate) timers: Vec<(Arc<Queue>, Due)>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Due {
+    At(u64),
+    Committed(Lsn),
 }
 
 impl Followup {
@@ -99,13 +118,34 @@ pub(crate) struct State {
     /// Dispatch waits for the timer. Trying sooner would give back a channel's window, which asks for another try.
     is_stalled: bool,
     outbox: Outbox,
+    pub(crate) keys: KeyMemory,
+    pub(crate) retries: Option<Box<Retries>>,
+    groups: Option<Box<Groups>>,
+    /// A stream has this, and nothing of `outbox`, `retries` and `groups`.
+    pub(crate) stream: Option<Box<Stream>>,
 }
 
 impl State {
     /// Recovered messages have not been looked at, so any of them may have an expiration.
-    pub(crate) fn new(now: u64, parked: Option<Log>) -> Self {
-        Self { has_expirations: true, last_used: now, outbox: Outbox::new(parked), ..Self::default() }
+    pub(crate) fn new(config: &QueueConfig, now: u64, parked: Option<Log>) -> Self {
+        let mut state = Self { has_expirations: true, last_used: now, outbox: Outbox::new(parked), ..Self::default() };
+        state.stream = config.is_stream().then(Box::default);
+        state.group_by(config.group_header.as_ref());
+        state
     }
+
+    fn group_by(&mut self, header: Option<&Arc<str>>) {
+        if self.groups.as_ref().map(|groups| &groups.header) != header {
+            self.groups = header.map(|header| Box::new(Groups::by(Arc::clone(header))));
+        }
+    }
+}
+
+/// What the store still has of a deleted queue.
+pub(crate) struct Remains {
+    pub(crate) logs: Vec<Log>,
+    /// Of its side logs and its readers' places.
+    pub(crate) keys: Vec<Vec<u8>>,
 }
 
 /// A queue, locked at one moment.
@@ -115,19 +155,6 @@ pub(crate) struct Locked<'a> {
     store: &'a Store,
     state: MutexGuard<'a, State>,
     now: u64,
-}
-
-/// What becomes of delivered messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// They are removed.
-    Acked,
-    /// They are dead-lettered or dropped.
-    Rejected,
-    /// They go back, flagged as redelivered.
-    Requeued,
-    /// They go back as if they had never left.
-    Peeked,
 }
 
 impl Queue {
@@ -147,8 +174,9 @@ impl Queue {
         self.namespace_meters.add(step, count, now);
     }
 
-    pub(crate) fn lane(&self, priority: u8) -> &Log {
-        &self.lanes[usize::from(priority).min(self.lanes.len() - 1)]
+    #[inline]
+    pub(crate) fn lane(&self, level: u8) -> &Log {
+        self.lanes.at(level)
     }
 
     /// Where its dead letters wait, if any ever have.
@@ -164,8 +192,9 @@ impl Queue {
         self.lanes.iter().map(Log::ready_weight).sum()
     }
 
-    pub(crate) fn holds_messages(&self, locked: &mut Locked) -> bool {
-        self.ready() + self.unacked.load(std::sync::atomic::Ordering::Relaxed) + locked.outbox().waiting() > 0
+    /// A stream's messages all count as ready, whoever holds them.
+    pub(crate) fn unacked(&self) -> u64 {
+        if self.declared.is_stream() { 0 } else { self.unacked.load(Relaxed) }
     }
 
     pub(crate) fn check_not_locked(&self, connection: u64) -> Result<(), Refusal> {
@@ -181,13 +210,30 @@ pub(crate) fn seqs_of(taken: &Taken) -> Range<u64> {
 }
 
 impl Locked<'_> {
-    /// Waiting dead letters go too, and are not counted.
+    /// Delayed retries go too. So do waiting dead letters, which are not counted.
     pub(crate) fn purge(&mut self) -> (u64, Lsn) {
         let mut txn = self.store.begin();
+        self.bring_back_all(&mut txn);
         let count = self.queue.lanes.iter().map(|lane| txn.purge(lane)).sum();
         self.state.outbox.purge(&mut txn, &self.queue.lanes);
+        let lsn = txn.commit();
+        self.state.groups.iter_mut().for_each(|groups| groups.note_purge(&self.queue.lanes));
         self.state.next_expiry = None;
-        (count, txn.commit())
+        (count, lsn)
+    }
+
+    /// How many messages wait for a retry, and the size of their bodies.
+    pub(crate) fn delayed(&self) -> (u64, u64) {
+        self.state.retries.as_ref().map_or((0, 0), |retries| retries.held())
+    }
+
+    /// The messages that no consumer holds: those that are ready or delayed, and dead letters.
+    pub(crate) fn waiting(&self) -> u64 {
+        self.queue.ready() + self.delayed().0 + self.state.outbox.waiting()
+    }
+
+    pub(crate) fn keys(&mut self) -> &mut KeyMemory {
+        &mut self.state.keys
     }
 
     pub(crate) fn is_deleted(&self) -> bool {
@@ -207,6 +253,10 @@ impl Locked<'_> {
         if config.counts_deliveries() {
             self.queue.lanes.iter().for_each(Log::count_returns);
         }
+        if config.deduplication.is_none() {
+            self.state.keys.forget_all(self.store);
+        }
+        self.state.group_by(config.group_header.as_ref());
         self.queue.config.store(config);
         self.state.next_expiry = None;
         self.wake_at(self.now, followup);
@@ -237,13 +287,26 @@ impl Locked<'_> {
             && config.max_bytes.is_none_or(|max| self.queue.ready_bytes() + bytes <= max)
     }
 
+    /// The same for a publisher, who also has to leave room for what will be ready again or has yet to leave.
+    pub(crate) fn has_room_to_publish(&self, count: u64, bytes: u64) -> bool {
+        let ((delayed, delayed_bytes), outbox) = (self.delayed(), &self.state.outbox);
+        let (dead, dead_bytes) =
+            if self.config.at_least_once { (outbox.waiting(), outbox.parked_bytes()) } else { (0, 0) };
+        self.has_room_for(count + delayed + dead, bytes + delayed_bytes + dead_bytes)
+    }
+
+    /// Whether such a message would outlive a restart here.
+    pub(crate) fn would_keep(&self, traits: Traits) -> bool {
+        self.config.keeps_all() || (traits.persistent && self.queue.spec.is_stored())
+    }
+
     pub(crate) fn append(&mut self, txn: &mut Txn, run: &Run, traits: Traits) {
-        let lane = self.queue.lane(traits.priority);
+        let lane = self.queue.lanes.for_priority(traits.priority, self.queue.id, txn);
         self.state.has_expirations |= traits.has_expiration;
         if self.state.next_expiry.is_some() && lane.ready() == 0 {
             self.state.next_expiry = None;
         }
-        txn.append(lane, run, traits.persistent);
+        txn.append(lane, run, traits.persistent || self.config.keeps_all());
         self.queue.count(Step::Published, run.count().into(), self.now);
     }
 
@@ -254,36 +317,20 @@ impl Locked<'_> {
         }
     }
 
-    pub(crate) fn settle(&mut self, txn: &mut Txn, priority: u8, seqs: Range<u64>, outcome: Outcome) {
-        let lane = self.queue.lane(priority);
-        match outcome {
-            Outcome::Acked => txn.settle(lane, seqs),
-            Outcome::Rejected => self.bury(txn, priority, seqs, None, Reason::Rejected),
-            Outcome::Requeued | Outcome::Peeked => {
-                txn.release(lane, seqs, outcome == Outcome::Requeued);
-                self.state.next_expiry = None;
-            }
-        }
-    }
-
-    /// Dead letters stay taken until they are safe in their target, so a crash in between loses none.
-    fn bury(&mut self, txn: &mut Txn, priority: u8, seqs: Range<u64>, run: Option<Run>, reason: Reason) {
-        if self.queue.controls.route.load().is_none() || self.state.deleted {
-            txn.settle(self.queue.lane(priority), seqs);
-        } else {
-            self.state.outbox.push(Dead { reason, priority, seqs, run });
-        }
-    }
-
-    pub(crate) fn add_consumer(&mut self, consumer: &Arc<Consumer>) -> Result<(), Refusal> {
+    pub(crate) fn check_admits(&self, subscription: &Subscription) -> Result<(), Refusal> {
         if self.state.deleted {
             return Err(refuse::not_found(self.queue));
         }
-        if !self.state.consumers.admits(consumer) || (consumer.exclusive && self.config.single_active_consumer) {
+        let exclusive = subscription.exclusive;
+        if !self.state.consumers.admits(exclusive) || (exclusive && self.config.single_active_consumer) {
             return Err(refuse::forbidden(format_args!("{} in exclusive use", describe(self.queue))));
         }
-        self.state.consumers.add(Arc::clone(consumer), self.config.single_active_consumer);
         Ok(())
+    }
+
+    /// For one that it [admits](Self::check_admits).
+    pub(crate) fn add_consumer(&mut self, consumer: &Arc<Consumer>) {
+        self.state.consumers.add(Arc::clone(consumer), &self.config);
     }
 
     /// Takes back whatever was handed to the consumer and has not left for its socket.
@@ -291,17 +338,10 @@ impl Locked<'_> {
         self.state.consumers.remove(consumer.id);
         for dealt in consumer.mailbox.recall(consumer.id) {
             consumer.refund_window(dealt.run().count());
-            self.take_back(&dealt);
+            self.take_back(Some(consumer), &dealt);
         }
+        self.part_with_reader(consumer);
         self.touch();
-    }
-
-    /// For messages that no client has seen, so they do not count as delivered.
-    pub(crate) fn take_back(&mut self, Dealt { priority, taken }: &Dealt) {
-        let mut txn = self.store.begin();
-        txn.release(self.queue.lane(*priority), seqs_of(taken), false);
-        txn.commit();
-        self.state.next_expiry = None;
     }
 
     /// Lets a waiting consumer go on, `settled` of its messages having been acked or returned.
@@ -309,26 +349,33 @@ impl Locked<'_> {
         self.state.consumers.resume(consumer_id, settled);
     }
 
-    /// Cancels the consumers and returns the logs to drop.
-    pub(crate) fn delete(&mut self) -> Vec<Log> {
+    /// Cancels the consumers.
+    pub(crate) fn delete(&mut self) -> Remains {
         self.state.deleted = true;
         for consumer in std::mem::take(&mut self.state.consumers).into_all() {
             Arc::clone(&consumer.mailbox).post(Parcel::Cancelled(consumer));
         }
-        let parked = std::mem::take(&mut self.state.outbox).into_parked();
-        self.queue.lanes.iter().cloned().chain(parked).collect()
+        let State { outbox, keys, retries, groups, stream, .. } = &mut *self.state;
+        *groups = None;
+        let mut logs: Vec<_> = self.queue.lanes.made_later().cloned().collect();
+        logs.extend(std::mem::take(keys).into_log().into_iter().chain(retries.take().and_then(|it| it.into_log())));
+        let mut keys: Vec<_> = logs.iter().filter(|log| log.is_durable()).map(|log| SideLog::key(log.id())).collect();
+        keys.extend(stream.take().into_iter().flat_map(|stream| stream.places.into_keys()));
+        logs.extend(self.queue.lanes.declared().iter().cloned().chain(std::mem::take(outbox).into_parked()));
+        Remains { logs, keys }
     }
 
     pub(crate) fn timer_fired(&mut self) {
         self.state.wakes_at = None;
         self.state.is_stalled = false;
         self.state.outbox.awaits_room = false;
+        self.state.stream.iter_mut().for_each(|stream| stream.timer_fired());
     }
 
     pub(crate) fn wake_at(&mut self, at: u64, followup: &mut Followup) {
         if !self.state.deleted && self.state.wakes_at.is_none_or(|armed| at < armed) {
             self.state.wakes_at = Some(at);
-            followup.timers.push((Arc::clone(self.queue), at));
+            followup.timers.push((Arc::clone(self.queue), Due::At(at)));
         }
     }
 
@@ -336,6 +383,10 @@ impl Locked<'_> {
     pub(crate) fn advance(&mut self, followup: &mut Followup) {
         if self.state.deleted {
             return;
+        } else if self.state.stream.is_some() {
+            return self.advance_stream(followup);
+        } else if self.state.retries.is_some() {
+            self.bring_back_due(followup);
         }
         let mut budget = head::Budget::default();
         let dispatched = self.dispatch(&mut budget);

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use wardmq_message_store::{Error, Log, Mark, Run, Store, Txn};
 
+use super::lanes::Lanes;
 use super::letter::{Letter, Reason};
 
 /// So much of the pending letters stays in memory. The others are read back.
@@ -22,7 +23,7 @@ const BUNDLE_BYTES: usize = 256 << 10;
 /// Neighbouring messages that died in a lane for one reason.
 pub(super) struct Dead {
     pub(super) reason: Reason,
-    pub(super) priority: u8,
+    pub(super) level: u8,
     pub(super) seqs: Range<u64>,
     /// The messages, unless they have to be read back.
     pub(super) run: Option<Run>,
@@ -96,10 +97,10 @@ impl Pending {
         self.kept_bytes += dead.bytes();
     }
 
-    fn next_dead(&mut self, lanes: &[Log]) -> Result<Option<Bundle>, Error> {
+    fn next_dead(&mut self, lanes: &Lanes) -> Result<Option<Bundle>, Error> {
         while let Some(front) = self.dead.front_mut() {
-            let (lane, first) = (&lanes[usize::from(front.priority)], front.seqs.start);
-            let origin = Origin::Lane(front.priority, front.reason);
+            let (lane, first) = (lanes.at(front.level), front.seqs.start);
+            let origin = Origin::Lane(front.level, front.reason);
             self.kept_bytes -= front.bytes();
             let run = match front.run.take() {
                 Some(run) => Some(run),
@@ -136,7 +137,7 @@ impl Outbox {
         pending.note(&dead);
         match pending.dead.back_mut() {
             Some(last)
-                if (last.reason, last.priority, last.seqs.end) == (dead.reason, dead.priority, dead.seqs.start)
+                if (last.reason, last.level, last.seqs.end) == (dead.reason, dead.level, dead.seqs.start)
                     && last.run.is_none()
                     && dead.run.is_none() =>
             {
@@ -153,7 +154,7 @@ impl Outbox {
     }
 
     /// The next letters to send on, those that are parked first.
-    pub(crate) fn next(&mut self, lanes: &[Log]) -> Result<Option<Bundle>, Error> {
+    pub(crate) fn next(&mut self, lanes: &Lanes) -> Result<Option<Bundle>, Error> {
         self.was_purged = false;
         if let Some(parked) = self.next_parked()? {
             return Ok(Some(parked));
@@ -187,9 +188,9 @@ impl Outbox {
         let seqs = first + u64::from(sent)..first + u64::from(run.count());
         match origin {
             _ if self.was_purged => store.begin().settle(&log, seqs),
-            Origin::Lane(priority, reason) => {
+            Origin::Lane(level, reason) => {
                 let (pending, dead) =
-                    (self.pending.get_or_insert_default(), Dead { reason, priority, seqs, run: Some(rest) });
+                    (self.pending.get_or_insert_default(), Dead { reason, level, seqs, run: Some(rest) });
                 pending.note(&dead);
                 pending.dead.push_front(dead);
             }
@@ -221,9 +222,9 @@ impl Outbox {
     }
 
     /// Removes all that waits.
-    pub(super) fn purge(&mut self, txn: &mut Txn, lanes: &[Log]) {
-        for Dead { priority, seqs, .. } in self.pending.take().unwrap_or_default().dead {
-            txn.settle(&lanes[usize::from(priority)], seqs);
+    pub(super) fn purge(&mut self, txn: &mut Txn, lanes: &Lanes) {
+        for Dead { level, seqs, .. } in self.pending.take().unwrap_or_default().dead {
+            txn.settle(lanes.at(level), seqs);
         }
         self.parked.iter().for_each(|log| _ = txn.purge(log));
         (self.to_retry, self.was_purged) = (0, true);
@@ -246,6 +247,11 @@ impl Outbox {
     /// How many letters are pending or parked.
     pub(crate) fn waiting(&self) -> u64 {
         self.pending_count() + self.parked.as_ref().map_or(0, Log::ready)
+    }
+
+    /// The size of the parked letters' bodies.
+    pub(super) fn parked_bytes(&self) -> u64 {
+        self.parked.as_ref().map_or(0, Log::ready_weight)
     }
 
     pub(crate) fn retry_parked(&mut self) {

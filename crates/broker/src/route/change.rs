@@ -44,7 +44,9 @@ pub struct RightsChange<'a> {
 pub enum KeptRoutes {
     /// Each goes on only if one of its authors still holds the rights.
     None,
-    /// The new owner becomes an author of those that have both ends among what it gets.
+    /// The new owner becomes an author of the bindings that have both ends among what it gets.
+    InnerBindings,
+    /// Also of the other such routes. They go by name and can come to lead elsewhere, so this takes its consent.
     Inner,
     /// Besides, `admins` stay an author of those that lead into what they give away.
     InnerAndAdmins,
@@ -101,7 +103,8 @@ impl Sides<'_> {
         let (source, destination) = route.ends(topology)?;
         let (owner, authors) = (self.acls.get(&destination.id())?.owner(), route.authors());
         let reach_before = |author: &Actor| route.reach_of(self.before, topology, author);
-        if self.acls.contains_key(&source.id()) && authors.reach(reach_before) == Reach::All {
+        let is_kept = self.change.routes != KeptRoutes::InnerBindings || matches!(route, Route::Binding(_));
+        if is_kept && self.acls.contains_key(&source.id()) && authors.reach(reach_before) == Reach::All {
             let owner = self.before.access.owner_as_author(owner);
             return authors.joined_by(&[owner], |author| route.reach_of(self.after, topology, author));
         }

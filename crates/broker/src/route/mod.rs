@@ -7,7 +7,7 @@ mod named;
 
 use std::sync::Arc;
 
-use wardmq_access::{Access, Action, Actor, Resource, SubjectId};
+use wardmq_access::{Access, Action, Actor, Resource};
 
 pub use self::change::{Departure, KeptRoutes, RightsChange};
 pub(crate) use self::change::{handovers, would_suspend};
@@ -65,17 +65,6 @@ impl Route {
             Self::Declared(source, route) => Some((source.clone(), route.target(topology)?)),
             Self::Policy(_) => None,
         }
-    }
-
-    /// The owner of where it leads, or else of where it begins, if they could keep it going by themselves.
-    pub(crate) fn owner_as_author(&self, access: &Access, topology: &Topology) -> Option<Actor> {
-        let end = match (self.ends(topology), self) {
-            (Some((_, destination)), _) => destination,
-            (None, Self::Declared(source, _)) => source.clone(),
-            (None, _) => return None,
-        };
-        let owner = access.owner_as_author(end.acl().filter(|acl| *acl.owner() != SubjectId::ADMINS)?.owner());
-        (self.reach_of(Judge::now(access), topology, &owner) != Reach::Nothing).then_some(owner)
     }
 
     /// Its authors once `maker` has made or repeated it, or `None` if they stay as they are.

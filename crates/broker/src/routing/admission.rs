@@ -131,7 +131,7 @@ impl Admission {
             let owner = match destination {
                 Destination::Queue(slot) => accounting.of_queue(slot),
                 Destination::Delay(slot) => accounting.of_exchange(slot),
-                Destination::Reply(_) => None,
+                Destination::Reply(_) | Destination::Keys(_) => None,
             };
             let Some(owner) = owner else { continue };
             if self.last_owner.0 != Arc::as_ptr(owner).addr() {

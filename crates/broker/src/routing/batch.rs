@@ -6,15 +6,18 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
-use wardmq_message_store::{Body, Lsn, Mark, RunBuilder, Store, Txn};
+use wardmq_message_store::{Body, Lsn, Mark, Run, RunBuilder, Store, Txn};
 
 use super::router::{Destination, Router};
+use super::sieve::Sieve;
 use crate::message::{Envelope, Traits};
 use crate::queue::{Followup, Locked, Parcel};
 use crate::reply::Recipient;
 
 /// Bounds the time for which one batch of publishes holds its locks, in appends and steps of routing.
 const MAX_COST: usize = 16_384;
+/// Looking a key up and remembering it, in the same unit.
+const COST_OF_SIFTING: usize = 4;
 
 #[derive(Default)]
 pub(crate) struct Batch {
@@ -30,6 +33,10 @@ pub(crate) struct Batch {
     slots: Vec<u32>,
     /// Which group each full queue turned away, by index into `destinations`.
     turned_away: Vec<usize>,
+    /// The same for where a group is a duplicate.
+    repeated: Vec<usize>,
+    /// The slot of the delayed-message exchange that its messages leave, if they do.
+    released_by: Option<u32>,
     /// The address of a body whose buffer is about to be handed over, and the group that waits for it.
     promised: Option<(usize, Option<usize>)>,
 }
@@ -41,6 +48,11 @@ struct Group {
     traits: Traits,
     /// A queue may turn it away, so it holds one message, of this size.
     lone_size: Option<u64>,
+    /// It may be a duplicate, so it holds one message. A dead letter never is: it has not been published again.
+    is_sifted: bool,
+    is_dead_letter: bool,
+    /// A quota has kept it from some of its places.
+    is_refused: bool,
     /// Its only message is a large one.
     body: Option<Body>,
 }
@@ -62,6 +74,15 @@ pub struct Committed {
 }
 
 impl Batch {
+    pub(crate) fn released_by(exchange: u32) -> Self {
+        Self { released_by: Some(exchange), ..Self::default() }
+    }
+
+    /// Of the message that was pushed last.
+    pub(crate) fn note_refusal(&mut self) {
+        self.groups.last_mut().into_iter().for_each(|group| group.is_refused = true);
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.groups.is_empty()
     }
@@ -109,11 +130,13 @@ impl Batch {
             && last.traits == traits
             && last.lone_size.is_none()
             && last.body.is_none()
+            && !last.is_sifted
+            && last.is_dead_letter == message.dead_lettered
             && self.destinations[last.destinations.clone()] == *to
         {
             last.end = end;
         } else {
-            self.start_group(router, message.body.len(), None, traits, to);
+            self.start_group(router, message, message.body.len(), None, traits, to);
         }
     }
 
@@ -135,7 +158,7 @@ impl Batch {
             _ => Some(body.cloned().unwrap_or_else(|| router.services.store.new_body(message.body.to_vec()))),
         };
         self.records.push(size as u32, |out| Envelope { body: &[], ..*message }.encode(out));
-        self.start_group(router, size, body, traits, to);
+        self.start_group(router, message, size, body, traits, to);
     }
 
     /// A message with this very body is not copied. [`Self::hand_over`] must follow it, before anything else.
@@ -149,17 +172,36 @@ impl Batch {
         }
     }
 
-    fn start_group(&mut self, router: Router, size: usize, body: Option<Body>, traits: Traits, to: &[Destination]) {
-        let may_refuse = |destination: &Destination| matches!(*destination, Destination::Queue(slot) if router.topology.queue_at(slot).config.load().refuses_when_full());
-        let lone_size = to.iter().any(may_refuse).then_some(size as u64);
+    fn start_group(
+        &mut self,
+        router: Router,
+        message: &Envelope,
+        size: usize,
+        body: Option<Body>,
+        traits: Traits,
+        to: &[Destination],
+    ) {
+        let (mut may_refuse, mut is_sifted) = (false, false);
+        for destination in to {
+            if let Destination::Queue(slot) = *destination {
+                let config = router.topology.queue_at(slot).config.load();
+                may_refuse |= config.refuses_when_full();
+                is_sifted |= config.deduplication.is_some();
+            }
+            is_sifted |= destination.key_memory().is_some();
+        }
+        is_sifted &= !message.dead_lettered;
         let first = self.destinations.len();
         self.destinations.extend_from_slice(to);
-        self.charge(to.len());
+        self.charge(to.len() * if is_sifted { COST_OF_SIFTING } else { 1 });
         self.groups.push(Group {
             end: self.records.mark(),
             destinations: first..self.destinations.len(),
             traits,
-            lone_size,
+            lone_size: may_refuse.then_some(size as u64),
+            is_sifted,
+            is_dead_letter: message.dead_lettered,
+            is_refused: false,
             body,
         });
     }
@@ -173,6 +215,7 @@ impl Batch {
         (self.cost, self.largest_charge) = (0, 0);
         self.slots.clear();
         self.turned_away.clear();
+        self.repeated.clear();
     }
 
     /// Appends everything, in one atomic record with whatever `also` does, and hands it to consumers.
@@ -194,7 +237,8 @@ impl Batch {
         self.slots.dedup();
         let mut queues: SmallVec<[Locked; 4]> =
             self.slots.iter().map(|&slot| topology.queue_at(slot).lock(&services.store, now)).collect();
-        self.find_full(&queues);
+        let mut sieve = self.groups.iter().any(|it| it.is_sifted).then(|| Sieve::new(router, &self.destinations, now));
+        run.iter().for_each(|run| self.find_refusals(router, run, &mut queues, &mut sieve));
         let met_full_queue = !self.turned_away.is_empty();
         if met_full_queue && when_full == WhenFull::CommitNothing {
             self.clear();
@@ -207,6 +251,8 @@ impl Batch {
             let messages = run.slice(std::mem::replace(&mut start, group.end), group.end).with_body(group.body.clone());
             for index in group.destinations.clone() {
                 match self.destinations[index] {
+                    _ if group.is_sifted && self.repeated.binary_search(&index).is_ok() => {}
+                    Destination::Keys(_) => {}
                     Destination::Queue(slot) if self.turned_away.binary_search(&index).is_ok() => {
                         queues[self.position(slot)].turn_away(&messages);
                     }
@@ -226,8 +272,14 @@ impl Batch {
                 }
             }
         }
+        let met_duplicate = sieve.as_mut().is_some_and(|sieve| sieve.remember(&mut txn, &mut queues));
         also(&mut txn);
-        let lsn = txn.commit();
+        let mut lsn = txn.commit();
+        // A duplicate is as safe as the message that it repeats, which may not be committed yet.
+        if met_duplicate {
+            lsn = services.store.latest();
+        }
+        drop(sieve);
 
         queues.into_iter().for_each(|mut queue| queue.advance(followup));
         for destination in &self.destinations {
@@ -244,21 +296,48 @@ impl Batch {
         self.slots.partition_point(|&other| other < slot)
     }
 
-    fn find_full(&mut self, queues: &[Locked]) {
-        let mut admitted: SmallVec<[(u64, u64); 4]> = SmallVec::new();
+    /// Finds where each message is a duplicate, and which full queues turn it away.
+    fn find_refusals(&mut self, router: Router, run: &Run, queues: &mut [Locked], sieve: &mut Option<Sieve>) {
+        let (mut admitted, mut start) = (SmallVec::<[(u64, u64); 4]>::new(), Mark::default());
+        let position = |slot| self.slots.partition_point(|&other| other < slot);
         for group in &self.groups {
-            let Some(size) = group.lone_size else { continue };
+            let from = std::mem::replace(&mut start, group.end);
+            if !group.is_sifted && group.lone_size.is_none() {
+                continue;
+            }
+            let mut sieve = sieve.as_mut().filter(|_| group.is_sifted);
+            let (to, turned_away_before) = (&self.destinations[group.destinations.clone()], self.turned_away.len());
+            let open = sieve.as_mut().map(|sieve| {
+                let mut open = to.to_vec();
+                run.slice(from, group.end).records().for_each(|it| sieve.sift(it, self.released_by, &mut open, queues));
+                open
+            });
             admitted.resize(queues.len(), (0, 0));
-            for index in group.destinations.clone() {
-                let Destination::Queue(slot) = self.destinations[index] else { continue };
-                let position = self.position(slot);
-                let (queue, (count, bytes)) = (&queues[position], admitted[position]);
-                if queue.config.refuses_when_full() && !queue.has_room_for(count + 1, bytes + size) {
-                    self.turned_away.push(index);
-                } else {
-                    admitted[position] = (count + 1, bytes + size);
+            for (index, destination) in group.destinations.clone().zip(to) {
+                if open.as_ref().is_some_and(|open| open.binary_search(destination).is_err()) {
+                    self.repeated.push(index);
+                } else if let (Destination::Queue(slot), Some(size)) = (*destination, group.lone_size) {
+                    let (queue, (count, bytes)) = (&queues[position(slot)], admitted[position(slot)]);
+                    let has_room =
+                        if group.is_dead_letter { Locked::has_room_for } else { Locked::has_room_to_publish };
+                    if queue.config.refuses_when_full() && !has_room(queue, count + 1, bytes + size) {
+                        self.turned_away.push(index);
+                    } else {
+                        admitted[position(slot)] = (count + 1, bytes + size);
+                    }
                 }
             }
+            let Some(sieve) = sieve else { continue };
+            let full = &self.turned_away[turned_away_before..];
+            let is_kept = |place: &Destination| match *place {
+                Destination::Queue(slot) => queues[position(slot)].would_keep(group.traits),
+                Destination::Delay(slot) => group.traits.persistent && router.topology.exchange_at(slot).0.spec.durable,
+                _ => false,
+            };
+            sieve.accept(|place| match place {
+                Destination::Keys(_) => (full.is_empty() && !group.is_refused).then(|| to.iter().any(is_kept)),
+                _ => full.iter().all(|&index| self.destinations[index] != place).then(|| is_kept(&place)),
+            });
         }
     }
 }

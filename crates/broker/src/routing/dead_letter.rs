@@ -61,7 +61,10 @@ fn park_turned_away(services: &Services, namespace: &Arc<Namespace>, queue: &Arc
         let log = parked_log(Router { services, namespace, topology: &topology }, queue, now);
         let mut locked = queue.lock(store, now);
         for bundle in locked.outbox().take_turned_away() {
-            bundle.letters().flatten().for_each(|letter| letter.to_parked(store).append_to(&mut store.begin(), &log));
+            bundle
+                .letters()
+                .flatten()
+                .for_each(|letter| letter.to_parked(store, queue).append_to(&mut store.begin(), &log));
         }
         locked.outbox().retry_parked();
     }
@@ -81,7 +84,7 @@ fn send_on(
     }
     let route = queue.controls.route.load_full();
     let mut post = Post::new(Router { services, namespace, topology: &topology }, queue, route.as_deref(), now);
-    let staged = post.stage_all(turn);
+    let staged = post.stage_all(turn, followup);
     post.commit(followup);
     turn.note_commit();
     turn.spend(STEPS_PER_QUEUE);

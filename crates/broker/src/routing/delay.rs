@@ -47,7 +47,8 @@ pub(crate) fn release_due(
             return None;
         }
         let router = Router { services, namespace, topology: &topology };
-        let release = Release { router, exchange, log, now, turn, batch: Batch::default(), found: Vec::new() };
+        let release =
+            Release { router, exchange, log, now, turn, batch: Batch::released_by(exchange.slot), found: Vec::new() };
         if !release.hand_out(&mut delayed, followup) && log.ready() == 0 {
             return Some(When::At(now + RETRY_MS));
         }

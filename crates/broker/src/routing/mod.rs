@@ -13,6 +13,7 @@ mod post;
 mod prepare;
 mod publisher;
 mod router;
+mod sieve;
 
 pub use self::admission::{Hold, Staged, Terms};
 pub use self::batch::Committed;

@@ -1,10 +1,12 @@
 //! One batch of a queue's dead letters: each goes to its targets, is parked, or is dropped for want of a target.
+//!
+//! With at-least-once dead-lettering none is dropped: one without a target is parked, and one with a full target waits.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use wardmq_message_store::{Error, Log};
+use wardmq_message_store::{Error, Log, Txn};
 use wardmq_protocol::Properties;
 
 use super::batch::{Batch, WhenFull};
@@ -49,7 +51,10 @@ pub(super) struct Post<'a> {
     /// `None` once the policy that set it up is gone.
     route: Option<&'a NamedRoute>,
     now: u64,
+    at_least_once: bool,
     batch: Batch,
+    /// A letter that has to reach all its targets, though one of them may be full.
+    doubtful: Batch,
     parked: Vec<ParkedLetter>,
     /// Where the staged letters are to be settled.
     sources: Vec<(Log, Range<u64>)>,
@@ -59,19 +64,22 @@ pub(super) struct Post<'a> {
 
 impl<'a> Post<'a> {
     pub(super) fn new(router: Router<'a>, queue: &'a Arc<Queue>, route: Option<&'a NamedRoute>, now: u64) -> Self {
-        let (batch, parked, sources, properties, found) = Default::default();
-        Self { router, queue, route, now, batch, parked, sources, properties, found }
+        let (batch, doubtful, parked, sources, properties, found) = Default::default();
+        let at_least_once = queue.config.load().at_least_once;
+        Self { router, queue, route, now, at_least_once, batch, doubtful, parked, sources, properties, found }
     }
 
     /// Takes letters from the outbox for as long as the turn lasts.
-    pub(super) fn stage_all(&mut self, turn: &mut Turn) -> Result<(), Stopped> {
+    pub(super) fn stage_all(&mut self, turn: &mut Turn, followup: &mut Followup) -> Result<(), Stopped> {
         let (store, queue) = (&self.router.services.store, self.queue);
         while turn.takes_more(store) {
             let next = queue.lock(store, self.now).outbox().next(&queue.lanes).map_err(Stopped::Unreadable)?;
             let Some(bundle) = next else { break };
+            self.spend_on_read(&bundle, turn);
             let (mut sent, mut outcome) = (0, Ok(()));
             for letter in bundle.letters() {
-                outcome = letter.map_or(Ok(()), |letter| self.stage(letter, turn));
+                let source = bundle.source.as_ref().map(|(log, first)| (log, first + u64::from(sent)));
+                outcome = letter.map_or(Ok(()), |it| self.stage(it, turn)).and_then(|()| self.let_go(source, followup));
                 if outcome.is_err() {
                     break;
                 }
@@ -80,7 +88,6 @@ impl<'a> Post<'a> {
                     break;
                 }
             }
-            self.note_source(&bundle, sent, turn);
             if sent < bundle.run.count() {
                 queue.lock(store, self.now).outbox().put_back(store, bundle, sent);
                 return outcome;
@@ -89,17 +96,28 @@ impl<'a> Post<'a> {
         Ok(())
     }
 
-    fn note_source(&mut self, bundle: &Bundle, sent: u32, turn: &mut Turn) {
+    fn spend_on_read(&self, bundle: &Bundle, turn: &mut Turn) {
         let Some((log, first)) = &bundle.source else { return };
-        let end = first + u64::from(sent);
-        match self.sources.last_mut().filter(|(last, _)| last.id() == log.id()) {
-            Some((_, seqs)) if seqs.end == *first => seqs.end = end,
-            last => {
-                let gap = last.map_or(0, |(_, seqs)| seqs.end.abs_diff(*first));
-                turn.spend_on_read(bundle.run.bytes(), gap);
-                self.sources.push((log.clone(), *first..end));
-            }
+        match self.sources.last().filter(|(last, _)| last.id() == log.id()) {
+            Some((_, seqs)) if seqs.end == *first => {}
+            last => turn.spend_on_read(bundle.run.bytes(), last.map_or(0, |(_, seqs)| seqs.end.abs_diff(*first))),
         }
+    }
+
+    /// Has the letter that was staged last leave its source as it enters its targets.
+    fn let_go(&mut self, source: Option<(&Log, u64)>, followup: &mut Followup) -> Result<(), Stopped> {
+        if !self.doubtful.is_empty() {
+            self.commit(followup);
+            let settle = |txn: &mut Txn| source.into_iter().for_each(|(log, seq)| txn.settle(log, seq..seq + 1));
+            let committed = self.doubtful.commit(self.router, self.now, WhenFull::CommitNothing, followup, settle);
+            return if committed.met_full_queue { Err(Stopped::NoRoom) } else { Ok(()) };
+        }
+        match (source, self.sources.last_mut()) {
+            (Some((log, seq)), Some((last, seqs))) if (last.id(), seqs.end) == (log.id(), seq) => seqs.end += 1,
+            (Some((log, seq)), _) => self.sources.push((log.clone(), seq..seq + 1)),
+            (None, _) => {}
+        }
+        Ok(())
     }
 
     fn stage(&mut self, letter: Letter, turn: &mut Turn) -> Result<(), Stopped> {
@@ -111,7 +129,7 @@ impl<'a> Post<'a> {
             Ok(true) => false,
             Ok(false) => return Err(Stopped::NoRoom),
             // As in RabbitMQ, a target that does not exist takes nothing.
-            Err(Closed::Missing) => letter.was_refused,
+            Err(Closed::Missing) => letter.was_refused || self.at_least_once,
             Err(Closed::Suspended) => true,
             Err(Closed::TooManySteps) => {
                 let Queue { namespace, name, .. } = &**self.queue;
@@ -120,7 +138,7 @@ impl<'a> Post<'a> {
             }
         };
         if is_parked {
-            self.parked.push(Letter { was_refused: true, ..letter }.to_parked(&self.router.services.store));
+            self.parked.push(Letter { was_refused: true, ..letter }.to_parked(&self.router.services.store, self.queue));
         }
         turn.spend_on_move(
             self.properties.len() + letter.record.len(),
@@ -160,25 +178,34 @@ impl<'a> Post<'a> {
         turn.spend(STEPS_PER_TARGET * self.found.len());
         self.found.retain(|destination| match *destination {
             Destination::Queue(slot) => !would_circle(&properties, &self.router.topology.queue_at(slot).name),
-            _ => true,
+            _ => destination.key_memory().is_none(),
         });
+        if self.at_least_once && self.found.is_empty() {
+            return Err(Closed::Missing);
+        }
         let has_room = !is_crowded(self.router, self.router.topology.accounting.of_queue(self.queue.slot), &self.found);
         if has_room && !self.found.is_empty() {
-            self.batch.push(self.router, &message, letter.body, Traits::of(&message, &properties), &self.found);
+            let may_refuse = |to: &Destination| matches!(*to, Destination::Queue(slot) if self.router.topology.queue_at(slot).config.load().refuses_when_full());
+            let batch = if self.at_least_once && self.found.iter().any(may_refuse) {
+                &mut self.doubtful
+            } else {
+                &mut self.batch
+            };
+            batch.push(self.router, &message, letter.body, Traits::of(&message, &properties), &self.found);
         }
         Ok(has_room)
     }
 
-    pub(super) fn commit(mut self, followup: &mut Followup) {
+    pub(super) fn commit(&mut self, followup: &mut Followup) {
         let waiting_room = (!self.parked.is_empty()).then(|| {
             self.router.namespace.letters_wait.store(true, SeqCst);
             parked_log(self.router, self.queue, self.now)
         });
         self.batch.commit(self.router, self.now, WhenFull::TurnAway, followup, |txn| {
             if let Some(log) = &waiting_room {
-                self.parked.iter().for_each(|letter| letter.append_to(txn, log));
+                self.parked.drain(..).for_each(|letter| letter.append_to(txn, log));
             }
-            self.sources.into_iter().for_each(|(log, seqs)| txn.settle(&log, seqs));
+            self.sources.drain(..).for_each(|(log, seqs)| txn.settle(&log, seqs));
         });
     }
 }

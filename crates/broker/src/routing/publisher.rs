@@ -77,6 +77,9 @@ impl Publisher {
         }
         let Prepared { message, properties, .. } = &prepared;
         self.batch.push(origin.router, message, None, Traits::of(message, properties), &self.routes.found);
+        if staged == Staged::OverQuota {
+            self.batch.note_refusal();
+        }
         Ok(staged)
     }
 

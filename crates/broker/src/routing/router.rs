@@ -26,13 +26,21 @@ const MANY_FOUND: usize = 65_536;
 const MAX_ROUTING_STEPS: usize = 10_000_000;
 
 /// Slots hold only while the topology stays locked.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Destination {
     Queue(u32),
     /// A delayed-message exchange, by its slot.
     Delay(u32),
     /// A direct reply's recipient, by its index in the batch.
     Reply(u32),
+    /// The key memory of a deduplicating exchange on the way, by its slot. No route has only such places.
+    Keys(u32),
+}
+
+impl Destination {
+    pub(super) fn key_memory(self) -> Option<u32> {
+        if let Self::Keys(slot) = self { Some(slot) } else { None }
+    }
 }
 
 /// Why a message cannot take its route.
@@ -98,7 +106,26 @@ impl Router<'_> {
         turn: &mut Turn,
         found: &mut Vec<Destination>,
     ) -> Result<(), Closed> {
-        self.walk(exchange, message, Attempt::Real, found).charged_to(turn).map(drop)
+        let walked = self.walk(exchange, message, Attempt::Real, found);
+        // It saw the key when the message came.
+        found.retain(|destination| *destination != Destination::Keys(exchange.slot));
+        walked.charged_to(turn).map(drop)
+    }
+
+    /// Where a message goes if the exchanges `closed` drop it. It starts at `start`, or else at the exchange `named`.
+    pub(super) fn walk_around(
+        self,
+        start: Option<u32>,
+        named: &[u8],
+        message: &Routable,
+        closed: &[u32],
+    ) -> Vec<Destination> {
+        let start = start.or_else(|| Some(self.topology.exchange(str::from_utf8(named).ok()?)?.slot));
+        let (mut visits, mut found) = (Visits::default(), Vec::new());
+        closed.iter().for_each(|&slot| _ = visits.is_new(slot));
+        start.into_iter().for_each(|start| visits.plan(start));
+        self.visit_all(visits, message, Attempt::Trial, &mut found);
+        found
     }
 
     /// For a dead letter of `source`.
@@ -161,18 +188,31 @@ impl Router<'_> {
         Ok(Some(exchange.slot))
     }
 
-    /// Gives up once it has taken more than [`MAX_ROUTING_STEPS`].
     fn walk(self, start: &Exchange, message: &Routable, attempt: Attempt, found: &mut Vec<Destination>) -> Walked {
+        let mut visits = Visits::default();
+        visits.plan(start.slot);
+        self.visit_all(visits, message, attempt, found)
+    }
+
+    /// Gives up once it has taken more than [`MAX_ROUTING_STEPS`].
+    #[inline]
+    fn visit_all(
+        self,
+        mut visits: Visits,
+        message: &Routable,
+        attempt: Attempt,
+        found: &mut Vec<Destination>,
+    ) -> Walked {
         let revision = self.namespace.revision();
         let (mut keys_decide, mut met_suspended) = (true, false);
         let counted = u64::from(attempt == Attempt::Real);
         let (mut cost, mut thin_out_at) = (0, MANY_FOUND);
-        let mut visits = Visits::default();
-        let mut next = Some(start.slot);
-        visits.is_new(start.slot);
-        while let Some(slot) = next.filter(|_| cost <= MAX_ROUTING_STEPS) {
+        while let Some(slot) = visits.planned.pop().filter(|_| cost <= MAX_ROUTING_STEPS) {
             let (exchange, table) = self.topology.exchange_at(slot);
             keys_decide &= !table.reads_properties() && exchange.delay.is_none();
+            if exchange.deduplication.load().is_some() {
+                found.push(Destination::Keys(slot));
+            }
             if exchange.delay.is_some() && requested_delay(message.properties).is_some() {
                 found.push(Destination::Delay(slot));
             } else {
@@ -207,9 +247,11 @@ impl Router<'_> {
                     }
                 }
             }
-            next = visits.planned.pop();
         }
         each_once(found);
+        if let Some(Destination::Keys(_)) = found.first() {
+            found.clear();
+        }
         if met_suspended {
             self.namespace.turned_away.fetch_add(counted, Relaxed);
         }

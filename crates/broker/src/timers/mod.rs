@@ -3,17 +3,19 @@
 mod line;
 mod schedule;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use wardmq_message_store::Lsn;
 
 use self::schedule::{Schedule, Tenant};
 use crate::controls::Controls;
 use crate::delayed::SliceBudget;
 use crate::exchange::Exchange;
 use crate::namespace::Namespace;
-use crate::queue::{Followup, Queue};
+use crate::queue::{Due, Followup, Queue};
 
 /// Many changes in a row share one look at the routes.
 const REVIEW_DELAY_MS: u64 = 20;
@@ -39,7 +41,9 @@ struct Schedules {
     timed: Schedule<Errand>,
     /// Due as soon as the store has room for messages to move.
     awaiting_room: Schedule<Errand>,
-    /// The two take turns.
+    /// By id. Each joins the timed ones once the store has committed so much.
+    awaiting_commit: BTreeMap<(Lsn, u64), (Tenant, Errand)>,
+    /// The first two take turns.
     is_timed_first: bool,
 }
 
@@ -48,12 +52,14 @@ struct Schedules {
 pub(crate) enum When {
     At(u64),
     ThereIsRoom,
+    Committed(Lsn),
 }
 
 /// What there is to wait for while no job is due.
 pub(crate) struct Idle {
     pub(crate) ms: u64,
     pub(crate) awaits_room: bool,
+    pub(crate) awaits_commit: Option<Lsn>,
 }
 
 impl Timers {
@@ -66,6 +72,7 @@ impl Timers {
         let is_sooner = match when {
             When::At(at) => self.schedules.lock().timed.arm(id, at, new),
             When::ThereIsRoom => self.schedules.lock().awaiting_room.arm(id, 0, new),
+            When::Committed(lsn) => self.schedules.lock().awaiting_commit.insert((lsn, id), new()).is_none(),
         };
         if is_sooner {
             self.has_earlier.notify_one();
@@ -77,8 +84,12 @@ impl Timers {
     }
 
     pub(crate) fn arm_queues(&self, namespace: &Arc<Namespace>, followup: &mut Followup) {
-        for (queue, at) in followup.timers.drain(..) {
-            self.visit(namespace, &queue, When::At(at));
+        for (queue, due) in followup.timers.drain(..) {
+            let when = match due {
+                Due::At(at) => When::At(at),
+                Due::Committed(lsn) => When::Committed(lsn),
+            };
+            self.visit(namespace, &queue, when);
         }
     }
 
@@ -105,8 +116,11 @@ impl Timers {
     }
 
     /// The job whose turn it is.
-    pub(crate) fn next(&self, now: u64, has_room: bool) -> Result<Errand, Idle> {
-        let Schedules { timed, awaiting_room, is_timed_first } = &mut *self.schedules.lock();
+    pub(crate) fn next(&self, now: u64, has_room: bool, committed: Lsn) -> Result<Errand, Idle> {
+        let Schedules { timed, awaiting_room, awaiting_commit, is_timed_first } = &mut *self.schedules.lock();
+        for ((_, id), errand) in awaiting_commit.extract_if(..=(committed, u64::MAX), |_, _| true) {
+            timed.arm(id, now, || errand);
+        }
         *is_timed_first = !*is_timed_first;
         let mut waited = || if has_room { awaiting_room.pop_due(now) } else { None };
         let next =
@@ -114,6 +128,7 @@ impl Timers {
         next.ok_or_else(|| Idle {
             ms: timed.first_due().map_or(u64::MAX, |at| at.saturating_sub(now)),
             awaits_room: awaiting_room.first_due().is_some(),
+            awaits_commit: awaiting_commit.keys().next().map(|&(lsn, _)| lsn),
         })
     }
 }

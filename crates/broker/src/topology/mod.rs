@@ -21,12 +21,13 @@ pub(crate) use self::remembered::{Remembered, Spec};
 use crate::arguments::Arguments;
 use crate::binding::{Binding, BindingName};
 use crate::controls::Controls;
+use crate::dedup::{Deduplication, KeyMemory};
 use crate::exchange::{Delay, Exchange, ExchangeOptions};
 use crate::matching::{Routing, RoutingTable};
 use crate::memory::Charge;
 use crate::meter::Meters;
 use crate::policy::ResourcePolicy;
-use crate::queue::{Queue, QueueConfig, QueueSpec, State};
+use crate::queue::{Lanes, Queue, QueueConfig, QueueSpec, State};
 use crate::quota::Tally;
 use crate::resource::QueueOrExchange;
 use crate::sparse::shrink_if_sparse;
@@ -71,7 +72,7 @@ pub(crate) struct NewQueue<'a> {
     pub(crate) config: QueueConfig,
     pub(crate) creator: Option<SubjectId>,
     pub(crate) controls: Controls,
-    pub(crate) lanes: Box<[Log]>,
+    pub(crate) lanes: Lanes,
     pub(crate) state: State,
 }
 
@@ -82,6 +83,8 @@ pub(crate) struct NewExchange<'a> {
     pub(crate) routing: Routing,
     pub(crate) controls: Controls,
     pub(crate) delay: Option<Log>,
+    pub(crate) deduplication: Option<Arc<Deduplication>>,
+    pub(crate) keys: KeyMemory,
 }
 
 impl Topology {
@@ -235,6 +238,8 @@ impl Topology {
             spec: new.spec,
             controls: new.controls,
             delay: new.delay.map(|log| Delay { log, due: Mutex::default() }),
+            deduplication: new.deduplication.into(),
+            keys: Mutex::new(new.keys),
         });
         self.exchange_slots.insert(Arc::clone(&exchange.name), exchange.slot);
         self.load += Load::of(&QueueOrExchange::Exchange(Arc::clone(&exchange)));

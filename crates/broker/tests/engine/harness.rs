@@ -126,7 +126,7 @@ impl Harness {
     pub(crate) fn subscribe(&self, queue: Queue) -> Result<Arc<Consumer>, Refusal> {
         let (tag, window) = (queue.to_string().into(), Arc::new(ChannelWindow::new(1, 1000)));
         let subscription = Subscription { tag, window, no_ack: false, exclusive: false, priority: 0 };
-        self.reader.subscribe(&self.reader.queue(&queue.to_string())?, subscription, PREFETCH)
+        self.reader.subscribe(&self.reader.queue(&queue.to_string())?, subscription, PREFETCH, &Table::default())
     }
 
     pub(crate) fn get(&self, queue: Queue) -> Result<Option<(Entry, Held)>, Refusal> {

@@ -260,7 +260,7 @@ impl World {
         self.harness.renew();
         assert!(self.consumers.iter().all(|consumer| self.harness.reader.check_consume(consumer.queue()).is_err()));
         let held = std::mem::take(&mut self.held).into_values().collect();
-        self.harness.reader.release(std::mem::take(&mut self.consumers), held);
+        self.harness.reader.release(std::mem::take(&mut self.consumers), held, Outcome::Failed);
         self.model.disconnect();
     }
 

@@ -14,6 +14,7 @@ mod monitoring;
 mod namespaces;
 mod outcome;
 pub(crate) mod process;
+mod readers;
 mod reservations;
 mod resources;
 mod scopes;
@@ -35,6 +36,7 @@ const OWN: &[fn() -> Routes] = &[
     scopes::routes,
     reservations::routes,
     resources::routes,
+    readers::routes,
     explain::routes,
     login_test::routes,
     manifest::routes,

@@ -35,6 +35,8 @@ struct NamespaceEdit {
     /// `enforce`, `audit`, `off`, or `inherit` for the broker's mode.
     write_mode: Option<String>,
     stamp: Option<bool>,
+    /// `classic`, `quorum` or `stream`.
+    default_queue_type: Option<String>,
     #[serde(default, deserialize_with = "nullable")]
     max_connections: Option<Option<u32>>,
     #[serde(default, deserialize_with = "nullable")]
@@ -54,6 +56,7 @@ impl NamespaceEdit {
         settings.modes.read = self.read_mode.as_deref().map_or(Ok(settings.modes.read), parse_mode)?;
         settings.modes.write = self.write_mode.as_deref().map_or(Ok(settings.modes.write), parse_mode)?;
         settings.stamp = self.stamp.unwrap_or(settings.stamp);
+        settings.queue_type = self.default_queue_type.as_deref().map_or(Ok(settings.queue_type), str::parse)?;
         settings.limits.connections = self.max_connections.unwrap_or(settings.limits.connections);
         settings.limits.queues = self.max_queues.unwrap_or(settings.limits.queues);
         settings.limits.bytes = self.max_bytes.unwrap_or(settings.limits.bytes);
@@ -78,7 +81,7 @@ async fn add_namespace(call: Call, Json(new): Json<NewNamespace>) -> Result<(Sta
     Ok((StatusCode::CREATED, Json(namespace)))
 }
 
-/// Change a namespace's modes, stamping or limits
+/// Change a namespace's settings
 #[utoipa::path(
     patch, path = "/api/ward/namespaces/{name}", request_body = NamespaceEdit,
     responses((status = OK, body = NamespaceView))

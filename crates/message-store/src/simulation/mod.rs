@@ -51,6 +51,7 @@ pub(crate) fn tiny_options() -> Options {
         merged_spans: 3,
         unread_memory: 600,
         read_memory: 2000,
+        tail_memory: 2048,
         spill_lag: 600,
         writer_lag: 4000,
         checkpoint: 800,

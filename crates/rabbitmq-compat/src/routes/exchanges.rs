@@ -37,6 +37,8 @@ struct ExchangeView {
     owner: Option<String>,
     /// The policy in force on it.
     policy: Option<String>,
+    /// The duplicates that it has dropped since the broker started.
+    messages_deduplicated: u64,
 }
 
 impl ExchangeView {
@@ -102,6 +104,7 @@ impl VisibleExchange {
             arguments: table::to_json(exchange.arguments.view()),
             owner: call.visibility().owner(seen),
             policy: exchange.policy,
+            messages_deduplicated: exchange.duplicates,
             ..named
         })
     }

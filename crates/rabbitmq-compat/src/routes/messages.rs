@@ -1,14 +1,16 @@
 //! Publishing one message, and taking or peeking at a few.
 
+use std::time::UNIX_EPOCH;
+
 use axum::extract::DefaultBodyLimit;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_admin::table::Object;
-use wardmq_admin::{Message, Outcome, table};
+use wardmq_admin::{Message, Outcome, StreamOffset, table};
 use wardmq_http_api::{Call, Json, Routes};
 use wardmq_protocol::{Properties, PropertyFields, Publish};
 
@@ -75,6 +77,23 @@ struct Fetch {
     /// The most bytes of each body to return.
     #[serde(default, deserialize_with = "crate::body::number")]
     truncate: Option<usize>,
+    /// Where to begin in a stream, with `peek`: `first`, `last`, an offset, an age such as `1h`, or a time in UTC such as
+    /// `2026-05-01T12:00:00Z`.
+    #[schema(value_type = Option<String>)]
+    offset: Option<Value>,
+}
+
+impl Fetch {
+    fn start(&self) -> Result<Option<StreamOffset>> {
+        let Some(offset) = &self.offset else { return Ok(None) };
+        if !matches!(self.ackmode, AckMode::Peek) {
+            return Err(Failure::invalid("an offset needs the ackmode peek"));
+        }
+        let text = offset.as_str().map_or_else(|| offset.to_string(), str::to_owned);
+        let time = humantime::parse_rfc3339_weak(&text).ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let start = time.map_or_else(|| text.parse(), |time| Ok(StreamOffset::Since(time.as_secs())));
+        start.map(Some).map_err(|why| Failure::invalid(format_args!("offset: {why}")))
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -204,11 +223,12 @@ async fn get_messages(call: Call, at: Place, Body(fetch): Body<Fetch>) -> Result
     }
     let outcome = match fetch.ackmode {
         AckMode::AckRequeueTrue => (Outcome::Requeued, "ack_requeue_true"),
-        AckMode::RejectRequeueTrue => (Outcome::Requeued, "reject_requeue_true"),
+        AckMode::RejectRequeueTrue => (Outcome::Failed, "reject_requeue_true"),
         AckMode::AckRequeueFalse => (Outcome::Acked, "ack_requeue_false"),
         AckMode::RejectRequeueFalse => (Outcome::Rejected, "reject_requeue_false"),
         AckMode::Peek => (Outcome::Peeked, "peek"),
     };
-    let messages = call.admin.fetch(&call.who, &at.vhost, &at.name, fetch.count.min(MAX_GET_COUNT), outcome).await?;
+    let wanted = (fetch.count.min(MAX_GET_COUNT), fetch.start()?);
+    let messages = call.admin.fetch(&call.who, &at.vhost, &at.name, wanted, outcome).await?;
     Ok(Json(messages.into_iter().map(|message| MessageView::of(&message, &fetch)).collect()))
 }

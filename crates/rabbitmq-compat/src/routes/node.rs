@@ -137,7 +137,7 @@ async fn show_overview(Call { admin, who }: Call, listing: Listing) -> Result<Re
     for queue in visibility.resources(Kind::Queues, None)?.filter_map(|seen| visibility.queue_info(&seen)) {
         objects.queues += 1;
         objects.consumers += queue.consumers;
-        messages.messages += queue.ready + queue.unacked;
+        messages.messages += queue.messages();
         messages.messages_ready += queue.ready;
         messages.messages_unacknowledged += queue.unacked;
         stats.add(&queue.traffic);

@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 use wardmq_access::Kind;
 use wardmq_admin::table::{Object, flag};
 use wardmq_admin::{
-    Admin, Declaration, DeleteIf, FlowState, QueueOptions, QueueType, Visibility, Visible, key_of, table,
+    Admin, Declaration, DeleteIf, FlowState, QueueOptions, ReaderView, Visibility, Visible, key_of, table,
 };
 use wardmq_http_api::{Call, Path, Query, Routes};
 
@@ -35,7 +35,7 @@ pub(super) fn routes() -> Routes {
 struct QueueView {
     name: String,
     vhost: String,
-    /// `classic` or `quorum`, as declared.
+    /// `classic`, `quorum` or `stream`.
     #[serde(rename = "type")]
     kind: &'static str,
     /// `running`, `flow` while its publishers are held back, or `down` once the message store has failed.
@@ -50,13 +50,23 @@ struct QueueView {
     /// The policy in force on it.
     policy: Option<String>,
     consumers: usize,
-    /// Ready and unacknowledged.
+    /// Ready, unacknowledged and delayed.
     messages: u64,
     messages_ready: u64,
     messages_unacknowledged: u64,
     message_bytes_ready: u64,
-    /// Dead letters that wait for a suspended route.
+    /// Those that wait for a delayed retry.
+    messages_delayed: u64,
+    /// Dead letters that wait for their route or their target.
     dead_letters_waiting: u64,
+    /// The duplicates that it has dropped since the broker started.
+    messages_deduplicated: u64,
+    /// Of a stream: the offset of its oldest message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_offset: Option<u64>,
+    /// Of a stream: the offset that its next message will get.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_offset: Option<u64>,
     message_stats: MessageStats,
 }
 
@@ -66,6 +76,8 @@ struct QueueDetails {
     queue: QueueView,
     effective_policy_definition: Object,
     consumer_details: Vec<ConsumerView>,
+    /// Of a stream: the readers whose places it remembers.
+    named_readers: Vec<ReaderView>,
 }
 
 impl QueueView {
@@ -74,7 +86,7 @@ impl QueueView {
         Some(Self {
             name: name.to_owned(),
             vhost: vhost.to_owned(),
-            kind: if queue.queue_type == QueueType::Quorum { "quorum" } else { "classic" },
+            kind: queue.queue_type.word(),
             state,
             node: node_name(),
             durable: queue.durable,
@@ -82,13 +94,17 @@ impl QueueView {
             exclusive: queue.exclusive,
             arguments: table::to_json(queue.arguments.view()),
             owner: visibility.owner(seen),
+            messages: queue.messages(),
             policy: queue.policy,
             consumers: queue.consumers,
-            messages: queue.ready + queue.unacked,
             messages_ready: queue.ready,
             messages_unacknowledged: queue.unacked,
             message_bytes_ready: queue.ready_bytes,
+            messages_delayed: queue.delayed,
             dead_letters_waiting: queue.dead_letters_waiting,
+            messages_deduplicated: queue.duplicates,
+            first_offset: queue.offsets.as_ref().map(|offsets| offsets.start),
+            next_offset: queue.offsets.map(|offsets| offsets.end),
             message_stats: MessageStats::of(&queue.traffic),
         })
     }
@@ -103,16 +119,18 @@ impl QueueView {
         }
         let queue = visibility.queue_info(seen)?;
         Some(match field {
-            "type" => (queue.queue_type == QueueType::Quorum).into(),
+            "type" => Rank::Text(queue.queue_type.word().into()),
             "durable" => queue.durable.into(),
             "auto_delete" => queue.auto_delete.into(),
             "exclusive" => queue.exclusive.into(),
             "policy" => queue.policy.into(),
             "consumers" => (queue.consumers as u64).into(),
-            "messages" => (queue.ready + queue.unacked).into(),
+            "messages" => queue.messages().into(),
             "messages_ready" => queue.ready.into(),
             "messages_unacknowledged" => queue.unacked.into(),
             "message_bytes_ready" => queue.ready_bytes.into(),
+            "messages_delayed" => queue.delayed.into(),
+            "messages_deduplicated" => queue.duplicates.into(),
             "dead_letters_waiting" => queue.dead_letters_waiting.into(),
             _ => match field.split_once('.')? {
                 ("message_stats", within) => Rank::Number(MessageStats::of(&queue.traffic).figure(within)?),
@@ -175,8 +193,8 @@ async fn show_queue(call: Call, at: Place, listing: Listing) -> Result<Response>
         .ok_or_else(|| at.missing(Kind::Queues))?;
     let keys = call.visibility().policy_keys(&seen);
     let effective_policy_definition = keys.map(|keys| table::to_json(keys.view())).unwrap_or_default();
-    let consumer_details = consumers_of(&call, &seen);
-    Ok(listing.respond_one(QueueDetails { queue, effective_policy_definition, consumer_details }))
+    let (consumer_details, named_readers) = (consumers_of(&call, &seen), call.visibility().readers(&seen));
+    Ok(listing.respond_one(QueueDetails { queue, effective_policy_definition, consumer_details, named_readers }))
 }
 
 /// Declare a queue

@@ -14,10 +14,8 @@ use wardmq_user_store::Namespace;
 use super::users::{LimitPath, RabbitLimit, edit_limit};
 use crate::body::Body;
 use crate::definitions::{VhostEntry, limits_to_json};
-use crate::failure::{Failure, Result, put_status};
+use crate::failure::{Result, put_status};
 use crate::listing::Listing;
-
-const QUEUE_TYPE: &str = "classic";
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -50,14 +48,15 @@ impl RabbitVhost {
     fn of(call: &Call, namespace: &Namespace) -> Self {
         let Namespace { description, tags, .. } = namespace.clone();
         let totals = call.admin.namespace_totals(&call.who, namespace.name());
+        let default_queue_type = namespace.settings.queue_type.word();
         Self {
             name: namespace.name().into(),
-            metadata: json!({"description": description, "tags": tags, "default_queue_type": QUEUE_TYPE}),
+            metadata: json!({"description": description, "tags": tags, "default_queue_type": default_queue_type}),
             description,
             tags,
-            default_queue_type: QUEUE_TYPE,
+            default_queue_type,
             tracing: false,
-            messages: totals.map(|totals| totals.ready + totals.unacked),
+            messages: totals.map(|totals| totals.ready + totals.unacked + totals.delayed),
             messages_ready: totals.map(|totals| totals.ready),
             messages_unacknowledged: totals.map(|totals| totals.unacked),
         }
@@ -83,16 +82,17 @@ async fn rabbit_vhost(call: Call, Path(vhost): Path<String>, listing: Listing) -
     Ok(listing.respond_one(RabbitVhost::of(&call, &call.admin.usable_namespace(&call.who, &vhost)?)))
 }
 
-/// Add a virtual host, or change its description and tags
+/// Add a virtual host, or change its description, tags and default queue type
 #[utoipa::path(
     put, path = "/api/vhosts/{vhost}", request_body = VhostEntry, responses((status = CREATED), (status = NO_CONTENT))
 )]
 async fn rabbit_put_vhost(call: Call, Path(vhost): Path<String>, Body(entry): Body<VhostEntry>) -> Result<StatusCode> {
-    let queue_type = entry.default_queue_type.unwrap_or_default().to_lowercase();
-    if !["", "undefined", QUEUE_TYPE].contains(&queue_type.as_str()) {
-        return Err(Failure::invalid("the default queue type is always classic; have clients give x-queue-type"));
-    }
-    Ok(put_status(call.commit(|change| change.put_namespace(&vhost, entry.description, entry.tags)).await?))
+    // The first step checks the caller's right, even if there is nothing to set.
+    let is_new = call.commit(|change| {
+        let is_new = change.put_namespace(&vhost, None, None)?;
+        entry.put(change, &vhost).map(|_| is_new)
+    });
+    Ok(put_status(is_new.await?))
 }
 
 /// Delete a virtual host with all that is in it

@@ -46,6 +46,8 @@ pub(super) struct NamespaceTable {
     #[serde(skip_serializing_if = "is_default")]
     pub(super) stamp: bool,
     #[serde(skip_serializing_if = "is_default")]
+    pub(super) default_queue_type: wardmq_access::QueueType,
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) modes: Modes,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) limits: Limits,
@@ -143,6 +145,7 @@ pub(super) fn write<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Re
                     description: namespace.description.clone(),
                     tags: namespace.tags.clone(),
                     stamp: settings.stamp,
+                    default_queue_type: settings.queue_type,
                     modes: settings.modes,
                     limits: settings.limits,
                 };

@@ -64,7 +64,8 @@ impl Reader<'_> {
         let just_the_default = || BTreeMap::from([(DEFAULT_NAMESPACE.into(), NamespaceTable::default())]);
         let mut records: Vec<Record> = Vec::new();
         for (name, table) in document.namespaces.unwrap_or_else(just_the_default) {
-            let settings = NamespaceSettings::new(table.stamp, table.modes, table.limits);
+            let settings = NamespaceSettings::new(table.stamp, table.modes, table.limits)
+                .with_queue_type(table.default_queue_type);
             records.push(Namespace { name, settings, description: table.description, tags: table.tags }.into());
         }
         for (name, table) in document.groups {

@@ -62,7 +62,8 @@ pub(crate) async fn fill(it: &Fixture) {
     let mut draft = it.users.draft().await;
     let (team, proxy) = (draft.add_group("t\u{e9}am #1").unwrap(), draft.add_user("edge").unwrap());
     draft.add_namespace("shop/eu west").unwrap();
-    let settings = NamespaceSettings::new(true, Modes::both(Mode::Audit), Limits::new(Some(5), Some(0)));
+    let settings = NamespaceSettings::new(true, Modes::both(Mode::Audit), Limits::new(Some(5), Some(0)))
+        .with_queue_type(wardmq_access::QueueType::Quorum);
     draft
         .update_namespace("shop/eu west", |shop| (shop.settings, shop.description) = (settings, "two\nlines".into()))
         .unwrap();

@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use wardmq_http_api::{ControlSocket, connect_as_root};
 
 use super::Failure;
+use crate::cli::output::note;
 use crate::config::Config;
 use crate::data_dir::Locked;
 use crate::registry::Registry;
@@ -32,7 +33,7 @@ pub(crate) struct Local {
 
 impl Local {
     pub(crate) async fn connect(config: &Config, registry: &Registry) -> anyhow::Result<Self> {
-        let started = Instant::now();
+        let (started, is_new) = (Instant::now(), !config.data_dir.exists());
         loop {
             let socket = ControlSocket::connect(&config.data_dir).await.map_err(|error| {
                 anyhow!(
@@ -46,6 +47,12 @@ impl Local {
             }
             match Services::open(config, registry).await {
                 Ok(services) => {
+                    if is_new {
+                        note(format_args!(
+                            "No broker runs here, so this made the data folder {}.",
+                            config.data_dir.display()
+                        ));
+                    }
                     let stream = connect_as_root(services.admin.clone(), wardmq_rabbitmq_compat::ROUTES);
                     return Self::over(stream, Some(services)).await;
                 }

@@ -22,6 +22,7 @@ const FIELDS: &[Column] = &[
     ("Internal", "internal"),
     ("Arguments", "arguments"),
     ("Policy", "policy"),
+    ("Duplicates dropped", "messages_deduplicated"),
 ];
 
 #[derive(clap::Subcommand)]

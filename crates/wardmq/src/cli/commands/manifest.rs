@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use serde_json::{Map, Value, json};
 
 use crate::cli::client::Route;
 use crate::cli::context::Context;
 use crate::cli::output::{Page, cell, escape, note, print_notes, rows};
-use crate::cli::{args, input, prompt};
+use crate::cli::{Usage, args, input, prompt};
 
 /// A larger file is refused here, as the broker would refuse it.
 const MAX_FILE_BYTES: u64 = 24 << 20;
@@ -49,6 +49,16 @@ pub(crate) struct Apply {
 
 impl Export {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
+        refuse_namespace(cli)?;
+        // An empty export could overwrite the real one.
+        if !cli.has_broker().await? {
+            let folder = cli.config()?.data_dir;
+            ensure!(
+                folder.exists(),
+                "no broker runs here, and there is no data folder {}; use --data-dir",
+                folder.display()
+            );
+        }
         let export = cli.get(Route::ward("export")).await?;
         if cli.out.json { cli.out.show(&export["manifest"], |_| {}) } else { cli.out.verbatim(&cell(&export["toml"])) }
     }
@@ -56,6 +66,7 @@ impl Export {
 
 impl Apply {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
+        refuse_namespace(cli)?;
         let text = input::read_text(&self.file, MAX_FILE_BYTES)?;
         let failed = || format!("{} was not applied", self.file.display());
         let secrets = read_secrets(&text, self.file.parent().unwrap_or(Path::new(""))).with_context(failed)?;
@@ -80,6 +91,11 @@ impl Apply {
         print_notes(&applied);
         Ok(())
     }
+}
+
+fn refuse_namespace(cli: &Context) -> anyhow::Result<()> {
+    let why = "the file covers all namespaces, and each entry names its own; leave out --namespace";
+    cli.chosen_namespace().map_or(Ok(()), |_| Err(Usage::new(why).into()))
 }
 
 /// The text of each file that the manifest takes a secret from, by its path as the manifest writes it.

@@ -61,10 +61,11 @@ pub(crate) struct Publish {
     transient: bool,
 }
 
-/// Show the messages at the head of a queue, and leave them there
+/// Show the messages at the head of a queue or anywhere in a stream, and leave them there
 #[derive(clap::Args)]
-#[command(after_help = "Example:
-  wardmq peek orders --count 5")]
+#[command(after_help = "Examples:
+  wardmq peek orders --count 5
+  wardmq peek events --offset 1h")]
 pub(crate) struct Peek {
     /// The queue's name
     queue: String,
@@ -74,6 +75,9 @@ pub(crate) struct Peek {
     /// The most bytes of each body to show [default: 4096, or all with --json]
     #[arg(long, value_name = "BYTES")]
     truncate: Option<u64>,
+    /// Where to begin in a stream: first, last, an offset, an age such as 15m or 7D, or a time such as 2026-05-01T12:00:00Z
+    #[arg(long)]
+    offset: Option<String>,
 }
 
 fn property(text: &str) -> Result<Field, String> {
@@ -127,7 +131,8 @@ impl Peek {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         let truncate = self.truncate.or((!cli.out.json).then_some(4096));
         let route = Route::api("queues").name(cli.namespace()).name(&self.queue).name("get");
-        let messages = cli.post(route, json!({"count": self.count, "ackmode": "peek", "truncate": truncate})).await?;
+        let request = json!({"count": self.count, "ackmode": "peek", "truncate": truncate, "offset": self.offset});
+        let messages = cli.post(route, request).await?;
         cli.out.show(&messages, |page| {
             if rows(&messages).is_empty() {
                 page.line("No message is ready.");

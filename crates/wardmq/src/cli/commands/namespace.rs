@@ -15,6 +15,7 @@ const COLUMNS: &[Column] = &[
     ("READ MODE", "read_mode"),
     ("WRITE MODE", "write_mode"),
     ("STAMP", "stamp"),
+    ("QUEUE TYPE", "default_queue_type"),
     ("MAX CONNECTIONS", "max_connections"),
     ("MAX QUEUES", "max_queues"),
     ("HELD BYTES", "held_bytes"),
@@ -34,7 +35,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         settings: Settings,
     },
-    /// Change a namespace's enforcement, stamping or limits
+    /// Change a namespace's enforcement, stamping, default queue type or limits
     #[command(after_help = "Examples:
   wardmq namespace set / --mode audit
   wardmq namespace set tenant-a --max-bytes 50GiB --max-rate 20000
@@ -75,6 +76,9 @@ pub(crate) struct Settings {
     /// Whether messages get the x-ward-user and x-ward-credential headers
     #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     stamp: Option<bool>,
+    /// The type of a durable queue that is declared without one
+    #[arg(long, value_name = "TYPE", value_parser = ["classic", "quorum", "stream"])]
+    default_queue_type: Option<String>,
     #[command(flatten)]
     limits: Limits,
 }
@@ -102,6 +106,9 @@ impl Settings {
         }
         if let Some(stamp) = self.stamp {
             body["stamp"] = stamp.into();
+        }
+        if let Some(queue_type) = &self.default_queue_type {
+            body["default_queue_type"] = queue_type.as_str().into();
         }
         self.limits.add_to(&mut body);
         body

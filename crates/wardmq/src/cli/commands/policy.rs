@@ -30,7 +30,7 @@ const FIELDS: &[Column] = &[
 ];
 
 /// The keys that can remove what is in a queue now.
-const DISCARDING: [&str; 4] = ["message-ttl", "max-length", "max-length-bytes", "expires"];
+const DISCARDING: [&str; 5] = ["message-ttl", "max-length", "max-length-bytes", "max-age", "expires"];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -58,12 +58,15 @@ pub(crate) enum Command {
         /// A regular expression for the names that it covers; not anchored
         pattern: String,
         /// What it sets: message-ttl, expires, max-length, max-length-bytes, overflow, delivery-limit,
-        /// consumer-timeout, dead-letter-exchange, dead-letter-routing-key or alternate-exchange
+        /// consumer-timeout, dead-letter-exchange, dead-letter-routing-key, dead-letter-strategy,
+        /// alternate-exchange, max-age, delayed-retry-type, delayed-retry-min, delayed-retry-max,
+        /// delayed-retry-multiplier, message-deduplication, deduplication-header, cache-size, cache-ttl or
+        /// message-group-header
         #[arg(value_name = "KEY=VALUE", value_parser = field, required = true)]
         definition: Vec<Field>,
         /// What it is for
         #[arg(long, value_name = "KIND", default_value = "all", ignore_case = true)]
-        #[arg(value_parser = ["all", "queues", "classic_queues", "quorum_queues", "exchanges"])]
+        #[arg(value_parser = ["all", "queues", "classic_queues", "quorum_queues", "streams", "exchanges"])]
         apply_to: String,
         /// Of the policies that match, the highest is in force
         #[arg(long, default_value_t = 0, allow_negative_numbers = true)]

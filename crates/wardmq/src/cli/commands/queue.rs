@@ -33,10 +33,17 @@ const FIELDS: &[Column] = &[
     ("Ready", "messages_ready"),
     ("Ready bytes", "message_bytes_ready"),
     ("Unacked", "messages_unacknowledged"),
+    ("Delayed", "messages_delayed"),
     ("Dead letters waiting", "dead_letters_waiting"),
+    ("Duplicates dropped", "messages_deduplicated"),
     ("Published a second", "message_stats.publish_details.rate"),
     ("Delivered a second", "message_stats.deliver_get_details.rate"),
 ];
+
+const STREAM_FIELDS: &[Column] = &[("First offset", "first_offset"), ("Next offset", "next_offset")];
+
+const READER_COLUMNS: &[Column] =
+    &[("NAME", "name"), ("USER", "user"), ("OFFSET", "offset"), ("LAG", "lag"), ("CONNECTED", "connected")];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -64,7 +71,8 @@ pub(crate) enum Command {
     /// Create a queue, unless the same one exists
     #[command(after_help = "Examples:
   wardmq queue create orders
-  wardmq queue create retries --arg x-message-ttl=60000 --arg x-dead-letter-exchange=work")]
+  wardmq queue create jobs --arg x-delayed-retry-type=all --arg x-delayed-retry-min=1000
+  wardmq queue create events --arg x-queue-type=stream --arg x-max-age=7D")]
     Create {
         /// The queue's name
         name: String,
@@ -105,6 +113,19 @@ pub(crate) enum Command {
         #[arg(short, long)]
         yes: bool,
     },
+    /// Forget where a named reader is in a stream
+    #[command(after_help = "Examples:
+  wardmq queue forget events indexer
+  wardmq queue forget events indexer --of search")]
+    Forget {
+        /// The stream's name
+        name: String,
+        /// The reader's consumer tag
+        reader: String,
+        /// The user whose reader it is, if not your own
+        #[arg(long, value_name = "NAME")]
+        of: Option<String>,
+    },
 }
 
 impl Command {
@@ -124,9 +145,13 @@ impl Command {
                 let mut queue = cli.get(route(&name)).await?;
                 queue["bindings"] = cli.get(route(&name).name("bindings")).await?;
                 cli.out.show(&queue, |page| {
-                    page.fields(&queue, FIELDS);
+                    page.fields(
+                        &queue,
+                        &[FIELDS, if queue["type"] == "stream" { STREAM_FIELDS } else { &[] }].concat(),
+                    );
                     page.section("Bindings", &queue["bindings"], binding::COLUMNS);
                     page.section("Consumers", &queue["consumer_details"], consumer::COLUMNS);
+                    page.section("Named readers", &queue["named_readers"], READER_COLUMNS);
                 })
             }
             Self::Create { name, transient, auto_delete, arguments } => {
@@ -144,6 +169,11 @@ impl Command {
                 prompt::confirm(yes, &format!("Remove all ready messages of queue {name} in namespace {namespace}?"))?;
                 cli.delete(route(&name).name("contents")).await?;
                 cli.out.done(&json!({"name": name}), format_args!("Purged queue {name}."))
+            }
+            Self::Forget { name, reader, of } => {
+                let route = Route::ward("readers").name(&namespace).name(&name).name(&reader);
+                cli.delete(route.query("user", of.as_deref())).await?;
+                cli.out.done(&json!({"name": reader}), format_args!("Forgot reader {reader} of stream {name}."))
             }
         }
     }

@@ -1,0 +1,153 @@
+//! Order by key: of the messages with one value in a header, only the oldest may be delivered.
+//!
+//! The messages stay where they are. This is an index over the oldest of them, made by reading ahead, so a restart
+//! simply makes it anew.
+
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::hash::BuildHasher;
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use wardmq_message_store::Taken;
+use wardmq_protocol::Properties;
+
+use super::head::{Budget, STRETCH_BYTES, Stop};
+use super::lanes::Lanes;
+use super::letter::Reason;
+use super::{Dealt, Locked, seqs_of};
+use crate::message::{Envelope, with_header_key};
+use crate::sparse::shrink_if_sparse;
+
+/// The most messages in the index, be they waiting, unacknowledged or delayed.
+const LOOK_AHEAD: usize = 100_000;
+const READ_AT_ONCE: usize = 256;
+
+/// A message's level and number, in the order of delivery.
+type Place = (Reverse<u8>, u64);
+
+fn places(level: u8, seqs: Range<u64>) -> Range<Place> {
+    (Reverse(level), seqs.start)..(Reverse(level), seqs.end)
+}
+
+pub(super) struct Groups {
+    pub(super) header: Arc<str>,
+    /// How far each level has been read.
+    read_until: BTreeMap<u8, u64>,
+    /// Each with the hash of its key, if it has one. Two keys with one hash would only wait for each other.
+    members: BTreeMap<Place, Option<u64>>,
+    lines: HashMap<u64, VecDeque<Place>>,
+    /// Those that wait for no other, unless they were found not to be ready.
+    free: BTreeSet<Place>,
+}
+
+impl Groups {
+    pub(super) fn by(header: Arc<str>) -> Self {
+        let (read_until, members, lines, free) = Default::default();
+        Self { header, read_until, members, lines, free }
+    }
+
+    /// The next message to deliver, for which it may have to read ahead.
+    pub(super) fn next(&mut self, lanes: &Lanes, budget: &mut Budget) -> Result<Option<(u8, u64)>, Stop> {
+        for (level, lane) in lanes.levels() {
+            loop {
+                if let Some(&(Reverse(level), seq)) = self.free.first().filter(|(Reverse(its), _)| *its >= level) {
+                    return Ok(Some((level, seq)));
+                }
+                let from = self.read_until.get(&level).copied().unwrap_or(0);
+                let count = (LOOK_AHEAD - self.members.len()).min(READ_AT_ONCE) as u32;
+                if count == 0 {
+                    break;
+                }
+                budget.check()?;
+                let Some(read) = lane.browse(from..u64::MAX, count, STRETCH_BYTES)? else { break };
+                budget.spend_on(read.run.bytes());
+                self.admit(level, &read);
+            }
+        }
+        Ok(None)
+    }
+
+    fn admit(&mut self, level: u8, read: &Taken) {
+        self.read_until.insert(level, seqs_of(read).end);
+        for (seq, record) in seqs_of(read).zip(read.run.records()) {
+            let properties = Envelope::decode(record).and_then(|message| Properties::parse(message.properties).ok());
+            let key =
+                properties.and_then(|it| with_header_key(&it, &self.header, |key| self.lines.hasher().hash_one(key)));
+            let place = (Reverse(level), seq);
+            if self.members.insert(place, key).is_some() {
+                continue;
+            }
+            let line = key.map(|key| self.lines.entry(key).or_insert_with(|| VecDeque::with_capacity(1)));
+            if line.as_ref().is_none_or(|line| line.is_empty()) {
+                self.free.insert(place);
+            }
+            line.into_iter().for_each(|line| line.push_back(place));
+        }
+    }
+
+    /// Each keeps its turn. One that was out when the index was made has not been read yet.
+    pub(super) fn note_ready_again(&mut self, level: u8, seqs: Range<u64>) {
+        let mut unknown = seqs.end - seqs.start;
+        for (place, key) in self.members.range(places(level, seqs.clone())) {
+            unknown -= 1;
+            if key.is_none_or(|key| self.lines.get(&key).and_then(VecDeque::front) == Some(place)) {
+                self.free.insert(*place);
+            }
+        }
+        if let Some(read_until) = self.read_until.get_mut(&level).filter(|_| unknown > 0) {
+            *read_until = seqs.start.min(*read_until);
+        }
+    }
+
+    pub(super) fn note_gone(&mut self, level: u8, seqs: Range<u64>) {
+        self.forget(places(level, seqs), |_| true);
+    }
+
+    pub(super) fn note_purge(&mut self, lanes: &Lanes) {
+        self.forget((Reverse(u8::MAX), 0)..(Reverse(0), u64::MAX), |&(Reverse(level), seq)| {
+            !lanes.at(level).holds(seq)
+        });
+    }
+
+    fn forget(&mut self, among: Range<Place>, is_gone: impl Fn(&Place) -> bool) {
+        for (place, key) in self.members.extract_if(among, |place, _| is_gone(place)) {
+            self.free.remove(&place);
+            let Some(Entry::Occupied(mut line)) = key.map(|key| self.lines.entry(key)) else { continue };
+            let position = line.get().iter().position(|other| *other == place);
+            position.and_then(|position| line.get_mut().remove(position));
+            match line.get().front() {
+                None => drop(line.remove()),
+                Some(next) if position == Some(0) => drop(self.free.insert(*next)),
+                Some(_) => {}
+            }
+        }
+        shrink_if_sparse(&mut self.lines);
+    }
+}
+
+impl Locked<'_> {
+    /// The next message that waits for no other and is fit to deliver.
+    pub(super) fn take_in_order(&mut self, budget: &mut Budget) -> Result<Option<Dealt>, Stop> {
+        let queue = self.queue;
+        while let Some(groups) = &mut self.state.groups
+            && let Some((level, seq)) = groups.next(&queue.lanes, budget)?
+        {
+            budget.check()?;
+            let taken = queue.lane(level).take_at(seq)?;
+            groups.free.remove(&(Reverse(level), seq));
+            let Some(taken) = taken else { continue };
+            self.state.next_expiry = None;
+            let expiry = taken.run.records().next().map(|record| self.expiry_of(record));
+            let reason = match expiry {
+                _ if self.is_over_delivery_limit(taken.returns) => Reason::DeliveryLimit,
+                Some(expiry) if expiry < self.now => Reason::Expired,
+                _ => return Ok(Some(Dealt { level, taken })),
+            };
+            self.discard_taken(level, taken, reason, budget);
+        }
+        Ok(None)
+    }
+}
