@@ -238,6 +238,17 @@ def test_a_deleted_owners_grants_stay_on_what_they_owned_and_reach_nothing_of_th
     assert code_of(lambda: site.channel("bob").basic_get("pay.secret")) == 403
 
 
+@pytest.mark.parametrize(("count", "code"), [(256, 200), (257, 403)])
+def test_a_deleted_owners_grants_end_if_there_are_over_256(site, count, code):
+    site.channel("eve").queue_declare("eves.0", durable=True)
+    entry = '[[grants]]\nsubject = "bob"\nactions = ["consume"]\nkind = "queue"\nas = "eve"\non = "eves.{}"\n'
+    site.call("POST", "apply", {"toml": "".join(map(entry.format, range(count)))})
+    site.add_scope("bob", "channels:get")
+    assert code_of(lambda: site.channel("bob").basic_get("eves.0")) == 200
+    site.run("user delete eve --yes")
+    assert code_of(lambda: site.channel("bob").basic_get("eves.0")) == code
+
+
 def test_an_owner_can_give_only_so_many(site):
     body = {"kind": "queue", "subject": "bob", "as": "group:pay", "actions": ["get", "publish", "consume", "bind"]}
     for number in range(50):

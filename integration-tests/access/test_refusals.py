@@ -84,6 +84,15 @@ def test_who_sees_a_refusal(site):
     assert refusals(site, "bob") == []
 
 
+def test_a_strangers_refusals_do_not_tell_whether_a_name_with_a_random_part_exists(site):
+    existing, missing = "pay.a_9f86d081884c", "pay.z_9f86d081884c"
+    site.channel("alice").queue_declare(existing, durable=True)
+    for name in (existing, missing):
+        assert code_of(lambda name=name: site.channel("bob").basic_get(name)) == 403
+    shown = {it["name"]: json.dumps(it | {"last": None}) for it in refusals(site, "bob")}
+    assert shown[existing] == shown[missing].replace("pay.z", "pay.a")
+
+
 def test_a_refusal_that_no_right_would_lift_gives_its_reason(site):
     narrow = site.connect("alice", secret=site.new_token("alice", only=["queues:get"])["token"]).channel()
     assert code_of(lambda: narrow.basic_get("pay.q")) == 403

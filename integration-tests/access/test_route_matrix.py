@@ -71,7 +71,7 @@ CASES = [
     ("GET teams/{name}", {}, "users:get on group:@", SCOPED),
     ("GET who-can", QUESTION, "queues:* on @", HOLDERS),
     ("GET can/{subject}", QUESTION, "scopes:get on @", {*HOLDERS, "denied"}),
-    ("GET export", {}, "users:get; scopes:get in *; namespaces:get", SCOPED),
+    ("GET export", {}, "users:get; scopes:get in *; namespaces:get", {*SCOPED, "denied"}),
     (
         "POST apply",
         {"toml": "[groups.@-new]"},
@@ -115,6 +115,8 @@ CLUSTER = {"GET cluster", "GET cluster/leader", "PUT cluster/leader"}
 CLUSTER |= {"PUT cluster/members/{name}", "DELETE cluster/members/{name}"}
 # These are a login, and take no right. console/test_sessions.py covers them.
 SIGNING_IN = {"POST session", "DELETE session"}
+# It needs a stream with a reader, so it has a test of its own below.
+READERS = {"DELETE readers/{namespace}/{stream}/{name}"}
 NUMBERS = itertools.count()
 
 
@@ -128,6 +130,8 @@ def site(shared_site):
     shared_site.add_user("denied", "admins")
     # Or a binding from it would be listed.
     shared_site.add_scope("denied", "deny exchanges:get on amq.direct")
+    # Whoever has names of their own may export, and `admins` inherit some when a test deletes a group.
+    shared_site.run("reserve 'admins.*' group:admins")
     return shared_site
 
 
@@ -208,6 +212,33 @@ def test_a_listing_leaves_out_what_may_not_be_seen(site, case):
     assert seen == case[3]
 
 
+def test_an_export_leaves_out_the_users_that_may_not_be_seen(site):
+    [case], name = [case for case in CASES if case[0] == "GET export"], fresh_targets(site)
+    assert name in request(site, case, "scoped", name)[1]["manifest"]["users"]
+    denied = request(site, case, "denied", name)[1]
+    assert "only the part" in denied["toml"] and name not in denied["manifest"].get("users", {})
+
+
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("action", ["consume", "purge"])
+def test_forgetting_ones_own_reader_takes_consume_and_anothers_takes_purge(site, action, role):
+    name = fresh_targets(site)
+    stream, reader = f"{name}-stream", role if action == "consume" else name
+    site.channel("owner").queue_declare(stream, durable=True, arguments={"x-queue-type": "stream"})
+    site.grant(reader, "consume", "queue", stream)
+    channel = site.connect(reader).channel()
+    channel.basic_qos(prefetch_count=1)
+    channel.basic_consume(stream, print, consumer_tag="tag", arguments={"x-stream-automatic-offset-tracking": True})
+    channel.close()
+    site.run(f"revoke {reader} consume queue {stream}")
+    site.grant("grantee", action, "queue", stream)
+
+    whose = {} if action == "consume" else {"user": name}
+    status, _ = request(site, (f"DELETE readers/%2F/{stream}/tag", whose, f"queues:{action} on @*", None), role, name)
+    left = site.call("GET", f"/api/queues/%2F/{stream}")["named_readers"]
+    assert (status, len(left)) == ((204, 0) if role in HOLDERS else (403, 1))
+
+
 def routes_of(site):
     paths = site.call("GET", "openapi.json")["paths"]
     # The two probes alone are open to all.
@@ -217,7 +248,7 @@ def routes_of(site):
 
 
 def test_the_matrix_has_every_route(site):
-    elsewhere = ACCOUNT_ROUTES | BROKER_ROUTES | USAGE | ON_PATTERNS | CLUSTER
+    elsewhere = ACCOUNT_ROUTES | BROKER_ROUTES | USAGE | ON_PATTERNS | CLUSTER | READERS
     assert {case[0] for case in CASES + LISTINGS} | elsewhere == routes_of(site)
 
 

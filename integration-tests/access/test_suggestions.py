@@ -78,3 +78,31 @@ def test_they_work_in_the_other_order_with_new_names_and_on_another_broker(make_
                 assert code_of(lambda site=site: site.channel("client").basic_get("requests")) == 403
                 site.restart()
         assert first.run("audit suggest") == "# Nothing to suggest.\n"
+
+
+def test_a_queue_and_an_exchange_of_one_name_get_the_queues_owner(make_site):
+    def work(site, order):
+        for user in order:
+            site.channel(user).exchange_declare("jobs", durable=True)
+        for user in reversed(order):
+            site.channel(user).queue_declare("jobs", durable=True)
+        site.channel("worker").queue_bind("jobs", "jobs", "key")
+        site.channel("sender").basic_publish("jobs", "key", b"job")
+        assert drain(site.channel("worker"), "jobs") == [b"job"]
+
+    first, second = make_site(), make_site()
+    for site in (first, second):
+        for user in ("sender", "worker"):
+            site.add_user(user, "apps")
+    first.run("namespace set / --mode audit")
+    work(first, ["sender", "worker"])
+    first.restart()
+    script = first.run("audit suggest")
+    assert "wardmq transfer exchange worker --on jobs" in script.splitlines()
+    for site in (first, second):
+        site.shell(script)
+        site.run("namespace set / --mode enforce")
+        work(site, ["worker", "sender"])
+        assert [it["owner"] for it in site.call("GET", "resources") if it["name"] == "jobs"] == ["user:worker"] * 2
+        assert code_of(lambda site=site: site.channel("sender").basic_get("jobs")) == 403
+    assert first.run("audit suggest") == "# Nothing to suggest.\n"

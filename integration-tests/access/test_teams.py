@@ -162,3 +162,41 @@ def test_a_transfer_on_a_pattern_is_all_or_nothing(site):
     assert "may not grant" in site.run("transfer queue --on '*.q' service", user="bob", status=1)
     assert owners(site) == before
     assert "transfer --on PATTERN" in site.run("transfer ship.q service", status=2)
+
+
+@pytest.mark.parametrize("is_member", [False, True])
+def test_a_team_takes_over_a_dead_letter_route_only_from_one_of_its_members(site, is_member):
+    site.add_user("dave", "apps", *["pay"] * is_member)
+    dave = site.channel("dave")
+    dave.exchange_declare("old.x", "fanout")
+    dave.queue_declare("old.dead")
+    dave.queue_declare("old.q", arguments={"x-dead-letter-exchange": "old.x"})
+    dave.queue_bind("old.dead", "old.x")
+    site.run("transfer --on 'old.*' group:pay", user="dave")
+    site.run("group leave pay dave")
+    live = sorted(route["source"] for route in site.call("GET", "routes", state="live"))
+    assert live == ["exchange:old.x", *["queue:old.q"] * is_member]
+
+    site.channel("alice").queue_declare("old.q", arguments={"x-dead-letter-exchange": "old.x"})
+    assert site.call("GET", "routes", state="suspended") == []
+
+
+def test_a_transfer_leaves_policies_with_their_authors(site):
+    site.channel("alice").queue_declare("pay.q")
+    site.run("policy set pay.short '.*' max-length=1 --yes", user="alice")
+    assert site.call("GET", "/api/queues/%2F/pay.q")["policy"] == "pay.short"
+    site.run("transfer --on 'pay.*' group:ship")
+    assert site.call("GET", "/api/queues/%2F/pay.q")["policy"] is None
+    assert listed(site, "/api/policies", "name", "alice") == ["pay.short"]
+
+
+def test_whoever_may_update_a_team_can_watch_those_they_add(site):
+    site.add_user("outsider", "apps")
+    site.channel("outsider")
+    site.run("scope add alice users:update --on group:pay")
+    assert listed(site, "/api/connections", "user", "alice") == []
+    site.run("group join pay outsider", user="alice")
+    assert listed(site, "/api/connections", "user", "alice") == ["outsider"]
+    site.channel("bob").queue_declare("ship.q")
+    assert code_of(lambda: site.channel("outsider").basic_get("ship.q")) == 403
+    assert "outsider: consume queue ship.q" in site.run("refusals", user="alice")

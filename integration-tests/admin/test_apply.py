@@ -54,6 +54,23 @@ def test_a_member_can_apply_the_documented_file_of_a_team(wardmq):
     assert wardmq.json("can", "alice", "publish", "queue", "shipping.in.eu")["allowed"]
 
 
+def test_root_can_apply_both_documented_files_to_a_fresh_broker(wardmq):
+    apply(wardmq, DOCUMENTED)
+    assert apply(wardmq, OF_A_TEAM).stderr == ""
+    assert {it["owner"] for kind in ("queues", "exchanges") for it in wardmq.json("export")[kind]} == {"group:shipping"}
+    assert "- user:sam: member of shipping" in apply(wardmq, "[users.sam]").stdout
+
+
+def test_a_namespaces_default_queue_type_is_applied_and_exported(wardmq):
+    text = '[namespaces.new]\ndefault_queue_type = "quorum"\n[[queues]]\nnamespace = "new"\nname = "q"'
+    assert "default_queue_type = quorum" in apply(wardmq, text).stdout
+    assert wardmq.json("queue", "show", "q", "-n", "new")["type"] == "quorum"
+    exported = wardmq.cli("export").stdout
+    assert tomllib.loads(exported)["namespaces"] == {"/": {}, "new": {"default_queue_type": "quorum"}}
+    for again in (text, exported):
+        assert apply(wardmq, again).stdout.startswith("Nothing to change.")
+
+
 def test_an_entry_is_made_exact_but_credentials_and_disabling_stay(wardmq):
     password = wardmq.add_user("alice", "apps")
     wardmq.cli("scope", "add", "alice", "queues:get")

@@ -33,6 +33,9 @@ def run(request, make_shared_wardmq):
     for queue in ("orders", "gift", "bound"):
         channel.queue_declare(queue, durable=True)
     channel.queue_bind("bound", "events", "a.#")
+    channel.queue_declare("log", durable=True, arguments={"x-queue-type": "stream"})
+    channel.basic_qos(prefetch_count=1)
+    channel.basic_consume("log", print, consumer_tag="indexer", arguments={"x-stream-automatic-offset-tracking": True})
     broker.disconnect()
     if request.param == "offline":
         assert broker.stop() == 0
@@ -154,6 +157,13 @@ def test_routes(run):
     assert run.json("route list --suspended") == []
 
 
+def test_forgetting_a_reader(run):
+    fails(run("queue forget log indexer", check=False), "has no reader", "--of")
+    assert names(run.json("queue show log")["named_readers"]) == ["indexer"]
+    run("queue forget log indexer --of alice")
+    assert run.json("queue show log")["named_readers"] == []
+
+
 def test_reservations(run):
     run("reserve pay.* alice")
     run("reserve pay.* group:apps")
@@ -178,8 +188,9 @@ def test_tokens(run):
 def test_namespaces(run):
     run("namespace add a/b?c --stamp on --max-queues 5")
     run("namespace set a/b?c --mode audit --write-mode off")
-    assert ["a/b?c", "audit", "off", "yes", "-", "5", "0", "-", "-"] in run.table("namespace list")
+    assert ["a/b?c", "audit", "off", "yes", "classic", "-", "5", "0", "-", "-"] in run.table("namespace list")
     assert run.json("namespace set a/b?c --read-mode inherit")["read_mode"] == "inherit"
+    assert run.json("namespace set a/b?c --default-queue-type quorum")["default_queue_type"] == "quorum"
     fails(run("namespace add ..", check=False), "cannot be used")
     fails(run("namespace delete a/b?c", check=False), "--yes")
     run("namespace delete a/b?c --yes")

@@ -89,7 +89,7 @@ def test_files(broker, tmp_path, command, limit):
         file.write(b"\xff")
         fails(broker.cli(command, file.name, check=False), "UTF-8")
         file.write(b" ")
-        fails(broker.cli(command, file.name, check=False), f"larger than {limit} MiB")
+        fails(broker.cli(command, file.name, check=False), f"larger than {limit}.0 MiB")
 
 
 def test_patterns(broker):
