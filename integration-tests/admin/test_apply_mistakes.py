@@ -49,7 +49,7 @@ GRANT = '[[grants]]\nsubject = "bob"\nactions = ["bind"]\nkind = "exchange"\n'
     [
         (GRANT + 'name = "pay.events"\nkey = "paid.#"', "did you mean paid.*?"),
         (GRANT + 'on = "^pay"\nas = "group:pay"', "write re:^pay"),
-        (GRANT + 'on = "pay.*"\nas = "alice"', "did you mean `--as group:pay`?"),
+        (GRANT + 'on = "pay.*"\nas = "alice"', "did you mean to give it as group:pay?"),
         ('[teams.new]\nnames = ["new.#"]', "did you mean new.*?"),
         ('[[queues]]\nname = "pay.q"\narguments = { x-mesage-ttl = 1 }', "did you mean x-message-ttl?"),
         ('[[queues]]\nname = "pay.q"\narguments = { message-ttl = 1 }', "did you mean x-message-ttl?"),
@@ -70,7 +70,7 @@ def test_a_file_without_mistakes_gets_no_note(untouched):
         ("grant bob bind exchange pay.events --key paid.#", "did you mean paid.*?"),
         ("grant bob get queue --on pay.# --as group:pay", "did you mean pay.*?"),
         ("team add new --names ^new", "write re:^new"),
-        ("revoke bob get queue --on pay.* --as alice", "did you mean `--as group:pay`?"),
+        ("revoke bob get queue --on pay.* --as alice", "did you mean to give it as group:pay?"),
     ],
 )
 def test_the_commands_give_the_same_notes(wardmq, command, note):
@@ -101,3 +101,25 @@ def test_an_export_leaves_out_a_name_that_apply_would_refuse(wardmq):
     assert '# Left out: queue "pay.q "' in exported
     assert names(wardmq.json("export")["queues"]) == ["pay.dead", "pay.work"]
     assert apply(wardmq, exported).stdout.startswith("Nothing to change.")
+
+
+def test_an_export_leaves_out_the_bindings_from_such_a_name(wardmq, make_wardmq):
+    apply(staffed(wardmq), PAY)
+    channel = wardmq.channel("alice")
+    channel.exchange_declare("pay.x ", durable=True)
+    channel.queue_bind("pay.work", "pay.x ", "k")
+    other = make_wardmq()
+    apply(other, wardmq.cli("export").stdout)
+    assert [it["source"] for it in other.json("export")["bindings"]] == ["pay.events"]
+
+
+def test_a_route_as_admins_outlasts_the_administrator_who_applied_it(wardmq):
+    apply(staffed(wardmq), PAY)
+    wardmq.add_user("operator", "admins")
+    text = '[[queues]]\nname = "ship.q"\n[[bindings]]\nsource = "pay.events"\nqueue = "ship.q"\nas = "group:admins"'
+    wardmq.cli("revoke", "group:ship", "bind", "exchange", "pay.events")
+    apply(wardmq, text, user="operator")
+    exported = wardmq.json("export")["bindings"]
+    wardmq.cli("group", "leave", "admins", "operator")
+    assert wardmq.json("route", "list", "--suspended") == []
+    assert exported[-1]["as"] == "group:admins"

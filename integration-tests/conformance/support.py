@@ -246,7 +246,7 @@ class Broker:
             arguments["stream_offset"] = offset
         consumer = self.consume(stream, prefetch=prefetch, consumer_tag=tag, arguments=x(**arguments))
         # RabbitMQ sends consume-ok just before it looks up the offset; a round trip waits for that.
-        consumer.ch.exchange_declare("amq.direct", passive=True)
+        consumer.ch.queue_declare(stream, passive=True)
         return consumer
 
     def oldest(self, stream):

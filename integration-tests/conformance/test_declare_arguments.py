@@ -77,12 +77,6 @@ def test_quorum_queue_must_be_durable_and_shared(b, w, flags):
     w.channel_error(406, Queue.Declare(queue=b.queue_name(), arguments=x(queue_type="quorum"), **flags))
 
 
-@only_wardmq
-def test_stream_is_refused_by_name(b, w):
-    w.send(Queue.Declare(queue=b.queue_name(), durable=True, arguments=x(queue_type="stream")))
-    assert "stream" in w.expect_error(406, Queue.Declare).reply_text
-
-
 def test_redeclare_cannot_change_exclusiveness(b, w):
     w.channel_error(405, Queue.Declare(queue=b.queue(), exclusive=True))
     w.channel_error(405, Queue.Declare(queue=w.declare(b.queue_name(), exclusive=True).queue))

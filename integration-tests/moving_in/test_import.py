@@ -71,7 +71,6 @@ def test_the_sample_arrives_whole_and_a_dry_run_changes_nothing(wardmq):
         name: len(sample()[name]) for name in lists
     }
     assert [omission["what"] for omission in report["not_carried"]] == [
-        'default queue type of vhost "jobs"',
         'operator_policy "cap" in "jobs"',
     ]
 
@@ -169,7 +168,7 @@ def test_what_has_no_counterpart_is_listed_and_gives_no_right(wardmq):
         ],
         "topic_permissions": [{"user": "ann", "vhost": "/", "exchange": "amq.topic", "write": "a{,2}", "read": ".*"}],
         "exchanges": [{"vhost": "/", "name": "dice", "type": "x-random"}],
-        "queues": [{"vhost": "/", "name": "log", "arguments": {"x-queue-type": "stream"}}, {"vhost": "/", "name": "b"}],
+        "queues": [{"vhost": "/", "name": "b"}],
         "bindings": [{"vhost": "/", "source": "dice", "destination": "b", "destination_type": "queue"}],
         "policies": [policy | {"name": "some"}],
         "parameters": [{"vhost": "/", "component": "shovel", "name": "s", "value": {"src-uri": "amqp://u:hidden@h"}}],
@@ -185,7 +184,6 @@ def test_what_has_no_counterpart_is_listed_and_gives_no_right(wardmq):
         'shovel "s"',
         '"novelties"',
         'exchange "dice"',
-        'queue "log"',
         'binding from "dice" to "b"',
         '"federation-upstream-set" of policy "some"',
     ]

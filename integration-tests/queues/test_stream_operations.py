@@ -119,7 +119,7 @@ def test_an_import_carries_streams_their_policies_and_the_default_type(wardmq, t
     policy = {"name": "p", "vhost": "logs", "pattern": "", "apply-to": "streams", "definition": {"max-age": "1D"}}
     vhost = {"name": "logs", "metadata": {"default_queue_type": "quorum"}}
     (tmp_path / "rabbit.json").write_text(json.dumps({"vhosts": [vhost], "queues": [queue], "policies": [policy]}))
-    wardmq.cli("definitions", "import", tmp_path / "rabbit.json")
+    wardmq.cli("import", tmp_path / "rabbit.json")
     shown = wardmq.json("queue", "show", "events", "-n", "logs")
     assert (shown["type"], shown["effective_policy_definition"]) == ("stream", {"max-age": "1D"})
     assert [it["default_queue_type"] for it in wardmq.json("namespace", "list")] == ["classic", "quorum"]

@@ -77,7 +77,7 @@ def test_a_made_up_tag_is_no_name(b, broker):
 def test_each_user_has_names_of_their_own_and_only_the_owner_forgets_anothers(b, broker):
     s, other = b.stream("ab"), Broker(broker.url("other"))
     with refused(403):
-        other.read(s, "first")
+        Broker(broker.url("other")).read(s, "first")
     broker.cli("grant", "other", "consume", "queue", s)
     reader = b.read(s, "first", tag="same", **TRACKED)
     reader.ch.basic_ack(reader.take(1)[0].tag)
@@ -90,7 +90,7 @@ def test_each_user_has_names_of_their_own_and_only_the_owner_forgets_anothers(b,
     assert "has no reader" in broker.cli("queue", "forget", s, "same", user="other", check=False).stderr
     broker.cli("queue", "forget", s, "same", user="shop")
     assert places(broker, s) == []
-    assert broker.cli("audit", "log").stdout.count("reader.forget") == 2
+    assert broker.cli("audit", "tail").stdout.count("reader.forget") == 2
 
 
 def test_a_deleted_user_leaves_no_place_to_a_namesake(b, broker):

@@ -44,7 +44,7 @@ impl Change<'_> {
         let other = reserved.max_by_key(|it| it.pattern.as_str().len()).filter(|it| it.owner != owner)?;
         let (mine, names, theirs) = (&on.owner, &on.names, self.draft.policy().name_of(&other.owner));
         (self.who.is_root() || self.admin.access().owns(self.who, &other.owner)).then(|| {
-            format!("the grant covers only what {mine} owns, and {names} is reserved for {theirs}; did you mean `--as {theirs}`?")
+            format!("the grant covers only what {mine} owns, and {names} is reserved for {theirs}; did you mean to give it as {theirs}?")
         })
     }
 

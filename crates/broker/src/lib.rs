@@ -92,4 +92,5 @@ pub use route::{Departure, KeptRoutes, RightsChange};
 pub use routing::{Committed, Hold, OwnedPublish, Publisher, Staged, Terms};
 pub use services::Backpressure;
 pub use settings::Settings;
+pub use side_log::count_messages;
 pub use usage::Usage;

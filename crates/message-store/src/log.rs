@@ -255,6 +255,14 @@ impl Log {
         Ok(Some(Taken { redelivered: false, returns: 0, ..self.fetch(state, seqs.start..end, bytes)? }))
     }
 
+    /// The same for the first taken stretch from `from` on.
+    pub fn browse_taken(&self, from: u64, count: u32, bytes: usize) -> Result<Option<Taken>, Error> {
+        let state = &mut *self.lock();
+        let Some(seqs) = state.ledger.taken.first_ending_after(from).cloned() else { return Ok(None) };
+        let start = seqs.start.max(from);
+        self.fetch(state, start..seqs.end.min(start + u64::from(count.max(1))), bytes).map(Some)
+    }
+
     /// The number of the first record that `is_before` denies. It has to deny all that follow that one too.
     pub fn seek(&self, mut is_before: impl FnMut(&[u8]) -> bool) -> Result<u64, Error> {
         let Range { start: mut low, end: mut high } = self.bounds();

@@ -21,9 +21,9 @@ use crate::{Damage, Error, Run};
 #[non_exhaustive]
 pub struct Report {
     /// The entries of the catalog.
-    pub catalog_entries: u64,
-    /// The durable logs.
-    pub logs: u64,
+    pub catalog: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// For each durable log, how many of its records are whole, and how many are lost.
+    pub logs: BTreeMap<u64, (u64, u64)>,
     /// The unsettled records that are whole.
     pub records: u64,
     /// The unsettled records that are known to be lost. Those of a damaged WAL batch cannot be counted.
@@ -109,9 +109,10 @@ pub(crate) fn survey(folder: &Folder) -> Result<Survey, Error> {
     // The extents of one file each meet the damage to the file as a whole.
     let mut seen = HashSet::new();
     damage.retain(|found| seen.insert((found.path.clone(), found.offset)));
+    let split = |(id, whole, kept): (u64, u64, u64)| (id, (whole, kept.saturating_sub(whole)));
     let report = Report {
-        catalog_entries: catalog.len() as u64,
-        logs: logs.len() as u64,
+        catalog: catalog.clone(),
+        logs: logs.iter().map(|(id, log)| (*id, found[id].0.count(), log.kept.count())).map(split).collect(),
         records,
         lost_records,
         lost_transactions: !replay.damage.is_empty(),

@@ -16,7 +16,10 @@ fn an_owner_holds_every_action_a_grantee_some_and_a_stranger_none() {
     assert_eq!(world.actions(&world.login("bob"), &orders), "get,publish");
     assert_eq!(world.actions(&world.login("carol"), &orders), "");
     let denied = world.access.check::<op::Consume, _>(&world.login("bob"), &orders).unwrap_err();
-    assert_eq!(denied.to_string(), "user 'bob' may not consume from queue 'orders' in namespace '/'");
+    assert_eq!(
+        denied.to_string(),
+        "user 'bob' may not consume from queue 'orders' in namespace '/'; its owner is 'alice'"
+    );
     assert_eq!(world.take_reports(), ["refused consume orders"]);
 }
 

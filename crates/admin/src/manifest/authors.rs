@@ -63,15 +63,22 @@ impl Planner<'_, '_> {
             Error::invalid(format_args!("{who} lacks the rights for the route from {from} to {to:?}"))
                 .hint("grant them, or add `as = \"group:admins\"` to the entry; no revocation stops the route then")
         };
-        let Some(named) = named else {
-            return ends.usual_author(&self.after).ok_or_else(|| lacking(&ends.owner().unwrap_or(SubjectId::ADMINS)));
+        let author = match named {
+            None => {
+                ends.usual_author(&self.after).ok_or_else(|| lacking(&ends.owner().unwrap_or(SubjectId::ADMINS)))?
+            }
+            Some(named) => Some(RouteAuthor {
+                subject: self.change.resolve(&self.change.giving_as(Some(named))?)?,
+                as_owner: false,
+            }),
         };
-        let author =
-            RouteAuthor { subject: self.change.resolve(&self.change.giving_as(Some(named))?)?, as_owner: false };
-        match author.subject {
-            SubjectId::ADMINS => Ok(None),
-            _ if ends.are_open_to(&self.after, &author.actor(&self.after)) => Ok(Some(author)),
-            _ => Err(lacking(&author.subject)),
+        match author.filter(|author| author.subject != SubjectId::ADMINS) {
+            // It must outlast the administrator who happens to apply it.
+            None => {
+                Ok((!self.change.who.is_root()).then_some(RouteAuthor { subject: SubjectId::ADMINS, as_owner: false }))
+            }
+            Some(author) if ends.are_open_to(&self.after, &author.actor(&self.after)) => Ok(Some(author)),
+            Some(author) => Err(lacking(&author.subject)),
         }
     }
 }

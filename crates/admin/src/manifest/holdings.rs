@@ -42,7 +42,7 @@ impl Admin {
         let mut resources = self.broker().resources(namespace);
         resources.retain(|resource| resource.is_lasting() && is_callers(resource));
         resources.sort_by(|a, b| key(a).cmp(&key(b)));
-        let (mut left_out, mut listed) = (Vec::new(), HashSet::new());
+        let (mut left_out, mut listed, mut unfit) = (Vec::new(), HashSet::new(), HashSet::new());
         for (resource, acl) in resources.iter().filter_map(|resource| Some((resource, resource.acl()?))) {
             let is_built_in = resource.name().starts_with(RESERVED_PREFIX);
             if is_built_in && resource.kind() == Kind::Queues {
@@ -53,6 +53,7 @@ impl Admin {
                 let can_be_applied = fits_toml(&arguments) && check_name_ends(resource.name()).is_ok();
                 if !takes_all && (is_limited(resource) || !can_be_applied) {
                     left_out.push(describe(resource));
+                    unfit.insert(key(resource));
                     continue;
                 }
                 let author = authors.get(&key(resource)).cloned().flatten().flatten();
@@ -68,7 +69,7 @@ impl Admin {
         let mut bindings = Vec::new();
         for route in routes.iter().filter(is_wanted) {
             let entry = author_of(route).map(|author| BindingEntry { author, ..binding_entry(route) });
-            match entry.filter(|it| takes_all || (!is_limited(&route.source) && fits_toml(&it.arguments))) {
+            match entry.filter(|it| takes_all || (!unfit.contains(&key(&route.source)) && fits_toml(&it.arguments))) {
                 Some(entry) => bindings.push(entry),
                 None => {
                     left_out.push(format!("the binding from {:?} to {}", route.source.name(), describe(&route.target)))
@@ -147,7 +148,7 @@ fn author_to_name(access: &Access, route: &RouteInfo) -> Option<Option<String>> 
         |subject: &SubjectId| route.authors.iter().any(|it| it.subject() == Some(subject) && !it.is_bounded());
     let is_no_wider = |usual: &Option<RouteAuthor>| match usual {
         Some(author) => route.reach == Reach::All || (route.is_live() && is_named(&author.subject)),
-        None => route.reach == Reach::All || route.authors.iter().any(Actor::is_root),
+        None => route.reach == Reach::All || route.authors.iter().any(Actor::is_root) || is_named(&SubjectId::ADMINS),
     };
     if ends.usual_author(access).is_some_and(|usual| is_no_wider(&usual)) {
         return Some(None);

@@ -78,9 +78,9 @@ impl Locked<'_> {
             self.state.consumers.next().filter(|_| !self.state.is_stalled && !self.is_crowded())
         {
             let (consumer, credit) = (Arc::clone(&seat.consumer), seat.credit());
-            let ready = match &mut self.state.groups {
+            let ready = match self.state.groups {
                 None => self.queue.ready(),
-                Some(groups) => groups.next(&self.queue.lanes, budget)?.map_or(0, |_| 1),
+                Some(_) => self.next_in_order(budget)?.map_or(0, |_| 1),
             };
             if ready == 0 {
                 break;

@@ -34,6 +34,8 @@ fn places(level: u8, seqs: Range<u64>) -> Range<Place> {
 
 pub(super) struct Groups {
     pub(super) header: Arc<str>,
+    /// How far those have been read that were out when a policy turned this on. `None` once all have.
+    out_read_until: Option<BTreeMap<u8, u64>>,
     /// How far each level has been read.
     read_until: BTreeMap<u8, u64>,
     /// Each with the hash of its key, if it has one. Two keys with one hash would only wait for each other.
@@ -44,13 +46,30 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub(super) fn by(header: Arc<str>) -> Self {
+    pub(super) fn by(header: Arc<str>, some_may_be_out: bool) -> Self {
         let (read_until, members, lines, free) = Default::default();
-        Self { header, read_until, members, lines, free }
+        Self { header, out_read_until: some_may_be_out.then(BTreeMap::new), read_until, members, lines, free }
+    }
+
+    /// No dead letter may be on its way meanwhile, since it looks the same and would hold its key for ever.
+    fn admit_those_out(&mut self, lanes: &Lanes, budget: &mut Budget) -> Result<(), Stop> {
+        for (level, lane) in lanes.levels() {
+            while self.members.len() + READ_AT_ONCE < LOOK_AHEAD
+                && let Some(from) = self.out_read_until.as_mut().map(|until| until.entry(level).or_default())
+                && let Some(read) = lane.browse_taken(*from, READ_AT_ONCE as u32, STRETCH_BYTES)?
+            {
+                *from = seqs_of(&read).end;
+                self.admit(level, &read);
+                budget.spend_on(read.run.bytes());
+                budget.check()?;
+            }
+        }
+        self.out_read_until = None;
+        Ok(())
     }
 
     /// The next message to deliver, for which it may have to read ahead.
-    pub(super) fn next(&mut self, lanes: &Lanes, budget: &mut Budget) -> Result<Option<(u8, u64)>, Stop> {
+    fn next(&mut self, lanes: &Lanes, budget: &mut Budget) -> Result<Option<(u8, u64)>, Stop> {
         for (level, lane) in lanes.levels() {
             loop {
                 if let Some(&(Reverse(level), seq)) = self.free.first().filter(|(Reverse(its), _)| *its >= level) {
@@ -64,6 +83,7 @@ impl Groups {
                 budget.check()?;
                 let Some(read) = lane.browse(from..u64::MAX, count, STRETCH_BYTES)? else { break };
                 budget.spend_on(read.run.bytes());
+                self.read_until.insert(level, seqs_of(&read).end);
                 self.admit(level, &read);
             }
         }
@@ -71,7 +91,6 @@ impl Groups {
     }
 
     fn admit(&mut self, level: u8, read: &Taken) {
-        self.read_until.insert(level, seqs_of(read).end);
         for (seq, record) in seqs_of(read).zip(read.run.records()) {
             let properties = Envelope::decode(record).and_then(|message| Properties::parse(message.properties).ok());
             let key =
@@ -88,7 +107,7 @@ impl Groups {
         }
     }
 
-    /// Each keeps its turn. One that was out when the index was made has not been read yet.
+    /// Each keeps its turn. One that was out when the index was made may not have been read yet.
     pub(super) fn note_ready_again(&mut self, level: u8, seqs: Range<u64>) {
         let mut unknown = seqs.end - seqs.start;
         for (place, key) in self.members.range(places(level, seqs.clone())) {
@@ -129,11 +148,24 @@ impl Groups {
 }
 
 impl Locked<'_> {
-    /// The next message that waits for no other and is fit to deliver.
+    /// The level and number of the next message that waits for no other.
+    pub(super) fn next_in_order(&mut self, budget: &mut Budget) -> Result<Option<(u8, u64)>, Stop> {
+        let (lanes, state) = (&self.queue.lanes, &mut *self.state);
+        let Some(groups) = &mut state.groups else { return Ok(None) };
+        if groups.out_read_until.is_some() {
+            if state.outbox.in_hand || state.outbox.pending_count() > 0 {
+                return Ok(None);
+            }
+            groups.admit_those_out(lanes, budget)?;
+        }
+        groups.next(lanes, budget)
+    }
+
+    /// The next such message that is fit to deliver.
     pub(super) fn take_in_order(&mut self, budget: &mut Budget) -> Result<Option<Dealt>, Stop> {
         let queue = self.queue;
-        while let Some(groups) = &mut self.state.groups
-            && let Some((level, seq)) = groups.next(&queue.lanes, budget)?
+        while let Some((level, seq)) = self.next_in_order(budget)?
+            && let Some(groups) = &mut self.state.groups
         {
             budget.check()?;
             let taken = queue.lane(level).take_at(seq)?;

@@ -130,13 +130,13 @@ impl State {
     pub(crate) fn new(config: &QueueConfig, now: u64, parked: Option<Log>) -> Self {
         let mut state = Self { has_expirations: true, last_used: now, outbox: Outbox::new(parked), ..Self::default() };
         state.stream = config.is_stream().then(Box::default);
-        state.group_by(config.group_header.as_ref());
+        state.group_by(config.group_header.as_ref(), false);
         state
     }
 
-    fn group_by(&mut self, header: Option<&Arc<str>>) {
+    fn group_by(&mut self, header: Option<&Arc<str>>, some_may_be_out: bool) {
         if self.groups.as_ref().map(|groups| &groups.header) != header {
-            self.groups = header.map(|header| Box::new(Groups::by(Arc::clone(header))));
+            self.groups = header.map(|header| Box::new(Groups::by(Arc::clone(header), some_may_be_out)));
         }
     }
 }
@@ -256,7 +256,7 @@ impl Locked<'_> {
         if config.deduplication.is_none() {
             self.state.keys.forget_all(self.store);
         }
-        self.state.group_by(config.group_header.as_ref());
+        self.state.group_by(config.group_header.as_ref(), true);
         self.queue.config.store(config);
         self.state.next_expiry = None;
         self.wake_at(self.now, followup);

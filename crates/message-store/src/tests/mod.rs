@@ -1,6 +1,8 @@
 //! Tests on a simulated disk, with the background work driven by hand. `tests/it` has those with threads and files.
 
 #[cfg(test)]
+mod browsing;
+#[cfg(test)]
 mod cluster;
 #[cfg(test)]
 mod crashes;

@@ -51,6 +51,14 @@ proptest! {
         ours.fields().encode(&mut again);
         prop_assert_eq!(&again[1..], &bytes);
 
+        let (mut marked, mut headers) = (Vec::new(), ours.headers().map(|h| h.to_table()).unwrap_or_default());
+        ours.encode_with_header("x-stream-offset", Value::I64(7), &mut marked);
+        headers.push("x-stream-offset", Value::I64(7));
+        let (mut expected, mut fields) = (Vec::new(), ours.fields());
+        fields.headers = Some(headers.view());
+        fields.encode(&mut expected);
+        prop_assert_eq!(marked, expected);
+
         prop_assert!(Properties::parse(&bytes[..bytes.len() - 1]).is_err());
         prop_assert!(Properties::parse(&[&bytes[..], &[0]].concat()).is_err());
     }

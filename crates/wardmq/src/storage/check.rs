@@ -63,6 +63,7 @@ pub(crate) enum StoreKind {
 
 impl Findings {
     pub(super) fn of(report: Report) -> Self {
+        let (messages, lost_messages) = wardmq_broker::count_messages(&report);
         let problems = report.damage.into_iter().map(|damage| Problem {
             store: StoreKind::Messages,
             problem: damage.to_string(),
@@ -70,8 +71,8 @@ impl Findings {
             offset: Some(damage.offset),
         });
         Self {
-            messages: report.records,
-            lost_messages: report.lost_records,
+            messages,
+            lost_messages,
             lost_changes: report.lost_transactions,
             torn_tail: report.torn_tail.is_some(),
             problems: problems.collect(),

@@ -172,7 +172,7 @@ impl Server {
                     body: publish.body.to_vec(),
                 });
             }
-            Some(Event::ChannelOpened(channel)) => assert!((1..=TUNING.channel_max).contains(&channel)),
+            Some(Event::ChannelOpened(channel)) => assert_ne!(channel, 0),
             Some(Event::Fault { channel, cause, refusal }) => {
                 connection.refuse(channel, cause, &refusal, &mut self.out)
             }

@@ -19,8 +19,9 @@ const FILTER: &str = "x-stream-filter";
 const FILTER_HEADER: &str = "x-stream-filter-value";
 const TRACKING: &str = "x-stream-automatic-offset-tracking";
 const MOST_FILTER_VALUES: usize = 1000;
-/// What the broker and pika call a consumer that was given no tag.
-const MADE_UP_TAGS: [&str; 2] = ["amq.ctag-", "ctag1."];
+/// How the broker and common clients begin the tag of a consumer that was given none. A digit follows the last.
+const MADE_UP_TAGS: [&str; 2] = ["amq.ctag-", "ctag-"];
+const NUMBERED_TAG: &str = "ctag";
 /// A reader whose filter lets nothing through has its place stored after so many messages.
 const SKIPPED_UNSTORED: u64 = 4096;
 
@@ -55,7 +56,7 @@ impl Reading {
             |value| StreamOffset::of(value).ok_or_else(|| arguments.invalid(OFFSET_HEADER, StreamOffset::EXPECTED));
         let from = arguments.table.get(OFFSET_HEADER).map(offset).transpose()?;
         let (tag, insists) = (&subscription.tag, arguments.flag(TRACKING)?);
-        let is_named = !MADE_UP_TAGS.iter().any(|start| tag.starts_with(start));
+        let is_named = !is_made_up(tag);
         if insists && !is_named {
             return Err(arguments.invalid(TRACKING, "it needs a consumer tag of your own choice, as the reader's name"));
         }
@@ -68,6 +69,12 @@ impl Reading {
     pub(crate) fn refuse_any(arguments: &Arguments<impl Resource>) -> Result<(), Refusal> {
         arguments.table.get(OFFSET_HEADER).map_or(Ok(()), |_| Err(arguments.invalid(OFFSET_HEADER, "it is no stream")))
     }
+}
+
+fn is_made_up(tag: &str) -> bool {
+    let is_numbered =
+        tag.strip_prefix(NUMBERED_TAG).is_some_and(|rest| rest.starts_with(|next: char| next.is_ascii_digit()));
+    is_numbered || MADE_UP_TAGS.iter().any(|start| tag.starts_with(start))
 }
 
 pub(super) struct Filter {
