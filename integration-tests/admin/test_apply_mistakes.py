@@ -122,4 +122,4 @@ def test_a_route_as_admins_outlasts_the_administrator_who_applied_it(wardmq):
     exported = wardmq.json("export")["bindings"]
     wardmq.cli("group", "leave", "admins", "operator")
     assert wardmq.json("route", "list", "--suspended") == []
-    assert exported[-1]["as"] == "group:admins"
+    assert [it.get("as") for it in exported if it.get("queue") == "ship.q"] == ["group:admins"]

@@ -147,3 +147,26 @@ def test_a_crash_amid_unconfirmed_messages_stores_each_once(make_wardmq):
             pass
         broker.restart(crash=True)
     assert drain(broker, "q") == list(range(count))
+
+
+def test_a_number_is_the_same_key_as_its_digits_and_an_empty_key_is_none(b):
+    q = b.queue(ON)
+    for key in 10, "10", "", "":
+        b.publish(q, repr(key), headers=keyed(key))
+    assert b.drain(q) == ["10", "''", "''"]
+
+
+def test_a_transient_message_cannot_stand_for_a_persistent_one(b, kind):
+    q = b.queue(ON | x(queue_type=kind), durable=True)
+    for mode in 1, 2, 2, 1:
+        b.publish(q, str(mode), headers=keyed("a"), delivery_mode=mode)
+    assert b.drain(q) == (["1", "2"] if kind == "classic" else ["1"])
+
+
+def test_the_keys_of_one_header_say_nothing_of_another(b, api):
+    q = b.queue()
+    for header in "ab":
+        api.policy("once", q, message_deduplication=True, deduplication_header=header)
+        b.publish(q, header, headers={header: "1"})
+    api.call("DELETE", "policies/{v}/once")
+    assert b.drain(q) == ["a", "b"]

@@ -65,3 +65,11 @@ def test_a_namespace_has_a_default_type_for_queues_that_can_have_it(make_wardmq)
         channel.queue_declare(names[1], durable=True, arguments=arguments)
     with refused(406, "x-queue-type"):
         channel.queue_declare(names[1], durable=True, arguments=x(queue_type="classic"))
+
+
+def test_a_policy_gives_a_classic_queue_at_least_once_dead_letters_too(b, api):
+    q, dead = b.queue(holding="m"), b.queue_name()
+    api.policy("safe", q, dead_letter_strategy="at-least-once", dead_letter_exchange="", dead_letter_routing_key=dead)
+    b.reject_one(q)
+    b.ch.queue_declare(dead)
+    assert b.drain(dead, 1) == ["m"]

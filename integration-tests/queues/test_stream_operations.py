@@ -9,7 +9,7 @@ from pika.spec import Basic
 from quota_support import held, outcomes
 from support import Broker, bodies, offsets, x
 
-from harness import eventually
+from harness import eventually, refused
 from harness.usage import bytes_read_from_files
 
 
@@ -123,3 +123,30 @@ def test_an_import_carries_streams_their_policies_and_the_default_type(wardmq, t
     shown = wardmq.json("queue", "show", "events", "-n", "logs")
     assert (shown["type"], shown["effective_policy_definition"]) == ("stream", {"max-age": "1D"})
     assert [it["default_queue_type"] for it in wardmq.json("namespace", "list")] == ["classic", "quorum"]
+
+
+def test_a_policy_that_is_meant_for_queues_leaves_a_stream_alone(b, broker, api):
+    s = b.stream("abc")
+    api.policy("jobs", s, max_length_bytes=1, overflow="reject-publish")
+    assert broker.json("queue", "show", s)["policy"] is None
+
+
+def test_properties_must_leave_room_for_the_offset(b):
+    large = {"large": "h" * (127 << 10)}
+    b.publish(b.queue(), "m", headers=large)
+    with refused(406, "a stream takes at most"):
+        b.publish(b.stream(), "m", headers=large)
+
+
+def test_a_subscriber_cannot_displace_the_owners_policy_with_one_that_takes_less(b, broker, api):
+    q, s, ex = b.queue(), b.stream(), b.exchange()
+    broker.cli("scope", "add", "other", "policies:*")
+    for kind, name, action, owners, subscribers in [
+        ("queue", q, "consume", "max-length=5", "consumer-timeout=1"),
+        ("queue", s, "consume", "max-age=1D", "consumer-timeout=1"),
+        ("exchange", ex, "bind", "message-deduplication=true", "alternate-exchange=mine"),
+    ]:
+        broker.cli("grant", "other", action, kind, name)
+        broker.cli("policy", "set", "owners", name, owners, "--yes")
+        noted = broker.cli("policy", "set", "subscribers", name, subscribers, "--priority", "9", user="other").stderr
+        assert broker.json(kind, "show", name)["policy"] == "owners" and "suspended on 1" in noted

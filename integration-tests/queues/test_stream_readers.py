@@ -5,7 +5,7 @@ from disk_site import COUNT
 from pika.spec import Basic
 from support import Broker, bodies, offsets, x
 
-from harness import refused
+from harness import eventually, refused
 
 TRACKED = {"stream_automatic_offset_tracking": True}
 
@@ -67,7 +67,8 @@ def test_what_a_filter_passes_over_counts_as_read(b, broker):
 
 def test_a_made_up_tag_is_no_name(b, broker):
     s, w = b.stream("a"), b.wire()
-    b.read(s)
+    for tag in None, "None1", "ctag-./worker-1":
+        b.read(s, tag=tag)
     w.call(Basic.Qos(prefetch_count=1))
     w.call(Basic.Consume(queue=s))
     assert places(broker, s) == []
@@ -85,6 +86,8 @@ def test_each_user_has_names_of_their_own_and_only_the_owner_forgets_anothers(b,
     assert first_offset(other, s, "same", offset="first", **TRACKED) == 0
     assert sorted(places(broker, s)) == [("user:other", "same", 0, 2), ("user:shop", "same", 1, 1)]
 
+    broker.cli("grant", "other", "get", "queue", s)
+    assert [it["user"] for it in broker.json("queue", "show", s, user="other")["named_readers"]] == ["user:other"]
     assert "may not purge" in broker.cli("queue", "forget", s, "same", "--of", "shop", user="other", check=False).stderr
     broker.cli("queue", "forget", s, "same", "--of", "other", user="shop")
     assert "has no reader" in broker.cli("queue", "forget", s, "same", user="other", check=False).stderr
@@ -133,3 +136,19 @@ def test_messages_offsets_and_places_outlive_a_restart(site):
     site.interrupt()
     seen = site.b.read(s, tag="r").only(COUNT - 99)
     assert offsets(seen) == [int(body) for body in bodies(seen)] == list(range(100, COUNT + 1))
+
+
+def test_a_place_past_the_end_stays_there(b):
+    s = b.stream("ab")
+    for _ in range(2):
+        b.read(s, 3, tag="r", **TRACKED).ch.close()
+    b.publish(s, *"cd")
+    assert first_offset(b, s, "r") == 3
+
+
+def test_what_retention_took_from_a_reader_still_counts_as_lag(b, broker):
+    s = b.stream(max_length_bytes=1)
+    b.read(s, tag="r").ch.close()
+    b.publish(s, *"abc")
+    eventually(lambda: broker.json("queue", "show", s)["first_offset"], 2)
+    assert places(broker, s) == [("user:shop", "r", 0, 3)]

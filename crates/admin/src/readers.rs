@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
-use wardmq_access::{Actor, SubjectName};
+use wardmq_access::{Actor, SubjectName, op};
 
 use crate::error::{Error, Problem, Result};
 use crate::operations::queue_event;
@@ -27,9 +27,13 @@ pub struct ReaderView {
 }
 
 impl Visibility<'_> {
+    /// Other users' readers are shown to those who could forget them.
     pub fn readers(self, stream: &Visible) -> Vec<ReaderView> {
+        let sees_all = self.admin.access().check_quietly::<op::Purge, _>(self.who, stream.target()).is_ok();
+        let mut readers = self.admin.broker().readers(stream);
+        readers.retain(|reader| sees_all || reader.user.as_ref() == self.who.subject());
         let policy = self.admin.access().policy();
-        let views = self.admin.broker().readers(stream).into_iter().map(|reader| ReaderView {
+        let views = readers.into_iter().map(|reader| ReaderView {
             user: reader.user.map_or_else(|| ROOT.to_owned(), |user| policy.name_of(&user).to_string()),
             name: reader.name,
             offset: reader.offset,

@@ -197,15 +197,24 @@ pub(crate) fn has_waited(properties: &Properties) -> bool {
     properties.headers().and_then(|headers| headers.get(DELAY_HEADER)?.as_i64()).is_some_and(i64::is_negative)
 }
 
-/// Shows `use_key` the value of a header as bytes, which are the same for a number of any width. `None` without a value.
+/// Shows `use_key` the value of a header as bytes. `None` without a value, or with an empty one.
 pub(crate) fn with_header_key<T>(properties: &Properties, name: &str, use_key: impl FnOnce(&[u8]) -> T) -> Option<T> {
-    let value = properties.headers()?.get(name).filter(|value| *value != Value::Void)?;
-    if let Some(bytes) = value.as_bytes() {
-        return Some(use_key(bytes));
+    with_key(properties.headers()?.get(name)?, use_key)
+}
+
+/// A whole number is the same key as its digits, since clients differ in what they make of one.
+pub(crate) fn with_key<T>(value: Value, use_key: impl FnOnce(&[u8]) -> T) -> Option<T> {
+    match (value.as_bytes(), value.as_i64()) {
+        (Some([]), _) => None,
+        (Some(bytes), _) => Some(use_key(bytes)),
+        (_, Some(number)) => Some(use_key(number.to_string().as_bytes())),
+        _ if value == Value::Void => None,
+        _ => {
+            let mut encoded = Table::default();
+            encoded.push("", value);
+            Some(use_key(encoded.as_bytes()))
+        }
     }
-    let mut encoded = Table::default();
-    encoded.push("", value.as_i64().map_or(value, Value::I64));
-    Some(use_key(encoded.as_bytes()))
 }
 
 /// A copy of the headers, without those whose names `is_dropped` picks.

@@ -11,7 +11,7 @@ use hashbrown::HashTable;
 use wardmq_access::Resource;
 use wardmq_message_store::{Error, Log, RunBuilder, Store, Txn};
 
-use super::{Deduplication, Key, Sighting};
+use super::{Deduplication, Sighting};
 use crate::memory::{Charge, Memory};
 use crate::side_log::{Role, SideLog};
 
@@ -68,10 +68,10 @@ impl KeyMemory {
     }
 
     /// The first call after a start reads the disk, so the caller must hold no open [`Txn`].
-    pub(crate) fn knows(&mut self, key: &Key, now: u64, of: &dyn Resource) -> bool {
-        let keys = self.0.get_or_insert_default();
+    pub(crate) fn knows(&mut self, seen: &Sighting, now: u64, memory: &Memory, of: &dyn Resource) -> bool {
+        let (keys, key) = (self.0.get_or_insert_default(), &seen.key);
         if !std::mem::replace(&mut keys.is_loaded, true)
-            && let Err(error) = keys.load()
+            && let Err(error) = keys.load(memory, of)
         {
             let (namespace, name) = (of.namespace(), of.name());
             tracing::error!(?namespace, ?name, %error, "cannot read deduplication keys, so duplicates may pass");
@@ -80,7 +80,7 @@ impl KeyMemory {
         let at = |number: &u32| &ring[number.wrapping_sub(*first) as usize];
         index
             .find(hasher.hash_one(key), |number| at(number).key == *key)
-            .is_some_and(|found| at(found).expires_at > now)
+            .is_some_and(|found| at(found).covers(seen, now))
     }
 
     /// `fresh` are keys that it does not [know](Self::knows), each with whether its message outlives a restart.
@@ -124,9 +124,11 @@ impl KeyMemory {
 }
 
 impl Keys {
-    fn load(&mut self) -> Result<(), Error> {
+    fn load(&mut self, memory: &Memory, of: &dyn Resource) -> Result<(), Error> {
         let Some(log) = self.log.clone() else { return Ok(()) };
         self.ring.reserve_exact(log.ready() as usize);
+        self.charge =
+            Some(memory.charge(of.acl().as_ref().map(|acl| acl.owner()), self.ring.capacity() * BYTES_PER_KEY));
         let mut next = 0;
         while let Some(read) = log.browse(next..u64::MAX, u32::MAX, READ_AT_ONCE)? {
             next = read.first + u64::from(read.run.count());

@@ -26,7 +26,15 @@ pub(crate) type Key = [u8; 16];
 #[derive(Clone, Copy)]
 pub(crate) struct Sighting {
     pub(crate) key: Key,
+    /// Odd if the message was persistent. A flag of its own would take a third more memory.
     pub(crate) expires_at: u64,
+}
+
+impl Sighting {
+    /// Whether `later` may be dropped for it. A transient message cannot stand for a persistent one.
+    pub(crate) fn covers(&self, later: &Self, now: u64) -> bool {
+        self.expires_at > now && self.expires_at & 1 >= later.expires_at & 1
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -49,11 +57,16 @@ impl Deduplication {
     }
 
     /// `None` for a message without a key.
-    pub(crate) fn sighting(&self, properties: &Properties, now: u64) -> Option<Sighting> {
-        let digest = with_header_key(properties, &self.header, |key| Sha256::digest(key))?;
+    pub(crate) fn sighting(&self, properties: &Properties, is_persistent: bool, now: u64) -> Option<Sighting> {
+        let digest = with_header_key(properties, &self.header, |key| {
+            // With the header's name, so that a policy that names another starts afresh.
+            Sha256::new_with_prefix([self.header.len() as u8]).chain_update(&*self.header).chain_update(key).finalize()
+        })?;
         let own_ttl =
             properties.headers()?.get(TTL).and_then(|ttl| ttl.as_i64().or_else(|| ttl.as_str()?.parse().ok()));
         let ttl = own_ttl.and_then(|ttl| u64::try_from(ttl).ok()).or(self.ttl);
-        Some(Sighting { key: *digest.first_chunk()?, expires_at: ttl.map_or(u64::MAX, |ttl| now.saturating_add(ttl)) })
+        let expires_at =
+            ttl.map_or(u64::MAX, |ttl| now.saturating_add(ttl)).saturating_add(1) & !1 | u64::from(is_persistent);
+        Some(Sighting { key: *digest.first_chunk()?, expires_at })
     }
 }

@@ -143,6 +143,6 @@ impl Broker {
             return Vec::new();
         }
         let resources: Vec<_> = namespace.read().resources().collect();
-        policies.iter().map(|policy| policy.info(&self.services.access, &resources)).collect()
+        (1..).zip(&policies).map(|(next, it)| it.info(&policies[next..], &self.services.access, &resources)).collect()
     }
 }

@@ -160,8 +160,9 @@ pub struct Alarms {
     pub memory_use: MemoryUse,
 }
 
+/// What retention has removed counts too, or the lag would fall just when a reader misses messages.
 fn lag(held: &Range<u64>, offset: u64) -> u64 {
-    held.end.saturating_sub(offset.max(held.start))
+    held.end.saturating_sub(offset)
 }
 
 impl Broker {

@@ -138,7 +138,11 @@ impl ResourcePolicy {
 
     /// What an author must hold on the resource. Even with nothing to set there, it keeps lower policies off.
     pub(crate) fn needs(&self, resource: &QueueOrExchange) -> &[Action] {
-        self.needs_on(resource.kind())
+        match resource {
+            // Whoever may only read must not decide for all other readers.
+            QueueOrExchange::Queue(queue) if queue.declared.is_stream() => &[Action::Purge],
+            _ => self.needs_on(resource.kind()),
+        }
     }
 
     fn needs_on(&self, kind: Kind) -> &[Action] {
@@ -186,12 +190,37 @@ impl ResourcePolicy {
         governors.iter().next().is_some().then(|| governors.clone())
     }
 
-    pub(crate) fn info(&self, access: &Access, resources: &[QueueOrExchange]) -> PolicyInfo {
+    /// Those of its governors who could also have set each of the `lower` policies that it would keep from the resource.
+    fn governors_above(&self, lower: &[Arc<Self>], access: &Access, resource: &QueueOrExchange) -> Option<Authors> {
+        let may_displace = |author: &&Actor| {
+            let is_lacking =
+                |action: &Action| Judge::now(access).may_feed(author, *action, resource, None) != Reach::All;
+            let lacking: Vec<_> = all_needs(resource.kind()).iter().copied().filter(is_lacking).collect();
+            let is_beyond = |other: &Arc<Self>| {
+                other.needs(resource).iter().any(|need| lacking.contains(need))
+                    && other.matches(resource) != Some(false)
+                    && other.governors(access, resource).is_some()
+            };
+            lacking.is_empty() || !lower.iter().any(is_beyond)
+        };
+        let governors: Authors = self.governors(access, resource)?.iter().filter(may_displace).cloned().collect();
+        governors.iter().next().is_some().then(|| governors.clone())
+    }
+
+    pub(crate) fn info(&self, lower: &[Arc<Self>], access: &Access, resources: &[QueueOrExchange]) -> PolicyInfo {
         let is_suspended = |resource: &&QueueOrExchange| {
-            self.matches(resource) == Some(true) && self.governors(access, resource).is_none()
+            self.matches(resource) == Some(true) && self.governors_above(lower, access, resource).is_none()
         };
         let suspended_on = resources.iter().filter(is_suspended).count();
         PolicyInfo { spec: self.spec.clone(), authors: self.authors().iter().cloned().collect(), suspended_on }
+    }
+}
+
+fn all_needs(kind: Kind) -> &'static [Action] {
+    if kind == Kind::Queues {
+        &[Action::Purge, Action::Delete, Action::Consume]
+    } else {
+        &[Action::Bind, Action::Delete]
     }
 }
 
@@ -217,7 +246,8 @@ fn choose<'a>(
 ) -> Option<(&'a ResourcePolicy, Option<Authors>)> {
     let (incumbent, mut suspended) = (resource.policy(), None);
     for (policy, matches) in candidates(policies, resource) {
-        match policy.governors(access, resource) {
+        let place = policies.iter().position(|it| it.id == policy.id).unwrap_or(0);
+        match policy.governors_above(&policies[place + 1..], access, resource) {
             None if incumbent.as_deref() == Some(&policy.spec.name) => suspended = Some((policy, None)),
             None => {}
             // Where it cannot be told whether this one wins, none does.

@@ -100,9 +100,11 @@ impl super::PolicySpec {
     /// `ha-mode=all` on `.*` does not keep another from the quorum queues.
     pub fn passes_over(&self, queue_type: QueueType) -> bool {
         let has = |key: &str| self.definition.get(key).is_some();
-        let is_for_others =
-            queue_type == QueueType::Stream || OF_ONE_TYPE.iter().any(|&(key, its)| its != queue_type && has(key));
-        is_for_others && !keys_for(queue_type).any(has)
+        let (is_stream, has_none_for_it) = (queue_type == QueueType::Stream, !keys_for(queue_type).any(has));
+        // A limit that was meant to refuse publishes, or to dead-letter, must not cut a stream's history.
+        let is_for_queues = QUEUE_KEYS.iter().any(|&(key, _, target)| target == For::Queues && has(key));
+        let is_for_others = is_stream || OF_ONE_TYPE.iter().any(|&(key, its)| its != queue_type && has(key));
+        (is_stream && is_for_queues) || (is_for_others && has_none_for_it)
     }
 }
 
@@ -130,8 +132,8 @@ impl Rules {
         let queues = Target::new(Kind::Queues, namespace, pattern);
         let arguments = Arguments { table: &table, of: &queues };
         // Of all types, a stream reads the most.
-        let queue = QueueConfig::read(&arguments, QueueType::Stream)?;
-        queue.check(&arguments)?;
+        let read = QueueConfig::read(&arguments, QueueType::Stream).and_then(|it| it.check(&arguments).map(|()| it));
+        let queue = read.map_err(|refusal| in_terms_of_keys(&refusal, &queues))?;
         let exchanges = Target::new(Kind::Exchanges, namespace, pattern);
         let alternate = Arguments { table: definition, of: &exchanges }.name(ALTERNATE)?.map(Arc::from);
         Ok(Self { arguments: table, queue, queue_needs, alternate })
@@ -153,7 +155,7 @@ impl Rules {
     pub(super) fn merged_with(&self, queue: &Queue) -> QueueConfig {
         let (declared, own, policy) = (&*queue.declared, &queue.spec.arguments, &self.queue);
         let is_for_it = |key: &[u8]| {
-            let strategy = Some(STRATEGY).filter(|_| declared.is_quorum());
+            let strategy = Some(STRATEGY).filter(|_| !declared.is_stream());
             keys_for(declared.queue_type).chain(strategy).any(|known| key.strip_prefix(b"x-") == Some(known.as_bytes()))
         };
         // The queue's own arguments may be among those that are stored although they are invalid.
@@ -192,6 +194,13 @@ pub(super) fn deduplication_of(exchange: &Exchange, rules: Option<&Rules>) -> Op
     let own = &exchange.spec.arguments;
     let merged = rules.map(|rules| rules.behind(own, |_| true));
     Deduplication::read(&Arguments { table: merged.as_ref().unwrap_or(own), of: exchange }).ok()?
+}
+
+/// A policy has keys without `x-`, and no queue yet.
+fn in_terms_of_keys(refusal: &Refusal, queues: &Target) -> Refusal {
+    let detail = refusal.text().split_once(" - ").map_or(refusal.text(), |(_, detail)| detail);
+    let detail = detail.replace(&format!(" for {}", refuse::describe(queues)), "");
+    refuse::precondition(detail.replace("arg 'x-", "key '").replace(" x-", " "))
 }
 
 /// A refusal's text is too short for all the keys.

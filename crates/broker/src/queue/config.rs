@@ -108,7 +108,7 @@ impl QueueConfig {
                 .and_then(|limit| u64::try_from(limit).ok()),
             single_active_consumer: arguments.flag("x-single-active-consumer")?,
             consumer_timeout: arguments.amount("x-consumer-timeout", 1..=i64::MAX)?,
-            at_least_once: arguments.choice(STRATEGY, &strategies)?.unwrap_or(false) && is_quorum,
+            at_least_once: arguments.choice(STRATEGY, &strategies)?.unwrap_or(false),
             max_age: if queue_type == QueueType::Stream { read_retention(arguments)? } else { None },
             retry: RetryRule::read(arguments)?,
             deduplication: Deduplication::read(arguments)?,

@@ -4,13 +4,13 @@
 //! simply makes it anew.
 
 use std::cmp::Reverse;
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use wardmq_message_store::Taken;
 use wardmq_protocol::Properties;
 
@@ -19,7 +19,6 @@ use super::lanes::Lanes;
 use super::letter::Reason;
 use super::{Dealt, Locked, seqs_of};
 use crate::message::{Envelope, with_header_key};
-use crate::sparse::shrink_if_sparse;
 
 /// The most messages in the index, be they waiting, unacknowledged or delayed.
 const LOOK_AHEAD: usize = 100_000;
@@ -27,6 +26,13 @@ const READ_AT_ONCE: usize = 256;
 
 /// A message's level and number, in the order of delivery.
 type Place = (Reverse<u8>, u64);
+
+/// The hash of a key, and a number that orders its messages. Two keys with one hash would only wait for each other.
+type Ticket = (u64, u64);
+
+fn first_in_line(lines: &BTreeMap<Ticket, Place>, key: u64) -> Option<Place> {
+    lines.range((key, 0)..=(key, u64::MAX)).next().map(|(_, place)| *place)
+}
 
 fn places(level: u8, seqs: Range<u64>) -> Range<Place> {
     (Reverse(level), seqs.start)..(Reverse(level), seqs.end)
@@ -38,17 +44,28 @@ pub(super) struct Groups {
     out_read_until: Option<BTreeMap<u8, u64>>,
     /// How far each level has been read.
     read_until: BTreeMap<u8, u64>,
-    /// Each with the hash of its key, if it has one. Two keys with one hash would only wait for each other.
-    members: BTreeMap<Place, Option<u64>>,
-    lines: HashMap<u64, VecDeque<Place>>,
+    /// Each with its ticket, if it has a key.
+    members: BTreeMap<Place, Option<Ticket>>,
+    lines: BTreeMap<Ticket, Place>,
+    admitted: u64,
+    hasher: RandomState,
     /// Those that wait for no other, unless they were found not to be ready.
     free: BTreeSet<Place>,
 }
 
 impl Groups {
     pub(super) fn by(header: Arc<str>, some_may_be_out: bool) -> Self {
-        let (read_until, members, lines, free) = Default::default();
-        Self { header, out_read_until: some_may_be_out.then(BTreeMap::new), read_until, members, lines, free }
+        let (read_until, members, lines, admitted, hasher, free) = Default::default();
+        Self {
+            header,
+            out_read_until: some_may_be_out.then(BTreeMap::new),
+            read_until,
+            members,
+            lines,
+            admitted,
+            hasher,
+            free,
+        }
     }
 
     /// No dead letter may be on its way meanwhile, since it looks the same and would hold its key for ever.
@@ -93,26 +110,23 @@ impl Groups {
     fn admit(&mut self, level: u8, read: &Taken) {
         for (seq, record) in seqs_of(read).zip(read.run.records()) {
             let properties = Envelope::decode(record).and_then(|message| Properties::parse(message.properties).ok());
-            let key =
-                properties.and_then(|it| with_header_key(&it, &self.header, |key| self.lines.hasher().hash_one(key)));
+            let key = properties.and_then(|it| with_header_key(&it, &self.header, |key| self.hasher.hash_one(key)));
             let place = (Reverse(level), seq);
-            if self.members.insert(place, key).is_some() {
-                continue;
-            }
-            let line = key.map(|key| self.lines.entry(key).or_insert_with(|| VecDeque::with_capacity(1)));
-            if line.as_ref().is_none_or(|line| line.is_empty()) {
+            let Entry::Vacant(member) = self.members.entry(place) else { continue };
+            self.admitted += 1;
+            if key.is_none_or(|key| first_in_line(&self.lines, key).is_none()) {
                 self.free.insert(place);
             }
-            line.into_iter().for_each(|line| line.push_back(place));
+            self.lines.extend(member.insert(key.map(|key| (key, self.admitted))).map(|ticket| (ticket, place)));
         }
     }
 
     /// Each keeps its turn. One that was out when the index was made may not have been read yet.
     pub(super) fn note_ready_again(&mut self, level: u8, seqs: Range<u64>) {
         let mut unknown = seqs.end - seqs.start;
-        for (place, key) in self.members.range(places(level, seqs.clone())) {
+        for (place, ticket) in self.members.range(places(level, seqs.clone())) {
             unknown -= 1;
-            if key.is_none_or(|key| self.lines.get(&key).and_then(VecDeque::front) == Some(place)) {
+            if ticket.is_none_or(|(key, _)| first_in_line(&self.lines, key) == Some(*place)) {
                 self.free.insert(*place);
             }
         }
@@ -132,18 +146,13 @@ impl Groups {
     }
 
     fn forget(&mut self, among: Range<Place>, is_gone: impl Fn(&Place) -> bool) {
-        for (place, key) in self.members.extract_if(among, |place, _| is_gone(place)) {
+        for (place, ticket) in self.members.extract_if(among, |place, _| is_gone(place)) {
             self.free.remove(&place);
-            let Some(Entry::Occupied(mut line)) = key.map(|key| self.lines.entry(key)) else { continue };
-            let position = line.get().iter().position(|other| *other == place);
-            position.and_then(|position| line.get_mut().remove(position));
-            match line.get().front() {
-                None => drop(line.remove()),
-                Some(next) if position == Some(0) => drop(self.free.insert(*next)),
-                Some(_) => {}
-            }
+            let Some(ticket @ (key, _)) = ticket else { continue };
+            let was_first = first_in_line(&self.lines, key) == Some(place);
+            self.lines.remove(&ticket);
+            self.free.extend(first_in_line(&self.lines, key).filter(|_| was_first));
         }
-        shrink_if_sparse(&mut self.lines);
     }
 }
 

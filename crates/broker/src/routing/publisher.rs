@@ -16,6 +16,8 @@ use crate::reply::DIRECT_PREFIX;
 
 /// Routing a message costs its keys times the bindings that match each.
 const MAX_KEYS: usize = 1024;
+/// With its offset they must fit a frame of the usual size, or one message would stop each strict reader for good.
+const MAX_STREAM_PROPERTIES: usize = 127 << 10;
 
 /// Who publishes, and under which hold of the topology's lock.
 #[derive(Clone, Copy)]
@@ -66,6 +68,9 @@ impl Publisher {
         let attempt = if self.is_retry || terms == Terms::Pending { Attempt::Trial } else { Attempt::Real };
         self.routes.find(origin, &prepared, attempt, &mut self.batch)?;
         let Routes { admission, found, .. } = &mut self.routes;
+        if prepared.message.properties.len() > MAX_STREAM_PROPERTIES {
+            refuse_streams(origin.router, found)?;
+        }
         let mut staged = if found.is_empty() { Staged::Unroutable } else { Staged::Routed };
         if admission.applies {
             staged = admission
@@ -206,6 +211,19 @@ impl Routes {
         }
         origin.router.publish(permit, message, attempt, &mut self.found)
     }
+}
+
+#[cold]
+fn refuse_streams(router: Router, route: &[Destination]) -> Result<(), Refusal> {
+    if route
+        .iter()
+        .any(|to| matches!(*to, Destination::Queue(slot) if router.topology.queue_at(slot).declared.is_stream()))
+    {
+        return Err(refuse::precondition(format_args!(
+            "a stream takes at most {MAX_STREAM_PROPERTIES} bytes of properties"
+        )));
+    }
+    Ok(())
 }
 
 /// Empty names are common, and `memcmp` on an empty vector's dangling pointer traps to microcode on some processors.

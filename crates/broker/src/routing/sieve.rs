@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use parking_lot::MutexGuard;
 use wardmq_message_store::Txn;
 use wardmq_protocol::Properties;
@@ -25,7 +25,7 @@ pub(super) struct Sieve<'a> {
     candidates: Vec<(Destination, Sighting)>,
     /// The keys to remember, each with whether it outlives a restart.
     fresh: BTreeMap<Destination, Vec<(Sighting, bool)>>,
-    in_batch: HashSet<(Destination, Key)>,
+    in_batch: HashMap<(Destination, Key), Sighting>,
     /// Where each duplicate was found.
     duplicates: Vec<Destination>,
 }
@@ -90,11 +90,14 @@ impl<'a> Sieve<'a> {
     }
 
     fn is_duplicate(&mut self, place: Destination, properties: &Properties, queues: &mut [Locked]) -> bool {
-        let now = self.now;
+        let (now, Router { services, topology, .. }) = (self.now, self.router);
+        let keeps_all = matches!(place, Destination::Queue(slot) if topology.queue_at(slot).declared.keeps_all());
         let Some((rule, keys, holder)) = self.at(place, queues) else { return false };
-        let Some(sighting) = rule.sighting(properties, now) else { return false };
-        let is_known =
-            keys.knows(&sighting.key, now, holder.resource) || self.in_batch.contains(&(place, sighting.key));
+        let Some(sighting) = rule.sighting(properties, keeps_all || properties.is_persistent(), now) else {
+            return false;
+        };
+        let is_known = keys.knows(&sighting, now, &services.memory, holder.resource)
+            || self.in_batch.get(&(place, sighting.key)).is_some_and(|earlier| earlier.covers(&sighting, now));
         if is_known {
             self.duplicates.push(place)
         } else {
@@ -107,7 +110,7 @@ impl<'a> Sieve<'a> {
     pub(super) fn accept(&mut self, outlives_restart: impl Fn(Destination) -> Option<bool>) {
         for (place, sighting) in self.candidates.drain(..) {
             if let Some(is_kept) = outlives_restart(place) {
-                self.in_batch.insert((place, sighting.key));
+                self.in_batch.insert((place, sighting.key), sighting);
                 self.fresh.entry(place).or_default().push((sighting, is_kept));
             }
         }

@@ -39,7 +39,8 @@ pub(crate) struct Stream {
 
 impl Stream {
     /// All that a store has when it opens is committed.
-    pub(crate) fn new(end: u64, places: Places) -> Self {
+    pub(crate) fn new(end: u64, mut places: Places) -> Self {
+        places.keep_within(end);
         Self { end, places, ..Self::default() }
     }
 

@@ -78,6 +78,11 @@ impl Places {
         Ok(())
     }
 
+    /// After a start. A repair may have taken the end of the stream, and no reader may miss what comes in its place.
+    pub(super) fn keep_within(&mut self, end: u64) {
+        self.0.values_mut().for_each(|place| place.stored.offset = place.stored.offset.min(end));
+    }
+
     pub(in crate::queue) fn into_keys(self) -> impl Iterator<Item = Vec<u8>> {
         self.0.into_values().map(|place| place.key)
     }
@@ -99,8 +104,7 @@ impl Locked<'_> {
     ) -> Result<Reader, Refusal> {
         let (queue, log) = (self.queue, self.queue.lane(0));
         let next = match name.as_ref().and_then(|name| self.places()?.0.get(name)) {
-            // A repair may have taken the end of the stream.
-            Some(place) => place.stored.offset.min(log.bounds().end),
+            Some(place) => place.stored.offset,
             None => from.unwrap_or(StreamOffset::Next).find(log, now).map_err(|error| queue.unreadable(&error))?,
         };
         let Some(name) = name else { return Ok(Reader { next, filter, progress: None }) };

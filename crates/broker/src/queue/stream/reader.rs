@@ -11,7 +11,7 @@ use wardmq_protocol::{Properties, Refusal, Value};
 use super::places::ReaderName;
 use super::{OFFSET_HEADER, StreamOffset};
 use crate::arguments::Arguments;
-use crate::message::Envelope;
+use crate::message::{Envelope, with_header_key, with_key};
 use crate::queue::{Outcome, Subscription};
 use crate::refuse::{self, describe};
 
@@ -19,9 +19,10 @@ const FILTER: &str = "x-stream-filter";
 const FILTER_HEADER: &str = "x-stream-filter-value";
 const TRACKING: &str = "x-stream-automatic-offset-tracking";
 const MOST_FILTER_VALUES: usize = 1000;
-/// How the broker and common clients begin the tag of a consumer that was given none. A digit follows the last.
+/// How the broker and common clients begin the tag of a consumer that was given none.
 const MADE_UP_TAGS: [&str; 2] = ["amq.ctag-", "ctag-"];
-const NUMBERED_TAG: &str = "ctag";
+/// The same where a digit follows: pika's and kombu's.
+const NUMBERED_TAGS: [&str; 2] = ["ctag", "None"];
 /// A reader whose filter lets nothing through has its place stored after so many messages.
 const SKIPPED_UNSTORED: u64 = 4096;
 
@@ -48,7 +49,9 @@ impl Reading {
                 "automatic acknowledgement not supported by stream {stream}"
             )));
         } else if prefetch == 0 {
-            return Err(refuse::precondition(format_args!("consumer prefetch count is not set for stream {stream}")));
+            return Err(refuse::precondition(format_args!(
+                "consumer prefetch count is not set for stream {stream}; a global one does not count"
+            )));
         } else if subscription.window.prefetch() != 0 {
             return Err(refuse::not_implemented(format_args!("global qos not supported by stream {stream}")));
         }
@@ -72,9 +75,13 @@ impl Reading {
 }
 
 fn is_made_up(tag: &str) -> bool {
-    let is_numbered =
-        tag.strip_prefix(NUMBERED_TAG).is_some_and(|rest| rest.starts_with(|next: char| next.is_ascii_digit()));
-    is_numbered || MADE_UP_TAGS.iter().any(|start| tag.starts_with(start))
+    let mut rests = NUMBERED_TAGS.iter().filter_map(|start| tag.strip_prefix(start));
+    rests.any(|rest| rest.starts_with(|next: char| next.is_ascii_digit()))
+        || MADE_UP_TAGS.iter().any(|start| tag.starts_with(start))
+}
+
+fn filter_value(value: Value) -> Option<Box<[u8]>> {
+    with_key(value, |bytes| bytes.into()).filter(|_| value.as_bytes().is_some() || value.as_i64().is_some())
 }
 
 pub(super) struct Filter {
@@ -87,8 +94,8 @@ impl Filter {
         let takes_unmarked = arguments.flag("x-stream-match-unfiltered")?;
         let values: Option<HashSet<Box<[u8]>>> = match arguments.table.get(FILTER) {
             None => return Ok(None),
-            Some(Value::Array(values)) => values.iter().map(|value| value.as_bytes().map(Box::from)).collect(),
-            Some(value) => value.as_bytes().map(|value| HashSet::from_iter([value.into()])),
+            Some(Value::Array(values)) => values.iter().map(filter_value).collect(),
+            Some(value) => filter_value(value).map(|value| HashSet::from_iter([value])),
         };
         let values = values.filter(|values| (1..=MOST_FILTER_VALUES).contains(&values.len()));
         let why = format_args!("expected a string, or an array of 1 to {MOST_FILTER_VALUES} strings");
@@ -96,9 +103,10 @@ impl Filter {
     }
 
     fn takes(&self, record: &[u8]) -> bool {
-        let value =
-            || Properties::parse(Envelope::decode(record)?.properties).ok()?.headers()?.get(FILTER_HEADER)?.as_bytes();
-        value().map_or(self.takes_unmarked, |value| self.values.contains(value))
+        let properties = Envelope::decode(record).and_then(|message| Properties::parse(message.properties).ok());
+        let matches =
+            properties.and_then(|it| with_header_key(&it, FILTER_HEADER, |value| self.values.contains(value)));
+        matches.unwrap_or(self.takes_unmarked)
     }
 
     /// The stretches with the first `most` messages that it takes, and how far it has looked.
