@@ -19,13 +19,13 @@ pub enum RouteState {
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
 pub struct RouteView {
     namespace: String,
-    /// `binding`, `dead-letter`, `alternate`, or `policy` for limits that a policy sets.
+    /// `binding`, `dead-letter`, `alternate`, `shovel`, or `policy` for limits that a policy sets.
     kind: &'static str,
     /// `queue:NAME` or `exchange:NAME`.
     source: String,
     /// `queue:NAME` or `exchange:NAME`. An exchange without a name is the default exchange.
     destination: String,
-    /// The binding key, or the dead-letter routing key.
+    /// The binding key, the dead-letter routing key, or a shovel's name.
     key: Option<String>,
     /// The policy that set it up.
     policy: Option<String>,
@@ -61,6 +61,7 @@ impl RouteView {
                 RouteKind::Binding => "binding",
                 RouteKind::DeadLetter => "dead-letter",
                 RouteKind::Alternate => "alternate",
+                RouteKind::Shovel => "shovel",
                 _ => "policy",
             },
             source: end(&route.source),
@@ -91,7 +92,7 @@ impl Admin {
         };
         let routes = namespaces.into_iter().flat_map(|name| match state {
             Some(RouteState::Suspended) => self.broker().suspended_routes(name),
-            _ => self.broker().routes(name),
+            _ => [self.broker().routes(name), self.broker().shovel_routes(name)].concat(),
         });
         let mut routes: Vec<_> = routes.filter_map(|route| self.show_route(who, route)).collect();
         routes.retain(|route| state.is_none_or(|state| route.state == state));

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::time::{Sleep, sleep, timeout};
 use wardmq_access::Actor;
-use wardmq_broker::{Broker, Hold, refuse};
-use wardmq_protocol::{Connection as Wire, Event, Heartbeats, MethodId, Refusal};
+use wardmq_broker::{Broker, Client, Hold, refuse};
+use wardmq_protocol::{Connection as Wire, Event, Heartbeats, MethodId, Refusal, Table, Tuning, Value};
 use wardmq_sasl::{Login, Peer};
-use wardmq_transport::Greeted;
+use wardmq_transport::{Greeted, Stream};
 
 use crate::link::Handshake;
 use crate::outgoing::{Outgoing, Room};
@@ -29,12 +29,13 @@ const SHRINK_INTERVAL: Duration = Duration::from_secs(1);
 const BUSY_TURN: usize = 16 << 10;
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
-struct Connection<'a> {
-    broker: &'a Broker,
+pub(crate) struct Connection {
+    broker: Broker,
     socket: Socket,
     wire: Wire,
     session: Session,
-    login: Login,
+    /// `None` for a shovel's or a federation link's.
+    login: Option<Login>,
     peer: Peer,
     heartbeats: Heartbeats,
     /// The time of the last turn.
@@ -50,14 +51,12 @@ pub(crate) async fn serve(shared: &Arc<Shared>, client: Box<Greeted>) {
     let (user, address) = (client.login.identity().name().to_owned(), client.peer.address());
     let namespace = client.namespace.clone();
     match open(shared, client) {
-        Ok(mut connection) => {
+        Ok(connection) => {
             tracing::debug!(?user, ?address, ?namespace, "connection opened");
-            match connection.run().await {
+            match connection.serve().await {
                 Ok(()) => tracing::debug!(?user, ?address, "connection closed"),
                 Err(error) => tracing::info!(?user, ?address, %error, "connection lost"),
             }
-            connection.session.let_go();
-            connection.session.finish_leaving().await;
         }
         Err(refused) => {
             tracing::info!(?user, ?address, why = ?refused.why.text(), "connection refused");
@@ -66,7 +65,26 @@ pub(crate) async fn serve(shared: &Arc<Shared>, client: Box<Greeted>) {
     }
 }
 
-fn open(shared: &Arc<Shared>, client: Box<Greeted>) -> Result<Box<Connection<'_>>, Box<Refused>> {
+/// A connection from within this process, which needs no login and no heartbeats.
+pub(crate) fn open_inside(
+    shared: &Arc<Shared>,
+    client: Client,
+    name: &str,
+    stream: Stream,
+) -> Result<Box<Connection>, Refusal> {
+    let (tuning, mut client_properties) = (Tuning { heartbeat: 0, ..Tuning::default() }, Table::default());
+    client_properties.push("connection_name", Value::Str(name.as_bytes()));
+    let (peer, connected_at) = (Peer::default(), SystemTime::now());
+    let handshake = Handshake { peer, mechanism: "internal".into(), tuning, client_properties, connected_at };
+    let capabilities =
+        Capabilities { frame_max: tuning.frame_max, cancel_notify: true, blocked_notify: true, live_prefetch: false };
+    let session = Session::open(shared, client.into_relay(), capabilities, handshake)?;
+    let wire = Wire::new(tuning, shared.broker.settings().max_message_size);
+    let socket = Socket::new(stream, Vec::new(), wire.largest_frame());
+    Ok(Connection::new(&shared.broker, (socket, wire, session), (None, Peer::default()), tuning))
+}
+
+fn open(shared: &Arc<Shared>, client: Box<Greeted>) -> Result<Box<Connection>, Box<Refused>> {
     // On top of py-amqp, kombu and Celery assume this of any server that does not call itself RabbitMQ. A worker raises
     // its prefetch for each task that waits for its time, and would stall if that had no effect.
     let live_prefetch = client.client_properties.get("product").and_then(|name| name.as_str()) == Some("py-amqp");
@@ -89,8 +107,7 @@ fn open(shared: &Arc<Shared>, client: Box<Greeted>) -> Result<Box<Connection<'_>
         blocked_notify: wants_blocked_notify,
         live_prefetch,
     };
-    let (broker, now) = (&shared.broker, Instant::now());
-    let heartbeats = Heartbeats::new(tuning.heartbeat, now);
+    let broker = &shared.broker;
     let wire = Wire::new(tuning, broker.settings().max_message_size);
     let socket = Socket::new(stream, unread, wire.largest_frame());
 
@@ -99,19 +116,7 @@ fn open(shared: &Arc<Shared>, client: Box<Greeted>) -> Result<Box<Connection<'_>
     let opened = admit(broker, &login, &peer)
         .and_then(|actor| Session::open(shared, broker.client(&actor, &namespace)?, capabilities, handshake));
     match opened {
-        Ok(session) => Ok(Box::new(Connection {
-            broker,
-            socket,
-            wire,
-            session,
-            login,
-            peer,
-            heartbeats,
-            now,
-            room: Room::Plenty,
-            close_by: None,
-            shrink_at: None,
-        })),
+        Ok(session) => Ok(Connection::new(broker, (socket, wire, session), (Some(login), peer), tuning)),
         Err(why) => Err(Box::new(Refused { socket, wire, why })),
     }
 }
@@ -146,7 +151,25 @@ impl Refused {
     }
 }
 
-impl Connection<'_> {
+impl Connection {
+    fn new(
+        broker: &Broker,
+        (socket, wire, session): (Socket, Wire, Session),
+        (login, peer): (Option<Login>, Peer),
+        tuning: Tuning,
+    ) -> Box<Self> {
+        let (broker, now, room, close_by, shrink_at) = (broker.clone(), Instant::now(), Room::Plenty, None, None);
+        let heartbeats = Heartbeats::new(tuning.heartbeat, now);
+        Box::new(Self { broker, socket, wire, session, login, peer, heartbeats, now, room, close_by, shrink_at })
+    }
+
+    pub(crate) async fn serve(mut self: Box<Self>) -> io::Result<()> {
+        let outcome = self.run().await;
+        self.session.let_go();
+        self.session.finish_leaving().await;
+        outcome
+    }
+
     async fn run(&mut self) -> io::Result<()> {
         let mut timer = pin!(sleep(LONGEST_SLEEP));
         loop {
@@ -160,9 +183,11 @@ impl Connection<'_> {
                 return Box::pin(timeout(CLOSE_TIMEOUT, self.socket.finish(&mut self.session.out))).await?;
             }
             let written = poll_fn(|cx| Poll::Ready(self.write(cx))).await?;
-            if let Some(secret) = self.session.take_renewal() {
-                let accepted = Box::pin(self.login.renew(&secret)).await.is_ok();
-                let actor = accepted.then(|| admit(self.broker, &self.login, &self.peer).ok()).flatten();
+            if let Some(secret) = self.session.take_renewal()
+                && let Some(login) = &mut self.login
+            {
+                let accepted = Box::pin(login.renew(&secret)).await.is_ok();
+                let actor = accepted.then(|| admit(&self.broker, login, &self.peer).ok()).flatten();
                 self.session.finish_renewal(&mut self.wire, actor);
                 self.heartbeats.heard(Instant::now());
                 continue;

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::io::DuplexStream;
+use wardmq_access::Actor;
 use wardmq_broker::{Broker, refuse};
+use wardmq_protocol::Refusal;
+use wardmq_transport::Stream;
 
 use crate::connection;
 use crate::link::{ConnectionRef, Order};
@@ -12,6 +16,7 @@ use crate::session::Shared;
 
 /// How long a shutdown waits for clients to answer its close.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+const INSIDE_BUFFER: usize = 128 << 10;
 
 /// All AMQP connections to one broker. Clones are the same server.
 #[derive(Clone)]
@@ -39,6 +44,20 @@ impl Server {
             let Ok(_serving) = server.serving.try_read() else { return };
             connection::serve(&server.shared, client).await;
         }
+    }
+
+    /// Opens a connection for a shovel or a federation link, which then meets every check that a client's does. What
+    /// it returns begins with `connection.open-ok`, and has the default limits.
+    pub fn connect_inside(&self, actor: &Actor, namespace: &str, name: &str) -> Result<DuplexStream, Refusal> {
+        let serving = Arc::clone(&self.serving).try_read_owned().map_err(|_| refuse::shutting_down())?;
+        let (near, far) = tokio::io::duplex(INSIDE_BUFFER);
+        let client = self.shared.broker.client(actor, namespace)?;
+        let connection = connection::open_inside(&self.shared, client, name, Stream::Right(Box::new(far)))?;
+        tokio::spawn(async move {
+            _ = connection.serve().await;
+            drop(serving);
+        });
+        Ok(near)
     }
 
     /// Closes all connections with 320, and waits a moment for them to end. The broker is the caller's to close.

@@ -5,6 +5,7 @@ use wardmq_protocol::{Refusal, Table};
 
 use crate::exchange::ExchangeOptions;
 use crate::names::{check_name, check_short, not_default};
+use crate::parameter::ParameterSpec;
 use crate::policy::PolicySpec;
 use crate::queue::QueueSpec;
 use crate::resource::{QueueOrExchange, ResourceRef};
@@ -49,6 +50,8 @@ pub enum Declaration {
     Binding(BindingSpec),
     /// A policy.
     Policy(PolicySpec),
+    /// A shovel or a federation upstream.
+    Parameter(ParameterSpec),
 }
 
 impl Declaration {
@@ -59,6 +62,7 @@ impl Declaration {
             Self::Exchange(name, _) => check_short("an exchange's name", name.as_bytes()),
             Self::Binding(binding) => check_short("a binding key", binding.key.as_bytes()),
             Self::Policy(policy) => check_name("a policy's name", &policy.name),
+            Self::Parameter(parameter) => check_name("a parameter's name", &parameter.name),
         }
     }
 }

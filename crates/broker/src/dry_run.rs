@@ -32,7 +32,8 @@ impl Broker {
             planned: HashMap::default(),
             bindings: HashSet::default(),
             load: topology.load(),
-            policies: PolicyRoom::beside(topology.policies()),
+            policies: [topology.policies(), topology.operator_policies()].map(PolicyRoom::beside),
+            new_parameters: 0,
         };
         let outcomes = declarations.iter().map(|declaration| dry_run.check(declaration));
         outcomes.enumerate().filter_map(|(index, outcome)| Some((index, outcome.err()?))).collect()
@@ -47,7 +48,9 @@ struct DryRun<'a> {
     /// The source, destination, key and arguments of each new one.
     bindings: HashSet<(&'a str, Kind, &'a str, &'a str, &'a Table)>,
     load: Load,
-    policies: PolicyRoom,
+    /// For ordinary policies and for operator policies.
+    policies: [PolicyRoom; 2],
+    new_parameters: usize,
 }
 
 impl<'a> DryRun<'a> {
@@ -85,9 +88,18 @@ impl<'a> DryRun<'a> {
                 };
                 (Kind::Exchanges, name, load)
             }
+            Declaration::Parameter(spec) => {
+                self.new_parameters += usize::from(self.topology.parameter(&spec.component, &spec.name).is_none());
+                return self.topology.check_room_for_parameters(self.new_parameters);
+            }
             Declaration::Binding(binding) => return self.check_binding(binding),
             Declaration::Policy(spec) => {
-                return self.policies.take(&ResourcePolicy::new(0, self.namespace, spec.clone(), &Actor::root())?);
+                return self.policies[usize::from(spec.is_operator)].take(&ResourcePolicy::new(
+                    0,
+                    self.namespace,
+                    spec.clone(),
+                    &Actor::root(),
+                )?);
             }
         };
         match self.planned.entry((kind, name)) {

@@ -12,7 +12,7 @@ use crate::arguments::{Arguments, read_stored};
 use crate::controls::Controls;
 use crate::dedup::{self, Deduplication, KeyMemory};
 use crate::delayed::Delayed;
-use crate::matching::{HashOn, Routing};
+use crate::matching::{HashOn, Hops, Routing};
 use crate::refuse;
 
 const DELAYED: &str = "x-delayed-message";
@@ -100,6 +100,7 @@ impl ExchangeOptions {
         let routing = match Routing::of_plain_type(kind) {
             Some(routing) => routing,
             None if kind == "x-consistent-hash" => Routing::Hash(HashOn::parse(arguments)?),
+            None if kind == "x-federation-upstream" => Routing::Federation(Hops::parse(arguments)?),
             None => return Err(refuse::precondition(format_args!("unknown exchange type '{kind}'"))),
         };
         let alternate = arguments.name("alternate-exchange")?.map(Arc::from);

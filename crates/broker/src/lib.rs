@@ -33,7 +33,9 @@ mod edit;
 mod error;
 mod exchange;
 mod fairness;
+mod globals;
 mod inspect;
+mod json_table;
 mod judge;
 mod load;
 mod matching;
@@ -43,6 +45,7 @@ mod meter;
 mod names;
 mod namespace;
 mod observer;
+mod parameter;
 mod policy;
 mod queue;
 mod quota;
@@ -67,8 +70,8 @@ pub use arguments::consumer_priority;
 pub use broker::Broker;
 pub use catalog::mend_topology;
 pub use client::{
-    Client, DeclaredQueue, HandedOut, Held, Lease, Message, Publishing, QueueRef, Removed, Repeat, ReplyAddress,
-    Settlement, Shortage,
+    Client, DeclaredQueue, HandedOut, Held, Lease, Message, MoveTo, Moved, Mover, Publishing, QueueRef, Removed,
+    Repeat, ReplyAddress, Settlement, Shortage,
 };
 pub use clock::Clock;
 pub use controls::Reach;
@@ -76,12 +79,15 @@ pub use declaration::{BindingSpec, Declaration, QueueOptions};
 pub use edit::DeleteIf;
 pub use error::{AclError, Error};
 pub use exchange::ExchangeOptions;
-pub use inspect::{Alarms, ConsumerInfo, ExchangeInfo, QueueInfo, ReaderInfo, Totals};
+pub use globals::CLUSTER_NAME;
+pub use inspect::{Alarms, ConsumerInfo, ExchangeInfo, Federated, QueueInfo, ReaderInfo, Totals};
+pub use json_table::table_from_json;
 pub use memory::{MemoryUse, resident as resident_memory};
 pub use meter::{Flow, Traffic};
 pub use names::{LINE_BREAKS, random_name};
 pub use observer::{RouteInfo, RouteKind, RouteObserver};
-pub use policy::{ApplyTo, PolicyInfo, PolicySpec};
+pub use parameter::{LocalEnd, ParameterInfo, ParameterSpec};
+pub use policy::{ApplyTo, FEDERATION_KEYS, PolicyInfo, PolicySpec};
 pub use queue::{
     ChannelWindow, Consumer, Dealt, Mailbox, Outcome, Parcel, Queue, QueueType, StreamOffset, Subscription, Wait,
 };

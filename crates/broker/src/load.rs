@@ -10,8 +10,8 @@ use wardmq_protocol::Table;
 
 use crate::binding::Binding;
 use crate::catalog::{
-    Entries, FORMAT, FORMAT_KEY, Sorted, StoredBinding, StoredDestination, StoredExchange, StoredPolicy, StoredQueue,
-    StoredRemembered, sort,
+    Entries, FORMAT, FORMAT_KEY, Sorted, StoredBinding, StoredDestination, StoredExchange, StoredParameter,
+    StoredPolicy, StoredQueue, StoredRemembered, parameter_key, sort,
 };
 use crate::clock::{BrokerTime, Clock};
 use crate::controls::{Controls, NamedRoute};
@@ -19,6 +19,7 @@ use crate::dedup::KeyMemory;
 use crate::edit::Edit;
 use crate::error::Error;
 use crate::exchange::{ExchangeConfig, ExchangeOptions};
+use crate::parameter::Parameter;
 use crate::policy::{PolicySpec, ResourcePolicy};
 use crate::queue::{Followup, Lanes, Places, QueueSpec, Retries, State, Stream};
 use crate::route::Route;
@@ -45,6 +46,8 @@ pub(crate) fn load(
         exchanges,
         bindings,
         policies,
+        parameters,
+        globals,
         parked,
         side_logs,
         places,
@@ -71,6 +74,8 @@ pub(crate) fn load(
     load_each("policy", policies, |id, value| loader.policy(id, value))?;
     services.namespaces().iter().for_each(|namespace| namespace.add_built_in_exchanges(|| services.next_id()));
     load_each("binding", bindings, |id, value| loader.binding(id, value))?;
+    let mut replaced = Vec::new();
+    load_each("parameter", parameters, |id, value| loader.parameter(id, value).map(|old| replaced.extend(old)))?;
     let mut gone = Vec::new();
     load_each("remembered", remembered, |id, value| read_remembered(id, value).map(|kept| gone.push(kept)))?;
     if let Some(log) = loader.logs.values().find(|log| !log.is_empty()) {
@@ -85,6 +90,8 @@ pub(crate) fn load(
         txn.put(FORMAT_KEY.as_bytes(), FORMAT.as_bytes());
     }
     loader.logs.values().for_each(|unused| txn.drop_log(unused));
+    replaced.iter().for_each(|old| txn.delete(&parameter_key(old.id)));
+    services.globals.restore(globals, &mut txn);
     txn.commit();
     gone.into_iter().for_each(|(namespace, kept)| remember(&services, &namespace, kept));
     for namespace in services.namespaces() {
@@ -94,7 +101,7 @@ pub(crate) fn load(
                 add_teams(edit);
             }
             edit.charge_loaded();
-            if loader.has_governed || !edit.policies().is_empty() {
+            if loader.has_governed || !edit.policies().is_empty() || !edit.operator_policies().is_empty() {
                 edit.apply_policies();
             }
             edit.forget_overdue(services.clock.now());
@@ -289,12 +296,19 @@ impl Loader<'_> {
     }
 
     fn policy(&self, id: u64, value: &[u8]) -> Result<(), Why> {
-        let StoredPolicy { namespace, name, pattern, apply_to, priority, definition, authors } =
+        let StoredPolicy { namespace, name, pattern, apply_to, priority, definition, authors, is_operator } =
             serde_json::from_slice(value)?;
-        let spec = PolicySpec { name, pattern, apply_to, priority, definition: table(&definition)? };
+        let spec = PolicySpec { name, pattern, apply_to, priority, definition: table(&definition)?, is_operator };
         let policy = Arc::new(ResourcePolicy::stored(id, &namespace, spec, authors)?);
         self.services.stored_namespace(&namespace).write().insert_policy(policy);
         Ok(())
+    }
+
+    /// Returns an older one of its name, which only a repair can leave.
+    fn parameter(&self, id: u64, value: &[u8]) -> Result<Option<Arc<Parameter>>, Why> {
+        let StoredParameter { namespace, spec, authors, progress } = serde_json::from_slice(value)?;
+        let parameter = Arc::new(Parameter::new(id, &namespace, spec, authors, progress));
+        Ok(self.services.stored_namespace(&namespace).write().insert_parameter(parameter))
     }
 
     fn binding(&self, id: u64, value: &[u8]) -> Result<(), Why> {

@@ -18,6 +18,8 @@ pub enum RouteKind {
     Alternate,
     /// A policy that sets limits on one resource, which is both source and target.
     Policy,
+    /// A shovel with both ends on this broker. Its key is its name.
+    Shovel,
 }
 
 /// One route, for listings and the audit log.

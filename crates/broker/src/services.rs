@@ -6,11 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 use wardmq_access::{Access, Actor, Lapsed, SubjectId};
 use wardmq_message_store::{Pressure, Store};
 
 use crate::account::Accounts;
 use crate::clock::BrokerTime;
+use crate::globals::Globals;
 use crate::memory::Memory;
 use crate::namespace::Namespace;
 use crate::queue::{Queue, QueueSpec, QueueType};
@@ -29,6 +31,9 @@ pub(crate) struct Services {
     pub(crate) queue_counts: Tally,
     pub(crate) accounts: Arc<Accounts>,
     pub(crate) memory: Memory,
+    pub(crate) globals: Globals,
+    /// Told of each edit to a namespace that has parameters, or has just lost its last.
+    pub(crate) links_may_change: watch::Sender<()>,
     pub(crate) stopping: AtomicBool,
     pub(crate) is_closed: AtomicBool,
     namespaces: RwLock<HashMap<Arc<str>, Arc<Namespace>>>,
@@ -57,6 +62,8 @@ impl Services {
             timers: Timers::default(),
             queue_counts: Tally::default(),
             accounts: Arc::default(),
+            globals: Globals::default(),
+            links_may_change: watch::Sender::default(),
             stopping: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
             namespaces: RwLock::default(),

@@ -5,6 +5,7 @@
 //! other methods go through the `amq-protocol` crate, after their tables have passed our limits.
 
 mod assembly;
+pub mod client;
 mod connection;
 mod event;
 mod frame;

@@ -47,6 +47,11 @@ impl MethodId {
     pub const QUEUE_DECLARE: Self = Self::new(50, 10);
     pub const QUEUE_BIND: Self = Self::new(50, 20);
     pub const QUEUE_UNBIND: Self = Self::new(50, 50);
+    pub const EXCHANGE_DELETE: Self = Self::new(40, 20);
+    pub const QUEUE_DECLARE_OK: Self = Self::new(50, 11);
+    pub const QUEUE_DELETE: Self = Self::new(50, 40);
+    pub const CANCEL: Self = Self::new(60, 30);
+    pub const SELECT_CONFIRMS: Self = Self::new(85, 10);
     pub const QOS: Self = Self::new(60, 10);
     pub const CONSUME: Self = Self::new(60, 20);
     pub const PUBLISH: Self = Self::new(60, 40);

@@ -6,7 +6,7 @@ use crate::{Refusal, ReplyCode};
 /// What a server offers in `connection.tune`, or what a client chose from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tuning {
-    /// The highest channel number. 0 stands for 65535.
+    /// How many channels may be open. 0 stands for 65535.
     pub channel_max: u16,
     /// The largest frame in bytes. 0 stands for the default, since a frame is buffered whole.
     pub frame_max: u32,

@@ -170,7 +170,7 @@ fn put_address(out: &mut Vec<u8>, content: &Content<'_>) {
 }
 
 #[inline(always)]
-fn put_content(sink: &mut impl Sink, channel: ChannelId, frame_max: u32, content: &Content<'_>) {
+pub(crate) fn put_content(sink: &mut impl Sink, channel: ChannelId, frame_max: u32, content: &Content<'_>) {
     const FIXED: usize = 12;
     let mut start = [0; frame::HEAD + FIXED];
     start[..frame::HEAD].copy_from_slice(&frame::head(HEADER, channel, FIXED + content.properties.len()));

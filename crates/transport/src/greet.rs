@@ -1,6 +1,7 @@
 //! The AMQP handshake over a stream, with the login chain behind it.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -32,6 +33,8 @@ pub struct Greeting {
     pub max_pending: usize,
     /// How many clients [`serve_amqp`](crate::serve_amqp) serves at once.
     pub connections: ConnectionLimit,
+    /// Tells the name by which other brokers know this one.
+    pub cluster_name: Option<Arc<dyn Fn() -> String + Send + Sync>>,
 }
 
 impl Greeting {
@@ -46,6 +49,7 @@ impl Greeting {
             timeout: Duration::from_secs(20),
             max_pending: Self::DEFAULT_MAX_PENDING,
             connections: ConnectionLimit::new(usize::MAX),
+            cluster_name: None,
         }
     }
 }
@@ -102,7 +106,11 @@ pub(crate) async fn greet_within(
     let mut greeter = Greeter {
         authenticator: &greeting.authenticator,
         peer: &peer,
-        handshake: Handshake::new(server_properties::TABLE.view(), &mechanisms, greeting.offer),
+        handshake: Handshake::new(
+            server_properties::with_name(greeting.cluster_name.as_ref().map(|name| name())).view(),
+            &mechanisms,
+            greeting.offer,
+        ),
         input: Zeroizing::default(),
         out: Vec::new(),
         mechanism: String::new(),

@@ -17,7 +17,7 @@ const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
 ];
 
-pub(crate) static TABLE: LazyLock<Table> = LazyLock::new(|| {
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let mut capabilities = Table::default();
     for name in CAPABILITIES {
         capabilities.push(name, Value::Bool(true));
@@ -29,3 +29,9 @@ pub(crate) static TABLE: LazyLock<Table> = LazyLock::new(|| {
     properties.push("version", Value::Str(env!("CARGO_PKG_VERSION").as_bytes()));
     properties
 });
+
+pub(crate) fn with_name(cluster_name: Option<String>) -> Table {
+    let mut properties = TABLE.clone();
+    cluster_name.inspect(|name| properties.push("cluster_name", Value::Str(name.as_bytes())));
+    properties
+}

@@ -40,6 +40,7 @@ impl RouteObserver for Auditor {
             RouteKind::Binding => "binding",
             RouteKind::DeadLetter => "dead-letter",
             RouteKind::Alternate => "alternate-exchange",
+            RouteKind::Shovel => "shovel",
             _ => "policy",
         };
         let details = json!({ "route": kind, "to_kind": target.kind().singular(), "to": target.name(), "key": route.key, "policy": route.policy, "authors": route.authors.iter().map(Actor::name).collect::<Vec<_>>() });

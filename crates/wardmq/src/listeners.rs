@@ -140,3 +140,9 @@ pub(crate) fn describe(bound: &[(Listener, Speaks)]) -> Vec<(&'static str, Socke
     };
     bound.iter().map(describe).collect()
 }
+
+/// Has a listener tell its clients the broker's name, by which federation links find loops.
+pub(crate) fn introduce(greeting: &mut Greeting, broker: &wardmq_broker::Broker) {
+    let broker = broker.clone();
+    greeting.cluster_name = Some(std::sync::Arc::new(move || broker.cluster_name()));
+}

@@ -109,7 +109,10 @@ async fn start(
             Speaks::Http(authenticator) => admin_threads.within(|| {
                 tasks.spawn(wardmq_http_api::serve_http(listener, authenticator, admin, wardmq_rabbitmq_compat::ROUTES))
             }),
-            Speaks::Amqp(greeting) => tasks.spawn(serve_amqp(listener, greeting, move |client| amqp.serve(client))),
+            Speaks::Amqp(mut greeting) => {
+                listeners::introduce(&mut greeting, amqp.broker());
+                tasks.spawn(serve_amqp(listener, greeting, move |client| amqp.serve(client)))
+            }
         };
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?services.data_dir.path(), "ready");

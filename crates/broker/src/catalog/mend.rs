@@ -57,7 +57,9 @@ pub fn mend_topology(store: &Store, Recovered { catalog, logs, .. }: Recovered) 
         });
     }
     for (id, policy) in policies.iter().rev() {
-        mender.admit("policy", *id, &policy.namespace, &policy.name);
+        // No name has a line break, so the two kinds never collide.
+        let name = format!("{}{}", policy.name, if policy.is_operator { "\n" } else { "" });
+        mender.admit("policy", *id, &policy.namespace, &name);
     }
     mender.bindings(&bindings);
     for log in std::mem::take(&mut mender.logs).into_values().filter(|log| !log.is_empty()) {

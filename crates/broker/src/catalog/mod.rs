@@ -4,11 +4,12 @@
 //! |---|---|
 //! | `format` | the version of these entries and of the message envelope, in decimal |
 //! | `clock` | the JSON of the last reading of the broker's clock beside the system's |
-//! | `queue/ID`, `exchange/ID`, `binding/ID`, `policy/ID` | the JSON of the structs below; arguments are an AMQP table in hex |
+//! | `queue/ID`, `exchange/ID`, `binding/ID`, `policy/ID`, `parameter/ID` | the JSON of the structs below; arguments are an AMQP table in hex |
 //! | `remembered/ID` | the JSON of the owner and grants of a shared resource that is gone, or that a restart will end |
 //! | `parked/ID` | the id of the log that holds queue ID's waiting dead letters |
 //! | `side/ID` | the JSON of the queue or exchange that log ID belongs to, and of what it holds for it |
 //! | `place/ID/NAME` | the JSON of the place in stream ID of the reader whose user and tag NAME has in JSON |
+//! | `global/NAME` | the JSON of a global parameter's value, as a string |
 //! | `intent/NAME` | an administrative change that spans two stores and is not finished |
 //!
 //! An ID is 16 hexadecimal digits, so entries load in the order in which they were made. An unknown key or field is
@@ -29,6 +30,7 @@ pub(crate) use self::sorted::{Entries, Sorted, sort};
 use crate::binding::Binding;
 use crate::clock::Reading;
 use crate::controls::Authors;
+use crate::parameter::{Parameter, ParameterSpec};
 use crate::policy::{ApplyTo, ResourcePolicy};
 use crate::resource::QueueOrExchange;
 use crate::topology::{Remembered, Spec};
@@ -102,6 +104,17 @@ pub(crate) struct StoredPolicy {
     pub(crate) priority: i64,
     pub(crate) definition: String,
     pub(crate) authors: Authors,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_operator: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct StoredParameter {
+    pub(crate) namespace: String,
+    pub(crate) spec: ParameterSpec,
+    pub(crate) authors: Authors,
+    pub(crate) progress: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -259,6 +272,25 @@ pub(crate) fn policy_entry(policy: &ResourcePolicy) -> Entry {
         priority: policy.spec.priority,
         definition: hex::encode(policy.spec.definition.as_bytes()),
         authors: policy.authors(),
+        is_operator: policy.spec.is_operator,
     };
     entry(policy_key(policy.id), &stored)
+}
+
+pub(crate) fn parameter_key(id: u64) -> Vec<u8> {
+    key("parameter", id)
+}
+
+pub(crate) fn parameter_entry(parameter: &Parameter) -> Entry {
+    let stored = StoredParameter {
+        namespace: parameter.namespace.to_string(),
+        spec: ParameterSpec::clone(&parameter.spec),
+        authors: parameter.authors(),
+        progress: parameter.progress.lock().clone(),
+    };
+    entry(parameter_key(parameter.id), &stored)
+}
+
+pub(crate) fn global_entry(name: &str, value: &str) -> Entry {
+    entry(format!("global/{name}").into_bytes(), &value)
 }

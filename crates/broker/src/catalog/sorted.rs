@@ -18,6 +18,8 @@ pub(crate) struct Sorted {
     pub(crate) exchanges: Entries,
     pub(crate) bindings: Entries,
     pub(crate) policies: Entries,
+    pub(crate) parameters: Entries,
+    pub(crate) globals: BTreeMap<String, String>,
     pub(crate) parked: Entries,
     pub(crate) side_logs: Entries,
     /// By the id of their stream, each with its reader's name.
@@ -27,7 +29,7 @@ pub(crate) struct Sorted {
 
 impl Sorted {
     pub(crate) fn last_id(&self) -> u64 {
-        let kinds = [&self.queues, &self.exchanges, &self.bindings, &self.policies, &self.remembered];
+        let kinds = [&self.queues, &self.exchanges, &self.bindings, &self.policies, &self.remembered, &self.parameters];
         kinds.iter().filter_map(|entries| entries.keys().next_back().copied()).max().unwrap_or(0)
     }
 }
@@ -53,6 +55,11 @@ pub(crate) fn sort(mut catalog: BTreeMap<Vec<u8>, Vec<u8>>) -> Result<Sorted, Er
             "binding" => &mut sorted.bindings,
             "policy" => &mut sorted.policies,
             "remembered" => &mut sorted.remembered,
+            "parameter" => &mut sorted.parameters,
+            "global" => {
+                sorted.globals.insert(name.into(), serde_json::from_slice(&value).map_err(|_| unknown())?);
+                continue;
+            }
             "parked" => &mut sorted.parked,
             "side" => &mut sorted.side_logs,
             "place" => {

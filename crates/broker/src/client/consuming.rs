@@ -151,6 +151,7 @@ impl Client {
     /// Ends consumers and returns messages. Each queue does both under one hold of its lock, so that its next consumer
     /// gets the messages in their order.
     pub fn release(&self, consumers: Vec<Arc<Consumer>>, messages: Vec<Held>, outcome: Outcome) {
+        let outcome = if self.is_relay { Outcome::Peeked } else { outcome };
         let mut by_queue = BTreeMap::<u64, (Arc<Queue>, Vec<Arc<Consumer>>, Vec<Held>)>::new();
         let of = |queue: &Arc<Queue>| (Arc::clone(queue), Vec::new(), Vec::new());
         for consumer in consumers {

@@ -50,6 +50,10 @@ impl Client {
             Declaration::Queue(name, options) => Ok(self.declare_queue(Some(name), options, repeat)?.is_new),
             Declaration::Exchange(name, options) => self.declare_exchange(name, options, repeat),
             Declaration::Binding(binding) => self.bind(binding, repeat),
+            Declaration::Parameter(parameter) => self.set_parameter(parameter, repeat),
+            Declaration::Policy(policy) if policy.is_operator => {
+                self.change_operator_policy(|edit| edit.set_operator_policy(policy.clone()))
+            }
             Declaration::Policy(policy) => self.change_policy(&policy.name, |edit, actor| {
                 let is_there = edit.policy(&policy.name).is_some_and(|known| known.spec == *policy);
                 if is_there && repeat == Repeat::Unchanged { Ok(false) } else { edit.set_policy(policy.clone(), actor) }
@@ -202,6 +206,20 @@ impl Client {
             authority.may(Kind::Policies, Action::Update, &self.namespace.name, name).map_err(refuse::forbidden)?;
             change(edit, &self.actor)
         })?;
+        Ok(self.wait_for(changed))
+    }
+
+    /// Returns whether it was there.
+    pub fn delete_operator_policy(&mut self, name: &str) -> Result<bool, Refusal> {
+        self.change_operator_policy(|edit| Ok(edit.delete_operator_policy(name)))
+    }
+
+    fn change_operator_policy(
+        &mut self,
+        change: impl FnOnce(&mut Edit) -> Result<bool, Refusal>,
+    ) -> Result<bool, Refusal> {
+        let changed =
+            self.edit(|edit| self.require_admin("set or delete an operator policy").and_then(|()| change(edit)))?;
         Ok(self.wait_for(changed))
     }
 

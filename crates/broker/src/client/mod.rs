@@ -8,6 +8,8 @@ mod declaring;
 mod fetching;
 mod lease;
 mod leaving;
+mod moving;
+mod parameters;
 mod publishing;
 mod removing;
 mod replies;
@@ -29,6 +31,7 @@ pub use self::consuming::HandedOut;
 pub use self::declaring::{DeclaredQueue, Repeat};
 pub use self::fetching::Message;
 pub use self::lease::{Lease, Shortage};
+pub use self::moving::{MoveTo, Moved, Mover};
 pub use self::publishing::Publishing;
 pub use self::removing::Removed;
 pub use self::replies::ReplyAddress;
@@ -58,6 +61,7 @@ pub struct Client {
     /// The revision for which its login and `stamp` were last checked.
     revision: u64,
     stamp: bool,
+    is_relay: bool,
     unsynced: Lsn,
     dead_letter_steps: AtomicUsize,
 }
@@ -108,9 +112,20 @@ impl Client {
             // No namespace is ever at this one, so the login is checked at the first use.
             revision: 0,
             stamp: false,
+            is_relay: false,
             unsynced: Lsn::default(),
             dead_letter_steps: AtomicUsize::new(0),
         })
+    }
+
+    /// For a shovel or a federation link, whose messages are other people's work and must gain nothing from its rights.
+    ///
+    /// They give no reply right, lose a `user_id` that it may not claim, and go to no further queue by `CC`. What it
+    /// holds has no ack timeout, and goes back as if it had never left.
+    #[must_use]
+    pub fn into_relay(mut self) -> Self {
+        self.is_relay = true;
+        self
     }
 
     /// No other client has it while the broker is open.
@@ -191,6 +206,11 @@ impl Client {
             return Err(refuse::namespace_deleted(&self.namespace.name));
         }
         self.services.check_login(&self.actor).map_err(refuse::forced)
+    }
+
+    fn require_admin(&self, to: &str) -> Result<(), Refusal> {
+        let is_admin = self.services.access.is_admin(&self.actor);
+        if is_admin { Ok(()) } else { Err(refuse::forbidden(format_args!("only admins may {to}"))) }
     }
 
     fn permit<A: Operation, R: Resource>(&self, target: R) -> Result<Permit<A, R>, Refusal> {

@@ -266,6 +266,7 @@ impl Client {
             router: self.router(topology),
             actor: &self.actor,
             stamp: self.stamp,
+            is_relay: self.is_relay,
             reply_address: reply_address.map(ReplyAddress::as_str),
             now,
         }

@@ -92,7 +92,12 @@ impl Client {
     /// For how many milliseconds they may stay unsettled, if there is a limit.
     #[inline]
     pub fn ack_timeout(&self, held: &Held) -> Option<u64> {
-        held.queue().config.load().consumer_timeout.or(self.services.settings.consumer_timeout.map(millis))
+        held.queue()
+            .config
+            .load()
+            .consumer_timeout
+            .or(self.services.settings.consumer_timeout.map(millis))
+            .filter(|_| !self.is_relay)
     }
 
     /// Empties the list, with one hold of each queue's lock.

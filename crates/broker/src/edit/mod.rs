@@ -2,6 +2,7 @@
 
 mod charging;
 mod declaring;
+mod parameters;
 mod policies;
 mod remembering;
 mod removal;
@@ -82,8 +83,13 @@ impl<'a> Edit<'a> {
             policies_changed: false,
             unsettled: BTreeMap::new(),
         };
+        let had_parameters = !edit.parameters.is_empty();
         let result = change(&mut edit);
-        (result, edit.commit())
+        let (bears_on_links, lsn) = (had_parameters || !edit.parameters.is_empty(), edit.commit());
+        if bears_on_links {
+            services.links_may_change.send_replace(());
+        }
+        (result, lsn)
     }
 
     /// An edit that nobody waits for.
@@ -185,6 +191,10 @@ impl<'a> Edit<'a> {
                 policy.set_authors(authors);
                 self.changes.push(Change::Put(catalog::policy_entry(policy)));
                 self.unsettle(policy);
+            }
+            Route::Parameter(parameter) => {
+                *parameter.authors.lock() = authors;
+                self.changes.push(Change::Put(catalog::parameter_entry(parameter)));
             }
         }
     }

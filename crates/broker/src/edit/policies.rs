@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use wardmq_access::Actor;
+use wardmq_access::{Actor, SubjectId};
 use wardmq_protocol::Refusal;
 
 use super::{Change, Edit};
@@ -23,6 +23,9 @@ impl Edit<'_> {
         let policy = Arc::new(ResourcePolicy::new(self.services.next_id(), &self.namespace.name, spec, maker)?);
         if self.namespace.is_deleted.load(SeqCst) {
             return Err(refuse::namespace_deleted(&self.namespace.name));
+        }
+        if policy.federates() && !self.services.access.is_admin(maker) {
+            return Err(refuse::forbidden("only admins may set a policy for federation"));
         }
         PolicyRoom::beside(self.policies()).take(&policy)?;
         let is_new = !self.delete_policy(&policy.spec.name);
@@ -50,6 +53,29 @@ impl Edit<'_> {
         true
     }
 
+    /// Returns whether it is new.
+    pub(crate) fn set_operator_policy(&mut self, spec: PolicySpec) -> Result<bool, Refusal> {
+        let admins = Actor::of(&self.services.access.policy(), SubjectId::ADMINS);
+        let policy = Arc::new(ResourcePolicy::new(self.services.next_id(), &self.namespace.name, spec, &admins)?);
+        if self.namespace.is_deleted.load(SeqCst) {
+            return Err(refuse::namespace_deleted(&self.namespace.name));
+        }
+        PolicyRoom::beside(self.operator_policies()).take(&policy)?;
+        let is_new = !self.delete_operator_policy(&policy.spec.name);
+        self.changes.push(Change::Put(catalog::policy_entry(&policy)));
+        self.unsettle(&policy);
+        self.insert_policy(policy);
+        Ok(is_new)
+    }
+
+    /// Returns whether it was there.
+    pub(crate) fn delete_operator_policy(&mut self, name: &str) -> bool {
+        let Some(policy) = self.remove_operator_policy(name) else { return false };
+        self.changes.push(Change::Delete(catalog::policy_key(policy.id)));
+        self.unsettle(&policy);
+        true
+    }
+
     /// No other resource can be affected. Looking at all would make a list of policies cost the square of its length.
     pub(super) fn unsettle(&mut self, policy: &ResourcePolicy) {
         let reached = self.topology.resources().filter(|resource| policy.matches(resource) != Some(false));
@@ -64,7 +90,8 @@ impl Edit<'_> {
     pub(super) fn apply_policies_to(&mut self, resource: &QueueOrExchange) {
         let has_limits = || matches!(resource, QueueOrExchange::Queue(queue) if queue.config.load().policy.is_some());
         let had_limits = has_limits();
-        let (has_new_policy, config) = policy::apply(&self.services.access, self.policies(), resource);
+        let (has_new_policy, config) =
+            policy::apply(&self.services.access, self.policies(), self.operator_policies(), resource);
         if let (QueueOrExchange::Queue(queue), Some(config)) = (resource, config) {
             queue.lock(&self.services.store, self.services.clock.now()).reconfigure(config, &mut self.followup);
         }

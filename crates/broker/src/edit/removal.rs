@@ -130,6 +130,12 @@ impl Edit<'_> {
         while let Some(name) = self.policies().last().map(|policy| policy.spec.name.clone()) {
             self.delete_policy(&name);
         }
+        while let Some(name) = self.operator_policies().last().map(|policy| policy.spec.name.clone()) {
+            self.delete_operator_policy(&name);
+        }
+        while let Some(parameter) = self.parameters.values().next().cloned() {
+            self.delete_parameter(&parameter);
+        }
         for kept in self.all_remembered().cloned().collect::<Vec<_>>() {
             self.forget_remembered(kept.spec.kind(), &kept.name);
         }

@@ -1,5 +1,6 @@
 //! What operators can see of a running broker.
 
+mod links;
 mod lookup;
 
 use std::ops::Range;
@@ -9,6 +10,7 @@ use wardmq_access::{Permit, SubjectId, op};
 use wardmq_message_store::Pressure;
 use wardmq_protocol::{ChannelId, Table};
 
+pub use self::links::Federated;
 use crate::broker::Broker;
 use crate::memory::{self, MemoryUse};
 use crate::meter::Traffic;
@@ -49,6 +51,8 @@ pub struct QueueInfo {
     pub consumers: usize,
     /// The policy in force on it.
     pub policy: Option<String>,
+    /// The operator policy that caps it.
+    pub operator_policy: Option<String>,
     /// Its flows.
     pub traffic: Traffic,
 }
@@ -189,6 +193,7 @@ impl Broker {
             dead_letters_waiting: locked.outbox().waiting(),
             consumers: locked.consumer_count(),
             policy: locked.config.policy.as_deref().map(String::from),
+            operator_policy: locked.config.operator_policy.as_deref().map(String::from),
             traffic: queue.meters.read(now),
         })
     }

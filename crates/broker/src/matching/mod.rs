@@ -2,6 +2,7 @@
 
 mod hash;
 mod headers;
+mod hops;
 mod members;
 mod topic;
 
@@ -12,6 +13,7 @@ use wardmq_protocol::{Refusal, Table};
 pub(crate) use self::hash::HashOn;
 use self::hash::{Buckets, parse_weight};
 use self::headers::{HeaderMatch, Headers};
+pub(crate) use self::hops::Hops;
 use self::members::Members;
 use self::topic::Trie;
 use crate::arguments::Arguments;
@@ -25,6 +27,7 @@ pub(crate) enum Routing {
     Topic,
     Headers,
     Hash(HashOn),
+    Federation(Hops),
 }
 
 impl Routing {
@@ -46,6 +49,7 @@ pub(crate) enum RoutingTable<B> {
     Topic(Trie<B>),
     Headers(Members<(HeaderMatch, Table, B)>),
     Hash(HashOn, Buckets<B>),
+    Federation(Hops, Members<B>),
 }
 
 impl<B> RoutingTable<B> {
@@ -56,6 +60,7 @@ impl<B> RoutingTable<B> {
             Routing::Topic => Self::Topic(Trie::default()),
             Routing::Headers => Self::Headers(Members::default()),
             Routing::Hash(on) => Self::Hash(on, Buckets::default()),
+            Routing::Federation(hops) => Self::Federation(hops, Members::default()),
         }
     }
 
@@ -69,7 +74,7 @@ impl<B> RoutingTable<B> {
     ) -> Result<(), Refusal> {
         match self {
             Self::Direct(by_key) => by_key.entry(key.as_bytes().into()).or_default().push(id, binding),
-            Self::Fanout(all) => all.push(id, binding),
+            Self::Fanout(all) | Self::Federation(_, all) => all.push(id, binding),
             Self::Headers(all) => all.push(id, (HeaderMatch::parse(arguments)?, arguments.table.clone(), binding)),
             Self::Topic(trie) => trie.insert(key.as_bytes(), id, binding),
             Self::Hash(_, buckets) => buckets.push(id, parse_weight(key)?, binding),
@@ -86,7 +91,7 @@ impl<B> RoutingTable<B> {
                     shrink_if_sparse(by_key);
                 }
             }
-            Self::Fanout(all) => _ = all.remove(id),
+            Self::Fanout(all) | Self::Federation(_, all) => _ = all.remove(id),
             Self::Headers(all) => _ = all.remove(id),
             Self::Topic(trie) => trie.remove(key, id),
             Self::Hash(_, buckets) => buckets.remove(id),
@@ -99,7 +104,7 @@ impl<B> RoutingTable<B> {
 
     /// Whether two messages with the same keys may still go different ways.
     pub(crate) fn reads_properties(&self) -> bool {
-        matches!(self, Self::Headers(_) | Self::Hash(HashOn::Header(_) | HashOn::Property(_), _))
+        matches!(self, Self::Headers(_) | Self::Federation(..) | Self::Hash(HashOn::Header(_) | HashOn::Property(_), _))
     }
 
     /// Offers each matching binding, with the key that it matched on. `follow` says whether it took the message.
@@ -118,7 +123,8 @@ impl<B> RoutingTable<B> {
                 all.span()
             }),
             Self::Topic(trie) => for_each_key(&mut |key| trie.matches(key, |binding| _ = follow(binding, key))),
-            Self::Fanout(all) => {
+            Self::Federation(hops, _) if !hops.let_through(message.properties) => 1,
+            Self::Fanout(all) | Self::Federation(_, all) => {
                 all.iter().for_each(|binding| _ = follow(binding, routing_key));
                 all.span()
             }

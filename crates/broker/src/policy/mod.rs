@@ -14,6 +14,7 @@ use wardmq_access::{Access, Action, Actor, Invalid, Kind, Regex, Resource, Targe
 use wardmq_protocol::{Refusal, Table};
 
 pub(crate) use self::room::PolicyRoom;
+pub use self::rules::FEDERATION_KEYS;
 use self::rules::{Rules, STRATEGY, deduplication_of};
 use crate::arguments::read_stored;
 use crate::controls::{Authors, NamedRoute, Reach};
@@ -57,6 +58,8 @@ pub struct PolicySpec {
     pub priority: i64,
     /// RabbitMQ's policy keys, such as `message-ttl`.
     pub definition: Table,
+    /// Whether it is an operator policy, which caps the limits of queues on top of the policy that governs them.
+    pub is_operator: bool,
 }
 
 /// A policy, and how far it reaches now.
@@ -85,6 +88,7 @@ impl ResourcePolicy {
         if spec.definition.is_empty() {
             return Err(refuse::precondition("a policy's definition must not be empty"));
         }
+        spec.check_keys()?;
         let (pattern, rules) = (Regex::new(&spec.pattern), Rules::parse(&spec.definition, namespace, &spec.pattern));
         Self::with(id, namespace, spec, (pattern, rules), Authors::from_iter([maker.as_author()]))
     }
@@ -118,7 +122,7 @@ impl ResourcePolicy {
 
     /// `None` if its pattern takes too long to tell.
     pub(crate) fn matches(&self, resource: &QueueOrExchange) -> Option<bool> {
-        let known = resource.controls().policy.lock().known_match(self.id);
+        let known = resource.controls().policy.lock().known_match(self.id).filter(|_| !self.spec.is_operator);
         known.unwrap_or_else(|| self.match_anew(resource))
     }
 
@@ -155,8 +159,14 @@ impl ResourcePolicy {
         }
     }
 
+    /// Such a policy draws messages from other brokers with an administrator's credentials.
+    pub(crate) fn federates(&self) -> bool {
+        FEDERATION_KEYS.iter().any(|key| self.spec.definition.get(key).is_some())
+    }
+
     pub(crate) fn may_govern(&self, judge: Judge, author: &Actor, resource: &QueueOrExchange) -> bool {
-        self.needs(resource).iter().all(|&action| judge.may_feed(author, action, resource, None) == Reach::All)
+        (!self.federates() || judge.access.is_admin(author))
+            && self.needs(resource).iter().all(|&action| judge.may_feed(author, action, resource, None) == Reach::All)
     }
 
     /// Over the whole namespace, with the resources that are yet to come.
@@ -180,7 +190,7 @@ impl ResourcePolicy {
     }
 
     /// Those of its authors who may govern the resource, if any may.
-    fn governors(&self, access: &Access, resource: &QueueOrExchange) -> Option<Authors> {
+    pub(crate) fn governors(&self, access: &Access, resource: &QueueOrExchange) -> Option<Authors> {
         let governors: Authors = self
             .authors()
             .iter()
@@ -264,6 +274,7 @@ fn choose<'a>(
 pub(crate) fn apply(
     access: &Access,
     policies: &[Arc<ResourcePolicy>],
+    operator_policies: &[Arc<ResourcePolicy>],
     resource: &QueueOrExchange,
 ) -> (bool, Option<Arc<QueueConfig>>) {
     let chosen = choose(access, policies, resource);
@@ -279,7 +290,13 @@ pub(crate) fn apply(
     }
     let in_force = chosen.as_ref().filter(|(_, governors)| governors.is_some()).map(|(policy, _)| *policy);
     let config = match resource {
-        QueueOrExchange::Queue(queue) => new_config(queue, in_force),
+        QueueOrExchange::Queue(queue) => {
+            // A cap must not be escaped by a name that is hard to match. A repair suspends it by its author.
+            let caps = |it: &&Arc<ResourcePolicy>| {
+                it.matches(resource) != Some(false) && it.authors().iter().any(|author| access.is_admin(author))
+            };
+            new_config(queue, in_force, operator_policies.iter().find(caps).map(|policy| &**policy))
+        }
         QueueOrExchange::Exchange(exchange) => {
             exchange.deduplication.store(deduplication_of(exchange, in_force.map(|policy| &policy.rules)));
             None
@@ -293,7 +310,11 @@ pub(crate) fn apply(
     (has_changed, config)
 }
 
-fn new_config(queue: &Queue, in_force: Option<&ResourcePolicy>) -> Option<Arc<QueueConfig>> {
+fn new_config(
+    queue: &Queue,
+    in_force: Option<&ResourcePolicy>,
+    cap: Option<&ResourcePolicy>,
+) -> Option<Arc<QueueConfig>> {
     let config = match in_force {
         Some(policy) => {
             let merged = policy.rules.merged_with(queue);
@@ -301,5 +322,9 @@ fn new_config(queue: &Queue, in_force: Option<&ResourcePolicy>) -> Option<Arc<Qu
         }
         None => Arc::clone(&queue.declared),
     };
+    let config = cap.map_or(Arc::clone(&config), |cap| {
+        let capped = cap.rules.capping(queue, in_force.map(|policy| &policy.rules), &config);
+        Arc::new(QueueConfig { operator_policy: Some(cap.spec.name.as_str().into()), ..capped })
+    });
     Some(config).filter(|config| **queue.config.load() != **config)
 }

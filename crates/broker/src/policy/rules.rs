@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wardmq_access::{Action, Kind, Target};
+use wardmq_access::{Action, Kind, Regex, Target};
 use wardmq_protocol::{Refusal, Table};
 
 use crate::arguments::{Arguments, only};
@@ -14,6 +14,12 @@ use crate::refuse;
 const ALTERNATE: &str = "alternate-exchange";
 /// It needs no right of its own, since it only keeps what would be dropped.
 pub(super) const STRATEGY: &str = "dead-letter-strategy";
+
+/// The keys that choose a resource's upstreams: one by name, a set of them, or those that match a pattern.
+pub const FEDERATION_KEYS: [&str; 3] =
+    ["federation-upstream", "federation-upstream-set", "federation-upstream-pattern"];
+const OPERATOR_KEYS: [&str; 6] =
+    ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit", "overflow"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum For {
@@ -86,7 +92,35 @@ const OF_ONE_TYPE: [(&str, QueueType); 8] = [
 impl super::PolicySpec {
     /// Whether a definition may hold `key`.
     pub fn is_key(key: &str) -> bool {
-        [ALTERNATE, STRATEGY].contains(&key) || IGNORED_KEYS.contains(&key) || QUEUE_KEYS.iter().any(|it| it.0 == key)
+        FEDERATION_KEYS.contains(&key)
+            || [ALTERNATE, STRATEGY].contains(&key)
+            || IGNORED_KEYS.contains(&key)
+            || QUEUE_KEYS.iter().any(|it| it.0 == key)
+    }
+
+    /// Whether its keys fit together, and fit its kind.
+    pub(super) fn check_keys(&self) -> Result<(), Refusal> {
+        let keys = || self.definition.view().iter().map(|(key, value)| (String::from_utf8_lossy(key), value));
+        let is_unfit = |key: &str| self.is_operator && !OPERATOR_KEYS.contains(&key) && !IGNORED_KEYS.contains(&key);
+        if let Some((key, _)) = keys().find(|(key, _)| is_unfit(key)) {
+            return Err(refuse::precondition(format_args!(
+                "'{key}' is no key of an operator policy; they are {}",
+                OPERATOR_KEYS.join(", ")
+            )));
+        }
+        match &keys().filter(|(key, _)| FEDERATION_KEYS.contains(&&**key)).collect::<Vec<_>>()[..] {
+            [] => Ok(()),
+            [(key, value)] => {
+                let invalid =
+                    |why: &dyn std::fmt::Display| refuse::precondition(format_args!("invalid '{key}': {why}"));
+                let text = value.as_str().ok_or_else(|| invalid(&"expected a string"))?;
+                let is_pattern = key == FEDERATION_KEYS[2];
+                if is_pattern { Regex::new(text).map(drop).map_err(|why| invalid(&why)) } else { Ok(()) }
+            }
+            [(first, _), (second, _), ..] => {
+                Err(refuse::precondition(format_args!("give '{first}' or '{second}', not both")))
+            }
+        }
     }
 
     /// The queue argument that `key` was probably meant to be, unless it is one.
@@ -162,7 +196,6 @@ impl Rules {
         let merged = [self.behind(own, is_for_it), self.behind(&Table::default(), is_for_it)].into_iter();
         let read = merged.map(|table| QueueConfig::read(&Arguments { table: &table, of: queue }, declared.queue_type));
         let merged = read.flatten().next().unwrap_or_else(|| declared.clone());
-        let lower = |own: Option<u64>, policy: Option<u64>| own.into_iter().chain(policy).min();
         let for_all = QueueConfig {
             max_bytes: lower(declared.max_bytes, policy.max_bytes),
             consumer_timeout: lower(declared.consumer_timeout, policy.consumer_timeout),
@@ -188,6 +221,30 @@ impl Rules {
             ..for_all
         }
     }
+
+    /// An operator policy's limits over `base`, which the queue's arguments and its `policy` have made.
+    pub(super) fn capping(&self, queue: &Queue, policy: Option<&Self>, base: &QueueConfig) -> QueueConfig {
+        let (cap, own) = (&self.queue, &queue.spec.arguments);
+        let for_all = QueueConfig { max_bytes: lower(base.max_bytes, cap.max_bytes), ..base.clone() };
+        if base.is_stream() {
+            return for_all;
+        }
+        let sets = |key| self.arguments.get(key).is_some() && own.get(key).is_none();
+        let replaces_default =
+            sets("x-delivery-limit") && policy.is_none_or(|it| it.arguments.get("x-delivery-limit").is_none());
+        QueueConfig {
+            message_ttl: lower(base.message_ttl, cap.message_ttl),
+            expires: lower(base.expires, cap.expires),
+            max_length: lower(base.max_length, cap.max_length),
+            overflow: if sets("x-overflow") { cap.overflow } else { base.overflow },
+            delivery_limit: lower(base.delivery_limit.filter(|_| !replaces_default), cap.delivery_limit),
+            ..for_all
+        }
+    }
+}
+
+fn lower(one: Option<u64>, other: Option<u64>) -> Option<u64> {
+    one.into_iter().chain(other).min()
 }
 
 pub(super) fn deduplication_of(exchange: &Exchange, rules: Option<&Rules>) -> Option<Arc<Deduplication>> {

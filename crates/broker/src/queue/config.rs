@@ -61,6 +61,7 @@ pub(crate) enum Overflow {
 pub(crate) struct QueueConfig {
     /// The policy that has been merged in.
     pub(crate) policy: Option<Arc<str>>,
+    pub(crate) operator_policy: Option<Arc<str>>,
     pub(crate) queue_type: QueueType,
     pub(crate) message_ttl: Option<u64>,
     pub(crate) expires: Option<u64>,
@@ -94,6 +95,7 @@ impl QueueConfig {
             (queue_type == QueueType::Quorum, arguments.integer("x-delivery-limit", i64::MIN..=i64::MAX)?);
         Ok(Self {
             policy: None,
+            operator_policy: None,
             queue_type,
             message_ttl: arguments.amount("x-message-ttl", 0..=MAX_LIFETIME_MS)?,
             expires: arguments.amount("x-expires", 1..=MAX_LIFETIME_MS)?,

@@ -7,7 +7,7 @@ use wardmq_message_store::{Run, Taken};
 use wardmq_protocol::Refusal;
 
 use super::consumers::{Consumer, Wait};
-use super::head::{Budget, Stop};
+use super::head::{Budget, STRETCH_BYTES, Stop};
 use super::mailbox::Parcel;
 use super::{Followup, Locked, seqs_of};
 use crate::refuse;
@@ -138,6 +138,20 @@ impl Locked<'_> {
             next.iter().filter(|_| no_ack).for_each(|dealt| self.note_gone(dealt.level, seqs_of(&dealt.taken)));
             return Ok(next);
         }
+        self.take_front(count, bytes, budget)
+    }
+
+    /// For moving messages, which does not wait for any key's turn. `Pending` is as for [`Self::get`].
+    pub(crate) fn take_to_move(&mut self, count: u32) -> Result<Poll<Option<Dealt>>, Refusal> {
+        match self.take_front(count, STRETCH_BYTES, &mut Budget::default()) {
+            Ok(next) => Ok(Poll::Ready(next)),
+            Err(Stop::OutOfBudget | Stop::LettersFirst) => Ok(Poll::Pending),
+            Err(Stop::Unreadable(error)) => Err(self.queue.unreadable(&error)),
+        }
+    }
+
+    #[inline]
+    fn take_front(&mut self, count: u32, bytes: usize, budget: &mut Budget) -> Result<Option<Dealt>, Stop> {
         for (level, lane) in self.queue.lanes.levels() {
             // A message that expires this very millisecond still goes to a consumer: that is what a TTL of 0 means.
             let fit = match self.needs_vetting() {

@@ -165,6 +165,7 @@ impl Sides<'_> {
         let policy = match route {
             Route::Binding(binding) if is_dead() => return vec![binding.info(&services.access, revision)],
             Route::Declared(source, named) if is_dead() => return vec![named.info(services, topology, source)],
+            Route::Parameter(shovel) if is_dead() => return Vec::from_iter(shovel.info(&services.access, topology)),
             Route::Policy(policy) => policy,
             _ => return Vec::new(),
         };

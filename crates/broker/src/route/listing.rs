@@ -117,6 +117,13 @@ pub(crate) fn list(services: &Services, namespace: &Namespace) -> Vec<RouteInfo>
     routes
 }
 
+pub(crate) fn shovels(services: &Services, namespace: &Namespace) -> Vec<RouteInfo> {
+    let mut routes = Vec::new();
+    let all = |topology: &Topology| topology.parameters.values().cloned().collect();
+    namespace.visit(all, |topology, parameter| routes.extend(parameter.info(&services.access, topology)));
+    routes
+}
+
 pub(crate) fn suspended(services: &Services, namespace: &Namespace) -> Vec<RouteInfo> {
     let (mut routes, access) = (Vec::new(), &services.access);
     namespace.visit(all_bindings, |_, binding| {
@@ -125,6 +132,7 @@ pub(crate) fn suspended(services: &Services, namespace: &Namespace) -> Vec<Route
         }
     });
     add_others(services, namespace, &mut routes, |route| !route.is_live());
+    routes.extend(shovels(services, namespace).into_iter().filter(|route| !route.is_live()));
     routes
 }
 
@@ -146,6 +154,15 @@ fn review_binding(services: &Services, binding: &Binding, revision: u64) {
 pub(crate) fn review(services: &Services, namespace: &Namespace, now: u64, followup: &mut Followup) {
     namespace.letters_wait.store(false, SeqCst);
     namespace.visit(all_bindings, |_, binding| review_binding(services, &binding, namespace.revision()));
+    namespace.visit(
+        |topology| topology.parameters.values().cloned().collect(),
+        |topology, shovel| {
+            let route = shovel.info(&services.access, topology);
+            route
+                .filter(|it| shovel.was_live.swap(it.is_live(), SeqCst) != it.is_live())
+                .inspect(|it| report(services, it));
+        },
+    );
     let named: Vec<_> = named_routes(&namespace.read()).collect();
     for (source, route) in named {
         let topology = namespace.read();

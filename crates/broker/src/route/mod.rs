@@ -1,9 +1,10 @@
-//! Routes: bindings, dead-letter targets, alternate exchanges and policies. Each acts with the current rights of its
+//! Routes: bindings, dead-letter targets, alternate exchanges, policies and shovels. Each acts with the current rights of its
 //! authors, and is suspended while none of them holds those.
 
 mod change;
 mod listing;
 mod named;
+mod shovel;
 
 use std::sync::Arc;
 
@@ -11,10 +12,11 @@ use wardmq_access::{Access, Action, Actor, Resource};
 
 pub use self::change::{Departure, KeptRoutes, RightsChange};
 pub(crate) use self::change::{handovers, would_suspend};
-pub(crate) use self::listing::{list, report, review, suspended};
+pub(crate) use self::listing::{list, report, review, shovels, suspended};
 use crate::binding::Binding;
 use crate::controls::{Authors, NamedRoute, Reach};
 use crate::judge::{Judge, action_to_read};
+use crate::parameter::Parameter;
 use crate::policy::ResourcePolicy;
 use crate::resource::QueueOrExchange;
 use crate::topology::Topology;
@@ -26,13 +28,17 @@ pub(crate) enum Route {
     /// What the arguments of a queue or an exchange set up.
     Declared(QueueOrExchange, Arc<NamedRoute>),
     Policy(Arc<ResourcePolicy>),
+    Parameter(Arc<Parameter>),
 }
 
 impl Route {
     pub(crate) fn all_in(topology: &Topology) -> impl Iterator<Item = Self> {
         let bindings = topology.bindings().cloned().map(Self::Binding);
         let policies = topology.policies().iter().cloned().map(Self::Policy);
-        bindings.chain(topology.resources().filter_map(Self::declared_by)).chain(policies)
+        bindings
+            .chain(topology.resources().filter_map(Self::declared_by))
+            .chain(policies)
+            .chain(topology.parameters.values().cloned().map(Self::Parameter))
     }
 
     pub(crate) fn declared_by(source: QueueOrExchange) -> Option<Self> {
@@ -45,6 +51,7 @@ impl Route {
             Self::Binding(binding) => binding.authors(),
             Self::Declared(_, route) => route.authors.clone(),
             Self::Policy(policy) => policy.authors(),
+            Self::Parameter(parameter) => parameter.authors(),
         }
     }
 
@@ -53,6 +60,7 @@ impl Route {
             Self::Binding(binding) => binding.reach_of(judge, author),
             Self::Declared(source, route) => route.reach_of(judge, topology, source, author),
             Self::Policy(policy) => policy.reach_of(judge.access, author),
+            Self::Parameter(parameter) => parameter.reach_of(judge, topology, author),
         }
     }
 
@@ -64,6 +72,9 @@ impl Route {
             }
             Self::Declared(source, route) => Some((source.clone(), route.target(topology)?)),
             Self::Policy(_) => None,
+            Self::Parameter(it) => {
+                Some((it.find(topology, it.spec.source.as_ref()?)?, it.find(topology, it.spec.destination.as_ref()?)?))
+            }
         }
     }
 
@@ -79,6 +90,7 @@ impl Route {
                 Vec::from_iter(owner_of(route.target(topology).as_ref().unwrap_or(source)))
             }
             Self::Policy(policy) => access.team_authors_of_policy(maker, &policy.namespace, &policy.spec.name),
+            Self::Parameter(parameter) => parameter.teams_of(access, topology, maker),
         };
         let (authors, newcomers) = (self.authors(), [vec![maker.as_author()], teams].concat());
         authors.joined_by(&newcomers, reach_of).filter(|_| reach_of(&newcomers[0]) != Reach::Nothing)
@@ -96,6 +108,7 @@ impl Route {
                 let source = QueueOrExchange::Exchange(Arc::clone(&binding.source));
                 return vec![(Action::Bind, source), (binding.action_on_destination(), binding.destination.clone())];
             }
+            Self::Parameter(parameter) => return parameter.rights_used(topology),
             Self::Declared(source, route) => (vec![(action_to_read(source), source.clone())], publishing(route)),
             Self::Policy(policy) => {
                 let governs = |resource: &QueueOrExchange| {

@@ -37,6 +37,8 @@ pub(crate) struct Batch {
     repeated: Vec<usize>,
     /// The slot of the delayed-message exchange that its messages leave, if they do.
     released_by: Option<u32>,
+    /// Its messages are moved, and not published again, so none is a duplicate.
+    is_move: bool,
     /// The address of a body whose buffer is about to be handed over, and the group that waits for it.
     promised: Option<(usize, Option<usize>)>,
 }
@@ -76,6 +78,10 @@ pub struct Committed {
 impl Batch {
     pub(crate) fn released_by(exchange: u32) -> Self {
         Self { released_by: Some(exchange), ..Self::default() }
+    }
+
+    pub(crate) fn of_move() -> Self {
+        Self { is_move: true, ..Self::default() }
     }
 
     /// Of the message that was pushed last.
@@ -190,7 +196,7 @@ impl Batch {
             }
             is_sifted |= destination.key_memory().is_some();
         }
-        is_sifted &= !message.dead_lettered;
+        is_sifted &= !message.dead_lettered && !self.is_move;
         let first = self.destinations.len();
         self.destinations.extend_from_slice(to);
         self.charge(to.len() * if is_sifted { COST_OF_SIFTING } else { 1 });

@@ -33,6 +33,13 @@ fn says(entry: TableRef, key: &str, text: &str) -> bool {
     entry.get(key).and_then(|value| value.as_bytes()) == Some(text.as_bytes())
 }
 
+/// The queue that a dead letter last died in, and the exchange and the key that it had come there by.
+pub(super) fn last_death<'a>(properties: &Properties<'a>) -> Option<(&'a str, &'a [u8], &'a [u8])> {
+    let death = deaths(properties).next()?;
+    let Value::Array(keys) = death.get("routing-keys")? else { return None };
+    Some((death.get("queue")?.as_str()?, death.get("exchange")?.as_bytes()?, keys.iter().next()?.as_bytes()?))
+}
+
 /// Whether the message has been in `queue` with no consumer rejecting it since, so that it would circle for ever.
 pub(super) fn would_circle(properties: &Properties, queue: &str) -> bool {
     let deciding = deaths(properties).find(|&entry| says(entry, "reason", "rejected") || says(entry, "queue", queue));

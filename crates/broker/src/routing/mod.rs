@@ -12,6 +12,7 @@ mod permits;
 mod post;
 mod prepare;
 mod publisher;
+mod relocation;
 mod router;
 mod sieve;
 
@@ -24,4 +25,5 @@ pub(crate) use self::invitation::reply_queue_for;
 pub(crate) use self::post::parked_log;
 pub(crate) use self::publisher::Origin;
 pub use self::publisher::{OwnedPublish, Publisher};
+pub(crate) use self::relocation::Relocation;
 pub(crate) use self::router::Router;

@@ -35,6 +35,12 @@ struct Headers {
     has_hidden: bool,
 }
 
+impl Headers {
+    fn relayed_if(self, goes_to_one_queue: bool) -> Self {
+        Self { has_keys: self.has_keys && !goes_to_one_queue, ..self }
+    }
+}
+
 impl Scratch {
     #[inline(always)]
     pub(super) fn prepare<'a>(&'a mut self, origin: Origin, publish: &Publish<'a>) -> Result<Prepared<'a>, Refusal> {
@@ -50,8 +56,9 @@ impl Scratch {
             body: publish.body,
             ..Envelope::default()
         };
-        if let Some(user_id) = given.user_id() {
-            check_user_id(origin, user_id)?;
+        let mut drops_user_id = false;
+        if let Some(Err(refusal)) = given.user_id().map(|user_id| check_user_id(origin, user_id)) {
+            drops_user_id = origin.is_relay.then_some(true).ok_or(refusal)?;
         }
         if let Some(expiration) = given.expiration() {
             message.expiration = Some(parse_expiration(expiration)?);
@@ -59,6 +66,7 @@ impl Scratch {
         let mut reply_address = None;
         match given.reply_to() {
             None => {}
+            Some(_) if origin.is_relay => {}
             Some(name) if name == DIRECT_REPLY_TO.as_bytes() => {
                 let no_consumer = || refuse::precondition("fast reply consumer does not exist");
                 reply_address = Some(origin.reply_address.ok_or_else(no_consumer)?);
@@ -70,10 +78,12 @@ impl Scratch {
             }
         }
         let Headers { has_keys: has_more_keys, has_hidden } = match given.headers() {
-            Some(headers) => check_headers(headers)?,
+            Some(headers) => {
+                check_headers(headers).map(|it| it.relayed_if(origin.is_relay && publish.exchange.is_empty()))?
+            }
             None => Headers::default(),
         };
-        if !(has_hidden || origin.stamp || reply_address.is_some()) {
+        if !(has_hidden || origin.stamp || drops_user_id || reply_address.is_some()) {
             return Ok(Prepared { message, properties: given, has_more_keys });
         }
 
@@ -83,7 +93,7 @@ impl Scratch {
             self.blind_keys.extend_from_slice(key);
         }
         self.properties.clear();
-        rewrite(origin, &given, reply_address, &mut self.properties);
+        rewrite(origin, &given, reply_address, drops_user_id, &mut self.properties);
         message.blind_keys = &self.blind_keys;
         message.properties = &self.properties;
         Ok(Prepared { message, properties: Properties::parse(&self.properties)?, has_more_keys })
@@ -110,7 +120,7 @@ fn check_headers(headers: TableRef) -> Result<Headers, Refusal> {
     Ok(found)
 }
 
-fn rewrite(origin: Origin, given: &Properties, reply_address: Option<&str>, out: &mut Vec<u8>) {
+fn rewrite(origin: Origin, given: &Properties, reply_address: Option<&str>, drops_user_id: bool, out: &mut Vec<u8>) {
     let mut headers = headers_except(given, is_hidden);
     if origin.stamp {
         headers.push("x-ward-user", Value::Str(origin.actor.name().as_bytes()));
@@ -121,6 +131,7 @@ fn rewrite(origin: Origin, given: &Properties, reply_address: Option<&str>, out:
         fields.headers = Some(headers.view());
     }
     fields.reply_to = reply_address.map(str::as_bytes).or(fields.reply_to);
+    fields.user_id = fields.user_id.filter(|_| !drops_user_id);
     fields.encode(out);
 }
 

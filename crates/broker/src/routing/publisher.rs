@@ -25,6 +25,8 @@ pub(crate) struct Origin<'a> {
     pub(crate) router: Router<'a>,
     pub(crate) actor: &'a Actor,
     pub(crate) stamp: bool,
+    /// It passes on what others have published.
+    pub(crate) is_relay: bool,
     /// The channel's direct reply-to address.
     pub(crate) reply_address: Option<&'a str>,
     pub(crate) now: u64,

@@ -26,6 +26,7 @@ use crate::exchange::{Delay, Exchange, ExchangeOptions};
 use crate::matching::{Routing, RoutingTable};
 use crate::memory::Charge;
 use crate::meter::Meters;
+use crate::parameter::Parameter;
 use crate::policy::ResourcePolicy;
 use crate::queue::{Lanes, Queue, QueueConfig, QueueSpec, State};
 use crate::quota::Tally;
@@ -55,6 +56,10 @@ pub(crate) struct Topology {
     holders: Tally,
     /// The highest priority first, and then by name.
     policies: Vec<Arc<ResourcePolicy>>,
+    /// In the same order.
+    operator_policies: Vec<Arc<ResourcePolicy>>,
+    /// By component and name.
+    pub(crate) parameters: BTreeMap<(String, String), Arc<Parameter>>,
     remembered: HashMap<Kind, HashMap<Arc<str>, Remembered>>,
 }
 
@@ -174,7 +179,25 @@ impl Topology {
         let comes_before = |other: &Arc<ResourcePolicy>| {
             (policy.spec.priority, &other.spec.name) < (other.spec.priority, &policy.spec.name)
         };
-        self.policies.insert(self.policies.partition_point(comes_before), policy);
+        let all = if policy.spec.is_operator { &mut self.operator_policies } else { &mut self.policies };
+        all.insert(all.partition_point(comes_before), policy);
+    }
+
+    pub(crate) fn operator_policies(&self) -> &[Arc<ResourcePolicy>] {
+        &self.operator_policies
+    }
+
+    pub(crate) fn remove_operator_policy(&mut self, name: &str) -> Option<Arc<ResourcePolicy>> {
+        let index = self.operator_policies.iter().position(|policy| policy.spec.name == name)?;
+        Some(self.operator_policies.remove(index))
+    }
+
+    pub(crate) fn parameter(&self, component: &str, name: &str) -> Option<&Arc<Parameter>> {
+        self.parameters.get(&(component.to_owned(), name.to_owned()))
+    }
+
+    pub(crate) fn insert_parameter(&mut self, parameter: Arc<Parameter>) -> Option<Arc<Parameter>> {
+        self.parameters.insert((parameter.spec.component.clone(), parameter.spec.name.clone()), parameter)
     }
 
     pub(crate) fn load(&self) -> Load {

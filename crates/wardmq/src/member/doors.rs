@@ -16,6 +16,7 @@ use wardmq_sasl::{Logins, SetupError};
 use wardmq_transport::{ConnectionLimit, Feed, Greeting, Listener, LogThrottle, Socket, Stream, serve_amqp};
 
 use crate::config::Config;
+use crate::listeners;
 
 /// What doors need of the process.
 #[derive(Clone)]
@@ -55,6 +56,7 @@ impl Doors {
                     (Greeting::new(self.logins.authenticator(chain, mechanisms)?), self.amqp.clone());
                 self.config.amqp.apply_to(&mut greeting);
                 greeting.connections = self.frame.connections.clone();
+                listeners::introduce(&mut greeting, amqp.broker());
                 tasks.spawn_on(serve_amqp(listener, greeting, move |client| amqp.serve(client)), &self.main_threads)
             }
             Door::Http { chain } => {

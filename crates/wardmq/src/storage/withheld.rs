@@ -130,6 +130,7 @@ fn describe(key: &str, entry: &Entry, users: Option<&Directory>) -> anyhow::Resu
     }
     let what = match field("destination").as_object().and_then(|destination| destination.iter().next()) {
         Some((kind, name)) => format!("from {} to {kind} {name} with key {}", field("source"), field("key")),
+        None if kind == "parameter" => format!("{} {}", field("spec")["component"], field("spec")["name"]),
         None => format!("{} on {}", field("name"), field("pattern")),
     };
     Ok(format!("{kind} {what} in {namespace}: set by {authors}"))
@@ -198,7 +199,7 @@ fn with_rights(mut current: Entry, original: &Entry) -> Option<Entry> {
     let original = &in_format_of(&current, original);
     let withheld = without_rights(original);
     let rights = || original.iter().filter(|&(field, value)| *field == "acl" || withheld.get(field) != Some(value));
-    let mut fields = rights().map(|(field, _)| field.as_str()).chain(["namespace", "name"]);
+    let mut fields = rights().map(|(field, _)| field.as_str()).chain(["namespace", "name", "spec"]);
     fields.all(|field| current.get(field) == withheld.get(field)).then_some(())?;
     current.extend(rights().map(|(field, value)| (field.clone(), value.clone())));
     Some(current)
