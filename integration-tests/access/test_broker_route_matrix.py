@@ -45,9 +45,15 @@ CASES = [
     ("DELETE channels/{name}", None, "channels:close on @", SCOPED),
     ("GET nodes", None, "metrics:get", SCOPED),
     ("GET nodes/{name}", None, "metrics:get", SCOPED),
+    ("GET nodes/{name}/memory", None, "metrics:get", SCOPED),
     ("GET aliveness-test/{vhost}", None, "queues:get on @", EVERYONE - {"stranger"}),
     ("GET overview", None, "", EVERYONE),
     ("GET cluster-name", None, "", EVERYONE),
+    ("GET version", None, "", EVERYONE),
+    ("GET feature-flags", None, "", EVERYONE),
+    ("PUT feature-flags/{flag}/enable", None, "", EVERYONE),
+    ("GET deprecated-features", None, "", EVERYONE),
+    ("GET deprecated-features/used", None, "", EVERYONE),
     ("GET healthchecks/node", None, "", EVERYONE),
     ("GET health/checks/{check}", None, "", EVERYONE),
     ("GET health/checks/port-listener/{port}", None, "", EVERYONE),
@@ -57,7 +63,7 @@ CASES = [
 LISTINGS = [
     (f"GET {path}", None, scopes, allowed)
     for paths, scopes, allowed in [
-        ("queues queues/{vhost} consumers consumers/{vhost}", "queues:get on @", HOLDERS),
+        ("queues queues/{vhost} queues/detailed consumers consumers/{vhost}", "queues:get on @", HOLDERS),
         ("exchanges exchanges/{vhost}", "exchanges:get on @", HOLDERS),
         (f"bindings bindings/{{vhost}} {BETWEEN}", "queues:get on @; exchanges:get on @", HOLDERS),
         ("policies policies/{vhost}", "policies:get on @", SCOPED),
@@ -106,7 +112,7 @@ def connections_of(site, name):
 
 def fill(site, method, path, name):
     words = {"vhost": "/", "kind": "q", "props": "key", "end": "source", "check": "alarms", "protocols": "amqp"}
-    words["port"] = str(site.amqp_port)
+    words |= {"port": str(site.amqp_port), "flag": "stream_queue"}
     if method == "PUT":
         words["name"] = f"{name}-new"
     elif path.startswith("nodes"):

@@ -118,7 +118,6 @@ def test_a_topic_permission_to_read_filters_messages_whatever_is_bound(wardmq):
 BINDING = {"vhost": "shop", "source": "shop.events", "destination": "billing.dead", "destination_type": "queue"}
 PERMISSION = {"user": "dashboard", "vhost": "jobs", "configure": "", "write": "", "read": ""}
 FAULTS = [
-    ("bindings", BINDING | {"destination": "nowhere"}, "nowhere"),
     ("bindings", BINDING | {"destination_type": "topic"}, "queue or exchange"),
     ("exchanges", {"vhost": "shop", "name": "typo", "type": "topci"}, "topci"),
     ("queues", {"vhost": "gone", "name": "q"}, 'no namespace "gone"'),
@@ -159,7 +158,7 @@ def test_what_has_no_counterpart_is_listed_and_gives_no_right(wardmq):
     definitions = {
         "users": [
             {"name": "a/b", "password": "a/b-pass"},
-            {"name": "odd", "password_hash": "AAAA", "hashing_algorithm": "my_hashing", "limits": {"max-channels": 1}},
+            {"name": "odd", "password_hash": "AAAA", "hashing_algorithm": "my_hashing", "limits": {"max-links": 1}},
             {"name": "ann", "password": "ann-pass", "tags": "Administrator"},
         ],
         "permissions": [
@@ -178,7 +177,7 @@ def test_what_has_no_counterpart_is_listed_and_gives_no_right(wardmq):
     assert [omission["what"].removesuffix(' in "/"') for omission in report["not_carried"]] == [
         'user "a/b"',
         'password of user "odd"',
-        '"max-channels" of user "odd"',
+        '"max-links" of user "odd"',
         'read permission of "ann"',
         'write topic permission of "ann" on "amq.topic"',
         'shovel "s"',

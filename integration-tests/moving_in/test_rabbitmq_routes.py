@@ -75,6 +75,7 @@ def test_the_dev_guest_is_an_administrator_with_every_permission(api):
     assert api.get("vhosts/a%2Fb")["tags"] == ["x", "y"]
     assert api.status("PUT", "permissions/a%2Fb/guest", EVERYTHING) == 204
     assert api.get("permissions/a%2Fb/guest") == {"user": "guest", "vhost": "a/b", **EVERYTHING}
+    assert [api.status("DELETE", f"permissions/{vhost}/guest") for vhost in ("a%2Fb", "gone")] == [204, 404]
     assert [api.status(method, "vhosts/a%2Fb") for method in ("DELETE", "DELETE", "GET")] == [204, 404, 404]
 
 
@@ -82,6 +83,7 @@ def test_users_passwords_tags_and_limits(api):
     assert api.status("PUT", "users/ann", {"password": "one"}) == 400
     assert api.status("PUT", "users/ann", {"password": "one", "tags": "own,administrator"}) == 201
     connection = api.broker.connect("ann", "one")
+    assert api.get("users/ann")["password_hash"] == "(withheld)"
     assert api.status("PUT", "users/ann", api.get("users/ann")) == 204
     connection.channel()
     api.broker.cli("group", "leave", "admins", "ann")
@@ -92,8 +94,11 @@ def test_users_passwords_tags_and_limits(api):
     ann = Api(api.broker, "ann", "two")
     assert ann.status("PUT", "users/ann", {"password": "two", "tags": "administrator"}) == 401
     assert api.status("PUT", "user-limits/ann/max-connections", {"value": 3}) == 204
-    assert api.status("PUT", "user-limits/ann/max-channels", {"value": 3}) == 400
-    assert api.get("user-limits") == [{"user": "ann", "value": {"max-connections": 3}}]
+    assert api.status("PUT", "user-limits/ann/max-channels", {"value": 5}) == 204
+    assert api.status("PUT", "user-limits/ann/max-links", {"value": 3}) == 400
+    assert api.status("PUT", "vhost-limits/%2F/max-channels", {"value": 3}) == 400
+    assert api.get("user-limits") == [{"user": "ann", "value": {"max-connections": 3, "max-channels": 5}}]
+    assert api.status("DELETE", "user-limits/ann/max-channels") == 204
     assert api.status("DELETE", "user-limits/ann/max-connections") == 204
     assert api.get("user-limits/ann") == []
 

@@ -92,6 +92,9 @@ pub struct Limits {
     /// Open connections.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connections: Option<u32>,
+    /// Open channels, over all connections. Only a user has this limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub channels: Option<u32>,
     /// Queues.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queues: Option<u32>,
@@ -107,6 +110,12 @@ impl Limits {
     /// Limits on connections and on queues.
     pub fn new(connections: Option<u32>, queues: Option<u32>) -> Self {
         Self { connections, queues, ..Self::default() }
+    }
+
+    /// These limits, with another on channels.
+    #[must_use]
+    pub fn with_channels(self, channels: Option<u32>) -> Self {
+        Self { channels, ..self }
     }
 
     /// The limits on messages.

@@ -51,6 +51,7 @@ impl AccountSettings {
 pub struct Account {
     pub name: String,
     pub enabled: bool,
+    pub has_password: bool,
     /// No scope and no group, whether from a permission or not.
     pub holds_nothing: bool,
     pub tags: Vec<String>,
@@ -105,6 +106,7 @@ impl Admin {
         Account {
             name: user.name().into(),
             enabled: user.enabled,
+            has_password: user.password().is_some(),
             holds_nothing: user.scopes.is_empty() && user.groups.is_empty(),
             tags: user.tags.clone(),
             groups: group_names(user, directory),
@@ -124,6 +126,7 @@ impl Admin {
         is_dev_guest(who, name, directory).then(|| Account {
             name: name.into(),
             enabled: true,
+            has_password: true,
             is_dev_guest: true,
             groups: self.own_account(who).groups,
             permissions: directory.namespaces().map(|namespace| everything(namespace.name())).collect(),

@@ -6,7 +6,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind};
 use wardmq_broker::{Alarms, Client, DeleteIf, Outcome, QueueOptions, QueueType, Repeat};
-use wardmq_message_store::Pressure;
+use wardmq_message_store::{Pressure, Stats};
 use wardmq_protocol::{Properties, PropertyFields, Publish, Refusal, Value};
 
 use crate::error::{Error, Problem, Result};
@@ -40,6 +40,16 @@ impl Admin {
     pub fn memory_and_disk(&self, who: &Actor) -> Result<Alarms> {
         self.access().authority(who).may(Kind::Metrics, Action::Get, ALL_NAMESPACES, "")?;
         Ok(self.broker().alarms())
+    }
+
+    /// The message store's memory and disk space.
+    pub fn store_figures(&self, who: &Actor) -> Result<Stats> {
+        self.access().authority(who).may(Kind::Metrics, Action::Get, ALL_NAMESPACES, "")?;
+        Ok(self.broker().store().stats())
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.broker().is_stopping()
     }
 
     /// Sends a message through a temporary queue in a namespace that the caller can open.

@@ -24,6 +24,15 @@ impl Admin {
 }
 
 impl Change<'_> {
+    /// Whether the broker has a queue or an exchange that an import can bind, which an exclusive queue is not.
+    /// It asks for no right, so the answer must stay with the caller unless [`Self::declare_all`] succeeds.
+    pub fn can_bind(&self, kind: Kind, namespace: &str, name: &str) -> bool {
+        match self.admin.broker().resource(kind, namespace, name).declaration() {
+            Some(Declaration::Queue(_, options)) => !options.exclusive,
+            other => other.is_some(),
+        }
+    }
+
     /// Checks that all of it can be declared when the change commits, so it comes after the edits to users.
     /// `count` is told of each entry's list, and whether the entry is new.
     pub fn declare_all(

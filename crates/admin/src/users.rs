@@ -37,6 +37,7 @@ pub struct UserView {
     /// Where the user may log in from. Empty means anywhere.
     addresses: Vec<String>,
     max_connections: Option<u32>,
+    max_channels: Option<u32>,
     max_queues: Option<u32>,
     #[serde(flatten)]
     quota: QuotaView,
@@ -92,6 +93,7 @@ impl UserView {
             old_password_use: None,
             addresses: user.addresses.iter().map(ToString::to_string).collect(),
             max_connections: user.limits.connections,
+            max_channels: user.limits.channels,
             max_queues: user.limits.queues,
             quota: admin.quota_view(&Tenant::Subject(user.subject()), user.limits.quota()),
             scopes: ScopeView::list(&SubjectName::user(user.name()), &user.scopes, authority),

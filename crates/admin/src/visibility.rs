@@ -75,6 +75,11 @@ impl<'a> Visibility<'a> {
         self.admin.broker().queue_info(queue)
     }
 
+    /// The `timestamp` of a queue's oldest message. It may read the disk.
+    pub fn head_timestamp(self, queue: &Visible) -> Option<u64> {
+        self.admin.broker().head_timestamp(queue)
+    }
+
     /// `None` if it has gone meanwhile.
     pub fn exchange_info(self, exchange: &Visible) -> Option<ExchangeInfo> {
         self.admin.broker().exchange_info(exchange)

@@ -1,10 +1,10 @@
-//! The open connections of each namespace, within the limits on them.
+//! The open connections of each namespace, within the limits on them and on their channels.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use wardmq_access::Access;
+use wardmq_access::{Access, Actor};
 use wardmq_broker::{Tally, refuse};
 use wardmq_protocol::Refusal;
 
@@ -14,6 +14,7 @@ use crate::link::ConnectionRef;
 pub(crate) struct Registry {
     by_namespace: Mutex<HashMap<Arc<str>, HashMap<u64, ConnectionRef>>>,
     by_user: Tally,
+    channels_by_user: Tally,
 }
 
 impl Registry {
@@ -46,6 +47,18 @@ impl Registry {
         if connections.is_empty() {
             by_namespace.remove(connection.namespace());
         }
+    }
+
+    /// Counts one more channel of the user, over all their connections.
+    pub(crate) fn count_channel(&self, actor: &Actor, access: &Access) -> Result<(), Refusal> {
+        let Some(user) = actor.subject() else { return Ok(()) };
+        self.channels_by_user.take(user, access.policy().limits_of(user).channels).map_err(|limit| {
+            refuse::not_allowed(format_args!("channel limit ({limit}) of user '{}' is reached", actor.name()))
+        })
+    }
+
+    pub(crate) fn forget_channel(&self, actor: &Actor) {
+        actor.subject().into_iter().for_each(|user| self.channels_by_user.give_back(user));
     }
 
     pub(crate) fn find(&self, namespace: &str, id: u64) -> Option<ConnectionRef> {

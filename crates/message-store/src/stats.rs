@@ -15,6 +15,8 @@ pub struct Stats {
     pub wal_bytes: u64,
     /// The bytes free on the disk, when last measured.
     pub free_disk_bytes: u64,
+    /// With fewer bytes free than this, publishers are held back.
+    pub min_free_disk_bytes: u64,
     /// The group commits, each of one write and one sync.
     pub syncs: u64,
     /// The time that they took in all.
@@ -26,7 +28,15 @@ pub struct Stats {
 impl Stats {
     pub(crate) fn new() -> Self {
         let syncs_within = SYNC_BOUNDS.iter().map(|&micros| (Duration::from_micros(micros), 0)).collect();
-        Self { memory_bytes: 0, wal_bytes: 0, free_disk_bytes: 0, syncs: 0, sync_time: Duration::ZERO, syncs_within }
+        Self {
+            memory_bytes: 0,
+            wal_bytes: 0,
+            free_disk_bytes: 0,
+            min_free_disk_bytes: 0,
+            syncs: 0,
+            sync_time: Duration::ZERO,
+            syncs_within,
+        }
     }
 
     pub(crate) fn count_sync(&mut self, time: Duration) {

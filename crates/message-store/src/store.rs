@@ -249,6 +249,7 @@ impl Store {
             memory_bytes: shared.meter.used() as u64,
             wal_bytes: journal.unsnapshotted.load(SeqCst),
             free_disk_bytes: shared.free_space.load(SeqCst),
+            min_free_disk_bytes: shared.options.min_free_disk,
             ..journal.stats.lock().clone()
         }
     }

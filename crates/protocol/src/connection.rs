@@ -86,6 +86,14 @@ impl Connection {
         }
     }
 
+    /// Answers [`Event::ChannelOpen`], after which the client may use the channel.
+    pub fn confirm_channel_open(&mut self, channel: ChannelId, out: &mut Vec<u8>) {
+        if self.phase == Phase::Open && self.state(channel) == Channel::Closed {
+            self.set(channel, Channel::Open);
+            write::raw_method(out, channel, MethodId::CHANNEL_OPEN_OK, &[0; 4]);
+        }
+    }
+
     /// Answers [`Event::ChannelClose`], after which the client may open the channel again.
     pub fn confirm_channel_close(&mut self, channel: ChannelId, out: &mut Vec<u8>) {
         if self.phase == Phase::Open && self.state(channel) == Channel::ClosedByClient {
@@ -255,7 +263,7 @@ impl Connection {
             _ => {}
         }
         let progress = match (self.state(channel), method) {
-            (Channel::Closed, _) => return self.on_closed_channel(channel, id, out),
+            (Channel::Closed, _) => return self.on_closed_channel(channel, id),
             (Channel::Closing, _) => {
                 match id {
                     Some(MethodId::CHANNEL_CLOSE) => write::raw_method(out, channel, MethodId::CHANNEL_CLOSE_OK, &[]),
@@ -304,23 +312,14 @@ impl Connection {
         }
     }
 
-    fn on_closed_channel(
-        &mut self,
-        channel: ChannelId,
-        id: Option<MethodId>,
-        out: &mut Vec<u8>,
-    ) -> Result<Outcome<'static>, Refusal> {
+    fn on_closed_channel(&self, channel: ChannelId, id: Option<MethodId>) -> Result<Outcome<'static>, Refusal> {
         let limit = self.tuning.channel_max;
         match id {
             Some(MethodId::CHANNEL_OPEN) if self.channels_in_use >= limit => {
                 let detail = format!("number of channels opened has reached the negotiated channel_max ({limit})");
                 Err(Refusal::new(ReplyCode::NotAllowed, detail))
             }
-            Some(MethodId::CHANNEL_OPEN) => {
-                self.set(channel, Channel::Open);
-                write::raw_method(out, channel, MethodId::CHANNEL_OPEN_OK, &[0; 4]);
-                Ok(Outcome::Event(Event::ChannelOpened(channel)))
-            }
+            Some(MethodId::CHANNEL_OPEN) => Ok(Outcome::Event(Event::ChannelOpen(channel))),
             // Some clients answer twice when two closes cross.
             Some(MethodId::CHANNEL_CLOSE_OK) => Ok(Outcome::Nothing),
             _ => Err(Refusal::new(ReplyCode::ChannelError, "expected 'channel.open'")),

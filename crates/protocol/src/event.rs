@@ -34,8 +34,8 @@ pub enum Event<'a> {
     Method(ChannelId, Box<AMQPClass>),
     /// `connection.update-secret`, not yet answered.
     UpdateSecret(Secret<'a>),
-    /// A channel has been opened, and the client told so.
-    ChannelOpened(ChannelId),
+    /// The client opens a channel. Answer with [`confirm_channel_open`](crate::Connection::confirm_channel_open).
+    ChannelOpen(ChannelId),
     /// The client closes a channel. Answer with [`confirm_channel_close`](crate::Connection::confirm_channel_close).
     ChannelClose(ChannelId),
     /// The client closes the connection. Answer with [`confirm_close`](crate::Connection::confirm_close).

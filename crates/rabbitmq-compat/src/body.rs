@@ -6,6 +6,7 @@ use axum::extract::{FromRequest, Request};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use wardmq_admin::table::flag;
 use wardmq_http_api::read_body;
 
 use crate::failure::{Failure, Result};
@@ -31,6 +32,12 @@ pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de
     deserializer: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// For `deserialize_with`: a flag, which is off if it is `null` or empty.
+pub(crate) fn flag_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    if value.is_null() || value == "" { Ok(false) } else { flag(value).map_err(D::Error::custom) }
 }
 
 /// For `deserialize_with`: a number, or its digits as a string.

@@ -6,13 +6,18 @@ use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
-use wardmq_access::{Limits, check_name_ends, check_pattern_ends};
+use wardmq_access::{check_name_ends, check_pattern_ends};
 use wardmq_admin::table::{Object, flag, object};
 use wardmq_admin::{BindingEntry, Change, Error, ExchangeEntry, PolicyEntry, QueueEntry, Result};
-use wardmq_http_api::{Secret, nullable};
+use wardmq_http_api::Secret;
 use wardmq_user_store::{PasswordHash, Permission, TopicPermission};
 
+use crate::body::flag_or_null;
 use crate::expression::Matcher;
+use crate::queue_type::{plain_name, typed_queues};
+
+/// What is shown in place of a user's hash. Tools fail on `null`, and an empty one means no password.
+pub(crate) const WITHHELD_HASH: &str = "(withheld)";
 
 const LISTS: [&str; 10] = [
     "users",
@@ -51,6 +56,7 @@ pub(crate) struct Definitions {
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) global_parameters: Vec<Parameter>,
     pub(crate) policies: Vec<PolicyEntry>,
+    #[serde(deserialize_with = "typed_queues")]
     pub(crate) queues: Vec<QueueEntry>,
     pub(crate) exchanges: Vec<ExchangeEntry>,
     pub(crate) bindings: Vec<BindingEntry>,
@@ -62,7 +68,7 @@ pub(crate) struct Definitions {
     pub(crate) original_vhost_name: Option<String>,
     #[serde(skip_serializing)]
     pub(crate) metadata: Option<Metadata>,
-    #[serde(skip_serializing, deserialize_with = "object")]
+    #[serde(skip_serializing, deserialize_with = "object_or_pairs")]
     pub(crate) limits: Object,
     #[serde(skip)]
     pub(crate) unknown_keys: Vec<String>,
@@ -115,8 +121,8 @@ pub(crate) struct UserEntry {
     #[serde(skip_serializing)]
     #[schema(value_type = Option<String>)]
     pub(crate) password: Option<Secret>,
-    /// RabbitMQ's hash. Empty means no password.
-    #[serde(skip_serializing, deserialize_with = "nullable")]
+    /// RabbitMQ's hash. Empty means no password. `null` and `(withheld)` keep the one that there is.
+    #[serde(skip_serializing, deserialize_with = "given_hash")]
     pub(crate) password_hash: Option<Option<String>>,
     #[serde(skip_serializing)]
     pub(crate) hashing_algorithm: Option<String>,
@@ -168,14 +174,33 @@ pub(crate) struct VhostEntry {
     pub(crate) default_queue_type: Option<String>,
     #[serde(skip_serializing)]
     pub(crate) metadata: Option<Metadata>,
-    #[serde(skip_serializing, deserialize_with = "object")]
+    #[serde(skip_serializing, deserialize_with = "object_or_pairs")]
     pub(crate) limits: Object,
+    /// WardMQ has no tracing.
+    #[serde(skip_serializing, deserialize_with = "flag_or_null")]
+    pub(crate) tracing: bool,
+    /// WardMQ has no such protection.
+    #[serde(skip_serializing, deserialize_with = "flag_or_null")]
+    pub(crate) protected_from_deletion: bool,
 }
 
 impl VhostEntry {
+    /// The settings that it turns on and WardMQ lacks, each with the reason to give.
+    pub(crate) fn unsupported(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let is_protected =
+            self.protected_from_deletion || self.metadata.as_ref().is_some_and(|it| it.protected_from_deletion);
+        let protection = "WardMQ has no such protection; whoever holds namespaces:update on it can delete it";
+        [
+            (self.tracing, "tracing", "WardMQ does not trace messages"),
+            (is_protected, "protected_from_deletion", protection),
+        ]
+        .into_iter()
+        .filter_map(|(is_on, setting, reason)| is_on.then_some((setting, reason)))
+    }
+
     /// Adds the namespace or sets what is given, apart from limits. Returns whether it is new.
     pub(crate) fn put(&self, change: &mut Change, name: &str) -> Result<bool> {
-        let Metadata { description, tags, default_queue_type } = self.metadata.clone().unwrap_or_default();
+        let Metadata { description, tags, default_queue_type, .. } = self.metadata.clone().unwrap_or_default();
         let (description, tags) = (self.description.clone().or(description), self.tags.clone().or(tags));
         let current = change.directory().namespace(name).ok().map(|found| found.settings.queue_type);
         // With nothing to set, those who administer only what is inside a namespace can import into it.
@@ -183,7 +208,8 @@ impl VhostEntry {
             change.put_namespace(name, description, tags)?;
         }
         let given = self.default_queue_type.clone().or(default_queue_type).map(|word| word.to_lowercase());
-        let wanted = given.filter(|word| !["", "undefined"].contains(&word.as_str())).map(|word| word.parse());
+        let wanted =
+            given.filter(|word| !["", "undefined"].contains(&word.as_str())).map(|word| plain_name(&word).parse());
         if let Some(wanted) = wanted.transpose()?.filter(|&wanted| wanted != current.unwrap_or_default()) {
             change.edit_namespace(name, |settings| {
                 settings.queue_type = wanted;
@@ -201,6 +227,8 @@ pub(crate) struct Metadata {
     #[serde(deserialize_with = "tag_list")]
     pub(crate) tags: Option<Vec<String>>,
     pub(crate) default_queue_type: Option<String>,
+    #[serde(deserialize_with = "flag_or_null")]
+    pub(crate) protected_from_deletion: bool,
 }
 
 /// Three regular expressions, which match anywhere in a name.
@@ -266,31 +294,28 @@ pub(crate) struct Parameter {
     pub(crate) name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) vhost: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "unpaired")]
     pub(crate) value: Value,
 }
 
-/// Limits under RabbitMQ's names.
-pub(crate) fn limits_to_json(limits: Limits) -> Object {
-    let named = [("max-connections", limits.connections), ("max-queues", limits.queues)];
-    named.into_iter().filter_map(|(name, limit)| Some((name.into(), limit?.into()))).collect()
+/// `rabbitmqctl` writes some objects as lists of `[key, value]`. Any other value stays as it is.
+fn unpaired<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    let value = Value::deserialize(deserializer)?;
+    let pairs = Vec::<(String, Value)>::deserialize(&value).ok().filter(|pairs| !pairs.is_empty());
+    Ok(pairs.map_or(value, Value::from_iter))
 }
 
-/// Sets one limit, which a negative number lifts. Returns false if there is no limit of that name.
-pub(crate) fn set_limit(limits: &mut Limits, name: &str, value: &Value) -> Result<bool> {
-    let limit = match name {
-        "max-connections" => &mut limits.connections,
-        "max-queues" => &mut limits.queues,
-        _ => return Ok(false),
-    };
-    let number =
-        value.as_i64().ok_or_else(|| Error::invalid(format_args!("{name} must be a whole number, not {value}")))?;
-    *limit = (number >= 0).then(|| number.try_into().unwrap_or(u32::MAX));
-    Ok(true)
+fn object_or_pairs<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Object, D::Error> {
+    object(unpaired(deserializer)?).map_err(D::Error::custom)
+}
+
+/// The hash that stands in for a real one is as good as `null`.
+fn given_hash<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<String>>, D::Error> {
+    Ok(Some(Option::<String>::deserialize(deserializer)?.filter(|hash| hash != WITHHELD_HASH)))
 }
 
 fn some_object<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Object>, D::Error> {
-    object(deserializer).map(Some)
+    object_or_pairs(deserializer).map(Some)
 }
 
 fn tag_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
@@ -304,7 +329,18 @@ fn tag_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<Str
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn only_a_list_of_pairs_is_read_as_an_object() {
+        let read = |value| serde_json::from_value::<Parameter>(json!({"name": "p", "value": value})).unwrap().value;
+        assert_eq!(read(json!([["a", {"b": 1}], ["c", [1, 2]]])), json!({"a": {"b": 1}, "c": [1, 2]}));
+        for value in [json!([]), json!([{"upstream": "a"}]), json!(["a", "b"]), json!([["a", 1, 2]]), json!("a")] {
+            assert_eq!(read(value.clone()), value);
+        }
+    }
 
     #[test]
     fn a_password_of_the_wrong_type_is_not_quoted() {

@@ -5,7 +5,8 @@ use wardmq_admin::{Admin, Result};
 use wardmq_user_store::Namespace;
 
 use crate::accounts::{accounts, plain, topic};
-use crate::definitions::{Definitions, Named, Parameter, UserEntry, VhostEntry, limits_to_json};
+use crate::definitions::{Definitions, Named, Parameter, UserEntry, VhostEntry};
+use crate::limits::limits_to_json;
 
 pub(crate) fn definitions(admin: &Admin, who: &Actor) -> Result<Definitions> {
     admin.may_export(who)?;

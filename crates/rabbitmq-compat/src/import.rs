@@ -13,8 +13,11 @@ use wardmq_http_api::{Call, Secret};
 use wardmq_user_store::{Password, Permission, TopicPermission};
 
 use crate::accounts::set_tags;
-use crate::definitions::{Definitions, Held, Named, Parameter, UserEntry, VhostEntry, set_limit};
+use crate::definitions::{Definitions, Held, Named, Parameter, UserEntry, VhostEntry};
+use crate::differences::note_differences;
 use crate::expression::{Matcher, Untranslatable};
+use crate::limits::Limited;
+use crate::loose_ends::drop_loose_ends;
 use crate::report::Report;
 use crate::rights::{is_known_tag, scopes_of};
 use crate::unsupported::drop_unsupported;
@@ -156,6 +159,8 @@ impl<'a> Importer<'a> {
 
         for (namespace, mut topology) in namespaces {
             drop_unsupported(&mut topology, &namespace, &mut this.report);
+            drop_loose_ends(&mut topology, &namespace, &this.change, &mut this.report);
+            note_differences(&topology, &namespace, &mut this.report);
             this.change
                 .declare_all(&namespace, topology, &mut |list, is_new| this.report.count(list, is_new))
                 .map_err(|error| error.within(format_args!("in {namespace:?}")))?;
@@ -165,6 +170,9 @@ impl<'a> Importer<'a> {
 
     fn vhost(&mut self, name: &str, entry: &VhostEntry, what: &str) -> Result<()> {
         self.report.count("vhosts", entry.put(&mut self.change, name)?);
+        for (setting, reason) in entry.unsupported() {
+            self.report.omit(format_args!("{setting:?} of {what}"), reason);
+        }
         self.namespace_limits(name, &entry.limits, what)
     }
 
@@ -201,7 +209,7 @@ impl<'a> Importer<'a> {
             set_tags(&mut self.change, name, tags)?;
         }
         let before = self.change.directory().user(name)?.limits;
-        let limits = self.limits(before, entry.limits.as_ref().unwrap_or(&Object::new()), what)?;
+        let limits = self.limits(Limited::User, before, entry.limits.as_ref().unwrap_or(&Object::new()), what)?;
         if limits == before { Ok(()) } else { self.change.run(Step::SetLimits { user: name.into(), limits }) }
     }
 
@@ -260,16 +268,16 @@ impl<'a> Importer<'a> {
 
     fn namespace_limits(&mut self, namespace: &str, given: &Object, what: &str) -> Result<()> {
         let mut settings = self.change.directory().namespace(namespace)?.settings;
-        let limits = self.limits(settings.limits, given, what)?;
+        let limits = self.limits(Limited::Vhost, settings.limits, given, what)?;
         if std::mem::replace(&mut settings.limits, limits) == limits {
             return Ok(());
         }
         self.change.run(Step::SetNamespace { name: namespace.into(), settings })
     }
 
-    fn limits(&mut self, mut limits: Limits, given: &Object, what: &str) -> Result<Limits> {
+    fn limits(&mut self, whose: Limited, mut limits: Limits, given: &Object, what: &str) -> Result<Limits> {
         for (name, value) in given {
-            if !set_limit(&mut limits, name, value)? {
+            if !whose.set(&mut limits, name, value)? {
                 self.report.omit(format_args!("{name:?} of {what}"), "WardMQ has no such limit");
             }
         }

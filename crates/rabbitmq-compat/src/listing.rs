@@ -11,9 +11,9 @@ use serde_json::{Map, Value, json};
 use utoipa::IntoParams;
 use wardmq_access::Regex;
 use wardmq_admin::Foremost;
-use wardmq_admin::table::flag;
 use wardmq_http_api::{Json, Query};
 
+use crate::body::flag_or_null;
 use crate::failure::{Failure, Result};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
@@ -35,11 +35,11 @@ pub(crate) struct Listing {
     /// Only names that contain this, in any letter case.
     name: String,
     /// Take `name` as a regular expression.
-    #[serde(deserialize_with = "flag")]
+    #[serde(deserialize_with = "flag_or_null")]
     use_regex: bool,
     /// The field to sort by, with dots for nested ones.
     sort: String,
-    #[serde(deserialize_with = "flag")]
+    #[serde(deserialize_with = "flag_or_null")]
     sort_reverse: bool,
     /// The fields to keep, separated by commas, with dots for nested ones.
     columns: String,
@@ -137,6 +137,11 @@ impl Listing {
             return Json(view).into_response();
         }
         Json(self.pick_columns(&json!(view))).into_response()
+    }
+
+    /// Whether the answer will hold this field, for those that are costly to find.
+    pub(crate) fn shows(&self, field: &str) -> bool {
+        self.columns.is_empty() || self.columns.split(',').any(|column| column.trim() == field)
     }
 
     fn page_size(&self) -> usize {

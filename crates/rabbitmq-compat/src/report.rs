@@ -16,7 +16,7 @@ pub(crate) struct Report {
     /// What was left out, in whole or in part.
     pub(crate) not_carried: Vec<Omission>,
     /// What was carried over, and works differently here.
-    notes: Vec<String>,
+    pub(crate) notes: Vec<String>,
 }
 
 #[derive(Default, Serialize, ToSchema)]

@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
 use wardmq_admin::{BUILT_IN_EXCHANGES, PolicySpec, RESERVED_PREFIX, Topology};
 
+use crate::queue_type::QUEUE_TYPE;
 use crate::report::Report;
 
-const PLUGIN_TYPES: [&str; 2] = ["x-consistent-hash", "x-delayed-message"];
+pub(crate) const PLUGIN_TYPES: [&str; 2] = ["x-consistent-hash", "x-delayed-message"];
 /// It changes nothing here, and RabbitMQ takes it for any type of queue.
 const NEUTRAL_POLICY_KEY: &str = "queue-version";
-const QUEUE_TYPE: &str = "x-queue-type";
 
 /// Leaves out, and reports, what is right for RabbitMQ and has no counterpart here.
 pub(crate) fn drop_unsupported(topology: &mut Topology, namespace: &str, report: &mut Report) {
@@ -17,10 +18,12 @@ pub(crate) fn drop_unsupported(topology: &mut Topology, namespace: &str, report:
     let mut dropped = HashSet::new();
     topology.exchanges.retain(|exchange| !BUILT_IN_EXCHANGES.contains(&exchange.name.as_str()));
     topology.exchanges.retain(|exchange| {
+        let routes_as = exchange.arguments.get("x-delayed-type").filter(|_| exchange.kind == "x-delayed-message");
+        let kind = routes_as.and_then(Value::as_str).unwrap_or(&exchange.kind);
         let reason = if exchange.name.starts_with(RESERVED_PREFIX) {
             "names that begin with amq. are reserved".into()
-        } else if exchange.kind.starts_with("x-") && !PLUGIN_TYPES.contains(&exchange.kind.as_str()) {
-            format!("WardMQ has no exchange type {}", exchange.kind)
+        } else if kind.starts_with("x-") && !PLUGIN_TYPES.contains(&kind) {
+            format!("WardMQ has no exchange type {kind}")
         } else {
             return true;
         };
@@ -28,13 +31,16 @@ pub(crate) fn drop_unsupported(topology: &mut Topology, namespace: &str, report:
         dropped.insert(("exchange", exchange.name.clone()));
         false
     });
-    topology.queues.retain_mut(|queue| {
-        // RabbitMQ 3.13 exports this for a queue that was declared without a type.
-        queue.arguments.retain(|key, value| key != QUEUE_TYPE || value != "undefined");
-        if !queue.name.starts_with(RESERVED_PREFIX) {
+    topology.queues.retain(|queue| {
+        let kind = queue.arguments.get(QUEUE_TYPE).and_then(Value::as_str).unwrap_or_default();
+        let reason = if queue.name.starts_with(RESERVED_PREFIX) {
+            "its name was made up by the server, for one client".into()
+        } else if kind.starts_with("rabbit_") {
+            format!("WardMQ has no queue type {kind}")
+        } else {
             return true;
-        }
-        omit(queue.label(), "its name was made up by the server, for one client");
+        };
+        omit(queue.label(), &reason);
         dropped.insert(("queue", queue.name.clone()));
         false
     });

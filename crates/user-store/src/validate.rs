@@ -73,6 +73,9 @@ impl Directory {
                 require(namespace.name != ALL_NAMESPACES, || {
                     "* stands for every namespace, and cannot name one".into()
                 })?;
+                each("limits", [namespace.settings.limits], |limits| {
+                    require(limits.channels.is_none(), || "only a user has a limit on channels".into())
+                })?;
                 each("description", [&namespace.description], |text| check_note(text))
             }
             Item::Group(group) => {

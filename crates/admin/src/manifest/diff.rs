@@ -63,7 +63,11 @@ pub(super) fn lines(step: &Step) -> Vec<DiffLine> {
             let listed = if ranges.is_empty() { "any".to_owned() } else { ranges.join(", ") };
             line(Op::Set, user(name), format!("addresses = {listed}"))
         }
-        Step::SetLimits { user: name, limits } => line(Op::Set, user(name), limits_text(*limits)),
+        Step::SetLimits { user: name, limits } => line(
+            Op::Set,
+            user(name),
+            format!("{}, max_channels = {}", limits_text(*limits), limit_text(limits.channels)),
+        ),
         Step::AddGroup { name } => line(Op::Add, SubjectName::group(name), None),
         Step::SetGroupQuota { group, quota } => line(Op::Set, SubjectName::group(group), quota_text(*quota)),
         Step::Join { group, user: name } => line(Op::Add, user(name), format!("member of {group}")),

@@ -56,6 +56,7 @@ impl VisiblePart {
                     groups: users::group_names(user, directory),
                     addresses: user.addresses.clone(),
                     max_connections: user.limits.connections,
+                    max_channels: user.limits.channels,
                     max_queues: user.limits.queues,
                     max_bytes: user.limits.bytes,
                     max_rate: user.limits.rate,

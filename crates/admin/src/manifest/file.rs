@@ -130,6 +130,8 @@ pub(super) struct UserEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) max_connections: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) max_channels: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) max_queues: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) max_bytes: Option<Size>,
@@ -280,6 +282,7 @@ impl GroupEntry {
 impl UserEntry {
     pub(super) fn limits(&self) -> Limits {
         Limits::new(self.max_connections, self.max_queues)
+            .with_channels(self.max_channels)
             .with_quota(Quota { bytes: self.max_bytes, rate: self.max_rate })
     }
 }

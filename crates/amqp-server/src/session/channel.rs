@@ -1,4 +1,4 @@
-//! The state of a connection's channels, and their end.
+//! The state of a connection's channels, their start and their end.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -62,7 +62,7 @@ pub(super) struct ReplyConsumer {
 }
 
 impl Channel {
-    pub(super) fn new(id: ChannelId, settings: &Settings) -> Self {
+    fn new(id: ChannelId, settings: &Settings) -> Self {
         Self {
             mode: Mode::Plain,
             last_tag: 0,
@@ -98,6 +98,14 @@ pub(super) fn not_open() -> Refusal {
 }
 
 impl Session {
+    pub(super) fn open_channel(&mut self, id: ChannelId) -> Result<(), Refusal> {
+        let broker = &self.shared.broker;
+        self.shared.connections.count_channel(self.client.actor(), broker.access())?;
+        self.channels.open.insert(id, Channel::new(id, broker.settings()));
+        self.publish_channel_count();
+        Ok(())
+    }
+
     pub(super) fn close_channel(&mut self, id: ChannelId) {
         self.close_channels(&[id]);
     }
@@ -106,6 +114,7 @@ impl Session {
         let (mut consumers, mut messages, mut has_timed_out) = (Vec::new(), Vec::new(), false);
         for id in ids {
             let Some(mut channel) = self.channels.open.remove(id) else { continue };
+            self.shared.connections.forget_channel(self.client.actor());
             channel.roll_back(&mut self.channels.transaction_bytes);
             messages.extend(channel.unacked.take_all().map(|span| span.held));
             has_timed_out |= channel.has_timed_out;

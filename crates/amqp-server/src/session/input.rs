@@ -7,7 +7,7 @@ use wardmq_protocol::write::{self, Content};
 use wardmq_protocol::{ChannelId, Connection as Wire, Event, MethodId, Publish, Refusal};
 use zeroize::Zeroizing;
 
-use super::channel::{Channel, Channels, Mode, not_open};
+use super::channel::{Channels, Mode, not_open};
 use super::names::strip_line_breaks;
 use super::{Pause, Phase, Session, unexpected_method};
 use crate::outgoing::Outgoing;
@@ -26,7 +26,7 @@ enum Interruption {
     /// The last message has to wait, and the caller to keep it.
     Held,
     Method(ChannelId, Box<AMQPClass>),
-    ChannelOpened(ChannelId),
+    ChannelOpen(ChannelId),
     ChannelClose(ChannelId),
     Close,
     Fault(ChannelId, MethodId, Refusal),
@@ -85,7 +85,7 @@ impl Gathering<'_, '_> {
                 Some(Event::UpdateSecret(secret)) => {
                     return Interruption::Pause(Pause::Renewal(Zeroizing::new(secret.expose().to_vec())));
                 }
-                Some(Event::ChannelOpened(channel)) => return Interruption::ChannelOpened(channel),
+                Some(Event::ChannelOpen(channel)) => return Interruption::ChannelOpen(channel),
                 Some(Event::ChannelClose(channel)) => return Interruption::ChannelClose(channel),
                 Some(Event::Close) => return Interruption::Close,
                 Some(Event::Fault { channel, cause, refusal }) => return Interruption::Fault(channel, cause, refusal),
@@ -226,10 +226,10 @@ impl Session {
                     Err(refusal) => self.refuse(wire, channel, cause, &refusal),
                 }
             }
-            Interruption::ChannelOpened(channel) => {
-                self.channels.open.insert(channel, Channel::new(channel, self.shared.broker.settings()));
-                self.publish_channel_count();
-            }
+            Interruption::ChannelOpen(channel) => match self.open_channel(channel) {
+                Ok(()) => wire.confirm_channel_open(channel, self.out.bytes()),
+                Err(refusal) => self.refuse(wire, channel, MethodId::CHANNEL_OPEN, &refusal),
+            },
             Interruption::ChannelClose(channel) => {
                 self.send_confirms();
                 self.close_channel(channel);

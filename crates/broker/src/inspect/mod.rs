@@ -2,16 +2,18 @@
 
 mod links;
 mod lookup;
+mod oldest;
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use wardmq_access::{Permit, SubjectId, op};
-use wardmq_message_store::Pressure;
+use wardmq_message_store::{Log, Pressure};
 use wardmq_protocol::{ChannelId, Table};
 
 pub use self::links::Federated;
 use crate::broker::Broker;
+use crate::clock::millis;
 use crate::memory::{self, MemoryUse};
 use crate::meter::Traffic;
 use crate::queue::{QueueType, Wait};
@@ -37,8 +39,12 @@ pub struct QueueInfo {
     pub ready_bytes: u64,
     /// Messages that were delivered and are not acknowledged.
     pub unacked: u64,
+    /// The size of their bodies.
+    pub unacked_bytes: u64,
     /// Messages that wait for a delayed retry.
     pub delayed: u64,
+    /// The size of their bodies.
+    pub delayed_bytes: u64,
     /// Dead letters that wait for their route or their target.
     pub dead_letters_waiting: u64,
     /// How many duplicates it has dropped since the broker started.
@@ -53,6 +59,8 @@ pub struct QueueInfo {
     pub policy: Option<String>,
     /// The operator policy that caps it.
     pub operator_policy: Option<String>,
+    /// How often a message may come back, by its arguments, its policy or its type.
+    pub delivery_limit: Option<u64>,
     /// Its flows.
     pub traffic: Traffic,
 }
@@ -61,6 +69,11 @@ impl QueueInfo {
     /// Those that are ready, unacknowledged or delayed.
     pub fn messages(&self) -> u64 {
         self.ready + self.unacked + self.delayed
+    }
+
+    /// The size of their bodies.
+    pub fn bytes(&self) -> u64 {
+        self.ready_bytes + self.unacked_bytes + self.delayed_bytes
     }
 }
 
@@ -120,6 +133,8 @@ pub struct ConsumerInfo {
     pub prefetch: u16,
     /// How many it holds.
     pub unacked: u64,
+    /// For how many milliseconds it may hold one, if there is a limit.
+    pub ack_timeout: Option<u64>,
     /// Why it is not being handed a message.
     pub wait: Wait,
 }
@@ -177,6 +192,12 @@ impl Broker {
         let mut locked = Some(queue.lock(&self.services.store, now)).filter(|locked| !locked.is_deleted())?;
         let offsets = queue.declared.is_stream().then(|| queue.lane(0).bounds());
         let slowest = locked.named_readers().map(|(_, offset, _)| offset).min();
+        let (ready_bytes, unacked, (delayed, delayed_bytes)) = (queue.ready_bytes(), queue.unacked(), locked.delayed());
+        // The store counts what is ready and what is live. Delayed messages are live too, as are dead letters for a moment.
+        let unacked_bytes = match unacked {
+            0 => 0,
+            _ => queue.lanes.iter().map(Log::live_weight).sum::<u64>().saturating_sub(ready_bytes + delayed_bytes),
+        };
         Some(QueueInfo {
             durable: queue.spec.durable,
             auto_delete: queue.spec.auto_delete,
@@ -184,9 +205,11 @@ impl Broker {
             queue_type: queue.declared.queue_type,
             arguments: queue.spec.arguments.clone(),
             ready: queue.ready(),
-            ready_bytes: queue.ready_bytes(),
-            unacked: queue.unacked(),
-            delayed: locked.delayed().0,
+            ready_bytes,
+            unacked,
+            unacked_bytes,
+            delayed,
+            delayed_bytes,
             duplicates: locked.keys().duplicates(),
             reader_lag: offsets.as_ref().zip(slowest).map_or(0, |(held, offset)| lag(held, offset)),
             offsets,
@@ -194,6 +217,7 @@ impl Broker {
             consumers: locked.consumer_count(),
             policy: locked.config.policy.as_deref().map(String::from),
             operator_policy: locked.config.operator_policy.as_deref().map(String::from),
+            delivery_limit: locked.config.delivery_limit,
             traffic: queue.meters.read(now),
         })
     }
@@ -235,6 +259,7 @@ impl Broker {
     pub fn consumers(&self, permit: &Permit<op::Get, ResourceRef>) -> Vec<ConsumerInfo> {
         let Some(QueueOrExchange::Queue(queue)) = permit.target().existing() else { return Vec::new() };
         let seats: Vec<_> = queue.lock(&self.services.store, self.services.clock.now()).seats().cloned().collect();
+        let ack_timeout = queue.config.load().consumer_timeout.or(self.services.settings.consumer_timeout.map(millis));
         let describe = seats.into_iter().map(|seat| ConsumerInfo {
             tag: seat.consumer.tag.to_string(),
             client: seat.consumer.client,
@@ -244,6 +269,7 @@ impl Broker {
             priority: seat.consumer.priority,
             prefetch: seat.consumer.prefetch.load(Relaxed),
             unacked: seat.unacked,
+            ack_timeout,
             // A stream's reader that has caught up stands in no line.
             wait: if queue.declared.is_stream() && seat.wait == Wait::Standby { Wait::Empty } else { seat.wait },
         });

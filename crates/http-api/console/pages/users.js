@@ -125,6 +125,7 @@ export async function userPage(view, { name }) {
     ["Old password until", time(user.old_password_expires)],
     ["Logs in from", user.addresses.join(", ") || "anywhere"],
     ["Most connections", user.max_connections],
+    ["Most channels", user.max_channels],
     ["Most queues", user.max_queues],
     ["Bytes held", user.held_bytes],
     ["Most bytes", user.max_bytes],

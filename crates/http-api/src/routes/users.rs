@@ -38,6 +38,8 @@ struct NewUser {
     #[schema(value_type = Vec<String>)]
     addresses: Vec<AddressRange>,
     max_connections: Option<u32>,
+    /// Over all its connections.
+    max_channels: Option<u32>,
     max_queues: Option<u32>,
     /// The size of the messages that it may hold: bytes, or a text such as `10 GiB`.
     #[schema(value_type = Option<u64>)]
@@ -57,6 +59,9 @@ struct UserEdit {
     addresses: Option<Vec<AddressRange>>,
     #[serde(default, deserialize_with = "nullable")]
     max_connections: Option<Option<u32>>,
+    /// Over all its connections.
+    #[serde(default, deserialize_with = "nullable")]
+    max_channels: Option<Option<u32>>,
     #[serde(default, deserialize_with = "nullable")]
     max_queues: Option<Option<u32>>,
     /// The size of the messages that it may hold: bytes, or a text such as `10 GiB`.
@@ -103,7 +108,8 @@ async fn list_users(Call { admin, who }: Call) -> Json<Vec<UserView>> {
 /// Add a user
 #[utoipa::path(post, path = "/api/ward/users", request_body = NewUser, responses((status = CREATED, body = UserView)))]
 async fn add_user(call: Call, Json(new): Json<NewUser>) -> Result<(StatusCode, Json<UserView>)> {
-    let NewUser { name, password, groups, addresses, max_connections, max_queues, max_bytes, max_rate } = new;
+    let NewUser { name, password, groups, addresses, max_connections, max_channels, max_queues, max_bytes, max_rate } =
+        new;
     let password = match password {
         Some(password) => Some(call.admin.hash_password(&call.who, &name, password.expose()).await?),
         None => None,
@@ -117,7 +123,8 @@ async fn add_user(call: Call, Json(new): Json<NewUser>) -> Result<(StatusCode, J
         change.run(Step::Join { group, user: name.clone() })?;
     }
     change.run(Step::SetAddresses { user: name.clone(), addresses })?;
-    let limits = Limits::new(max_connections, max_queues).with_quota(Quota { bytes: max_bytes, rate: max_rate });
+    let quota = Quota { bytes: max_bytes, rate: max_rate };
+    let limits = Limits::new(max_connections, max_queues).with_channels(max_channels).with_quota(quota);
     change.run(Step::SetLimits { user: name.clone(), limits })?;
     let user = change.user(&name)?;
     change.commit().await?;
@@ -145,6 +152,7 @@ async fn edit_user(
     // Even when it changes nothing, this is what keeps an empty edit from showing the user to anyone.
     change.edit_limits(&name, |limits| {
         limits.connections = edit.max_connections.unwrap_or(limits.connections);
+        limits.channels = edit.max_channels.unwrap_or(limits.channels);
         limits.queues = edit.max_queues.unwrap_or(limits.queues);
         limits.bytes = edit.max_bytes.unwrap_or(limits.bytes);
         limits.rate = edit.max_rate.unwrap_or(limits.rate);

@@ -117,6 +117,7 @@ impl Driver {
                 Some(Event::Fault { channel, cause, refusal }) => {
                     self.connection.refuse(channel, cause, &refusal, &mut self.out);
                 }
+                Some(Event::ChannelOpen(channel)) => self.connection.confirm_channel_open(channel, &mut self.out),
                 Some(Event::ChannelClose(channel)) => self.connection.confirm_channel_close(channel, &mut self.out),
                 Some(Event::Close) => self.connection.confirm_close(&mut self.out),
                 Some(Event::Finished) => self.finished = true,

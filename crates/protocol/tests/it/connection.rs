@@ -103,7 +103,7 @@ fn a_refused_channel_is_closed_once_and_hears_only_the_close_handshake() {
     driver.out.clear();
     assert_eq!(driver.feed(&[frame(3, 1, b"12345"), announce(1, 0), close(1), close_ok(1)].concat()), [""; 0]);
     assert_eq!(driver.out, close_ok(1));
-    assert_eq!(driver.feed(&open(1)), ["ChannelOpened(1)"]);
+    assert_eq!(driver.feed(&open(1)), ["ChannelOpen(1)"]);
 }
 
 #[test]

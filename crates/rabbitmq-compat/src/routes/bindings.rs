@@ -46,6 +46,7 @@ struct BindingView {
     /// Stands for the key and the arguments in a path.
     properties_key: String,
     /// Whose rights it acts with.
+    #[serde(skip_serializing_if = "Option::is_none")]
     author: Option<String>,
     /// Whose rights it acts with. `author` is the earliest of them.
     authors: Vec<String>,

@@ -45,7 +45,9 @@ struct ChannelView {
 #[derive(Serialize, ToSchema)]
 struct ConnectionSummary {
     name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     peer_host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     peer_port: Option<u16>,
 }
 

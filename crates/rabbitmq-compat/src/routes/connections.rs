@@ -36,6 +36,7 @@ struct ConnectionView {
     /// Whether that is a password which has been replaced, and works only until the rotation ends.
     old_password: bool,
     /// The proxy that it came through.
+    #[serde(skip_serializing_if = "Option::is_none")]
     via: Option<String>,
     /// `running`, `blocked`, or `unknown` if it did not answer in time.
     state: &'static str,
@@ -44,7 +45,9 @@ struct ConnectionView {
     kind: &'static str,
     protocol: &'static str,
     node: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
     peer_host: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     peer_port: Option<u16>,
     ssl: bool,
     auth_mechanism: String,
@@ -55,10 +58,13 @@ struct ConnectionView {
     timeout: u16,
     /// What the client says of itself, unchecked.
     client_properties: Object,
+    #[serde(skip_serializing_if = "Option::is_none")]
     user_provided_name: Option<String>,
     /// Milliseconds since 1970.
     connected_at: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
     recv_oct: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     send_oct: Option<u64>,
 }
 

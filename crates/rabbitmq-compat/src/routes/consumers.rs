@@ -27,6 +27,8 @@ pub(super) struct ConsumerView {
     ack_required: bool,
     exclusive: bool,
     prefetch_count: u16,
+    /// For how many milliseconds it may leave a message unacknowledged. 0 is no limit.
+    consumer_timeout: u64,
     /// False while another is the single active consumer.
     active: bool,
     /// `up` or `waiting`.
@@ -54,7 +56,9 @@ enum ChannelDetails {
         user: String,
         node: &'static str,
         connection_name: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
         peer_host: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
         peer_port: Option<u16>,
     },
     Hidden {},
@@ -83,6 +87,7 @@ pub(super) fn consumers_of(call: &Call, queue: &Visible) -> Vec<ConsumerView> {
         ack_required: !consumer.no_ack,
         exclusive: consumer.exclusive,
         prefetch_count: consumer.prefetch,
+        consumer_timeout: consumer.ack_timeout.unwrap_or(0),
         active: consumer.wait != Wait::Standby,
         activity_status: if consumer.wait == Wait::Standby { "waiting" } else { "up" },
         arguments: Object::from_iter((consumer.priority != 0).then(|| ("x-priority".into(), consumer.priority.into()))),

@@ -3,17 +3,15 @@
 use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::StatusCode;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_http_api::{Call, Json, Path, Routes, room_for_file};
 
-use crate::body::Body;
 use crate::definitions::Definitions;
 use crate::failure::Result;
 
 use crate::report::Report;
-use crate::{export, import};
+use crate::{export, import, upload};
 
 /// A larger request is answered with 413.
 const MAX_IMPORT_BYTES: usize = 96 << 20;
@@ -61,6 +59,8 @@ async fn rabbit_vhost_definitions(Call { admin, who }: Call, Path(vhost): Path<S
 }
 
 /// Import definitions, all or nothing; what cannot be carried over is logged
+///
+/// The file is the body, or the field `file` of a `multipart/form-data` form.
 #[utoipa::path(post, path = "/api/definitions", request_body = Definitions, responses((status = NO_CONTENT)))]
 async fn rabbit_import(call: Call, request: Request) -> Result<StatusCode> {
     import_quietly(&call, None, request).await
@@ -75,10 +75,13 @@ async fn rabbit_vhost_import(call: Call, Path(vhost): Path<String>, request: Req
 async fn import_quietly(call: &Call, namespace: Option<String>, request: Request) -> Result<StatusCode> {
     call.admin.may_import(&call.who, namespace.as_deref())?;
     let _room = room_for_file(&request).await;
-    let Body(text) = Body::<Box<RawValue>>::from_request(request, &()).await?;
-    let report = import::import(call, text.get(), namespace, false).await?;
+    let text = upload::read_file(request).await?;
+    let report = import::import(call, &text, namespace, false).await?;
     for omission in report.not_carried {
         tracing::warn!(what = ?omission.what, reason = ?omission.reason, "left out of an import");
+    }
+    for note in report.notes {
+        tracing::warn!(?note, "a note on an import");
     }
     Ok(StatusCode::NO_CONTENT)
 }

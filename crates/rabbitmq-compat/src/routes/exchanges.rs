@@ -34,8 +34,10 @@ struct ExchangeView {
     internal: bool,
     arguments: Object,
     /// `user:NAME` or `group:NAME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     owner: Option<String>,
     /// The policy in force on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     policy: Option<String>,
     /// The duplicates that it has dropped since the broker started.
     messages_deduplicated: u64,

@@ -2,6 +2,7 @@
 //!
 //! They pass the same login and decisions as the routes under `/api/ward/`. Unlike those they are lenient in what they
 //! read, as RabbitMQ is: unknown fields and parameters are ignored, since tools send back what they were given.
+//! A listing leaves out a field that has no value, because `rabbitmqadmin` fails on `null`.
 
 mod all_vhosts;
 mod bindings;
@@ -10,9 +11,11 @@ mod connections;
 mod consumers;
 mod definitions;
 mod exchanges;
+mod features;
 mod health;
 mod messages;
 mod node;
+mod node_figures;
 mod permissions;
 mod policies;
 mod queues;
@@ -28,9 +31,11 @@ pub(crate) const GROUPS: &[fn() -> Routes] = &[
     connections::routes,
     consumers::routes,
     exchanges::routes,
+    features::routes,
     health::routes,
     messages::routes,
     node::routes,
+    node_figures::routes,
     policies::routes,
     queues::routes,
     users::routes,

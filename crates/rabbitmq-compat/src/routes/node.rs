@@ -1,4 +1,4 @@
-//! The broker as a whole: `/api/overview` and `/api/nodes`. It is a cluster of one.
+//! The broker as a whole: `/api/overview`, its name and its version. It is a cluster of one.
 
 use std::net::SocketAddr;
 use std::sync::LazyLock;
@@ -7,24 +7,23 @@ use axum::response::Response;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_access::{Actor, Kind};
-use wardmq_admin::{Admin, Connection, Visibility};
-use wardmq_http_api::{Call, Json, Path, Routes};
+use wardmq_access::Kind;
+use wardmq_admin::{Connection, Visibility};
+use wardmq_http_api::{Call, Json, Routes};
 
 use super::exchanges::VisibleExchange;
 use super::stats::MessageStats;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::listing::Listing;
+use crate::unsupported::PLUGIN_TYPES;
 
 /// The release whose API these routes follow. Tools choose their requests by it.
-const RABBITMQ_VERSION: &str = "4.2.0";
+pub(super) const RABBITMQ_VERSION: &str = "4.2.0";
+/// RabbitMQ's word for rates of queues and of the whole, without those between each channel and queue.
+pub(super) const RATES_MODE: &str = "basic";
 
 pub(super) fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(show_overview))
-        .routes(routes!(list_nodes))
-        .routes(routes!(show_node))
-        .routes(routes!(show_cluster_name))
+    Routes::new().routes(routes!(show_overview)).routes(routes!(show_version)).routes(routes!(show_cluster_name))
 }
 
 pub(super) fn node_name() -> &'static str {
@@ -49,6 +48,13 @@ struct Overview {
     alarms: Vec<&'static str>,
     /// Empty without `metrics:get`.
     listeners: Vec<ListenerView>,
+    /// The HTTP listeners again. Empty without `metrics:get`.
+    contexts: Vec<ContextView>,
+    exchange_types: Vec<ExchangeType>,
+    /// Always `basic`.
+    rates_mode: &'static str,
+    /// Always false.
+    disable_stats: bool,
     object_totals: ObjectTotals,
     queue_totals: QueueTotals,
     message_stats: MessageStats,
@@ -61,6 +67,23 @@ struct ListenerView {
     protocol: &'static str,
     ip_address: String,
     port: u16,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ContextView {
+    node: &'static str,
+    description: &'static str,
+    path: &'static str,
+    ip: String,
+    /// A string, as in RabbitMQ.
+    port: String,
+    ssl: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ExchangeType {
+    name: &'static str,
+    enabled: bool,
 }
 
 #[derive(Default, Serialize, ToSchema)]
@@ -80,45 +103,14 @@ struct QueueTotals {
 }
 
 #[derive(Serialize, ToSchema)]
-struct NodeView {
-    name: &'static str,
-    /// Always `disc`.
-    #[serde(rename = "type")]
-    kind: &'static str,
-    running: bool,
-    /// In milliseconds.
-    uptime: u64,
-    os_pid: String,
-    processors: usize,
-    /// Resident memory in bytes.
-    mem_used: Option<u64>,
-    mem_limit: Option<u64>,
-    mem_alarm: bool,
-    disk_free_alarm: bool,
-    /// Always empty.
-    partitions: Vec<String>,
-}
-
-#[derive(Serialize, ToSchema)]
 struct ClusterName {
     name: &'static str,
 }
 
-fn node(admin: &Admin, who: &Actor) -> Result<NodeView> {
-    let alarms = admin.memory_and_disk(who)?;
-    Ok(NodeView {
-        name: node_name(),
-        kind: "disc",
-        running: !admin.listeners().is_empty(),
-        uptime: admin.uptime().as_millis() as u64,
-        os_pid: std::process::id().to_string(),
-        processors: std::thread::available_parallelism().map_or(1, usize::from),
-        mem_used: alarms.resident,
-        mem_limit: alarms.watermark,
-        mem_alarm: alarms.memory,
-        disk_free_alarm: alarms.disk,
-        partitions: Vec::new(),
-    })
+/// Show the release of RabbitMQ whose API this follows
+#[utoipa::path(get, path = "/api/version", responses((status = OK, body = String, content_type = "application/json")))]
+async fn show_version() -> Json<&'static str> {
+    Json(RABBITMQ_VERSION)
 }
 
 /// Show totals over all that the caller may see
@@ -153,6 +145,18 @@ async fn show_overview(Call { admin, who }: Call, listing: Listing) -> Result<Re
         ip_address: address.ip().to_string(),
         port: address.port(),
     };
+    let context = |&(protocol, address): &(&'static str, SocketAddr)| {
+        protocol.starts_with("http").then(|| ContextView {
+            node: node_name(),
+            description: "WardMQ's HTTP API",
+            path: "/",
+            ip: address.ip().to_string(),
+            port: address.port().to_string(),
+            ssl: protocol == "https",
+        })
+    };
+    let listeners = if sees_metrics { admin.listeners() } else { &[] };
+    let exchange_types = ["direct", "fanout", "headers", "topic"].into_iter().chain(PLUGIN_TYPES);
     Ok(listing.respond_one(Overview {
         product_name: "WardMQ",
         product_version: env!("CARGO_PKG_VERSION"),
@@ -162,27 +166,15 @@ async fn show_overview(Call { admin, who }: Call, listing: Listing) -> Result<Re
         node: node_name(),
         serving: !admin.listeners().is_empty(),
         alarms: admin.alarms(),
-        listeners: admin.listeners().iter().filter(|_| sees_metrics).map(listener).collect(),
+        listeners: listeners.iter().map(listener).collect(),
+        contexts: listeners.iter().filter_map(context).collect(),
+        exchange_types: exchange_types.map(|name| ExchangeType { name, enabled: true }).collect(),
+        rates_mode: RATES_MODE,
+        disable_stats: false,
         object_totals: objects,
         queue_totals: messages,
         message_stats: stats,
     }))
-}
-
-/// List the one node
-#[utoipa::path(get, path = "/api/nodes", responses((status = OK, body = Vec<NodeView>)))]
-async fn list_nodes(Call { admin, who }: Call, listing: Listing) -> Result<Response> {
-    listing.respond(vec![&node(&admin, &who)?], |node| ("", node.name), |node| Some(*node))
-}
-
-/// Show the node's memory, alarms and uptime
-#[utoipa::path(get, path = "/api/nodes/{name}", responses((status = OK, body = NodeView)))]
-async fn show_node(Call { admin, who }: Call, Path(name): Path<String>, listing: Listing) -> Result<Response> {
-    let node = node(&admin, &who)?;
-    if name != node.name {
-        return Err(Failure::not_found(format_args!("the only node is '{}'", node.name)));
-    }
-    Ok(listing.respond_one(node))
 }
 
 /// Show the node's name as that of a cluster

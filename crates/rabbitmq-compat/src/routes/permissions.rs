@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use utoipa_axum::routes;
-use wardmq_admin::{Account, Error, Problem, is_dev_guest};
+use wardmq_admin::{Account, Change, Error, Problem, is_dev_guest};
 use wardmq_http_api::{Call, Json, Path, Routes};
 
 use crate::accounts::{account, accounts, plain, topic};
@@ -33,6 +33,14 @@ struct Holder {
     user: String,
     /// Only in the path of one topic permission.
     exchange: Option<String>,
+}
+
+impl Holder {
+    /// The guest of `--dev` is not stored, so there is nothing to give or to take.
+    fn holds_everything_anyway(&self, change: &Change) -> bool {
+        let directory = change.directory();
+        is_dev_guest(change.author(), &self.user, directory) && directory.namespace(&self.vhost).is_ok()
+    }
 }
 
 type Pick<T> = fn(&Account) -> Vec<Held<T>>;
@@ -103,7 +111,7 @@ async fn rabbit_put_permission(
     Body(entry): Body<PermissionEntry>,
 ) -> Result<StatusCode> {
     let mut change = call.change().await?;
-    if is_dev_guest(&call.who, &at.user, change.directory()) && change.directory().namespace(&at.vhost).is_ok() {
+    if at.holds_everything_anyway(&change) {
         return Ok(StatusCode::NO_CONTENT);
     }
     entry.check()?;
@@ -116,7 +124,11 @@ async fn rabbit_put_permission(
 /// Remove a user's permission in a virtual host, with its scopes
 #[utoipa::path(delete, path = "/api/permissions/{vhost}/{user}", responses((status = NO_CONTENT)))]
 async fn rabbit_delete_permission(call: Call, Path(at): Path<Holder>) -> Result<StatusCode> {
-    call.commit(|change| change.clear_permission(&at.user, &at.vhost, scopes_of)).await?;
+    let mut change = call.change().await?;
+    if !at.holds_everything_anyway(&change) {
+        change.clear_permission(&at.user, &at.vhost, scopes_of)?;
+        change.commit().await?;
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -1,17 +1,18 @@
 //! `/api/queues`
 
+use std::cell::Cell;
 use std::cmp::Ordering;
 
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::Kind;
 use wardmq_admin::table::{Object, flag};
 use wardmq_admin::{
-    Admin, Declaration, DeleteIf, FlowState, QueueOptions, ReaderView, Visibility, Visible, key_of, table,
+    Admin, Declaration, DeleteIf, FlowState, QueueOptions, QueueType, ReaderView, Visibility, Visible, key_of, table,
 };
 use wardmq_http_api::{Call, Path, Query, Routes};
 
@@ -25,8 +26,13 @@ use crate::failure::{Result, put_status};
 use crate::listing::{Listing, Rank};
 use crate::paths::Place;
 
+/// Each may take a read from the disk, so one listing shows `head_message_timestamp` for no more queues than this.
+const MAX_HEADS_READ: usize = 1000;
+const HEAD_TIMESTAMP: &str = "head_message_timestamp";
+
 pub(super) fn routes() -> Routes {
     for_one_or_all(routes!(list_queues))
+        .routes(routes!(list_detailed_queues))
         .routes(routes!(show_queue, declare_queue, delete_queue))
         .routes(routes!(purge_queue))
 }
@@ -46,15 +52,26 @@ struct QueueView {
     exclusive: bool,
     arguments: Object,
     /// `user:NAME` or `group:NAME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     owner: Option<String>,
     /// The policy in force on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     policy: Option<String>,
     consumers: usize,
     /// Ready, unacknowledged and delayed.
     messages: u64,
     messages_ready: u64,
     messages_unacknowledged: u64,
+    /// The size of the bodies of `messages`.
+    message_bytes: u64,
     message_bytes_ready: u64,
+    message_bytes_unacknowledged: u64,
+    /// The `timestamp` property of the oldest message, if it has one. A stream leaves it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    head_message_timestamp: Option<u64>,
+    /// How often a message may come back. A quorum queue without a limit says `unlimited`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivery_limit: Option<Value>,
     /// Those that wait for a delayed retry.
     messages_delayed: u64,
     /// Dead letters that wait for their route or their target.
@@ -74,6 +91,8 @@ struct QueueView {
 struct QueueDetails {
     #[serde(flatten)]
     queue: QueueView,
+    /// As in RabbitMQ, it is `null` here where a listing leaves it out.
+    policy: Option<String>,
     effective_policy_definition: Object,
     consumer_details: Vec<ConsumerView>,
     /// Of a stream: the readers whose places it remembers.
@@ -83,6 +102,7 @@ struct QueueDetails {
 impl QueueView {
     fn of(visibility: Visibility, seen: &Visible, state: &'static str) -> Option<Self> {
         let (queue, (vhost, name)) = (visibility.queue_info(seen)?, key_of(seen));
+        let unlimited = (queue.queue_type == QueueType::Quorum).then(|| "unlimited".into());
         Some(Self {
             name: name.to_owned(),
             vhost: vhost.to_owned(),
@@ -95,11 +115,15 @@ impl QueueView {
             arguments: table::to_json(queue.arguments.view()),
             owner: visibility.owner(seen),
             messages: queue.messages(),
+            message_bytes: queue.bytes(),
             policy: queue.policy,
             consumers: queue.consumers,
             messages_ready: queue.ready,
             messages_unacknowledged: queue.unacked,
             message_bytes_ready: queue.ready_bytes,
+            message_bytes_unacknowledged: queue.unacked_bytes,
+            head_message_timestamp: None,
+            delivery_limit: queue.delivery_limit.map(Value::from).or(unlimited),
             messages_delayed: queue.delayed,
             dead_letters_waiting: queue.dead_letters_waiting,
             messages_deduplicated: queue.duplicates,
@@ -113,6 +137,7 @@ impl QueueView {
     fn rank(visibility: Visibility, seen: &Visible, field: &str) -> Option<Rank> {
         match field {
             "owner" => return Some(visibility.owner(seen).into()),
+            HEAD_TIMESTAMP => return Some(visibility.head_timestamp(seen).map_or(Rank::Missing, Rank::from)),
             // The same for all.
             "state" | "node" => return Some(Rank::Missing),
             _ => {}
@@ -128,6 +153,9 @@ impl QueueView {
             "messages" => queue.messages().into(),
             "messages_ready" => queue.ready.into(),
             "messages_unacknowledged" => queue.unacked.into(),
+            "message_bytes" => queue.bytes().into(),
+            "message_bytes_unacknowledged" => queue.unacked_bytes.into(),
+            "delivery_limit" => queue.delivery_limit.map_or(Rank::Missing, Rank::from),
             "message_bytes_ready" => queue.ready_bytes.into(),
             "messages_delayed" => queue.delayed.into(),
             "messages_deduplicated" => queue.duplicates.into(),
@@ -175,11 +203,33 @@ fn state_of_queues(admin: &Admin) -> &'static str {
 /// List the queues of a namespace
 #[utoipa::path(get, path = "/api/queues/{vhost}", params(Listing), responses((status = OK, body = Vec<QueueView>)))]
 async fn list_queues(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
+    respond(&call, within.vhost.as_deref(), &listing)
+}
+
+/// List the queues of every namespace, as `/api/queues` does
+///
+/// For a caller who can use a namespace named `detailed`, this is the list of that namespace.
+#[utoipa::path(get, path = "/api/queues/detailed", params(Listing), responses((status = OK, body = Vec<QueueView>)))]
+async fn list_detailed_queues(call: Call, listing: Listing) -> Result<Response> {
+    let namespace = Some("detailed").filter(|name| call.admin.usable_namespace(&call.who, name).is_ok());
+    respond(&call, namespace, &listing)
+}
+
+fn respond(call: &Call, namespace: Option<&str>, listing: &Listing) -> Result<Response> {
     let (visibility, state) = (call.visibility(), state_of_queues(&call.admin));
+    let reads_left = Cell::new(if listing.shows(HEAD_TIMESTAMP) { MAX_HEADS_READ } else { 0 });
+    let view = |seen: &Visible| {
+        let mut queue = QueueView::of(visibility, seen, state)?;
+        if queue.messages > 0 && reads_left.get() > 0 {
+            reads_left.update(|left| left - 1);
+            queue.head_message_timestamp = visibility.head_timestamp(seen);
+        }
+        Some(queue)
+    };
     listing.respond_ranked(
-        visibility.resources(Kind::Queues, within.vhost.as_deref())?,
+        visibility.resources(Kind::Queues, namespace)?,
         key_of,
-        |seen| QueueView::of(visibility, seen, state),
+        view,
         |seen, field| QueueView::rank(visibility, seen, field),
         |_, _| Ordering::Equal,
     )
@@ -189,12 +239,20 @@ async fn list_queues(call: Call, Path(within): Path<Within>, listing: Listing) -
 #[utoipa::path(get, path = "/api/queues/{vhost}/{name}", responses((status = OK, body = QueueDetails)))]
 async fn show_queue(call: Call, at: Place, listing: Listing) -> Result<Response> {
     let seen = inspect(&call, Kind::Queues, &at)?;
-    let queue = QueueView::of(call.visibility(), &seen, state_of_queues(&call.admin))
+    let mut queue = QueueView::of(call.visibility(), &seen, state_of_queues(&call.admin))
         .ok_or_else(|| at.missing(Kind::Queues))?;
+    queue.head_message_timestamp = call.visibility().head_timestamp(&seen);
     let keys = call.visibility().policy_keys(&seen);
     let effective_policy_definition = keys.map(|keys| table::to_json(keys.view())).unwrap_or_default();
     let (consumer_details, named_readers) = (consumers_of(&call, &seen), call.visibility().readers(&seen));
-    Ok(listing.respond_one(QueueDetails { queue, effective_policy_definition, consumer_details, named_readers }))
+    let policy = queue.policy.take();
+    Ok(listing.respond_one(QueueDetails {
+        queue,
+        policy,
+        effective_policy_definition,
+        consumer_details,
+        named_readers,
+    }))
 }
 
 /// Declare a queue

@@ -6,16 +6,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_access::{Limits, SubjectId, SubjectName};
+use wardmq_access::{SubjectId, SubjectName};
 use wardmq_admin::table::Object;
 use wardmq_admin::{Account, Problem, Step};
 use wardmq_http_api::{Call, Json, Path, Routes};
 
 use crate::accounts::{account, accounts, set_tags, shown_tags};
 use crate::body::Body;
-use crate::definitions::{UserEntry, limits_to_json, set_limit};
+use crate::definitions::{UserEntry, WITHHELD_HASH};
 use crate::failure::{Failure, Result, put_status};
 use crate::import::new_password;
+use crate::limits::{Limited, limits_to_json};
 use crate::listing::Listing;
 
 pub(super) fn routes() -> Routes {
@@ -40,8 +41,8 @@ struct RabbitWhoami {
 #[derive(Serialize, ToSchema)]
 struct RabbitUser {
     name: String,
-    /// Always null: hashes are never given out.
-    password_hash: Option<String>,
+    /// `(withheld)`, since hashes are never given out, or empty if the user has no password.
+    password_hash: &'static str,
     hashing_algorithm: &'static str,
     tags: Vec<String>,
     limits: Object,
@@ -52,7 +53,7 @@ impl RabbitUser {
     fn of(account: &Account) -> Self {
         Self {
             name: account.name.clone(),
-            password_hash: None,
+            password_hash: if account.has_password { WITHHELD_HASH } else { "" },
             hashing_algorithm: "argon2id",
             tags: account.tags.clone(),
             limits: limits_to_json(account.limits),
@@ -80,13 +81,6 @@ pub(super) struct RabbitLimit {
 
 /// Names a user or a virtual host, and one of its limits.
 pub(super) type LimitPath = Path<(String, String)>;
-
-pub(super) fn edit_limit(limits: &mut Limits, name: &str, value: &Value) -> Result<()> {
-    match set_limit(limits, name, value)? {
-        true => Ok(()),
-        false => Err(Failure::invalid(format_args!("the limits are max-connections and max-queues, not {name:?}"))),
-    }
-}
 
 fn respond(listing: &Listing, accounts: Vec<Account>) -> Result<Response> {
     listing.respond(accounts, |account| ("", &account.name), |account| Some(RabbitUser::of(account)))
@@ -122,8 +116,8 @@ async fn rabbit_user(Call { admin, who }: Call, Path(name): Path<String>) -> Res
 
 /// Add or change a user
 ///
-/// As in RabbitMQ, a body with neither `password` nor `password_hash` removes the password. `"password_hash": null`
-/// keeps it.
+/// As in RabbitMQ, a body with neither `password` nor `password_hash` removes the password. A `password_hash` of
+/// `null` or `(withheld)` keeps it.
 #[utoipa::path(
     put, path = "/api/users/{name}", request_body = UserEntry, responses((status = CREATED), (status = NO_CONTENT))
 )]
@@ -183,7 +177,7 @@ async fn rabbit_limits_of_user(call: Call, Path(user): Path<String>) -> Result<J
     Ok(limits_of(vec![account(&call.admin, &call.who, &user)?]))
 }
 
-/// Set a user's max-connections or max-queues
+/// Set a user's max-connections, max-channels or max-queues
 #[utoipa::path(
     put, path = "/api/user-limits/{user}/{limit}", request_body = RabbitLimit, responses((status = NO_CONTENT))
 )]
@@ -200,7 +194,7 @@ async fn rabbit_delete_user_limit(call: Call, at: LimitPath) -> Result<StatusCod
 async fn set_user_limit(call: &Call, Path((name, limit)): LimitPath, value: &Value) -> Result<StatusCode> {
     let mut change = call.change().await?;
     let mut limits = change.directory().user(&name).map(|user| user.limits).unwrap_or_default();
-    edit_limit(&mut limits, &limit, value)?;
+    Limited::User.set_known(&mut limits, &limit, value)?;
     change.run(Step::SetLimits { user: name, limits })?;
     change.commit().await?;
     Ok(StatusCode::NO_CONTENT)

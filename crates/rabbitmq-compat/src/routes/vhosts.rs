@@ -11,10 +11,12 @@ use wardmq_admin::table::Object;
 use wardmq_http_api::{Call, Json, Path, Routes};
 use wardmq_user_store::Namespace;
 
-use super::users::{LimitPath, RabbitLimit, edit_limit};
+use super::node::node_name;
+use super::users::{LimitPath, RabbitLimit};
 use crate::body::Body;
-use crate::definitions::{VhostEntry, limits_to_json};
-use crate::failure::{Result, put_status};
+use crate::definitions::VhostEntry;
+use crate::failure::{Failure, Result, put_status};
+use crate::limits::{Limited, limits_to_json};
 use crate::listing::Listing;
 
 pub(super) fn routes() -> Routes {
@@ -35,7 +37,12 @@ struct RabbitVhost {
     default_queue_type: &'static str,
     /// The three fields before it, again.
     metadata: Value,
+    /// Always false.
     tracing: bool,
+    /// Always false.
+    protected_from_deletion: bool,
+    /// `running`, under the name of the node.
+    cluster_state: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
     messages: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,6 +63,8 @@ impl RabbitVhost {
             tags,
             default_queue_type,
             tracing: false,
+            protected_from_deletion: false,
+            cluster_state: json!({node_name(): "running"}),
             messages: totals.map(|totals| totals.ready + totals.unacked + totals.delayed),
             messages_ready: totals.map(|totals| totals.ready),
             messages_unacknowledged: totals.map(|totals| totals.unacked),
@@ -87,6 +96,9 @@ async fn rabbit_vhost(call: Call, Path(vhost): Path<String>, listing: Listing) -
     put, path = "/api/vhosts/{vhost}", request_body = VhostEntry, responses((status = CREATED), (status = NO_CONTENT))
 )]
 async fn rabbit_put_vhost(call: Call, Path(vhost): Path<String>, Body(entry): Body<VhostEntry>) -> Result<StatusCode> {
+    if let Some((setting, reason)) = entry.unsupported().next() {
+        return Err(Failure::invalid(format_args!("{setting} cannot be turned on: {reason}")));
+    }
     // The first step checks the caller's right, even if there is nothing to set.
     let is_new = call.commit(|change| {
         let is_new = change.put_namespace(&vhost, None, None)?;
@@ -139,7 +151,7 @@ async fn rabbit_delete_vhost_limit(call: Call, at: LimitPath) -> Result<StatusCo
 async fn set_vhost_limit(call: &Call, Path((name, limit)): LimitPath, value: &Value) -> Result<StatusCode> {
     let mut change = call.change().await?;
     let mut settings = change.directory().namespace(&name).map(|found| found.settings).unwrap_or_default();
-    edit_limit(&mut settings.limits, &limit, value)?;
+    Limited::Vhost.set_known(&mut settings.limits, &limit, value)?;
     change.run(Step::SetNamespace { name, settings })?;
     change.commit().await?;
     Ok(StatusCode::NO_CONTENT)

@@ -60,6 +60,24 @@ impl Limits {
     }
 }
 
+/// Limits on a user.
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct UserLimits {
+    /// The most channels at one time, over all connections, or "none"
+    #[arg(long, value_name = "COUNT", value_parser = limit::<u32>("a whole number"))]
+    max_channels: Option<Value>,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+impl UserLimits {
+    pub(crate) fn add_to(&self, body: &mut Value) {
+        add_given([("max_channels", &self.max_channels)], body);
+        self.limits.add_to(body);
+    }
+}
+
 /// Quotas on a user, a group or a namespace. Those that are not given stay as they are.
 #[derive(clap::Args)]
 #[group(skip)]
@@ -78,7 +96,7 @@ impl Quota {
     }
 }
 
-fn add_given(limits: [(&str, &Option<Value>); 2], body: &mut Value) {
+fn add_given<const N: usize>(limits: [(&str, &Option<Value>); N], body: &mut Value) {
     for (field, limit) in limits {
         if let Some(limit) = limit {
             body[field] = limit.clone();

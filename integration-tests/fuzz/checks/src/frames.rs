@@ -172,7 +172,10 @@ impl Server {
                     body: publish.body.to_vec(),
                 });
             }
-            Some(Event::ChannelOpened(channel)) => assert_ne!(channel, 0),
+            Some(Event::ChannelOpen(channel)) => {
+                assert_ne!(channel, 0);
+                connection.confirm_channel_open(channel, &mut self.out);
+            }
             Some(Event::Fault { channel, cause, refusal }) => {
                 connection.refuse(channel, cause, &refusal, &mut self.out)
             }

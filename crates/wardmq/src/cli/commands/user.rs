@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use wardmq_sasl::AddressRange;
 
 use super::scope;
-use crate::cli::args::{self, Limits};
+use crate::cli::args::{self, UserLimits};
 use crate::cli::client::Route;
 use crate::cli::consequences::DryRun;
 use crate::cli::context::Context;
@@ -29,6 +29,7 @@ const DETAILS: &[Column] = &[
     ("Old password until", "old_password_expires"),
     ("Only from", "addresses"),
     ("Max connections", "max_connections"),
+    ("Max channels", "max_channels"),
     ("Max queues", "max_queues"),
     ("Held bytes", "held_bytes"),
     ("Max bytes", "max_bytes"),
@@ -136,7 +137,7 @@ pub(crate) struct Restrictions {
     #[arg(long = "from", value_name = "RANGE", value_parser = args::readable_as::<AddressRange>)]
     addresses: Vec<String>,
     #[command(flatten)]
-    limits: Limits,
+    limits: UserLimits,
 }
 
 impl Restrictions {
