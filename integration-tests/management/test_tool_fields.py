@@ -123,6 +123,7 @@ def test_the_oldest_timestamp_of_any_priority_counts_and_a_stream_has_none(broke
         {"message_bytes": 7, "head_message_timestamp": 1000},
         {"message_bytes": 7},
     ]
+    assert api.get("vhosts/{v}")["message_stats"]["publish"] == 4
 
 
 def test_one_listing_reads_the_heads_of_a_thousand_queues(broker, api):

@@ -90,14 +90,23 @@ def test_settings_without_a_counterpart_are_listed(broker):
     delayed = {"name": "later", "type": "x-delayed-message", "arguments": {"x-delayed-type": "x-random"}}
     report = report_of(
         broker,
-        vhosts=[{"name": "shop", "tracing": True, "metadata": {"protected_from_deletion": True}}],
+        vhosts=[
+            {
+                "name": "shop",
+                "description": "long" * 300,
+                "tracing": True,
+                "metadata": {"protected_from_deletion": True},
+            }
+        ],
         exchanges=[DURABLE | delayed],
     )
     assert left_out(report) == [
+        'description and tags of vhost "shop"',
         '"tracing" of vhost "shop"',
         '"protected_from_deletion" of vhost "shop"',
         'exchange "later" in "/"',
     ]
+    broker.restart().channel(namespace="shop")
 
 
 def test_what_works_differently_is_noted(broker):

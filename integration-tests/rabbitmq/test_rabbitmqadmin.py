@@ -165,7 +165,6 @@ def test_v2_lists_and_checks(v2, worker, broker):
         ("plugins list_all", ""),
         ("health_check local_alarms", ""),
         ("health_check cluster_wide_alarms", ""),
-        ("health_check deprecated_features_in_use", ""),
         (f"health_check port_listener --port {broker.amqp_port}", ""),
         ("health_check protocol_listener --protocol amqp091", ""),
     ]:

@@ -198,16 +198,15 @@ impl VhostEntry {
         .filter_map(|(is_on, setting, reason)| is_on.then_some((setting, reason)))
     }
 
-    /// Adds the namespace or sets what is given, apart from limits. Returns whether it is new.
+    /// Adds the namespace if need be, and sets its default type of queue. Returns whether it is new.
     pub(crate) fn put(&self, change: &mut Change, name: &str) -> Result<bool> {
-        let Metadata { description, tags, default_queue_type, .. } = self.metadata.clone().unwrap_or_default();
-        let (description, tags) = (self.description.clone().or(description), self.tags.clone().or(tags));
         let current = change.directory().namespace(name).ok().map(|found| found.settings.queue_type);
         // With nothing to set, those who administer only what is inside a namespace can import into it.
-        if current.is_none() || description.is_some() || tags.is_some() {
-            change.put_namespace(name, description, tags)?;
+        if current.is_none() {
+            change.put_namespace(name, None, None)?;
         }
-        let given = self.default_queue_type.clone().or(default_queue_type).map(|word| word.to_lowercase());
+        let in_metadata = self.metadata.as_ref().and_then(|it| it.default_queue_type.as_ref());
+        let given = self.default_queue_type.as_ref().or(in_metadata).map(|word| word.to_lowercase());
         let wanted =
             given.filter(|word| !["", "undefined"].contains(&word.as_str())).map(|word| plain_name(&word).parse());
         if let Some(wanted) = wanted.transpose()?.filter(|&wanted| wanted != current.unwrap_or_default()) {
@@ -217,6 +216,16 @@ impl VhostEntry {
             })?;
         }
         Ok(current.is_none())
+    }
+
+    /// Sets the description and the tags, if they are given.
+    pub(crate) fn describe(&self, change: &mut Change, name: &str) -> Result<()> {
+        let Metadata { description, tags, .. } = self.metadata.clone().unwrap_or_default();
+        let (description, tags) = (self.description.clone().or(description), self.tags.clone().or(tags));
+        if description.is_some() || tags.is_some() {
+            change.put_namespace(name, description, tags)?;
+        }
+        Ok(())
     }
 }
 

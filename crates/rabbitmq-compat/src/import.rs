@@ -170,6 +170,12 @@ impl<'a> Importer<'a> {
 
     fn vhost(&mut self, name: &str, entry: &VhostEntry, what: &str) -> Result<()> {
         self.report.count("vhosts", entry.put(&mut self.change, name)?);
+        match entry.describe(&mut self.change, name) {
+            Err(error) if error.problem == Problem::BadRequest => {
+                self.report.omit(format_args!("description and tags of {what}"), error);
+            }
+            other => other?,
+        }
         for (setting, reason) in entry.unsupported() {
             self.report.omit(format_args!("{setting:?} of {what}"), reason);
         }

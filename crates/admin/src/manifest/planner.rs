@@ -179,7 +179,7 @@ impl<'c, 'a> Planner<'c, 'a> {
             return Ok(());
         }
         let mut missing = [&destination, &source].into_iter().filter(|end| end.acl().is_none());
-        if let Some(end) = missing.find(|end| self.after.check::<op::Probe, _>(who, *end).is_ok() && !is_built_in(*end))
+        if let Some(end) = missing.find(|end| self.after.check::<op::Probe, _>(who, *end).is_ok() && !is_built_in(end))
         {
             return Err(Error::new(Problem::NotFound, format_args!("there is no {}", describe(end))));
         }

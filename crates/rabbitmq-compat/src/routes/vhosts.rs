@@ -12,6 +12,7 @@ use wardmq_http_api::{Call, Json, Path, Routes};
 use wardmq_user_store::Namespace;
 
 use super::node::node_name;
+use super::stats::MessageStats;
 use super::users::{LimitPath, RabbitLimit};
 use crate::body::Body;
 use crate::definitions::VhostEntry;
@@ -49,6 +50,8 @@ struct RabbitVhost {
     messages_ready: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     messages_unacknowledged: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message_stats: Option<MessageStats>,
 }
 
 impl RabbitVhost {
@@ -68,6 +71,7 @@ impl RabbitVhost {
             messages: totals.map(|totals| totals.ready + totals.unacked + totals.delayed),
             messages_ready: totals.map(|totals| totals.ready),
             messages_unacknowledged: totals.map(|totals| totals.unacked),
+            message_stats: totals.map(|totals| MessageStats::of(&totals.traffic)),
         }
     }
 }
@@ -102,6 +106,7 @@ async fn rabbit_put_vhost(call: Call, Path(vhost): Path<String>, Body(entry): Bo
     // The first step checks the caller's right, even if there is nothing to set.
     let is_new = call.commit(|change| {
         let is_new = change.put_namespace(&vhost, None, None)?;
+        entry.describe(change, &vhost)?;
         entry.put(change, &vhost).map(|_| is_new)
     });
     Ok(put_status(is_new.await?))
