@@ -38,6 +38,8 @@ pub struct Change<'a> {
     pub(crate) topologies: BTreeMap<String, Topology>,
     /// What `apply` does to each namespace.
     pub(crate) edits: BTreeMap<String, TopologyEdit>,
+    /// The global parameters to set, each with its value in JSON.
+    pub(crate) globals: BTreeMap<String, String>,
     /// Whether it sets a secret, which its steps leave out.
     pub(crate) holds_secrets: bool,
     pub(crate) effects: Vec<Event>,
@@ -68,6 +70,7 @@ impl<'a> Change<'a> {
             deletions: Deletions::default(),
             topologies: BTreeMap::new(),
             edits: BTreeMap::new(),
+            globals: BTreeMap::new(),
             holds_secrets: false,
             effects: Vec::new(),
             unfinished: None,
@@ -116,10 +119,11 @@ impl<'a> Change<'a> {
 
     pub(crate) fn take_intent(&mut self) -> Option<Intent> {
         let before = self.admin.user_store().directory();
-        let declarations = (!self.topologies.is_empty() || !self.edits.is_empty()).then(|| {
-            let parts = (std::mem::take(&mut self.topologies), std::mem::take(&mut self.edits));
-            Declarations::new(self.who, parts, &before, &self.draft)
-        });
+        let declarations =
+            (!self.topologies.is_empty() || !self.edits.is_empty() || !self.globals.is_empty()).then(|| {
+                let parts = (std::mem::take(&mut self.topologies), std::mem::take(&mut self.edits));
+                Declarations::new(self.who, parts, std::mem::take(&mut self.globals), &before, &self.draft)
+            });
         // They leave out passwords, tokens and an import's permissions.
         if declarations.is_some() || self.holds_secrets {
             self.steps.clear();
@@ -148,9 +152,17 @@ impl<'a> Change<'a> {
             logged(sync_patience, broker.delete_namespace(name)).await?;
         }
         let mut refused = Vec::new();
-        if let Some(Declarations { author, namespaces, edits, .. }) = declarations {
+        if let Some(Declarations { author, namespaces, edits, globals, .. }) = declarations {
             for (namespace, topology) in namespaces {
                 refused.extend(topology.declare(broker, author, namespace).await?);
+            }
+            // After all of those, since a shovel may lead to another namespace.
+            for (namespace, topology) in namespaces {
+                refused.extend(topology.declare_parameters(broker, author, namespace).await?);
+            }
+            for (name, value) in globals {
+                let refusal = broker.set_global_parameter(name, Some(value)).await.err();
+                refused.extend(refusal.map(|why| (format!("global parameter {name:?}"), Error::from(why).reason)));
             }
             for (namespace, edit) in edits {
                 refused.extend(edit.carry_out(broker, author, namespace).await?);

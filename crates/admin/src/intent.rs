@@ -2,7 +2,7 @@
 //!
 //! Its intent is written to the log first. Then the user store takes its part in one batch, the broker does its part,
 //! and the intent is cleared. An intent that is found later is finished: whole if the user store is as its author saw
-//! it, and otherwise only in what it takes away. Steps hold no secret, so none enters the log.
+//! it, and otherwise only in what it takes away. Steps hold no secret, so no user's enters the log.
 
 use std::collections::BTreeMap;
 
@@ -58,18 +58,21 @@ pub(crate) struct Declarations {
     pub(crate) namespaces: BTreeMap<String, Topology>,
     #[serde(default)]
     pub(crate) edits: BTreeMap<String, TopologyEdit>,
+    #[serde(default)]
+    pub(crate) globals: BTreeMap<String, String>,
 }
 
 impl Declarations {
     pub(crate) fn new(
         who: &Actor,
         (namespaces, edits): (BTreeMap<String, Topology>, BTreeMap<String, TopologyEdit>),
+        globals: BTreeMap<String, String>,
         before: &Directory,
         after: &Directory,
     ) -> Self {
         let users_before = Some(digest(before)).filter(|before| *before != digest(after));
         let rights_before = Some(fingerprint(before)).filter(|before| *before != fingerprint(after));
-        Self { author: who.as_author(), users_before, rights_before, namespaces, edits }
+        Self { author: who.as_author(), users_before, rights_before, namespaces, edits, globals }
     }
 
     /// Whether the user store has taken its part.
@@ -96,7 +99,8 @@ impl Deletions {
         let has_routes = |(user, namespace): &(SubjectId, String)| {
             let of_routes = broker.routes(namespace).into_iter().flat_map(|route| route.authors);
             let of_policies = broker.policies(namespace).into_iter().flat_map(|policy| policy.authors);
-            of_routes.chain(of_policies).any(|author| author.subject() == Some(user))
+            let of_parameters = broker.parameters(namespace).into_iter().flat_map(|parameter| parameter.authors);
+            of_routes.chain(of_policies).chain(of_parameters).any(|author| author.subject() == Some(user))
         };
         !self.subjects.is_empty() || !self.namespaces.is_empty() || self.permissions.iter().any(has_routes)
     }

@@ -17,15 +17,18 @@ mod consequences;
 mod error;
 mod explain;
 mod foremost;
+mod globals;
 mod grant_on;
 mod groups;
 mod health;
 mod host;
 mod intent;
 mod last_admin;
+mod links;
 mod login_test;
 mod manifest;
 mod metrics;
+mod moving;
 mod namespaces;
 mod operations;
 mod pattern_grants;
@@ -70,9 +73,11 @@ pub use foremost::Foremost;
 pub use groups::GroupView;
 pub use health::{Finding, FlowState};
 pub use host::Host;
+pub use links::{ShownLink, ShownParameter};
 pub use login_test::TrialView;
 pub use manifest::{Applied, ApplyOptions, Export, Secrets, default_namespace, secret_files};
 pub use metrics::{Metrics, NamespaceMetrics, OwnedMetrics};
+pub use moving::{MoveOutcome, MoveRequest};
 pub use namespaces::{NamespaceView, parse_mode};
 pub use pattern_grants::{GrantOn, PatternGrantView};
 pub use place::place_of;
@@ -97,7 +102,8 @@ pub use visibility::{DEFAULT_EXCHANGE, Visibility, Visible, key_of};
 // The plain data that operations take and return.
 pub use wardmq_amqp_server::ConnectionDetails;
 pub use wardmq_broker::{
-    Alarms, ApplyTo, BindingSpec, ConsumerInfo, Declaration, DeleteIf, ExchangeOptions, Flow, Message, Outcome,
-    PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, ResourceRef, RouteInfo, StreamOffset, Traffic, Wait,
-    resident_memory,
+    Alarms, ApplyTo, BindingSpec, CLUSTER_NAME, ConsumerInfo, Declaration, DeleteIf, ExchangeOptions, Flow, Message,
+    Outcome, PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, ResourceRef, RouteInfo, StreamOffset, Traffic,
+    Wait, resident_memory,
 };
+pub use wardmq_shovel::{COMPONENTS, LinkName, SHOVEL, State as LinkState};

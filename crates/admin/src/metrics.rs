@@ -6,16 +6,19 @@ use std::collections::HashMap;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Resource, SubjectId, SubjectName};
 use wardmq_audit::names;
 use wardmq_broker::{Alarms, QueueInfo, ResourceRef, Totals};
+use wardmq_shovel::State;
 
 use crate::connections::uses_old_password;
 use crate::error::Result;
 use crate::foremost::Foremost;
+use crate::links::ShownLink;
 use crate::quotas::UsageView;
 use crate::service::Admin;
 use crate::visibility::Visibility;
 
 /// Only this many queues, the deepest, have series of their own. `queues_left_out` counts the rest.
 const MAX_QUEUES: usize = 1000;
+const MAX_LINKS: usize = 1000;
 
 #[derive(Debug)]
 pub struct Metrics {
@@ -38,6 +41,8 @@ pub struct OwnedMetrics {
     pub queues: Vec<(QueueInfo, ResourceRef)>,
     pub queues_left_out: usize,
     pub tenants: Vec<UsageView>,
+    /// Those that the caller may see, the ones in trouble first.
+    pub links: Vec<ShownLink>,
 }
 
 #[derive(Debug)]
@@ -47,6 +52,8 @@ pub struct NamespaceMetrics {
     pub channels: usize,
     pub old_password_connections: usize,
     pub suspended_routes: usize,
+    pub links: usize,
+    pub links_down: usize,
     pub totals: Totals,
 }
 
@@ -77,7 +84,10 @@ impl Admin {
             .filter_map(|seen| Some((broker.queue_info(&seen)?, seen.into_target())))
             .for_each(|queue| deepest.offer(queue));
         let (queues_left_out, queues) = (deepest.offered().saturating_sub(MAX_QUEUES), deepest.into_sorted());
-        Ok(OwnedMetrics { queues, queues_left_out, tenants: self.usage(who) })
+        let mut links = Visibility::of(self, who).links(None)?;
+        links.sort_by_key(|link| link.status.state == State::Running);
+        links.truncate(MAX_LINKS);
+        Ok(OwnedMetrics { queues, queues_left_out, tenants: self.usage(who), links })
     }
 
     /// It visits every queue, so it belongs on a thread that may block.
@@ -85,13 +95,15 @@ impl Admin {
         let (alarms, broker) = (self.memory_and_disk(who)?, self.broker());
         let directory = self.user_store().directory();
         let namespace = |name: &str| {
-            let open = self.amqp().connections(name);
+            let (open, links) = (self.amqp().connections(name), self.links().list(name));
             NamespaceMetrics {
                 name: name.to_owned(),
                 connections: open.len(),
                 channels: open.iter().map(|each| each.channel_count()).sum(),
                 old_password_connections: open.iter().filter(|it| uses_old_password(&it.actor(), &directory)).count(),
                 suspended_routes: broker.suspended_routes(name).len(),
+                links: links.len(),
+                links_down: links.iter().filter(|link| link.status.state.reason().is_some()).count(),
                 totals: broker.totals(name),
             }
         };

@@ -46,12 +46,13 @@ impl Admin {
                 let before = states();
                 (declare()?, (states() != before).then(|| binding_event(who, "binding.create", binding)))
             }
-            Declaration::Policy(PolicySpec { name, pattern, apply_to, priority, definition, .. }) => {
+            Declaration::Policy(policy) if policy.is_operator => {
+                let is_changed = !self.broker().operator_policies(namespace).contains(policy);
+                (declare()?, is_changed.then(|| policy_event(who, "operator-policy.set", policy)))
+            }
+            Declaration::Policy(policy @ PolicySpec { name, .. }) => {
                 let rule = self.access().authority(who).may(Kind::Policies, Action::Update, namespace, name)?;
-                let definition = table::to_json(definition.view());
-                let details =
-                    json!({"pattern": pattern, "apply-to": apply_to, "priority": priority, "definition": definition});
-                let event = event(who, "policy.set", Kind::Policies, name).with_rule(rule).with_details(details);
+                let event = policy_event(who, "policy.set", policy).with_rule(rule);
                 let before = self.broker().policy(namespace, name);
                 (declare()?, (self.broker().policy(namespace, name) != before).then_some(event))
             }
@@ -79,6 +80,13 @@ impl Admin {
         let rule = self.access().authority(who).may(Kind::Policies, Action::Update, namespace, name)?;
         let was_there = client.delete_policy(name)?;
         let event = event(who, "policy.delete", Kind::Policies, name).with_rule(rule).with_details(json!({}));
+        self.finish_removal(client, was_there, event).await
+    }
+
+    pub async fn delete_operator_policy(&self, who: &Actor, namespace: &str, name: &str) -> Result<bool> {
+        let mut client = self.client(who, namespace)?;
+        let was_there = client.delete_operator_policy(name)?;
+        let event = event(who, "operator-policy.delete", Kind::Policies, name).with_details(json!({}));
         self.finish_removal(client, was_there, event).await
     }
 
@@ -162,7 +170,7 @@ impl Admin {
         })
     }
 
-    async fn finish_removal(&self, client: Client, was_there: bool, event: Event) -> Result<bool> {
+    pub(crate) async fn finish_removal(&self, client: Client, was_there: bool, event: Event) -> Result<bool> {
         if was_there {
             self.finish(client, Some(event)).await?;
         }
@@ -186,6 +194,13 @@ fn event(who: &Actor, action: &str, kind: Kind, name: &str) -> Event {
 
 pub(crate) fn queue_event(who: &Actor, action: &str, name: &str) -> Event {
     event(who, action, Kind::Queues, name)
+}
+
+fn policy_event(who: &Actor, action: &str, policy: &PolicySpec) -> Event {
+    let PolicySpec { name, pattern, apply_to, priority, definition, .. } = policy;
+    let definition = table::to_json(definition.view());
+    let details = json!({"pattern": pattern, "apply-to": apply_to, "priority": priority, "definition": definition});
+    event(who, action, Kind::Policies, name).with_details(details)
 }
 
 fn binding_event(who: &Actor, action: &str, binding: &BindingSpec) -> Event {

@@ -13,6 +13,7 @@ use wardmq_audit::Audit;
 use wardmq_broker::{Broker, ResourceRef};
 use wardmq_cluster::{Cluster, Office};
 use wardmq_sasl::Logins;
+use wardmq_shovel::Links;
 use wardmq_user_store::Users;
 
 use crate::error::{Error, Result};
@@ -27,6 +28,7 @@ pub(crate) struct Parts {
     pub(crate) access: Arc<Access>,
     pub(crate) amqp: Server,
     pub(crate) audit: Audit,
+    pub(crate) links: Links,
     pub(crate) logins: OnceLock<Arc<Logins>>,
     pub(crate) realms: OnceLock<BTreeSet<String>>,
     pub(crate) host: OnceLock<Arc<dyn Host>>,

@@ -1,10 +1,12 @@
 //! The queues, exchanges, bindings and policies of one namespace as JSON, for imports, exports and intents.
 
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 use wardmq_access::Actor;
-use wardmq_broker::{ApplyTo, BindingSpec, Broker, Declaration, ExchangeOptions, PolicySpec, QueueOptions, Repeat};
+use wardmq_broker::{
+    ApplyTo, BindingSpec, Broker, Declaration, ExchangeOptions, ParameterSpec, PolicySpec, QueueOptions, Repeat,
+};
 
 use crate::error::{Error, Result};
 use crate::table;
@@ -21,6 +23,11 @@ pub struct Topology {
     pub queues: Vec<QueueEntry>,
     pub bindings: Vec<BindingEntry>,
     pub policies: Vec<PolicyEntry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub operator_policies: Vec<PolicyEntry>,
+    /// They may hold passwords.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<ParameterSpec>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, ToSchema)]
@@ -91,23 +98,20 @@ fn word<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> 
 }
 
 impl Topology {
-    /// Returns what the broker refused, and why. It can be repeated without harm.
-    pub(crate) async fn declare(
-        &self,
-        broker: &Broker,
-        author: &Actor,
-        namespace: &str,
-    ) -> Result<Vec<(String, String)>> {
-        let refused = |what: &str, refusal| (format!("{what} in {namespace:?}"), Error::from(refusal).reason);
-        let mut client = match broker.client(author, namespace) {
-            Ok(client) => client,
-            Err(refusal) => return Ok(vec![refused("everything", refusal)]),
-        };
-        let (declarations, labels) = self.declarations()?;
-        let refusals = declarations.iter().map(|declaration| client.declare(declaration, Repeat::Unchanged).err());
-        let refusals = refusals.zip(&labels).filter_map(|(refusal, label)| Some(refused(label, refusal?))).collect();
-        client.finish().await?;
-        Ok(refusals)
+    /// All but the parameters. Returns what the broker refused, and why. It can be repeated without harm.
+    pub(crate) async fn declare(&self, broker: &Broker, author: &Actor, namespace: &str) -> Result<Refused> {
+        declare_each(broker, author, namespace, self.declarations()?).await
+    }
+
+    pub(crate) async fn declare_parameters(&self, broker: &Broker, author: &Actor, namespace: &str) -> Result<Refused> {
+        if self.parameters.is_empty() {
+            return Ok(Vec::new());
+        }
+        declare_each(broker, author, namespace, self.parameter_declarations()).await
+    }
+
+    pub(crate) fn parameter_declarations(&self) -> Labelled {
+        self.parameters.iter().map(|spec| (Declaration::Parameter(spec.clone()), format!("{spec:?}"))).collect()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -115,14 +119,38 @@ impl Topology {
     }
 
     /// In an order in which they can be made, each with its name for errors.
-    pub(crate) fn declarations(&self) -> Result<(Vec<Declaration>, Vec<String>)> {
+    pub(crate) fn declarations(&self) -> Result<Labelled> {
         let exchanges = self.exchanges.iter().map(|entry| (entry.declaration(), entry.label()));
         let queues = self.queues.iter().map(|entry| (entry.declaration(), entry.label()));
         let bindings = self.bindings.iter().map(|entry| (entry.declaration(), entry.label()));
         let policies = self.policies.iter().map(|entry| (entry.declaration(), entry.label()));
-        let all = exchanges.chain(queues).chain(bindings).chain(policies);
+        let caps = self.operator_policies.iter().map(|entry| {
+            let spec = entry.spec().map(|mut spec| {
+                spec.is_operator = true;
+                Declaration::Policy(spec)
+            });
+            (spec, format!("operator {}", entry.label()))
+        });
+        let all = exchanges.chain(queues).chain(bindings).chain(policies).chain(caps);
         all.map(|(declaration, label)| Ok((declaration.map_err(|error| error.within(&label))?, label))).collect()
     }
+}
+
+/// What the broker refused, and why.
+type Refused = Vec<(String, String)>;
+/// Declarations, and their names for errors.
+type Labelled = (Vec<Declaration>, Vec<String>);
+
+async fn declare_each(broker: &Broker, author: &Actor, namespace: &str, (all, labels): Labelled) -> Result<Refused> {
+    let refused = |what: &str, refusal| (format!("{what} in {namespace:?}"), Error::from(refusal).reason);
+    let mut client = match broker.client(author, namespace) {
+        Ok(client) => client,
+        Err(refusal) => return Ok(vec![refused("everything", refusal)]),
+    };
+    let refusals = all.iter().map(|declaration| client.declare(declaration, Repeat::Unchanged).err());
+    let refusals = refusals.zip(&labels).filter_map(|(refusal, label)| Some(refused(label, refusal?))).collect();
+    client.finish().await?;
+    Ok(refusals)
 }
 
 impl ExchangeEntry {
@@ -173,13 +201,23 @@ impl PolicyEntry {
         format!("policy {:?}", self.name)
     }
 
+    pub fn of(spec: PolicySpec, vhost: Option<String>) -> Self {
+        let (apply_to, definition) =
+            (json!(spec.apply_to).as_str().map(Into::into), table::to_json(spec.definition.view()));
+        Self { vhost, name: spec.name, pattern: spec.pattern, apply_to, priority: spec.priority, definition }
+    }
+
     pub(crate) fn declaration(&self) -> Result<Declaration> {
+        self.spec().map(Declaration::Policy)
+    }
+
+    fn spec(&self) -> Result<PolicySpec> {
         let mut policy = PolicySpec::default();
         let apply_to = self.apply_to.as_ref().map(|word| serde_json::from_value(Value::from(word.to_lowercase())));
         policy.apply_to =
             apply_to.unwrap_or(Ok(ApplyTo::All)).map_err(|error| Error::invalid(error).within("apply-to"))?;
         (policy.name, policy.pattern, policy.priority) = (self.name.clone(), self.pattern.clone(), self.priority);
         policy.definition = table::from_json(&self.definition)?;
-        Ok(Declaration::Policy(policy))
+        Ok(policy)
     }
 }

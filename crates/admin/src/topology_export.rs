@@ -102,14 +102,9 @@ impl Admin {
             policies.partition(|policy| policy.suspended_on == 0 && !cut_off.contains(&policy.spec.name));
         let named = suspended.iter().map(|policy| format!("policy {:?} in namespace {namespace:?}", policy.spec.name));
         omitted.extend(named);
-        file.policies.extend(policies.into_iter().map(|policy| PolicyEntry {
-            vhost: vhost.clone(),
-            apply_to: json!(policy.spec.apply_to).as_str().map(Into::into),
-            definition: table::to_json(policy.spec.definition.view()),
-            priority: policy.spec.priority,
-            name: policy.spec.name,
-            pattern: policy.spec.pattern,
-        }));
+        file.policies.extend(policies.into_iter().map(|policy| PolicyEntry::of(policy.spec, vhost.clone())));
+        let caps = Visibility::of(self, who).operator_policies(namespace);
+        file.operator_policies.extend(caps.map(|spec| PolicyEntry::of(spec, vhost.clone())));
         (file, omitted)
     }
 }

@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use wardmq_access::{Access, Action, Actor, Authority, DEFAULT_NAMESPACE, Kind, Resource, Rule, Scope, SubjectName};
-use wardmq_broker::{Broker, Declaration, RouteKind};
+use wardmq_broker::{Broker, Declaration, FEDERATION_KEYS, ParameterSpec, RouteKind};
+use wardmq_shovel::shown_value;
 
 use crate::change::Change;
 use crate::error::{Error, Problem, Result};
 use crate::service::Admin;
 use crate::table;
-use crate::topology::{BindingEntry, Topology};
+use crate::topology::{BindingEntry, PolicyEntry, Topology};
 
 impl Admin {
     /// Whether it is worth reading the actor's file at all.
@@ -24,6 +25,16 @@ impl Admin {
 }
 
 impl Change<'_> {
+    /// Checks the definition of a shovel or an upstream, for a [`Topology`].
+    pub fn read_parameter(&self, at: (&str, &str, &str), value: Value) -> Result<ParameterSpec> {
+        let spec = self.admin.read_parameter(self.who, at, value)?;
+        spec.source
+            .iter()
+            .chain(&spec.destination)
+            .try_for_each(|end| self.draft.namespace(&end.namespace).map(drop))?;
+        Ok(spec)
+    }
+
     /// Whether the broker has a queue or an exchange that an import can bind, which an exclusive queue is not.
     /// It asks for no right, so the answer must stay with the caller unless [`Self::declare_all`] succeeds.
     pub fn can_bind(&self, kind: Kind, namespace: &str, name: &str) -> bool {
@@ -56,14 +67,22 @@ impl Change<'_> {
             return Err(Error::invalid("you have a limit on queues, which could stop the import half way").hint(hint));
         }
         topology.dry_run(self.admin.broker(), namespace, max_queues, count)?;
+        if topology.takes_an_admin(self.admin.broker(), namespace) {
+            self.admin.require_admin(self.who, "import shovels, federation or operator policies")?;
+        }
         if !topology.is_empty() {
             if !self.admin.broker().store().has_room_to_move() {
                 let full =
                     Error::new(Problem::Unavailable, "the broker's disk is full, which would stop the import half way");
                 return Err(full.hint("consume, purge or delete to make room"));
             }
-            self.note("definitions.import", ("namespace", namespace), rule, json!(topology)).namespace =
-                Some(namespace.into());
+            let mut details = json!(topology);
+            if let Some(parameters) = details.get_mut("parameters") {
+                let shown =
+                    |it: &ParameterSpec| json!({"component": it.component, "name": it.name, "value": shown_value(it)});
+                *parameters = topology.parameters.iter().map(shown).collect();
+            }
+            self.note("definitions.import", ("namespace", namespace), rule, details).namespace = Some(namespace.into());
             self.topologies.insert(namespace.into(), topology);
         }
         Ok(())
@@ -81,6 +100,17 @@ fn holds_everything(authority: &Authority<'_>, who: &Actor, namespace: &str) -> 
 }
 
 impl Topology {
+    fn takes_an_admin(&self, broker: &Broker, namespace: &str) -> bool {
+        let mut federating =
+            self.policies.iter().filter(|it| FEDERATION_KEYS.iter().any(|key| it.definition.contains_key(*key)));
+        let is_there = |entry: &PolicyEntry| {
+            broker
+                .policy(namespace, &entry.name)
+                .is_some_and(|(old, _)| entry.declaration().ok() == Some(Declaration::Policy(old)))
+        };
+        !self.operator_policies.is_empty() || !self.parameters.is_empty() || !federating.all(is_there)
+    }
+
     /// Fails on the first declaration that the broker would refuse, and counts the rest.
     /// If all is there already it empties itself, so that nothing is declared or recorded.
     fn dry_run(
@@ -90,7 +120,10 @@ impl Topology {
         max_queues: Option<u32>,
         count: &mut dyn FnMut(&'static str, bool),
     ) -> Result<()> {
-        let (declarations, labels) = self.declarations()?;
+        let ((mut declarations, mut labels), (more, more_labels)) =
+            (self.declarations()?, self.parameter_declarations());
+        declarations.extend(more);
+        labels.extend(more_labels);
         if let Some((position, refusal)) = broker.check_declarations(namespace, &declarations).into_iter().next() {
             return Err(Error::invalid(Error::from(refusal)).within(&labels[position]));
         }
@@ -124,9 +157,23 @@ impl Topology {
             .iter()
             .for_each(|entry| count("policies", policies.iter().all(|old| old.spec.name != entry.name)));
         let changes_a_policy = declarations.iter().any(|declaration| {
-            matches!(declaration, Declaration::Policy(new) if policies.iter().all(|old| old.spec != *new))
+            matches!(declaration, Declaration::Policy(new) if !new.is_operator && policies.iter().all(|old| old.spec != *new))
         });
-        if names.len() == existing.len() && bound.len() == bound_before && !changes_a_policy {
+        let is_there = names.len() == existing.len() && bound.len() == bound_before && !changes_a_policy;
+
+        // Those that stay as they are drop out, so that they take no right.
+        let caps: Vec<_> =
+            broker.operator_policies(namespace).into_iter().map(|spec| PolicyEntry::of(spec, None)).collect();
+        self.operator_policies.retain(|entry| {
+            count("operator_policies", caps.iter().all(|old| old.name != entry.name));
+            !caps.contains(entry)
+        });
+        self.parameters.retain(|spec| {
+            let old = broker.parameter(namespace, &spec.component, &spec.name);
+            count("parameters", old.is_none());
+            old.is_none_or(|old| *old.spec != *spec)
+        });
+        if is_there && self.operator_policies.is_empty() && self.parameters.is_empty() {
             *self = Self::default();
         }
         Ok(())

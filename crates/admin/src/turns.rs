@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 use wardmq_access::{Access, Actor, Rule};
 use wardmq_amqp_server::Server;
 use wardmq_audit::Audit;
+use wardmq_shovel::Links;
 use wardmq_user_store::Users;
 
 use crate::change::Change;
@@ -23,6 +24,7 @@ impl Admin {
         let admin = Self(Arc::new(Parts {
             users,
             access,
+            links: Links::new(amqp.clone()),
             amqp,
             audit,
             logins: OnceLock::new(),

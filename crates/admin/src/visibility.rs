@@ -1,11 +1,11 @@
 //! What one caller may see of the broker. Every listing and every total starts here.
 
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Permit, Resource, op};
-use wardmq_broker::{ExchangeInfo, PolicyInfo, QueueInfo, ResourceRef, RouteInfo, Traffic};
-use wardmq_protocol::Table;
+use wardmq_broker::{ExchangeInfo, PolicyInfo, PolicySpec, QueueInfo, ResourceRef, RouteInfo, Traffic};
 
 use crate::error::Result;
 use crate::service::Admin;
+use crate::table::{self, Object};
 
 /// What scopes and the audit log call the default exchange, whose own name is empty.
 pub const DEFAULT_EXCHANGE: &str = "amq.default";
@@ -85,10 +85,25 @@ impl<'a> Visibility<'a> {
         self.admin.broker().exchange_info(exchange)
     }
 
-    /// The keys of the policy that is in force on a queue.
-    pub fn policy_keys(self, queue: &Visible) -> Option<Table> {
-        let (policy, _) = self.admin.broker().policy(queue.target().namespace(), &self.queue_info(queue)?.policy?)?;
-        Some(policy.definition)
+    /// The keys of the policy that is in force on a queue, and over them the lower limits of its operator policy.
+    pub fn policy_keys(self, queue: &Visible) -> Object {
+        let (broker, namespace) = (self.admin.broker(), queue.target().namespace());
+        let Some(QueueInfo { policy, operator_policy, .. }) = self.queue_info(queue) else { return Object::new() };
+        let keys_of = |spec: PolicySpec| table::to_json(spec.definition.view());
+        let policy = policy.and_then(|name| broker.policy(namespace, &name));
+        let mut keys = policy.map(|(spec, _)| keys_of(spec)).unwrap_or_default();
+        let cap = broker.operator_policies(namespace).into_iter().find(|it| Some(&it.name) == operator_policy.as_ref());
+        for (key, value) in cap.map(keys_of).unwrap_or_default() {
+            if keys.get(&key).and_then(|own| own.as_u64()).zip(value.as_u64()).is_none_or(|(own, cap)| cap < own) {
+                keys.insert(key, value);
+            }
+        }
+        keys
+    }
+
+    pub fn operator_policies(self, namespace: &str) -> impl Iterator<Item = PolicySpec> {
+        let all = self.admin.broker().operator_policies(namespace).into_iter();
+        all.filter(move |policy| self.allows(Kind::Policies, namespace, &policy.name))
     }
 
     pub fn policies(self, namespace: &str) -> impl Iterator<Item = PolicyInfo> {

@@ -40,8 +40,8 @@ impl Globals {
         self.0.lock().get(CLUSTER_NAME).and_then(|value| serde_json::from_str(value).ok()).unwrap_or_default()
     }
 
-    /// `None` deletes it. Also returns whether it was there.
-    pub(crate) fn set(&self, store: &Store, name: &str, value: Option<&str>) -> Result<(bool, Lsn), Refusal> {
+    /// Whether there is room for it after `more` other new ones.
+    pub(crate) fn check(&self, name: &str, value: Option<&str>, more: usize) -> Result<(), Refusal> {
         check_name("a parameter's name", name)?;
         let is_a_name = |text: String| (1..=LONGEST_NAME).contains(&text.len()) && !text.contains(char::is_control);
         if name == CLUSTER_NAME && !value.and_then(|value| serde_json::from_str(value).ok()).is_some_and(is_a_name) {
@@ -49,12 +49,20 @@ impl Globals {
                 "{CLUSTER_NAME} must be a text of 1 to {LONGEST_NAME} bytes"
             )));
         }
-        let mut all = self.0.lock();
-        if value.is_some_and(|value| value.len() > MOST_BYTES || (all.len() >= MOST && !all.contains_key(name))) {
+        let all = self.0.lock();
+        if value.is_some_and(|value| value.len() > MOST_BYTES || (all.len() + more >= MOST && !all.contains_key(name)))
+        {
             return Err(refuse::precondition(format_args!(
                 "there are at most {MOST} global parameters of {MOST_BYTES} bytes"
             )));
         }
+        Ok(())
+    }
+
+    /// `None` deletes it. Also returns whether it was there.
+    pub(crate) fn set(&self, store: &Store, name: &str, value: Option<&str>) -> Result<(bool, Lsn), Refusal> {
+        self.check(name, value, 0)?;
+        let mut all = self.0.lock();
         let (entry, mut txn) = (global_entry(name, value.unwrap_or_default()), store.begin());
         let old = match value {
             Some(value) => {

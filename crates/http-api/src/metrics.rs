@@ -8,7 +8,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 use wardmq_access::Resource;
-use wardmq_admin::{Metrics, NamespaceMetrics, OwnedMetrics, QueueInfo, UsageView};
+use wardmq_admin::{LinkState, Metrics, NamespaceMetrics, OwnedMetrics, QueueInfo, ShownLink, UsageView};
 use wardmq_cluster::{Figures, Role};
 
 pub(crate) const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
@@ -23,6 +23,8 @@ const PER_NAMESPACE: &[Column<NamespaceMetrics>] = &[
     ("old_password_connections", Gauge, "Connections that use a password that is being rotated out.", |each| {
         each.old_password_connections as u64
     }),
+    ("links", Gauge, "Shovels and federation links.", |each| each.links as u64),
+    ("links_down", Gauge, "Those that have failed, are blocked or are suspended.", |each| each.links_down as u64),
     ("consumers", Gauge, "Consumers.", |each| each.totals.consumers as u64),
     ("queues", Gauge, "Queues.", |each| each.totals.queues as u64),
     ("messages_ready", Gauge, "Messages that wait for a consumer.", |each| each.totals.ready),
@@ -51,6 +53,15 @@ const PER_QUEUE: &[Column<QueueInfo>] = &[
     ("queue_dead_letters_waiting", Gauge, "Dead letters that wait for their route.", |queue| {
         queue.dead_letters_waiting
     }),
+];
+
+const PER_LINK: &[Column<ShownLink>] = &[
+    ("link_up", Gauge, "1 while messages can flow over a shovel or a federation link.", |link| {
+        u64::from(link.status.state == LinkState::Running)
+    }),
+    ("link_forwarded", Counter, "Messages that its destination has confirmed.", |link| link.status.forwarded),
+    ("link_pending", Gauge, "Messages that it holds, and that are not confirmed yet.", |link| link.status.pending),
+    ("link_failures", Counter, "How often it has failed.", |link| link.status.failures),
 ];
 
 /// A gauge's name and help, and how to read it from those who have it.
@@ -200,12 +211,20 @@ struct OwnedScrape(OwnedMetrics);
 
 impl Collector for OwnedScrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let OwnedMetrics { queues, queues_left_out, tenants } = &self.0;
+        let OwnedMetrics { queues, queues_left_out, tenants, links } = &self.0;
         let mut metric = |name, kind, help, samples: Samples| put(&mut encoder, name, kind, help, samples);
         for &(name, kind, help, read) in PER_QUEUE {
             let samples = queues
                 .iter()
                 .map(|(info, queue)| (vec![("namespace", queue.namespace()), ("queue", queue.name())], read(info)));
+            metric(name, kind, help, samples.collect())?;
+        }
+        let names: Vec<_> = links.iter().map(|link| link.name.to_string()).collect();
+        for &(name, kind, help, read) in PER_LINK {
+            let samples = links
+                .iter()
+                .zip(&names)
+                .map(|(link, name)| (vec![("namespace", &*link.parameter.namespace), ("link", name)], read(link)));
             metric(name, kind, help, samples.collect())?;
         }
         for &(name, help, read) in PER_TENANT {

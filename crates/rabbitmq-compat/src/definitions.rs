@@ -66,7 +66,7 @@ pub(crate) struct Definitions {
     /// The rest is only in the export of one virtual host.
     #[serde(skip_serializing)]
     pub(crate) original_vhost_name: Option<String>,
-    #[serde(skip_serializing)]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) metadata: Option<Metadata>,
     #[serde(skip_serializing, deserialize_with = "object_or_pairs")]
     pub(crate) limits: Object,
@@ -229,7 +229,7 @@ impl VhostEntry {
     }
 }
 
-#[derive(Clone, Default, Deserialize, ToSchema)]
+#[derive(Clone, Default, Deserialize, Serialize, ToSchema)]
 #[serde(default)]
 pub(crate) struct Metadata {
     pub(crate) description: Option<String>,
@@ -297,7 +297,7 @@ impl TopicPermissionEntry {
 
 #[derive(Deserialize, Serialize, ToSchema)]
 pub(crate) struct Parameter {
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub(crate) component: String,
     #[serde(alias = "key")]
     pub(crate) name: String,

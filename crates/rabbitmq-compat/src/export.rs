@@ -1,12 +1,13 @@
-//! What an actor may see, as a definitions file. It holds no password hashes.
+//! What an actor may see, as a definitions file. It holds no passwords and no hashes.
 
 use wardmq_access::Actor;
-use wardmq_admin::{Admin, Result};
+use wardmq_admin::{Admin, Result, ShownParameter, Visibility};
 use wardmq_user_store::Namespace;
 
 use crate::accounts::{accounts, plain, topic};
-use crate::definitions::{Definitions, Named, Parameter, UserEntry, VhostEntry};
+use crate::definitions::{Definitions, Metadata, Named, Parameter, UserEntry, VhostEntry};
 use crate::limits::limits_to_json;
+use crate::parameters::{OWN_GLOBALS, from_operator_policy};
 
 pub(crate) fn definitions(admin: &Admin, who: &Actor) -> Result<Definitions> {
     admin.may_export(who)?;
@@ -25,13 +26,23 @@ pub(crate) fn definitions(admin: &Admin, who: &Actor) -> Result<Definitions> {
         file.vhosts
             .push(Named { name, entry: VhostEntry { description, tags, default_queue_type, ..VhostEntry::default() } });
     }
+    let globals = admin.global_parameters(who).into_iter().filter(|(name, _)| !OWN_GLOBALS.contains(&name.as_str()));
+    file.global_parameters.extend(globals.map(|(name, value)| Parameter {
+        component: String::new(),
+        name,
+        vhost: None,
+        value,
+    }));
     Ok(file)
 }
 
 /// Its entries name no namespace, so it can be imported into another.
 pub(crate) fn vhost_definitions(admin: &Admin, who: &Actor, name: &str) -> Result<Definitions> {
-    let mut file = Definitions::default();
-    add_contents(admin, who, &admin.usable_namespace(who, name)?, None, &mut file);
+    let (mut file, namespace) = (Definitions::default(), admin.usable_namespace(who, name)?);
+    add_contents(admin, who, &namespace, None, &mut file);
+    let default_queue_type = Some(namespace.settings.queue_type.to_string());
+    let (description, tags) = (Some(namespace.description), Some(namespace.tags));
+    file.metadata = Some(Metadata { description, tags, default_queue_type, ..Metadata::default() });
     Ok(file)
 }
 
@@ -42,10 +53,17 @@ fn add_contents(admin: &Admin, who: &Actor, namespace: &Namespace, vhost: Option
         file.parameters.push(Parameter { component, name, vhost: vhost.clone(), value: limits.into() });
     }
 
+    let (links, left_out) = Visibility::of(admin, who).parameters_to_export(namespace.name());
+    let entry =
+        |ShownParameter { component, name, value, .. }| Parameter { component, name, vhost: vhost.clone(), value };
+    file.parameters.extend(links.into_iter().map(entry));
+    file.left_out.extend(left_out);
+
     let (topology, left_out) = admin.export_topology(who, namespace.name(), vhost);
     file.queues.extend(topology.queues);
     file.exchanges.extend(topology.exchanges);
     file.bindings.extend(topology.bindings);
     file.policies.extend(topology.policies);
+    file.parameters.extend(topology.operator_policies.into_iter().map(from_operator_policy));
     file.left_out.extend(left_out);
 }

@@ -13,20 +13,18 @@ use wardmq_http_api::{Call, Secret};
 use wardmq_user_store::{Password, Permission, TopicPermission};
 
 use crate::accounts::set_tags;
-use crate::definitions::{Definitions, Held, Named, Parameter, UserEntry, VhostEntry};
+use crate::definitions::{Definitions, Held, Named, UserEntry, VhostEntry};
 use crate::differences::note_differences;
 use crate::expression::{Matcher, Untranslatable};
 use crate::limits::Limited;
 use crate::loose_ends::drop_loose_ends;
+use crate::parameters::{carry_global_parameters, carry_parameter};
 use crate::report::Report;
 use crate::rights::{is_known_tag, scopes_of};
 use crate::unsupported::drop_unsupported;
 
 /// RabbitMQ lets this user in from loopback only, and everybody knows its password.
 const GUEST: &str = "guest";
-/// RabbitMQ sets these itself.
-const CLUSTER_PARAMETERS: [&str; 4] =
-    ["cluster_name", "cluster_tags", "internal_cluster_id", "imported_definition_hash_value"];
 
 /// `None` leaves a password as it is, and `Some(None)` removes it.
 type NewPassword = Option<Option<Password>>;
@@ -124,16 +122,20 @@ impl<'a> Importer<'a> {
             plain.into_iter().for_each(|is_new| this.report.count("permissions", is_new));
             topic.into_iter().for_each(|is_new| this.report.count("topic_permissions", is_new));
         }
+        let mut namespaces = BTreeMap::<String, Topology>::new();
         for parameter in file.parameters {
             let namespace = parameter.vhost.clone().unwrap_or_else(|| home.clone());
             let what = format!("{} {:?} in {namespace:?}", parameter.component, parameter.name);
-            this.parameter(&namespace, parameter, &what).map_err(|error| error.within(what))?;
+            match (parameter.component.as_str(), &parameter.value) {
+                ("vhost-limits", Value::Object(limits)) => this.namespace_limits(&namespace, limits, &what),
+                _ => {
+                    let topology = namespaces.entry(namespace.clone()).or_default();
+                    carry_parameter(&this.change, parameter, (&namespace, topology), (&what, &mut this.report))
+                }
+            }
+            .map_err(|error| error.within(what))?;
         }
-        for name in
-            file.global_parameters.iter().map(|each| &*each.name).filter(|name| !CLUSTER_PARAMETERS.contains(name))
-        {
-            this.report.omit(format_args!("global parameter {name:?}"), "WardMQ has no global parameters");
-        }
+        carry_global_parameters(&mut this.change, &file.global_parameters, &mut this.report)?;
         for route in &file.left_out {
             let reason = "the export left it out, since it is suspended or carries only some messages";
             this.report.omit(route.escape_debug(), reason);
@@ -142,7 +144,6 @@ impl<'a> Importer<'a> {
             this.report.omit(format_args!("{key:?}"), "WardMQ does not know this key");
         }
 
-        let mut namespaces = BTreeMap::<String, Topology>::new();
         let place = |vhost: &mut Option<String>| vhost.take().unwrap_or_else(|| home.clone());
         for mut entry in file.exchanges {
             namespaces.entry(place(&mut entry.vhost)).or_default().exchanges.push(entry);
@@ -247,28 +248,6 @@ impl<'a> Importer<'a> {
             }
             Err(error) => return Err(Error::invalid(error)),
         }
-        Ok(())
-    }
-
-    fn parameter(&mut self, namespace: &str, parameter: Parameter, what: &str) -> Result<()> {
-        let reason = match (parameter.component.as_str(), &parameter.value) {
-            ("vhost-limits", Value::Object(limits)) => return self.namespace_limits(namespace, limits, what),
-            // Without it, a full queue would drop its oldest messages.
-            ("operator_policy", value)
-                if value["definition"]["overflow"].as_str().is_some_and(|it| it != "drop-head") =>
-            {
-                return Err(Error::invalid(
-                    "WardMQ has no operator policies, and this one keeps messages from being dropped",
-                )
-                .hint("in the file, move its overflow key to the ordinary policies"));
-            }
-            ("operator_policy", _) => "WardMQ has no operator policies; add its keys to the ordinary policies",
-            (component, _) if component.starts_with("federation") || component == "shovel" => {
-                "WardMQ has no federation or shovels"
-            }
-            _ => "WardMQ has no such parameter",
-        };
-        self.report.omit(what, reason);
         Ok(())
     }
 

@@ -12,6 +12,7 @@ mod import;
 mod limits;
 mod listing;
 mod loose_ends;
+mod parameters;
 mod paths;
 mod queue_type;
 mod report;

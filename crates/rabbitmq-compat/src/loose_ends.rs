@@ -15,7 +15,7 @@ const ROUTE_KEYS: [&str; 3] = ["x-dead-letter-exchange", "dead-letter-exchange",
 
 /// Leaves out such bindings, and notes such dead-letter and alternate exchanges, which may be declared later.
 pub(crate) fn drop_loose_ends(topology: &mut Topology, namespace: &str, change: &Change, report: &mut Report) {
-    let Topology { exchanges, queues, bindings, policies } = topology;
+    let Topology { exchanges, queues, bindings, policies, .. } = topology;
     let exchange_names = exchanges.iter().map(|entry| entry.name.as_str()).chain(BUILT_IN_EXCHANGES);
     let mut declared: HashSet<_> = exchange_names.map(|name| (Kind::Exchanges, name)).collect();
     declared.extend(queues.iter().map(|entry| (Kind::Queues, entry.name.as_str())));

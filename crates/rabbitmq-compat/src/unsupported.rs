@@ -8,7 +8,9 @@ use wardmq_admin::{BUILT_IN_EXCHANGES, PolicySpec, RESERVED_PREFIX, Topology};
 use crate::queue_type::QUEUE_TYPE;
 use crate::report::Report;
 
-pub(crate) const PLUGIN_TYPES: [&str; 2] = ["x-consistent-hash", "x-delayed-message"];
+pub(crate) const PLUGIN_TYPES: [&str; 3] = ["x-consistent-hash", "x-delayed-message", "x-federation-upstream"];
+const LINKS_OWN: &str = "x-internal-purpose";
+const MADE_BY_A_LINK: &str = "another broker's federation link made it, and does so here once it connects here";
 /// It changes nothing here, and RabbitMQ takes it for any type of queue.
 const NEUTRAL_POLICY_KEY: &str = "queue-version";
 
@@ -22,6 +24,8 @@ pub(crate) fn drop_unsupported(topology: &mut Topology, namespace: &str, report:
         let kind = routes_as.and_then(Value::as_str).unwrap_or(&exchange.kind);
         let reason = if exchange.name.starts_with(RESERVED_PREFIX) {
             "names that begin with amq. are reserved".into()
+        } else if exchange.arguments.contains_key(LINKS_OWN) {
+            MADE_BY_A_LINK.into()
         } else if kind.starts_with("x-") && !PLUGIN_TYPES.contains(&kind) {
             format!("WardMQ has no exchange type {kind}")
         } else {
@@ -35,6 +39,8 @@ pub(crate) fn drop_unsupported(topology: &mut Topology, namespace: &str, report:
         let kind = queue.arguments.get(QUEUE_TYPE).and_then(Value::as_str).unwrap_or_default();
         let reason = if queue.name.starts_with(RESERVED_PREFIX) {
             "its name was made up by the server, for one client".into()
+        } else if queue.arguments.contains_key(LINKS_OWN) {
+            MADE_BY_A_LINK.into()
         } else if kind.starts_with("rabbit_") {
             format!("WardMQ has no queue type {kind}")
         } else {
@@ -56,7 +62,7 @@ pub(crate) fn drop_unsupported(topology: &mut Topology, namespace: &str, report:
         }
         !lacks_an_end
     });
-    for policy in &mut topology.policies {
+    for policy in topology.policies.iter_mut().chain(&mut topology.operator_policies) {
         let (label, was_empty) = (policy.label(), policy.definition.is_empty());
         policy.definition.retain(|key, _| {
             if !PolicySpec::is_key(key) {

@@ -10,7 +10,7 @@ use wardmq_access::DEFAULT_NAMESPACE;
 use zeroize::Zeroizing;
 
 /// What stands for a password wherever a URI is shown.
-pub const MASK: &str = "****";
+pub(crate) const MASK: &str = "****";
 const MALFORMED: &str = "write amqp[s]://USER:PASSWORD@HOST:PORT/VHOST, or amqp:///VHOST for this broker, with %XX for each of @ / ? # in a name or a password";
 /// They tune what a link chooses for itself.
 const IGNORED_OPTIONS: [&str; 6] =
@@ -47,8 +47,13 @@ fn password_in(uri: &str) -> Option<Range<usize>> {
 }
 
 /// The same URI with [`MASK`] in place of its password.
-pub fn hide_password(uri: &str) -> String {
+pub(crate) fn hide_password(uri: &str) -> String {
     password_in(uri).map_or_else(|| uri.into(), |secret| [&uri[..secret.start], MASK, &uri[secret.end..]].concat())
+}
+
+/// Whether it names a host. One that cannot be read may.
+pub fn is_remote(uri: &str) -> bool {
+    !Address::parse(uri).is_ok_and(|address| address.remote.is_none())
 }
 
 pub(crate) fn is_masked(uri: &str) -> bool {

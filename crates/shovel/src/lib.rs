@@ -18,9 +18,9 @@ mod socket;
 mod status;
 mod window;
 
-pub use address::{MASK, hide_password};
+pub use address::is_remote;
 pub use counting::{Counter, Depth};
-pub use definition::{COMPONENTS, Invalid, SHOVEL, read_parameter, shown_value};
+pub use definition::{COMPONENTS, Invalid, SHOVEL, UPSTREAM, read_parameter, shown_value};
 pub use failure::Failure;
 pub use links::{LinkInfo, LinkName, Links};
 pub use status::{State, Status};

@@ -46,8 +46,9 @@ impl std::fmt::Display for LinkName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Shovel(name) => write!(f, "shovel {name}"),
-            Self::Federation { kind, name, upstream, .. } => {
-                write!(f, "federation of {} {name} from {upstream}", kind.singular())
+            Self::Federation { kind, name, upstream, name_there } => {
+                write!(f, "federation of {} {name} from {upstream}", kind.singular())?;
+                if name == name_there { Ok(()) } else { write!(f, " ({name_there})") }
             }
         }
     }

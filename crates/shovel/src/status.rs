@@ -18,6 +18,17 @@ pub enum State {
     Suspended,
 }
 
+impl State {
+    /// Why no messages flow, unless it is only starting.
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Starting | Self::Running => None,
+            Self::Blocked(reason) | Self::Failed(reason) => Some(reason),
+            Self::Suspended => Some("it is suspended, since none of its authors holds the rights at both ends"),
+        }
+    }
+}
+
 /// A link at one moment. It counts from its start.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

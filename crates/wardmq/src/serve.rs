@@ -65,6 +65,7 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
 
     let stop = async {
         tasks.shutdown().await;
+        services.admin.links().stop().await;
         services.amqp.shutdown().await;
         services.close().await
     };
@@ -93,6 +94,8 @@ async fn start(
 
     let broker = services.broker.clone();
     tasks.spawn(async move { broker.run().await });
+    let links = services.admin.links().clone();
+    tasks.spawn(async move { links.run().await });
     let control = admin_threads
         .within(|| ControlSocket::bind(services.data_dir.path()))
         .context("cannot open the control socket")?;

@@ -39,6 +39,11 @@ impl Client {
         Ok(self.wait_for(changed))
     }
 
+    /// Whether the actor could replace or delete it, if it exists.
+    pub fn may_change_parameter(&self, component: &str, name: &str) -> Result<(), Refusal> {
+        self.namespace.read().parameter(component, name).map_or(Ok(()), |found| self.check_answers_for(found))
+    }
+
     fn check_answers_for(&self, parameter: &Parameter) -> Result<(), Refusal> {
         let (access, ParameterSpec { component, name, .. }) = (&self.services.access, &*parameter.spec);
         let is_author = parameter.authors().iter().filter_map(|it| it.subject()).any(|it| access.owns(&self.actor, it));

@@ -165,6 +165,11 @@ impl Broker {
         self.services.globals.all()
     }
 
+    /// Whether it could be set after `more` other new ones.
+    pub fn check_global_parameter(&self, name: &str, value: &str, more: usize) -> Result<(), Refusal> {
+        self.services.globals.check(name, Some(value), more)
+    }
+
     /// Sets a global parameter, or with `None` deletes it. Returns whether it was there.
     pub async fn set_global_parameter(&self, name: &str, value: Option<&str>) -> Result<bool, Refusal> {
         let (was_there, lsn) = self.services.globals.set(&self.services.store, name, value)?;

@@ -11,6 +11,7 @@ mod groups;
 mod login_test;
 mod manifest;
 mod monitoring;
+mod moving;
 mod namespaces;
 mod outcome;
 pub(crate) mod process;
@@ -37,6 +38,7 @@ const OWN: &[fn() -> Routes] = &[
     reservations::routes,
     resources::routes,
     readers::routes,
+    moving::routes,
     explain::routes,
     login_test::routes,
     manifest::routes,

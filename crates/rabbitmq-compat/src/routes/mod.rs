@@ -13,9 +13,11 @@ mod definitions;
 mod exchanges;
 mod features;
 mod health;
+mod links;
 mod messages;
 mod node;
 mod node_figures;
+mod parameters;
 mod permissions;
 mod policies;
 mod queues;
@@ -33,9 +35,11 @@ pub(crate) const GROUPS: &[fn() -> Routes] = &[
     exchanges::routes,
     features::routes,
     health::routes,
+    links::routes,
     messages::routes,
     node::routes,
     node_figures::routes,
+    parameters::routes,
     policies::routes,
     queues::routes,
     users::routes,

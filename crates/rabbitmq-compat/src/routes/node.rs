@@ -3,16 +3,18 @@
 use std::net::SocketAddr;
 use std::sync::LazyLock;
 
+use axum::http::StatusCode;
 use axum::response::Response;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::Kind;
-use wardmq_admin::{Connection, Visibility};
+use wardmq_admin::{CLUSTER_NAME, Connection, Visibility};
 use wardmq_http_api::{Call, Json, Routes};
 
 use super::exchanges::VisibleExchange;
 use super::stats::MessageStats;
+use crate::body::Body;
 use crate::failure::Result;
 use crate::listing::Listing;
 use crate::unsupported::PLUGIN_TYPES;
@@ -23,7 +25,10 @@ pub(super) const RABBITMQ_VERSION: &str = "4.2.0";
 pub(super) const RATES_MODE: &str = "basic";
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(show_overview)).routes(routes!(show_version)).routes(routes!(show_cluster_name))
+    Routes::new()
+        .routes(routes!(show_overview))
+        .routes(routes!(show_version))
+        .routes(routes!(show_cluster_name, set_cluster_name))
 }
 
 pub(super) fn node_name() -> &'static str {
@@ -40,7 +45,7 @@ struct Overview {
     rabbitmq_version: &'static str,
     /// The same as `rabbitmq_version`.
     management_version: &'static str,
-    cluster_name: &'static str,
+    cluster_name: String,
     node: &'static str,
     /// False when a command has opened the data folder by itself.
     serving: bool,
@@ -102,9 +107,9 @@ struct QueueTotals {
     messages_unacknowledged: u64,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 struct ClusterName {
-    name: &'static str,
+    name: String,
 }
 
 /// Show the release of RabbitMQ whose API this follows
@@ -162,7 +167,7 @@ async fn show_overview(Call { admin, who }: Call, listing: Listing) -> Result<Re
         product_version: env!("CARGO_PKG_VERSION"),
         rabbitmq_version: RABBITMQ_VERSION,
         management_version: RABBITMQ_VERSION,
-        cluster_name: node_name(),
+        cluster_name: admin.cluster_name(),
         node: node_name(),
         serving: !admin.listeners().is_empty(),
         alarms: admin.alarms(),
@@ -177,8 +182,15 @@ async fn show_overview(Call { admin, who }: Call, listing: Listing) -> Result<Re
     }))
 }
 
-/// Show the node's name as that of a cluster
+/// Show the name by which other brokers know this one
 #[utoipa::path(get, path = "/api/cluster-name", responses((status = OK, body = ClusterName)))]
-async fn show_cluster_name() -> Json<ClusterName> {
-    Json(ClusterName { name: node_name() })
+async fn show_cluster_name(call: Call) -> Json<ClusterName> {
+    Json(ClusterName { name: call.admin.cluster_name() })
+}
+
+/// Change that name, which federation uses to find loops and to name its queues
+#[utoipa::path(put, path = "/api/cluster-name", request_body = ClusterName, responses((status = NO_CONTENT)))]
+async fn set_cluster_name(Call { admin, who }: Call, Body(cluster): Body<ClusterName>) -> Result<StatusCode> {
+    admin.set_global_parameter(&who, CLUSTER_NAME, Some(&cluster.name.into())).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -1,4 +1,4 @@
-//! `/api/policies`
+//! `/api/policies` and `/api/operator-policies`
 
 use axum::http::StatusCode;
 use axum::response::Response;
@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 use wardmq_access::Kind;
 use wardmq_admin::table::Object;
-use wardmq_admin::{ApplyTo, Declaration, PolicyInfo, PolicySpec, author_names, table};
+use wardmq_admin::{ApplyTo, Declaration, PolicyEntry, PolicyInfo, PolicySpec, author_names, table};
 use wardmq_http_api::{Call, Path, Routes};
 
 use super::all_vhosts::{Within, for_one_or_all};
@@ -17,7 +17,10 @@ use crate::listing::Listing;
 use crate::paths::Place;
 
 pub(super) fn routes() -> Routes {
-    for_one_or_all(routes!(list_policies)).routes(routes!(show_policy, set_policy, delete_policy))
+    for_one_or_all(routes!(list_policies))
+        .routes(routes!(show_policy, set_policy, delete_policy))
+        .merge(for_one_or_all(routes!(list_operator_policies)))
+        .routes(routes!(show_operator_policy, set_operator_policy, delete_operator_policy))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -33,6 +36,17 @@ struct PolicyContent {
     priority: i64,
     #[serde(deserialize_with = "table::object")]
     definition: Object,
+}
+
+impl PolicyContent {
+    fn into_declaration(self, name: &str, is_operator: bool) -> Result<Declaration> {
+        wardmq_access::check_pattern_ends(&self.pattern).map_err(Failure::invalid)?;
+        let mut spec = PolicySpec::default();
+        (spec.name, spec.pattern, spec.is_operator) = (name.into(), self.pattern, is_operator);
+        (spec.apply_to, spec.priority) = (self.apply_to, self.priority);
+        spec.definition = table::from_json(&self.definition)?;
+        Ok(Declaration::Policy(spec))
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -81,17 +95,52 @@ async fn show_policy(call: Call, at: Place, listing: Listing) -> Result<Response
     responses((status = CREATED), (status = NO_CONTENT))
 )]
 async fn set_policy(Call { admin, who }: Call, at: Place, Body(policy): Body<PolicyContent>) -> Result<StatusCode> {
-    wardmq_access::check_pattern_ends(&policy.pattern).map_err(Failure::invalid)?;
-    let mut spec = PolicySpec::default();
-    (spec.name, spec.pattern) = (at.name, policy.pattern);
-    (spec.apply_to, spec.priority) = (policy.apply_to, policy.priority);
-    spec.definition = table::from_json(&policy.definition)?;
-    Ok(put_status(admin.declare(&who, &at.vhost, &Declaration::Policy(spec)).await?))
+    Ok(put_status(admin.declare(&who, &at.vhost, &policy.into_declaration(&at.name, false)?).await?))
 }
 
 /// Delete a policy
 #[utoipa::path(delete, path = "/api/policies/{vhost}/{name}", responses((status = NO_CONTENT)))]
 async fn delete_policy(Call { admin, who }: Call, at: Place) -> Result<StatusCode> {
     let removed = admin.delete_policy(&who, &at.vhost, &at.name).await?;
+    at.delete_status(Kind::Policies, removed)
+}
+
+/// List the operator policies of a namespace
+#[utoipa::path(
+    get, path = "/api/operator-policies/{vhost}", params(Listing), responses((status = OK, body = Vec<PolicyEntry>))
+)]
+async fn list_operator_policies(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
+    let mut policies = Vec::new();
+    for vhost in call.visibility().namespaces(within.vhost.as_deref())? {
+        let each = call.visibility().operator_policies(&vhost);
+        policies.extend(each.map(|spec| PolicyEntry::of(spec, Some(vhost.clone()))));
+    }
+    listing.respond(&policies, |it| (it.vhost.as_deref().unwrap_or_default(), &it.name), |it| Some(*it))
+}
+
+/// Show an operator policy
+#[utoipa::path(get, path = "/api/operator-policies/{vhost}/{name}", responses((status = OK, body = PolicyEntry)))]
+async fn show_operator_policy(call: Call, at: Place, listing: Listing) -> Result<Response> {
+    let found = call.visibility().operator_policies(&at.vhost).find(|spec| spec.name == at.name);
+    Ok(listing.respond_one(PolicyEntry::of(found.ok_or_else(|| at.missing(Kind::Policies))?, Some(at.vhost))))
+}
+
+/// Add or replace an operator policy, whose limits no owner can raise
+#[utoipa::path(
+    put, path = "/api/operator-policies/{vhost}/{name}", request_body = PolicyContent,
+    responses((status = CREATED), (status = NO_CONTENT))
+)]
+async fn set_operator_policy(
+    Call { admin, who }: Call,
+    at: Place,
+    Body(policy): Body<PolicyContent>,
+) -> Result<StatusCode> {
+    Ok(put_status(admin.declare(&who, &at.vhost, &policy.into_declaration(&at.name, true)?).await?))
+}
+
+/// Delete an operator policy
+#[utoipa::path(delete, path = "/api/operator-policies/{vhost}/{name}", responses((status = NO_CONTENT)))]
+async fn delete_operator_policy(Call { admin, who }: Call, at: Place) -> Result<StatusCode> {
+    let removed = admin.delete_operator_policy(&who, &at.vhost, &at.name).await?;
     at.delete_status(Kind::Policies, removed)
 }

@@ -57,6 +57,9 @@ struct QueueView {
     /// The policy in force on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     policy: Option<String>,
+    /// The operator policy that caps it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    operator_policy: Option<String>,
     consumers: usize,
     /// Ready, unacknowledged and delayed.
     messages: u64,
@@ -117,6 +120,7 @@ impl QueueView {
             messages: queue.messages(),
             message_bytes: queue.bytes(),
             policy: queue.policy,
+            operator_policy: queue.operator_policy,
             consumers: queue.consumers,
             messages_ready: queue.ready,
             messages_unacknowledged: queue.unacked,
@@ -242,8 +246,7 @@ async fn show_queue(call: Call, at: Place, listing: Listing) -> Result<Response>
     let mut queue = QueueView::of(call.visibility(), &seen, state_of_queues(&call.admin))
         .ok_or_else(|| at.missing(Kind::Queues))?;
     queue.head_message_timestamp = call.visibility().head_timestamp(&seen);
-    let keys = call.visibility().policy_keys(&seen);
-    let effective_policy_definition = keys.map(|keys| table::to_json(keys.view())).unwrap_or_default();
+    let effective_policy_definition = call.visibility().policy_keys(&seen);
     let (consumer_details, named_readers) = (consumers_of(&call, &seen), call.visibility().readers(&seen));
     let policy = queue.policy.take();
     Ok(listing.respond_one(QueueDetails {

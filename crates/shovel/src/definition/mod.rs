@@ -10,7 +10,8 @@ use wardmq_broker::ParameterSpec;
 pub use self::keys::Invalid;
 use self::keys::invalid;
 pub(crate) use self::shovel::{DeleteAfter, End, Shovel};
-use self::upstream::{UPSTREAM, UPSTREAM_SET, read_set};
+pub use self::upstream::UPSTREAM;
+use self::upstream::{UPSTREAM_SET, read_set};
 pub(crate) use self::upstream::{Upstream, chosen_upstreams};
 use crate::address::{MASK, hide_password, is_masked};
 
@@ -32,7 +33,7 @@ fn uris_in(value: &mut Value) -> impl Iterator<Item = (&str, &mut String)> {
     })
 }
 
-/// Checks a definition. Where it has [`MASK`] for a password, it gets that of the same URI in the `current` one.
+/// Checks a definition. Where it has `****` for a password, it gets that of the same URI in the `current` one.
 pub fn read_parameter(
     component: &str,
     name: &str,

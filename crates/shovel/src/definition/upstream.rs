@@ -10,7 +10,8 @@ use wardmq_protocol::Table;
 use super::keys::{Invalid, Keys, invalid};
 use crate::address::Address;
 
-pub(crate) const UPSTREAM: &str = "federation-upstream";
+/// The component of federation's upstreams.
+pub const UPSTREAM: &str = "federation-upstream";
 pub(crate) const UPSTREAM_SET: &str = "federation-upstream-set";
 const TEN_YEARS_MS: u64 = 315_360_000_000;
 
@@ -54,8 +55,10 @@ impl Upstream {
     }
 }
 
-/// Each member's upstream, and the keys that it changes.
-pub(super) fn read_set(value: &Value) -> Result<Vec<(String, Map<String, Value>)>, Invalid> {
+/// An upstream's name, and the keys that a set changes.
+type Member = (String, Map<String, Value>);
+
+pub(super) fn read_set(value: &Value) -> Result<Vec<Member>, Invalid> {
     let members = value.as_array().ok_or_else(|| invalid("value", "expected a list of objects"))?;
     let read = |member: &Value| {
         let mut changes = member.as_object().cloned().unwrap_or_default();

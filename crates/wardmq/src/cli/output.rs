@@ -88,6 +88,17 @@ impl Page {
         }
     }
 
+    /// Indented lines under a title, left out if there are none.
+    pub(crate) fn list(&mut self, title: &str, lines: impl Iterator<Item = String>) {
+        for (place, line) in lines.enumerate() {
+            if place == 0 {
+                self.line("");
+                self.line(title);
+            }
+            self.line(format_args!("  {line}"));
+        }
+    }
+
     fn grid(&mut self, lines: Vec<Vec<String>>) {
         let mut table = Table::from_iter(lines.iter().map(|line| line.iter().map(|cell| escape(cell))));
         for line in table.with(Style::empty()).with(Padding::new(0, 2, 0, 0)).to_string().lines() {

@@ -1,4 +1,4 @@
-//! A bar on the terminal for work that takes long and whose end is not known.
+//! Bars on the terminal for work that takes long.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -24,4 +24,12 @@ pub(crate) async fn during<T>(label: &'static str, work: impl Future<Output = T>
     let bar = ProgressBar::new_spinner().with_style(style).with_message(label).with_elapsed(DELAY);
     bar.enable_steady_tick(FRAME);
     work.await
+}
+
+/// A bar for work that can be counted. It shows once it is given a position, and dropping it clears its line.
+pub(crate) fn counting(label: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} [{bar:24}] {human_pos} of {human_len}, {elapsed}");
+    ProgressBar::new(0)
+        .with_style(style.expect("the template is well formed").progress_chars("=> "))
+        .with_message(label)
 }

@@ -80,6 +80,7 @@ impl Terms<'_> {
         let engine = Engine::open(&config, rights, (store, recovered), Clock::continuing(office.broker_ms())).await?;
         let outcome = self.keep_open(office, &engine, config).await;
         // Without the lease all of this fails at once, and nothing is lost: the next leader has what was confirmed.
+        _ = tokio::time::timeout(FAREWELL, engine.admin.links().stop()).await;
         _ = tokio::time::timeout(FAREWELL, engine.amqp.shutdown()).await;
         _ = engine.close().await;
         _ = engine.store.wait(engine.store.latest()).await;
@@ -93,6 +94,8 @@ impl Terms<'_> {
         let logins = startup::open_logins(self.args, &config, self.registry, engine, self.data_dir).await?;
         let (mut timers, broker) = (JoinSet::new(), engine.broker.clone());
         timers.spawn(async move { broker.run().await });
+        let links = engine.admin.links().clone();
+        timers.spawn(async move { links.run().await });
         let doors = Doors::new(self.frame.clone(), config, logins, engine.admin.clone(), engine.amqp.clone());
         office.open(doors, engine.broker.now_ms());
         tracing::info!("this node leads, and serves the cluster's clients");

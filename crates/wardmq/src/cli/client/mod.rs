@@ -10,7 +10,7 @@ use hyper::{Method, StatusCode};
 use serde_json::Value;
 
 pub(crate) use self::local::Local;
-pub(crate) use self::remote::Remote;
+pub(crate) use self::remote::{Remote, http_client, variable};
 
 pub(crate) enum Client {
     Local(Local),
@@ -110,7 +110,7 @@ impl Route {
     }
 
     fn encode(&mut self, text: &str) {
-        self.target.extend(percent_encoding::utf8_percent_encode(text, ENCODED));
+        self.target.push_str(&encoded(text));
     }
 
     fn target(&self) -> anyhow::Result<&str> {
@@ -119,6 +119,11 @@ impl Route {
         }
         Ok(&self.target)
     }
+}
+
+/// Fit for any part of a URL.
+pub(crate) fn encoded(text: &str) -> String {
+    percent_encoding::utf8_percent_encode(text, ENCODED).collect()
 }
 
 const ENCODED: &percent_encoding::AsciiSet =

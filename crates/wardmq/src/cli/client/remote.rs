@@ -2,6 +2,7 @@
 
 use std::env::{self, VarError};
 use std::net::IpAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail};
@@ -51,28 +52,8 @@ impl Remote {
         };
         let url = parse_url(&url)?;
         let credential = Credential::from_environment()?;
-
-        let mut http = reqwest::Client::builder()
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(ANSWER_TIMEOUT);
-        // A proxy only tunnels https, but would read a plain request, credential included.
-        if is_loopback(&url) || url.scheme() == "http" {
-            http = http.no_proxy();
-        }
-        if !is_loopback(&url) && url.scheme() == "http" {
-            note("warning: WARDMQ_URL is not https, so your credential crosses the network in the clear");
-        }
-        if let Some(path) = variable("WARDMQ_CA_FILE")? {
-            let pem = std::fs::read(&path).with_context(|| format!("cannot read WARDMQ_CA_FILE {path}"))?;
-            let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
-            http =
-                http.tls_certs_only(roots.with_context(|| format!("WARDMQ_CA_FILE {path} holds no PEM certificate"))?);
-        } else if url.scheme() == "http" {
-            // Plain HTTP must work on a machine that has no certificate store.
-            http = http.tls_certs_only([]);
-        }
-        let http = http.build().context("cannot set up the HTTP client")?;
+        let ca_file = variable("WARDMQ_CA_FILE")?;
+        let http = http_client(&url, "WARDMQ_URL", ca_file.as_ref().map(|path| ("WARDMQ_CA_FILE", Path::new(path))))?;
         Ok(Some(Self { http, base: url.as_str().trim_end_matches('/').to_owned(), credential }))
     }
 
@@ -130,12 +111,41 @@ impl Credential {
     }
 }
 
+/// A client that sends credentials to `url` alone. The two names say in messages where the user gave each.
+pub(crate) fn http_client(
+    url: &Url,
+    url_name: &str,
+    ca_file: Option<(&str, &Path)>,
+) -> anyhow::Result<reqwest::Client> {
+    let mut http = reqwest::Client::builder()
+        .redirect(redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(ANSWER_TIMEOUT);
+    // A proxy only tunnels https, but would read a plain request, credential included.
+    if is_loopback(url) || url.scheme() == "http" {
+        http = http.no_proxy();
+    }
+    if !is_loopback(url) && url.scheme() == "http" {
+        note(format_args!("warning: {url_name} is not https, so your credential crosses the network in the clear"));
+    }
+    if let Some((name, path)) = ca_file {
+        let pem = std::fs::read(path).with_context(|| format!("cannot read {name} {}", path.display()))?;
+        let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
+        http =
+            http.tls_certs_only(roots.with_context(|| format!("{name} {} holds no PEM certificate", path.display()))?);
+    } else if url.scheme() == "http" {
+        // Plain HTTP must work on a machine that has no certificate store.
+        http = http.tls_certs_only([]);
+    }
+    http.build().context("cannot set up the HTTP client")
+}
+
 fn is_set(name: &str) -> bool {
     env::var_os(name).is_some_and(|value| !value.is_empty())
 }
 
 /// An empty variable counts as unset. The value never appears in the error.
-fn variable(name: &str) -> anyhow::Result<Option<String>> {
+pub(crate) fn variable(name: &str) -> anyhow::Result<Option<String>> {
     match env::var(name) {
         Ok(value) => Ok(Some(value).filter(|value| !value.is_empty())),
         Err(VarError::NotPresent) => Ok(None),

@@ -11,9 +11,20 @@ use crate::cli::output::{Page, cell, rows};
 use crate::cli::{input, progress};
 
 /// A larger file is refused here, as the broker would refuse it.
-const MAX_FILE_BYTES: u64 = 64 << 20;
-const LISTS: [&str; 8] =
-    ["vhosts", "users", "permissions", "topic_permissions", "exchanges", "queues", "bindings", "policies"];
+pub(super) const MAX_FILE_BYTES: u64 = 64 << 20;
+const LISTS: [&str; 11] = [
+    "vhosts",
+    "users",
+    "permissions",
+    "topic_permissions",
+    "exchanges",
+    "queues",
+    "bindings",
+    "policies",
+    "operator_policies",
+    "parameters",
+    "global_parameters",
+];
 
 /// Import a RabbitMQ definitions export, all or nothing, and list what cannot be carried over
 #[derive(clap::Args)]
@@ -35,11 +46,15 @@ impl Import {
         let request = json!({"definitions": *text, "namespace": cli.chosen_namespace(), "dry_run": self.dry_run});
         let report = progress::during("Importing", cli.post(Route::ward("import"), request)).await;
         let report = report.with_context(|| format!("cannot import {}", self.file.display()))?;
-        cli.out.show(&report, |page| describe(page, &report))
+        cli.out.show(&report, |page| {
+            describe(page, &report);
+            page.line("");
+            page.line(if self.dry_run { "This was a dry run: nothing was changed." } else { "Imported." });
+        })
     }
 }
 
-fn describe(page: &mut Page, report: &Value) {
+pub(super) fn describe(page: &mut Page, report: &Value) {
     let counts = LISTS.iter().filter_map(|list| {
         let count = report["imported"].get(list)?;
         Some(json!({"list": list.replace('_', " "), "new": count["new"], "existing": count["existing"]}))
@@ -47,14 +62,6 @@ fn describe(page: &mut Page, report: &Value) {
     page.table(&counts.collect(), &[("", "list"), ("NEW", "new"), ("EXISTING", "existing")]);
     let omissions =
         rows(&report["not_carried"]).iter().map(|each| format!("{}: {}", cell(&each["what"]), cell(&each["reason"])));
-    let notes = rows(&report["notes"]).iter().map(cell);
-    for (title, lines) in [("Not carried over:", omissions.collect::<Vec<_>>()), ("Notes:", notes.collect())] {
-        if !lines.is_empty() {
-            page.line("");
-            page.line(title);
-            lines.iter().for_each(|line| page.line(format_args!("  {line}")));
-        }
-    }
-    page.line("");
-    page.line(if report["dry_run"] == true { "This was a dry run: nothing was changed." } else { "Imported." });
+    page.list("Not carried over:", omissions);
+    page.list("Notes:", rows(&report["notes"]).iter().map(cell));
 }

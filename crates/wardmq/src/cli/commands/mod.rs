@@ -12,13 +12,17 @@ mod connection;
 mod consumer;
 mod exchange;
 mod explain;
+mod federation;
 mod grants;
 mod group;
 mod import;
+mod link_uri;
 mod log_level;
 mod login;
 mod manifest;
 mod message;
+mod migrate;
+mod moving;
 mod namespace;
 mod perf;
 mod policy;
@@ -29,6 +33,7 @@ mod reservation;
 mod resource;
 mod route;
 mod scope;
+mod shovel;
 mod status;
 mod storage;
 mod team;
@@ -82,7 +87,7 @@ pub(super) enum Command {
     Can(explain::Can),
     WhoCan(explain::WhoCan),
     Whoami(explain::Whoami),
-    /// List, create, purge and delete queues
+    /// List, create, purge and delete queues, and move their messages
     #[command(subcommand)]
     Queue(queue::Command),
     /// List, create and delete exchanges
@@ -94,6 +99,12 @@ pub(super) enum Command {
     /// Set limits and dead-lettering by pattern
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Keep moving messages from a queue or an exchange to another, here or on another broker
+    #[command(subcommand)]
+    Shovel(shovel::Command),
+    /// Let exchanges and queues fetch messages from other brokers
+    #[command(subcommand)]
+    Federation(federation::Command),
     Publish(message::Publish),
     Peek(message::Peek),
     /// List and close connections
@@ -114,6 +125,7 @@ pub(super) enum Command {
     #[command(subcommand)]
     Audit(audit::Command),
     Import(import::Import),
+    Migrate(migrate::Migrate),
     Export(manifest::Export),
     Apply(manifest::Apply),
     /// Try a login chain
@@ -156,6 +168,9 @@ impl Command {
             Self::Exchange(command) => command.run(cli).await,
             Self::Binding(command) => command.run(cli).await,
             Self::Policy(command) => command.run(cli).await,
+            Self::Shovel(command) => command.run(cli).await,
+            Self::Federation(command) => command.run(cli).await,
+            Self::Migrate(command) => command.run(cli).await,
             Self::Publish(command) => command.run(cli).await,
             Self::Peek(command) => command.run(cli).await,
             Self::Connection(command) => command.run(cli).await,

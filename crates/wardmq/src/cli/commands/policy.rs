@@ -32,25 +32,51 @@ const FIELDS: &[Column] = &[
 /// The keys that can remove what is in a queue now.
 const DISCARDING: [&str; 5] = ["message-ttl", "max-length", "max-length-bytes", "max-age", "expires"];
 
+#[derive(clap::Args, Clone, Copy)]
+pub(crate) struct Kind {
+    /// Operator policies, with which admins set limits that no owner can raise
+    #[arg(long)]
+    operator: bool,
+}
+
+impl Kind {
+    fn path(self) -> &'static str {
+        if self.operator { "operator-policies" } else { "policies" }
+    }
+
+    /// An operator policy has no authors.
+    fn shown(self, all: &[Column]) -> &[Column] {
+        if self.operator { &all[..all.len() - 2] } else { all }
+    }
+}
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List policies
     #[command(after_help = "Example:
   wardmq policy list --all")]
-    List(Listing),
+    List {
+        #[command(flatten)]
+        listing: Listing,
+        #[command(flatten)]
+        kind: Kind,
+    },
     /// Show a policy
     #[command(after_help = "Example:
   wardmq policy show limits")]
     Show {
         /// The policy's name
         name: String,
+        #[command(flatten)]
+        kind: Kind,
     },
     /// Create or replace a policy; it acts with your rights
     #[command(
         visible_alias = "set",
         after_help = "Examples:
   wardmq policy create limits '^orders[.]' max-length=100000 dead-letter-exchange=overflow --yes
-  wardmq policy create unrouted '^events$' alternate-exchange=lost --apply-to exchanges --priority 5"
+  wardmq policy create unrouted '^events$' alternate-exchange=lost --apply-to exchanges --priority 5
+  wardmq policy create cap . max-length-bytes=10000000000 overflow=reject-publish --operator --yes"
     )]
     Create {
         /// The policy's name
@@ -60,8 +86,8 @@ pub(crate) enum Command {
         /// What it sets: message-ttl, expires, max-length, max-length-bytes, overflow, delivery-limit,
         /// consumer-timeout, dead-letter-exchange, dead-letter-routing-key, dead-letter-strategy,
         /// alternate-exchange, max-age, delayed-retry-type, delayed-retry-min, delayed-retry-max,
-        /// delayed-retry-multiplier, message-deduplication, deduplication-header, cache-size, cache-ttl or
-        /// message-group-header
+        /// delayed-retry-multiplier, message-deduplication, deduplication-header, cache-size, cache-ttl,
+        /// message-group-header, federation-upstream, federation-upstream-set or federation-upstream-pattern
         #[arg(value_name = "KEY=VALUE", value_parser = field, required = true)]
         definition: Vec<Field>,
         /// What it is for
@@ -74,6 +100,8 @@ pub(crate) enum Command {
         /// Do not ask first, though it may discard messages
         #[arg(short, long)]
         yes: bool,
+        #[command(flatten)]
+        kind: Kind,
     },
     /// Delete a policy
     #[command(after_help = "Example:
@@ -81,23 +109,25 @@ pub(crate) enum Command {
     Delete {
         /// The policy's name
         name: String,
+        #[command(flatten)]
+        kind: Kind,
     },
 }
 
 impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         let namespace = cli.namespace().to_owned();
-        let route = |name: &str| Route::api("policies").name(&namespace).name(name);
+        let route = |kind: Kind, name: &str| Route::api(kind.path()).name(&namespace).name(name);
         match self {
-            Self::List(listing) => {
-                let policies = cli.get(listing.route(cli, "policies")).await?;
-                listing.print(cli, &policies, COLUMNS, "policies")
+            Self::List { listing, kind } => {
+                let policies = cli.get(listing.route(cli, kind.path())).await?;
+                listing.print(cli, &policies, kind.shown(COLUMNS), "policies")
             }
-            Self::Show { name } => {
-                let policy = cli.get(route(&name)).await?;
-                cli.out.show(&policy, |page| page.fields(&policy, FIELDS))
+            Self::Show { name, kind } => {
+                let policy = cli.get(route(kind, &name)).await?;
+                cli.out.show(&policy, |page| page.fields(&policy, kind.shown(FIELDS)))
             }
-            Self::Create { name, pattern, definition, apply_to, priority, yes } => {
+            Self::Create { name, pattern, definition, apply_to, priority, yes, kind } => {
                 let (definition, apply_to) = (object(&definition), apply_to.to_lowercase());
                 if DISCARDING.iter().any(|key| definition.contains_key(*key)) {
                     prompt::confirm(
@@ -107,9 +137,9 @@ impl Command {
                 }
                 let body =
                     json!({"pattern": pattern, "definition": definition, "apply-to": apply_to, "priority": priority});
-                cli.put(route(&name), body).await?;
+                cli.put(route(kind, &name), body).await?;
                 // Setting a policy does not take the right to read it.
-                let stored = cli.get(route(&name)).await.unwrap_or_else(|_| json!({"name": name}));
+                let stored = cli.get(route(kind, &name)).await.unwrap_or_else(|_| json!({"name": name}));
                 if let Some(count @ 1..) = stored["suspended_on"].as_u64() {
                     note(format_args!(
                         "note: it is suspended on {count} of its matches, where you lack the rights that it needs"
@@ -117,8 +147,8 @@ impl Command {
                 }
                 cli.out.done(&stored, format_args!("Set policy {name}."))
             }
-            Self::Delete { name } => {
-                cli.delete(route(&name)).await?;
+            Self::Delete { name, kind } => {
+                cli.delete(route(kind, &name)).await?;
                 cli.out.done(&json!({"name": name}), format_args!("Deleted policy {name}."))
             }
         }

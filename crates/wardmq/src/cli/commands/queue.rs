@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::topology::{Field, Listing, field, object};
-use super::{binding, consumer};
+use super::{binding, consumer, moving};
 use crate::cli::client::Route;
 use crate::cli::context::Context;
 use crate::cli::output::Column;
@@ -29,6 +29,7 @@ const FIELDS: &[Column] = &[
     ("Exclusive", "exclusive"),
     ("Arguments", "arguments"),
     ("Policy", "policy"),
+    ("Operator policy", "operator_policy"),
     ("Set by the policy", "effective_policy_definition"),
     ("Ready", "messages_ready"),
     ("Ready bytes", "message_bytes_ready"),
@@ -113,6 +114,7 @@ pub(crate) enum Command {
         #[arg(short, long)]
         yes: bool,
     },
+    Move(moving::Move),
     /// Forget where a named reader is in a stream
     #[command(after_help = "Examples:
   wardmq queue forget events indexer
@@ -170,6 +172,7 @@ impl Command {
                 cli.delete(route(&name).name("contents")).await?;
                 cli.out.done(&json!({"name": name}), format_args!("Purged queue {name}."))
             }
+            Self::Move(command) => command.run(cli).await,
             Self::Forget { name, reader, of } => {
                 let route = Route::ward("readers").name(&namespace).name(&name).name(&reader);
                 cli.delete(route.query("user", of.as_deref())).await?;
