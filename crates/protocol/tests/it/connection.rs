@@ -28,7 +28,7 @@ fn each_fault_gets_its_close() {
         ("method for a header", [publish.clone(), publish.clone()].concat(), (0, 505)),
         ("method for a body", [announce(1, 1), publish.clone()].concat(), (0, 505)),
         ("heartbeat on a channel", frame(8, 1, &[]), (0, 505)),
-        ("past channel_max", open(101), (0, 530)),
+        ("past channel_max", (4..=TUNING.channel_max + 1).flat_map(open).collect(), (0, 530)),
         ("prefetch size", raw(1, 60, 10, &[0, 0, 0, 1, 0, 0, 0]), (0, 540)),
         ("message too large", announce(1, 10_001), (1, 406)),
     ];
