@@ -2,7 +2,18 @@ import itertools
 
 import pytest
 
-pytest.register_assert_rewrite("disk_site", "edge", "faults", "harness", "history", "management_api", "support", "wire")
+pytest.register_assert_rewrite(
+    "disk_site",
+    "edge",
+    "faults",
+    "federation_cases",
+    "harness",
+    "history",
+    "linking",
+    "management_api",
+    "support",
+    "wire",
+)
 
 from harness import Wardmq  # noqa: E402
 

@@ -7,6 +7,7 @@ import re
 import pytest
 from test_account_route_matrix import ACCOUNT_ROUTES
 from test_broker_route_matrix import BROKER_ROUTES
+from test_link_route_matrix import LINK_ROUTES
 
 ROLES = ("owner", "grantee", "scoped", "denied", "stranger")
 SCOPED = {"scoped"}
@@ -248,7 +249,7 @@ def routes_of(site):
 
 
 def test_the_matrix_has_every_route(site):
-    elsewhere = ACCOUNT_ROUTES | BROKER_ROUTES | USAGE | ON_PATTERNS | CLUSTER | READERS
+    elsewhere = ACCOUNT_ROUTES | BROKER_ROUTES | USAGE | ON_PATTERNS | CLUSTER | READERS | LINK_ROUTES
     assert {case[0] for case in CASES + LISTINGS} | elsewhere == routes_of(site)
 
 

@@ -36,7 +36,47 @@ def with_both_protocols(config: str) -> str:
     return config + "".join(f'\n[[listener]]\nprotocol = "{protocol}"\n' for protocol in missing)
 
 
-class Wardmq:
+class Clients:
+    """Connections to a broker on loopback."""
+
+    def __init__(self, amqp_port: int, http_port: int) -> None:
+        self.amqp_port, self.http_port = amqp_port, http_port
+        self._connections: list[pika.BlockingConnection] = []
+
+    @staticmethod
+    def password(user: str) -> str:
+        return "guest" if user == "guest" else f"{user}-pass-word"
+
+    @property
+    def http_url(self) -> str:
+        return f"http://127.0.0.1:{self.http_port}"
+
+    def url(self, user: str = "guest", password: str | None = None, namespace: str = "/") -> str:
+        login = f"{quote(user, safe='')}:{quote(password or self.password(user), safe='')}"
+        return f"amqp://{login}@127.0.0.1:{self.amqp_port}/{quote(namespace, safe='')}"
+
+    def connect(
+        self, user: str = "guest", password: str | None = None, namespace: str = "/", **options: Any
+    ) -> pika.BlockingConnection:
+        credentials = pika.PlainCredentials(user, password or self.password(user))
+        options = {"socket_timeout": PATIENCE, "stack_timeout": PATIENCE} | options
+        parameters = pika.ConnectionParameters("127.0.0.1", self.amqp_port, namespace, credentials, **options)
+        self._connections.append(pika.BlockingConnection(parameters))
+        return self._connections[-1]
+
+    def channel(self, user: str = "guest", password: str | None = None, namespace: str = "/") -> BlockingChannel:
+        """On a new connection and in confirm mode, so that a refused publish raises at once."""
+        channel = self.connect(user, password, namespace).channel()
+        channel.confirm_delivery()
+        return channel
+
+    def disconnect(self) -> None:
+        while self._connections:
+            with suppress(pika.exceptions.AMQPError):
+                self._connections.pop().close()
+
+
+class Wardmq(Clients):
     """`config` is the text of broker.toml. The first listener of each protocol is moved to a free port."""
 
     def __init__(
@@ -49,12 +89,11 @@ class Wardmq:
         self.config_path.write_text(with_both_protocols(config))
         self.log_path = folder / "broker.log"
         self._reservations = [reserve_port(), reserve_port()]
-        self.amqp_port, self.http_port = (int(held.getsockname()[1]) for held in self._reservations)
+        super().__init__(*(int(held.getsockname()[1]) for held in self._reservations))
         self.env = {key: value for key, value in os.environ.items() if not key.startswith("WARDMQ_")}
         self.env.update(env or {})
         self.process: subprocess.Popen[bytes] | None = None
         self._flags: Sequence[str] = ()
-        self._connections: list[pika.BlockingConnection] = []
 
     @classmethod
     @contextmanager
@@ -162,42 +201,8 @@ class Wardmq:
     def json(self, *args: str | Path, **options: Any) -> Any:
         return json.loads(self.cli(*args, "--json", **options).stdout)
 
-    @staticmethod
-    def password(user: str) -> str:
-        return "guest" if user == "guest" else f"{user}-pass-word"
-
     def add_user(self, name: str, *groups: str) -> str:
         """Returns the password."""
         memberships = [word for group in groups for word in ("--group", group)]
         self.cli("user", "add", name, *memberships, "--password-stdin", stdin=self.password(name))
         return self.password(name)
-
-    # Clients
-
-    @property
-    def http_url(self) -> str:
-        return f"http://127.0.0.1:{self.http_port}"
-
-    def url(self, user: str = "guest", password: str | None = None, namespace: str = "/") -> str:
-        login = f"{quote(user, safe='')}:{quote(password or self.password(user), safe='')}"
-        return f"amqp://{login}@127.0.0.1:{self.amqp_port}/{quote(namespace, safe='')}"
-
-    def connect(
-        self, user: str = "guest", password: str | None = None, namespace: str = "/", **options: Any
-    ) -> pika.BlockingConnection:
-        credentials = pika.PlainCredentials(user, password or self.password(user))
-        options = {"socket_timeout": PATIENCE, "stack_timeout": PATIENCE} | options
-        parameters = pika.ConnectionParameters("127.0.0.1", self.amqp_port, namespace, credentials, **options)
-        self._connections.append(pika.BlockingConnection(parameters))
-        return self._connections[-1]
-
-    def channel(self, user: str = "guest", password: str | None = None, namespace: str = "/") -> BlockingChannel:
-        """On a new connection and in confirm mode, so that a refused publish raises at once."""
-        channel = self.connect(user, password, namespace).channel()
-        channel.confirm_delivery()
-        return channel
-
-    def disconnect(self) -> None:
-        while self._connections:
-            with suppress(pika.exceptions.AMQPError):
-                self._connections.pop().close()

@@ -10,7 +10,8 @@ from harness import PATIENCE, eventually, refused
 def test_amqpstorm(broker):
     api = amqpstorm.management.ManagementApi(broker.http_url, "guest", "guest")
     assert api.aliveness_test() == api.healthchecks.get() == {"status": "ok"}
-    assert api.node(api.nodes()[0]["name"])["name"] == api.overview()["node"] == api.cluster_name()["name"]
+    assert api.node(api.nodes()[0]["name"])["name"] == api.overview()["node"]
+    assert api.cluster_name()["name"] == api.overview()["cluster_name"]
 
     names = [f"jobs.{number}" for number in range(5)]
     for name in names:

@@ -69,10 +69,8 @@ def test_the_sample_arrives_whole_and_a_dry_run_changes_nothing(wardmq):
     lists = ["users", "vhosts", "permissions", "topic_permissions", "policies", "queues", "exchanges", "bindings"]
     assert {name: sum(count.values()) for name, count in report["imported"].items()} == {
         name: len(sample()[name]) for name in lists
-    }
-    assert [omission["what"] for omission in report["not_carried"]] == [
-        'operator_policy "cap" in "jobs"',
-    ]
+    } | {"operator_policies": 1}
+    assert report["not_carried"] == []
 
     wardmq.restart(crash=True)
     log_in(wardmq, "orders-svc").basic_publish(
@@ -154,7 +152,7 @@ def test_one_fault_anywhere_imports_nothing(wardmq):
 
 
 def test_what_has_no_counterpart_is_listed_and_gives_no_right(wardmq):
-    policy = {"vhost": "/", "pattern": ".*", "definition": {"federation-upstream-set": "all", "max-length": 1}}
+    policy = {"vhost": "/", "pattern": ".*", "definition": {"shards-per-node": 2, "max-length": 1}}
     definitions = {
         "users": [
             {"name": "a/b", "password": "a/b-pass"},
@@ -184,7 +182,7 @@ def test_what_has_no_counterpart_is_listed_and_gives_no_right(wardmq):
         '"novelties"',
         'exchange "dice"',
         'binding from "dice" to "b"',
-        '"federation-upstream-set" of policy "some"',
+        '"shards-per-node" of policy "some"',
     ]
     assert "hidden" not in json.dumps(report)
     assert wardmq.json("user", "show", "ann")["groups"] == []

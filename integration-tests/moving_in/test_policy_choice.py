@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pika
 import pytest
 
 from harness import eventually, web
@@ -86,12 +87,14 @@ def test_of_equal_priorities_the_first_name_wins(wardmq, policy_of):
     assert policy_of("ledger") == "a"
 
 
-def test_an_operator_policy_that_keeps_messages_from_being_dropped_is_not_left_out(wardmq):
-    def operator(definition):
-        value = {"pattern": ".*", "definition": definition}
-        return [{"component": "operator_policy", "name": "guard", "value": value}]
-
-    policies = [policy("short", ".*", 0, {"max-length": 1})]
-    done = run_import(wardmq, policies, check=False, parameters=operator({"overflow": "reject-publish"}))
-    assert (done.returncode, "overflow" in done.stderr) == (1, True)
-    assert "guard" in run_import(wardmq, policies, parameters=operator({"max-length": 5})).stdout
+def test_an_operator_policy_keeps_messages_from_being_dropped(wardmq):
+    value = {"pattern": ".*", "definition": {"overflow": "reject-publish"}}
+    guard = {"component": "operator_policy", "name": "guard", "value": value}
+    run_import(wardmq, [policy("short", ".*", 0, {"max-length": 1})], parameters=[guard])
+    wardmq.add_user("app", "apps")
+    channel = wardmq.channel("app")
+    channel.queue_declare("ledger")
+    channel.basic_publish("", "ledger", b"first")
+    with pytest.raises(pika.exceptions.NackError):
+        channel.basic_publish("", "ledger", b"second")
+    assert channel.basic_get("ledger")[2] == b"first"

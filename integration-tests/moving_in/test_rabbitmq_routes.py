@@ -45,10 +45,9 @@ def test_definitions_read_back_unchanged_and_without_hashes(api):
         "permissions": [given for given in SAMPLE["permissions"] if given["user"] != "guest"],
     }
     assert api.status("POST", "definitions", without_guest) == 204
-    assert "operator_policy" in api.broker.log()
     api.broker.restart()
     exported = api.get("definitions")
-    for name in ("permissions", "topic_permissions", "policies", "queues", "exchanges", "bindings"):
+    for name in ("permissions", "topic_permissions", "parameters", "policies", "queues", "exchanges", "bindings"):
         assert unordered(exported[name]) == unordered(without_guest[name]), name
     users = [{key: user[key] for key in ("name", "tags", "limits")} for user in without_guest["users"]]
     assert unordered(exported["users"]) == unordered(

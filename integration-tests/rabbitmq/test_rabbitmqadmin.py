@@ -8,14 +8,9 @@ import sys
 
 import pytest
 
-from harness import PATIENCE, refused
+from harness import PATIENCE, eventually, refused
 
 V1_FORMATS = ("table", "tsv", "long", "kvp", "pretty_json")
-
-
-@pytest.fixture
-def broker(make_wardmq):
-    return make_wardmq().start("--dev")
 
 
 def tool(variable, broker, interpreter=(), options=()):
@@ -217,3 +212,45 @@ def test_v2_changes_everything(v2, broker):
     broker.channel("ann", namespace="shop").queue_declare("jobs", passive=True)
     assert broker.json("user", "show", "ann")["max_channels"] == 3
     v2("users delete --name ann")
+
+
+def test_v1_sets_parameters_and_operator_policies(v1, broker):
+    value = json.dumps({"src-uri": "amqp://", "src-queue": "a", "dest-uri": broker.url(), "dest-queue": "b"})
+    v1(f"declare parameter component=shovel name=mover value='{value}'")
+    v1("""declare operator_policy name=cap pattern=. definition='{"max-length": 5}'""")
+    for layout in V1_FORMATS:
+        assert "mover" in v1(f"-f {layout} list parameters") and "cap" in v1(f"-f {layout} list operator_policies")
+    v1("delete parameter component=shovel name=mover")
+    v1("delete operator_policy name=cap")
+    assert broker.json("shovel", "list") == broker.json("policy", "list", "--operator") == []
+
+
+def test_v2_runs_shovels_federation_and_operator_policies(v2, broker):
+    ends = f"--source-uri amqp:// --source-queue a --destination-uri {broker.url()} --destination-queue b"
+    v2(f"shovels declare_amqp091 --name mover {ends}")
+    v2(f"federation declare_upstream --name both --uri {broker.url()}")
+    v2(f"federation declare_upstream_for_exchanges --name up --uri {broker.url()} --exchange-name amq.topic")
+    v2(f"federation declare_upstream_for_queues --name jobs --uri {broker.url()} --queue-name b")
+    v2(
+        """policies declare --name fx --pattern ^amq.fanout$ --apply-to exchanges --definition '{"federation-upstream": "up"}'"""
+    )
+    v2("""policies declare --name fq --pattern ^a$ --apply-to queues --definition '{"federation-upstream": "jobs"}'""")
+    eventually(lambda: [each["status"] for each in broker.json("federation", "status")], ["running"] * 2)
+    eventually(lambda: "running" in v2("shovels list_all").lower())
+    assert "mover" in v2("shovels list") and "exchange  up" in v2("federation list_all_links")
+    for words in "federation list_all_upstreams", "parameters list_all", "parameters list_in --component shovel":
+        assert "guest:****@" in v2(words)
+    v2("federation delete_upstream --name both")
+    v2("parameters clear --component federation-upstream --name jobs")
+    v2("shovels delete --name mover")
+    assert ([each["name"] for each in broker.json("federation", "list")], broker.json("shovel", "list")) == (["up"], [])
+
+    v2("""operator_policies declare --name cap --pattern ^b$ --apply-to queues --definition '{"max-length": 5}'""")
+    v2("""operator_policies patch --name cap --definition '{"message-ttl": 9000}'""")
+    v2("operator_policies delete_definition_keys --name cap --definition-keys max-length")
+    assert "message-ttl" in v2("operator_policies list")
+    assert broker.json("queue", "show", "b")["effective_policy_definition"] == {"message-ttl": 9000}
+    v2("operator_policies delete --name cap")
+    v2("""global_parameters set --name region --value '{"name": "eu"}'""")
+    assert "region" in v2("global_parameters list")
+    v2("global_parameters clear --name region")

@@ -159,6 +159,7 @@ impl<'a> Change<'a> {
             // After all of those, since a shovel may lead to another namespace.
             for (namespace, topology) in namespaces {
                 refused.extend(topology.declare_parameters(broker, author, namespace).await?);
+                admin.links().catch_up(namespace, None).await;
             }
             for (name, value) in globals {
                 let refusal = broker.set_global_parameter(name, Some(value)).await.err();

@@ -58,7 +58,11 @@ impl Admin {
             }
             _ => return Err(Error::invalid("this cannot be declared by itself")),
         };
-        self.finish(client, event).await.map(|()| is_new)
+        self.finish(client, event).await?;
+        if matches!(declaration, Declaration::Policy(_)) {
+            self.links().catch_up(namespace, None).await;
+        }
+        Ok(is_new)
     }
 
     pub async fn delete_queue(&self, who: &Actor, namespace: &str, name: &str, only: DeleteIf) -> Result<bool> {
@@ -80,7 +84,9 @@ impl Admin {
         let rule = self.access().authority(who).may(Kind::Policies, Action::Update, namespace, name)?;
         let was_there = client.delete_policy(name)?;
         let event = event(who, "policy.delete", Kind::Policies, name).with_rule(rule).with_details(json!({}));
-        self.finish_removal(client, was_there, event).await
+        self.finish_removal(client, was_there, event).await?;
+        self.links().catch_up(namespace, None).await;
+        Ok(was_there)
     }
 
     pub async fn delete_operator_policy(&self, who: &Actor, namespace: &str, name: &str) -> Result<bool> {

@@ -53,6 +53,9 @@ pub(crate) struct Source {
 
 /// What is particular to one kind of link.
 pub(crate) trait Plan: Send + Sync + 'static {
+    /// Whether [`has_demand`](Self::has_demand) can change, and so has to be asked again and again.
+    const FOLLOWS_DEMAND: bool = false;
+
     /// The first pause after a failure, if its definition gives one.
     fn reconnect_delay(&self) -> Option<Duration>;
 
@@ -199,11 +202,9 @@ impl<P: Plan> Pump<P> {
 
 impl<P: Plan> Flow<P> {
     async fn carry(&mut self, source: &mut Source, destination: &mut Connection) -> Result<(), Fault> {
-        let mut poll = DEMAND_POLL[0];
+        let (mut poll, mut was_consuming) = (DEMAND_POLL[0], self.is_consuming);
         // A link that is about to consume runs once the source has agreed.
-        if !self.is_refused && (self.is_consuming || !self.wants_messages())
-            || self.window.len() == 0 && self.is_consuming
-        {
+        if (!self.is_refused || self.window.len() == 0) && (self.is_consuming || !self.wants_messages()) {
             self.set_state(State::Running);
         }
         loop {
@@ -219,8 +220,10 @@ impl<P: Plan> Flow<P> {
             if self.remaining == Some(0) {
                 return Ok(());
             }
-            poll = if self.is_consuming { DEMAND_POLL[0] } else { (2 * poll).min(DEMAND_POLL[1]) };
-            let look_again = self.resume_at.or((!self.is_consuming).then(|| Instant::now() + poll));
+            let has_changed = std::mem::replace(&mut was_consuming, self.is_consuming) != self.is_consuming;
+            poll = if has_changed { DEMAND_POLL[0] } else { (2 * poll).min(DEMAND_POLL[1]) };
+            let look_again =
+                self.resume_at.or((P::FOLLOWS_DEMAND || !self.is_consuming).then(|| Instant::now() + poll));
             tokio::select! {
                 event = source.connection.next() => self.hear_source(event)?,
                 event = destination.next() => self.hear_destination(event)?,

@@ -137,7 +137,10 @@ fn rewrite(origin: Origin, given: &Properties, reply_address: Option<&str>, drop
 
 fn check_user_id(origin: Origin, user_id: &[u8]) -> Result<(), Refusal> {
     let access = &origin.router.services.access;
-    if str::from_utf8(user_id).is_ok_and(|name| access.check_impersonate(origin.actor, name).is_ok()) {
+    // An administrator's link vouches for its source, as an administrator could allow anyone to.
+    if origin.is_relay && access.is_admin(origin.actor)
+        || str::from_utf8(user_id).is_ok_and(|name| access.check_impersonate(origin.actor, name).is_ok())
+    {
         return Ok(());
     }
     Err(refuse::precondition(format_args!(

@@ -68,6 +68,8 @@ struct ShovelView {
     blocked_status: &'static str,
     /// How many more it moves before it deletes itself, or `unlimited`.
     remaining: Value,
+    /// The same as `remaining`.
+    remaining_unacked: Value,
     /// Whose rights it acts with.
     authors: Vec<String>,
     #[serde(flatten)]
@@ -94,12 +96,14 @@ impl ShovelView {
             LinkState::Blocked(_) => ("running", "blocked"),
             LinkState::Failed(_) | LinkState::Suspended => ("terminated", "running"),
         };
+        let remaining = link.status.remaining.map_or("unlimited".into(), Value::from);
         Some(Self {
             name: name.clone(),
             kind: "dynamic",
             state,
             blocked_status,
-            remaining: link.status.remaining.map_or("unlimited".into(), Value::from),
+            remaining_unacked: remaining.clone(),
+            remaining,
             authors: link.parameter.authors.clone(),
             figures: LinkFigures::of(link),
             ends,

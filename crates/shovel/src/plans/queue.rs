@@ -24,6 +24,8 @@ impl QueueLink {
 }
 
 impl Plan for QueueLink {
+    const FOLLOWS_DEMAND: bool = true;
+
     fn reconnect_delay(&self) -> Option<Duration> {
         self.0.upstream.reconnect_delay
     }
