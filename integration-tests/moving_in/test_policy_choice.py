@@ -91,9 +91,8 @@ def test_an_operator_policy_keeps_messages_from_being_dropped(wardmq):
     value = {"pattern": ".*", "definition": {"overflow": "reject-publish"}}
     guard = {"component": "operator_policy", "name": "guard", "value": value}
     run_import(wardmq, [policy("short", ".*", 0, {"max-length": 1})], parameters=[guard])
-    wardmq.add_user("app", "apps")
+    wardmq.add_user("app", "admins")
     channel = wardmq.channel("app")
-    channel.queue_declare("ledger")
     channel.basic_publish("", "ledger", b"first")
     with pytest.raises(pika.exceptions.NackError):
         channel.basic_publish("", "ledger", b"second")

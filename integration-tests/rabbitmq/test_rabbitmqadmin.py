@@ -231,9 +231,7 @@ def test_v2_runs_shovels_federation_and_operator_policies(v2, broker):
     v2(f"federation declare_upstream --name both --uri {broker.url()}")
     v2(f"federation declare_upstream_for_exchanges --name up --uri {broker.url()} --exchange-name amq.topic")
     v2(f"federation declare_upstream_for_queues --name jobs --uri {broker.url()} --queue-name b")
-    v2(
-        """policies declare --name fx --pattern ^amq.fanout$ --apply-to exchanges --definition '{"federation-upstream": "up"}'"""
-    )
+    v2("""policies declare --name fx --pattern fanout --apply-to all --definition '{"federation-upstream": "up"}'""")
     v2("""policies declare --name fq --pattern ^a$ --apply-to queues --definition '{"federation-upstream": "jobs"}'""")
     eventually(lambda: [each["status"] for each in broker.json("federation", "status")], ["running"] * 2)
     eventually(lambda: "running" in v2("shovels list_all").lower())

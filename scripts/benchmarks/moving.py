@@ -27,8 +27,8 @@ LOGIN = web.basic("guest", "guest")
 
 
 def fill(binary: Path, site: Clients, count: int, size: int) -> None:
-    command = [str(binary), "perf", "fill", "--url", site.url(), "--count", str(count), "--size", str(size)]
-    subprocess.run(command, check=True, capture_output=True)
+    command = [str(binary), "perf", "fill", "--count", str(count), "--size", str(size)]
+    subprocess.run(command, env={"AMQP_URL": site.url()}, check=True, capture_output=True)
 
 
 def shovel_rate(binary: Path, near: Clients, far: Clients, count: int, size: int) -> float:
@@ -71,7 +71,7 @@ def shovels(binary: Path, runs: int) -> dict[str, Any]:
 
 def move(binary: Path, count: int, size: int, runs: int) -> dict[str, float]:
     with Wardmq.temporary(binary) as broker:
-        broker.start("--dev")
+        broker.start("--dev").restart()
         seconds = []
         for _ in range(runs):
             broker.cli("queue", "create", TARGET)
@@ -82,7 +82,7 @@ def move(binary: Path, count: int, size: int, runs: int) -> dict[str, float]:
             broker.cli("queue", "delete", TARGET, "--yes")
         return {
             "seconds": round(statistics.median(seconds), 2),
-            "peak_mb": round(usage.status(broker.pid, "VmHWM") / 1e6),
+            "peak_mb": round(usage.peak_resident_bytes(broker.pid) / 2**20),
         }
 
 

@@ -80,7 +80,8 @@ def tail_reads(wardmq: Wardmq) -> int:
 
 def long_stream(binary: Path, count: int) -> dict[str, Any]:
     with Wardmq.temporary(binary) as wardmq:
-        wardmq.start("--dev")
+        # The first start hashes a password, which takes 19 MiB for a moment.
+        wardmq.start("--dev").restart()
         first_second = int(time.time())
         compare.measure(str(binary), compare.Broker(wardmq.url(), wardmq.pid), f"fill --stream --count {count}")
         seconds, chance = range(first_second, int(time.time()) - 1), random.Random(1)
@@ -93,6 +94,7 @@ def long_stream(binary: Path, count: int) -> dict[str, Any]:
                 "median": round(statistics.median(taken), 2),
                 "most": round(max(taken), 2),
             }
+        figures["seek_peak_mb"] = round(usage.peak_resident_bytes(wardmq.pid) / 2**20, 1)
         figures["tail_bytes_read"] = tail_reads(wardmq)
         figures["read_peak_mb"] = round(usage.peak_resident_bytes(wardmq.pid) / 2**20, 1)
         return figures
