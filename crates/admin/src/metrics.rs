@@ -24,6 +24,7 @@ const MAX_LINKS: usize = 1000;
 pub struct Metrics {
     pub logins: u64,
     pub refused_logins: u64,
+    pub login_sources: Vec<wardmq_sasl::SourceFigures>,
     pub refusals: u64,
     /// What audit mode let through.
     pub would_be_refusals: u64,
@@ -111,6 +112,7 @@ impl Admin {
             cluster: self.cluster_figures(),
             logins: self.audit().count(names::LOGIN),
             refused_logins: self.audit().count(names::LOGIN_REFUSED),
+            login_sources: self.0.logins.get().map(|logins| logins.recheck_figures()).unwrap_or_default(),
             refusals: self.audit().count(names::REFUSED),
             would_be_refusals: self.audit().count(names::WOULD_REFUSE),
             namespaces: self.access().policy().namespaces().map(|(name, _)| namespace(name)).collect(),

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::time::{Sleep, sleep, timeout};
 use wardmq_access::Actor;
 use wardmq_broker::{Broker, Client, Hold, refuse};
-use wardmq_protocol::{Connection as Wire, Event, Heartbeats, MethodId, Refusal, Table, Tuning, Value};
-use wardmq_sasl::{Login, Peer};
+use wardmq_protocol::{Connection as Wire, Event, Heartbeats, MethodId, Refusal, ReplyCode, Table, Tuning, Value};
+use wardmq_sasl::{LOGIN_ENDED, Login, Peer};
 use wardmq_transport::{Greeted, Stream};
 
 use crate::link::Handshake;
@@ -36,6 +36,8 @@ pub(crate) struct Connection {
     session: Session,
     /// `None` for a shovel's or a federation link's.
     login: Option<Login>,
+    /// It wakes the task when a re-check of the login has found something.
+    login_news: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
     peer: Peer,
     heartbeats: Heartbeats,
     /// The time of the last turn.
@@ -160,7 +162,21 @@ impl Connection {
     ) -> Box<Self> {
         let (broker, now, room, close_by, shrink_at) = (broker.clone(), Instant::now(), Room::Plenty, None, None);
         let heartbeats = Heartbeats::new(tuning.heartbeat, now);
-        Box::new(Self { broker, socket, wire, session, login, peer, heartbeats, now, room, close_by, shrink_at })
+        let login_news = login.as_ref().and_then(Login::next_news);
+        Box::new(Self {
+            broker,
+            socket,
+            wire,
+            session,
+            login,
+            login_news,
+            peer,
+            heartbeats,
+            now,
+            room,
+            close_by,
+            shrink_at,
+        })
     }
 
     pub(crate) async fn serve(mut self: Box<Self>) -> io::Result<()> {
@@ -188,6 +204,7 @@ impl Connection {
             {
                 let accepted = Box::pin(login.renew(&secret)).await.is_ok();
                 let actor = accepted.then(|| admit(&self.broker, login, &self.peer).ok()).flatten();
+                self.login_news = login.next_news();
                 self.session.finish_renewal(&mut self.wire, actor);
                 self.heartbeats.heard(Instant::now());
                 continue;
@@ -216,6 +233,9 @@ impl Connection {
         if self.socket.take_was_active() || self.session.is_paused() {
             self.heartbeats.heard(self.now);
         }
+        if self.login_news.is_some() {
+            self.follow_login();
+        }
         let used = self.session.turn(&mut self.wire, self.socket.input());
         self.socket.consume(used);
         self.room = self.session.out.room();
@@ -235,6 +255,14 @@ impl Connection {
             self.shrink_at = Some(self.now + SHRINK_INTERVAL);
         }
         Ok(used)
+    }
+
+    fn follow_login(&mut self) {
+        let Some(login) = self.login.as_mut().filter(|login| login.has_news()) else { return };
+        let followed = login.follow().map_err(|_| Refusal::new(ReplyCode::ConnectionForced, LOGIN_ENDED));
+        let actor = followed.and_then(|()| admit(&self.broker, login, &self.peer));
+        self.login_news = login.next_news().filter(|_| actor.is_ok());
+        self.session.follow_login(&mut self.wire, actor);
     }
 
     fn write(&mut self, cx: &mut Context) -> io::Result<usize> {
@@ -267,6 +295,7 @@ impl Connection {
             || self.session.mailbox().poll_signal(cx, self.session.out.memory()).is_ready()
             || self.session.poll_commit(cx).is_ready()
             || (self.session.hold() == Some(Hold::Behind) && store.poll_relief(cx).is_ready())
+            || self.login_news.as_mut().is_some_and(|news| news.as_mut().poll(cx).is_ready())
             || timer.poll(cx).is_ready();
         if has_news { Poll::Ready(Ok(())) } else { Poll::Pending }
     }

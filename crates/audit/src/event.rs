@@ -17,6 +17,8 @@ pub mod names {
     pub const LOGIN: &str = "login";
     /// A login was refused.
     pub const LOGIN_REFUSED: &str = "login-refused";
+    /// An outside source has ended a user's logins, or changed their groups.
+    pub const LOGIN_RECHECKED: &str = "login-rechecked";
     /// An operation was refused.
     pub const REFUSED: &str = "refused";
     /// An operation was allowed only because the mode is `audit`.
@@ -31,7 +33,7 @@ pub mod names {
     pub const LOG: &str = "log";
     /// All of the above.
     pub const ALL: &[&str] =
-        &[LOGIN, LOGIN_REFUSED, REFUSED, WOULD_REFUSE, CHANGE, ROUTE_SUSPENDED, ROUTE_RESUMED, LOG];
+        &[LOGIN, LOGIN_REFUSED, LOGIN_RECHECKED, REFUSED, WOULD_REFUSE, CHANGE, ROUTE_SUSPENDED, ROUTE_RESUMED, LOG];
 }
 
 /// Something that happened. Start from a constructor, and set what else is known. Never put a secret in one.

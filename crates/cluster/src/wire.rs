@@ -45,14 +45,15 @@ pub struct Caller {
     /// Its address, unless it came to the control socket.
     address: Option<SocketAddr>,
     is_tls: bool,
-    /// Its verified certificate, in DER.
-    certificate: Option<Vec<u8>>,
+    /// Its verified certificate, in DER, and how revocation lists name its chain.
+    certificate: Option<(Vec<u8>, String)>,
 }
 
 impl Caller {
     /// The client `peer` of a listener of the kind `door`.
     pub fn new(door: Door, peer: &Peer) -> Self {
-        let certificate = peer.certificate().map(|certificate| certificate.der.clone());
+        let certificate =
+            peer.certificate().map(|certificate| (certificate.der.clone(), certificate.revocation_note.clone()));
         Self { door, address: peer.address(), is_tls: peer.is_tls(), certificate }
     }
 
@@ -60,7 +61,11 @@ impl Caller {
     pub fn peer(&self) -> Option<Peer> {
         let peer = self.address.map_or_else(Peer::default, Peer::new);
         Some(match &self.certificate {
-            Some(der) => peer.with_certificate(describe_certificate(der)?),
+            Some((der, note)) => {
+                let mut certificate = describe_certificate(der)?;
+                certificate.revocation_note.clone_from(note);
+                peer.with_certificate(certificate)
+            }
             None if self.is_tls => peer.with_tls(),
             None => peer,
         })

@@ -10,6 +10,7 @@ use prometheus_client::registry::Registry;
 use wardmq_access::Resource;
 use wardmq_admin::{LinkState, Metrics, NamespaceMetrics, OwnedMetrics, QueueInfo, ShownLink, UsageView};
 use wardmq_cluster::{Figures, Role};
+use wardmq_sasl::SourceFigures;
 
 pub(crate) const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
 
@@ -53,6 +54,13 @@ const PER_QUEUE: &[Column<QueueInfo>] = &[
     ("queue_dead_letters_waiting", Gauge, "Dead letters that wait for their route.", |queue| {
         queue.dead_letters_waiting
     }),
+];
+
+const PER_LOGIN_SOURCE: &[Column<SourceFigures>] = &[
+    ("recheck_users", Gauge, "Users whose logins a module re-checks.", |source| source.users),
+    ("recheck_users_in_grace", Gauge, "Those whose last re-check failed.", |source| source.in_grace),
+    ("rechecks", Counter, "Re-checks that its source has answered.", |source| source.answered),
+    ("recheck_failures", Counter, "Those that it has not.", |source| source.failed),
 ];
 
 const PER_LINK: &[Column<ShownLink>] = &[
@@ -180,6 +188,13 @@ impl Collector for Scrape {
         metric("alarm", Gauge, "1 while publishers are held back.", causes)?;
         for &(name, kind, help, read) in PER_NAMESPACE {
             let samples = namespaces.iter().map(|each| (vec![("namespace", &*each.name)], read(each)));
+            metric(name, kind, help, samples.collect())?;
+        }
+        let places: Vec<_> = self.0.login_sources.iter().map(|source| source.place.to_string()).collect();
+        for &(name, kind, help, read) in PER_LOGIN_SOURCE {
+            let samples = self.0.login_sources.iter().zip(&places).map(|(source, place)| {
+                (vec![("chain", &*source.chain), ("module", place), ("realm", &source.realm)], read(source))
+            });
             metric(name, kind, help, samples.collect())?;
         }
         let used = alarms.memory_use;

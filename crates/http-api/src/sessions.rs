@@ -39,7 +39,7 @@ pub(crate) struct Sessions {
 struct Session {
     actor: Actor,
     /// The login modules' logout runs when this is dropped.
-    _login: Login,
+    login: Login,
     origin: Origin,
     started: Instant,
     last_used: Instant,
@@ -123,10 +123,7 @@ impl Sessions {
         if open.len() >= MAX_SESSIONS {
             return Err(Error::new(Problem::Unavailable, "too many people are signed in; try again later"));
         }
-        open.insert(
-            secrets.key(),
-            Session { actor, _login: login, origin: Origin::of(peer), started: now, last_used: now },
-        );
+        open.insert(secrets.key(), Session { actor, login, origin: Origin::of(peer), started: now, last_used: now });
         Ok(secrets)
     }
 
@@ -134,7 +131,7 @@ impl Sessions {
     pub(crate) fn resume(&self, secrets: &Secrets, peer: &Peer, now: Instant) -> Option<Actor> {
         let (key, mut open) = (secrets.key(), self.open.lock());
         let session = open.get_mut(&key)?;
-        if !self.is_valid(session, now) || session.origin != Origin::of(peer) {
+        if !self.follow(session) || !self.is_valid(session, now) || session.origin != Origin::of(peer) {
             open.remove(&key);
             return None;
         }
@@ -145,6 +142,13 @@ impl Sessions {
     /// Returns whether there was such a session.
     pub(crate) fn end(&self, secrets: &Secrets) -> bool {
         self.open.lock().remove(&secrets.key()).is_some()
+    }
+
+    /// Takes in what re-checks of its login have found. Returns whether that still stands.
+    fn follow(&self, session: &mut Session) -> bool {
+        let Session { login, actor, .. } = session;
+        !login.has_news()
+            || (login.follow().is_ok() && self.admission.admit(login.identity()).map(|now| *actor = now).is_ok())
     }
 
     fn sweep(&self, now: Instant) {

@@ -124,7 +124,7 @@ impl Connection {
 
     /// The size on the wire of the largest frame that is accepted: a little over `frame_max`.
     pub fn largest_frame(&self) -> usize {
-        (self.tuning.frame_max as usize).saturating_add(frame::OVERHEAD)
+        (self.tuning.frame_max.max(crate::limits::MAX_HANDSHAKE_FRAME) as usize).saturating_add(frame::OVERHEAD)
     }
 
     /// The bytes held for messages that have not arrived in full.

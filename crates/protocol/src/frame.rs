@@ -1,5 +1,6 @@
 //! Frames: a type octet, a channel, a payload size, the payload and an end octet.
 
+use crate::limits::MAX_HANDSHAKE_FRAME;
 use crate::reader::Reader;
 use crate::{ChannelId, Refusal, ReplyCode};
 
@@ -41,7 +42,8 @@ impl<'a> Frame<'a> {
         if !matches!(kind, METHOD | HEADER | BODY | HEARTBEAT) {
             return Err(BadFrame::Kind(kind));
         }
-        if size > frame_max {
+        // A method cannot be split, and a token that logs in must also fit in `connection.update-secret`.
+        if size > frame_max && ([c0, c1] != [0, 0] || size > MAX_HANDSHAKE_FRAME) {
             return Err(BadFrame::TooLarge { size, limit: frame_max });
         }
         let Some(payload) = reader.bytes(size as usize) else { return Ok(None) };

@@ -3,7 +3,7 @@
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 use prometheus_client::registry::{Metric, Registry};
-use wardmq_sasl::{Identity, LoginObserver, Outage, Peer, async_trait};
+use wardmq_sasl::{Identity, LoginObserver, Logins, Outage, Peer, async_trait};
 
 use crate::monitor::{Health, Monitor};
 
@@ -13,6 +13,7 @@ pub(crate) struct Metrics {
     upstream_ready: Gauge,
     credential_stale: Gauge,
     connections: Gauge,
+    users_in_grace: Gauge,
     pub(crate) opened: Counter,
     refused_by_chain: Counter,
     pub(crate) refused_by_broker: Counter,
@@ -41,6 +42,7 @@ impl Metrics {
             ),
             credential_stale: add(&mut registry, "credential_stale", "Whether a changed credential cannot be used"),
             connections: add(&mut registry, "connections", "Clients that have logged in"),
+            users_in_grace: add(&mut registry, "recheck_users_in_grace", "Users whose source fails to re-check them"),
             opened: add(&mut registry, "connections", "Clients that were passed on to the broker"),
             refused_by_chain: refused("login"),
             refused_by_broker: refused("broker"),
@@ -55,7 +57,9 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn render(&self, connections: u32, monitor: &Monitor) -> String {
+    pub(crate) fn render(&self, connections: u32, monitor: &Monitor, logins: Option<&Logins>) -> String {
+        let sources = logins.map(Logins::recheck_figures).unwrap_or_default();
+        self.users_in_grace.set(sources.iter().map(|source| source.in_grace.cast_signed()).sum());
         self.upstream_ready.set((monitor.health() == Health::Ready).into());
         self.credential_stale.set(monitor.is_behind_files().into());
         self.connections.set(connections.into());

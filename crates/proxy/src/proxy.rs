@@ -1,13 +1,13 @@
 //! From a client that has logged in to a relayed connection, or to a refusal.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use wardmq_protocol::{MethodId, Refusal, ReplyCode};
-use wardmq_sasl::LoginObserver;
+use wardmq_sasl::{LoginObserver, Logins};
 use wardmq_transport::Greeted;
 
 use crate::admission::{Admission, Excess, Seat};
@@ -32,6 +32,7 @@ pub(crate) struct Shared {
     pub(crate) monitor: Monitor,
     pub(crate) admission: Admission,
     pub(crate) metrics: Arc<Metrics>,
+    pub(crate) logins: OnceLock<Logins>,
     /// Each connection holds a receiver.
     stopping: watch::Sender<bool>,
 }
@@ -46,6 +47,7 @@ impl Proxy {
             monitor: Monitor::new(upstream, files, credential),
             admission: Admission::new(limits),
             metrics: Arc::new(Metrics::new()),
+            logins: OnceLock::new(),
             stopping: watch::Sender::new(false),
         })))
     }
@@ -58,6 +60,11 @@ impl Proxy {
     /// Counts the refusals of the login chains.
     pub fn observer(&self) -> Arc<dyn LoginObserver> {
         self.0.metrics.clone()
+    }
+
+    /// Puts the re-checks of these chains in its metrics.
+    pub fn report_on(&self, logins: Logins) {
+        _ = self.0.logins.set(logins);
     }
 
     /// Watches the broker's health and the credential's files, until the future is dropped.

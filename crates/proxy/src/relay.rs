@@ -9,12 +9,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, split};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use wardmq_protocol::{MethodId, Refusal, ReplyCode, Tuning};
-use wardmq_sasl::Login;
+use wardmq_sasl::{LOGIN_ENDED, Login};
 use wardmq_transport::Stream;
 
 use crate::admission::Seat;
@@ -45,6 +46,7 @@ pub(crate) struct Relay<'a> {
     metrics: &'a Metrics,
     /// The renewals that the broker has yet to answer, in order.
     renewing: Mutex<VecDeque<Party>>,
+    login_ended: Notify,
 }
 
 /// The two credentials of a connection.
@@ -55,7 +57,7 @@ pub(crate) struct Parties {
 
 impl<'a> Relay<'a> {
     pub(crate) fn new(tuning: Tuning, seat: &'a Seat<'a>, metrics: &'a Metrics) -> Self {
-        Self { tuning, seat, metrics, renewing: Mutex::default() }
+        Self { tuning, seat, metrics, renewing: Mutex::default(), login_ended: Notify::new() }
     }
 
     pub(crate) async fn run(
@@ -92,8 +94,16 @@ impl<'a> Relay<'a> {
         let period = QUIET_CHECK + Duration::from_secs(3 * u64::from(self.tuning.heartbeat));
         let mut quiet_check = interval_at(Instant::now() + period, period);
         quiet_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut was_heard, mut was_refused) = (false, false);
+        let (mut was_heard, mut was_refused, mut news) = (false, false, parties.client.next_news());
         loop {
+            if news.is_some() && parties.client.has_news() {
+                if parties.client.follow().is_err() {
+                    self.login_ended.notify_one();
+                    return broker.shutdown().await;
+                }
+                news = parties.client.next_news();
+                Box::pin(self.renew(Party::Proxy, parties, &mut broker)).await?;
+            }
             let (plain, next) = wire::scan(input.bytes(), self.tuning.frame_max, &[MethodId::UPDATE_SECRET]);
             send(&mut broker, &input.bytes()[..plain]).await?;
             input.consume(plain);
@@ -104,6 +114,7 @@ impl<'a> Relay<'a> {
                 Next::More => tokio::select! {
                     biased;
                     Ok(()) = parties.proxy.changed() => Box::pin(self.renew(Party::Proxy, parties, &mut broker)).await?,
+                    Some(()) = OptionFuture::from(news.as_mut()) => {}
                     // While a client takes no bytes the broker is not read, so only a write shows that it has hung up.
                     _ = quiet_check.tick() => if !std::mem::take(&mut was_heard) {
                         send(&mut broker, wire::HEARTBEAT_FRAME).await?;
@@ -117,6 +128,7 @@ impl<'a> Relay<'a> {
                     let frame = &input.bytes()[..length];
                     // One guess for each connection: the broker is closing it after the first.
                     was_refused = was_refused || !Box::pin(self.renew_client(frame, parties, &mut broker)).await?;
+                    news = parties.client.next_news();
                     input.wipe(length);
                 }
                 Next::BadHead => {
@@ -188,6 +200,7 @@ impl<'a> Relay<'a> {
                 Next::More => tokio::select! {
                     biased;
                     _ = &mut stop => break "the proxy is shutting down",
+                    () = self.login_ended.notified() => break LOGIN_ENDED,
                     read = input.fill() => if read.is_err() {
                         break "the proxy lost its connection to the broker";
                     },

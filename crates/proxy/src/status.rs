@@ -54,7 +54,10 @@ impl Proxy {
             _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
                 (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
             }
-            ("/metrics", _) => (StatusCode::OK, self.0.metrics.render(self.0.admission.connections(), &self.0.monitor)),
+            ("/metrics", _) => (
+                StatusCode::OK,
+                self.0.metrics.render(self.0.admission.connections(), &self.0.monitor, self.0.logins.get()),
+            ),
             ("/health/live", _) | ("/health/ready", Health::Ready) => (StatusCode::OK, "ok\n".into()),
             ("/health/ready", Health::Starting) => unready("starting"),
             ("/health/ready", Health::Unreachable) => unready("the broker cannot be reached"),

@@ -1,5 +1,6 @@
 //! The little of AMQP that a relay needs: where frames end, and the methods of the connection class.
 
+use wardmq_protocol::limits::MAX_HANDSHAKE_FRAME;
 use wardmq_protocol::{MethodId, Refusal, Tuning};
 use zeroize::Zeroizing;
 
@@ -40,8 +41,9 @@ pub(crate) fn scan(input: &[u8], frame_max: u32, watched: &[MethodId]) -> (usize
     (input.len() - rest.len(), next)
 }
 
-/// Like the broker, it applies `frame_max` to the payload.
-pub(crate) fn frame_length(&[kind, _, _, size @ ..]: &[u8; HEAD], frame_max: u32) -> Option<usize> {
+/// Like the broker, it applies `frame_max` to the payload, and leaves room for a token on channel 0.
+pub(crate) fn frame_length(&[kind, c0, c1, size @ ..]: &[u8; HEAD], frame_max: u32) -> Option<usize> {
+    let frame_max = if [c0, c1] == [0, 0] { frame_max.max(MAX_HANDSHAKE_FRAME) } else { frame_max };
     let size = u32::from_be_bytes(size);
     (matches!(kind, METHOD | HEADER | BODY | HEARTBEAT) && size <= frame_max).then(|| HEAD + size as usize + 1)
 }

@@ -12,9 +12,14 @@ use crate::contain::contain;
 use crate::credentials::MAX_NAME_BYTES;
 use crate::delegation::client_of;
 use crate::identity::Parties;
-use crate::login::Origin;
+use crate::login::{Origin, Source};
+use crate::module::Given;
+use crate::recheck::{Rechecker, Timing};
+use crate::resolve::Naming;
 use crate::throttle::{Throttle, Turn};
-use crate::{Attempt, Credentials, Delegation, Identity, Login, LoginError, Mechanism, Outage, Peer, Trial};
+use crate::{
+    Attempt, Credentials, Delegation, Finding, Identity, Login, LoginError, LoginModule, Mechanism, Outage, Peer, Trial,
+};
 
 /// How long an observer may take before the login is refused.
 const OBSERVER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,6 +32,11 @@ pub trait LoginObserver: Send + Sync + 'static {
 
     /// A login was refused. `name` is a known user's, a placeholder in brackets, or empty. It is never a secret.
     fn refused(&self, name: &str, reason: &str, peer: &Peer);
+
+    /// A re-check has ended a user's logins, or changed their groups. After an error it is told of the groups again.
+    async fn rechecked(&self, _finding: &Finding<'_>) -> Result<(), Outage> {
+        Ok(())
+    }
 
     /// A proxy, given by its name and its connection, logged in as itself, and the client that it named was refused.
     fn refused_via(&self, _proxy: (&str, &Peer), name: &str, reason: &str, peer: &Peer) {
@@ -48,6 +58,7 @@ struct Proxied {
 #[debug("Authenticator({:?}, {:?})", _0.chain.name, _0.names)]
 pub struct Authenticator(pub(crate) Arc<Parts>);
 
+#[derive(Clone)]
 pub(crate) struct Parts {
     pub(crate) chain: Arc<Chain>,
     pub(crate) names: Vec<String>,
@@ -56,9 +67,37 @@ pub(crate) struct Parts {
     pub(crate) throttle: Arc<Throttle>,
     pub(crate) observers: Vec<Arc<dyn LoginObserver>>,
     pub(crate) delegation: Option<Arc<dyn Delegation>>,
+    /// It watches every client certificate, whichever modules have judged the client.
+    pub(crate) certificates: Option<Arc<Rechecker>>,
 }
 
 impl Authenticator {
+    /// The same, with `lists` asked to re-check each client certificate by its `revocation_note`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn watching_certificates(self, lists: impl LoginModule) -> Self {
+        // It costs nothing, so it is done often.
+        let timing = Timing { interval: Some(Duration::from_secs(2)), ..Timing::default() };
+        let source = ("crl", Arc::new(lists) as _, Naming { realm: String::new(), groups: Default::default() });
+        let certificates = Some(Rechecker::new(source, (OBSERVER_TIMEOUT, timing), &self.0.observers));
+        Self(Arc::new(Parts { certificates, ..Arc::unwrap_or_clone(self.0) }))
+    }
+
+    /// Empty unless something is to be re-checked.
+    fn sources_of(&self, user: &str, given: Vec<Given>, peer: &Peer) -> Vec<Source> {
+        let follow = |Given { link, groups, recheck }| {
+            let subscription =
+                recheck.and_then(|note| self.0.chain.links[link].rechecker.subscribe(user, note, &groups));
+            Source { groups, subscription }
+        };
+        let certificate = self.0.certificates.as_ref().zip(peer.certificate()).map(|(lists, certificate)| Source {
+            groups: Vec::new(),
+            subscription: lists.subscribe(user, certificate.revocation_note.clone(), &[]),
+        });
+        let is_needed = certificate.is_some() || given.iter().any(|given| given.recheck.is_some());
+        given.into_iter().filter(|_| is_needed).map(follow).chain(certificate).collect()
+    }
+
     /// The SASL mechanisms on offer, the preferred one first.
     pub fn mechanisms(&self) -> &[String] {
         &self.0.names
@@ -133,9 +172,10 @@ impl Authenticator {
                 turn.succeeded();
                 let (user, credential) = (identity.name(), identity.credential());
                 tracing::debug!(?user, ?credential, peer = %Address(&peer), "login accepted");
+                let sources = self.sources_of(identity.of_the_chain().name(), attempt.given, &peer);
                 let (claimed_name, passed_on) = (attempt.credentials.name, attempt.passed_on);
                 let client = client.map(|client| client.peer);
-                let origin = Origin { authenticator: self, peer, claimed_name, committed, client, passed_on };
+                let origin = Origin { authenticator: self, peer, claimed_name, committed, client, passed_on, sources };
                 Ok(Login { identity, origin: Some(origin) })
             }
             Err(reason) => {

@@ -9,7 +9,9 @@ use tokio::time::Instant;
 
 use crate::contain::contain;
 use crate::credentials::{A_TOKEN, UNKNOWN_USER, loggable};
+use crate::module::Given;
 use crate::overrides::RootTokens;
+use crate::recheck::Rechecker;
 use crate::resolve::{Naming, Vouched, merge};
 use crate::{Attempt, Identity, LoginModule, Outage, UserDirectory, Verdict};
 
@@ -98,7 +100,8 @@ pub(crate) struct Link {
     pub(crate) flag: Flag,
     pub(crate) timeout: Duration,
     pub(crate) naming: Naming,
-    pub(crate) module: Box<dyn LoginModule>,
+    pub(crate) module: Arc<dyn LoginModule>,
+    pub(crate) rechecker: Arc<Rechecker>,
 }
 
 pub(crate) struct Chain {
@@ -130,12 +133,19 @@ impl Chain {
     pub(crate) async fn login(&self, attempt: &mut Attempt) -> Trial {
         let mut answers: Vec<_> = self.links.iter().map(Link::not_asked).collect();
         let (mut vouched, mut failed) = (Vec::new(), false);
-        for (link, line) in self.links.iter().zip(&mut answers) {
+        for (place, (link, line)) in self.links.iter().zip(&mut answers).enumerate() {
             let started = Instant::now();
             attempt.mandatory = matches!(link.flag, Flag::Required | Flag::Requisite);
             let asked = contain(link.timeout, self.ask(link, attempt, &mut vouched)).await;
             line.answer = asked.flatten().unwrap_or_else(|outage| self.failure(link, outage));
             line.elapsed = started.elapsed();
+            if let Some(Vouched { claims, .. }) = vouched.last().filter(|_| line.answer == Answer::Accepted) {
+                attempt.given.push(Given {
+                    link: place,
+                    groups: claims.groups.clone(),
+                    recheck: claims.recheck.clone(),
+                });
+            }
             let rejected = matches!(line.answer, Answer::Rejected(_) | Answer::Failed(_));
             failed |= rejected && attempt.mandatory;
             match link.flag {

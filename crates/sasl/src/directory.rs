@@ -43,6 +43,18 @@ pub trait UserDirectory: Send + Sync + 'static {
     fn decoy_key(&self) -> Option<[u8; 32]> {
         None
     }
+
+    /// Each user whose last login gave groups, with those groups, sorted.
+    #[doc(hidden)]
+    fn remembered_groups(&self) -> Vec<(String, Vec<String>)> {
+        Vec::new()
+    }
+
+    /// Whether a group of this name exists.
+    #[doc(hidden)]
+    fn has_group(&self, _name: &str) -> bool {
+        true
+    }
 }
 
 /// A stored user, without secrets.

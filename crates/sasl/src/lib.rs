@@ -37,6 +37,7 @@ mod mechanism;
 mod module;
 mod overrides;
 mod peer;
+mod recheck;
 mod registry;
 mod resolve;
 mod setup;
@@ -60,6 +61,7 @@ pub use login::Login;
 pub use mechanism::{Conversation, Mechanism, MechanismError, Reply};
 pub use module::{Attempt, Claims, LoginModule, Verdict};
 pub use peer::{AltName, ClientCertificate, Peer};
+pub use recheck::{Finding, Recheck, Vouchee};
 pub use registry::Registry;
 pub use setup::{Setup, duration};
 pub use verifier::{ScramHash, ScramVerifier};
@@ -70,7 +72,9 @@ pub use {
     address::network_of,
     delegation::Delegation,
     directory::NoUsers,
+    login::LOGIN_ENDED,
     logins::{Chains, DEFAULT_CHAIN, DEFAULT_MECHANISMS, Logins, LoginsBuilder, outside_realms},
+    recheck::SourceFigures,
     standing::Standing,
     throttle::ThrottleSettings,
 };

@@ -1,7 +1,15 @@
 //! A login for as long as it lasts.
 
+use std::pin::Pin;
+
+use futures_util::future::select_all;
+
 use crate::assertion::Assertion;
+use crate::recheck::Subscription;
 use crate::{Authenticator, Credentials, Identity, LoginError, Peer, Proof, Secret};
+
+/// What a client is told when a re-check ends its login.
+pub const LOGIN_ENDED: &str = "the login is no longer valid";
 
 /// A live login. Dropping it runs the modules' `logout`.
 #[derive(derive_more::Debug)]
@@ -21,12 +29,52 @@ pub(crate) struct Origin {
     /// Through a proxy, `peer` is the proxy and this is the client.
     pub(crate) client: Option<Peer>,
     pub(crate) passed_on: Option<Secret>,
+    pub(crate) sources: Vec<Source>,
+}
+
+/// One module's part in a login that is re-checked.
+pub(crate) struct Source {
+    pub(crate) groups: Vec<String>,
+    pub(crate) subscription: Option<Subscription>,
 }
 
 impl Login {
     /// Who is logged in.
     pub fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    fn subscriptions(&self) -> impl Iterator<Item = &Subscription> {
+        self.origin.iter().flat_map(|origin| &origin.sources).filter_map(|source| source.subscription.as_ref())
+    }
+
+    /// Whether a re-check has found something that [`follow`](Self::follow) has yet to take in.
+    pub fn has_news(&self) -> bool {
+        self.subscriptions().any(Subscription::has_news)
+    }
+
+    /// Ends once it [has news](Self::has_news). `None` if none of its modules re-checks.
+    pub fn next_news(&self) -> Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>> {
+        let each: Vec<_> = self.subscriptions().map(|it| Box::pin(it.next_news())).collect();
+        (!each.is_empty()).then(|| Box::pin(async { drop(select_all(each).await) }) as _)
+    }
+
+    /// Takes in what re-checks have found, which can change its groups. After an error the login must not be used.
+    pub fn follow(&mut self) -> Result<(), LoginError> {
+        let Some(Origin { sources, .. }) = self.origin.as_mut().filter(|it| !it.sources.is_empty()) else {
+            return Ok(());
+        };
+        if !sources.iter_mut().all(|it| it.subscription.as_mut().is_none_or(|news| news.follow(&mut it.groups))) {
+            return Err(LoginError::new("its source no longer vouches for it"));
+        }
+        let groups = match &mut self.identity.via {
+            Some(via) => &mut via.proxy.groups,
+            None => &mut self.identity.groups,
+        };
+        *groups = sources.iter().flat_map(|source| source.groups.clone()).collect();
+        groups.sort();
+        groups.dedup();
+        Ok(())
     }
 
     /// For a login through a proxy: the client's end of its connection, as the proxy describes it.

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use crate::authenticator::Parts;
 use crate::chain::{Chain, Link};
 use crate::overrides::{DevGuest, RootTokens};
+use crate::recheck::{Rechecker, SourceFigures, Timing, follow_absent_users};
 use crate::resolve::{LOCAL_REALM, Naming, is_realm};
 use crate::setup::{COMMON_OPTIONS, parse, unknown};
 use crate::throttle::Throttle;
@@ -25,6 +26,7 @@ pub const DEFAULT_CHAIN: &str = "default";
 pub const DEFAULT_MECHANISMS: &[&str] = &["PLAIN", "AMQPLAIN"];
 /// How long each phase of a module may take, unless its `timeout` says otherwise.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+const SHORTEST_RECHECK: Duration = Duration::from_millis(100);
 
 /// The `[[login.NAME]]` tables, by `NAME`.
 pub type Chains = BTreeMap<String, Vec<toml::Table>>;
@@ -71,6 +73,23 @@ struct Common {
     groups: BTreeMap<String, String>,
     #[serde(default = "default_timeout", deserialize_with = "crate::duration")]
     timeout: Duration,
+    #[serde(default = "default_recheck", deserialize_with = "duration_or_never")]
+    recheck: Option<Duration>,
+    #[serde(default = "default_grace", deserialize_with = "crate::duration")]
+    recheck_grace: Duration,
+}
+
+fn default_recheck() -> Option<Duration> {
+    Timing::default().interval
+}
+
+fn default_grace() -> Duration {
+    Timing::default().grace
+}
+
+fn duration_or_never<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let text = Some(String::deserialize(deserializer)?).filter(|text| !text.eq_ignore_ascii_case("never"));
+    text.map(|text| crate::duration(serde::de::value::StringDeserializer::new(text))).transpose()
 }
 
 fn default_timeout() -> Duration {
@@ -96,7 +115,37 @@ impl Logins {
         let mechanisms = names.iter().map(find).collect::<Result<_, _>>()?;
         let (observers, delegation) = (self.parts.observers.clone(), self.parts.delegation.clone());
         let throttle = self.throttle.clone();
-        Ok(Authenticator(Arc::new(Parts { chain, names, mechanisms, throttle, observers, delegation })))
+        Ok(Authenticator(Arc::new(Parts {
+            chain,
+            names,
+            mechanisms,
+            throttle,
+            observers,
+            delegation,
+            certificates: None,
+        })))
+    }
+
+    /// Of each module that has had users to re-check.
+    pub fn recheck_figures(&self) -> Vec<SourceFigures> {
+        let of_chain = |chain: &Arc<Chain>| {
+            let configured =
+                chain.links.iter().skip(usize::from(chain.root_tokens.is_some()) + usize::from(self.parts.dev));
+            configured
+                .zip(1..)
+                .filter_map(|(link, place)| link.rechecker.figures(&chain.name, place))
+                .collect::<Vec<_>>()
+        };
+        self.chains.values().flat_map(of_chain).collect()
+    }
+
+    /// Keeps the groups up to date that the routes of users act with while they are not logged in. It does not return.
+    pub async fn follow_absent_users(&self) {
+        if let Some(directory) = &self.parts.directory {
+            let links = self.chains.values().flat_map(|chain| &chain.links);
+            futures_util::future::join_all(links.map(|link| follow_absent_users(&link.rechecker, directory))).await;
+        }
+        std::future::pending().await
     }
 }
 
@@ -137,18 +186,23 @@ impl LoginsBuilder {
         if let Some(error) = ["module", "flag"].iter().find_map(misspelt) {
             return Err(error);
         }
-        let Common { module: name, flag, realm, groups, timeout } = parse(common)?;
+        let Common { module: name, flag, realm, groups, timeout, recheck, recheck_grace } = parse(common)?;
         let known = &self.registry.modules;
         let name = if known.contains_key(&name) { name } else { name.to_lowercase() };
         let make = known.get(&name).ok_or_else(|| unknown("module", &name, known.keys()).at_option("module"))?;
         if timeout.is_zero() {
             return Err(SetupError::option("timeout", "must be more than zero"));
         }
+        if recheck.is_some_and(|interval| interval < SHORTEST_RECHECK) {
+            return Err(SetupError::option("recheck", "must be at least 100ms, or \"never\""));
+        }
         let setup = Setup {
             options,
             options_read: Cell::new(false),
             has_realm: realm.is_some(),
             timeout,
+            groups: groups.keys().cloned().collect(),
+            recheck,
             base_dir: self.base_dir.clone(),
             directory: self.directory.clone(),
         };
@@ -163,13 +217,18 @@ impl LoginsBuilder {
         if !setup.options_read.get() {
             setup.allow_only(&[])?;
         }
-        Ok(Link { name, flag, timeout, naming: Naming { realm, groups }, module })
+        let (module, naming) = (Arc::<dyn LoginModule>::from(module), Naming { realm, groups });
+        let timing = Timing { interval: recheck, grace: recheck_grace };
+        let rechecker = Rechecker::new((&name, module.clone(), naming.clone()), (timeout, timing), &self.observers);
+        Ok(Link { name, flag, timeout, naming, module, rechecker })
     }
 }
 
 fn in_front(name: &str, module: impl LoginModule) -> Link {
     let naming = Naming { realm: name.into(), groups: BTreeMap::new() };
-    Link { name: name.into(), flag: Flag::Sufficient, timeout: DEFAULT_TIMEOUT, naming, module: Box::new(module) }
+    let (module, timeout) = (Arc::new(module), DEFAULT_TIMEOUT);
+    let rechecker = Rechecker::new((name, module.clone(), naming.clone()), (timeout, Timing::default()), &[]);
+    Link { name: name.into(), flag: Flag::Sufficient, timeout, naming, module, rechecker }
 }
 
 /// The realms in which these chains can name outside users. No module is made, so no file is read.

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use crate::{Credentials, Identity, Outage, Peer, Proof, Secret, StoredCredential};
+use crate::{Credentials, Identity, Outage, Peer, Proof, Recheck, Secret, StoredCredential, Vouchee};
 
 /// One link of a login chain. One value serves all attempts, at the same time: keep what belongs to one attempt in
 /// its [`Attempt`].
@@ -28,6 +28,13 @@ pub trait LoginModule: Send + Sync + 'static {
 
     /// A login that this module committed has ended, or has been replaced by a renewal.
     async fn logout(&self, _identity: &Identity) {}
+
+    /// Says whether the source still vouches for a user, without their secret. It is asked every 30 seconds about each
+    /// user who has a login with [`Claims::recheck`], however many they have. An error ends nothing until the module's
+    /// `recheck_grace` has passed.
+    async fn recheck(&self, _who: &Vouchee) -> Result<Recheck, Outage> {
+        Ok(Recheck::Unchanged)
+    }
 }
 
 /// A module's answer.
@@ -58,6 +65,7 @@ pub struct Claims {
     pub(crate) expires: Option<SystemTime>,
     pub(crate) narrowing: Option<Vec<String>>,
     pub(crate) is_ambient: bool,
+    pub(crate) recheck: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -71,7 +79,15 @@ pub(crate) enum Subject {
 
 impl Claims {
     pub(crate) fn about(subject: Subject) -> Self {
-        Self { subject, groups: Vec::new(), credential: None, expires: None, narrowing: None, is_ambient: false }
+        Self {
+            subject,
+            groups: Vec::new(),
+            credential: None,
+            expires: None,
+            narrowing: None,
+            is_ambient: false,
+            recheck: None,
+        }
     }
 
     /// Names nobody: for a gate or a second factor. Another module must say who the client is.
@@ -116,6 +132,13 @@ impl Claims {
         self
     }
 
+    /// Has [`LoginModule::recheck`] asked for as long as the login lasts. `note` tells it what the login rests on, such
+    /// as an account's or a key's id, and must hold no secret. A user's logins with the same note share each answer.
+    pub fn recheck(mut self, note: impl Into<String>) -> Self {
+        self.recheck = Some(note.into());
+        self
+    }
+
     /// Narrows the user's rights to these scopes, such as `queues:consume`.
     pub fn narrowed_to(mut self, scopes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         narrow(&mut self.narrowing, scopes.into_iter().map(Into::into).collect());
@@ -131,6 +154,14 @@ pub(crate) fn narrow(narrowing: &mut Option<Vec<String>>, scopes: Vec<String>) {
     }
 }
 
+/// The part of a module's claims that can change while the login lasts.
+pub(crate) struct Given {
+    /// The module's place in its chain.
+    pub(crate) link: usize,
+    pub(crate) groups: Vec<String>,
+    pub(crate) recheck: Option<String>,
+}
+
 /// One attempt to log in, as it passes from module to module.
 #[derive(derive_more::Debug)]
 #[debug("Attempt({credentials:?}, {peer:?})")]
@@ -139,13 +170,15 @@ pub struct Attempt {
     pub(crate) mandatory: bool,
     /// A stored token that a proxy's chain has left for the broker to check.
     pub(crate) passed_on: Option<Secret>,
+    /// What each module that has accepted gave.
+    pub(crate) given: Vec<Given>,
     peer: Peer,
     shared: HashMap<TypeId, Box<dyn Any + Send + Sync>>,
 }
 
 impl Attempt {
     pub(crate) fn new(credentials: Credentials, peer: Peer) -> Self {
-        Self { credentials, peer, mandatory: false, passed_on: None, shared: HashMap::new() }
+        Self { credentials, peer, mandatory: false, passed_on: None, given: Vec::new(), shared: HashMap::new() }
     }
 
     /// The name that the client claims, unchecked. It is empty if the client gave none.

@@ -71,6 +71,9 @@ pub struct ClientCertificate {
     pub alt_names: Vec<AltName>,
     /// When the certificate expires.
     pub not_after: Option<SystemTime>,
+    /// How revocation lists would name it and its intermediates.
+    #[doc(hidden)]
+    pub revocation_note: String,
 }
 
 /// A subject alternative name.

@@ -1,6 +1,6 @@
 //! Turns the claims of the modules that accepted into one identity.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use crate::credentials::MAX_NAME_BYTES;
@@ -12,6 +12,7 @@ use crate::{Claims, Identity, Outage, Peer, StoredUser, UserDirectory};
 pub(crate) const LOCAL_REALM: &str = "local";
 
 /// How a module's names and groups become this broker's.
+#[derive(Clone)]
 pub(crate) struct Naming {
     pub(crate) realm: String,
     pub(crate) groups: BTreeMap<String, String>,
@@ -20,11 +21,22 @@ pub(crate) struct Naming {
 /// One module's claims, in this broker's names.
 pub(crate) struct Vouched {
     principal: Option<Principal>,
-    claims: Claims,
+    pub(crate) claims: Claims,
     module: String,
 }
 
 impl Naming {
+    /// Sorted.
+    pub(crate) fn local_groups(&self, outside: &[String]) -> Vec<String> {
+        let outside: BTreeSet<_> = outside.iter().collect();
+        let given = self.groups.iter().filter(|(name, _)| outside.contains(name));
+        given.map(|(_, local)| local.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub(crate) fn all_groups(&self) -> Vec<String> {
+        self.groups.values().cloned().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
     /// The inner error is a reason to reject. Every way to a stored user passes here, so this is where being enabled
     /// and coming from an allowed address are checked.
     pub(crate) async fn localize(
@@ -55,7 +67,7 @@ impl Naming {
                 _ => Err(format!("the name is over {MAX_NAME_BYTES} bytes with its realm")),
             },
         };
-        claims.groups = claims.groups.iter().filter_map(|group| self.groups.get(group).cloned()).collect();
+        claims.groups = self.local_groups(&claims.groups);
         Ok(principal.map(|principal| Vouched { principal, claims, module: module.into() }))
     }
 }

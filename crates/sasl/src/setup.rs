@@ -11,7 +11,8 @@ use serde::{Deserialize, Deserializer};
 use crate::{Secret, SetupError, UserDirectory, text_file};
 
 /// The options that the chain reads itself, for every module.
-pub(crate) const COMMON_OPTIONS: &[&str] = &["module", "flag", "realm", "groups", "timeout"];
+pub(crate) const COMMON_OPTIONS: &[&str] =
+    &["module", "flag", "realm", "groups", "timeout", "recheck", "recheck_grace"];
 
 /// A module's options, and the means to read the files that they name.
 pub struct Setup {
@@ -19,12 +20,14 @@ pub struct Setup {
     pub(crate) options_read: Cell<bool>,
     pub(crate) has_realm: bool,
     pub(crate) timeout: Duration,
+    pub(crate) groups: Vec<String>,
+    pub(crate) recheck: Option<Duration>,
     pub(crate) base_dir: PathBuf,
     pub(crate) directory: Option<Arc<dyn UserDirectory>>,
 }
 
 impl Setup {
-    /// The module's own options: all but `module`, `flag`, `realm`, `groups` and `timeout`. One that is no field of
+    /// The module's own options: all but those that every module has, such as `realm`. One that is no field of
     /// the struct `T` is an error, which names the nearest that is.
     pub fn options<T: DeserializeOwned>(&self) -> Result<T, SetupError> {
         self.options_read.set(true);
@@ -58,6 +61,16 @@ impl Setup {
     /// How long each phase of this module may take.
     pub fn timeout(&self) -> Duration {
         self.timeout
+    }
+
+    /// The keys of its `groups` map: the only outside groups that count.
+    pub fn mapped_groups(&self) -> &[String] {
+        &self.groups
+    }
+
+    /// How often each of its users is [re-checked](crate::LoginModule::recheck), unless that is turned off.
+    pub fn recheck_interval(&self) -> Option<Duration> {
+        self.recheck
     }
 
     /// Insists on a `realm`, which is otherwise the module's name. For a module that can be pointed at several

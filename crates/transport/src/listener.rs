@@ -70,6 +70,12 @@ pub enum EstablishError {
     /// TLS refused the client, or the client refused us.
     #[error("the TLS handshake failed: {0}")]
     Tls(io::Error),
+    /// The client's certificate is of X.509 version 1.
+    #[error(
+        "the client certificate is of version 1, which `openssl x509 -req` makes without extensions; sign it again with \
+         `-extfile` and a file that holds the line extendedKeyUsage=clientAuth"
+    )]
+    OldCertificate,
     /// The client's certificate was verified, but its names cannot be read.
     #[error("the client certificate cannot be read")]
     Certificate,
@@ -206,11 +212,18 @@ impl Incoming {
         let Some(tls) = tls else { return Ok((Stream::Left(socket), peer)) };
 
         let stream = Box::pin(tls.acceptor().await.accept(socket)).await.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData if error.to_string().contains("UnsupportedCertVersion") => {
+                EstablishError::OldCertificate
+            }
             io::ErrorKind::InvalidData => EstablishError::Tls(error),
             _ => EstablishError::Io(error),
         })?;
         let peer = match stream.get_ref().1.peer_certificates() {
-            Some([own, ..]) => peer.with_certificate(certificate::describe(own).ok_or(EstablishError::Certificate)?),
+            Some(chain @ [own, ..]) => {
+                let mut described = certificate::describe(own).ok_or(EstablishError::Certificate)?;
+                described.revocation_note = crate::revocation::note_of(chain.iter().map(|der| &**der));
+                peer.with_certificate(described)
+            }
             _ => peer.with_tls(),
         };
         Ok((Stream::Right(Box::new(stream)), peer))

@@ -11,6 +11,7 @@ use crate::EstablishError;
 const MAX_V1_LENGTH: usize = 107;
 /// The most that may follow the fixed part of a version 2 header. More drops the connection.
 const MAX_V2_PAYLOAD: usize = 4096;
+const V2_LOCAL: u8 = 0x20;
 const V2_FIXED_LENGTH: usize = 16;
 
 /// Reads the header and not a byte more. A balancer's own connection, such as a health check, names no client.
@@ -30,6 +31,10 @@ pub(crate) async fn read(socket: &mut (impl AsyncRead + Unpin)) -> Result<Option
                 return Err(EstablishError::ProxyHeader);
             }
             extend(socket, &mut header, V2_FIXED_LENGTH + payload).await?;
+            // Its family and addresses are to be ignored, whatever they are.
+            if header[12] == V2_LOCAL {
+                return Ok(None);
+            }
         }
         _ => return Err(EstablishError::ProxyHeader),
     }

@@ -1,8 +1,9 @@
 //! A listener's certificates, loaded from files and loaded again when those change.
 //!
-//! A connection keeps what it was established with, so a reload disturbs nobody.
+//! A connection keeps what it was established with, so a reload disturbs only those whose certificate it revokes.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,6 +22,8 @@ use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
 use wardmq_sasl::text_file;
 use x509_parser::prelude::{CertificateRevocationList, FromDer};
+
+use crate::revocation::{Id, revoked_by};
 
 /// A new connection has the files looked at, if that was last done longer ago than this.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -96,11 +99,16 @@ pub struct Tls(Arc<Shared>);
 
 struct Shared {
     settings: TlsSettings,
-    config: ArcSwap<ServerConfig>,
+    loaded: ArcSwap<Loaded>,
     hasher: RandomState,
     /// A hash of the files as they were at the last attempt to load them. Held while loading.
     tried: Mutex<u64>,
     checked: Mutex<Instant>,
+}
+
+struct Loaded {
+    config: Arc<ServerConfig>,
+    revoked: HashSet<Id>,
 }
 
 impl Tls {
@@ -108,8 +116,8 @@ impl Tls {
     pub fn load(settings: &TlsSettings) -> Result<Self, TlsError> {
         let hasher = RandomState::new();
         let tried = Mutex::new(fingerprint(settings, &hasher));
-        let config = ArcSwap::from_pointee(server_config(settings)?);
-        Ok(Self(Arc::new(Shared { settings: settings.clone(), config, hasher, tried, checked: Instant::now().into() })))
+        let loaded = ArcSwap::from_pointee(load(settings)?);
+        Ok(Self(Arc::new(Shared { settings: settings.clone(), loaded, hasher, tried, checked: Instant::now().into() })))
     }
 
     /// Reads the files again for new connections. On an error the previous certificates stay in use.
@@ -117,16 +125,30 @@ impl Tls {
         let mut tried = self.0.tried.lock();
         // Taken before loading, so that a change in between is noticed next time.
         *tried = fingerprint(&self.0.settings, &self.0.hasher);
-        self.0.config.store(Arc::new(server_config(&self.0.settings)?));
+        self.0.loaded.store(Arc::new(load(&self.0.settings)?));
         Ok(())
     }
 
+    /// Whether it has revocation lists.
+    pub fn has_lists(&self) -> bool {
+        self.0.settings.crl.is_some()
+    }
+
     pub(crate) async fn acceptor(&self) -> TlsAcceptor {
+        TlsAcceptor::from(Arc::clone(&self.current().await.config))
+    }
+
+    pub(crate) async fn has_revoked_any(&self, ids: &[Id]) -> bool {
+        let loaded = self.current().await;
+        ids.iter().any(|id| loaded.revoked.contains(id))
+    }
+
+    async fn current(&self) -> Arc<Loaded> {
         if self.check_is_due() {
             let tls = self.clone();
             _ = tokio::task::spawn_blocking(move || tls.reload_if_changed()).await;
         }
-        TlsAcceptor::from(self.0.config.load_full())
+        self.0.loaded.load_full()
     }
 
     fn check_is_due(&self) -> bool {
@@ -155,11 +177,13 @@ fn fingerprint(settings: &TlsSettings, hasher: &RandomState) -> u64 {
     hasher.hash_one(paths.map(|path| fs::read(path?).ok()))
 }
 
-fn server_config(settings: &TlsSettings) -> Result<ServerConfig, TlsError> {
+fn load(settings: &TlsSettings) -> Result<Loaded, TlsError> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let chain = read_all::<CertificateDer>(&settings.cert, "certificate")?;
     let key = read_all::<PrivateKeyDer>(&settings.key, "unencrypted private key")?.swap_remove(0);
-    let verifier = client_verifier(settings, &provider)?;
+    let lists = settings.crl.as_deref().filter(|_| settings.client_ca.is_some()).map(newest_first).transpose()?;
+    let revoked = revoked_by(lists.as_deref().unwrap_or_default());
+    let verifier = client_verifier(settings, lists, &provider)?;
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key))
@@ -174,11 +198,22 @@ fn server_config(settings: &TlsSettings) -> Result<ServerConfig, TlsError> {
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
     }
-    Ok(config)
+    Ok(Loaded { config: Arc::new(config), revoked })
+}
+
+/// Only an issuer's first list is consulted, so an old one ahead of the new would hide a revocation.
+fn newest_first(path: &Path) -> Result<Vec<CertificateRevocationListDer<'static>>, TlsError> {
+    let mut lists = read_all::<CertificateRevocationListDer>(path, "revocation list")?;
+    lists.sort_by_cached_key(|der| {
+        let list = CertificateRevocationList::from_der(der).ok();
+        Reverse(list.map(|(_, list)| (list.last_update().timestamp(), list.crl_number().cloned())))
+    });
+    Ok(lists)
 }
 
 fn client_verifier(
     settings: &TlsSettings,
+    lists: Option<Vec<CertificateRevocationListDer<'static>>>,
     provider: &Arc<CryptoProvider>,
 ) -> Result<Arc<dyn ClientCertVerifier>, TlsError> {
     let Some(client_ca) = &settings.client_ca else {
@@ -190,13 +225,7 @@ fn client_verifier(
     let pem = text_file::read_bytes(client_ca).map_err(|error| problem(client_ca, error))?;
     let roots = wardmq_tls::authorities(Some(&pem)).map_err(|why| problem(client_ca, why))?;
     let mut builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
-    if let Some(crl) = &settings.crl {
-        let mut lists = read_all::<CertificateRevocationListDer>(crl, "revocation list")?;
-        // Only an issuer's first list is consulted, so an old one ahead of the new would hide a revocation.
-        lists.sort_by_cached_key(|der| {
-            let list = CertificateRevocationList::from_der(der).ok();
-            Reverse(list.map(|(_, list)| (list.last_update().timestamp(), list.crl_number().cloned())))
-        });
+    if let Some(lists) = lists {
         builder = builder.with_crls(lists).enforce_revocation_expiration();
     }
     if settings.client_cert == Some(ClientCert::Optional) {

@@ -1,12 +1,14 @@
 //! What logins ask of the store, and what it notes about them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use wardmq_access::SubjectId;
 use wardmq_sasl::{
-    Check, Identity, LoginObserver, Outage, Peer, ScramHash, ScramVerifier, StoredCredential, StoredUser, UserDirectory,
+    Check, Finding, Identity, LoginObserver, Outage, Peer, ScramHash, ScramVerifier, StoredCredential, StoredUser,
+    UserDirectory,
 };
 use zeroize::Zeroizing;
 
@@ -74,6 +76,23 @@ impl UserDirectory for Users {
     fn decoy_key(&self) -> Option<[u8; 32]> {
         self.directory().installation.as_ref().map(|installation| installation.decoy_key)
     }
+
+    fn remembered_groups(&self) -> Vec<(String, Vec<String>)> {
+        let directory = self.directory();
+        let direct = directory.last_logins.values().filter(|login| login.user.seen_by().is_none());
+        let named = direct.map(|login| {
+            let groups = login.groups.iter().filter_map(|id| Some(directory.group_by_id(*id)?.name().to_owned()));
+            (
+                directory.policy().name_of(&login.user).name().to_owned(),
+                BTreeSet::from_iter(groups).into_iter().collect(),
+            )
+        });
+        named.collect()
+    }
+
+    fn has_group(&self, name: &str) -> bool {
+        self.directory().group(name).is_ok()
+    }
 }
 
 fn credential(user: &User, password: &Password) -> StoredCredential {
@@ -92,6 +111,22 @@ impl LoginObserver for Users {
         for party in identity.via().map(|via| &via.proxy).into_iter().chain([identity]) {
             self.note_groups(party).await?;
             party.stored_credentials().iter().for_each(|id| self.note_token_use(id));
+        }
+        Ok(())
+    }
+
+    async fn rechecked(&self, finding: &Finding<'_>) -> Result<(), Outage> {
+        let Some(now) = finding.groups else { return Ok(()) };
+        let mut draft = self.draft().await;
+        let Ok(user) = draft.subject(finding.user) else { return Ok(()) };
+        let before = draft.last_logins.get(&user).map(|login| login.groups.clone()).unwrap_or_default();
+        let names = before.iter().filter_map(|id| Some(draft.group_by_id(*id)?.name()));
+        let of_others = names.filter(|name| !finding.among.iter().any(|its| its == name));
+        let after: BTreeSet<_> = of_others.chain(now.iter().map(String::as_str)).collect();
+        let after: Vec<_> = after.into_iter().filter_map(|name| Some(draft.group(name).ok()?.id)).collect();
+        if after != before {
+            draft.set_last_login(user, after);
+            draft.commit().await?;
         }
         Ok(())
     }

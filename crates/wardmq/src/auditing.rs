@@ -4,7 +4,7 @@ use serde_json::json;
 use wardmq_access::{Actor, Resource};
 use wardmq_audit::{Audit, Event, names};
 use wardmq_broker::{RouteInfo, RouteKind, RouteObserver};
-use wardmq_sasl::{Identity, LoginObserver, Outage, Peer, async_trait};
+use wardmq_sasl::{Finding, Identity, LoginObserver, Outage, Peer, async_trait};
 
 #[derive(Debug)]
 pub(crate) struct Auditor(pub(crate) Audit);
@@ -23,6 +23,12 @@ impl LoginObserver for Auditor {
 
     fn refused(&self, name: &str, reason: &str, peer: &Peer) {
         self.0.record(Event::login_refused(name, reason, peer.address()));
+    }
+
+    async fn rechecked(&self, finding: &Finding<'_>) -> Result<(), Outage> {
+        let details = json!({"module": finding.module, "ended": finding.ended, "groups": finding.groups});
+        self.0.record(Event::new(names::LOGIN_RECHECKED).on("user", finding.user).with_details(details));
+        Ok(())
     }
 
     fn refused_via(&self, (proxy, from): (&str, &Peer), name: &str, reason: &str, peer: &Peer) {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{bail, ensure};
 use tokio::net::TcpSocket;
 use wardmq_sasl::{Authenticator, Logins};
-use wardmq_transport::{BindError, ConnectionLimit, Greeting, Listener, ListenerSettings, Tls};
+use wardmq_transport::{BindError, ConnectionLimit, Greeting, Listener, ListenerSettings, RevocationLists, Tls};
 
 use crate::config::{Config, Protocol};
 use crate::descriptors::{self, Needs};
@@ -45,9 +45,16 @@ pub(crate) fn plan(config: &Config, logins: &Logins) -> anyhow::Result<Vec<Liste
             Protocol::Amqp => config.amqp.max_logging_in(),
             Protocol::Http => MAX_HTTP_CLIENTS,
         };
+        let authenticator = watching(authenticator, settings.tls.as_slice());
         plans.push(ListenerPlan { protocol: listener.protocol, settings, authenticator });
     }
     Ok(plans)
+}
+
+/// Makes it end each login whose certificate comes onto one of these listeners' revocation lists.
+pub(crate) fn watching(authenticator: Authenticator, listeners: &[Tls]) -> Authenticator {
+    let lists: Vec<_> = listeners.iter().filter(|tls| tls.has_lists()).cloned().collect();
+    if lists.is_empty() { authenticator } else { authenticator.watching_certificates(RevocationLists(lists)) }
 }
 
 impl ListenerPlan {

@@ -94,6 +94,8 @@ async fn start(
 
     let broker = services.broker.clone();
     tasks.spawn(async move { broker.run().await });
+    let followed = logins.clone();
+    tasks.spawn(async move { followed.follow_absent_users().await });
     let links = services.admin.links().clone();
     tasks.spawn(async move { links.run().await });
     let control = admin_threads

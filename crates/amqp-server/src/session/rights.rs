@@ -73,14 +73,28 @@ impl Session {
         let Some(actor) = renewed.filter(|actor| actor.subject() == self.client.actor().subject()) else {
             return self.refuse(wire, 0, cause, &refuse::not_allowed("the new secret was refused"));
         };
-        if let Err(refusal) = self.client.replace_actor(actor.clone()) {
+        if let Err(refusal) = self.become_actor(wire, actor) {
             return self.refuse(wire, 0, cause, &refusal);
         }
-        self.link.0.actor.store(Arc::new(actor));
-        self.publisher = Publisher::default();
-        self.recheck(wire);
         if self.phase == Phase::Open {
             self.send_to_connection(connection::AMQPMethod::UpdateSecretOk(connection::UpdateSecretOk {}));
         }
+    }
+
+    /// A re-check has changed the login's groups, or ended it.
+    pub(crate) fn follow_login(&mut self, wire: &mut Wire, actor: Result<Actor, Refusal>) {
+        if self.phase == Phase::Open
+            && let Err(refusal) = actor.and_then(|actor| self.become_actor(wire, actor))
+        {
+            self.refuse(wire, 0, MethodId::NONE, &refusal);
+        }
+    }
+
+    fn become_actor(&mut self, wire: &mut Wire, actor: Actor) -> Result<(), Refusal> {
+        self.client.replace_actor(actor.clone())?;
+        self.link.0.actor.store(Arc::new(actor));
+        self.publisher = Publisher::default();
+        self.recheck(wire);
+        Ok(())
     }
 }

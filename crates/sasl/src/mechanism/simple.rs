@@ -53,9 +53,9 @@ fn oauth_bearer(response: &[u8]) -> Result<Credentials, MechanismError> {
     }
 }
 
-/// RFC 4422, appendix A. Go's AMQP client sends a filler where the authorization identity belongs.
+/// RFC 4422, appendix A. Go's client, php-amqp and programs on rabbitmq-c send a filler for the authorization identity.
 fn external(response: &[u8]) -> Result<Credentials, MechanismError> {
-    let acting_as = if response == b"\0*\0*" { "" } else { text(response)? };
+    let acting_as = if [&b"\0*\0*"[..], b"guest", b"EXTERNAL"].contains(&response) { "" } else { text(response)? };
     Ok(Credentials::new("", Proof::External).acting_as(acting_as))
 }
 

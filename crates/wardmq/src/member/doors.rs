@@ -13,7 +13,7 @@ use wardmq_amqp_server::Server;
 use wardmq_cluster::{Caller, Door, Entrance};
 use wardmq_rabbitmq_compat::ROUTES;
 use wardmq_sasl::{Logins, SetupError};
-use wardmq_transport::{ConnectionLimit, Feed, Greeting, Listener, LogThrottle, Socket, Stream, serve_amqp};
+use wardmq_transport::{ConnectionLimit, Feed, Greeting, Listener, LogThrottle, Socket, Stream, Tls, serve_amqp};
 
 use crate::config::Config;
 use crate::listeners;
@@ -25,6 +25,8 @@ pub(super) struct Frame {
     pub(super) connections: ConnectionLimit,
     /// The most clients that one door holds before they have logged in.
     pub(super) max_clients: usize,
+    /// Those of this node, whose revocation lists hold for the clients of every node.
+    pub(super) certificates: Vec<Tls>,
 }
 
 pub(super) struct Doors {
@@ -50,17 +52,18 @@ impl Doors {
             return Ok(feed.clone());
         }
         let ((listener, feed), admin) = (Listener::fed(self.frame.max_clients), self.admin.clone());
+        let watching = |authenticator| listeners::watching(authenticator, &self.frame.certificates);
         match door {
             Door::Amqp { chain, mechanisms } => {
                 let (mut greeting, amqp) =
-                    (Greeting::new(self.logins.authenticator(chain, mechanisms)?), self.amqp.clone());
+                    (Greeting::new(watching(self.logins.authenticator(chain, mechanisms)?)), self.amqp.clone());
                 self.config.amqp.apply_to(&mut greeting);
                 greeting.connections = self.frame.connections.clone();
                 listeners::introduce(&mut greeting, amqp.broker());
                 tasks.spawn_on(serve_amqp(listener, greeting, move |client| amqp.serve(client)), &self.main_threads)
             }
             Door::Http { chain } => {
-                let authenticator = self.logins.authenticator(chain, &[""; 0])?;
+                let authenticator = watching(self.logins.authenticator(chain, &[""; 0])?);
                 tasks.spawn_on(
                     wardmq_http_api::serve_http(listener, authenticator, admin, ROUTES),
                     &self.frame.admin_threads,

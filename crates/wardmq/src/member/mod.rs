@@ -92,8 +92,12 @@ async fn serve(
     let bound = listeners::bind_all(plans, config, Needs::MEMBER, |settings| {
         admin_threads.within(|| Listener::bind(settings))
     })?;
-    let mut frame =
-        Frame { admin_threads: admin_threads.handle(), connections: bound.connections.clone(), max_clients: 1 };
+    let mut frame = Frame {
+        admin_threads: admin_threads.handle(),
+        connections: bound.connections.clone(),
+        max_clients: 1,
+        certificates: certificates.clone(),
+    };
     let listeners = listeners::describe(&bound.listeners);
     for (listener, speaks) in bound.listeners {
         frame.max_clients = frame.max_clients.max(listener.max_clients());

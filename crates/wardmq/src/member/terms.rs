@@ -94,6 +94,8 @@ impl Terms<'_> {
         let logins = startup::open_logins(self.args, &config, self.registry, engine, self.data_dir).await?;
         let (mut timers, broker) = (JoinSet::new(), engine.broker.clone());
         timers.spawn(async move { broker.run().await });
+        let followed = logins.clone();
+        timers.spawn(async move { followed.follow_absent_users().await });
         let links = engine.admin.links().clone();
         timers.spawn(async move { links.run().await });
         let doors = Doors::new(self.frame.clone(), config, logins, engine.admin.clone(), engine.amqp.clone());

@@ -36,6 +36,7 @@ impl Proxy {
         let plans = listeners::plan(&config, &logins)?;
         ensure!(plans.iter().any(|plan| plan.protocol == Protocol::Amqp), "a proxy needs a [[listener]] for AMQP");
         if !self.check {
+            proxy.report_on(logins);
             return proxy::run(proxy, plans, &config, signals).await;
         }
         let warnings = proxy::warnings(&plans, &proxy);
