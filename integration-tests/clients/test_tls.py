@@ -116,3 +116,10 @@ def test_only_a_trusted_balancer_names_the_client(make_wardmq):
     headless.write(PROTOCOL)
     untrusted.write(header, PROTOCOL)
     assert (headless.read_to_end(), untrusted.read_to_end()) == (b"", PROTOCOL)
+
+
+def test_a_balancers_own_check_may_name_a_family_and_no_addresses(make_wardmq):
+    broker = make_wardmq(BALANCED.format(port=free_port())).start()
+    check = Wire(pika.ConnectionParameters("127.0.0.1", broker.amqp_port))
+    check.write(b"\r\n\r\n\0\r\nQUIT\n\x20\x11\0\0")
+    assert b"PLAIN" in check.greet().mechanisms

@@ -63,8 +63,6 @@ def test_a_local_shovel_stops_when_a_right_goes_and_goes_on_when_it_returns(near
     eventually(lambda: ready(ann, "out"), 2)
     assert (ready(bob, "in"), metric(near, "links_down", namespace="/")) == (0, 1)
     assert [each["kind"] for each in near.json("route", "list", "--suspended")] == ["shovel"]
-    exported = api(near, "GET", "definitions").json()
-    assert (exported["parameters"], exported["left_out"]) == ([], ['shovel "s" in namespace "/"'])
     near.cli("grant", "ann", "publish", "queue", "in", user="bob")
     assert numbers(take(bob, "in", 2)) == [2, 3]
 
@@ -73,6 +71,59 @@ def test_it_cannot_put_another_name_on_a_message(near, shared):
     put_shovel(near, "s", "ann", src_queue="out", dest_queue="in", dest_publish_properties={"user_id": "bob"}).checked()
     fill(near, "out", [1], "ann")
     assert take(shared[1], "in", 1)[0][1].user_id is None
+
+
+def test_an_export_does_not_lend_it_an_importers_rights(near, shared):
+    exported = api(near, "GET", "definitions").json()
+    assert (exported["parameters"], exported["left_out"]) == ([], ['shovel "s" in namespace "/"'])
+
+
+@pytest.mark.parametrize("way", ["shovel", "move"])
+def test_no_key_of_a_message_steers_anothers_dead_letters(near, shared, way):
+    ann, bob = shared
+    bob.queue_declare("secret")
+    bob.queue_declare("wait", arguments={"x-dead-letter-exchange": ""})
+    near.cli("grant", "ann", "publish", "queue", "wait", user="bob")
+    ann.exchange_declare("mine", "fanout")
+    ann.queue_declare("feed")
+    ann.queue_bind("feed", "mine")
+    ann.basic_publish("mine", "secret", b"1", pika.BasicProperties(headers={"CC": ["secret"], "BCC": ["secret"]}))
+    if way == "move":
+        near.cli("queue", "move", "feed", "--to", "wait", user="ann")
+    else:
+        put_shovel(near, "t", "ann", src_queue="feed", dest_queue="wait").checked()
+    eventually(lambda: ready(bob, "wait"), 1)
+    bob.basic_reject(bob.basic_get("wait")[0].delivery_tag, requeue=False)
+    eventually(lambda: ready(bob, "wait"), 1)
+    assert ready(bob, "secret") == 0
+
+
+def test_a_teams_shovel_keeps_to_its_makers_limits_and_is_no_longer_a_leavers(near):
+    near.add_user("ann", "apps")
+    near.cli("team", "add", "pay", "--member", "ann")
+    for name in "pay.a", "pay.b":
+        near.cli("queue", "create", name, user="ann")
+    near.cli("user", "set", "ann", "--max-connections", "1")
+    put_shovel(near, "s", "ann", src_queue="pay.a", dest_queue="pay.b").checked()
+    expect_shovel(near, "s", "terminated", "limit")
+    near.cli("group", "leave", "pay", "ann")
+    expect_shovel(near, "s", "running")
+    assert api(near, "DELETE", "parameters/shovel/%2F/s", user="ann").status == 401
+
+
+def test_its_own_queue_is_not_fed_for_an_author_who_has_lost_the_right(near, shared):
+    ann, bob = shared
+    bob.exchange_declare("news", "fanout", durable=True)
+    near.cli("grant", "ann", "bind", "exchange", "news", user="bob")
+    for user in "ann", "guest":
+        put_shovel(near, "t", user, src_exchange="news", dest_queue="in").checked()
+        expect_shovel(near, "t", "running")
+    [hers] = [each["name"] for each in near.json("queue", "list", user="ann") if each["name"].startswith("amq.")]
+    near.cli("revoke", "ann", "bind", "exchange", "news", user="bob")
+    eventually(lambda: len(near.json("queue", "list")), 4)
+    expect_shovel(near, "t", "running")
+    bob.basic_publish("news", "", b"1")
+    assert (numbers(take(bob, "in", 1)), ready(ann, hers)) == ([1], 0)
 
 
 def test_it_outlasts_its_author(near, shared):
@@ -108,6 +159,7 @@ def test_only_admins_name_an_address(near):
     for side in "src_uri", "dest_uri":
         for uri in near.url("ann"), ["amqp://", near.url("ann")]:
             assert put_shovel(near, "s", "ann", src_queue="a", dest_queue="b", **{side: uri}).status in (400, 401)
+    assert put_shovel(near, "s", "ann", src_queue="a", dest_queue="b", dest_keep_keys=True).status == 401
     upstream = {"value": {"uri": near.url("ann")}}
     assert api(near, "PUT", "parameters/federation-upstream/%2F/up", upstream, "ann").status == 401
     assert api(near, "GET", "parameters").json() == []
@@ -196,15 +248,18 @@ def test_an_end_that_is_away_or_refuses_shows_and_costs_no_delivery(near, far):
     far.add_user("relay", "admins")
     api(near, "DELETE", "shovels/vhost/%2F/s/restart").checked()
     eventually(lambda: shovel(near, "s")["blocked_status"], "blocked")
-    assert "blocked" in near.cli("shovel", "list").stdout
+    assert "blocked" in near.cli("shovel", "list").stdout and "Links that are down" in near.cli("status").stdout
     found = []
     eventually(lambda: found.extend(numbers(take(channel, "in"))) or sorted(found), list(range(5)))
     eventually(lambda: (metric(near, "link_up"), metric(near, "link_forwarded_total")), (1, 5))
 
 
-def test_a_destination_queue_that_is_deleted_loses_nothing(near):
+@pytest.mark.parametrize(
+    "target", [{"dest_queue": "in", "dest_predeclared": True}, {"dest_exchange": "", "dest_exchange_key": "in"}]
+)
+def test_a_destination_queue_that_is_deleted_loses_nothing(near, target):
     channel = declared(near, "out", "in")
-    put_shovel(near, "s", src_queue="out", dest_queue="in", dest_predeclared=True).checked()
+    put_shovel(near, "s", src_queue="out", **target).checked()
     expect_shovel(near, "s", "running")
     channel.queue_delete("in")
     fill(near, "out", range(3))
@@ -222,6 +277,69 @@ def test_an_exchange_source_misses_nothing_while_the_shovel_is_down(near, far):
     assert numbers(take(near.start("--dev").channel(), "in", 1)) == [1]
     near.cli("shovel", "delete", "s")
     assert far.json("queue", "list") == []
+
+
+def test_a_change_to_its_source_deletes_nothing_that_waits(near, far):
+    there, fields = far.channel(), {"src_exchange": "events", "dest_queue": "in", "dest_predeclared": True}
+    there.exchange_declare("events", "fanout", durable=True)
+    put_shovel(near, "s", src_uri=far.url(), **fields).checked()
+    expect_shovel(near, "s", "terminated", "destination")
+    there.basic_publish("events", "", b"1")
+    put_shovel(near, "s", src_uri=[f"amqp://127.0.0.1:{free_port()}", far.url()], **fields).checked()
+    assert numbers(take(declared(near, "in"), "in", 1)) == [1]
+    near.cli("queue", "delete", "in", "--yes")
+    there.basic_publish("events", "", b"2")
+    put_shovel(near, "s", src_uri=far.url(), src_exchange_key="other", **fields).checked()
+    eventually(lambda: sorted(each["messages"] for each in far.json("queue", "list")), [0, 1])
+
+
+def test_restarts_while_the_destination_refuses_cost_only_one_message_its_deliveries(near, far):
+    declared(far, "out", arguments={"x-queue-type": "quorum", "x-delivery-limit": 1})
+    fill(far, "out", range(50))
+    declared(near, "in", arguments={"x-max-length": 0, "x-overflow": "reject-publish"})
+    put_shovel(near, "s", src_uri=far.url(), src_queue="out", dest_queue="in").checked()
+    for _ in range(2):
+        eventually(lambda: shovel(near, "s")["blocked_status"], "blocked")
+        assert far.json("queue", "show", "out")["messages_unacknowledged"] == 1
+        near.restart()
+
+
+def test_a_stream_here_is_read_on_from_its_place_without_being_told(near):
+    channel = declared(near, "log", arguments={"x-queue-type": "stream"})
+    put_shovel(
+        near, "s", src_queue="log", dest_queue="in", dest_queue_args={"x-max-length": 1, "x-overflow": "reject-publish"}
+    ).checked()
+    expect_shovel(near, "s", "running")
+    fill(near, "log", [0])
+    eventually(lambda: (ready(channel, "in"), shovel(near, "s")["pending"]), (1, 0))
+    fill(near, "log", [1, 2])
+    assert take_until(near.restart().channel(), "in", 2) == [0, 1, 2]
+
+
+def test_a_queue_does_not_expire_while_a_shovel_feeds_it(near):
+    channel = declared(near, "out")
+    put_shovel(
+        near, "s", src_queue="out", dest_queue="in", dest_queue_args={"x-expires": 50}, dest_keep_keys=True
+    ).checked()
+    channel.queue_bind("out", "amq.topic", "#")
+    channel.basic_publish("amq.topic", "order.new", b"1")
+    eventually(lambda: shovel(near, "s")["forwarded"], 1)
+    channel.queue_declare("control", arguments={"x-expires": 500})
+    eventually(lambda: [each["name"] for each in near.json("queue", "list")], ["in", "out"])
+    method = channel.basic_get("in", auto_ack=True)[0]
+    assert (method.exchange, method.routing_key) == ("amq.topic", "order.new")
+    near.cli("shovel", "delete", "s")
+    eventually(lambda: [each["name"] for each in near.json("queue", "list")], ["out"])
+
+
+def test_a_mistake_is_refused_without_its_password(near):
+    assert put_shovel(near, "s", src_queue="round").status == 400
+    for path, body in (
+        ("parameters/shovel/%2F/s", "amqp://u:s3cr@h"),
+        ("definitions", {"parameters": ["amqp://u:s3cr@h"]}),
+    ):
+        answer = api(near, "POST" if path == "definitions" else "PUT", path, body)
+        assert answer.status == 400 and b"s3cr" not in answer.content
 
 
 def test_a_stream_is_copied_once_across_a_restart(near):

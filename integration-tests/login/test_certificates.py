@@ -1,13 +1,15 @@
 """EXTERNAL and the certificate module, over real TLS."""
 
 import ssl
+import subprocess
 
 import pika
 import pytest
 from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from logging_in import Client, listeners, module, refusal, start, table
 
-from harness import free_port
+from harness import eventually, free_port
 
 NAMES = {
     "cn": "till-7",
@@ -102,3 +104,22 @@ def test_a_certificate_and_a_password_together(broker, holding, authority):
         alices().sasl("EXTERNAL", "")
     with refusal(broker, "two different users"):
         alices().plain("bob", passwords["bob"])
+
+
+@pytest.mark.parametrize("filler", ["guest", "EXTERNAL", "\0*\0*"])
+def test_what_clients_send_for_want_of_a_name_is_ignored(broker, holding, till, filler):
+    Client(broker, tls=holding(till), port=broker.ports["cn"]).sasl("EXTERNAL", filler).assert_is("pki/till-7")
+
+
+def test_the_log_says_how_to_replace_a_version_1_certificate(broker, holding, authority, tmp_path):
+    (tmp_path / "ca.key").write_bytes(authority.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    for command in (
+        "req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout old.key -out old.csr -subj /CN=old",
+        f"x509 -req -in old.csr -CA {authority.pem} -CAkey ca.key -set_serial 7 -out old.pem",
+    ):
+        subprocess.run(["openssl", *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    if x509.load_pem_x509_certificate((tmp_path / "old.pem").read_bytes()).version != x509.Version.v1:
+        pytest.skip("this OpenSSL makes no version 1 certificates")
+    with pytest.raises(ssl.SSLError):
+        Client(broker, tls=holding((tmp_path / "old.pem", tmp_path / "old.key")), port=broker.ports["cn"]).sock.recv(1)
+    eventually(lambda: "extendedKeyUsage=clientAuth" in broker.log())

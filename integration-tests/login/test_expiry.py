@@ -103,3 +103,12 @@ def test_a_replaced_password_ends_its_connections_and_no_others(broker):
     broker.cli("user", "passwd", "replaced", "--password-stdin", stdin="new-s3cret")
     on_password.expect_end()
     on_token.sync()
+
+
+def test_a_token_that_is_larger_than_a_frame_renews_a_login(make_wardmq):
+    broker = start(make_wardmq, jwt_module(secret_file="secret"), files={"secret": JWT_SECRET})
+    large = token("alice", groups=["dev", *(f"group-{number:020}" for number in range(300))])
+    assert len(large) > 11_000
+    connection = broker.connect("alice", large, frame_max=8192)
+    connection.update_secret(large, "renewal")
+    connection.channel().queue_declare("jobs")

@@ -94,6 +94,8 @@ def test_nothing_is_missing_with_a_publisher_running_throughout(wardmq, old):
         assert all(each["here"] >= backlog for each in migrate(wardmq, old)["queues"].values())
         early = migrate(wardmq, old, "--finish", status=1)
         assert early["queues"]["quorum"]["problem"] == "messages still arrive in RabbitMQ"
+    assert [each.split()[0] for each in migrate(wardmq, old, "--finish", status=1)["clients"]] == ['"app"'] * 3
+    old.disconnect()
     end = migrate(wardmq, old, "--finish")
     count = confirmed[-1] + 1
     assert [(each["there"], each["here"]) for each in end["queues"].values()] == [(0, count)] * 2
@@ -103,7 +105,7 @@ def test_nothing_is_missing_with_a_publisher_running_throughout(wardmq, old):
         assert numbers(arrived) == list(range(count))
         arrived[-1][1].headers.pop("x-delivery-count", None)
         assert arrived[-1][1] == PROPERTIES
-        assert ready(channel, kind) == 0
+        assert (arrived[-1][0].exchange, arrived[-1][0].routing_key, ready(old.channel(), kind)) == ("orders", "", 0)
 
 
 def test_a_stream_is_copied_once_and_other_queues_are_named(wardmq, old):
@@ -120,10 +122,15 @@ def test_a_stream_is_copied_once_and_other_queues_are_named(wardmq, old):
     assert list(migrate(wardmq, old, "-n", "shop")["queues"]) == ["q" * 255]
     assert numbers(take(wardmq.channel("mover", namespace="shop"), "q" * 255)) == [7]
     assert ready(wardmq.channel("app"), "log") == 0
-    for flags in [], ["--finish"], ["--finish"]:
-        queues = migrate(wardmq, old, *flags)["queues"]
-        assert queues["log"]["here"] == 500 and "auto-delete" in queues["fleeting"]["left_because"]
-    assert ready(channel, "fleeting") == 1
+    channel.queue_bind("log", "amq.fanout")
+    with publishing(channel, "amq.fanout", 500) as confirmed:
+        for _ in range(2):
+            migrate(wardmq, old)
+    old.disconnect()
+    for _ in range(2):
+        queues = migrate(wardmq, old, "--finish")["queues"]
+        assert queues["log"]["here"] == confirmed[-1] + 1 and "auto-delete" in queues["fleeting"]["left_because"]
+    assert ready(old.channel(), "fleeting") == 1
 
 
 def test_links_that_fetch_from_elsewhere_wait_for_the_finish(wardmq, old, broker):
@@ -148,6 +155,20 @@ def test_a_queue_that_cannot_be_drained_is_named_and_keeps_its_messages(wardmq, 
     assert "exclusive" in migrate(wardmq, old, status=1)["queues"]["held"]["problem"]
     holder.close()
     assert migrate(wardmq, old)["queues"]["held"]["here"] == 3
+
+
+def test_a_policy_here_that_would_discard_and_a_message_in_a_clients_hands_stop_it(wardmq, old):
+    declare(old, "q")
+    fill(old, "q", range(50))
+    holder = old.channel("app")
+    holder.basic_get("q")
+    wardmq.cli("policy", "set", "short", ".", "max-length=10", "--yes")
+    stuck = migrate(wardmq, old, status=1)["queues"]["q"]
+    assert (stuck["there"], "short" in stuck["problem"]) == (49, True)
+    wardmq.cli("policy", "delete", "short")
+    assert migrate(wardmq, old, "--finish", status=1)["clients"]
+    old.disconnect()
+    assert migrate(wardmq, old, "--finish")["queues"]["q"]["here"] == 50
 
 
 def test_a_mistake_is_named_before_anything_changes(wardmq, old, broker):

@@ -1,11 +1,9 @@
 //! Shovels and federation: their definitions, which are parameters, and how their links are doing.
 
-use std::collections::HashSet;
-
 use serde_json::{Value, json};
 use wardmq_access::{Actor, Kind};
 use wardmq_audit::Event;
-use wardmq_broker::{Declaration, ParameterInfo, ParameterSpec, Reach, Repeat};
+use wardmq_broker::{Declaration, ParameterInfo, ParameterSpec, Repeat};
 use wardmq_shovel::{LinkInfo, LinkName, Links, SHOVEL, Status, UPSTREAM, read_parameter, shown_value};
 
 use crate::error::{Error, Result};
@@ -62,14 +60,11 @@ impl Visibility<'_> {
         self.admin.broker().parameters(namespace).iter().filter(|it| self.sees(it)).map(ShownParameter::of).collect()
     }
 
-    /// Those that an import would not widen to the importer's rights, and the names of the others.
+    /// Those of administrators, and the names of the others. A shovel goes by names, so with an importer's rights it
+    /// would serve whoever has those names later.
     pub fn parameters_to_export(self, namespace: &str) -> (Vec<ShownParameter>, Vec<String>) {
-        let routes = self.admin.broker().shovel_routes(namespace).into_iter();
-        let limited: HashSet<_> =
-            routes.filter(|route| route.reach != Reach::All).filter_map(|route| route.key).collect();
-        let is_whole = |it: &ParameterInfo| {
-            !it.entitled.is_empty() && (it.spec.component != SHOVEL || !limited.contains(&it.spec.name))
-        };
+        let is_admin = |author: &Actor| !author.is_pinned() && self.admin.access().is_admin(author);
+        let is_whole = |it: &ParameterInfo| it.entitled.iter().any(is_admin);
         let seen = self.admin.broker().parameters(namespace).into_iter().filter(|it| self.sees(it));
         let (whole, others): (Vec<_>, Vec<_>) = seen.partition(is_whole);
         let others = others.iter().map(|it| format!("{:?} in namespace {namespace:?}", it.spec));

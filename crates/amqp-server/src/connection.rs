@@ -80,7 +80,7 @@ pub(crate) fn open_inside(
     let handshake = Handshake { peer, mechanism: "internal".into(), tuning, client_properties, connected_at };
     let capabilities =
         Capabilities { frame_max: tuning.frame_max, cancel_notify: true, blocked_notify: true, live_prefetch: false };
-    let session = Session::open(shared, client.into_relay(), capabilities, handshake)?;
+    let session = Session::open(shared, client, capabilities, handshake)?;
     let wire = Wire::new(tuning, shared.broker.settings().max_message_size);
     let socket = Socket::new(stream, Vec::new(), wire.largest_frame());
     Ok(Connection::new(&shared.broker, (socket, wire, session), (None, Peer::default()), tuning))

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::DuplexStream;
-use wardmq_access::Actor;
-use wardmq_broker::{Broker, refuse};
+use wardmq_broker::{Broker, Client, refuse};
 use wardmq_protocol::Refusal;
 use wardmq_transport::Stream;
 
@@ -48,11 +47,10 @@ impl Server {
 
     /// Opens a connection for a shovel or a federation link, which then meets every check that a client's does. What
     /// it returns begins with `connection.open-ok`, and has the default limits.
-    pub fn connect_inside(&self, actor: &Actor, namespace: &str, name: &str) -> Result<DuplexStream, Refusal> {
+    pub fn connect_inside(&self, relay: Client, name: &str) -> Result<DuplexStream, Refusal> {
         let serving = Arc::clone(&self.serving).try_read_owned().map_err(|_| refuse::shutting_down())?;
         let (near, far) = tokio::io::duplex(INSIDE_BUFFER);
-        let client = self.shared.broker.client(actor, namespace)?;
-        let connection = connection::open_inside(&self.shared, client, name, Stream::Right(Box::new(far)))?;
+        let connection = connection::open_inside(&self.shared, relay, name, Stream::Right(Box::new(far)))?;
         tokio::spawn(async move {
             _ = connection.serve().await;
             drop(serving);

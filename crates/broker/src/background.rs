@@ -90,8 +90,15 @@ fn tend(services: &Services, namespace: &Arc<Namespace>, queue: &Arc<Queue>, now
     locked.timer_fired();
     if locked.is_abandoned() {
         drop(locked);
-        Edit::tidy(services, namespace, |edit| edit.delete_queue_if(queue, |locked| locked.is_abandoned()));
+        // What a shovel has brought is gone from its source, and its consumers may not have come over yet.
+        let is_fed = namespace.read().parameters.values().any(|shovel| shovel.spec.leads_into(queue));
+        if !is_fed {
+            Edit::tidy(services, namespace, |edit| edit.delete_queue_if(queue, |locked| locked.is_abandoned()));
+        }
         locked = queue.lock(&services.store, now);
+        if is_fed {
+            locked.touch();
+        }
     }
     locked.advance(followup);
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use wardmq_access::{Actor, Kind, Target};
+use wardmq_access::{Actor, Kind, Resource, Target};
 
 use crate::controls::Authors;
 use crate::resource::QueueOrExchange;
@@ -57,6 +57,12 @@ pub struct ParameterSpec {
 }
 
 impl ParameterSpec {
+    pub(crate) fn leads_into(&self, it: &impl Resource) -> bool {
+        self.destination
+            .as_ref()
+            .is_some_and(|end| (end.kind(), &*end.namespace, &*end.name) == (it.kind(), it.namespace(), it.name()))
+    }
+
     pub(crate) fn ends(&self) -> impl Iterator<Item = &LocalEnd> {
         self.source.iter().chain(&self.destination)
     }

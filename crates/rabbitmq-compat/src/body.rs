@@ -6,6 +6,7 @@ use axum::extract::{FromRequest, Request};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use wardmq_admin::hide_password;
 use wardmq_admin::table::flag;
 use wardmq_http_api::read_body;
 
@@ -23,7 +24,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
         let bytes: Bytes = read_body(request).await?;
         let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes).trim_ascii();
         let parsed = serde_json::from_slice(if text.is_empty() { b"{}" } else { text });
-        parsed.map(Self).map_err(|error| Failure::invalid(format_args!("the body cannot be used: {error}")))
+        parsed.map(Self).map_err(|error| Failure::invalid(hide_password(&format!("the body cannot be used: {error}"))))
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use wardmq_access::{check_name_ends, check_pattern_ends};
 use wardmq_admin::table::{Object, flag, object};
-use wardmq_admin::{BindingEntry, Change, Error, ExchangeEntry, PolicyEntry, QueueEntry, Result};
+use wardmq_admin::{BindingEntry, Change, Error, ExchangeEntry, PolicyEntry, QueueEntry, Result, hide_password};
 use wardmq_http_api::Secret;
 use wardmq_user_store::{PasswordHash, Permission, TopicPermission};
 
@@ -78,7 +78,7 @@ impl Definitions {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
         let unreadable =
-            |error| Error::invalid(format_args!("this is not a definitions file that can be read: {error}"));
+            |error| Error::invalid(hide_password(&format!("this is not a definitions file that can be read: {error}")));
         let keys: BTreeMap<String, IgnoredAny> = serde_json::from_str(text).map_err(unreadable)?;
         let mut unknown_keys = Vec::new();
         for key in keys.keys().filter(|key| !LISTS.contains(&key.as_str())) {

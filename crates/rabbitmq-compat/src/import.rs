@@ -137,7 +137,7 @@ impl<'a> Importer<'a> {
         }
         carry_global_parameters(&mut this.change, &file.global_parameters, &mut this.report)?;
         for route in &file.left_out {
-            let reason = "the export left it out, since it is suspended or carries only some messages";
+            let reason = "the export left it out, since it is suspended, or acts with narrower rights than an import would give it";
             this.report.omit(route.escape_debug(), reason);
         }
         for key in &file.unknown_keys {

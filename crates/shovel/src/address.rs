@@ -46,8 +46,8 @@ fn password_in(uri: &str) -> Option<Range<usize>> {
     Some(start + uri.get(start..end)?.find(':')? + 1..end)
 }
 
-/// The same URI with [`MASK`] in place of its password.
-pub(crate) fn hide_password(uri: &str) -> String {
+/// The same text with `****` in place of its password.
+pub fn hide_password(uri: &str) -> String {
     password_in(uri).map_or_else(|| uri.into(), |secret| [&uri[..secret.start], MASK, &uri[secret.end..]].concat())
 }
 

@@ -25,6 +25,8 @@ pub(crate) struct Caller {
     /// What listings call its connections.
     pub(crate) name: String,
     pub(crate) large_room: LargeRoom,
+    /// Where all goes that it publishes on this broker.
+    pub(crate) only_queue: Option<String>,
 }
 
 /// Dropping it sends what is left, and closes it.
@@ -54,7 +56,10 @@ impl Caller {
         let socket = match (&address.remote, &self.inside) {
             (Some(remote), _) => dial(remote, &address.vhost, &self.name).await?,
             (None, Some((server, actor))) => Socket {
-                stream: Box::new(server.connect_inside(actor, &address.vhost, &self.name)?),
+                stream: Box::new(server.connect_inside(
+                    server.broker().client(actor, &address.vhost)?.into_relay(self.only_queue.clone()),
+                    &self.name,
+                )?),
                 unread: Vec::new(),
                 frame_max: Tuning::default().frame_max,
                 heartbeat: 0,

@@ -19,9 +19,12 @@ pub struct Depth {
 pub struct Counter(Connection);
 
 impl Counter {
+    /// The name that its connection gives.
+    pub const NAME: &str = "wardmq migrate";
+
     /// No error holds the password.
     pub async fn connect(uri: &str) -> Result<Self, Failure> {
-        let caller = Caller { inside: None, name: "wardmq migrate".into(), large_room: Default::default() };
+        let caller = Caller { inside: None, name: Self::NAME.into(), large_room: Default::default(), only_queue: None };
         caller.connect(&[Address::parse(uri).map_err(Failure::new)?]).await.map(Self)
     }
 

@@ -18,7 +18,7 @@ mod socket;
 mod status;
 mod window;
 
-pub use address::is_remote;
+pub use address::{hide_password, is_remote};
 pub use counting::{Counter, Depth};
 pub use definition::{COMPONENTS, Invalid, SHOVEL, UPSTREAM, read_parameter, shown_value};
 pub use failure::Failure;

@@ -204,10 +204,12 @@ impl Links {
             restart == Some(name) || !wanted.get(name).is_some_and(|recipe| recipe.is_same_as(&link.recipe))
         };
         for (name, link) in links.extract_if(.., is_outdated).collect::<Vec<_>>() {
-            let goes_on = wanted.get(&name).is_some_and(|next| link.recipe.is_continued_by(next));
-            running
-                .ending
-                .insert((namespace.into(), name), link.end(if goes_on { Ending::Pause } else { Ending::Retire }));
+            let why = match wanted.get(&name) {
+                Some(next) if link.recipe.is_continued_by(next) => Ending::Pause,
+                Some(_) => Ending::Replace,
+                None => Ending::Retire,
+            };
+            running.ending.insert((namespace.into(), name), link.end(why));
         }
         wanted.retain(|name, _| !links.contains_key(name));
         let mut federated = links.keys().filter(|name| !matches!(name, LinkName::Shovel(_))).count();
@@ -241,7 +243,8 @@ impl Links {
             Recipe::Federation(..) => Actor::of(&broker.access().policy(), SubjectId::ADMINS),
         };
         let large_room = running.large_rooms.entry(actor.subject().cloned()).or_default().clone();
-        let caller = Caller { inside: Some((self.server.clone(), actor)), name: name.to_string(), large_room };
+        let caller =
+            Caller { inside: Some((self.server.clone(), actor)), name: name.to_string(), large_room, only_queue: None };
         let before = running.ending.get(&(namespace.into(), name.clone())).cloned();
         let label = format!("{name} in {namespace}");
         match (&link.recipe, name) {

@@ -25,6 +25,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE_WHEN_FULL: Duration = Duration::from_secs(1);
 /// How long a link that is told to end waits for its confirms, so that nothing is sent twice.
 const LAST_CONFIRMS: Duration = Duration::from_secs(2);
+const TRIAL_TAG: &str = "ctag-shovel-trial";
 const CLEAN_UP: Duration = Duration::from_secs(3);
 /// How often a link that waits for demand looks, at first and at last.
 const DEMAND_POLL: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(250)];
@@ -34,6 +35,8 @@ const DEMAND_POLL: [Duration; 2] = [Duration::from_millis(2), Duration::from_mil
 pub(crate) enum Ending {
     /// It, or one like it, will go on later.
     Pause,
+    /// One with another source takes its place. What it has made for itself goes, unless messages wait there.
+    Replace,
     /// What it has made for itself is to go too.
     Retire,
 }
@@ -45,10 +48,26 @@ pub(crate) struct Source {
     pub(crate) tag: String,
     pub(crate) arguments: Table,
     pub(crate) prefetch: u16,
+    /// Whether it takes one message only, until that has arrived. Each that goes back uses up its delivery limit.
+    pub(crate) is_on_trial: bool,
     /// How many messages to move in all, if there is an end.
     pub(crate) limit: Option<u64>,
     /// Work that goes with it, and ends only by failing.
     pub(crate) companions: JoinSet<Failure>,
+}
+
+impl Source {
+    fn current_tag(&self) -> String {
+        if self.is_on_trial { TRIAL_TAG.into() } else { self.tag.clone() }
+    }
+
+    /// The new consumer comes first, or an auto-delete queue would go.
+    fn end_trial(&mut self) {
+        self.is_on_trial = false;
+        self.connection.send(Request::Prefetch(self.prefetch));
+        self.connection.send(Request::Consume { queue: &self.queue, tag: &self.tag, arguments: &self.arguments });
+        self.connection.send(Request::Cancel(TRIAL_TAG));
+    }
 }
 
 /// What is particular to one kind of link.
@@ -63,8 +82,8 @@ pub(crate) trait Plan: Send + Sync + 'static {
 
     fn open_destination(&mut self) -> impl Future<Output = Result<Connection, Failure>> + Send;
 
-    /// Appends the message's publish. Returns false for one that is to be dropped.
-    fn forward(&mut self, message: &Message, from: &Connection, to: &Connection, out: &mut Vec<u8>) -> bool;
+    /// Appends the message's publish. Or nothing, for one that is to be dropped.
+    fn forward(&mut self, message: &Message, from: &Connection, to: &Connection, out: &mut Vec<u8>);
 
     /// Whether to consume now.
     fn has_demand(&self) -> bool {
@@ -136,11 +155,16 @@ impl<P: Plan> Pump<P> {
             flow.acknowledge(source);
             flow.window.confirmed_tags().for_each(|tag| source.connection.send(Request::Ack { tag, multiple: false }));
         }
+        let mut cleans_up = why == Ending::Retire;
+        if let Some(Source { connection, queue, .. }) = source.as_mut().filter(|_| why == Ending::Replace) {
+            let found = timeout(CLEAN_UP, connection.find(Request::FindQueue(queue))).await;
+            cleans_up = flow.window.len() == 0 && matches!(found, Ok(Ok(Some(reply))) if reply.messages == 0);
+        }
         drop((destination, std::mem::take(&mut flow.window)));
         if let Some(Source { connection, .. }) = source {
             connection.close().await;
         }
-        if why == Ending::Retire {
+        if cleans_up {
             let cleaned =
                 timeout(CLEAN_UP, flow.plan.clean_up()).await.unwrap_or_else(|_| Err(Failure::new("no answer")));
             if let Err(failure) = cleaned {
@@ -160,7 +184,7 @@ impl<P: Plan> Pump<P> {
             let flow = &mut self.flow;
             self.destination = None;
             let (Fault::Source(failure) | Fault::Destination(failure)) = &fault;
-            let lacks_a_right = failure.is(ReplyCode::AccessRefused) || failure.is(ReplyCode::NotAllowed);
+            let lacks_a_right = failure.is(ReplyCode::AccessRefused);
             if (lacks_a_right && flow.plan.try_next_author()) | matches!(fault, Fault::Source(_)) {
                 // This broker takes messages back from a link without counting that.
                 let is_remote = self.source.take().is_none_or(|source| source.connection.address.remote.is_some());
@@ -188,8 +212,9 @@ impl<P: Plan> Pump<P> {
             None => {
                 let mut source = flow.plan.open_source().await.map_err(Fault::Source)?;
                 flow.remaining = flow.remaining.or(source.limit);
-                let prefetch =
+                source.prefetch =
                     flow.remaining.map_or(source.prefetch, |most| most.clamp(1, source.prefetch.into()) as u16);
+                let prefetch = if source.is_on_trial { 1 } else { source.prefetch };
                 source.connection.call(Request::Prefetch(prefetch)).await.map_err(Fault::Source)?;
                 self.source.insert(source)
             }
@@ -286,7 +311,11 @@ impl<P: Plan> Flow<P> {
     fn send(&mut self, source: &Source, destination: &Connection) {
         let mut out = Vec::new();
         if self.resume_at.is_none() {
-            self.window.send(|message| self.plan.forward(message, &source.connection, destination, &mut out));
+            self.window.send(|message| {
+                let before = out.len();
+                self.plan.forward(message, &source.connection, destination, &mut out);
+                out.len() - before
+            });
         }
         if !out.is_empty() {
             destination.send_bytes(out);
@@ -299,10 +328,13 @@ impl<P: Plan> Flow<P> {
             && self.plan.has_demand()
     }
 
-    fn start_or_stop_consuming(&mut self, Source { connection, queue, tag, arguments, .. }: &Source) {
+    fn start_or_stop_consuming(&mut self, source: &mut Source) {
         let wanted = self.wants_messages();
         if std::mem::replace(&mut self.is_consuming, wanted) != wanted {
+            let (Source { connection, queue, arguments, .. }, tag) = (&*source, &source.current_tag());
             connection.send(if wanted { Request::Consume { queue, tag, arguments } } else { Request::Cancel(tag) });
+        } else if wanted && source.is_on_trial && self.window.has_confirmed() {
+            source.end_trial();
         }
     }
 
@@ -319,7 +351,7 @@ impl<P: Plan> Flow<P> {
 
     async fn take_last_confirms(&mut self, source: &Source, destination: &mut Connection) {
         if std::mem::take(&mut self.is_consuming) {
-            source.connection.send(Request::Cancel(&source.tag));
+            source.connection.send(Request::Cancel(&source.current_tag()));
         }
         while self.window.awaits_confirms() && self.hear_destination(destination.next().await).is_ok() {}
     }

@@ -6,6 +6,8 @@ use crate::message::Message;
 
 /// So many may await their confirms. After a refusal it is one, and grows with each that is taken.
 const MOST_IN_FLIGHT: usize = 1 << 16;
+/// A publish can be far larger than the message that came, by the headers that a link adds.
+const MOST_BYTES_IN_FLIGHT: usize = 2 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -20,16 +22,17 @@ pub(crate) struct Window {
     first: u64,
     /// None before this number is unsent.
     unsent_from: u64,
-    /// The destination's number of each publish that it has yet to answer, with the message's.
-    in_flight: VecDeque<(u64, u64)>,
+    /// The destination's number of each publish that it has yet to answer, with the message's and its size.
+    in_flight: VecDeque<(u64, u64, usize)>,
+    bytes_in_flight: usize,
     published: u64,
     allowed: usize,
 }
 
 impl Default for Window {
     fn default() -> Self {
-        let (held, first, unsent_from, in_flight, published) = Default::default();
-        Self { held, first, unsent_from, in_flight, published, allowed: MOST_IN_FLIGHT }
+        let (held, first, unsent_from, in_flight, bytes_in_flight, published) = Default::default();
+        Self { held, first, unsent_from, in_flight, bytes_in_flight, published, allowed: MOST_IN_FLIGHT }
     }
 }
 
@@ -51,16 +54,24 @@ impl Window {
         self.held.push_back((message, Stage::Unsent));
     }
 
-    /// Shows `publish` each message whose turn it is. One that it does not publish counts as confirmed.
-    pub(crate) fn send(&mut self, mut publish: impl FnMut(&Message) -> bool) {
+    pub(crate) fn has_confirmed(&self) -> bool {
+        self.held.front().is_some_and(|(_, stage)| *stage == Stage::Confirmed)
+    }
+
+    /// Shows `publish` each message whose turn it is, which returns the bytes that it wrote. With none it counts as confirmed.
+    pub(crate) fn send(&mut self, mut publish: impl FnMut(&Message) -> usize) {
         while self.in_flight.len() < self.allowed
+            && self.bytes_in_flight < MOST_BYTES_IN_FLIGHT
             && let Some((message, stage)) = self.held.get_mut((self.unsent_from - self.first) as usize)
         {
-            if *stage == Stage::Unsent && publish(message) {
-                (*stage, self.published) = (Stage::Sent, self.published + 1);
-                self.in_flight.push_back((self.published, self.unsent_from));
-            } else if *stage == Stage::Unsent {
-                *stage = Stage::Confirmed;
+            match (*stage == Stage::Unsent).then(|| publish(message)) {
+                Some(0) => *stage = Stage::Confirmed,
+                Some(size) => {
+                    (*stage, self.published) = (Stage::Sent, self.published + 1);
+                    self.in_flight.push_back((self.published, self.unsent_from, size));
+                    self.bytes_in_flight += size;
+                }
+                None => {}
             }
             self.unsent_from += 1;
         }
@@ -68,9 +79,10 @@ impl Window {
 
     /// Returns how many messages the destination has answered for.
     pub(crate) fn confirm(&mut self, tag: u64, multiple: bool, is_ack: bool) -> u64 {
-        let end = self.in_flight.partition_point(|&(publish, _)| publish <= tag);
-        let start = if multiple { 0 } else { self.in_flight.partition_point(|&(publish, _)| publish < tag) };
-        for (_, number) in self.in_flight.drain(start..end) {
+        let end = self.in_flight.partition_point(|&(publish, ..)| publish <= tag);
+        let start = if multiple { 0 } else { self.in_flight.partition_point(|&(publish, ..)| publish < tag) };
+        for (_, number, size) in self.in_flight.drain(start..end) {
+            self.bytes_in_flight -= size;
             self.held[(number - self.first) as usize].1 = if is_ack { Stage::Confirmed } else { Stage::Unsent };
             self.unsent_from = if is_ack { self.unsent_from } else { self.unsent_from.min(number) };
         }
@@ -121,7 +133,7 @@ mod tests {
         let mut tags = Vec::new();
         window.send(|message| {
             tags.push(message.tag);
-            true
+            1
         });
         tags
     }
@@ -140,6 +152,19 @@ mod tests {
         assert_eq!((acked(&mut window), sent(&mut window)), (Some(1), vec![2]));
         window.confirm(5, false, true);
         assert_eq!((acked(&mut window), sent(&mut window)), (Some(3), vec![4]));
+    }
+
+    #[test]
+    fn large_publishes_wait_for_the_confirms_of_those_before() {
+        let (mut window, mut count) = (holding(5), 0);
+        for expected in [2, 4] {
+            window.send(|_| {
+                count += 1;
+                MOST_BYTES_IN_FLIGHT / 2
+            });
+            assert_eq!(count, expected);
+            window.confirm(count, true, true);
+        }
     }
 
     #[test]

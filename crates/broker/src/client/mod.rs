@@ -62,6 +62,7 @@ pub struct Client {
     revision: u64,
     stamp: bool,
     is_relay: bool,
+    only_queue: Option<String>,
     unsynced: Lsn,
     dead_letter_steps: AtomicUsize,
 }
@@ -113,6 +114,7 @@ impl Client {
             revision: 0,
             stamp: false,
             is_relay: false,
+            only_queue: None,
             unsynced: Lsn::default(),
             dead_letter_steps: AtomicUsize::new(0),
         })
@@ -122,9 +124,11 @@ impl Client {
     ///
     /// They give no reply right, lose a `user_id` that it may not claim, and go to no further queue by `CC`. What it
     /// holds has no ack timeout, and goes back as if it had never left.
+    ///
+    /// With `only_queue`, all that it publishes goes there, and keeps the exchange and the routing key that it names.
     #[must_use]
-    pub fn into_relay(mut self) -> Self {
-        self.is_relay = true;
+    pub fn into_relay(mut self, only_queue: Option<String>) -> Self {
+        (self.is_relay, self.only_queue) = (true, only_queue);
         self
     }
 

@@ -1,17 +1,20 @@
 //! Who may set and delete a parameter.
 
-use wardmq_access::{Resource, op};
+use wardmq_access::{Actor, Resource, op};
 use wardmq_protocol::Refusal;
 
 use super::{Client, Repeat};
+use crate::controls::Reach;
+use crate::judge::Judge;
 use crate::parameter::{LocalEnd, Parameter, ParameterSpec};
 use crate::refuse;
 use crate::resource::QueueOrExchange;
+use crate::topology::Topology;
 
 impl Client {
     pub(super) fn set_parameter(&mut self, spec: &ParameterSpec, repeat: Repeat) -> Result<bool, Refusal> {
         if spec.is_for_admins {
-            self.require_admin("name another broker's address, or set up federation")?;
+            self.require_admin("name another broker's address, keep a shovel's keys, or set up federation")?;
         }
         let source = spec.source.iter().map(|end| self.check_end(end, false));
         let ends = source.chain(spec.destination.iter().map(|end| self.check_end(end, true)));
@@ -20,7 +23,7 @@ impl Client {
         let changed = self.edit(|edit| {
             match edit.parameter(&spec.component, &spec.name) {
                 Some(old) if *old.spec == *spec && repeat == Repeat::Unchanged => return Ok(false),
-                Some(old) if *old.spec != *spec => self.check_answers_for(old)?,
+                Some(old) if *old.spec != *spec => self.check_answers_for(edit, old)?,
                 _ => {}
             }
             edit.set_parameter(spec.clone(), elsewhere, &self.actor)
@@ -32,7 +35,7 @@ impl Client {
     pub fn delete_parameter(&mut self, component: &str, name: &str) -> Result<bool, Refusal> {
         let changed = self.edit(|edit| {
             let Some(parameter) = edit.parameter(component, name).cloned() else { return Ok(false) };
-            self.check_answers_for(&parameter)?;
+            self.check_answers_for(edit, &parameter)?;
             edit.delete_parameter(&parameter);
             Ok(true)
         })?;
@@ -41,12 +44,18 @@ impl Client {
 
     /// Whether the actor could replace or delete it, if it exists.
     pub fn may_change_parameter(&self, component: &str, name: &str) -> Result<(), Refusal> {
-        self.namespace.read().parameter(component, name).map_or(Ok(()), |found| self.check_answers_for(found))
+        let topology = self.namespace.read();
+        topology.parameter(component, name).map_or(Ok(()), |found| self.check_answers_for(&topology, found))
     }
 
-    fn check_answers_for(&self, parameter: &Parameter) -> Result<(), Refusal> {
+    /// An author who has lost the rights has a say only while nobody else holds them.
+    fn check_answers_for(&self, topology: &Topology, parameter: &Parameter) -> Result<(), Refusal> {
         let (access, ParameterSpec { component, name, .. }) = (&self.services.access, &*parameter.spec);
-        let is_author = parameter.authors().iter().filter_map(|it| it.subject()).any(|it| access.owns(&self.actor, it));
+        let authors = parameter.authors();
+        let holds = |author: &&Actor| parameter.reach_of(Judge::now(access), topology, author) != Reach::Nothing;
+        let is_live = authors.iter().any(|author| holds(&author));
+        let counted = authors.iter().filter(|author| !is_live || holds(author));
+        let is_author = counted.filter_map(Actor::subject).any(|author| access.owns(&self.actor, author));
         if access.is_admin(&self.actor) || (is_author && !parameter.spec.is_for_admins && !self.actor.is_bounded()) {
             return Ok(());
         }

@@ -267,6 +267,7 @@ impl Client {
             actor: &self.actor,
             stamp: self.stamp,
             is_relay: self.is_relay,
+            only_queue: &self.only_queue,
             reply_address: reply_address.map(ReplyAddress::as_str),
             now,
         }

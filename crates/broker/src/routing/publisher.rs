@@ -27,6 +27,8 @@ pub(crate) struct Origin<'a> {
     pub(crate) stamp: bool,
     /// It passes on what others have published.
     pub(crate) is_relay: bool,
+    /// Where a relay's messages go, whatever their exchange and keys.
+    pub(crate) only_queue: &'a Option<String>,
     /// The channel's direct reply-to address.
     pub(crate) reply_address: Option<&'a str>,
     pub(crate) now: u64,
@@ -144,7 +146,11 @@ impl Routes {
         batch: &mut Batch,
     ) -> Result<(), Refusal> {
         let Prepared { message, properties, has_more_keys } = prepared;
-        let keys = if *has_more_keys { message.keys(properties) } else { smallvec![message.routing_key] };
+        let (exchange, keys) = match origin.only_queue {
+            Some(queue) => (&b""[..], smallvec![queue.as_bytes()]),
+            None if *has_more_keys => (message.exchange, message.keys(properties)),
+            None => (message.exchange, smallvec![message.routing_key]),
+        };
         if keys.len() > MAX_KEYS {
             return Err(refuse::precondition(format_args!(
                 "a message has at most {MAX_KEYS} routing keys, with CC and BCC"
@@ -153,7 +159,7 @@ impl Routes {
         self.reusable = false;
         self.found.clear();
         let routable = Routable { keys: &keys, properties };
-        let keys_decide = match message.exchange {
+        let keys_decide = match exchange {
             [] => self.find_queues(origin, &routable, batch)?,
             exchange => {
                 let Walked { keys_decide, cost, .. } = self.find_through(origin, exchange, &routable, attempt)?;

@@ -12,7 +12,7 @@ use super::batch::{Batch, WhenFull};
 use super::crowding::is_crowded;
 use super::death_history::last_death;
 use super::router::{Destination, Router};
-use crate::message::{Envelope, Traits};
+use crate::message::{Envelope, Traits, headers_except, keys_in_header, with_headers};
 use crate::queue::{Followup, Queue, seqs_of};
 use crate::refuse::{self, describe};
 use crate::turn::lacks_room_for;
@@ -20,6 +20,8 @@ use crate::turn::lacks_room_for;
 /// A queue that messages may go to, and how much of this step it has been promised.
 struct Target {
     queue: Arc<Queue>,
+    /// Whether the mover may bind it.
+    takes_any_key: bool,
     count: u64,
     bytes: u64,
 }
@@ -90,8 +92,9 @@ impl<'a> Relocation<'a> {
             None => {
                 // A history that a publisher wrote would let them choose where the mover's rights take it.
                 let death = last_death(&properties).filter(|_| message.dead_lettered);
-                let (queue, exchange, key) =
-                    death.ok_or_else(|| refuse::precondition("it is no dead letter of this broker"))?;
+                let (queue, exchange, key) = death.ok_or_else(|| {
+                    refuse::precondition("this broker has not dead-lettered it; name the queue to move it to")
+                })?;
                 (message.exchange, message.routing_key, message.blind_keys) = (exchange, key, &[]);
                 queue
             }
@@ -100,6 +103,16 @@ impl<'a> Relocation<'a> {
             return Err(refuse::precondition("the disk has no room for it"));
         }
         let slot = self.make_room_in(name, message.body_size(body))?;
+        let mut rewritten = Vec::new();
+        // Its keys decide where it goes as a dead letter, and whoever may only publish to a queue has no choice of them.
+        if self.to.is_some() && !self.targets[name].as_ref().is_ok_and(|target| target.takes_any_key) {
+            (message.exchange, message.routing_key, message.blind_keys) = (b"", name.as_bytes(), &[]);
+            if keys_in_header(&properties, "CC").next().is_some() {
+                with_headers(&properties, &headers_except(&properties, |header| header == b"CC"))
+                    .encode(&mut rewritten);
+                message.properties = &rewritten;
+            }
+        }
         let traits = Traits::of(&message, &properties);
         let traits = Traits { persistent: traits.persistent || self.source.declared.keeps_all(), ..traits };
         self.batch.push(self.router, &message, body, traits, &[Destination::Queue(slot)]);
@@ -117,7 +130,10 @@ impl<'a> Relocation<'a> {
                     &[Destination::Queue(queue.slot)],
                 ) {
                     true => Err(refuse::precondition(format_args!("the owner of {} holds too much", describe(&queue)))),
-                    false => Ok(Target { queue, count: 0, bytes: 0 }),
+                    false => {
+                        let takes_any_key = router.services.access.check_quietly::<op::Bind, _>(actor, &queue).is_ok();
+                        Ok(Target { queue, takes_any_key, count: 0, bytes: 0 })
+                    }
                 }
             });
             self.targets.insert(name.into(), found);

@@ -3,6 +3,7 @@
 mod chain;
 mod identity;
 mod mechanisms;
+mod recheck;
 mod scram;
 mod scripted;
 mod setup;

@@ -48,6 +48,7 @@ pub fn read_parameter(
             invalid(key, format_args!("{MASK} stands for a password that was left out; give the real one"))
         })?;
     }
+    let keeps_keys = value["dest-keep-keys"] == true;
     let (source, destination) = match component {
         SHOVEL => Shovel::read(&value).map(|shovel| (shovel.source.local(), shovel.destination.local()))?,
         UPSTREAM => Upstream::read(&value).map(|_| (None, None))?,
@@ -55,7 +56,7 @@ pub fn read_parameter(
         UPSTREAM_SET => read_set(&value).map(|_| (None, None))?,
         _ => return Err(Invalid(format!("there is no component {component:?}; they are {}", COMPONENTS.join(", ")))),
     };
-    let (value, is_for_admins) = (value.to_string(), source.is_none() || destination.is_none());
+    let (value, is_for_admins) = (value.to_string(), source.is_none() || destination.is_none() || keeps_keys);
     if value.len() > MAX_VALUE_BYTES {
         return Err(Invalid(format!("a definition has at most {MAX_VALUE_BYTES} bytes")));
     }

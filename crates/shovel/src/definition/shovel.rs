@@ -18,6 +18,8 @@ pub(crate) struct Shovel {
     pub(crate) delete_after: DeleteAfter,
     pub(crate) adds_forward_headers: bool,
     pub(crate) adds_timestamp: bool,
+    /// Whether messages enter a queue here with the exchange and the routing key that they had.
+    pub(crate) keeps_keys: bool,
     pub(crate) overrides: Option<Overrides>,
     pub(crate) reconnect_delay: Option<Duration>,
 }
@@ -100,6 +102,7 @@ impl Shovel {
                 .unwrap_or(DeleteAfter::Never),
             adds_forward_headers: keys.flag("dest-add-forward-headers")?,
             adds_timestamp: keys.flag("dest-add-timestamp-header")?,
+            keeps_keys: keys.flag("dest-keep-keys")?,
             overrides: Overrides::read(&mut keys, "dest-publish-properties")?,
             reconnect_delay: keys.reconnect_delay_and_ack_mode()?,
         };
@@ -108,9 +111,19 @@ impl Shovel {
         if source.queue.is_none() && source.exchange.is_none() {
             return Err(invalid("src-queue", "it or \"src-exchange\" is required"));
         }
+        if shovel.keeps_keys && (destination.queue.is_none() || destination.local().is_none()) {
+            return Err(invalid("dest-keep-keys", "it needs a \"dest-queue\" on this broker"));
+        }
         let ends = source.local().zip(destination.local());
-        if ends.is_some_and(|(from, to)| !from.is_exchange && from == to) {
-            return Err(invalid("dest-queue", "it is the source, so its messages would go round for ever"));
+        let keeps_their_way =
+            destination.queue.is_none() && destination.exchange.is_none() && destination.key.is_none();
+        if ends.is_some_and(|(from, to)| {
+            (!from.is_exchange && from == to) || (keeps_their_way && from.namespace == to.namespace)
+        }) {
+            return Err(invalid(
+                "dest-queue",
+                "name another place than the source, or its messages would go round for ever",
+            ));
         }
         Ok(shovel)
     }
@@ -118,9 +131,11 @@ impl Shovel {
     /// It changes when what a shovel has noted of its source no longer holds.
     pub(crate) fn source_identity(&self) -> String {
         let End { addresses, queue, exchange, key, .. } = &self.source;
-        let places: Vec<_> =
-            addresses.iter().map(|it| (it.remote.as_ref().map(|far| (&far.host, far.port)), &it.vhost)).collect();
-        serde_json::json!([places, queue, exchange, key]).to_string()
+        // A queue of its own is looked for on any host, but an offset holds only where it was read.
+        let place = addresses
+            .first()
+            .map(|it| (it.remote.as_ref().map(|far| queue.is_some().then_some((&far.host, far.port))), &it.vhost));
+        serde_json::json!([place, queue, exchange, key]).to_string()
     }
 }
 

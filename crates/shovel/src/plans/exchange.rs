@@ -159,14 +159,14 @@ impl Plan for ExchangeLink {
         self.link.connect_here().await
     }
 
-    fn forward(&mut self, message: &Message, from: &Connection, to: &Connection, out: &mut Vec<u8>) -> bool {
+    fn forward(&mut self, message: &Message, from: &Connection, to: &Connection, out: &mut Vec<u8>) {
         let given = message.properties().headers().unwrap_or_default();
         let is_here = |hop| {
             headers::says(hop, "cluster-name", &self.cluster_name) && headers::says(hop, "vhost", &self.link.namespace)
         };
         let trail = || headers::trail(given, TRAIL);
         if trail().count() as u64 >= self.link.upstream.max_hops || trail().any(is_here) {
-            return false;
+            return;
         }
         let mut hop = Federation::hop(message, from, ("exchange", self.name_there()));
         hop.push("cluster-name", Value::Str(from.cluster_name.as_bytes()));
@@ -174,7 +174,6 @@ impl Plan for ExchangeLink {
         let at =
             Destination { exchange: self.link.name.as_bytes(), routing_key: message.routing_key(), is_queue: false };
         self.link.publish(message, &headers::with_trail(given, TRAIL, &hop, trail()), at, to, out);
-        true
     }
 
     async fn clean_up(&mut self) -> Result<(), Failure> {

@@ -53,6 +53,7 @@ impl Federation {
         let tag =
             self.upstream.consumer_tag.clone().unwrap_or_else(|| format!("federation-link-{}", self.upstream_name));
         Source {
+            is_on_trial: false,
             connection,
             queue,
             tag,

@@ -59,7 +59,7 @@ impl Plan for QueueLink {
         self.0.connect_here().await
     }
 
-    fn forward(&mut self, message: &Message, from: &Connection, to: &Connection, out: &mut Vec<u8>) -> bool {
+    fn forward(&mut self, message: &Message, from: &Connection, to: &Connection, out: &mut Vec<u8>) {
         let (given, queue) = (message.properties().headers().unwrap_or_default(), self.name_there());
         let mut changed = headers::without_cc(given);
         if given.get("x-original-routing-key").is_none() {
@@ -78,7 +78,6 @@ impl Plan for QueueLink {
             headers::trail(given, TRAIL).filter(|hop| !is_this_hop(hop)),
         );
         self.0.publish(message, &changed, Destination::queue(&self.0.name), to, out);
-        true
     }
 
     fn has_demand(&self) -> bool {

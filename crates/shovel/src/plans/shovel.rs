@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use wardmq_access::{Actor, SubjectId};
-use wardmq_broker::{Broker, ParameterInfo};
+use wardmq_access::{Actor, Kind, Resource, SubjectId};
+use wardmq_broker::{Broker, Declaration, ParameterInfo};
 use wardmq_protocol::client::Request;
 use wardmq_protocol::{Table, TableRef, Value};
 
@@ -42,23 +42,60 @@ pub(crate) struct ShovelLink {
     /// Those who hold the rights. It acts as the first.
     authors: Vec<Actor>,
     progress: Progress,
+    is_stream: bool,
     /// When that was last noted, and whether it has changed since.
     noted: (Instant, bool),
 }
 
 impl ShovelLink {
     pub(crate) fn new(broker: Broker, parameter: ParameterInfo, shovel: Shovel, caller: Caller) -> Self {
-        let (source, mut authors) = (shovel.source_identity(), parameter.entitled.clone());
-        // What a group makes outlasts its members.
-        authors.sort_by_key(|author| !matches!(author.subject(), Some(SubjectId::Group(_))));
+        let source = shovel.source_identity();
         // Read anew, since the link that this one replaces has just ended.
         let current = broker.parameter(&parameter.namespace, &parameter.spec.component, &parameter.spec.name);
         let noted = current.and_then(|it| serde_json::from_str::<Progress>(&it.progress?).ok());
         let progress =
             noted.filter(|noted| noted.source == source).unwrap_or(Progress { source, ..Progress::default() });
-        let mut link = Self { broker, parameter, shovel, caller, authors, progress, noted: (Instant::now(), false) };
+        let authors = parameter.entitled.clone();
+        let caller = Caller { only_queue: shovel.destination.queue.clone().filter(|_| shovel.keeps_keys), ..caller };
+        let mut link = Self {
+            broker,
+            parameter,
+            shovel,
+            caller,
+            authors,
+            progress,
+            is_stream: false,
+            noted: (Instant::now(), false),
+        };
+        link.choose_authors();
         link.act_as_first_author();
         link
+    }
+
+    /// It acts as its maker, whose limits then hold. But a queue of its own is best a group's, which outlasts its
+    /// members, and only that queue's owner may feed it, since the owner can read it.
+    fn choose_authors(&mut self) {
+        let Some(source) = self.parameter.spec.source.as_ref().filter(|end| end.is_exchange) else { return };
+        self.authors.sort_by_key(|author| !matches!(author.subject(), Some(SubjectId::Group(_))));
+        let queue =
+            self.progress.queue.as_ref().map(|name| self.broker.resource(Kind::Queues, &source.namespace, name));
+        let owner = queue.and_then(|queue| Some(queue.acl()?.owner().clone())).filter(|it| *it != SubjectId::ADMINS);
+        let Some(owner) = owner else { return };
+        match self.authors.iter().find(|author| self.broker.access().owns(author, &owner)) {
+            Some(author) => self.authors = vec![author.clone()],
+            None => self.progress.queue = None,
+        }
+    }
+
+    /// Anyone can write the header with an offset, so that tells nothing. A stream elsewhere is known by the argument.
+    fn reads_a_stream(&self) -> bool {
+        let source = self.parameter.spec.source.as_ref().filter(|end| !end.is_exchange);
+        let declared =
+            source.and_then(|end| self.broker.resource(Kind::Queues, &end.namespace, &end.name).declaration());
+        let is_stream = |arguments: &Table| headers::says(arguments.view(), "x-queue-type", "stream");
+        self.shovel.consumer_arguments.get(OFFSET).is_some()
+            || is_stream(&self.shovel.source.queue_arguments)
+            || matches!(declared, Some(Declaration::Queue(_, options)) if is_stream(&options.arguments))
     }
 
     fn act_as_first_author(&mut self) {
@@ -135,13 +172,19 @@ impl Plan for ShovelLink {
             Some(name) => find_or_make(&mut connection, &self.shovel.source, name).await?,
             None => self.own_queue(&mut connection, &self.shovel.source.exchange.clone().unwrap_or_default()).await?,
         };
+        self.is_stream = self.reads_a_stream();
         let Shovel { consumer_tag, consumer_arguments, prefetch, delete_after, .. } = &self.shovel;
         let resumed = |offset| headers::with(consumer_arguments.view(), OFFSET, Some(Value::I64(offset)));
         Ok(Source {
+            is_on_trial: connection.address.remote.is_some() && found.messages > 0 && !self.is_stream,
             connection,
             queue: found.queue,
             tag: consumer_tag.clone().unwrap_or_else(|| "ctag-shovel".into()),
-            arguments: self.progress.offset.map_or_else(|| consumer_arguments.clone(), resumed),
+            arguments: self
+                .progress
+                .offset
+                .filter(|_| self.is_stream)
+                .map_or_else(|| consumer_arguments.clone(), resumed),
             prefetch: *prefetch,
             limit: match *delete_after {
                 DeleteAfter::Never => None,
@@ -161,17 +204,18 @@ impl Plan for ShovelLink {
         Ok(connection)
     }
 
-    fn forward(&mut self, message: &Message, from: &Connection, to: &Connection, out: &mut Vec<u8>) -> bool {
-        let Shovel { destination: end, adds_forward_headers, adds_timestamp, overrides, .. } = &self.shovel;
-        let destination = end.queue.as_deref().map(Destination::queue).unwrap_or_else(|| Destination {
-            exchange: end.exchange.as_ref().map_or(message.exchange(), String::as_bytes),
-            routing_key: end.key.as_ref().map_or(message.routing_key(), String::as_bytes),
-            is_queue: false,
+    fn forward(&mut self, message: &Message, from: &Connection, to: &Connection, out: &mut Vec<u8>) {
+        let Shovel { destination: end, adds_forward_headers, adds_timestamp, keeps_keys, overrides, .. } = &self.shovel;
+        let destination = end.queue.as_deref().filter(|_| !keeps_keys).map(Destination::queue).unwrap_or_else(|| {
+            let exchange = end.exchange.as_ref().map_or(message.exchange(), String::as_bytes);
+            let routing_key = end.key.as_ref().map_or(message.routing_key(), String::as_bytes);
+            Destination { exchange, routing_key, is_queue: exchange.is_empty() || *keeps_keys }
         });
         let given = message.properties().headers();
-        // This broker sends a link's message to one queue whatever its `CC` says.
-        let has_one_key = if end.queue.is_some() { to.address.remote.is_some() } else { end.key.is_some() };
-        let mut changed = given.filter(|given| has_one_key && given.get("CC").is_some()).map(headers::without_cc);
+        // This broker sends a link's message to one queue whatever its `CC` says, but would dead-letter it by those keys.
+        let may_keep_keys = || to.address.remote.is_none() && self.broker.access().is_admin(&self.authors[0]);
+        let has_one_key = || if end.queue.is_some() { !may_keep_keys() } else { end.key.is_some() };
+        let mut changed = given.filter(|given| given.get("CC").is_some() && has_one_key()).map(headers::without_cc);
         if *adds_forward_headers {
             changed = Some(self.with_trail(changed.as_ref().map(Table::view).or(given).unwrap_or_default(), from, to));
         }
@@ -187,19 +231,20 @@ impl Plan for ShovelLink {
             fields
         });
         destination.publish(message, fields, to, out);
-        true
     }
 
     fn try_next_author(&mut self) -> bool {
+        if self.progress.queue.is_some() {
+            return false;
+        }
         self.authors.rotate_left(1);
         self.act_as_first_author();
         self.authors.len() > 1
     }
 
     fn note_arrival(&mut self, last: &Message, is_last_for_now: bool) {
-        // Anyone can write the header, but only a stream takes the argument, and then it writes the header itself.
-        let is_stream = self.shovel.consumer_arguments.get(OFFSET).is_some();
-        if let Some(offset) = last.properties().headers().filter(|_| is_stream).and_then(|it| it.get(OFFSET)?.as_i64())
+        if let Some(offset) =
+            last.properties().headers().filter(|_| self.is_stream).and_then(|it| it.get(OFFSET)?.as_i64())
         {
             (self.progress.offset, self.noted.1) = (offset.checked_add(1), true);
             if is_last_for_now || self.noted.0.elapsed() >= NOTE_EVERY {

@@ -6,7 +6,7 @@ use super::link_uri;
 use super::topology::{Field, Listing, field, object};
 use crate::cli::client::Route;
 use crate::cli::context::Context;
-use crate::cli::output::Column;
+use crate::cli::output::{Column, note};
 
 const UPSTREAMS: &str = "parameters/federation-upstream";
 const UPSTREAM_COLUMNS: &[Column] = &[("NAME", "name"), ("DEFINITION", "value")];
@@ -72,6 +72,11 @@ impl Command {
             }
             Self::Status(listing) => {
                 let links = cli.get(listing.route(cli, "federation-links")).await?;
+                if links == json!([]) {
+                    note(
+                        "note: a link takes a policy whose federation-upstream is in `wardmq federation list`, and a match for it",
+                    );
+                }
                 listing.print(cli, &links, LINK_COLUMNS, "federation links")
             }
             Self::Delete { name } => {

@@ -49,8 +49,9 @@ impl Move {
         let target = self.to.map_or_else(|| "back".to_owned(), |to| format!("to {to}"));
         let messages = if moved == 1 { "message" } else { "messages" };
         cli.out.done(&answer, format_args!("Moved {moved} {messages} from {} {target}.", self.source))?;
-        if answer["stayed"] != 0 {
-            note(format_args!("{} stayed, the first because: {}", answer["stayed"], cell(&answer["reason"])));
+        let stayed = answer["stayed"].as_u64().unwrap_or(0).min(self.count.unwrap_or(u64::MAX) - moved);
+        if stayed > 0 {
+            note(format_args!("{stayed} stayed, the first because: {}", cell(&answer["reason"])));
             bail!(AnsweredNo);
         }
         Ok(())

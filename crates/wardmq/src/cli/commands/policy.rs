@@ -30,7 +30,7 @@ const FIELDS: &[Column] = &[
 ];
 
 /// The keys that can remove what is in a queue now.
-const DISCARDING: [&str; 5] = ["message-ttl", "max-length", "max-length-bytes", "max-age", "expires"];
+pub(super) const DISCARDING: [&str; 5] = ["message-ttl", "max-length", "max-length-bytes", "max-age", "expires"];
 
 #[derive(clap::Args, Clone, Copy)]
 pub(crate) struct Kind {

@@ -54,7 +54,7 @@ pub(crate) struct Add {
     /// The exchange to take copies from
     #[arg(long, value_name = "NAME", group = "source")]
     src_exchange: Option<String>,
-    /// The binding key for that exchange
+    /// The binding key for that exchange; '#' matches all on a topic exchange [default: empty]
     #[arg(long, value_name = "KEY", conflicts_with = "src_queue")]
     src_exchange_key: Option<String>,
     /// Where the destination is [default: this namespace]
@@ -130,5 +130,6 @@ impl Command {
 fn end(shovel: &Value, side: &str) -> String {
     let [uri, queue, exchange] = ["uri", "queue", "exchange"].map(|part| &shovel[format!("{side}_{part}")]);
     let what = if queue.is_null() { format!("exchange {}", cell(exchange)) } else { format!("queue {}", cell(queue)) };
+    let what = shovel[format!("{side}_exchange_key")].as_str().map_or(what.clone(), |key| format!("{what} ({key})"));
     if *uri == link_uri::local(&cell(&shovel["vhost"])) { what } else { format!("{what} at {}", cell(uri)) }
 }

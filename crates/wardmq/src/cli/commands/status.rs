@@ -32,6 +32,7 @@ const HELD_BACK: &[Column] = &[
     ("MAX BYTES", "max_bytes"),
     ("MAX RATE", "max_rate"),
 ];
+const LINKS: &[Column] = &[("NAMESPACE", "vhost"), ("SHOVEL", "name"), ("UPSTREAM", "upstream"), ("REASON", "reason")];
 const LISTENERS: &[Column] = &[("PROTOCOL", "protocol"), ("ADDRESS", "ip_address"), ("PORT", "port")];
 
 /// Show whether the broker runs, its totals, who is held back and its suspended routes; fails if it is stopped or has an alarm
@@ -58,6 +59,8 @@ impl Status {
         status["suspended_routes"] = cli.get(suspended).await?;
         let usage = cli.get(Route::ward("usage")).await?;
         status["held_back"] = rows(&usage).iter().filter(|each| each["held_back_for"] != json!([])).cloned().collect();
+        let links = [cli.get(Route::api("shovels")).await?, cli.get(Route::api("federation-links")).await?];
+        status["links_down"] = links.iter().flat_map(rows).filter(|link| !link["reason"].is_null()).cloned().collect();
         cli.out.show(&status, |page| {
             let (name, node) = (cell(&status["node"]), &status["nodes"][0]);
             match node["uptime"].as_u64().map(|millis| humantime::format_duration(Duration::from_secs(millis / 1000))) {
@@ -72,6 +75,7 @@ impl Status {
             page.line("");
             page.fields(&status, TOTALS);
             page.section("Held back", &status["held_back"], HELD_BACK);
+            page.section("Links that are down", &status["links_down"], LINKS);
             page.section("Listeners", &status["listeners"], LISTENERS);
             let suspended = rows(&status["suspended_routes"]);
             let shown = json!(suspended[..suspended.len().min(MAX_ROUTES_SHOWN)]);

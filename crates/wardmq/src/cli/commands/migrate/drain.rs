@@ -15,6 +15,8 @@ const POLL: Duration = Duration::from_millis(200);
 const PATIENCE: Duration = Duration::from_secs(15);
 /// A stream never empties, so its copy counts as whole once nothing has come for so long.
 const QUIET: Duration = Duration::from_secs(2);
+/// RabbitMQ's list of connections is up to five seconds old.
+const STATISTICS_LAG: Duration = Duration::from_secs(6);
 
 pub(super) struct Drain<'a> {
     pub(super) origin: &'a mut Origin,
@@ -65,8 +67,8 @@ impl<'a> Drain<'a> {
     /// Waits until what each queue held at the start is across. One that gets stuck is given its `problem`.
     pub(super) async fn catch_up(&mut self, cli: &mut Context) -> anyhow::Result<()> {
         let start = Instant::now();
-        let backlogs = self.queues.iter().enumerate().filter(|(_, queue)| queue.left_because.is_none());
-        let mut waiting: Vec<_> = backlogs.map(|(place, queue)| (place, queue.there, (0, start))).collect();
+        let backlogs = self.queues.iter().enumerate().filter(|(_, queue)| queue.is_to_move());
+        let mut waiting: Vec<_> = backlogs.map(|(place, queue)| (place, queue.backlog(), (0, start))).collect();
         let (bar, mut last_progress) = (progress::counting("Moving"), start);
         bar.set_length(waiting.iter().map(|(_, backlog, _)| backlog).sum());
         while !waiting.is_empty() {
@@ -83,7 +85,7 @@ impl<'a> Drain<'a> {
                     shovel["pending"] == 0 && last_move.1.elapsed() >= if queue.is_stream { QUIET } else { POLL };
                 let is_across = shovel["state"] == "running"
                     && shovel["reason"].is_null()
-                    && ((queue.moved >= backlog && (!queue.is_stream || backlog > 0))
+                    && ((queue.moved >= backlog && (!queue.is_stream || start.elapsed() >= QUIET))
                         || (is_idle && queue.is_stream)
                         || (is_idle
                             && self.origin.depth(&queue.namespace, &queue.name).await?.is_none_or(|it| it.ready == 0)));
@@ -120,5 +122,17 @@ impl<'a> Drain<'a> {
             queue.problem = queue.problem.take().or(problem.map(String::from));
         }
         Ok(())
+    }
+
+    /// Who else is connected to RabbitMQ, and could still publish, consume or hold a message there.
+    pub(super) async fn remaining_clients(&self, namespace: Option<&str>) -> anyhow::Result<Vec<String>> {
+        let start = Instant::now();
+        loop {
+            let clients = self.origin.clients(namespace).await?;
+            if start.elapsed() > if clients.is_empty() { STATISTICS_LAG } else { 2 * STATISTICS_LAG } {
+                return Ok(clients);
+            }
+            tokio::time::sleep(POLL * 5).await;
+        }
     }
 }

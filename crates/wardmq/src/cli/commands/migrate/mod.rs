@@ -8,8 +8,8 @@ use anyhow::{Context as _, bail};
 use serde_json::{Value, json};
 
 use self::drain::Drain;
-use self::origin::{Address, Origin};
-use self::plan::{Listed, Queue, SHOVEL_PREFIX};
+use self::origin::{Address, Origin, SHOVEL_PREFIX};
+use self::plan::{Listed, Queue};
 use super::import;
 use crate::cli::AnsweredNo;
 use crate::cli::client::Route;
@@ -39,7 +39,7 @@ pub(crate) struct Migrate {
     /// Show what would happen, and change nothing on either side
     #[arg(long)]
     dry_run: bool,
-    /// Once all applications have switched: check that RabbitMQ's queues are empty and idle, and remove the shovels
+    /// Once all applications have switched: drain once more, check that RabbitMQ is empty and unused, and remove the shovels
     #[arg(long, conflicts_with = "dry_run")]
     finish: bool,
 }
@@ -79,22 +79,33 @@ impl Migrate {
         let mut whole = definitions.clone();
         let mut held_back = plan::hold_back_links(&mut definitions);
         let mut report = import(cli, if self.dry_run { &whole } else { &definitions }, self.dry_run).await?;
+        plan::check_policies(cli, &definitions, drain.queues).await?;
         let mut stage = if self.dry_run { Stage::Planned } else { self.drain(cli, &mut drain).await? };
+        let mut clients = Vec::new();
         if stage == Stage::Draining && self.finish {
-            stage = finish(cli, &mut drain).await?;
+            drain.require_quiet(cli).await?;
+            if !is_stuck(drain.queues) {
+                clients = drain.remaining_clients(cli.chosen_namespace()).await?;
+            }
+            stage = if is_stuck(drain.queues) || !clients.is_empty() {
+                Stage::Stuck
+            } else {
+                finish(cli, &mut drain).await?
+            };
         }
         if stage == Stage::Finished {
             let is_due = |it: &Value| cli.chosen_namespace().is_none_or(|chosen| it["vhost"] == chosen);
             whole["parameters"].as_array_mut().into_iter().for_each(|all| all.retain(is_due));
             (report, held_back) = (import(cli, &whole, false).await?, Vec::new());
         }
-        let answer = json!({"stage": stage, "import": report, "held_back": held_back, "queues": queues});
+        let answer =
+            json!({"stage": stage, "import": report, "held_back": held_back, "queues": queues, "clients": clients});
         cli.out.show(&answer, |page| describe(page, &answer, &queues, stage))?;
         if stage == Stage::Stuck { Err(AnsweredNo.into()) } else { Ok(()) }
     }
 
     async fn drain(&self, cli: &mut Context, drain: &mut Drain<'_>) -> anyhow::Result<Stage> {
-        let moving = drain.queues.iter().filter(|queue| queue.left_because.is_none());
+        let moving = drain.queues.iter().filter(|queue| queue.is_to_move());
         let shovels: Vec<_> = moving.map(|queue| queue.shovel(drain.origin)).collect();
         if let Some(refused) = rows(&import(cli, &json!({"parameters": shovels}), false).await?["not_carried"]).first()
         {
@@ -116,10 +127,6 @@ async fn import(cli: &mut Context, definitions: &Value, dry_run: bool) -> anyhow
 }
 
 async fn finish(cli: &mut Context, drain: &mut Drain<'_>) -> anyhow::Result<Stage> {
-    drain.require_quiet(cli).await?;
-    if is_stuck(drain.queues) {
-        return Ok(Stage::Stuck);
-    }
     let shovels = Listed::shovels(cli).await?;
     // Those of queues that RabbitMQ no longer has go too.
     let is_ours = |(namespace, name): &&(String, String)| {
@@ -148,8 +155,9 @@ fn describe(page: &mut Page, answer: &Value, queues: &[Queue], stage: Stage) {
     let columns: Vec<_> = COLUMNS.iter().copied().filter(|it| stage != Stage::Planned || it.1 != "moved").collect();
     page.section("Queues", &answer["queues"], &columns);
     let line = |queue: &Queue, why: &str| format!("{:?} in {:?}: {why}", queue.name, queue.namespace);
-    page.list("Their messages stay in RabbitMQ:", queues.iter().filter_map(|it| Some(line(it, it.left_because?))));
+    page.list("Without a shovel:", queues.iter().filter_map(|it| Some(line(it, it.left_because?))));
     page.list("Not done:", queues.iter().filter_map(|it| Some(line(it, it.problem.as_ref()?))));
+    page.list("Still connected to RabbitMQ:", rows(&answer["clients"]).iter().map(cell));
     page.line("");
     page.line(match stage {
         Stage::Planned => "This was a dry run: nothing was changed.",
@@ -157,7 +165,7 @@ fn describe(page: &mut Page, answer: &Value, queues: &[Queue], stage: Stage) {
             "The backlog is across, and new messages follow. Switch the consumers, then the publishers, and run this \
              again with --finish."
         }
-        Stage::Stuck => "Nothing is lost. Remove the cause, and run the same command again.",
+        Stage::Stuck => "What has not moved is still in RabbitMQ. Remove the cause, and run the same command again.",
         Stage::Finished => "Finished: no shovel draws from RabbitMQ any more, and you can stop it.",
     });
 }

@@ -14,9 +14,10 @@ use zeroize::Zeroizing;
 
 use super::super::import::MAX_FILE_BYTES;
 use crate::cli::client::{encoded, http_client, variable};
-use crate::cli::output::rows;
+use crate::cli::output::{cell, rows};
 use crate::cli::{Usage, prompt};
 
+pub(super) const SHOVEL_PREFIX: &str = "migrate:";
 const PASSWORD_VARIABLE: &str = "RABBITMQ_PASSWORD";
 
 #[derive(clap::Args)]
@@ -65,8 +66,9 @@ impl Api {
                 bail!("RabbitMQ's definitions are larger than {} MiB", MAX_FILE_BYTES >> 20);
             }
         }
-        let answer =
-            serde_json::from_slice(&body).ok().filter(|it: &Value| it.is_object() && response.status().is_success());
+        let answer = serde_json::from_slice(&body)
+            .ok()
+            .filter(|it: &Value| (it.is_object() || it.is_array()) && response.status().is_success());
         answer
             .with_context(|| format!("the answer of {} ({}) is not from RabbitMQ's API", self.base, response.status()))
     }
@@ -105,6 +107,22 @@ impl Origin {
         self.api.get("definitions").await
     }
 
+    /// Its connections over the network, without those of the migration.
+    pub(super) async fn clients(&self, vhost: Option<&str>) -> anyhow::Result<Vec<String>> {
+        let all = self.api.get("connections?columns=name,user,vhost,type,client_properties.connection_name").await?;
+        let is_other = |it: &&Value| {
+            let name = it["client_properties"]["connection_name"].as_str().unwrap_or_default();
+            let is_ours =
+                name == Counter::NAME || name.strip_prefix("shovel ").is_some_and(|it| it.starts_with(SHOVEL_PREFIX));
+            it["type"] != "direct" && !is_ours && vhost.is_none_or(|vhost| it["vhost"] == vhost)
+        };
+        Ok(rows(&all)
+            .iter()
+            .filter(is_other)
+            .map(|it| format!("{} in {}: {}", it["user"], it["vhost"], cell(&it["name"])))
+            .collect())
+    }
+
     /// It holds the password.
     pub(super) fn uri(&self, vhost: &str) -> Zeroizing<String> {
         let (Api { user, password, .. }, amqp) = (&self.api, &self.amqp);
@@ -123,8 +141,8 @@ impl Origin {
         let (uri, Self { amqp, api, counters, .. }) = (self.uri(vhost), self);
         let failed = |why| {
             anyhow!(
-                "cannot look into RabbitMQ's virtual host {vhost:?} at {}: {why}\nhint: {:?} needs the permission to \
-                 read there; --amqp names another listener",
+                "cannot look into RabbitMQ's virtual host {vhost:?} at {}: {why}\nhint: check that address, which --amqp \
+                 changes, and that {:?} has the permission to read there",
                 amqp.authority(),
                 api.user
             )

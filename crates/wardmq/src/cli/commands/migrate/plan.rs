@@ -1,6 +1,6 @@
 //! What is to become of each of RabbitMQ's queues and links.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -8,13 +8,12 @@ use sha2::{Digest, Sha256};
 use wardmq_admin::RESERVED_PREFIX;
 use wardmq_shovel::{SHOVEL, UPSTREAM, is_remote};
 
-use super::origin::Origin;
+use super::origin::{Origin, SHOVEL_PREFIX};
 use crate::cli::client::Route;
 use crate::cli::commands::link_uri;
+use crate::cli::commands::policy::DISCARDING;
 use crate::cli::context::Context;
 use crate::cli::output::{cell, rows};
-
-pub(super) const SHOVEL_PREFIX: &str = "migrate:";
 
 #[derive(Serialize)]
 pub(super) struct Queue {
@@ -36,6 +35,15 @@ pub(super) struct Queue {
 }
 
 impl Queue {
+    /// A stream keeps what has been copied.
+    pub(super) fn backlog(&self) -> u64 {
+        self.there.saturating_sub(if self.is_stream { self.here } else { 0 })
+    }
+
+    pub(super) fn is_to_move(&self) -> bool {
+        self.left_because.is_none() && self.problem.is_none()
+    }
+
     pub(super) fn shovel_name(&self) -> String {
         let fits = SHOVEL_PREFIX.len() + self.name.len() <= u8::MAX.into();
         format!("{SHOVEL_PREFIX}{}", if fits { self.name.clone() } else { hex::encode(Sha256::digest(&self.name)) })
@@ -48,6 +56,7 @@ impl Queue {
             "src-uri": *origin.uri(&self.namespace), "src-queue": self.name, "src-predeclared": true,
             "src-consumer-args": arguments,
             "dest-uri": link_uri::local(&self.namespace), "dest-queue": self.name, "dest-predeclared": true,
+            "dest-keep-keys": true,
         });
         json!({"component": SHOVEL, "vhost": self.namespace, "name": self.shovel_name(), "value": value})
     }
@@ -67,7 +76,7 @@ impl Listed {
     }
 
     pub(super) async fn queues(cli: &mut Context) -> anyhow::Result<Self> {
-        Self::read(cli, "queues", "messages,next_offset").await
+        Self::read(cli, "queues", "messages,next_offset,policy,operator_policy").await
     }
 
     pub(super) fn get(&self, namespace: &str, name: &str) -> &Value {
@@ -104,7 +113,7 @@ pub(super) async fn queues(cli: &mut Context, definitions: &Value) -> anyhow::Re
         } else if entry["auto_delete"] == true {
             Some("it is auto-delete, so taking its messages would delete it")
         } else if has_begun && shovels.get(&queue.namespace, &queue.shovel_name()).is_null() {
-            Some("the stream here has messages already, and a copy would repeat them")
+            Some("the stream here has messages already, so it is not copied again")
         } else {
             None
         };
@@ -124,4 +133,27 @@ pub(super) fn hold_back_links(definitions: &mut Value) -> Vec<String> {
     };
     let held = definitions["parameters"].as_array_mut().into_iter().flat_map(|all| all.extract_if(.., fetches));
     held.map(|it| format!("{} {} in {}", cell(&it["component"]), it["name"], it["vhost"])).collect()
+}
+
+/// Gives a `problem` to each queue on which a policy that RabbitMQ lacks would discard messages.
+pub(super) async fn check_policies(cli: &mut Context, definitions: &Value, queues: &mut [Queue]) -> anyhow::Result<()> {
+    let here = Listed::queues(cli).await?;
+    let kinds = [("policies", "policy", "policies"), ("operator-policies", "operator_policy", "parameters")];
+    for (path, field, list) in kinds {
+        let policies = Listed::read(cli, path, "definition").await?;
+        let theirs: HashSet<_> =
+            rows(&definitions[list]).iter().map(|it| (cell(&it["vhost"]), cell(&it["name"]))).collect();
+        for queue in queues.iter_mut().filter(|queue| queue.left_because.is_none()) {
+            let Some(name) = here.get(&queue.namespace, &queue.name)[field].as_str() else { continue };
+            let keys = &policies.get(&queue.namespace, name)["definition"];
+            let refuses = |key: &str| key.starts_with("max-length") && keys["overflow"] == "reject-publish";
+            let discards = DISCARDING.iter().any(|key| !keys[key].is_null() && !refuses(key));
+            if discards && !theirs.contains(&(queue.namespace.clone(), name.to_owned())) {
+                queue.problem = Some(format!(
+                    "the policy {name:?} here could discard its messages, and RabbitMQ has none of that name"
+                ));
+            }
+        }
+    }
+    Ok(())
 }
