@@ -13,7 +13,7 @@ use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, split};
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use wardmq_protocol::{MethodId, Refusal, ReplyCode, Tuning};
 use wardmq_sasl::{LOGIN_ENDED, Login};
 use wardmq_transport::Stream;
@@ -97,15 +97,23 @@ impl<'a> Relay<'a> {
         let (mut was_heard, mut was_refused, mut news) = (false, false, parties.client.next_news());
         loop {
             if news.is_some() && parties.client.has_news() {
-                if parties.client.follow().is_err() {
-                    self.login_ended.notify_one();
-                    return broker.shutdown().await;
-                }
+                let is_standing = parties.client.follow().is_ok();
                 news = parties.client.next_news();
-                Box::pin(self.renew(Party::Proxy, parties, &mut broker)).await?;
+                if !is_standing
+                    || Box::pin(timeout(LINGER, self.renew(Party::Proxy, parties, &mut broker))).await.is_err()
+                {
+                    return self.end_login();
+                }
             }
             let (plain, next) = wire::scan(input.bytes(), self.tuning.frame_max, &[MethodId::UPDATE_SECRET]);
-            send(&mut broker, &input.bytes()[..plain]).await?;
+            tokio::select! {
+                biased;
+                sent = send(&mut broker, &input.bytes()[..plain]) => sent?,
+                // A publisher that the broker holds back must not go on consuming with rights that it has lost.
+                Some(()) = stuck_with_news(&parties.client) => {
+                    return self.end_login();
+                }
+            }
             input.consume(plain);
             if plain > 0 {
                 self.metrics.bytes_to_broker.inc_by(plain as u64);
@@ -139,6 +147,12 @@ impl<'a> Relay<'a> {
                 }
             }
         }
+    }
+
+    /// The other direction closes the connection.
+    fn end_login(&self) -> io::Result<()> {
+        self.login_ended.notify_one();
+        Ok(())
     }
 
     /// Judges the client's new secret here. Returns whether it was accepted; if not, the broker is sent a renewal that
@@ -218,6 +232,13 @@ impl<'a> Relay<'a> {
         };
         party
     }
+}
+
+/// Ends a while after a re-check has found something.
+async fn stuck_with_news(login: &Login) -> Option<()> {
+    login.next_news()?.await;
+    Box::pin(sleep(LINGER)).await;
+    Some(())
 }
 
 async fn send(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
