@@ -108,6 +108,11 @@ impl Authenticator {
         &self.0.chain.name
     }
 
+    /// The sign-in at another site that its chain offers to browsers.
+    pub fn browser_sign_in(&self) -> Option<&dyn crate::BrowserSignIn> {
+        self.0.chain.links.iter().find_map(|link| link.module.browser_sign_in())
+    }
+
     /// Whether any of its mechanisms puts a reusable secret on the wire, which then needs TLS.
     pub fn sends_secrets(&self) -> bool {
         self.0.mechanisms.iter().any(|mechanism| mechanism.sends_secret())

@@ -169,6 +169,11 @@ impl LoginsBuilder {
             links.extend(self.dev.then(|| in_front("dev", DevGuest)));
             for (index, table) in tables.into_iter().enumerate() {
                 links.push(self.link(table).map_err(|error| error.in_table(&name, index))?);
+                // With two, one provider could have the other's answer sent to itself (RFC 9700, section 4.4).
+                if links.iter().filter(|link| link.module.browser_sign_in().is_some()).count() > 1 {
+                    let why = "only one module of a chain can sign browsers in; give this one another chain";
+                    return Err(SetupError::new(why).in_table(&name, index));
+                }
             }
             let (directory, root_tokens) = (self.directory.clone(), root_tokens.clone());
             built.insert(name.clone(), Arc::new(Chain { name, links, directory, root_tokens }));

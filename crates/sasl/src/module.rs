@@ -35,6 +35,11 @@ pub trait LoginModule: Send + Sync + 'static {
     async fn recheck(&self, _who: &Vouchee) -> Result<Recheck, Outage> {
         Ok(Recheck::Unchanged)
     }
+
+    /// Adds "Sign in with ..." to the console. At most one module of a chain may.
+    fn browser_sign_in(&self) -> Option<&dyn crate::BrowserSignIn> {
+        None
+    }
 }
 
 /// A module's answer.
