@@ -1,30 +1,31 @@
-//! A key set that is fetched from a URL, cached, and fetched again when the issuer rotates its keys.
+//! The keys as last fetched or read, and when to do that again.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use reqwest::Client;
-use tokio::time::{Instant, sleep_until};
-use wardmq_sasl::{Outage, Setup, SetupError};
+use tokio::time::{Instant, sleep_until, timeout};
+use wardmq_sasl::{Outage, Setup};
 
-use super::Options;
-use super::keys::{Key, parse_set};
-use crate::backend::{Server, call, fetch};
+use super::key_source::KeySource;
+use super::keys::{Key, KeySet};
+use super::options::Options;
 
-/// A longer key set is an outage.
-const MAX_SET_BYTES: usize = 1024 * 1024;
 /// The least time between two fetches, so that forged tokens cannot be turned into load on the issuer.
 const FETCH_INTERVAL: Duration = Duration::from_secs(1);
+/// The same for a file.
+const READ_INTERVAL: Duration = Duration::from_millis(20);
 /// After a failed fetch, logins that the cached keys can serve do not try again for this long.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
+const LONGEST_DEFAULT_REFRESH: Duration = Duration::from_secs(300);
 
-pub(super) struct Jwks {
-    server: Server,
-    client: Client,
+pub(super) struct KeyCache {
+    source: KeySource,
     timeout: Duration,
     refresh: Duration,
     grace: Duration,
+    /// How old an answer may be for a re-check.
+    recheck_age: Duration,
     state: Mutex<State>,
     /// Held across a fetch, so that all who wait share one.
     fetching: tokio::sync::Mutex<()>,
@@ -32,25 +33,28 @@ pub(super) struct Jwks {
 
 #[derive(Clone, Default)]
 struct State {
-    keys: Option<(Arc<[Key]>, Instant)>,
+    keys: Option<(Arc<KeySet>, Instant)>,
     last_start: Option<Instant>,
     /// How and when the last fetch ended, if it failed.
     failure: Option<(Outage, Instant)>,
 }
 
-impl Jwks {
-    pub(super) fn new(setup: &Setup, server: Server, options: &Options) -> Result<Self, SetupError> {
-        let client = server.http_client(setup, options.ca_file.as_deref())?.build();
-        Ok(Self {
-            client: client.map_err(|error| SetupError::new(Outage::from(error)))?,
-            server,
+impl KeyCache {
+    pub(super) fn new(setup: &Setup, source: KeySource, first: Option<Arc<KeySet>>, options: &Options) -> Self {
+        let interval = setup.recheck_interval().unwrap_or(LONGEST_DEFAULT_REFRESH);
+        first.iter().for_each(|set| set.log_skipped(&source.label(), None));
+        Self {
+            source,
             // The other half is for waiting on a fetch that had begun already.
             timeout: setup.timeout() / 2,
-            refresh: options.jwks_refresh,
+            // An HTTP request is over before any re-check, so new logins must follow a withdrawal as soon.
+            refresh: options.jwks_refresh.unwrap_or(interval.min(LONGEST_DEFAULT_REFRESH)),
             grace: options.jwks_grace,
-            state: Mutex::default(),
+            // A little less, so that a withdrawal and the fetch that finds it fit into two intervals.
+            recheck_age: interval.mul_f32(0.9),
+            state: Mutex::new(State { keys: first.map(|set| (set, Instant::now())), ..State::default() }),
             fetching: tokio::sync::Mutex::default(),
-        })
+        }
     }
 
     /// Calls `verify` with the cached keys, and with fresh ones if those are old or it finds none that fits.
@@ -58,42 +62,59 @@ impl Jwks {
         let arrived = Instant::now();
         let State { keys, failure, .. } = self.state.lock().clone();
         let cached =
-            |age: Duration| keys.as_ref().filter(|(_, at)| at.elapsed() < age).and_then(|(set, _)| verify(set));
+            |age: Duration| keys.as_ref().filter(|(_, at)| at.elapsed() < age).map(|(set, _)| verify(&set.keys));
         let failing = failure.is_some_and(|(_, at)| at.elapsed() < RETRY_AFTER);
-        if let Some(verified) = cached(if failing { self.refresh + self.grace } else { self.refresh }) {
+        if let Some(Some(verified)) = cached(if failing { self.refresh + self.grace } else { self.refresh }) {
             return Ok(Some(verified));
         }
-        match self.keys_since(arrived).await {
-            Ok(fresh) => Ok(verify(&fresh)),
-            Err(outage) => {
-                let verified = cached(self.refresh + self.grace).ok_or_else(|| outage.clone())?;
-                tracing::warn!(cause = ?outage.to_string(), "the key set cannot be fetched; using the cached keys");
-                Ok(Some(verified))
-            }
+        let outage = match self.keys_since(arrived).await {
+            Ok(fresh) => return Ok(verify(&fresh.keys)),
+            Err(outage) => outage,
+        };
+        // A server may have a new key that we cannot see. A broken file has none, so the token counts as a guess.
+        let verified = cached(self.refresh + self.grace).filter(|it| it.is_some() || !self.source.is_remote());
+        let verified = verified.ok_or_else(|| outage.clone())?;
+        tracing::warn!(cause = ?outage.to_string(), "the key set cannot be fetched; using the cached keys");
+        Ok(verified)
+    }
+
+    /// Whether the source still has the key. All who ask within one interval share one fetch, or its failure.
+    pub(super) async fn still_has(&self, fingerprint: &str) -> Result<bool, Outage> {
+        let now = Instant::now();
+        let since = now.checked_sub(self.recheck_age).unwrap_or(now);
+        let set = match self.known_since(since) {
+            Some(known) => known?,
+            None => self.keys_since(since).await?,
+        };
+        Ok(set.keys.iter().any(|key| key.fingerprint == fingerprint))
+    }
+
+    /// The keys of a fetch that began after `since`, or the error of one that failed after it.
+    fn known_since(&self, since: Instant) -> Option<Result<Arc<KeySet>, Outage>> {
+        match &*self.state.lock() {
+            State { keys: Some((keys, began)), .. } if *began >= since => Some(Ok(Arc::clone(keys))),
+            State { failure: Some((outage, ended)), .. } if *ended >= since => Some(Err(outage.clone())),
+            _ => None,
         }
     }
 
-    /// The keys of a fetch that began after `arrived`, or the error of one that failed after it.
-    async fn keys_since(&self, arrived: Instant) -> Result<Arc<[Key]>, Outage> {
+    async fn keys_since(&self, since: Instant) -> Result<Arc<KeySet>, Outage> {
         let _only_one = self.fetching.lock().await;
-        match self.state.lock().clone() {
-            State { failure: Some((outage, ended)), .. } if ended >= arrived => return Err(outage),
-            State { keys: Some((keys, began)), .. } if began >= arrived => return Ok(keys),
-            _ => {}
+        if let Some(known) = self.known_since(since) {
+            return known;
         }
+        let pause = if self.source.is_remote() { FETCH_INTERVAL } else { READ_INTERVAL };
         let last_start = self.state.lock().last_start;
-        sleep_until(last_start.map_or(arrived, |start| start + FETCH_INTERVAL)).await;
+        sleep_until(last_start.map_or(since, |start| start + pause)).await;
         let began = Instant::now();
         self.state.lock().last_start = Some(began);
-        let fetched = call(&self.server, self.timeout, async {
-            let body = fetch(self.client.get(self.server.url.clone()), MAX_SET_BYTES).await?;
-            parse_set(&body).map(Arc::<[Key]>::from).map_err(Outage::new)
-        });
-        let fetched = fetched.await;
+        let late = |_| Outage::new("timed out").context(self.source.label());
+        let fetched = timeout(self.timeout, self.source.load()).await.map_err(late).flatten();
         let mut state = self.state.lock();
         state.failure = fetched.as_ref().err().map(|outage| (outage.clone(), Instant::now()));
-        if let Ok(keys) = &fetched {
-            state.keys = Some((keys.clone(), began));
+        if let Ok(set) = &fetched {
+            let before = state.keys.replace((Arc::clone(set), began));
+            set.log_skipped(&self.source.label(), before.as_ref().map(|(set, _)| &**set));
         }
         fetched
     }

@@ -83,3 +83,39 @@ fn names_and_groups_can_come_from_other_claims() {
     assert_eq!(judge("groups_claim = 'scope'", json!({ "scope": "openid dev" })).unwrap().groups(), ["apps"]);
     assert!(judge("", json!({ "groups": "not dev" })).unwrap().groups().is_empty());
 }
+
+#[test]
+fn a_path_may_have_dots_within_its_keys() {
+    let pod = json!({ "kubernetes.io": { "namespace": "dev" } });
+    let client = json!({ "resource_access": { "mq": { "roles": [] }, "mq.example.com": { "roles": ["dev"] } } });
+    for (path, claims) in [
+        ("'kubernetes.io.namespace'", pod.clone()),
+        ("['kubernetes.io', 'namespace']", pod),
+        ("'resource_access.mq.example.com.roles'", client),
+    ] {
+        assert_eq!(judge(&format!("groups_claim = {path}"), claims).unwrap().groups(), ["apps"], "{path}");
+    }
+}
+
+#[test]
+fn groups_that_cannot_be_fully_known_refuse_the_login() {
+    let too_many = json!({ "_claim_names": { "groups": "src1" } });
+    for (options, claims, reason) in [
+        ("", too_many.clone(), "past 200 groups"),
+        ("", json!({ "hasgroups": true }), "past 200 groups"),
+        ("", json!({ "hasgroups": true, "groups": ["dev"] }), "past 200 groups"),
+        ("groups_claim = 'roles'", too_many, "past 200 groups"),
+        ("groups_claim = 'a.b'", json!({ "_claim_names": { "a": "src1" } }), "out of the token"),
+        ("", json!({ "groups": { "dev": true } }), "or a list of them"),
+        ("", json!({ "groups": ["dev", { "name": "banned" }] }), "or a list of them"),
+        ("groups_claim = 'a.b'", json!({ "a": [{ "b": "dev" }] }), "no object"),
+        ("groups_claim = ['a', 'b']", json!({ "a": "b" }), "no object"),
+        ("groups_claim = 'a.b.c'", json!({ "a": { "b.c": "dev" }, "a.b": { "c": "banned" } }), "several claims"),
+        ("require_groups_claim = true", json!({}), "groups are not known"),
+    ] {
+        let refusal = judge(options, claims.clone()).unwrap_err();
+        assert!(refusal.contains(reason), "{claims}: {refusal}");
+    }
+    assert_eq!(judge("groups_claim = 'roles'", json!({ "hasgroups": true, "roles": ["dev"] })).unwrap().groups(), ["apps"]);
+    assert!(judge("require_groups_claim = true", json!({ "groups": [] })).unwrap().groups().is_empty());
+}

@@ -9,8 +9,11 @@ const LDAP: &str = "module = 'ldap', realm = 'r', user_base = 'dc=x'";
 fn each_mistake_is_named() {
     for (module, options, message) in [
         ("module = 'jwt'", "realm = 'r', issuer = 'i', secret_file = 'secret'", "missing option `audience`"),
-        (JWT, "", "exactly one of"),
-        (JWT, "secret_file = 'secret', key_file = 'other'", "exactly one of"),
+        (JWT, "", "write the issuer's https URL"),
+        (JWT, "secret_file = 'secret', key_file = 'other'", "at most one of"),
+        (JWT, "secret_file = 'secret', groups_claim = []", "must name a claim"),
+        (JWT, "secret_file = 'secret', jwks_token_file = 'secret'", "no effect with `secret_file`"),
+        (JWT, "jwks_url = 'http://sso.example', jwks_allow_http = true, jwks_token_file = 'secret'", "in the clear"),
         (JWT, "secret_flie = 'secret'", "did you mean `secret_file`?"),
         (JWT, "secret_file = 'absent'", "absent: No such file"),
         (JWT, "secret_file = 'other'", "belongs in `key_file`"),
