@@ -22,7 +22,7 @@ def broker(make_shared_wardmq):
 def test_every_described_route_needs_a_login(broker):
     document = request(broker, "GET", "openapi.json", user="operator").body
     ours = {path: item for path, item in document["paths"].items() if path.startswith("/api/ward/")}
-    del ours["/api/ward/session"]["post"]
+    del ours["/api/ward/session"]["post"], ours["/api/ward/session/provider"], ours["/api/ward/session/provider/answer"]
     assert {"get", "post"} == set(ours["/api/ward/users"])
     for path, item in ours.items():
         for method in item:

@@ -95,7 +95,10 @@ class SigningKey:
             self._key = rsa.generate_private_key(65537, 2048)
 
     def token(self, subject: str, **header: object) -> str:
-        return jwt.encode(claims(subject), self._key, self.algorithm, {"kid": self.key_id, **header})
+        return self.sign(claims(subject), **header)
+
+    def sign(self, payload: dict[str, object], **header: object) -> str:
+        return jwt.encode(payload, self._key, self.algorithm, {"kid": self.key_id, **header})
 
     def public_pem(self) -> str:
         return self._key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()

@@ -4,6 +4,7 @@ import { get, hasSession, session, signIn, signOut } from "./lib/api.js";
 import { field, form } from "./lib/dialog.js";
 import { address, button, h, link, put } from "./lib/dom.js";
 import { sentence } from "./lib/format.js";
+import { providerChoice, takeProviderAnswer } from "./lib/provider.js";
 import { View } from "./lib/view.js";
 import { auditPage } from "./pages/audit.js";
 import { connectionsPage } from "./pages/connections.js";
@@ -70,18 +71,20 @@ function showSignIn(message) {
     }),
   ];
   const submit = async (data) => {
-    await signIn(data.get("user"), data.get("password"));
+    await signIn({ user: data.get("user"), password: data.get("password") });
     await showConsole();
   };
-  const card = h(
-    "div",
-    { class: "panel" },
-    h("h1", {}, brand()),
-    h("p", { class: "notice", role: "status" }, message),
-    form(fields, h("button", { class: "primary" }, "Sign in"), submit),
-  );
+  const go = h("button", { class: "primary" }, "Sign in");
+  const notice = h("p", { class: "notice", role: "status" }, message);
+  const card = h("div", { class: "panel" }, h("h1", {}, brand()), notice, form(fields, go, submit));
   put(document.body, h("main", { class: "sign-in" }, card, themeButton()));
   card.querySelector("input").focus();
+  providerChoice().then((choice) => {
+    if (choice) {
+      notice.after(choice);
+      go.classList.remove("primary");
+    }
+  });
 }
 
 async function showConsole() {
@@ -133,4 +136,5 @@ function start() {
   }
 }
 
-start();
+// A stray answer must not take the console away from someone who is signed in.
+takeProviderAnswer().then(start, (error) => (hasSession() ? start() : showSignIn(sentence(error))));

@@ -65,12 +65,7 @@ pub(crate) struct Secrets {
 
 impl Secrets {
     fn generate() -> Result<Self> {
-        let random = || {
-            let mut bytes = [0; 32];
-            getrandom::fill(&mut bytes).map_err(|error| Error::internal("cannot get random numbers", error))?;
-            Ok::<_, Error>(hex::encode(bytes))
-        };
-        Ok(Self { cookie: random()?, proof: random()? })
+        Ok(Self { cookie: random_secret()?, proof: random_secret()? })
     }
 
     /// Those that a request presents.
@@ -87,6 +82,12 @@ impl Secrets {
     fn key(&self) -> [u8; 32] {
         Sha256::new().chain_update(&self.cookie).chain_update(";").chain_update(&self.proof).finalize().into()
     }
+}
+
+pub(crate) fn random_secret() -> Result<String> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| Error::internal("cannot get random numbers", error))?;
+    Ok(hex::encode(bytes))
 }
 
 /// With the port in it, so that two brokers on one host do not replace each other's cookie.

@@ -43,7 +43,8 @@ export async function call(method, route, body) {
   if (response.ok) {
     return answer;
   }
-  if (answer?.error === "not_logged_in" && route !== "ward/session" && proof === localStorage.getItem(PROOF)) {
+  const isSigningIn = route.startsWith("ward/session");
+  if (answer?.error === "not_logged_in" && !isSigningIn && proof === localStorage.getItem(PROOF)) {
     localStorage.removeItem(PROOF);
     session.dispatchEvent(new Event("ended"));
   }
@@ -56,8 +57,8 @@ export function hasSession() {
   return localStorage.getItem(PROOF) !== null;
 }
 
-export async function signIn(user, password) {
-  const { proof } = await call("POST", "ward/session", { user, password });
+export async function signIn(credentials, route = "ward/session") {
+  const { proof } = await call("POST", route, credentials);
   localStorage.setItem(PROOF, proof);
 }
 

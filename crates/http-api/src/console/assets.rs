@@ -21,6 +21,7 @@ const FILES: &[(&str, &str)] = embed![
     "lib/dialog.js",
     "lib/dom.js",
     "lib/format.js",
+    "lib/provider.js",
     "lib/table.js",
     "lib/view.js",
     "pages/access.js",

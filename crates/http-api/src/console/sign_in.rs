@@ -14,9 +14,9 @@ use utoipa::openapi::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 use wardmq_admin::Admin;
-use wardmq_sasl::{Authenticator, Credentials, Peer};
+use wardmq_sasl::{Authenticator, BrowserAnswer, Credentials, Peer, Proof};
 
-use super::assets;
+use super::{assets, provider};
 use crate::error::{Error, Problem, Result};
 use crate::extract::Json;
 use crate::login::log_in;
@@ -27,7 +27,10 @@ use crate::sessions::{PROOF_HEADER, Secrets, Sessions};
 type SignInState = (Authenticator, Arc<Sessions>);
 
 fn routes() -> OpenApiRouter<SignInState> {
-    OpenApiRouter::new().routes(routes!(begin_session, end_session))
+    OpenApiRouter::new()
+        .routes(routes!(begin_session, end_session))
+        .routes(routes!(provider::show_provider, provider::start_sign_in))
+        .routes(routes!(finish_sign_in))
 }
 
 /// What a browser needs before it has logged in.
@@ -50,6 +53,19 @@ struct SignIn {
     password: Secret,
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct ProviderAnswer {
+    /// As at the start of the sign-in.
+    console_url: String,
+    /// What the start returned.
+    #[schema(value_type = String, format = Password)]
+    ticket: Secret,
+    /// The query that the provider sent the browser back with, without its `?`.
+    #[schema(value_type = String, format = Password)]
+    query: Secret,
+}
+
 #[derive(Serialize, ToSchema)]
 struct NewSession {
     /// To be sent as the header `X-Ward-Session`, beside the cookie.
@@ -61,12 +77,37 @@ struct NewSession {
     post, path = "/api/ward/session", request_body = SignIn, security(()), responses((status = CREATED, body = NewSession))
 )]
 async fn begin_session(
-    State((authenticator, sessions)): State<SignInState>,
+    State(state): State<SignInState>,
     Extension(peer): Extension<Peer>,
     headers: HeaderMap,
     Json(SignIn { user, password }): Json<SignIn>,
 ) -> Result<impl IntoResponse> {
-    let credentials = Credentials::password(user, password.expose());
+    begin(state, peer, headers, Credentials::password(user, password.expose())).await
+}
+
+/// Begin a session with an identity provider's answer
+#[utoipa::path(
+    post, path = "/api/ward/session/provider/answer", request_body = ProviderAnswer, security(()),
+    responses((status = CREATED, body = NewSession))
+)]
+async fn finish_sign_in(
+    State(state): State<SignInState>,
+    Extension(peer): Extension<Peer>,
+    headers: HeaderMap,
+    Json(ProviderAnswer { console_url, ticket, query }): Json<ProviderAnswer>,
+) -> Result<impl IntoResponse> {
+    provider::of(&state.0)?;
+    let [ticket, query] = [ticket, query].map(|secret| wardmq_sasl::Secret::new(secret.expose()));
+    let answer = Proof::Custom(Arc::new(BrowserAnswer { console_url, ticket, query }));
+    begin(state, peer, headers, Credentials::new("", answer)).await
+}
+
+async fn begin(
+    (authenticator, sessions): SignInState,
+    peer: Peer,
+    headers: HeaderMap,
+    credentials: Credentials,
+) -> Result<impl IntoResponse> {
     let (login, actor) = log_in(&authenticator, sessions.admission(), &peer, &headers, credentials).await?;
     let Secrets { cookie, proof } = sessions.begin(login, actor, &peer, Instant::now())?;
     Ok((StatusCode::CREATED, set_cookie(&cookie, sessions::LIFETIME, &peer, &headers), Json(NewSession { proof })))
