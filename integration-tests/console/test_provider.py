@@ -94,7 +94,7 @@ def sign_in(page, account):
 
 
 def expect_refusal(page, broker, reason):
-    expect(page.get_by_role("status")).to_have_text("Login refused.")
+    expect(page.get_by_role("alert").first).to_have_text("Login refused.")
     eventually(lambda: reason in broker.log())
     expect(page.get_by_role("navigation")).to_have_count(0)
 
@@ -134,7 +134,7 @@ def test_someone_elses_answer_signs_nobody_in(open_page, site, broker):
     query = held.value.post_data_json["query"]
 
     page = open_page(f"{site.console}?{query}")
-    expect(page.get_by_role("status")).to_contain_text("did not begin in this tab")
+    expect(page.get_by_role("alert").first).to_contain_text("did not begin in this tab")
 
     def begin():
         with page.expect_request(f"{site.issuer}/auth?*") as sent:

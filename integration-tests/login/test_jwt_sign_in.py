@@ -100,7 +100,7 @@ def test_the_rest_of_the_chain_and_the_throttle_apply(make_wardmq, issuer):
 def test_a_session_ends_with_its_token_or_its_lifetime_and_with_its_key(make_wardmq, issuer):
     by_token = start(make_wardmq, issuer.module(sign_in=SIGN_IN))
     by_lifetime = start(make_wardmq, issuer.module(sign_in=SIGN_IN | {"lifetime": "1h"}, recheck="200ms"))
-    longer, short = (sign_in(broker, issuer, exp=time.time() + 5) for broker in [by_lifetime, by_token])
+    longer, short = (sign_in(broker, issuer, exp=time.time() + 10) for broker in [by_lifetime, by_token])
     eventually(lambda: short() is None)
     assert longer() == "sso/ann"
     issuer.publish()

@@ -57,7 +57,7 @@ function themeButton() {
   return element;
 }
 
-function showSignIn(message) {
+function showSignIn(message, look = { class: "notice", role: "status" }) {
   current?.view?.close();
   current = null;
   document.title = "Sign in · WardMQ";
@@ -75,7 +75,7 @@ function showSignIn(message) {
     await showConsole();
   };
   const go = h("button", { class: "primary" }, "Sign in");
-  const notice = h("p", { class: "notice", role: "status" }, message);
+  const notice = h("p", look, message);
   const card = h("div", { class: "panel" }, h("h1", {}, brand()), notice, form(fields, go, submit));
   put(document.body, h("main", { class: "sign-in" }, card, themeButton()));
   card.querySelector("input").focus();
@@ -137,4 +137,6 @@ function start() {
 }
 
 // A stray answer must not take the console away from someone who is signed in.
-takeProviderAnswer().then(start, (error) => (hasSession() ? start() : showSignIn(sentence(error))));
+takeProviderAnswer().then(start, (error) =>
+  hasSession() ? start() : showSignIn(sentence(error), { class: "problem", role: "alert" }),
+);
