@@ -116,6 +116,9 @@ fn groups_that_cannot_be_fully_known_refuse_the_login() {
         let refusal = judge(options, claims.clone()).unwrap_err();
         assert!(refusal.contains(reason), "{claims}: {refusal}");
     }
-    assert_eq!(judge("groups_claim = 'roles'", json!({ "hasgroups": true, "roles": ["dev"] })).unwrap().groups(), ["apps"]);
+    assert_eq!(
+        judge("groups_claim = 'roles'", json!({ "hasgroups": true, "roles": ["dev"] })).unwrap().groups(),
+        ["apps"]
+    );
     assert!(judge("require_groups_claim = true", json!({ "groups": [] })).unwrap().groups().is_empty());
 }
