@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use tokio::time::Instant;
 
 use crate::assertion::Assertion;
@@ -14,35 +13,16 @@ use crate::delegation::client_of;
 use crate::identity::Parties;
 use crate::login::{Origin, Source};
 use crate::module::Given;
-use crate::recheck::{Rechecker, Timing};
+use crate::rechecker::{Rechecker, Timing};
 use crate::resolve::Naming;
 use crate::throttle::{Throttle, Turn};
 use crate::{
-    Attempt, Credentials, Delegation, Finding, Identity, Login, LoginError, LoginModule, Mechanism, Outage, Peer, Trial,
+    Attempt, Credentials, Delegation, Identity, Login, LoginError, LoginModule, LoginObserver, Mechanism, Outage, Peer,
+    Trial,
 };
 
 /// How long an observer may take before the login is refused.
 const OBSERVER_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Is told of every login and renewal, for an audit log or a record of last use.
-#[async_trait]
-pub trait LoginObserver: Send + Sync + 'static {
-    /// The chain has succeeded, and the client does not know yet. An error refuses the login after all.
-    async fn accepted(&self, identity: &Identity, peer: &Peer) -> Result<(), Outage>;
-
-    /// A login was refused. `name` is a known user's, a placeholder in brackets, or empty. It is never a secret.
-    fn refused(&self, name: &str, reason: &str, peer: &Peer);
-
-    /// A re-check has ended a user's logins, or changed their groups. After an error it is told of the groups again.
-    async fn rechecked(&self, _finding: &Finding<'_>) -> Result<(), Outage> {
-        Ok(())
-    }
-
-    /// A proxy, given by its name and its connection, logged in as itself, and the client that it named was refused.
-    fn refused_via(&self, _proxy: (&str, &Peer), name: &str, reason: &str, peer: &Peer) {
-        self.refused(name, reason, peer);
-    }
-}
 
 /// The client that a proxy named, for the log.
 struct Proxied {

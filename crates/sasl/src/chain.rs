@@ -11,7 +11,7 @@ use crate::contain::contain;
 use crate::credentials::{A_TOKEN, UNKNOWN_USER, loggable};
 use crate::module::Given;
 use crate::overrides::RootTokens;
-use crate::recheck::Rechecker;
+use crate::rechecker::Rechecker;
 use crate::resolve::{Naming, Vouched, merge};
 use crate::{Attempt, Identity, LoginModule, Outage, UserDirectory, Verdict};
 

@@ -36,9 +36,11 @@ mod login;
 mod logins;
 mod mechanism;
 mod module;
+mod observer;
 mod overrides;
 mod peer;
 mod recheck;
+mod rechecker;
 mod registry;
 mod resolve;
 mod setup;
@@ -51,7 +53,7 @@ mod verifier;
 
 pub use address::{AddressRange, BadAddressRange};
 pub use async_trait::async_trait;
-pub use authenticator::{Authenticator, LoginObserver};
+pub use authenticator::Authenticator;
 pub use browser::{BrowserAnswer, BrowserSignIn};
 pub use chain::{Answer, Flag, ModuleAnswer, Trial};
 pub use credentials::{Credentials, Proof, Secret};
@@ -62,6 +64,7 @@ pub use identity::{Identity, Via};
 pub use login::Login;
 pub use mechanism::{Conversation, Mechanism, MechanismError, Reply};
 pub use module::{Attempt, Claims, LoginModule, Verdict};
+pub use observer::LoginObserver;
 pub use peer::{AltName, ClientCertificate, Peer};
 pub use recheck::{Finding, Recheck, Vouchee};
 pub use registry::Registry;
@@ -76,7 +79,7 @@ pub use {
     directory::NoUsers,
     login::LOGIN_ENDED,
     logins::{Chains, DEFAULT_CHAIN, DEFAULT_MECHANISMS, Logins, LoginsBuilder, outside_realms},
-    recheck::SourceFigures,
+    rechecker::SourceFigures,
     standing::Standing,
     throttle::ThrottleSettings,
 };

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use futures_util::future::select_all;
 
 use crate::assertion::Assertion;
-use crate::recheck::Subscription;
+use crate::rechecker::Subscription;
 use crate::{Authenticator, Credentials, Identity, LoginError, Peer, Proof, Secret};
 
 /// What a client is told when a re-check ends its login.

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::authenticator::Parts;
 use crate::chain::{Chain, Link};
 use crate::overrides::{DevGuest, RootTokens};
-use crate::recheck::{Rechecker, SourceFigures, Timing, follow_absent_users};
+use crate::rechecker::{Rechecker, SourceFigures, Timing, follow_absent_users};
 use crate::resolve::{LOCAL_REALM, Naming, is_realm};
 use crate::setup::{COMMON_OPTIONS, parse, unknown};
 use crate::throttle::Throttle;

@@ -7,9 +7,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::watch::{Rechecker, own_name};
-use super::{Recheck, Vouchee};
-use crate::UserDirectory;
 use crate::resolve::LOCAL_REALM;
+use crate::{Recheck, UserDirectory, Vouchee};
 
 /// There can be thousands of them, so a source is asked about no more than 20 a second.
 const PACE: Duration = Duration::from_millis(50);

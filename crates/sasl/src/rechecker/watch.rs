@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep};
 
-use super::{Finding, Recheck, Timing, Vouchee};
+use super::Timing;
 use crate::contain::contain;
 use crate::resolve::Naming;
-use crate::{LoginModule, LoginObserver, Outage};
+use crate::{Finding, LoginModule, LoginObserver, Outage, Recheck, Vouchee};
 
 /// How many questions one source is asked at a time.
 const AT_ONCE: usize = 16;
@@ -166,6 +166,10 @@ impl Rechecker {
     pub(super) async fn ask(&self, vouchee: &Vouchee) -> Result<Recheck, Outage> {
         let _turn = self.turns.acquire().await;
         let answer = contain(self.timeout, async { self.module.recheck(vouchee).await }).await.flatten();
+        // A module that cannot look up an absent user says this without asking its source.
+        if vouchee.note().is_empty() && answer == Ok(Recheck::Unchanged) {
+            return answer;
+        }
         (if answer.is_ok() { &self.answered } else { &self.failed }).fetch_add(1, Relaxed);
         let (module, realm) = (&self.name, &self.naming.realm);
         match (&answer, self.is_down.swap(answer.is_err(), Relaxed)) {
@@ -203,7 +207,7 @@ impl Rechecker {
     }
 
     pub(super) fn watched_names(&self) -> impl Iterator<Item = String> + use<> {
-        self.watches.lock().keys().map(|vouchee| vouchee.name.clone()).collect::<Vec<_>>().into_iter()
+        self.watches.lock().keys().map(|vouchee| vouchee.name().to_owned()).collect::<Vec<_>>().into_iter()
     }
 
     /// `None` until it has had anything to do.

@@ -1,13 +1,4 @@
-//! Asking an outside source again about those whom it has vouched for.
-
-mod absent;
-mod watch;
-
-use std::time::Duration;
-
-pub(crate) use self::absent::follow_absent_users;
-pub use self::watch::SourceFigures;
-pub(crate) use self::watch::{Rechecker, Subscription};
+//! What a re-check asks, and what it finds.
 
 /// Whom a [re-check](crate::LoginModule::recheck) is about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,19 +53,4 @@ pub struct Finding<'a> {
     pub groups: Option<&'a [String]>,
     /// All groups that this module can give.
     pub among: &'a [String],
-}
-
-/// The options `recheck` and `recheck_grace`.
-#[derive(Clone, Copy)]
-pub(crate) struct Timing {
-    /// `None` never asks.
-    pub(crate) interval: Option<Duration>,
-    /// How long logins outlast their source's last answer.
-    pub(crate) grace: Duration,
-}
-
-impl Default for Timing {
-    fn default() -> Self {
-        Self { interval: Some(Duration::from_secs(30)), grace: Duration::from_secs(3600) }
-    }
 }
