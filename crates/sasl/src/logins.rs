@@ -110,6 +110,7 @@ impl Logins {
             if ScramHash::of_mechanism(name).is_some() && chain.directory.is_none() {
                 return Err(SetupError::new(format!("{name} needs a user store, and there is none here")));
             }
+            mechanism.check()?;
             Ok(mechanism.clone())
         };
         let mechanisms = names.iter().map(find).collect::<Result<_, _>>()?;

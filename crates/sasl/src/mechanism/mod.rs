@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Credentials, Outage, Peer, Registry, ScramHash, UserDirectory};
+use crate::{Credentials, Outage, Peer, Registry, ScramHash, SetupError, UserDirectory};
 
 /// A SASL mechanism. It only decodes: the listener's chain judges the credentials that come out.
 pub trait Mechanism: Send + Sync + 'static {
@@ -20,6 +20,12 @@ pub trait Mechanism: Send + Sync + 'static {
     /// Whether an eavesdropper would learn a secret. If so, offering it beyond loopback without TLS draws a warning.
     fn sends_secret(&self) -> bool {
         true
+    }
+
+    /// Says whether it can be offered. It is asked for each listener that lists it, once all modules are made, and also
+    /// under `config check`.
+    fn check(&self) -> Result<(), SetupError> {
+        Ok(())
     }
 }
 

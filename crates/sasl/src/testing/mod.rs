@@ -32,9 +32,9 @@ pub use identity::{IdentityBuilder, login};
 use serde::Deserialize;
 
 use crate::{
-    Attempt, Authenticator, Chains, Check, Claims, DEFAULT_CHAIN, DEFAULT_MECHANISMS, LoginModule, LoginObserver,
-    LoginsBuilder, Mechanism, Outage, Peer, Proof, Registry, Setup, SetupError, ThrottleSettings, UserDirectory,
-    Verdict, async_trait,
+    Attempt, Authenticator, Chains, Check, Claims, DEFAULT_CHAIN, DEFAULT_MECHANISMS, Login, LoginError, LoginModule,
+    LoginObserver, LoginsBuilder, Mechanism, Outage, Peer, Proof, Registry, Setup, SetupError, ThrottleSettings,
+    UserDirectory, Verdict, async_trait,
 };
 
 /// Builds an [`Authenticator`] from configuration text.
@@ -134,6 +134,18 @@ pub fn peer() -> Peer {
 /// Runs a test's future on a runtime of its own, so that a module's crate needs no tokio.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime starts").block_on(future)
+}
+
+/// Waits until a re-check has changed the login's groups, or ended it, which is the error. Give the module
+/// `recheck = "100ms"`, and log in within the same [`block_on`].
+///
+/// # Panics
+///
+/// If the login is not re-checked, or nothing changes within 30 seconds.
+pub async fn rechecked(login: &mut Login) -> Result<(), LoginError> {
+    let news = login.next_news().expect("no module has accepted with `Claims::recheck`");
+    tokio::time::timeout(Duration::from_secs(30), news).await.expect("no re-check has found a change");
+    login.follow()
 }
 
 struct Password(Arc<dyn UserDirectory>);
