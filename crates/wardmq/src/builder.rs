@@ -21,6 +21,7 @@ impl Builder {
     pub fn new() -> Self {
         let mut registry = Registry::default();
         wardmq_login_modules::register(&mut registry.logins);
+        crate::features::register(&mut registry.logins);
         Self { registry }
     }
 

@@ -30,6 +30,7 @@ mod config;
 mod data_dir;
 mod descriptors;
 mod engine;
+mod features;
 mod files;
 mod first_start;
 mod host;
