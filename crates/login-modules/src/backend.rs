@@ -10,6 +10,8 @@ use wardmq_sasl::{Attempt, Outage, Setup, SetupError, TOKEN_PREFIX, text_file};
 
 /// The most requests that one module has open to its server. Further logins wait, within the module's timeout.
 pub(crate) const MAX_OPEN_REQUESTS: usize = 64;
+/// The most connections that a module keeps open between logins, to each of its servers.
+pub const MAX_KEPT_CONNECTIONS: usize = 8;
 
 /// A server's URL.
 pub(crate) struct Server {
@@ -56,6 +58,7 @@ impl Server {
     /// Redirects are not followed: they would take a password, or the trust in a key, somewhere unconfigured.
     pub(crate) fn http_client(&self, setup: &Setup, ca_file: Option<&Path>) -> Result<ClientBuilder, SetupError> {
         let builder = ClientBuilder::new().redirect(reqwest::redirect::Policy::none()).user_agent("wardmq");
+        let builder = builder.pool_max_idle_per_host(MAX_KEPT_CONNECTIONS);
         let builder = if self.has_tls() && !self.is_loopback() { builder } else { builder.no_proxy() };
         Ok(match ca_file {
             Some(_) if !self.has_tls() => return Err(SetupError::option("ca_file", "has no effect without https")),
@@ -72,13 +75,28 @@ pub(crate) fn trusting(setup: &Setup, ca_file: Option<&Path>) -> Result<ClientCo
     let path = setup.path(ca_file.unwrap_or(Path::new("")));
     let fail = |why| SetupError::option("ca_file", format!("{}: {why}", path.display()));
     let pem = ca_file.map(|_| text_file::read_bytes(&path)).transpose().map_err(|error| fail(error.to_string()))?;
-    let roots = wardmq_tls::authorities(pem.as_deref().map(Vec::as_slice)).map_err(fail)?;
-    Ok(wardmq_tls::client(roots).with_no_client_auth())
+    Ok(wardmq_tls::client(pem.as_deref().map(Vec::as_slice)).map_err(fail)?.with_no_client_auth())
 }
 
 /// The body of a successful response, which may be at most `limit` bytes long.
 pub(crate) async fn fetch(request: RequestBuilder, limit: usize) -> Result<Vec<u8>, Outage> {
-    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let again = request.try_clone();
+    fetch_or_repeat(request, || again, limit).await
+}
+
+/// As [`fetch`]. A server may close a kept connection just as a request sets out, and then `again` is sent.
+pub(crate) async fn fetch_or_repeat(
+    request: RequestBuilder,
+    again: impl FnOnce() -> Option<RequestBuilder>,
+    limit: usize,
+) -> Result<Vec<u8>, Outage> {
+    let mut sent = request.send().await;
+    if sent.as_ref().is_err_and(|error| error.is_request() && !error.is_connect() && !error.is_timeout())
+        && let Some(again) = again()
+    {
+        sent = again.send().await;
+    }
+    let mut response = sent.map_err(reqwest::Error::without_url)?;
     if !response.status().is_success() {
         return Err(Outage::new(format_args!("it answered {}", response.status())));
     }
@@ -108,4 +126,37 @@ pub(crate) async fn call<T>(
 pub(crate) fn outside_password(attempt: &Attempt) -> Option<&str> {
     let password = attempt.password()?.expose_str()?;
     [attempt.name(), password].iter().all(|field| !field.trim_start().starts_with(TOKEN_PREFIX)).then_some(password)
+}
+
+/// Whether a password is a JWT, valid or not. A client repeats an expired one at every reconnect, and a server that
+/// took each for a wrong password would lock the account.
+pub(crate) fn is_jwt(password: &str) -> bool {
+    let token = password.split_whitespace().next_back().unwrap_or_default().trim_matches(['"', '\'']);
+    (token.starts_with("eyJ") && token.matches('.').count() >= 2)
+        || jsonwebtoken::dangerous::insecure_decode_claims::<serde_json::Value>(token).is_ok()
+}
+
+/// A server's own words, fit for the log: one short line, without the secrets that it may have echoed.
+pub(crate) fn quoted(words: &str, secrets: &[&str]) -> String {
+    const LONGEST: usize = 200;
+    /// Anything shorter is found in ordinary words.
+    const SHORTEST_SECRET: usize = 4;
+    let mut words = words.to_owned();
+    for secret in secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET) {
+        let mut form = Url::parse("form:").expect("it is a URL");
+        form.query_pairs_mut().append_key_only(secret);
+        let json = serde_json::Value::from(*secret).to_string();
+        for spelling in [secret, form.query().unwrap_or(secret), &json[1..json.len() - 1]] {
+            words = words.replace(spelling, "(hidden)");
+        }
+    }
+    words.trim().lines().next().unwrap_or_default().chars().filter(|c| !c.is_control()).take(LONGEST).collect()
+}
+
+/// For comparing names without regard to case. A look-alike, such as the Kelvin sign, does not become a letter.
+pub(crate) fn folded(name: &str) -> String {
+    if name.is_ascii() {
+        return name.to_ascii_lowercase();
+    }
+    name.chars().map(|c| c.to_lowercase().next().filter(|lower| lower.to_uppercase().eq([c])).unwrap_or(c)).collect()
 }

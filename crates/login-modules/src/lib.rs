@@ -5,6 +5,7 @@
 mod anonymous;
 mod backend;
 mod certificate;
+mod failover;
 mod http;
 mod jwt;
 mod ldap;
@@ -13,6 +14,8 @@ mod password;
 mod token;
 
 use wardmq_sasl::{Registry, Setup};
+
+pub use self::backend::MAX_KEPT_CONNECTIONS;
 
 /// Registers every built-in module under its name.
 pub fn register(registry: &mut Registry) {

@@ -76,9 +76,8 @@ pub(crate) fn tuned(socket: TcpStream) -> Result<TcpStream, Error> {
 fn tls_config(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>, Error> {
     let unreadable = |why| usage(format_args!("cannot read {}: {why}", ca_file.unwrap_or(Path::new("")).display()));
     let pem = ca_file.map(text_file::read_bytes).transpose().map_err(|error| unreadable(error.to_string()))?;
-    let roots = wardmq_tls::authorities(pem.as_deref().map(Vec::as_slice)).map_err(unreadable)?;
-    if roots.is_empty() {
+    if pem.is_none() && !wardmq_tls::system_has_authorities() {
         return Err(usage("there is no CA certificate to trust; name one with --ca-file"));
     }
-    Ok(Arc::new(wardmq_tls::client(roots).with_no_client_auth()))
+    Ok(Arc::new(wardmq_tls::client(pem.as_deref().map(Vec::as_slice)).map_err(unreadable)?.with_no_client_auth()))
 }

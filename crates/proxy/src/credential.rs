@@ -105,11 +105,10 @@ fn secret_in(text: &[u8]) -> Result<Secret, SettingError> {
 }
 
 fn connector(contents: &Contents) -> Result<TlsConnector, SettingError> {
-    let roots = wardmq_tls::authorities(contents.ca.as_deref().map(Vec::as_slice)).map_err(fault("ca_file"))?;
-    if roots.is_empty() {
+    if contents.ca.is_none() && !wardmq_tls::system_has_authorities() {
         return Err(SettingError::new("url", "this machine trusts no certificate authority; name one in `ca_file`"));
     }
-    let builder = wardmq_tls::client(roots);
+    let builder = wardmq_tls::client(contents.ca.as_deref().map(Vec::as_slice)).map_err(fault("ca_file"))?;
     let config = match (&contents.cert, &contents.key) {
         (Some(cert), Some(key)) => {
             let key = all_in(key, "unencrypted private key").map_err(fault("key_file"))?.swap_remove(0);

@@ -53,16 +53,16 @@ fn read_pem<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, String>) -> R
 
 /// The files are read at each connection, so that a renewed certificate needs no further step.
 fn connector(remote: &Remote) -> Result<TlsConnector, Failure> {
-    let roots = match &remote.ca_file {
-        Some(path) => read_pem(path, |pem| wardmq_tls::authorities(Some(pem)))?,
-        None => wardmq_tls::authorities(None).map_err(Failure::new)?,
+    let builder = match &remote.ca_file {
+        Some(path) => read_pem(path, |pem| wardmq_tls::client(Some(pem)))?,
+        None => wardmq_tls::client(None).map_err(Failure::new)?,
     };
     let config = match remote.cert_file.as_ref().zip(remote.key_file.as_ref()) {
-        None => wardmq_tls::client(roots).with_no_client_auth(),
+        None => builder.with_no_client_auth(),
         Some((chain, key)) => {
             let chain = read_pem(chain, |pem| wardmq_tls::all_in(pem, "certificate"))?;
             let key = read_pem(key, |pem| wardmq_tls::all_in::<PrivateKeyDer>(pem, "private key"))?.swap_remove(0);
-            wardmq_tls::client(roots).with_client_auth_cert(chain, key).map_err(Failure::new)?
+            builder.with_client_auth_cert(chain, key).map_err(Failure::new)?
         }
     };
     Ok(Arc::new(config).into())

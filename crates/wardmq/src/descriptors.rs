@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use wardmq_sasl::Chains;
 use wardmq_transport::{ConnectionLimit, ListenerSettings};
 
 /// With a lower limit on open files, the process does not start.
@@ -9,7 +10,7 @@ const MIN_OPEN_FILES: usize = 256;
 /// The bounds of the share for files and the control socket, which is otherwise an eighth.
 const MIN_RESERVE: usize = 128;
 const MAX_RESERVE: usize = 512;
-/// A client that is logging in has its socket, and a login module may open another for it.
+/// A client that is logging in has its socket, and a login module may open one more for it.
 const PER_LOGIN: usize = 2;
 /// Where the system sets no hard limit, it still refuses an unlimited soft one.
 const LIMIT_IF_UNLIMITED: u64 = 65_536;
@@ -42,12 +43,23 @@ impl Needs {
     pub(crate) const MEMBER: Self = Self { per_connection: 2, besides: wardmq_cluster::DESCRIPTORS };
 }
 
+/// The connections that login modules may keep to their servers, besides those of logins in progress.
+pub(crate) fn kept_by_modules(chains: &Chains) -> usize {
+    let servers = |table: &toml::Table| match table.get("module").and_then(toml::Value::as_str) {
+        Some("ldap" | "http") => table.get("url").and_then(toml::Value::as_array).map_or(1, Vec::len),
+        _ => 0,
+    };
+    chains.values().flatten().map(servers).sum::<usize>() * wardmq_login_modules::MAX_KEPT_CONNECTIONS
+}
+
 /// Lowers each listener's `max_clients` to its share, and returns the limit on connections that the rest allows.
 pub(crate) fn share_out(
     listeners: Vec<&mut ListenerSettings>,
     Needs { per_connection, besides }: Needs,
+    kept_by_modules: usize,
 ) -> anyhow::Result<ConnectionLimit> {
     let open_files = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+    let besides = besides + kept_by_modules;
     let least = MIN_OPEN_FILES + 2 * besides;
     ensure!(
         open_files >= least,

@@ -119,7 +119,7 @@ pub(crate) fn bind_all(
     bind_http: impl Fn(ListenerSettings) -> Result<Listener, BindError>,
 ) -> anyhow::Result<Bound> {
     let settings = plans.iter_mut().map(|plan| &mut plan.settings).collect();
-    let connections = descriptors::share_out(settings, needs)?;
+    let connections = descriptors::share_out(settings, needs, descriptors::kept_by_modules(&config.login))?;
     // AMQP's is the port that scripts wait for.
     plans.sort_by_key(|plan| plan.protocol == Protocol::Amqp);
     let bind = |ListenerPlan { protocol, settings, authenticator }| match protocol {

@@ -1,18 +1,24 @@
-//! Just enough BER to bound what a server sends. ldap3 buffers a message of any length, recurses to any depth, and
-//! reads an empty result code as success.
+//! Just enough BER to bound what a server sends, and to take it apart.
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 use wardmq_sasl::Outage;
 
-/// All that a server may send in one login. More is an outage.
+/// All that a server may send in one login or re-check. More is an outage.
 const MAX_ANSWER_BYTES: usize = 4 * 1024 * 1024;
 /// A message that nests deeper is an outage. An entry, the deepest that LDAP has, takes six levels.
 const MAX_DEPTH: usize = 16;
 
-const ENUMERATED: u8 = 0x0a;
-const SEQUENCE: u8 = 0x30;
+pub(super) const BOOLEAN: u8 = 0x01;
+pub(super) const INTEGER: u8 = 0x02;
+pub(super) const OCTETS: u8 = 0x04;
+pub(super) const ENUMERATED: u8 = 0x0a;
+pub(super) const SEQUENCE: u8 = 0x30;
+pub(super) const SET: u8 = 0x31;
 const CONSTRUCTED: u8 = 0x20;
-const EXTENDED_RESPONSE: u8 = 0x78;
+
+pub(super) fn malformed() -> Outage {
+    Outage::new("its answer is not well-formed LDAP")
+}
 
 /// The messages of one connection.
 pub(super) struct Messages<R> {
@@ -25,9 +31,16 @@ impl<R: AsyncRead + Unpin> Messages<R> {
         Self { source, allowance: MAX_ANSWER_BYTES }
     }
 
+    pub(super) fn source(&mut self) -> &mut R {
+        &mut self.source
+    }
+
+    pub(super) fn renew_allowance(&mut self) {
+        self.allowance = MAX_ANSWER_BYTES;
+    }
+
     /// Reads one message, and not a byte beyond it.
     pub(super) async fn next(&mut self) -> Result<Vec<u8>, Outage> {
-        let malformed = || Outage::new("its answer is not well-formed LDAP");
         let mut message = Vec::new();
         self.read(&mut message, 2).await?;
         let width = length_width(message[1]).filter(|_| message[0] == SEQUENCE).ok_or_else(malformed)?;
@@ -47,13 +60,59 @@ impl<R: AsyncRead + Unpin> Messages<R> {
     }
 }
 
-/// The result code of an extended response.
-pub(super) fn extended_result(message: &[u8]) -> Option<usize> {
-    let (_, fields, _) = element(message)?;
-    let (_, _message_id, operation) = element(fields)?;
-    let (EXTENDED_RESPONSE, result, _) = element(operation)? else { return None };
-    let (ENUMERATED, code, _) = element(result)? else { return None };
-    Some(number(code))
+/// Elements that follow one another.
+#[derive(Clone, Copy)]
+pub(super) struct Fields<'a>(pub(super) &'a [u8]);
+
+impl<'a> Fields<'a> {
+    /// The next one's tag and content.
+    pub(super) fn any(&mut self) -> Result<(u8, &'a [u8]), Outage> {
+        let (tag, content, rest) = element(self.0).ok_or_else(malformed)?;
+        self.0 = rest;
+        Ok((tag, content))
+    }
+
+    /// The next one's content, if it has this tag.
+    pub(super) fn optional(&mut self, tag: u8) -> Option<&'a [u8]> {
+        let (_, content, rest) = element(self.0).filter(|(found, ..)| *found == tag)?;
+        self.0 = rest;
+        Some(content)
+    }
+
+    pub(super) fn take(&mut self, tag: u8) -> Result<&'a [u8], Outage> {
+        self.optional(tag).ok_or_else(malformed)
+    }
+
+    pub(super) fn text(&mut self) -> Result<&'a str, Outage> {
+        str::from_utf8(self.take(OCTETS)?).map_err(|_| malformed())
+    }
+
+    /// The contents of all the rest, which must have this tag.
+    pub(super) fn all(mut self, tag: u8) -> impl Iterator<Item = Result<&'a [u8], Outage>> {
+        std::iter::from_fn(move || (!self.0.is_empty()).then(|| self.take(tag).inspect_err(|_| self.0 = &[])))
+    }
+}
+
+/// An element whose content is `parts`, one after another.
+pub(super) fn encode(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    let mut bytes = Vec::with_capacity(length + 6);
+    match u8::try_from(length) {
+        Ok(short @ 0..=0x7f) => bytes.extend([tag, short]),
+        _ => bytes.extend([tag, 0x84].into_iter().chain((length as u32).to_be_bytes())),
+    }
+    parts.iter().for_each(|part| bytes.extend_from_slice(part));
+    bytes
+}
+
+pub(super) fn encode_text(text: &str) -> Vec<u8> {
+    encode(OCTETS, &[text.as_bytes()])
+}
+
+/// `value` is below 2^31.
+pub(super) fn encode_integer(value: u32) -> Vec<u8> {
+    let spare_bytes = value.leading_zeros().saturating_sub(1) / 8;
+    encode(INTEGER, &[&value.to_be_bytes()[spare_bytes as usize..]])
 }
 
 fn is_sound(mut elements: &[u8], depth: usize) -> bool {
@@ -90,7 +149,7 @@ fn length_width(first: u8) -> Option<usize> {
     }
 }
 
-fn number(digits: &[u8]) -> usize {
+pub(super) fn number(digits: &[u8]) -> usize {
     digits.iter().fold(0, |number, digit| number << 8 | usize::from(*digit))
 }
 
@@ -108,6 +167,14 @@ mod tests {
             PL::P(_) => 1,
             PL::C(inner) => 1 + inner.iter().map(depth_of).max().unwrap_or(0),
         }
+    }
+
+    #[test]
+    fn integers_are_short_and_never_negative() {
+        assert_eq!(
+            [0, 127, 128, 256].map(encode_integer),
+            [&[2, 1, 0][..], &[2, 1, 127], &[2, 2, 0, 128], &[2, 2, 1, 0]]
+        );
     }
 
     proptest! {

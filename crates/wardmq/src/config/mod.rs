@@ -36,7 +36,7 @@ pub(crate) struct Config {
     pub(crate) listeners: Vec<Listener>,
     pub(crate) user_store: UserStoreSection,
     throttle: ThrottleSettings,
-    login: Chains,
+    pub(crate) login: Chains,
     pub(crate) access: AccessSection,
     pub(crate) amqp: AmqpSection,
     topology: TopologySection,
