@@ -1,8 +1,9 @@
 import pytest
 
-pytest.register_assert_rewrite("logging_in")
+pytest.register_assert_rewrite("logging_in", "directories")
 
 from authority import Authority  # noqa: E402
+from slapd import Slapd  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +15,23 @@ def authority(tmp_path_factory):
 def stranger(tmp_path_factory):
     """An authority that nothing in the test trusts, or that has issued nothing in it."""
     return Authority(tmp_path_factory.mktemp("stranger"), "Another CA")
+
+
+@pytest.fixture(scope="module")
+def slapd(tmp_path_factory, authority):
+    server = Slapd(tmp_path_factory.mktemp("slapd"), *authority.server())
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def make_slapd(tmp_path_factory, authority):
+    made = []
+
+    def make(*certificate_and_key, **options):
+        made.append(Slapd(tmp_path_factory.mktemp("slapd"), *(certificate_and_key or authority.server()), **options))
+        return made[-1]
+
+    yield make
+    for server in made:
+        server.stop()

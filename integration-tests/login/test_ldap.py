@@ -1,25 +1,19 @@
 """The ldap module against OpenLDAP."""
 
-import pytest
-from logging_in import Client, assert_no_secret_kept, listeners, module, refusal, start, table, whoami
-from slapd import GROUPS, PEOPLE, SEARCHER, SEARCHER_PASSWORD, Slapd, password_of
+import subprocess
 
-from harness import free_port
+import pytest
+from directories import explain, start_chains, through
+from logging_in import Client, assert_no_secret_kept, module, refusal, shared_secret_token, whoami
+from slapd import GROUPS, SEARCHER_PASSWORD, WRONG_PASSWORDS_TO_LOCK, password_of
 
 ALICE = password_of("alice")
 
 
 @pytest.fixture(scope="module")
-def slapd(tmp_path_factory, authority):
-    server = Slapd(tmp_path_factory.mktemp("slapd"), *authority.server())
-    yield server
-    server.stop()
-
-
-@pytest.fixture(scope="module")
 def broker(make_shared_wardmq, slapd, authority, stranger):
     """One listener for each chain: `broker.ports` has them by name."""
-    plain, ldaps = f"ldap://127.0.0.1:{slapd.port}", f"ldaps://127.0.0.1:{slapd.tls_port}"
+    ldaps = f"ldaps://127.0.0.1:{slapd.tls_port}"
     chains = {
         "default": {},
         "starttls": {"starttls": True, "ca_file": authority.pem},
@@ -32,21 +26,13 @@ def broker(make_shared_wardmq, slapd, authority, stranger):
         "wrong-searcher": {"bind_password_file": "wrong"},
         "local": {"realm": "local"},
     }
-    usual = {"realm": "corp", "url": plain, "bind_dn": SEARCHER, "bind_password_file": "searcher"}
-    usual |= {"user_base": PEOPLE, "group_base": GROUPS, "groups": {"developers": "apps"}}
-    tables, ports = [listeners("PLAIN")], {name: free_port() for name in chains}
-    for name, changes in chains.items():
-        options = {key: value for key, value in (usual | changes).items() if value is not None}
-        tables.append(module("ldap", chain=name, **options))
-        tables.append(table("listener", protocol="amqp", bind=f"127.0.0.1:{ports[name]}", chain=name))
-    broker = start(make_shared_wardmq, *tables, files={"searcher": SEARCHER_PASSWORD + "\n", "wrong": "wrong-s3cret"})
-    broker.ports = ports
+    usual = {"groups": {"developers": "apps"}}
+    chains = {name: slapd.options(**usual | changes) for name, changes in chains.items()}
+    broker = start_chains(
+        make_shared_wardmq, chains, files={"searcher": SEARCHER_PASSWORD + "\n", "wrong": "wrong-s3cret"}
+    )
     yield broker
     assert_no_secret_kept(broker)
-
-
-def through(broker, chain):
-    return Client(broker, port=broker.ports[chain])
 
 
 @pytest.mark.parametrize("chain", ["default", "starttls", "ldaps", "member-of"])
@@ -107,3 +93,58 @@ def test_the_local_realm_needs_an_enabled_stored_user(broker):
     client.expect_end()
     with refusal(broker, "the user is disabled"):
         through(broker, "local").plain("alice", ALICE)
+
+
+def test_a_jwt_is_never_tried_as_a_password(broker, slapd):
+    slapd.add_user("robot")
+    for _ in range(WRONG_PASSWORDS_TO_LOCK):
+        with refusal(broker):
+            Client(broker).plain("robot", shared_secret_token("robot", lifetime=-60))
+    assert whoami(broker, "robot", password_of("robot"))["name"] == "corp/robot"
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "reason"),
+    [
+        ("pwdAccountLockedTime", "000001010000Z", "the account is locked"),
+        ("pwdReset", "TRUE", "the password must be changed first"),
+        ("pwdEndTime", "20200101000000Z", "the account has expired"),
+        ("pwdStartTime", "22000101000000Z", "the account is not valid yet"),
+        ("shadowExpire", "1", "the account has expired"),
+    ],
+)
+def test_login_test_says_why_an_account_is_refused(broker, slapd, attribute, value, reason):
+    dn = slapd.add_user(attribute)
+    assert "Accepted" in explain(broker, attribute, password_of(attribute))
+    slapd.editor.set(dn, **{attribute: value})
+    assert f"Refused: ldap: {reason}" in explain(broker, attribute, password_of(attribute))
+    with refusal(broker, reason):
+        Client(broker).plain(attribute, password_of(attribute))
+
+
+def test_config_check_names_the_line_of_a_mistake(make_wardmq):
+    broker = make_wardmq(module("ldap", realm="r", url="ldaps://h", user_base="dc=x", groups={"ops": "admins"}))
+    done = broker.cli("config", "check", check=False)
+    assert done.returncode != 0 and "write the group's whole DN" in done.stderr and "broker.toml, line 7" in done.stderr
+
+
+def test_a_self_signed_certificate_is_trusted_when_it_is_the_ca_file(make_wardmq, make_slapd, tmp_path):
+    def self_signed(name):
+        certificate, key = tmp_path / f"{name}.pem", tmp_path / f"{name}.key"
+        command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=ldap -addext subjectAltName=IP:127.0.0.1"
+        subprocess.run([*command.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+        return certificate, key
+
+    own, key = self_signed("own")
+    slapd = make_slapd(own, key)
+    url = f"ldaps://127.0.0.1:{slapd.tls_port}"
+    chains = {
+        "default": slapd.options(url=url, ca_file=own),
+        "another": slapd.options(url=url, ca_file=self_signed("another")[0]),
+        "misnamed": slapd.options(url=url.replace("127.0.0.1", "localhost"), ca_file=own),
+    }
+    broker = start_chains(make_wardmq, chains)
+    assert whoami(broker, "alice", ALICE)["name"] == "corp/alice"
+    for chain in ["another", "misnamed"]:
+        with refusal(broker, "login module unavailable", "certificate"):
+            through(broker, chain).plain("alice", ALICE)

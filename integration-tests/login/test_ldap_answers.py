@@ -24,7 +24,7 @@ def result(operation, code=b"\0"):
     return ber(operation, ber(0x0A, code), ber(4), ber(4))
 
 
-def entry(dn=b"uid=ann", attribute=b"memberOf", groups=(b"dev",)):
+def entry(dn=b"uid=ann", attribute=b"memberOf", groups=(b"cn=dev",)):
     attributes = [(b"uid", [b"ann"]), (attribute, groups)]
     listed = [ber(0x30, ber(4, name), ber(0x31, *(ber(4, one) for one in values))) for name, values in attributes]
     return ber(ENTRY, ber(4, dn), ber(0x30, *listed))
@@ -35,8 +35,14 @@ def nested(depth):
 
 
 def login(found=None, bound=None):
-    """The answers to the searcher's bind, to the search, and to the user's bind."""
-    return [[result(BIND)], [found or entry(), result(DONE)], [bound or result(BIND)]]
+    """The answers to the searcher's bind, to the search, to the user's bind, and to the searcher's again."""
+    return [[result(BIND)], [found or entry(), result(DONE)], [bound or result(BIND)], [result(BIND)]]
+
+
+def in_ranges(second):
+    """Active Directory's way with many groups. The second part has that name."""
+    first = entry(attribute=b"memberOf;range=0-1499", groups=[b"cn=%d" % number for number in range(1500)])
+    return [*login(first), [entry(attribute=second), result(DONE)]]
 
 
 @contextmanager
@@ -58,7 +64,8 @@ def directory(script, host="127.0.0.1", tls=None):
 
 
 def asking(make_wardmq, url, **options):
-    options |= {"realm": "corp", "user_base": "dc=example", "groups": {"dev": "apps"}, "timeout": "15s"}
+    options |= {"realm": "corp", "user_base": "dc=example", "groups": {"cn=dev": "apps"}, "timeout": "15s"}
+    options |= {"nested_groups": False}
     return start(make_wardmq, module("ldap", url=url, **options))
 
 
@@ -67,13 +74,29 @@ def test_a_server_may_hang_up_after_its_last_answer(make_wardmq):
         assert whoami(asking(make_wardmq, f"ldap://127.0.0.1:{port}"), "ann", "s3cret")["groups"] == ["apps"]
 
 
+def test_every_range_of_groups_is_read(make_wardmq):
+    with directory(in_ranges(b"memberOf;range=1500-*")) as port:
+        assert whoami(asking(make_wardmq, f"ldap://127.0.0.1:{port}"), "ann", "s3cret")["groups"] == ["apps"]
+
+
+def test_a_password_that_one_server_has_taken_goes_to_no_other(make_wardmq):
+    with directory([*login()[:2], []]) as first, directory(login()) as second:
+        broker = asking(make_wardmq, [f"ldap://127.0.0.1:{port}" for port in (first, second)])
+        with refusal(broker, "login module unavailable", "the connection ended"):
+            Client(broker).plain("ann", "s3cret")
+        assert whoami(broker, "ann", "s3cret")["groups"] == ["apps"]
+
+
 FAULTS = {
     "deep": ([[nested(100_000)]], False, "not well-formed"),
     "deep before StartTLS": ([[nested(100_000)]], True, "not well-formed"),
     "huge": (login(entry(groups=[b"x" * 5_000_000])), False, "over 4194304 bytes"),
     "no result code": (login(bound=result(BIND, b"")), False, "not well-formed"),
     "no DN": (login(entry(dn=b"")), False, "has no DN"),
-    "a range of groups": (login(entry(attribute=b"memberOf;range=0-1499")), False, "only a range"),
+    "a gap between ranges": (in_ranges(b"memberOf;range=1501-*"), False, "only a range"),
+    "no last range": (in_ranges(b"cn"), False, "only a range"),
+    "another name for the groups": (login(entry(attribute=b"isMemberOf")), False, "sends isMemberOf and no memberOf"),
+    "an answer to something else": (login(bound=result(DONE)), False, "not well-formed"),
     "a binary group": (login(entry(groups=[b"dev", b"\xff"])), False, "not UTF-8"),
     "no StartTLS": ([[result(EXTENDED, b"\x02")]], True, "refuses StartTLS"),
     "hangs up": ([[]], False, "the connection ended"),

@@ -25,7 +25,7 @@ def test_the_login_is_refused_and_the_log_names_the_backend(make_wardmq, backend
         broker = start(make_wardmq, broken, module("password"))
         cause = "timed out" if hanging else "Connection refused"
         with refusal(broker, "ERROR", "login module unavailable", f"module={name}", "realm=corp", url, cause):
-            Client(broker).plain("ann", SigningKey("k").token("ann"))
+            Client(broker).plain("ann", SigningKey("k").token("ann") if name == "jwt" else "s3cret")
 
         if hanging:
             abandoned, _ = held.accept()
