@@ -150,15 +150,17 @@ def test_a_changed_group_changes_the_rights_of_an_open_connection(broker, slapd,
     eventually(may_read)
 
 
-def test_the_routes_of_a_user_who_has_logged_out_follow_the_directory(make_wardmq, slapd, readers):
-    broker = start_chains(make_wardmq, {"default": slapd.options(**OFTEN)})
+@pytest.mark.parametrize("name", ["deleted", "filtered"])
+def test_the_routes_of_a_user_who_has_logged_out_follow_the_directory(make_wardmq, slapd, readers, name):
+    options = slapd.options(**OFTEN, user_filter="(&(uid={user})(!(title=former)))")
+    broker = start_chains(make_wardmq, {"default": options})
     broker.cli("group", "add", "readers")
     broker.add_user("shop", "admins")
-    shop, dn = broker.channel("shop"), developer(slapd, "binder")
+    shop, dn = broker.channel("shop"), developer(slapd, name)
     shop.exchange_declare("events", "fanout", durable=True)
     broker.cli("grant", "group:readers", "bind", "exchange", "events")
     slapd.editor.join(readers, dn)
-    with broker.connect("binder", password_of("binder")) as connection:
+    with broker.connect(name, password_of(name)) as connection:
         channel = connection.channel()
         channel.queue_declare("inbox", durable=True)
         channel.queue_bind("inbox", "events")
@@ -170,13 +172,16 @@ def test_the_routes_of_a_user_who_has_logged_out_follow_the_directory(make_wardm
         return bool(drain(shop, "inbox"))
 
     slapd.editor.set(dn, **LOCKED)
-    await_rechecks(slapd, "binder")
+    await_rechecks(slapd, name)
     assert arrives()
     slapd.editor.leave(readers, dn)
     eventually(arrives, False)
     slapd.editor.join(readers, dn)
     eventually(arrives)
-    slapd.editor.delete(dn)
+    if name == "deleted":
+        slapd.editor.delete(dn)
+    else:
+        slapd.editor.set(dn, title="former")
     eventually(arrives, False)
 
 

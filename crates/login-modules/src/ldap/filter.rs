@@ -14,7 +14,7 @@ const EQUAL: u8 = 0xa3;
 const PRESENT: u8 = 0x87;
 
 /// As it is sent.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Filter(Vec<u8>);
 
 impl Filter {

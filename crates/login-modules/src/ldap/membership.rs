@@ -4,19 +4,17 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use wardmq_sasl::Outage;
 
 use super::answer::{Entry, INSUFFICIENT_ACCESS, UNDEFINED_ATTRIBUTE, texts};
 use super::dn::Dn;
 use super::filter::{Filter, Template};
 use super::link::{Link, Scope, Search};
+use super::memory::Memory;
 use super::windows;
 
 /// The most groups that a user may be in.
 const MAX_GROUPS: usize = 10_000;
-/// The most groups whose entries are kept for re-checks.
-const MAX_REMEMBERED: usize = 50_000;
 /// How many members one search asks about.
 const MEMBERS_AT_ONCE: usize = 100;
 pub(super) const MEMBER_OF: &str = "memberOf";
@@ -43,7 +41,9 @@ pub(super) struct Membership {
     pub(super) attribute: String,
     is_nested: bool,
     /// Users share groups, so re-checks need not read each group for each user. Logins always read afresh.
-    remembered: Mutex<HashMap<String, (Instant, Arc<Group>)>>,
+    entries: Memory<String, Arc<Group>>,
+    /// The same for searches that go from groups to groups.
+    searches: Memory<Filter, Vec<Arc<Group>>>,
 }
 
 /// What is known of a user's groups.
@@ -64,7 +64,7 @@ impl Groups {
 
 impl Membership {
     pub(super) fn new(subtree: Option<Subtree>, attribute: String, is_nested: bool) -> Self {
-        Self { subtree, attribute, is_nested, remembered: Mutex::default() }
+        Self { subtree, attribute, is_nested, entries: Memory::new(), searches: Memory::new() }
     }
 
     /// The attribute that lists an entry's groups.
@@ -89,7 +89,7 @@ impl Membership {
                     groups.add(&group)?;
                     members.extend(self.is_nested.then(|| group.spelt.clone()));
                 }
-                self.search(link, subtree, name, members, &mut groups).await?;
+                self.search(link, subtree, name, members, max_age, &mut groups).await?;
             }
             _ => {
                 let listed = all_values(link, user, self.listing()).await?;
@@ -105,33 +105,50 @@ impl Membership {
         Ok(groups)
     }
 
-    /// From members to the groups that name them, a level at a time.
+    /// From members, of which the user is one, to the groups that name them, a level at a time.
     async fn search(
         &self,
         link: &mut Link,
         subtree: &Subtree,
         user: &str,
         mut members: Vec<String>,
+        max_age: Duration,
         groups: &mut Groups,
     ) -> Result<(), Outage> {
+        let mut is_about_user = true;
         while !members.is_empty() {
             let some = members.split_off(members.len().saturating_sub(MEMBERS_AT_ONCE));
             let filters = some.iter().map(|dn| subtree.filter.fill(user, dn)).collect::<Result<Vec<_>, _>>()?;
-            let (filter, attributes) = (&Filter::any_of(&filters), &[self.attribute.as_str()]);
-            let search = Search { base: &subtree.base, scope: Scope::Subtree, filter, attributes };
-            let found = link.search_in_pages(search).await?;
-            if let Some(url) = found.references.iter().find(|url| !windows::is_own_partition(url)) {
-                let advice = "references are not followed, so choose a `group_base` without one";
-                return Err(Outage::new(format_args!("some groups may be at {url:?}; {advice}")));
-            }
-            for entry in found.entries {
-                let group = self.group(entry, Vec::new())?;
+            let filter = Filter::any_of(&filters);
+            let found = match self.searches.get(&filter, max_age) {
+                Some(found) => found,
+                None => {
+                    let (asked, found) = (Instant::now(), self.matching(link, subtree, &filter).await?);
+                    if !is_about_user {
+                        self.searches.put(filter, found.clone(), asked, some.len() + found.len());
+                    }
+                    found
+                }
+            };
+            is_about_user = false;
+            for group in found {
                 if groups.add(&group)? && self.is_nested && subtree.filter.has_dn() {
                     members.push(group.spelt.clone());
                 }
             }
         }
         Ok(())
+    }
+
+    async fn matching(&self, link: &mut Link, subtree: &Subtree, filter: &Filter) -> Result<Vec<Arc<Group>>, Outage> {
+        let attributes = &[self.attribute.as_str()];
+        let found =
+            link.search_in_pages(Search { base: &subtree.base, scope: Scope::Subtree, filter, attributes }).await?;
+        if let Some(url) = found.references.iter().find(|url| !windows::is_own_partition(url)) {
+            let advice = "references are not followed, so choose a `group_base` without one";
+            return Err(Outage::new(format_args!("some groups may be at {url:?}; {advice}")));
+        }
+        found.entries.into_iter().map(|entry| self.group(entry, Vec::new())).collect()
     }
 
     /// From groups to those that they list, a level at a time.
@@ -156,8 +173,8 @@ impl Membership {
     async fn read(&self, link: &mut Link, dns: &[String], max_age: Duration) -> Result<Vec<Arc<Group>>, Outage> {
         let (mut groups, mut unknown, now) = (Vec::new(), Vec::new(), Instant::now());
         for dn in dns {
-            match self.remembered.lock().get(dn).filter(|(read, _)| read.elapsed() < max_age) {
-                Some((_, group)) => groups.push(Arc::clone(group)),
+            match self.entries.get(dn, max_age) {
+                Some(group) => groups.push(group),
                 None => unknown.push(dn.as_str()),
             }
         }
@@ -167,11 +184,7 @@ impl Membership {
         for (dn, entry) in unknown.into_iter().zip(entries) {
             let parents = all_values(link, &entry, self.listing()).await?;
             let group = self.group(entry, parents)?;
-            let mut remembered = self.remembered.lock();
-            if remembered.len() >= MAX_REMEMBERED {
-                remembered.clear();
-            }
-            remembered.insert(dn.into(), (now, Arc::clone(&group)));
+            self.entries.put(dn.into(), Arc::clone(&group), now, 1 + group.parents.len());
             groups.push(group);
         }
         Ok(groups)

@@ -8,6 +8,7 @@ mod filter;
 mod link;
 mod mapping;
 mod membership;
+mod memory;
 mod options;
 mod users;
 mod windows;
