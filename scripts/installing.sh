@@ -34,3 +34,18 @@ need_venv() {
     "$folder/bin/pip" install --quiet --requirement "$1" ${2:+--constraint "$2"}
     cat "$@" >"$folder/requirements.txt"
 }
+
+# unpack FOLDER PACKAGE...: unpacks Debian's packages, and those that they need and the machine lacks, without
+# installing them. That adds no account and starts no service.
+unpack() {
+    local folder=$1 work missing package
+    shift
+    work=$(mktemp -d "$folder.XXXXXX")
+    as_root apt-get update -qq
+    missing=$(apt-get install --simulate --reinstall --no-install-recommends "$@" | awk '$1 == "Inst" { print $2 }')
+    # shellcheck disable=SC2086  # one word for each package
+    (cd "$work" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" $missing)
+    for package in "$work"/*.deb; do dpkg-deb --extract "$package" "$work/root"; done
+    mv "$work/root" "$folder"
+    rm -rf "$work"
+}

@@ -40,9 +40,9 @@ def frame(method: int, arguments: bytes) -> bytes:
     return struct.pack(">BHI", 1, 0, len(payload)) + payload + b"\xce"
 
 
-def handshake(password: str) -> list[tuple[bytes, Method]]:
+def handshake(password: str, user: str = USER) -> list[tuple[bytes, Method]]:
     """What a client sends at each step, and the method that it then waits for."""
-    response = f"\0{USER}\0{password}".encode()
+    response = f"\0{user}\0{password}".encode()
     start_ok = b"\0\0\0\0\x05PLAIN" + struct.pack(">I", len(response)) + response + b"\x05en_US"
     tune_ok_and_open = frame(31, struct.pack(">HIH", 1, 131072, 0)) + frame(40, b"\x01/\0\0")
     return [(b"AMQP\0\0\x09\x01", START), (frame(11, start_ok), TUNE), (tune_ok_and_open, OPEN_OK)]
@@ -63,11 +63,11 @@ def serve(binary: Path) -> Iterator[Wardmq]:
         yield broker.start()
 
 
-async def connect(port: int, password: str) -> asyncio.StreamWriter | None:
+async def connect(port: int, password: str, user: str = USER) -> asyncio.StreamWriter | None:
     """An open connection, or None if it was refused."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     with contextlib.suppress(asyncio.IncompleteReadError, ConnectionResetError):
-        for request, expected in handshake(password):
+        for request, expected in handshake(password, user):
             writer.write(request)
             size = struct.unpack(">BHI", await reader.readexactly(7))[2]
             if struct.unpack_from(">HH", await reader.readexactly(size + 1)) != expected:
