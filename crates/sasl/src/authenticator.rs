@@ -17,8 +17,7 @@ use crate::rechecker::{Rechecker, Timing};
 use crate::resolve::Naming;
 use crate::throttle::{Throttle, Turn};
 use crate::{
-    Attempt, Credentials, Delegation, Identity, Login, LoginError, LoginModule, LoginObserver, Mechanism, Outage, Peer,
-    Trial,
+    Attempt, Credentials, Delegation, Identity, Login, LoginError, LoginModule, LoginObserver, Mechanism, Peer, Trial,
 };
 
 /// How long an observer may take before the login is refused.

@@ -143,8 +143,12 @@ impl Logins {
     /// Keeps the groups up to date that the routes of users act with while they are not logged in. It does not return.
     pub async fn follow_absent_users(&self) {
         if let Some(directory) = &self.parts.directory {
-            let links = self.chains.values().flat_map(|chain| &chain.links);
-            futures_util::future::join_all(links.map(|link| follow_absent_users(&link.rechecker, directory))).await;
+            let mut realms = BTreeMap::<_, Vec<_>>::new();
+            for link in self.chains.values().flat_map(|chain| &chain.links).filter(|it| !it.naming.groups.is_empty()) {
+                realms.entry(&link.naming.realm).or_default().push(&*link.rechecker);
+            }
+            let each = realms.into_values().map(|sources| follow_absent_users(sources, &**directory));
+            futures_util::future::join_all(each).await;
         }
         std::future::pending().await
     }

@@ -51,6 +51,6 @@ pub struct Finding<'a> {
     pub ended: Option<&'a str>,
     /// The groups that the user is in now, if they have changed.
     pub groups: Option<&'a [String]>,
-    /// All groups that this module can give.
+    /// The groups that this finding is about. The user's others stay.
     pub among: &'a [String],
 }

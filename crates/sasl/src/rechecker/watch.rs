@@ -17,6 +17,7 @@ use crate::{Finding, LoginModule, LoginObserver, Outage, Recheck, Vouchee};
 
 /// How many questions one source is asked at a time.
 const AT_ONCE: usize = 16;
+const COMPLAIN_EVERY: Duration = Duration::from_secs(60);
 
 /// How the re-checks of one module are doing.
 #[derive(Clone, Debug)]
@@ -88,7 +89,7 @@ pub(crate) struct Rechecker {
     turns: Semaphore,
     answered: AtomicU64,
     failed: AtomicU64,
-    is_down: AtomicBool,
+    complained: Mutex<Option<Instant>>,
 }
 
 impl Rechecker {
@@ -98,8 +99,20 @@ impl Rechecker {
         observers: &[Arc<dyn LoginObserver>],
     ) -> Arc<Self> {
         let (name, observers, turns) = (name.into(), observers.into(), Semaphore::new(AT_ONCE));
-        let (watches, answered, failed, is_down) = Default::default();
-        Arc::new(Self { name, module, naming, timeout, timing, observers, watches, turns, answered, failed, is_down })
+        let (watches, answered, failed, complained) = Default::default();
+        Arc::new(Self {
+            name,
+            module,
+            naming,
+            timeout,
+            timing,
+            observers,
+            watches,
+            turns,
+            answered,
+            failed,
+            complained,
+        })
     }
 
     /// `user` is the whole name, and `groups` are those that this module has just given.
@@ -148,8 +161,9 @@ impl Rechecker {
                 watch.news.send_replace(News { groups: groups.clone(), has_ended });
             }
             let changed = groups.filter(|now| is_unsettled || Some(now) != recorded.as_ref());
-            if (has_ended || changed.is_some()) && self.tell(&user, ended.as_deref(), changed.as_deref()).await {
-                recorded = changed;
+            if has_ended || changed.is_some() {
+                let is_told = self.tell(&user, ended.as_deref(), changed.as_deref(), &self.naming.all_groups()).await;
+                recorded = changed.filter(|_| is_told);
             }
             if has_ended {
                 return;
@@ -172,12 +186,12 @@ impl Rechecker {
         }
         (if answer.is_ok() { &self.answered } else { &self.failed }).fetch_add(1, Relaxed);
         let (module, realm) = (&self.name, &self.naming.realm);
-        match (&answer, self.is_down.swap(answer.is_err(), Relaxed)) {
-            (Err(outage), false) => {
-                tracing::error!(%module, %realm, cause = ?outage.to_string(), "a login module cannot re-check its users");
-            }
-            (Ok(_), true) => tracing::info!(%module, %realm, "a login module re-checks its users again"),
-            _ => {}
+        if let Err(outage) = &answer
+            && let mut complained = self.complained.lock()
+            && complained.is_none_or(|at| at.elapsed() >= COMPLAIN_EVERY)
+        {
+            *complained = Some(Instant::now());
+            tracing::error!(%module, %realm, cause = ?outage.to_string(), "a login module cannot re-check its users");
         }
         answer
     }
@@ -193,9 +207,14 @@ impl Rechecker {
     }
 
     /// Returns whether all observers have taken it.
-    pub(super) async fn tell(&self, user: &str, ended: Option<&str>, groups: Option<&[String]>) -> bool {
-        let among = self.naming.all_groups();
-        let (finding, module) = (Finding { user, module: &self.name, ended, groups, among: &among }, &self.name);
+    pub(super) async fn tell(
+        &self,
+        user: &str,
+        ended: Option<&str>,
+        groups: Option<&[String]>,
+        among: &[String],
+    ) -> bool {
+        let (finding, module) = (Finding { user, module: &self.name, ended, groups, among }, &self.name);
         tracing::info!(?user, %module, ended, ?groups, "a re-check has found a change");
         for observer in &self.observers {
             if let Err(outage) = contain(self.timeout, async { observer.rechecked(&finding).await }).await.flatten() {

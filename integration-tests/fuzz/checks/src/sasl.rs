@@ -17,6 +17,7 @@ use wardmq_sasl::*;
 use crate::{SEPARATOR, contains};
 
 #[path = "../../../../crates/login-modules/src/ldap/ber.rs"]
+#[allow(dead_code, reason = "only reading is checked")]
 mod ber;
 
 const MECHANISMS: [&str; 8] =
@@ -90,16 +91,15 @@ pub fn check(input: &[u8]) {
     });
 }
 
-/// What the guard lets through to ldap3 is exactly one message to ldap3 too, or one that it refuses.
+/// What we take for one message is exactly one to another parser too, and both find the same parts in it.
 async fn check_ldap_answer(input: &[u8]) {
     let Ok(message) = ber::Messages::new(input).next().await else { return };
     assert!(input.starts_with(&message));
     let Ok((rest, parsed)) = ldap3::asn1::parse_tag(&message) else { return };
     assert!(rest.is_empty());
-    if ber::extended_result(&message) == Some(0) {
-        let operation = parsed.expect_constructed().unwrap().remove(1);
-        let code = operation.expect_constructed().unwrap().remove(0).expect_primitive().unwrap();
-        assert!(!code.is_empty() && code.iter().all(|byte| *byte == 0));
+    if let Some(parts) = parsed.expect_constructed() {
+        let mut ours = ber::Fields(ber::Fields(&message).any().unwrap().1);
+        assert_eq!(std::iter::from_fn(|| ours.any().ok()).count(), parts.len());
     }
 }
 
