@@ -271,6 +271,6 @@ def test_a_pattern_grant_is_audited_and_goes_with_its_namespace(site):
 
 def test_a_member_who_forgets_as_is_told(site):
     done = site.broker.cli(*shlex.split("grant bob get queue --on pay.a*"), token=site.tokens["alice"])
-    assert "--as group:pay" in done.stderr
+    assert "give it as group:pay" in done.stderr
     site.run("grant bob get queue --on 'pay.b*' --as pay", user="alice")
     assert declare(site, "bob", "pay.a") == 403 and declare(site, "bob", "pay.b") == 200

@@ -115,7 +115,13 @@ ON_PATTERNS = {"POST teams", "POST resources/transfer"}
 CLUSTER = {"GET cluster", "GET cluster/leader", "PUT cluster/leader"}
 CLUSTER |= {"PUT cluster/members/{name}", "DELETE cluster/members/{name}"}
 # These are a login, and take no right. console/test_sessions.py covers them.
-SIGNING_IN = {"POST session", "DELETE session"}
+SIGNING_IN = {
+    "POST session",
+    "DELETE session",
+    "GET session/provider",
+    "POST session/provider",
+    "POST session/provider/answer",
+}
 # It needs a stream with a reader, so it has a test of its own below.
 READERS = {"DELETE readers/{namespace}/{stream}/{name}"}
 NUMBERS = itertools.count()

@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("logging_in", "directories")
+pytest.register_assert_rewrite("directories")
 
 from authority import Authority  # noqa: E402
 from slapd import Slapd  # noqa: E402

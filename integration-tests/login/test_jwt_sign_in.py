@@ -41,6 +41,13 @@ def sign_in(broker, issuer, query=None, console_url=CONSOLE, reply=None, **claim
     return lambda: send("GET", f"{broker.http_url}/api/ward/whoami", headers=headers).json().get("name")
 
 
+def test_groups_that_only_user_info_has_count_at_any_depth(make_wardmq, issuer):
+    broker = start(make_wardmq, issuer.module(sign_in=SIGN_IN, groups_claim="access.wardmq.roles"))
+    issuer.metadata["userinfo_endpoint"] = f"{issuer.url}/userinfo"
+    issuer.pages["/userinfo"] = {"sub": "ann", "access": {"wardmq": {"roles": ["dev"]}}}
+    assert sign_in(broker, issuer, access={"account": {"roles": ["other"]}})() == "sso/ann"
+
+
 def test_every_part_of_the_answer_is_checked(make_wardmq, issuer):
     broker = start(make_wardmq, issuer.module(sign_in=SIGN_IN, token_type="at+jwt"))
     assert sign_in(broker, issuer)() == "sso/ann"

@@ -11,7 +11,7 @@ from directories import start_chains, through
 from edge import Edge, open_site
 from logging_in import Client, assert_no_secret_kept, module, refusal
 from pika.spec import Basic, Channel
-from slapd import GROUPS, SEARCHER_PASSWORD, WRONG_PASSWORDS_TO_LOCK, password_of
+from slapd import GROUPS, PEOPLE, SEARCHER_PASSWORD, WRONG_PASSWORDS_TO_LOCK, password_of
 
 from harness import against_the_clock, eventually
 from harness.web import get
@@ -233,3 +233,34 @@ def test_it_holds_behind_the_edge_proxy(make_wardmq, slapd, tmp_path):
         locked.expect_end()
         slapd.editor.leave(DEVELOPERS, dns["far-moved"])
         assert moved.read_command().method.reply_code in (320, 403, 530)
+
+
+def test_a_deny_reaches_an_absent_users_route_and_outlasts_the_account(make_wardmq, slapd):
+    blocked, dn = slapd.add_group("blocked"), developer(slapd, "denied")
+    options = {"recheck": "200ms", "groups": {"developers": "apps", "blocked": "blocked"}}
+    broker = start_chains(
+        make_wardmq, {"default": slapd.options(**options), "other": slapd.options(**options, user_base=GROUPS)}
+    )
+    broker.add_user("shop", "admins")
+    broker.cli("exchange", "create", "events", "--type", "fanout")
+    broker.cli("group", "add", "blocked")
+    broker.cli("scope", "add", "group:blocked", "exchanges:bind", "--deny")
+    broker.cli("grant", "corp/denied", "bind", "exchange", "events")
+    with broker.connect("denied", password_of("denied")) as connection:
+        channel = connection.channel()
+        channel.queue_declare("inbox", durable=True)
+        channel.queue_bind("inbox", "events")
+    slapd.editor.join(blocked, dn)
+    eventually(lambda: len(broker.json("route", "list", "--suspended")), 1)
+    slapd.editor.delete(dn)
+    eventually(lambda: 'groups="blocked"' in broker.log())
+    await_rechecks(slapd, "denied")
+    assert len(broker.json("route", "list", "--suspended")) == 1
+
+
+def test_a_namesake_is_not_taken_for_the_user(broker, slapd):
+    slapd.add_user("twin", mail="twin@example.org")
+    unit = slapd.editor.add(f"ou=lab,{PEOPLE}", "organizationalUnit")
+    slapd.editor.add(f"uid=twin,{unit}", "inetOrgPerson", cn="-", sn="-", mail="lab@example.org", userPassword="other")
+    with refusal(broker, "another entry has the same name"):
+        through(broker, "by-mail").plain("lab@example.org", "other")

@@ -62,7 +62,7 @@ def test_clients_get_a_clear_close_while_the_broker_is_down_and_it_recovers(make
     client.exchange_one("public.again")
     eventually(lambda: proxy.get("/health/ready")[0], 200)
     assert proxy.metric('refusals_total{reason="unavailable"}') == 1
-    assert len(list(text_string_to_metric_families(proxy.get("/metrics")[1]))) == 7
+    assert len(list(text_string_to_metric_families(proxy.get("/metrics")[1]))) == 8
 
     proxy.signal(signal.SIGTERM)
     with pytest.raises(Closed, match=r"^320.*shutting down"):

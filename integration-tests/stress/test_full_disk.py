@@ -1,5 +1,6 @@
 """The whole data folder on a disk that fills up. storage/test_pressure.py has the message store by itself."""
 
+import itertools
 import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -132,10 +133,15 @@ def test_a_grant_ends_on_a_full_disk_although_the_log_cannot_be_synced(on_small_
     consumer.call(Basic.Consume(queue="scattered"))
     tags = [consumer.expect(Basic.Deliver).method.delivery_tag for _ in range(4000)]
     eventually(lambda: len(files(filler.parent, "*.seg")) > 0)
-    fill_for_good(filler)
-    # More than the last page of the log has room for.
-    consumer.write(*(method_frame(Basic.Ack(tag)) for tag in tags[::2]))
-    eventually(lambda: "the disk is full; confirms wait" in wardmq.log())
+    scattered = iter(tags[::2])
+
+    def acks_find_no_room():
+        # A checkpoint can free some room after any one filling.
+        fill_for_good(filler)
+        consumer.write(*(method_frame(Basic.Ack(tag)) for tag in itertools.islice(scattered, 20)))
+        return "the disk is full; confirms wait" in wardmq.log()
+
+    eventually(acks_find_no_room)
 
     with ThreadPoolExecutor() as pool:
         revoking = pool.submit(wardmq.cli, "revoke", "member", "consume", "queue", "q", check=False)

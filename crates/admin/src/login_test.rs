@@ -33,6 +33,8 @@ struct IdentityView {
     name: String,
     /// The groups that modules asserted. Stored memberships are not listed.
     asserted_groups: Vec<String>,
+    /// Those of them that this broker does not have, and that so give nothing.
+    unknown_groups: Vec<String>,
     credential: String,
     expires: Option<String>,
     only: Option<Vec<String>>,
@@ -64,7 +66,7 @@ impl Admin {
         tracing::info!(?chain, accepted = trial.outcome.is_ok(), "a login was tested");
         Ok(TrialView {
             modules: trial.answers.into_iter().map(AnswerView::of).collect(),
-            identity: trial.outcome.as_ref().ok().map(IdentityView::of),
+            identity: trial.outcome.as_ref().ok().map(|it| IdentityView::of(it, &self.user_store().directory())),
             refusal: trial.outcome.err(),
         })
     }
@@ -85,10 +87,11 @@ impl AnswerView {
 }
 
 impl IdentityView {
-    fn of(identity: &Identity) -> Self {
+    fn of(identity: &Identity, directory: &wardmq_user_store::Directory) -> Self {
         Self {
             name: identity.name().to_owned(),
             asserted_groups: identity.groups().to_vec(),
+            unknown_groups: identity.groups().iter().filter(|it| directory.group(it).is_err()).cloned().collect(),
             credential: identity.credential().to_owned(),
             expires: identity.expires().map(timestamp),
             only: identity.narrowing().map(<[String]>::to_vec),

@@ -59,6 +59,7 @@ const PER_QUEUE: &[Column<QueueInfo>] = &[
 const PER_LOGIN_SOURCE: &[Column<SourceFigures>] = &[
     ("recheck_users", Gauge, "Users whose logins a module re-checks.", |source| source.users),
     ("recheck_users_in_grace", Gauge, "Those whose last re-check failed.", |source| source.in_grace),
+    ("login_outages", Counter, "Logins at which a module was unavailable.", |source| source.outages),
     ("rechecks", Counter, "Re-checks that its source has answered.", |source| source.answered),
     ("recheck_failures", Counter, "Those that it has not.", |source| source.failed),
 ];

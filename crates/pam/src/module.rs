@@ -9,7 +9,7 @@ use wardmq_sasl::{
     async_trait,
 };
 
-use crate::system::{Request, System};
+use crate::system::{Account, Request, System};
 use crate::threads::Threads;
 
 pub(crate) const LOGIN_THREADS: usize = 32;
@@ -55,7 +55,9 @@ impl Pam {
 #[async_trait]
 impl LoginModule for Pam {
     async fn login(&self, attempt: &mut Attempt) -> Result<Verdict, Outage> {
-        let Some(password) = attempt.password().filter(|it| !it.expose().starts_with(TOKEN_PREFIX.as_bytes())) else {
+        let Some(password) =
+            attempt.password().filter(|it| !is_token(it.expose()) && !is_token(attempt.name().as_bytes()))
+        else {
             return Ok(attempt.missing("password"));
         };
         if password.expose().contains(&0) || password.expose().len() > MAX_PASSWORD_BYTES {
@@ -75,6 +77,12 @@ impl LoginModule for Pam {
         let (service, own) = (Arc::clone(&self.service), who.clone());
         self.rechecks.run(who.name(), move || service.recheck(&own)).await
     }
+}
+
+/// A client repeats an expired JWT at every reconnect, and `pam_faillock` would lock the account for that.
+fn is_token(field: &[u8]) -> bool {
+    let (field, dots) = (field.trim_ascii_start(), field.iter().filter(|byte| **byte == b'.').count());
+    field.starts_with(TOKEN_PREFIX.as_bytes()) || (field.starts_with(b"eyJ") && dots >= 2)
 }
 
 impl Service {
@@ -103,7 +111,11 @@ impl Service {
     }
 
     fn recheck(&self, who: &Vouchee) -> Result<Recheck, Outage> {
-        let Some(account) = self.system.account(who.name())? else { return Ok(Recheck::Deleted) };
+        let Some(account) = self.system.account(who.name())? else {
+            // A source that is down can read as one without the account, but then its groups are missing too.
+            let nobody = Account { name: who.name().into(), uid: u32::MAX, gid: u32::MAX - 1 };
+            return self.system.groups(&nobody, &self.groups).map(|_| Recheck::Deleted);
+        };
         if let Some((uid, from)) = who.note().split_once(' ') {
             if account.uid.to_string() != uid || account.name != who.name() {
                 return Ok(Recheck::Ended("the name now belongs to another account".into()));

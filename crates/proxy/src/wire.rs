@@ -175,7 +175,8 @@ mod tests {
             (0, Next::Method(MethodId::UPDATE_SECRET, frame.len()))
         );
         assert_eq!(scan(&frame[..frame.len() - 1], 4096, &[MethodId::UPDATE_SECRET]), (0, Next::More));
-        assert_eq!(scan(&frame, 8, &[]), (0, Next::BadHead));
+        assert_eq!(scan(&frame, 8, &[]), (frame.len(), Next::More));
+        assert_eq!(scan(&[&[METHOD, 0, 1], &frame[3..]].concat(), 8, &[]), (0, Next::BadHead));
         assert_eq!(new_secret(&frame), Some(&b"hunter2"[..]));
         assert_eq!(new_secret(&[&[METHOD, 0, 1], &frame[3..]].concat()), None);
         assert_eq!(new_secret(&emptied(&frame)), None);

@@ -17,7 +17,8 @@ use crate::rechecker::{Rechecker, Timing};
 use crate::resolve::Naming;
 use crate::throttle::{Throttle, Turn};
 use crate::{
-    Attempt, Credentials, Delegation, Identity, Login, LoginError, LoginModule, LoginObserver, Mechanism, Peer, Trial,
+    Attempt, Credentials, Delegation, Identity, Login, LoginError, LoginModule, LoginObserver, Mechanism, Peer,
+    Recheck, Trial, Vouchee,
 };
 
 /// How long an observer may take before the login is refused.
@@ -187,6 +188,13 @@ impl Authenticator {
         client: &mut Option<Proxied>,
     ) -> Result<(Identity, Vec<usize>), String> {
         let mut identity = trial.outcome.clone()?;
+        // The handshake may be long past: an HTTP connection logs in at each request, and a renewal at any time.
+        if let Some((lists, certificate)) = self.0.certificates.as_ref().zip(attempt.peer().certificate()) {
+            let answer = lists.ask(&Vouchee::new(identity.name(), &certificate.revocation_note)).await;
+            if let Recheck::Ended(reason) = answer.map_err(|outage| outage.to_string())? {
+                return Err(reason);
+            }
+        }
         if let Some(text) = attempt.credentials.authorization.as_ref().filter(|name| !identity.answers_to(name)) {
             let (Some(delegation), Some(directory)) = (&self.0.delegation, &self.0.chain.directory) else {
                 return Err(format!("{:?} asked to act as someone else", identity.name()));

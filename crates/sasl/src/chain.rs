@@ -211,6 +211,7 @@ impl Chain {
     fn failure(&self, link: &Link, outage: Outage) -> Answer {
         let (chain, module, realm) = (&self.name, &link.name, &link.naming.realm);
         tracing::error!(%chain, %module, %realm, cause = ?outage.to_string(), "login module unavailable");
+        link.rechecker.outages.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         Answer::Failed(outage)
     }
 }

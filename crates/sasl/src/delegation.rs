@@ -36,7 +36,12 @@ pub(crate) async fn client_of(
     }
     let is_asserted = assertion.details.token.is_none();
     client.via = Some(Box::new(Via { proxy: proxy.clone(), address: proxy_peer.address(), is_asserted }));
-    client.groups = delegation.vouch(&client)?;
+    let vouched = delegation.vouch(&client)?;
+    if let Some(group) = client.groups.iter().find(|group| !vouched.contains(group)) {
+        let (user, proxy) = (client.name(), proxy.name());
+        tracing::info!(?user, ?proxy, ?group, "a group does not count, since the proxy lacks users:impersonate on it");
+    }
+    client.groups = vouched;
     Ok(client)
 }
 

@@ -44,10 +44,16 @@ pub trait UserDirectory: Send + Sync + 'static {
         None
     }
 
-    /// Each user whose last login gave groups, with those groups, sorted.
+    /// Each user whose last login gave groups, with those that they have now, sorted.
     #[doc(hidden)]
     fn remembered_groups(&self) -> Vec<(String, Vec<String>)> {
         Vec::new()
+    }
+
+    /// Whether a group holds a scope that denies.
+    #[doc(hidden)]
+    fn has_a_deny(&self, _group: &str) -> bool {
+        false
     }
 
     /// Whether a group of this name exists.

@@ -88,7 +88,9 @@ fn default_grace() -> Duration {
 }
 
 fn duration_or_never<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let text = Some(String::deserialize(deserializer)?).filter(|text| !text.eq_ignore_ascii_case("never"));
+    let text = String::deserialize(deserializer)
+        .map_err(|_| serde::de::Error::custom("expected \"never\", or a duration such as \"30s\""))?;
+    let text = Some(text).filter(|text| !text.eq_ignore_ascii_case("never"));
     text.map(|text| crate::duration(serde::de::value::StringDeserializer::new(text))).transpose()
 }
 

@@ -35,7 +35,7 @@ pub enum Recheck {
     Groups(Vec<String>),
     /// It ends, for this reason. The user's routes go on, since a stranger's guesses can lock an account.
     Ended(String),
-    /// The source no longer has the user. The login ends, and the user's routes lose the source's groups.
+    /// The source no longer has the user. The login ends, and the user's routes lose the source's groups, except those that carry a deny.
     Deleted,
 }
 

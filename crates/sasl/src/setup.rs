@@ -92,7 +92,8 @@ impl Setup {
 pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     /// Anything longer is a mistake, and could overflow a deadline.
     const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
-    let text = String::deserialize(deserializer)?;
+    let text = String::deserialize(deserializer)
+        .map_err(|_| D::Error::custom("expected a duration in quotes, such as \"30s\""))?;
     match humantime::parse_duration(&text) {
         Ok(duration) if duration <= LONGEST => Ok(duration),
         Ok(_) => Err(D::Error::custom(format!("{text:?} is longer than ten years"))),

@@ -6,6 +6,7 @@ use rustls::pki_types::CertificateRevocationListDer;
 use sha2::{Digest, Sha256};
 use wardmq_sasl::{LoginModule, Outage, Recheck, Verdict, Vouchee, async_trait};
 use x509_parser::num_bigint::BigUint;
+use x509_parser::oid_registry::OID_X509_EXT_ISSUER_DISTRIBUTION_POINT;
 use x509_parser::prelude::{CertificateRevocationList, FromDer, X509Certificate, X509Name};
 
 use crate::tls::Tls;
@@ -24,11 +25,16 @@ pub(crate) fn note_of<'a>(chain: impl Iterator<Item = &'a [u8]>) -> String {
     parsed.map(|(_, it)| hex::encode(id_of(it.issuer(), &it.serial))).collect::<Vec<_>>().join(" ")
 }
 
-/// Only each issuer's first list counts.
+/// Only the first list of each issuer and distribution point counts.
 pub(crate) fn revoked_by(lists: &[CertificateRevocationListDer]) -> HashSet<Id> {
     let (mut revoked, mut issuers) = (HashSet::new(), HashSet::new());
     for (_, list) in lists.iter().filter_map(|der| CertificateRevocationList::from_der(der).ok()) {
-        if issuers.insert(list.issuer().as_raw().to_vec()) {
+        let point = list
+            .extensions()
+            .iter()
+            .find(|it| it.oid == OID_X509_EXT_ISSUER_DISTRIBUTION_POINT)
+            .map(|it| it.value.to_vec());
+        if issuers.insert((list.issuer().as_raw().to_vec(), point)) {
             revoked.extend(list.iter_revoked_certificates().map(|entry| id_of(list.issuer(), entry.serial())));
         }
     }

@@ -12,7 +12,7 @@ use wardmq_sasl::{
 };
 use zeroize::Zeroizing;
 
-use crate::record::ProxyUse;
+use crate::record::{LastLogin, ProxyUse};
 use crate::{Directory, Error, MAX_PASSWORD_BYTES, Password, PasswordHash, User, Users, time, token};
 
 /// Beyond this many users, the asserted groups of the one who logged in longest ago are forgotten. That user's
@@ -90,6 +90,11 @@ impl UserDirectory for Users {
         named.collect()
     }
 
+    fn has_a_deny(&self, group: &str) -> bool {
+        let directory = self.directory();
+        directory.group(group).is_ok_and(|it| directory.policy().scopes_of(&it.subject()).any(|scope| scope.is_deny()))
+    }
+
     fn has_group(&self, name: &str) -> bool {
         self.directory().group(name).is_ok()
     }
@@ -121,11 +126,14 @@ impl LoginObserver for Users {
         let Ok(user) = draft.subject(finding.user) else { return Ok(()) };
         let before = draft.last_logins.get(&user).map(|login| login.groups.clone()).unwrap_or_default();
         let names = before.iter().filter_map(|id| Some(draft.group_by_id(*id)?.name()));
-        let of_others = names.filter(|name| !finding.among.iter().any(|its| its == name));
-        let after: BTreeSet<_> = of_others.chain(now.iter().map(String::as_str)).collect();
+        let stays = |name: &&str| {
+            !finding.among.iter().any(|its| its == name) || (finding.ended.is_some() && self.has_a_deny(name))
+        };
+        let after: BTreeSet<_> = names.filter(stays).chain(now.iter().map(String::as_str)).collect();
         let after: Vec<_> = after.into_iter().filter_map(|name| Some(draft.group(name).ok()?.id)).collect();
         if after != before {
-            draft.set_last_login(user, after);
+            // Kept even if it is empty, so that the user is still followed, and gets groups back.
+            draft.put(LastLogin { user, groups: after, at: time::now() });
             draft.commit().await?;
         }
         Ok(())

@@ -18,7 +18,7 @@ pub(crate) async fn run(
     mut signals: Signals,
 ) -> anyhow::Result<()> {
     Logging::start(config.log.format, &config.log.level);
-    warnings(&plans, &proxy).iter().for_each(|warning| tracing::warn!("{warning}"));
+    warnings(&plans, &proxy, config).iter().for_each(|warning| tracing::warn!("{warning}"));
     descriptors::raise_limit();
     let certificates = listeners::certificates(&plans);
     let mut tasks = JoinSet::new();
@@ -51,12 +51,17 @@ pub(crate) async fn run(
     outcome
 }
 
-pub(crate) fn warnings(plans: &[ListenerPlan], proxy: &Proxy) -> Vec<String> {
+pub(crate) fn warnings(plans: &[ListenerPlan], proxy: &Proxy, config: &Config) -> Vec<String> {
     let of_listener = |plan: &ListenerPlan| match plan.protocol {
         Protocol::Amqp => plan.warning(),
         Protocol::Http if plan.is_loopback() => None,
         Protocol::Http => Some(format!("anyone who reaches {} can read health and metrics", plan.settings.bind)),
     };
     let exposed = "the proxy's credential and all messages go to the broker in the clear; use amqps://";
-    plans.iter().filter_map(of_listener).chain(proxy.is_upstream_exposed().then(|| exposed.into())).collect()
+    plans
+        .iter()
+        .filter_map(of_listener)
+        .chain(proxy.is_upstream_exposed().then(|| exposed.into()))
+        .chain(config.chain_warnings())
+        .collect()
 }

@@ -74,7 +74,13 @@ pub(crate) fn dry_run(args: &ServeArgs, config: &Config, registry: &Registry) ->
 
 pub(crate) fn warnings(plans: &[ListenerPlan], config: &Config) -> Vec<String> {
     let size = config.cluster.as_ref().and_then(|cluster| wardmq_cluster::size_warning(cluster.members.len()));
-    plans.iter().filter_map(ListenerPlan::warning).chain(config.mode_warning()).chain(size).collect()
+    plans
+        .iter()
+        .filter_map(ListenerPlan::warning)
+        .chain(config.mode_warning())
+        .chain(size)
+        .chain(config.chain_warnings())
+        .collect()
 }
 
 /// Makes the first administrator if there has been none, and the login chains over the engine's users.

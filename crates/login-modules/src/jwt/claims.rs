@@ -141,7 +141,7 @@ impl Reader {
             Some(group) => Ok(vec![one(group)?]),
             // Providers often put into access tokens what they leave out of ID tokens.
             None if self.require_groups.unwrap_or(matches!(kind, Kind::SignIn(_))) => Err(format!(
-                "the token has no claim {claim:?}, so the user's groups are not known; see `require_groups_claim`"
+                "the token has no claim {claim:?}, so the user's groups are not known; have the issuer send it, for a sign-in by `scopes`, or see `require_groups_claim`"
             )),
             // Most issuers leave the claim out for a user who is in no group.
             None => {

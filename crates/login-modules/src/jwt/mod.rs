@@ -88,7 +88,11 @@ impl LoginModule for Jwt {
         };
         // Checked again once verified. Here it keeps another issuer's tokens from causing fetches.
         if unverified["iss"] != *self.issuer {
-            return Ok(Verdict::reject("the token is from another issuer"));
+            return Ok(Verdict::reject(format!(
+                "the token is from another issuer, {:.200}; `issuer` is {:?}",
+                unverified["iss"].to_string(),
+                self.issuer
+            )));
         }
         Ok(self.verdict(self.verifier.verify(token, &self.keys).await?, Kind::Presented))
     }

@@ -187,12 +187,19 @@ impl SignIn {
                 _ => Err(Outage::new("its answer is not JSON about the ID token's subject")),
             }
         };
-        for (name, value) in call(&target, self.timeout, work).await? {
-            if claims[&name].is_null() {
-                claims[&name] = value;
-            }
-        }
+        fill_in(claims, call(&target, self.timeout, work).await?.into());
         Ok(())
+    }
+}
+
+/// At every depth, since the groups may lie within an object that both have.
+fn fill_in(known: &mut Value, more: Value) {
+    match (known, more) {
+        (Value::Object(known), Value::Object(more)) => {
+            more.into_iter().for_each(|(name, value)| fill_in(known.entry(name).or_insert(Value::Null), value));
+        }
+        (known @ Value::Null, more) => *known = more,
+        _ => {}
     }
 }
 

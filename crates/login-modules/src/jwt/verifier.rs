@@ -93,6 +93,10 @@ impl Verifier {
         let mut candidates = keys.iter().filter(|key| key.fits(header));
         candidates.find_map(|key| match jsonwebtoken::decode::<Value>(token, &key.material, &validation) {
             Ok(decoded) => Some(Ok(Verified { claims: decoded.claims, key: key.fingerprint.clone() })),
+            Err(error) if *error.kind() == ErrorKind::InvalidAudience => {
+                let claims = jsonwebtoken::dangerous::insecure_decode_claims::<Value>(token).unwrap_or_default();
+                Some(Err(format!("the token is for another audience, {:.200}", claims["aud"].to_string())))
+            }
             Err(error) => claim_fault(&error).map(Err),
         })
     }
@@ -109,7 +113,6 @@ fn claim_fault(error: &Error) -> Option<String> {
         ErrorKind::ExpiredSignature => "the credential has expired".into(),
         ErrorKind::ImmatureSignature => "the token is not valid yet".into(),
         ErrorKind::InvalidIssuer => "the token is from another issuer".into(),
-        ErrorKind::InvalidAudience => "the token is for another audience".into(),
         ErrorKind::MissingRequiredClaim(name) | ErrorKind::InvalidClaimFormat(name) => {
             format!("the token's {name} is missing or malformed")
         }

@@ -65,20 +65,23 @@ impl Ldap {
         bound.map_err(|outage| outage.context(format_args!("the bind as bind_dn {dn:?}")))
     }
 
-    async fn judge(&self, link: &mut Link, entries: &[Entry], password: &str) -> Result<Verdict, Outage> {
+    async fn judge(&self, link: &mut Link, entries: &[Entry], typed: &str, password: &str) -> Result<Verdict, Outage> {
         let entry = match entries {
             [entry] => entry,
             [] => return Ok(Verdict::reject("no such user")),
             _ => return Ok(Verdict::reject("more than one entry matches the name")),
         };
-        let bound = link.bind(&entry.dn, password.as_bytes()).await?;
-        if let Some(reason) = account::refusal(&bound, entry, password)? {
-            return Ok(Verdict::Reject(reason));
-        }
         let name = match self.users.name(entry) {
             Ok(name) => name,
             Err(reason) => return Ok(Verdict::Reject(reason)),
         };
+        if self.users.has_namesake(link, entry, typed).await? {
+            return Ok(Verdict::reject("another entry has the same name, and so would be the same user here"));
+        }
+        let bound = link.bind(&entry.dn, password.as_bytes()).await?;
+        if let Some(reason) = account::refusal(&bound, entry, password)? {
+            return Ok(Verdict::Reject(reason));
+        }
         let is_in_doubt = account::hindrance(entry).is_some();
         if is_in_doubt || !self.mapping.is_empty() {
             self.bind_as_searcher(link).await?;
@@ -134,7 +137,7 @@ impl Ldap {
             [] => return Ok(Recheck::Deleted),
             [entry] if is_admitted => entry,
             _ if is_logged_in => return Ok(Recheck::Ended("`user_filter` no longer finds the account".into())),
-            _ => return Ok(Recheck::Groups(Vec::new())),
+            _ => return Ok(Recheck::Deleted),
         };
         // The routes of a locked account go on, so they must still follow its groups.
         match account::hindrance(entry).filter(|_| is_logged_in) {
@@ -161,7 +164,7 @@ impl LoginModule for Ldap {
         let (mut link, entries) = call.any(find).await?;
         // A password goes to one server only: each would count a wrong one towards locking the account.
         let judge = async {
-            let verdict = self.judge(&mut link, &entries, password).await?;
+            let verdict = self.judge(&mut link, &entries, name, password).await?;
             link.close().await;
             Ok(verdict)
         };

@@ -45,6 +45,16 @@ impl Users {
         }
     }
 
+    /// Whether another entry would be the same user. The filter may have found this one by its mail address, say.
+    pub(super) async fn has_namesake(&self, link: &mut Link, entry: &Entry, typed: &str) -> Result<bool, Outage> {
+        let name = entry.text(&self.name_attribute).unwrap_or_default();
+        if typed.eq_ignore_ascii_case(name) && self.filter.fill(name, "")? == Filter::equal(&self.name_attribute, name)
+        {
+            return Ok(false);
+        }
+        Ok(self.named(link, name).await?.0.iter().any(|other| other.dn != entry.dn))
+    }
+
     /// Directories match loosely. The entry's own spelling keeps `Alice` and `alice` one user, with one set of rules.
     pub(super) fn name<'a>(&self, entry: &'a Entry) -> Result<&'a str, String> {
         let name = entry.text(&self.name_attribute).filter(|_| entry.values(&self.name_attribute).len() == 1);

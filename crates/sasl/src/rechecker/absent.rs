@@ -23,7 +23,7 @@ pub(crate) async fn follow_absent_users(sources: Vec<&Rechecker>, directory: &dy
         for (user, remembered) in directory.remembered_groups() {
             let realm = user.split_once('/').map_or(LOCAL_REALM, |(realm, _)| realm);
             if realm == first.naming.realm && !present.contains(own_name(&user)) {
-                let now = groups_now(&sources, own_name(&user), &remembered).await;
+                let now = groups_now(&sources, directory, own_name(&user), &remembered).await;
                 let now: Vec<_> = now.into_iter().filter(|group| directory.has_group(group)).collect();
                 if now != remembered {
                     first.tell(&user, None, Some(&now), &remembered).await;
@@ -36,8 +36,13 @@ pub(crate) async fn follow_absent_users(sources: Vec<&Rechecker>, directory: &dy
 }
 
 /// Nobody knows which source their last login came through. So a group stays while any may give it, and is new only
-/// if all give it.
-async fn groups_now(sources: &[&Rechecker], name: &str, remembered: &[String]) -> BTreeSet<String> {
+/// if all give it or it carries a deny. Leaving a source lifts no deny.
+async fn groups_now(
+    sources: &[&Rechecker],
+    directory: &dyn UserDirectory,
+    name: &str,
+    remembered: &[String],
+) -> BTreeSet<String> {
     let mut each = Vec::new();
     for source in sources {
         let answer = match source.timing.interval {
@@ -46,11 +51,15 @@ async fn groups_now(sources: &[&Rechecker], name: &str, remembered: &[String]) -
         };
         let its = source.naming.all_groups();
         let as_before = || remembered.iter().filter(|group| its.contains(group)).cloned().collect();
-        each.push((source.read(answer).1.unwrap_or_else(as_before), its));
+        let is_gone = answer == Recheck::Deleted;
+        let mut given: Vec<_> = source.read(answer).1.filter(|_| !is_gone).unwrap_or_else(as_before);
+        given.retain(|group| !is_gone || directory.has_a_deny(group));
+        each.push((given, its));
     }
     let is_given = |group: &&String| {
         each.iter().any(|(given, _)| given.contains(group)) || each.iter().all(|(_, its)| !its.contains(group))
     };
-    let new = each[0].0.iter().filter(|group| each.iter().all(|(given, _)| given.contains(group)));
+    let is_due = |group: &&String| directory.has_a_deny(group) || each.iter().all(|(given, _)| given.contains(group));
+    let new = each.iter().flat_map(|(given, _)| given).filter(is_due);
     remembered.iter().filter(is_given).chain(new).cloned().collect()
 }

@@ -37,6 +37,8 @@ pub struct SourceFigures {
     pub answered: u64,
     /// Those that it has not.
     pub failed: u64,
+    /// The logins at which it was unavailable.
+    pub outages: u64,
 }
 
 #[derive(Clone, Default)]
@@ -89,6 +91,8 @@ pub(crate) struct Rechecker {
     turns: Semaphore,
     answered: AtomicU64,
     failed: AtomicU64,
+    /// Counted by the chain.
+    pub(crate) outages: AtomicU64,
     complained: Mutex<Option<Instant>>,
 }
 
@@ -99,7 +103,7 @@ impl Rechecker {
         observers: &[Arc<dyn LoginObserver>],
     ) -> Arc<Self> {
         let (name, observers, turns) = (name.into(), observers.into(), Semaphore::new(AT_ONCE));
-        let (watches, answered, failed, complained) = Default::default();
+        let (watches, answered, failed, outages, complained) = Default::default();
         Arc::new(Self {
             name,
             module,
@@ -111,6 +115,7 @@ impl Rechecker {
             turns,
             answered,
             failed,
+            outages,
             complained,
         })
     }
@@ -177,7 +182,7 @@ impl Rechecker {
         is_over() && watches.remove(vouchee).is_some()
     }
 
-    pub(super) async fn ask(&self, vouchee: &Vouchee) -> Result<Recheck, Outage> {
+    pub(crate) async fn ask(&self, vouchee: &Vouchee) -> Result<Recheck, Outage> {
         let _turn = self.turns.acquire().await;
         let answer = contain(self.timeout, async { self.module.recheck(vouchee).await }).await.flatten();
         // A module that cannot look up an absent user says this without asking its source.
@@ -215,7 +220,7 @@ impl Rechecker {
         among: &[String],
     ) -> bool {
         let (finding, module) = (Finding { user, module: &self.name, ended, groups, among }, &self.name);
-        tracing::info!(?user, %module, ended, ?groups, "a re-check has found a change");
+        tracing::info!(?user, %module, ended, groups = groups.map(|all| all.join(",")), "a re-check has found a change");
         for observer in &self.observers {
             if let Err(outage) = contain(self.timeout, async { observer.rechecked(&finding).await }).await.flatten() {
                 tracing::warn!(?user, cause = ?outage.to_string(), "a change of groups cannot be recorded yet");
@@ -231,12 +236,12 @@ impl Rechecker {
 
     /// `None` until it has had anything to do.
     pub(crate) fn figures(&self, chain: &str, place: usize) -> Option<SourceFigures> {
-        let (watches, [answered, failed]) =
-            (self.watches.lock(), [&self.answered, &self.failed].map(|it| it.load(Relaxed)));
+        let (watches, [answered, failed, outages]) =
+            (self.watches.lock(), [&self.answered, &self.failed, &self.outages].map(|it| it.load(Relaxed)));
         let (users, in_grace) =
             (watches.len() as u64, watches.values().filter(|it| it.is_in_grace.load(Relaxed)).count() as u64);
         let (chain, realm) = (chain.into(), self.naming.realm.clone());
-        (users + answered + failed > 0).then_some(SourceFigures {
+        (users + answered + failed + outages > 0).then_some(SourceFigures {
             chain,
             place,
             realm,
@@ -244,6 +249,7 @@ impl Rechecker {
             in_grace,
             answered,
             failed,
+            outages,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! `broker.toml`. Every key is optional, and an unknown one is an error.
 
+mod chains;
 mod cluster;
 mod file;
 mod listener;

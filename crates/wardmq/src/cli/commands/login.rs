@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::cli::client::Route;
 use crate::cli::context::Context;
-use crate::cli::output::{Column, cell};
+use crate::cli::output::{Column, cell, rows};
 use crate::cli::{AnsweredNo, prompt};
 
 const COLUMNS: &[Column] =
@@ -55,6 +55,11 @@ impl Command {
             } else {
                 page.line(format_args!("Accepted as {}", cell(&identity["name"])));
                 page.fields(identity, IDENTITY);
+                let unknown = rows(&identity["unknown_groups"]).iter().map(cell);
+                page.list(
+                    "There are no such groups here; correct the module's `groups`, or use `wardmq group add`:",
+                    unknown,
+                );
             }
         })?;
         if identity.is_null() { Err(AnsweredNo.into()) } else { Ok(()) }

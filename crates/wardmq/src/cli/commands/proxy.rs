@@ -39,7 +39,7 @@ impl Proxy {
             proxy.report_on(logins);
             return proxy::run(proxy, plans, &config, signals).await;
         }
-        let warnings = proxy::warnings(&plans, &proxy);
+        let warnings = proxy::warnings(&plans, &proxy, &config);
         warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
         let listeners: Vec<_> =
             plans.iter().map(|plan| format!("{} on {}", plan.protocol, plan.settings.bind)).collect();
