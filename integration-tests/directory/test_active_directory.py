@@ -134,7 +134,7 @@ def test_a_change_of_a_nested_group_reaches_a_connection(watchful, controller):
     client = Client(watchful).plain("owl", PASSWORD)
     client.open()
     controller.editor.join(OPS, night)
-    eventually(lambda: '["admins", "apps"]' in watchful.log())
+    eventually(lambda: 'groups="admins,apps"' in watchful.log())
     client.declare(exclusive=True)
 
 

@@ -350,7 +350,8 @@ impl<P: Plan> Flow<P> {
     }
 
     async fn take_last_confirms(&mut self, source: &Source, destination: &mut Connection) {
-        if std::mem::take(&mut self.is_consuming) {
+        // After a cancel, RabbitMQ's quorum queues put what was still on its way back ahead of what had arrived.
+        if std::mem::take(&mut self.is_consuming) && source.connection.address.remote.is_none() {
             source.connection.send(Request::Cancel(&source.current_tag()));
         }
         while self.window.awaits_confirms() && self.hear_destination(destination.next().await).is_ok() {}
