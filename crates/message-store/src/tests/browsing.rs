@@ -37,7 +37,9 @@ fn any_record_is_found_by_its_number_or_its_content_after_the_front_has_gone() {
 #[test]
 fn a_record_that_is_set_aside_can_be_browsed_but_not_taken_until_it_is_back() {
     let (_disk, store, log) = on_disk(10);
-    (0..4).for_each(|seq| assert!(log.take_at(seq).unwrap().is_some()));
+    // A read from the disk ends with its block.
+    assert_eq!(log.take(4, usize::MAX).unwrap().unwrap().run.count(), 3);
+    log.take_at(3).unwrap().unwrap();
     let aside = store.begin().set_aside(&log, 1..3).remove(0);
     assert_eq!((aside.seqs.clone(), aside.weight, aside.returns), (1..3, 32, 1));
     assert_eq!(log.browse(0..10, 10, usize::MAX).unwrap().map(|read| (read.first, read.run.count())), Some((1, 2)));
