@@ -96,12 +96,16 @@ pub(crate) const UNKNOWN_USER: &str = "(unknown user)";
 
 /// Hides a token in a name: people do put tokens in the wrong field, with quotes or `Bearer ` around them.
 pub(crate) fn loggable(name: &str) -> &str {
-    let mut words = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    if words.any(|word| word.starts_with(TOKEN_PREFIX) || word.starts_with("eyJ")) {
+    if holds_token(name) {
         A_TOKEN
     } else if name.len() > MAX_NAME_BYTES {
         "(too long)"
     } else {
         name
     }
+}
+
+pub(crate) fn holds_token(text: &str) -> bool {
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.any(|word| word.starts_with(TOKEN_PREFIX) || word.starts_with("eyJ"))
 }

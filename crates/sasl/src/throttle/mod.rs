@@ -14,6 +14,7 @@ use serde::Deserialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::credentials::holds_token;
 use crate::standing::{InProgress, Standing};
 use crate::{Check, Credentials, Peer, Proof, ScramHash, network_of};
 
@@ -100,6 +101,8 @@ pub(crate) struct Turn {
     address: u64,
     name: Option<u64>,
     fingerprint: Option<[u8; 16]>,
+    /// Those queue apart, since they may wait for a directory that nothing else needs.
+    may_be_password: bool,
     places: Vec<OwnedSemaphorePermit>,
     paced_until: Option<Instant>,
 }
@@ -149,7 +152,7 @@ impl Throttle {
         if !delay(turn).is_zero() {
             return false;
         }
-        let place = timeout(OPEN_WAIT, self.open.enter(turn.address)).await.ok();
+        let place = timeout(OPEN_WAIT, self.open.enter(turn.address ^ u64::from(turn.may_be_password))).await.ok();
         let (is_trusted, is_open) = (turn.is_trusted(), delay(turn).is_zero());
         turn.places.extend(place.filter(|_| is_open && !is_trusted));
         is_trusted || is_open
@@ -163,6 +166,7 @@ impl Throttle {
             address: self.hasher.hash_one(peer.ip().map(network_of)),
             name: (!name.is_empty()).then(|| self.hasher.hash_one(name)),
             fingerprint: self.fingerprint(chain, credentials, peer),
+            may_be_password: matches!(&credentials.proof, Proof::Password(secret) if !secret.expose_str().is_some_and(holds_token)),
             places: Vec::new(),
             paced_until: None,
         }
@@ -248,7 +252,7 @@ impl Turn {
     }
 
     pub(crate) fn failed(self) {
-        let Self { throttle, address, name, fingerprint, places, paced_until } = self;
+        let Self { throttle, address, name, fingerprint, places, paced_until, .. } = self;
         if !throttle.settings.enabled {
             return;
         }

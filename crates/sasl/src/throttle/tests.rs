@@ -126,3 +126,13 @@ fn tables_keep_the_newest_entries_in_bounded_memory() {
     }
     assert_eq!((table.get(&0), table.get(&(4 * TABLE_ENTRIES))), (None, Some(())));
 }
+
+#[tokio::test]
+async fn a_token_does_not_wait_behind_passwords_that_a_directory_holds_up() {
+    let (throttle, mut held) = (throttle(), Vec::new());
+    for _ in 0..OPEN_CHECKS {
+        held.push(throttle.admit("default", &Credentials::password("ann", "pw"), &from("192.0.2.1")).await);
+    }
+    assert!(!gets_in_at_once(&throttle, "192.0.2.1", "bob", "pw"));
+    assert!(gets_in_at_once(&throttle, "192.0.2.1", "bob", "wmq_1_2"));
+}
