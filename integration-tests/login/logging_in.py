@@ -72,12 +72,12 @@ class Client(Wire):
     def fill(self, size, timeout=PATIENCE):
         super().fill(size, PATIENCE)
 
-    def sasl(self, mechanism, response, answer=None):
+    def sasl(self, mechanism, response, answer=None, decode=bytes.decode):
         """Logs in, without opening a namespace. `answer` turns each challenge into a response."""
         self.offered = self.greet().mechanisms.decode().split()
         self.send(Connection.StartOk({"capabilities": CAPABILITIES}, mechanism, response), 0)
         while isinstance(reply := self.read_command().method, Connection.Secure):
-            self.send(Connection.SecureOk(answer(reply.challenge.decode())), 0)
+            self.send(Connection.SecureOk(answer(decode(reply.challenge))), 0)
         if isinstance(reply, Connection.Close):
             self.sock.close()
             assert (reply.reply_code, reply.reply_text) == (403, REFUSAL)

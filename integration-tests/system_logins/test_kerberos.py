@@ -5,9 +5,7 @@ from contextlib import closing
 
 import pytest
 from kdc import HOME, PARTNER, Kdc
-from logging_in import QUICK_REFUSALS, REFUSAL, Client, Refused, listeners, module, refusal
-from pika.spec import Connection
-from wire import CAPABILITIES
+from logging_in import QUICK_REFUSALS, Client, listeners, module, refusal
 
 from harness import against_the_clock
 
@@ -32,17 +30,7 @@ def make_broker(make_wardmq, kdc):
 def log_in(broker, answer, waits=False):
     """A client that `waits` sends no initial response."""
     first = b"" if waits else answer(b"")
-    client = Client(broker)
-    client.greet()
-    client.send(Connection.StartOk({"capabilities": CAPABILITIES}, "GSSAPI", first), 0)
-    while isinstance(reply := client.read_command().method, Connection.Secure):
-        client.send(Connection.SecureOk(answer(reply.challenge)), 0)
-    if isinstance(reply, Connection.Close):
-        client.sock.close()
-        assert (reply.reply_code, reply.reply_text) == (403, REFUSAL)
-        raise Refused
-    client.send(Connection.TuneOk(reply.channel_max, reply.frame_max, 0), 0)
-    return client
+    return Client(broker).sasl("GSSAPI", first, answer, decode=bytes)
 
 
 @pytest.mark.parametrize(("library", "types"), [("mit", "aes256-cts"), ("mit", "aes128-cts"), ("java", "aes256-cts")])

@@ -106,4 +106,4 @@ pub use wardmq_broker::{
     Outcome, PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, ResourceRef, RouteInfo, StreamOffset, Traffic,
     Wait, resident_memory,
 };
-pub use wardmq_shovel::{COMPONENTS, LinkName, SHOVEL, State as LinkState, hide_password};
+pub use wardmq_shovel::{COMPONENTS, LinkName, SHOVEL, State as LinkState, UPSTREAM, hide_password};

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wardmq_admin::{CLUSTER_NAME, COMPONENTS, Change, Error, PolicyEntry, Problem, Result, SHOVEL, Topology};
+use wardmq_admin::{CLUSTER_NAME, COMPONENTS, Change, Error, PolicyEntry, Problem, Result, SHOVEL, Topology, UPSTREAM};
 
 use crate::definitions::Parameter;
 use crate::report::Report;
@@ -29,7 +29,7 @@ pub(crate) fn carry_parameter(
             Ok(spec) => {
                 if component == SHOVEL && spec.is_for_admins {
                     report.note(format_args!("The {what} starts at once, and connects to another broker."));
-                } else if component == COMPONENTS[1] {
+                } else if component == UPSTREAM {
                     report.note(format_args!("The links of the {what} start at once, and connect to another broker."));
                 }
                 topology.parameters.push(spec);

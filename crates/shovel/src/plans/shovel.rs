@@ -42,9 +42,9 @@ pub(crate) struct ShovelLink {
     /// Those who hold the rights. It acts as the first.
     authors: Vec<Actor>,
     progress: Progress,
-    is_stream: bool,
     /// When that was last noted, and whether it has changed since.
     noted: (Instant, bool),
+    is_stream: bool,
 }
 
 impl ShovelLink {
