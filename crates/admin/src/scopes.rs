@@ -1,11 +1,10 @@
 //! Scopes: rights and prohibitions by name.
 
-use std::collections::HashSet;
-
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Scope, SubjectName, shell_quote};
+use wardmq_user_store::Scopes;
 
 use crate::change::Change;
 use crate::error::{Error, Problem, Result};
@@ -42,7 +41,7 @@ impl ScopeView {
         }
     }
 
-    pub(crate) fn list(holder: &SubjectName, scopes: &[Scope], authority: &Authority<'_>) -> Vec<Self> {
+    pub(crate) fn list(holder: &SubjectName, scopes: &Scopes, authority: &Authority<'_>) -> Vec<Self> {
         let visible = scopes.iter().filter(|scope| is_visible(scope.namespace(), holder, authority));
         visible.map(|scope| Self::of(holder, scope)).collect()
     }
@@ -76,16 +75,17 @@ impl Admin {
 
 impl Change<'_> {
     /// The scopes that `holder` has with the edits so far.
-    pub(crate) fn scopes_of(&self, holder: &SubjectName) -> HashSet<Scope> {
-        self.resolve(holder).map(|id| self.draft.scopes(&id).iter().cloned().collect()).unwrap_or_default()
+    pub(crate) fn scopes_of(&self, holder: &SubjectName) -> Scopes {
+        self.resolve(holder).map(|id| self.draft.scopes(&id).clone()).unwrap_or_default()
     }
 
     pub(crate) fn add_scopes(&mut self, holder: &SubjectName, scopes: &[Scope]) -> Result<()> {
         let rules: Vec<_> =
             scopes.iter().map(|scope| self.authority.may_add_scope(holder, scope)).collect::<Result<_, _>>()?;
-        let (id, mut held) = (self.resolve(holder)?, self.scopes_of(holder));
-        self.draft.update_scopes(&id, |held| held.extend_from_slice(scopes))?;
-        for (scope, rule) in scopes.iter().zip(rules).filter(|(scope, _)| held.insert(Scope::clone(scope))) {
+        let add =
+            |held: &mut Scopes| scopes.iter().zip(rules).filter(|(scope, _)| held.push(Scope::clone(scope))).collect();
+        let added: Vec<_> = self.draft.update_scopes(&self.resolve(holder)?, add)?;
+        for (scope, rule) in added {
             self.note_in(scope.namespace(), "scope.add", holder, rule, json!({"scope": scope}));
         }
         Ok(())
@@ -104,6 +104,6 @@ impl Change<'_> {
         for (scope, rule) in scopes.iter().zip(rules).filter(|(scope, _)| held.remove(scope)) {
             self.note_in(scope.namespace(), "scope.remove", holder, rule, json!({"scope": scope}));
         }
-        Ok(self.draft.update_scopes(&id, |scopes| scopes.retain(|scope| held.contains(scope)))?)
+        Ok(self.draft.update_scopes(&id, |scopes| *scopes = held)?)
     }
 }

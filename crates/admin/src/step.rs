@@ -37,15 +37,15 @@ impl Step {
         directory: &Directory,
         mut follow: impl FnMut(&SubjectName) -> Option<SubjectName>,
     ) -> Option<Self> {
-        let held =
-            |name: &SubjectName| directory.subject(&name.to_string()).map_or(&[][..], |id| directory.scopes(&id));
+        let held = |name: &SubjectName| directory.subject(&name.to_string()).ok().map(|id| directory.scopes(&id));
         let mut step = self.clone();
         match &mut step {
             Self::SetEnabled { user, enabled: false } | Self::LeaveNamespace { user, .. } => {
                 *user = follow(&SubjectName::user(user))?.name().into();
             }
             Self::Leave { group, user } => {
-                let left = follow(&SubjectName::group(group)).filter(|left| !held(left).iter().any(Scope::is_deny))?;
+                let left = follow(&SubjectName::group(group))
+                    .filter(|left| !held(left).is_some_and(|held| held.iter().any(Scope::is_deny)))?;
                 (*group, *user) = (left.name().into(), follow(&SubjectName::user(user))?.name().into());
             }
             Self::DeleteSubject { subject, heir } => {
@@ -58,7 +58,7 @@ impl Step {
             Self::RemoveScopes { subject, scopes } => {
                 *subject = follow(subject)?;
                 let held = held(subject);
-                scopes.retain(|scope| !scope.is_deny() && held.contains(scope));
+                scopes.retain(|scope| !scope.is_deny() && held.is_some_and(|held| held.contains(scope)));
             }
             Self::RevokeOn { owner, subject, .. } => (*owner, *subject) = (follow(owner)?, follow(subject)?),
             Self::DeleteNamespace { name } => _ = directory.namespace(name).ok()?,

@@ -1,14 +1,13 @@
 //! Everything that is stored, in memory.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use imbl::OrdMap;
 use wardmq_access::{Pattern, PatternGrant, Policy, Scope, SubjectId, SubjectName};
 
 use crate::record::{Installation, Item, LastLogin, ProxyUse, TokenUse};
 use crate::validate::Flaw;
-use crate::{Error, Group, Namespace, Outsider, Record, Reservation, Token, User, token};
+use crate::{Error, Group, Namespace, Outsider, Record, Reservation, Scopes, Token, User, token};
 
 /// By holder and scope.
 type OwnersGrants = OrdMap<(SubjectId, Scope), Arc<PatternGrant>>;
@@ -118,13 +117,14 @@ impl Directory {
     }
 
     /// The scopes that this very subject holds, in the order in which they were given.
-    pub fn scopes(&self, subject: &SubjectId) -> &[Scope] {
+    pub fn scopes(&self, subject: &SubjectId) -> &Scopes {
+        static NONE: LazyLock<Scopes> = LazyLock::new(Scopes::default);
         let scopes = match subject {
             SubjectId::User(id) => self.user_by_id(*id).map(|user| &user.scopes),
             SubjectId::Group(id) => self.group_by_id(*id).map(|group| &group.scopes),
             SubjectId::Outside(name) => self.outsiders.get(&**name).map(|outsider| &outsider.scopes),
         };
-        scopes.map_or(&[], Vec::as_slice)
+        scopes.unwrap_or(&NONE)
     }
 
     /// The same state, as the access decision reads it.
@@ -263,17 +263,12 @@ impl Directory {
         }
     }
 
-    /// Touches only the scopes that differ, as a group may hold thousands.
-    fn set_scopes(&mut self, holder: SubjectId, new: &[Scope]) {
-        let old = self.scopes(&holder);
-        let same_start = old.iter().zip(new).take_while(|(old, new)| old == new).count();
-        let (old, added) = (&old[same_start..], &new[same_start..]);
-        let same_end = old.iter().rev().zip(added.iter().rev()).take_while(|(old, new)| old == new).count();
-        let removed = old[..old.len() - same_end].to_vec();
-        for scope in &removed {
+    fn set_scopes(&mut self, holder: SubjectId, new: &Scopes) {
+        let old = self.scopes(&holder).clone();
+        for scope in old.without(new) {
             self.policy.remove_scope(&holder, scope);
         }
-        for scope in &added[..added.len() - same_end] {
+        for scope in new.without(&old) {
             self.policy.add_scope(holder.clone(), scope.clone());
         }
     }
@@ -283,13 +278,6 @@ impl Directory {
 pub(crate) fn checked(records: &[Record]) -> Result<Directory, Error> {
     Directory::from_records(records)
         .map_err(|fault| Error::Backend(format!("the record {:?} is not valid: {}", fault.0.key(), fault.1.error)))
-}
-
-/// Drops repeats, which `set_scopes` relies on.
-#[allow(clippy::mutable_key_type, reason = "a pattern is hashed by its text, which never changes")]
-pub(crate) fn dedup(scopes: &mut Vec<Scope>) {
-    let mut seen = HashSet::with_capacity(scopes.len());
-    scopes.retain(|scope| seen.insert(scope.clone()));
 }
 
 impl From<wardmq_access::Invalid> for Error {

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::sync::OwnedMutexGuard;
-use wardmq_access::{Pattern, Scope, SubjectId};
+use wardmq_access::{Pattern, SubjectId};
 
-use crate::directory::dedup;
 use crate::record::{BUILT_IN_GROUPS, Installation, Item, LastLogin};
 use crate::writer::{Writer, blocking};
-use crate::{Change, Directory, Error, Group, Namespace, Outsider, Record, Reservation, Token, User, random};
+use crate::{Change, Directory, Error, Group, Namespace, Outsider, Record, Reservation, Scopes, Token, User, random};
 
 /// Changes that take effect together at [`commit`](Self::commit), or not at all if this is dropped.
 ///
@@ -80,7 +79,6 @@ impl Draft {
         let result = change(&mut user);
         (user.id, user.name) = (id, name.into());
         user.old_password = user.old_password().cloned();
-        dedup(&mut user.scopes);
         self.put_checked(user)?;
         self.forget_uses(&old_tokens);
         Ok(result)
@@ -111,7 +109,8 @@ impl Draft {
     /// Adds a group with no rights, and returns the new id.
     pub fn add_group(&mut self, name: &str) -> Result<u64, Error> {
         let id = self.unused_id();
-        self.put_checked(Group { id, name: name.into(), scopes: Vec::new(), limits: Default::default() }).map(|()| id)
+        self.put_checked(Group { id, name: name.into(), scopes: Scopes::default(), limits: Default::default() })
+            .map(|()| id)
     }
 
     /// Changes a group.
@@ -120,7 +119,6 @@ impl Draft {
         let id = group.id;
         let result = change(&mut group);
         (group.id, group.name) = (id, name.into());
-        dedup(&mut group.scopes);
         self.put_checked(group).map(|()| result)
     }
 
@@ -145,21 +143,16 @@ impl Draft {
         Ok(())
     }
 
-    /// Changes the scopes of a user, a group or an outside user. Repeats are dropped.
-    pub fn update_scopes<T>(
-        &mut self,
-        holder: &SubjectId,
-        change: impl FnOnce(&mut Vec<Scope>) -> T,
-    ) -> Result<T, Error> {
+    /// Changes the scopes of a user, a group or an outside user.
+    pub fn update_scopes<T>(&mut self, holder: &SubjectId, change: impl FnOnce(&mut Scopes) -> T) -> Result<T, Error> {
         self.check_subject(holder)?;
         let name = self.policy().name_of(holder);
         match holder {
             SubjectId::User(_) => self.update_user(name.name(), |user| change(&mut user.scopes)),
             SubjectId::Group(_) => self.update_group(name.name(), |group| change(&mut group.scopes)),
             SubjectId::Outside(name) => {
-                let mut outsider = Outsider { name: name.to_string(), scopes: self.scopes(holder).to_vec() };
+                let mut outsider = Outsider { name: name.to_string(), scopes: self.scopes(holder).clone() };
                 let result = change(&mut outsider.scopes);
-                dedup(&mut outsider.scopes);
                 if !outsider.scopes.is_empty() {
                     self.put_checked(outsider)?;
                 } else if !self.scopes(holder).is_empty() {

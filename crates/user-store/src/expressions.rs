@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use wardmq_access::{DEFAULT_NAMESPACE, Scope};
 
 use crate::record::Item;
-use crate::{Directory, Error, Record, Token};
+use crate::{Directory, Error, Record, Scopes, Token};
 
 /// Of the scopes and reservations of one namespace. Those for all namespaces have as much again.
 const MAX_NAMESPACE_MIB: usize = 512;
@@ -21,9 +21,9 @@ impl Directory {
         if let Item::User(user) = &record.0 {
             user.tokens.iter().filter(|token| !self.has_token(token)).try_for_each(check_token)?;
         }
-        let (stored, new) = self.weigh(record);
-        for (namespace, weight) in new {
-            let more = weight.saturating_sub(stored.get(&namespace).copied().unwrap_or(0));
+        let (lost, gained) = self.weigh(record, true);
+        for (namespace, weight) in gained {
+            let more = weight.saturating_sub(lost.get(&namespace).copied().unwrap_or(0));
             if more > 0 && more + self.expressions.get(&namespace).unwrap_or(&0) > MAX_NAMESPACE_MIB << 20 {
                 return Err(Error::Invalid(format!(
                     "the regular expressions in the scopes and reservations of namespace {namespace:?} can take \
@@ -36,32 +36,29 @@ impl Directory {
 
     /// Call it before `record` replaces the one under its key or, unless it `stays`, before that is removed.
     pub(crate) fn count_expressions(&mut self, record: &Record, stays: bool) {
-        let (stored, new) = self.weigh(record);
-        for (namespace, weight) in stored {
+        let (lost, gained) = self.weigh(record, stays);
+        for (namespace, weight) in lost {
             if let Some(left @ 1..) = self.expressions.remove(&namespace).map(|total| total.saturating_sub(weight)) {
                 self.expressions.insert(namespace, left);
             }
         }
-        for (namespace, weight) in new.into_iter().filter(|_| stays) {
+        for (namespace, weight) in gained {
             *self.expressions.entry(namespace).or_default() += weight;
         }
     }
 
-    /// What is stored under the record's key, and the record itself.
-    fn weigh(&self, record: &Record) -> (Weights, Weights) {
-        let (holder, scopes) = match &record.0 {
-            Item::User(user) => (user.subject(), &user.scopes),
-            Item::Group(group) => (group.subject(), &group.scopes),
-            Item::Outsider(outsider) => (outsider.subject(), &outsider.scopes),
-            Item::Reservation(new) => {
-                let weights = sum([(new.namespace.as_str(), new.pattern.weight())]);
-                let is_stored = self.reservation(&new.namespace, &new.pattern).is_some();
-                return (if is_stored { weights.clone() } else { Weights::new() }, weights);
-            }
-            _ => return Default::default(),
-        };
-        let of = |scopes: &[Scope]| sum(scopes.iter().map(|scope| (scope.namespace(), scope.weight())));
-        (of(self.scopes(&holder)), of(scopes))
+    /// What goes and what comes when `record` is put or, unless it `stays`, removed.
+    fn weigh(&self, record: &Record, stays: bool) -> (Weights, Weights) {
+        if let Item::Reservation(new) = &record.0 {
+            let weights = |counts: bool| sum(counts.then(|| (new.namespace.as_str(), new.pattern.weight())));
+            return (weights(self.reservation(&new.namespace, &new.pattern).is_some()), weights(stays));
+        }
+        let Some((holder, new)) = record.holder() else { return Default::default() };
+        let none = Scopes::default();
+        let (old, new) = (self.scopes(&holder), if stays { new } else { &none });
+        let only_in =
+            |these: &Scopes, those: &Scopes| sum(these.without(those).map(|scope| (scope.namespace(), scope.weight())));
+        (only_in(old, new), only_in(new, old))
     }
 }
 
@@ -90,8 +87,9 @@ mod tests {
 
     /// Each scope weighs a little over 2 MiB.
     fn group(id: u64, namespace: &str, scopes: usize) -> Record {
-        let heavy: Scope = format!("queues:get in {namespace} on re:a{{4096}}").parse().unwrap();
-        Group { id, name: format!("g{id}"), scopes: vec![heavy; scopes], limits: Default::default() }.into()
+        let heavy: Scope = format!("exchanges:bind in {namespace} on re:a{{4096}}").parse().unwrap();
+        let scopes = (0..scopes).map(|key| heavy.clone().key(key.to_string().parse().unwrap()).unwrap()).collect();
+        Group { id, name: format!("g{id}"), scopes, limits: Default::default() }.into()
     }
 
     #[test]

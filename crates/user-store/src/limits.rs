@@ -1,13 +1,13 @@
 //! How far the directory can grow. A store that already holds more still opens, and can shrink.
 
-use wardmq_access::{Scope, SubjectId};
+use wardmq_access::SubjectId;
 
 use crate::record::Item;
-use crate::{Directory, Error, Record, Token};
+use crate::{Directory, Error, Record, Scopes, Token};
 
 /// Of each: stored users, groups, outside users with scopes, namespaces, reservations and pattern grants.
 const MAX_RECORDS: usize = 1_000_000;
-/// Of one user or group, whose record is written whole at each change.
+/// Of one user or group.
 const MAX_SCOPES: usize = 200_000;
 /// A token's narrowing is compiled at each login, and stored with each route that is made with it.
 const MAX_TOKEN_SCOPES: usize = 256;
@@ -61,7 +61,7 @@ impl Directory {
         self.token(&token.id).is_ok_and(|(_, stored)| stored.only == token.only)
     }
 
-    fn check_scope_count(&self, holder: &SubjectId, scopes: &[Scope]) -> Result<(), Error> {
+    fn check_scope_count(&self, holder: &SubjectId, scopes: &Scopes) -> Result<(), Error> {
         if scopes.len() > self.scopes(holder).len().max(MAX_SCOPES) {
             return Err(Error::Invalid(format!("a user or a group can hold {MAX_SCOPES} scopes; use patterns")));
         }
@@ -83,26 +83,24 @@ impl Token {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
     use crate::Group;
 
-    fn group(scopes: usize) -> Record {
-        Group {
-            id: 7,
-            name: "team".into(),
-            scopes: vec!["queues:get".parse().unwrap(); scopes],
-            limits: Default::default(),
-        }
-        .into()
-    }
-
     #[test]
     fn a_holder_cannot_grow_past_the_limit_but_can_shrink_from_beyond_it() {
+        let mut more = (0..).map(|number| format!("queues:get on q{number}").parse().unwrap());
+        let mut scopes: Scopes = more.by_ref().take(MAX_SCOPES - 1).collect();
+        let [full, one_over, two_over, three_over] = [(); 4].map(|()| {
+            scopes.extend(more.next());
+            Arc::new(Group { id: 7, name: "team".into(), scopes: scopes.clone(), limits: Default::default() })
+        });
         let mut directory = Directory::default();
-        directory.check_room(&group(MAX_SCOPES)).unwrap();
-        assert!(directory.check_room(&group(MAX_SCOPES + 1)).unwrap_err().to_string().contains("200000 scopes"));
-        directory.put(group(MAX_SCOPES + 2));
-        directory.check_room(&group(MAX_SCOPES + 1)).unwrap();
-        assert!(directory.check_room(&group(MAX_SCOPES + 3)).is_err());
+        directory.check_room(&full.into()).unwrap();
+        assert!(directory.check_room(&one_over.clone().into()).unwrap_err().to_string().contains("200000 scopes"));
+        directory.put(two_over.into());
+        directory.check_room(&one_over.into()).unwrap();
+        assert!(directory.check_room(&three_over.into()).is_err());
     }
 }

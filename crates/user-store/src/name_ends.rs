@@ -3,7 +3,7 @@
 use wardmq_access::{Invalid, Scope, SubjectId, SubjectName, check_name_ends};
 
 use crate::record::Item;
-use crate::{Directory, Record};
+use crate::{Directory, Record, Scopes};
 
 impl Directory {
     /// Checks what `record` would add to this directory.
@@ -42,10 +42,7 @@ impl Directory {
         }
     }
 
-    fn check_scope_ends(&self, holder: &SubjectId, scopes: &[Scope]) -> Result<(), Invalid> {
-        let is_held = |scope| self.scopes(holder).contains(scope);
-        scopes
-            .iter()
-            .try_for_each(|scope| scope.check_ends().or_else(|error| is_held(scope).then_some(()).ok_or(error)))
+    fn check_scope_ends(&self, holder: &SubjectId, scopes: &Scopes) -> Result<(), Invalid> {
+        scopes.without(self.scopes(holder)).try_for_each(Scope::check_ends)
     }
 }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use wardmq_access::{NamespaceSettings, Pattern, PatternGrant, Quota, Scope, SubjectId};
 
-use crate::{User, random, time};
+use crate::{Scopes, User, random, time};
 
 /// One stored thing. A backend keeps its serde form under its [key](Self::key).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +51,25 @@ impl Record {
         }
     }
 
+    /// The user, group or outside user that it is, with its scopes.
+    pub(crate) fn holder(&self) -> Option<(SubjectId, &Scopes)> {
+        match &self.0 {
+            Item::Group(group) => Some((group.subject(), &group.scopes)),
+            Item::User(user) => Some((user.subject(), &user.scopes)),
+            Item::Outsider(outsider) => Some((outsider.subject(), &outsider.scopes)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn scopes_mut(&mut self) -> Option<&mut Scopes> {
+        match &mut self.0 {
+            Item::Group(group) => Some(&mut Arc::make_mut(group).scopes),
+            Item::User(user) => Some(&mut Arc::make_mut(user).scopes),
+            Item::Outsider(outsider) => Some(&mut Arc::make_mut(outsider).scopes),
+            _ => None,
+        }
+    }
+
     /// Whether it is something that the broker notes as it runs, and not something that people decide.
     pub(crate) fn is_note(&self) -> bool {
         matches!(self.0, Item::LastLogin(_) | Item::TokenUse(_) | Item::ProxyUse(_) | Item::Installation(_))
@@ -65,7 +84,7 @@ pub struct Group {
     pub(crate) name: String,
     /// The group's scopes.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub scopes: Vec<Scope>,
+    pub scopes: Scopes,
     /// The group's quotas.
     #[serde(default, skip_serializing_if = "is_default")]
     pub limits: Quota,
@@ -103,7 +122,7 @@ pub struct Outsider {
     /// `REALM/NAME`.
     pub name: String,
     /// The user's own scopes.
-    pub scopes: Vec<Scope>,
+    pub scopes: Scopes,
 }
 
 impl Outsider {

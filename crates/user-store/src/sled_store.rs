@@ -1,6 +1,6 @@
 //! The sled backend.
 //!
-//! The folder holds `format` (the format's number), `db/` (sled's own files, with each record as JSON under its key),
+//! The folder holds `format` (the format's number), `db/` (sled's own files, with the records as [`Entries`]),
 //! `generation` (the number of batches that have been acknowledged) and `reserve` (space for a full disk).
 //!
 //! sled takes any damage for a torn tail and quietly goes back to the state before it, which would revive revoked
@@ -16,7 +16,8 @@ use std::time::{Duration, Instant};
 
 use crate::disk_reserve::Loan;
 use crate::durable::{self, if_there};
-use crate::{Change, Error, Record, UserStore};
+use crate::entries::Entry;
+use crate::{Change, Entries, Error, Record, UserStore};
 
 const FORMAT: u32 = 1;
 /// Everything is read once and then served from memory.
@@ -27,11 +28,13 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 /// No record's key lacks a `/`.
 const GENERATION_KEY: &[u8] = b"generation";
 
-/// A key, and its value unless it is to be removed.
-type Entry = (String, Option<sled::IVec>);
-
 /// Users in a sled database: the default, and the one for many users or frequent changes.
 pub struct SledStore {
+    entries: Entries,
+    disk: Disk,
+}
+
+struct Disk {
     folder: PathBuf,
     /// sled takes no more writes once one has failed, so it is closed then, and opened again for the next change.
     database: Option<Database>,
@@ -42,7 +45,21 @@ pub struct SledStore {
 impl SledStore {
     /// Opens the database in `folder`, creating it if there is none.
     pub fn open(folder: &Path) -> Result<Self, Error> {
-        Ok(Self { folder: folder.into(), database: Some(Database::open(folder)?), undo: Vec::new() })
+        let disk = Disk { folder: folder.into(), database: Some(Database::open(folder)?), undo: Vec::new() };
+        Ok(Self { entries: Entries::default(), disk })
+    }
+}
+
+impl Disk {
+    fn write(&mut self, entries: &[Entry]) -> Result<(), Error> {
+        let database = self.database()?;
+        let _room = Loan::for_writing(&database.folder, bytes_in(entries))?;
+        let replaced = entries.iter().map(|(key, _)| Ok((key.clone(), database.db.get(key)?.map(|old| old.to_vec()))));
+        let (undo, outcome) = match replaced.collect::<Result<_, _>>().map_err(sled_error(&database.folder)) {
+            Ok(undo) => (undo, database.write(entries)),
+            Err(error) => (Vec::new(), Err(error)),
+        };
+        outcome.inspect_err(|_| (self.database, self.undo) = (None, undo))
     }
 
     /// The database, which holds exactly the batches that were acknowledged.
@@ -111,7 +128,7 @@ impl Database {
         let mut batch = sled::Batch::default();
         for (key, value) in entries {
             match value {
-                Some(value) => batch.insert(key.as_bytes(), value),
+                Some(value) => batch.insert(key.as_bytes(), value.as_slice()),
                 None => batch.remove(key.as_bytes()),
             }
         }
@@ -148,40 +165,31 @@ impl Database {
 
 impl UserStore for SledStore {
     fn load(&mut self) -> Result<Vec<Record>, Error> {
-        let mut records = Vec::new();
-        for entry in self.database()?.db.iter() {
-            let (key, value) = entry.map_err(sled_error(&self.folder))?;
+        let Database { db, folder, .. } = &*self.disk.database()?;
+        let (mut entries, mut records) = (Entries::default(), Vec::new());
+        for entry in db.iter() {
+            let (key, value) = entry.map_err(sled_error(folder))?;
             if key != GENERATION_KEY {
-                let unreadable = |error| damaged(&self.folder, format!("{}: {error}", key.escape_ascii()));
-                records.push(serde_json::from_slice(&value).map_err(unreadable)?);
+                let unreadable = |error| damaged(folder, format!("{}: {error}", key.escape_ascii()));
+                records.extend(entries.read(&key, &value).map_err(unreadable)?);
             }
         }
+        let records = entries.complete(records)?;
+        self.entries = entries;
         Ok(records)
     }
 
     fn apply(&mut self, changes: &[Change]) -> Result<(), Error> {
-        let encode = |Change { key, record }: &Change| {
-            let value = record.as_ref().map(serde_json::to_vec).transpose();
-            Ok((key.clone(), value.map_err(|error| Error::Invalid(error.to_string()))?.map(Into::into)))
-        };
-        let entries = changes.iter().map(encode).collect::<Result<Vec<Entry>, Error>>()?;
-        let database = self.database()?;
-        let _room = Loan::for_writing(&database.folder, bytes_in(&entries))?;
-        let replaced = entries.iter().map(|(key, _)| Ok((key.clone(), database.db.get(key)?)));
-        let (undo, outcome) = match replaced.collect::<Result<_, _>>().map_err(sled_error(&database.folder)) {
-            Ok(undo) => (undo, database.write(&entries)),
-            Err(error) => (Vec::new(), Err(error)),
-        };
-        outcome.inspect_err(|_| (self.database, self.undo) = (None, undo))
+        self.entries.write(changes, |entries| self.disk.write(&entries))
     }
 
     fn check_writable(&mut self) -> Result<(), Error> {
-        Loan::for_writing(&self.database()?.folder, 0).map(drop)
+        Loan::for_writing(&self.disk.database()?.folder, 0).map(drop)
     }
 }
 
 fn bytes_in(entries: &[Entry]) -> usize {
-    entries.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, |value| value.len())).sum()
+    entries.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Vec::len)).sum()
 }
 
 /// After a failed sync the system may count pages as clean that never reached the disk, so later syncs prove nothing

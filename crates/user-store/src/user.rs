@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use wardmq_access::{Limits, Scope, SubjectId, UserEntry};
+use wardmq_access::{Limits, SubjectId, UserEntry};
 use wardmq_sasl::{AddressRange, StoredUser};
 
 use crate::record::is_default;
-use crate::{Password, Token, time};
+use crate::{Password, Scopes, Token, time};
 
 /// A stored user.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct User {
     pub groups: BTreeSet<u64>,
     /// The user's own scopes.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub scopes: Vec<Scope>,
+    pub scopes: Scopes,
     /// The user's tokens.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tokens: Vec<Token>,

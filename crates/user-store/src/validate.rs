@@ -6,7 +6,7 @@ use wardmq_access::{ALL_NAMESPACES, DEFAULT_NAMESPACE, PatternGrant, Scope, Subj
 use wardmq_sasl::TOKEN_PREFIX;
 
 use crate::record::Item;
-use crate::{Directory, Error, Record, Token, User, time};
+use crate::{Directory, Error, Record, Scopes, Token, User, time};
 
 /// AMQP carries names in short strings.
 const MAX_NAME_BYTES: usize = 255;
@@ -64,8 +64,8 @@ impl Directory {
         }
     }
 
-    /// The record is well formed, and all that it refers to exists. The scopes of tokens that are in `checked` are
-    /// not compiled again.
+    /// The record is well formed, and all that it refers to exists. The scopes and tokens that are in `checked` are
+    /// not looked at again.
     pub(crate) fn check(&self, record: &Record, checked: &Self) -> Result<(), Flaw> {
         match &record.0 {
             Item::Namespace(namespace) => {
@@ -80,13 +80,13 @@ impl Directory {
             }
             Item::Group(group) => {
                 check_stored_name("group", &group.name)?;
-                self.check_scopes(&group.scopes)
+                self.check_scopes(&group.scopes, checked.scopes(&group.subject()))
             }
             Item::User(user) => self.check_user(user, checked),
             Item::Outsider(outsider) => {
                 let is_outside = self.subject(&outsider.name).is_ok_and(|subject| subject == outsider.subject());
                 require(is_outside, || format!("{:?} is not an outside user's name; write REALM/NAME", outsider.name))?;
-                self.check_scopes(&outsider.scopes)
+                self.check_scopes(&outsider.scopes, checked.scopes(&outsider.subject()))
             }
             Item::Reservation(reservation) => {
                 each("namespace", [&reservation.namespace], |name| self.check_place(name))?;
@@ -115,7 +115,7 @@ impl Directory {
     fn check_user(&self, user: &User, checked: &Self) -> Result<(), Flaw> {
         check_stored_name("user", &user.name)?;
         each("groups", &user.groups, |group| self.check_subject(&SubjectId::Group(*group)))?;
-        self.check_scopes(&user.scopes)?;
+        self.check_scopes(&user.scopes, checked.scopes(&user.subject()))?;
         each("old_password", &user.old_password, |old| {
             require(old.expires.is_some(), || "an old password needs the time when it `expires`".into())
         })?;
@@ -136,8 +136,8 @@ impl Directory {
         token.via.map_or(Ok(()), |proxy| self.check_subject(&SubjectId::User(proxy)))
     }
 
-    fn check_scopes(&self, scopes: &[Scope]) -> Result<(), Flaw> {
-        each("scopes", scopes, |scope| self.check_place(scope.namespace()))
+    fn check_scopes(&self, scopes: &Scopes, checked: &Scopes) -> Result<(), Flaw> {
+        each("scopes", scopes.without(checked), |scope| self.check_place(scope.namespace()))
     }
 
     fn check_place(&self, namespace: &str) -> Result<(), Error> {

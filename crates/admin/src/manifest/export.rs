@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Scope, SubjectName};
-use wardmq_user_store::Directory;
+use wardmq_user_store::{Directory, Scopes};
 
 use super::file::{FORMAT, GroupEntry, Manifest, NamespaceEntry, ReservationEntry, TeamEntry, UserEntry};
 use super::holdings::Purpose;
@@ -82,7 +82,7 @@ impl VisiblePart {
     }
 
     /// The scopes that may be seen, in a fixed order so that files compare well; `None` if their holder may not be.
-    fn scopes(&mut self, holder: &SubjectName, held: &[Scope], authority: &Authority<'_>) -> Option<Vec<Scope>> {
+    fn scopes(&mut self, holder: &SubjectName, held: &Scopes, authority: &Authority<'_>) -> Option<Vec<Scope>> {
         self.admit(users::is_visible(holder, authority)).then(|| {
             let is_visible = |scope: &&Scope| self.admit(scopes::is_visible(scope.namespace(), holder, authority));
             let mut scopes: Vec<_> = held.iter().filter(is_visible).cloned().collect();

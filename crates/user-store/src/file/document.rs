@@ -152,14 +152,20 @@ pub(super) fn write<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Re
                 namespaces.insert(namespace.name.clone(), table);
             }
             Item::Group(group) => {
-                let table = GroupTable { id: Some(group.id), scopes: Some(group.scopes.clone()), limits: group.limits };
+                let table = GroupTable {
+                    id: Some(group.id),
+                    scopes: Some(group.scopes.iter().cloned().collect()),
+                    limits: group.limits,
+                };
                 document.groups.insert(group.name.clone(), table);
             }
             Item::User(user) => {
                 document.users.insert(user.name.clone(), user_table(user, name_of)?);
             }
             Item::Outsider(outsider) => {
-                document.outside_users.insert(outsider.name.clone(), OutsiderTable { scopes: outsider.scopes.clone() });
+                document
+                    .outside_users
+                    .insert(outsider.name.clone(), OutsiderTable { scopes: outsider.scopes.iter().cloned().collect() });
             }
             Item::Reservation(reservation) => document.reservations.push(ReservationTable {
                 namespace: reservation.namespace.clone(),
@@ -209,7 +215,7 @@ fn user_table(user: &User, name_of: impl Fn(SubjectId) -> Result<String, Error>)
         scram: scram.unwrap_or_default(),
         tokens: tokens.into_iter().map(token_table).collect::<Result<_, Error>>()?,
         groups,
-        scopes,
+        scopes: scopes.iter().cloned().collect(),
         addresses,
         tags,
         limits,

@@ -7,7 +7,6 @@ use serde::Deserialize;
 use wardmq_access::{DEFAULT_NAMESPACE, NamespaceSettings, PatternGrant, SubjectId, SubjectName};
 
 use super::document::{Document, FORMAT, GrantTable, NamespaceTable, ReservationTable, UserTable};
-use crate::directory::dedup;
 use crate::record::{BUILT_IN_GROUPS, Item};
 use crate::toml_text::{self, Fault};
 use crate::{Directory, Error, Group, Namespace, Outsider, Password, Record, Reservation, Token, User, random};
@@ -51,7 +50,7 @@ impl Reader<'_> {
             table.scopes.get_or_insert_with(|| {
                 let open = ["exchanges:publish on amq.*", "exchanges:bind on amq.*"].into_iter();
                 let open = open.filter(|_| began_open && id == SubjectId::APPS_ID).flat_map(str::parse);
-                Group::built_in(id, name).scopes.into_iter().chain(open).collect()
+                Group::built_in(id, name).scopes.iter().cloned().chain(open).collect()
             });
         }
         for (name, table) in &document.groups {
@@ -69,8 +68,7 @@ impl Reader<'_> {
             records.push(Namespace { name, settings, description: table.description, tags: table.tags }.into());
         }
         for (name, table) in document.groups {
-            let mut scopes = table.scopes.unwrap_or_default();
-            dedup(&mut scopes);
+            let scopes = table.scopes.into_iter().flatten().collect();
             records.push(
                 Group { id: self.id(&SubjectName::group(&name), &[])?, name, scopes, limits: table.limits }.into(),
             );
@@ -78,9 +76,8 @@ impl Reader<'_> {
         for (name, table) in document.users {
             records.push(self.user(&name, table)?.into());
         }
-        for (name, mut table) in document.outside_users {
-            dedup(&mut table.scopes);
-            records.push(Outsider { name, scopes: table.scopes }.into());
+        for (name, table) in document.outside_users {
+            records.push(Outsider { name, scopes: table.scopes.into_iter().collect() }.into());
         }
         for (position, table) in document.reservations.into_iter().enumerate() {
             records.push(self.reservation(position, table)?);
@@ -135,7 +132,6 @@ impl Reader<'_> {
             table.scram.retain(|verifier| verifier.password == hash.id());
             Password { hash, expires: None, scram: table.scram }
         });
-        dedup(&mut table.scopes);
         Ok(User {
             id: self.id(&SubjectName::user(name), &[])?,
             name: name.into(),
@@ -143,7 +139,7 @@ impl Reader<'_> {
             password,
             old_password: table.old_password,
             groups: table.groups.iter().enumerate().map(group).collect::<Result<_, _>>()?,
-            scopes: table.scopes,
+            scopes: table.scopes.into_iter().collect(),
             tokens: table.tokens.into_iter().enumerate().map(token).collect::<Result<_, Fault>>()?,
             addresses: table.addresses,
             limits: table.limits,

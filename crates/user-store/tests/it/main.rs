@@ -1,6 +1,7 @@
 //! One suite for both backends, and what is particular to each.
 
 mod file;
+mod scopes;
 mod sled;
 mod suite;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use wardmq_access::{Limits, Mode, Modes, NamespaceSettings, SubjectId};
 use wardmq_sasl::testing::IdentityBuilder;
 use wardmq_sasl::{LoginObserver, Peer};
-use wardmq_user_store::{PasswordHash, Permission, Snapshot, Token, TopicPermission};
+use wardmq_user_store::{PasswordHash, Permission, Scopes, Snapshot, Token, TopicPermission};
 
 use crate::*;
 
@@ -73,8 +73,9 @@ pub(crate) async fn fill(it: &Fixture) {
         user.set_password(Some(password), Some(HOUR));
         user.enabled = false;
         user.groups.extend([team, SubjectId::APPS_ID]);
-        user.scopes =
-            vec![scope(r#"deny exchanges:publish in "shop/eu west" on re:^a\.b key x.*"#), scope("users:get")];
+        user.scopes = Scopes::from_iter(
+            [r#"deny exchanges:publish in "shop/eu west" on re:^a\.b key x.*"#, "users:get"].map(scope),
+        );
         user.addresses = vec!["10.10.103.*".parse().unwrap(), "fd00::/8".parse().unwrap()];
         user.limits = Limits::new(Some(3), None);
         user.tags = vec!["monitoring".into(), "custom".into()];
@@ -91,7 +92,7 @@ pub(crate) async fn fill(it: &Fixture) {
         user.tokens.extend([token, Token::generate().0]);
     };
     draft.update_user("a.l \"ice\"", change).unwrap();
-    draft.update_scopes(&SubjectId::APPS, Vec::clear).unwrap();
+    draft.update_scopes(&SubjectId::APPS, |scopes| scopes.retain(|_| false)).unwrap();
     draft.update_scopes(&SubjectId::Outside("corp/bob".into()), |scopes| scopes.push(scope("queues:*"))).unwrap();
     draft.reserve("shop/eu west", "orders.*".parse().unwrap(), SubjectId::Group(team)).unwrap();
     draft.reserve("*", "bob.*".parse().unwrap(), SubjectId::Outside("corp/bob".into())).unwrap();
@@ -160,7 +161,7 @@ async fn bad_changes_are_refused(it: Fixture) {
 async fn a_name_used_again_inherits_nothing(mut it: Fixture) {
     let first = it.add_user("alice").await;
     it.set_password("alice", "secret", None).await;
-    it.update_user("alice", |user| user.scopes.push(scope("queues:get"))).await;
+    it.update_user("alice", |user| user.scopes.extend([scope("queues:get")])).await;
     assert!(it.log_in("alice", "secret").await.is_some());
 
     let mut draft = it.users.draft().await;
@@ -188,7 +189,7 @@ async fn deleting_takes_references_along(mut it: Fixture) {
 
     let directory = it.users.directory();
     let user = directory.user("a.l \"ice\"").unwrap();
-    assert_eq!((&user.groups, &user.scopes), (&[SubjectId::APPS_ID].into(), &vec![scope("users:get")]));
+    assert_eq!((&user.groups, &user.scopes), (&[SubjectId::APPS_ID].into(), &Scopes::from_iter([scope("users:get")])));
     assert_eq!((user.tokens.len(), user.permissions.len(), user.topic_permissions.len()), (1, 0, 0));
     assert_eq!(
         (directory.namespaces().count(), directory.outsiders().count(), directory.reservations().count()),
@@ -292,7 +293,8 @@ async fn the_policy_follows_random_scope_changes(it: Fixture) {
     };
     let mut draft = it.users.draft().await;
     for _ in 0..500 {
-        let change = |scopes: &mut Vec<Scope>| {
+        let change = |held: &mut Scopes| {
+            let mut scopes: Vec<_> = held.iter().cloned().collect();
             for _ in 0..below(4) {
                 match (below(3), scopes.len()) {
                     (0, len @ 1..) => drop(scopes.remove(below(len))),
@@ -300,6 +302,7 @@ async fn the_policy_follows_random_scope_changes(it: Fixture) {
                     (_, len) => scopes.insert(below(len + 1), scope(&format!("queues:get on q{}", below(12)))),
                 }
             }
+            *held = scopes.into_iter().collect();
         };
         draft.update_scopes(&SubjectId::APPS, change).unwrap();
         let mut stored: Vec<_> = draft.scopes(&SubjectId::APPS).iter().collect();
