@@ -258,6 +258,24 @@ def test_a_deny_reaches_an_absent_users_route_and_outlasts_the_account(make_ward
     assert len(broker.json("route", "list", "--suspended")) == 1
 
 
+def test_a_deny_outlasts_an_account_that_is_deleted_while_logged_in(make_wardmq, slapd):
+    dn = developer(slapd, "barred")
+    slapd.editor.join(slapd.add_group("barring"), dn)
+    options = slapd.options(recheck="200ms", groups={"developers": "apps", "barring": "barring"})
+    broker = start_chains(make_wardmq, {"default": options})
+    broker.cli("exchange", "create", "events", "--type", "fanout")
+    broker.cli("group", "add", "barring")
+    broker.cli("grant", "corp/barred", "bind", "exchange", "events")
+    channel = broker.channel("barred", password_of("barred"))
+    channel.queue_declare("inbox", durable=True)
+    channel.queue_bind("inbox", "events")
+    broker.cli("scope", "add", "group:barring", "exchanges:bind", "--deny")
+    slapd.editor.delete(dn)
+    eventually(lambda: "the user no longer exists" in broker.log())
+    await_rechecks(slapd, "barred")
+    assert len(broker.json("route", "list", "--suspended")) == 1
+
+
 def test_a_namesake_is_not_taken_for_the_user(broker, slapd):
     slapd.add_user("twin", mail="twin@example.org")
     unit = slapd.editor.add(f"ou=lab,{PEOPLE}", "organizationalUnit")

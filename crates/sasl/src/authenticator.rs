@@ -59,7 +59,7 @@ impl Authenticator {
         // It costs nothing, so it is done often.
         let timing = Timing { interval: Some(Duration::from_secs(2)), ..Timing::default() };
         let source = ("crl", Arc::new(lists) as _, Naming { realm: String::new(), groups: Default::default() });
-        let certificates = Some(Rechecker::new(source, (OBSERVER_TIMEOUT, timing), &self.0.observers));
+        let certificates = Some(Rechecker::new(source, (OBSERVER_TIMEOUT, timing), &self.0.observers, None));
         Self(Arc::new(Parts { certificates, ..Arc::unwrap_or_clone(self.0) }))
     }
 

@@ -231,7 +231,12 @@ impl LoginsBuilder {
         }
         let (module, naming) = (Arc::<dyn LoginModule>::from(module), Naming { realm, groups });
         let timing = Timing { interval: recheck, grace: recheck_grace };
-        let rechecker = Rechecker::new((&name, module.clone(), naming.clone()), (timeout, timing), &self.observers);
+        let rechecker = Rechecker::new(
+            (&name, module.clone(), naming.clone()),
+            (timeout, timing),
+            &self.observers,
+            self.directory.clone(),
+        );
         Ok(Link { name, flag, timeout, naming, module, rechecker })
     }
 }
@@ -239,7 +244,7 @@ impl LoginsBuilder {
 fn in_front(name: &str, module: impl LoginModule) -> Link {
     let naming = Naming { realm: name.into(), groups: BTreeMap::new() };
     let (module, timeout) = (Arc::new(module), DEFAULT_TIMEOUT);
-    let rechecker = Rechecker::new((name, module.clone(), naming.clone()), (timeout, Timing::default()), &[]);
+    let rechecker = Rechecker::new((name, module.clone(), naming.clone()), (timeout, Timing::default()), &[], None);
     Link { name: name.into(), flag: Flag::Sufficient, timeout, naming, module, rechecker }
 }
 

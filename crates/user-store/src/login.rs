@@ -126,9 +126,7 @@ impl LoginObserver for Users {
         let Ok(user) = draft.subject(finding.user) else { return Ok(()) };
         let before = draft.last_logins.get(&user).map(|login| login.groups.clone()).unwrap_or_default();
         let names = before.iter().filter_map(|id| Some(draft.group_by_id(*id)?.name()));
-        let stays = |name: &&str| {
-            !finding.among.iter().any(|its| its == name) || (finding.ended.is_some() && self.has_a_deny(name))
-        };
+        let stays = |name: &&str| !finding.among.iter().any(|its| its == name);
         let after: BTreeSet<_> = names.filter(stays).chain(now.iter().map(String::as_str)).collect();
         let after: Vec<_> = after.into_iter().filter_map(|name| Some(draft.group(name).ok()?.id)).collect();
         if after != before {

@@ -36,7 +36,7 @@ pub(crate) async fn follow_absent_users(sources: Vec<&Rechecker>, directory: &dy
 }
 
 /// Nobody knows which source their last login came through. So a group stays while any may give it, and is new only
-/// if all give it or it carries a deny. Leaving a source lifts no deny.
+/// if all give it or it carries a deny.
 async fn groups_now(
     sources: &[&Rechecker],
     directory: &dyn UserDirectory,
@@ -50,10 +50,13 @@ async fn groups_now(
             None => Recheck::Unchanged,
         };
         let its = source.naming.all_groups();
-        let as_before = || remembered.iter().filter(|group| its.contains(group)).cloned().collect();
-        let is_gone = answer == Recheck::Deleted;
-        let mut given: Vec<_> = source.read(answer).1.filter(|_| !is_gone).unwrap_or_else(as_before);
-        given.retain(|group| !is_gone || directory.has_a_deny(group));
+        let as_before = || remembered.iter().filter(|group| its.contains(group)).cloned();
+        let given: Vec<_> = if answer == Recheck::Deleted {
+            let lost = source.groups_lost_with_the_account();
+            as_before().filter(|group| !lost.contains(group)).collect()
+        } else {
+            source.read(answer).1.unwrap_or_else(|| as_before().collect())
+        };
         each.push((given, its));
     }
     let is_given = |group: &&String| {

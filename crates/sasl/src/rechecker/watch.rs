@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::Timing;
 use crate::contain::contain;
 use crate::resolve::Naming;
-use crate::{Finding, LoginModule, LoginObserver, Outage, Recheck, Vouchee};
+use crate::{Finding, LoginModule, LoginObserver, Outage, Recheck, UserDirectory, Vouchee};
 
 /// How many questions one source is asked at a time.
 const AT_ONCE: usize = 16;
@@ -87,6 +87,7 @@ pub(crate) struct Rechecker {
     timeout: Duration,
     pub(super) timing: Timing,
     observers: Vec<Arc<dyn LoginObserver>>,
+    directory: Option<Arc<dyn UserDirectory>>,
     watches: Mutex<HashMap<Vouchee, Arc<Watch>>>,
     turns: Semaphore,
     answered: AtomicU64,
@@ -101,6 +102,7 @@ impl Rechecker {
         (name, module, naming): (&str, Arc<dyn LoginModule>, Naming),
         (timeout, timing): (Duration, Timing),
         observers: &[Arc<dyn LoginObserver>],
+        directory: Option<Arc<dyn UserDirectory>>,
     ) -> Arc<Self> {
         let (name, observers, turns) = (name.into(), observers.into(), Semaphore::new(AT_ONCE));
         let (watches, answered, failed, outages, complained) = Default::default();
@@ -111,6 +113,7 @@ impl Rechecker {
             timeout,
             timing,
             observers,
+            directory,
             watches,
             turns,
             answered,
@@ -167,7 +170,8 @@ impl Rechecker {
             }
             let changed = groups.filter(|now| is_unsettled || Some(now) != recorded.as_ref());
             if has_ended || changed.is_some() {
-                let is_told = self.tell(&user, ended.as_deref(), changed.as_deref(), &self.naming.all_groups()).await;
+                let among = if has_ended { self.groups_lost_with_the_account() } else { self.naming.all_groups() };
+                let is_told = self.tell(&user, ended.as_deref(), changed.as_deref(), &among).await;
                 recorded = changed.filter(|_| is_told);
             }
             if has_ended {
@@ -209,6 +213,13 @@ impl Rechecker {
             Recheck::Ended(reason) => (Some(reason), None),
             Recheck::Deleted => (Some("the user no longer exists".into()), Some(Vec::new())),
         }
+    }
+
+    /// Of the groups that this source gives. Being deleted lifts no deny, so a group that carries one is kept.
+    pub(super) fn groups_lost_with_the_account(&self) -> Vec<String> {
+        let mut groups = self.naming.all_groups();
+        groups.retain(|group| !self.directory.as_ref().is_some_and(|directory| directory.has_a_deny(group)));
+        groups
     }
 
     /// Returns whether all observers have taken it.
