@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use reqwest::{ClientBuilder, RequestBuilder, Url};
 use rustls::ClientConfig;
-use wardmq_sasl::{Attempt, Outage, Setup, SetupError, TOKEN_PREFIX, text_file};
+use wardmq_sasl::{Outage, Setup, SetupError, text_file};
 
 /// The most requests that one module has open to its server. Further logins wait, within the module's timeout.
 pub(crate) const MAX_OPEN_REQUESTS: usize = 64;
@@ -119,21 +119,6 @@ pub(crate) async fn call<T>(
     let limit = timeout.mul_f32(0.95);
     let late = |_| Outage::new(format_args!("timed out after {} ms", limit.as_millis()));
     tokio::time::timeout(limit, work).await.map_err(late).flatten().map_err(|outage| outage.context(server.label()))
-}
-
-/// The password to show an outside server. Never an empty one, which LDAP takes as an anonymous bind and lets pass,
-/// and never one of this broker's own tokens, in either field.
-pub(crate) fn outside_password(attempt: &Attempt) -> Option<&str> {
-    let password = attempt.password()?.expose_str()?;
-    [attempt.name(), password].iter().all(|field| !field.trim_start().starts_with(TOKEN_PREFIX)).then_some(password)
-}
-
-/// Whether a password is a JWT, valid or not. A client repeats an expired one at every reconnect, and a server that
-/// took each for a wrong password would lock the account.
-pub(crate) fn is_jwt(password: &str) -> bool {
-    let token = password.split_whitespace().next_back().unwrap_or_default().trim_matches(['"', '\'']);
-    (token.starts_with("eyJ") && token.matches('.').count() >= 2)
-        || jsonwebtoken::dangerous::insecure_decode_claims::<serde_json::Value>(token).is_ok()
 }
 
 /// A server's own words, fit for the log: one short line, without the secrets that it may have echoed.

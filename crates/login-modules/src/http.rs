@@ -6,9 +6,9 @@ use reqwest::Client;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
-use wardmq_sasl::{Attempt, Claims, LoginModule, Outage, Setup, SetupError, Verdict, async_trait};
+use wardmq_sasl::{Attempt, Claims, LoginModule, Outage, Secret, Setup, SetupError, Verdict, async_trait};
 
-use crate::backend::{MAX_OPEN_REQUESTS, Server, fetch_or_repeat, folded, is_jwt, outside_password, quoted};
+use crate::backend::{MAX_OPEN_REQUESTS, Server, fetch_or_repeat, folded, quoted};
 use crate::failover::{Servers, Urls};
 
 /// A longer answer is an outage.
@@ -87,7 +87,8 @@ impl Http {
 #[async_trait]
 impl LoginModule for Http {
     async fn login(&self, attempt: &mut Attempt) -> Result<Verdict, Outage> {
-        let Some(password) = outside_password(attempt).filter(|password| self.send_jwts || !is_jwt(password)) else {
+        let password = if self.send_jwts { attempt.outside_password_or_jwt() } else { attempt.outside_password() };
+        let Some(password) = password.and_then(Secret::expose_str) else {
             return Ok(attempt.missing("password"));
         };
         let mut call = self.servers.call(&self.requests).await?;

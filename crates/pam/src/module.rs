@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use wardmq_sasl::{
-    Attempt, Claims, LoginModule, Outage, Recheck, Secret, Setup, SetupError, TOKEN_PREFIX, Verdict, Vouchee,
-    async_trait,
+    Attempt, Claims, LoginModule, Outage, Recheck, Secret, Setup, SetupError, Verdict, Vouchee, async_trait,
 };
 
 use crate::system::{Account, Request, System};
@@ -55,9 +54,7 @@ impl Pam {
 #[async_trait]
 impl LoginModule for Pam {
     async fn login(&self, attempt: &mut Attempt) -> Result<Verdict, Outage> {
-        let Some(password) =
-            attempt.password().filter(|it| !is_token(it.expose()) && !is_token(attempt.name().as_bytes()))
-        else {
+        let Some(password) = attempt.outside_password() else {
             return Ok(attempt.missing("password"));
         };
         if password.expose().contains(&0) || password.expose().len() > MAX_PASSWORD_BYTES {
@@ -77,12 +74,6 @@ impl LoginModule for Pam {
         let (service, own) = (Arc::clone(&self.service), who.clone());
         self.rechecks.run(who.name(), move || service.recheck(&own)).await
     }
-}
-
-/// A client repeats an expired JWT at every reconnect, and `pam_faillock` would lock the account for that.
-fn is_token(field: &[u8]) -> bool {
-    let (field, dots) = (field.trim_ascii_start(), field.iter().filter(|byte| **byte == b'.').count());
-    field.starts_with(TOKEN_PREFIX.as_bytes()) || (field.starts_with(b"eyJ") && dots >= 2)
 }
 
 impl Service {

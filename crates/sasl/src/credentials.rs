@@ -6,7 +6,8 @@ use std::sync::Arc;
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
-use crate::{Check, TOKEN_PREFIX};
+use crate::Check;
+use crate::tokens::holds_token;
 
 /// The longest user name. A longer one is refused.
 pub(crate) const MAX_NAME_BYTES: usize = 255;
@@ -94,18 +95,13 @@ pub(crate) const A_TOKEN: &str = "(a token)";
 /// Stands in a log for any other name that is no stored user's, since it may be a password.
 pub(crate) const UNKNOWN_USER: &str = "(unknown user)";
 
-/// Hides a token in a name: people do put tokens in the wrong field, with quotes or `Bearer ` around them.
+/// Hides a token in a name.
 pub(crate) fn loggable(name: &str) -> &str {
-    if holds_token(name) {
+    if holds_token(name.as_bytes()) {
         A_TOKEN
     } else if name.len() > MAX_NAME_BYTES {
         "(too long)"
     } else {
         name
     }
-}
-
-pub(crate) fn holds_token(text: &str) -> bool {
-    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    words.any(|word| word.starts_with(TOKEN_PREFIX) || word.starts_with("eyJ"))
 }

@@ -49,6 +49,7 @@ pub mod testing;
 #[doc(hidden)]
 pub mod text_file;
 mod throttle;
+mod tokens;
 mod verifier;
 
 pub use address::{AddressRange, BadAddressRange};

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 
+use crate::tokens::{holds_stored_token, holds_token};
 use crate::{Credentials, Identity, Outage, Peer, Proof, Recheck, Secret, StoredCredential, Vouchee};
 
 /// One link of a login chain. One value serves all attempts, at the same time: keep what belongs to one attempt in
@@ -202,6 +203,23 @@ impl Attempt {
             Proof::Password(secret) if !self.name().is_empty() && !secret.expose().is_empty() => Some(secret),
             _ => None,
         }
+    }
+
+    /// The [password](Self::password) to show an outside system: none if it or the name holds a WardMQ token or a JWT,
+    /// valid or not. That system could use the token. And a client repeats an expired one at every reconnect, which a
+    /// directory would count as wrong passwords until it locks the account.
+    pub fn outside_password(&self) -> Option<&Secret> {
+        self.password_unless(holds_token)
+    }
+
+    /// The same, for a system that checks JWTs.
+    #[doc(hidden)]
+    pub fn outside_password_or_jwt(&self) -> Option<&Secret> {
+        self.password_unless(holds_stored_token)
+    }
+
+    fn password_unless(&self, is_withheld: fn(&[u8]) -> bool) -> Option<&Secret> {
+        self.password().filter(|password| !is_withheld(password.expose()) && !is_withheld(self.name().as_bytes()))
     }
 
     /// Whatever may be a token: a bearer token, or the password field.

@@ -26,7 +26,6 @@ use self::link::Link;
 use self::mapping::Mapping;
 use self::membership::Membership;
 use self::users::Users;
-use crate::backend::{is_jwt, outside_password};
 use crate::failover::{Member, Servers};
 
 /// Firewalls forget a quiet connection without a word, and a request on it would hang.
@@ -150,7 +149,8 @@ impl Ldap {
 #[async_trait]
 impl LoginModule for Ldap {
     async fn login(&self, attempt: &mut Attempt) -> Result<Verdict, Outage> {
-        let Some(password) = outside_password(attempt).filter(|password| !is_jwt(password)) else {
+        // It is never empty, which LDAP would take as an anonymous bind and let pass.
+        let Some(password) = attempt.outside_password().and_then(Secret::expose_str) else {
             return Ok(attempt.missing("password"));
         };
         // Each login has a connection of its own, so that one user's bind is never another's.

@@ -14,8 +14,8 @@ use serde::Deserialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::credentials::holds_token;
 use crate::standing::{InProgress, Standing};
+use crate::tokens::holds_token;
 use crate::{Check, Credentials, Peer, Proof, ScramHash, network_of};
 
 /// The first delay. Each further failure doubles it, up to `max_delay`.
@@ -166,7 +166,7 @@ impl Throttle {
             address: self.hasher.hash_one(peer.ip().map(network_of)),
             name: (!name.is_empty()).then(|| self.hasher.hash_one(name)),
             fingerprint: self.fingerprint(chain, credentials, peer),
-            may_be_password: matches!(&credentials.proof, Proof::Password(secret) if !secret.expose_str().is_some_and(holds_token)),
+            may_be_password: matches!(&credentials.proof, Proof::Password(secret) if !holds_token(secret.expose())),
             places: Vec::new(),
             paced_until: None,
         }
