@@ -411,6 +411,15 @@ def test_an_import_carries_links_operator_policies_and_global_parameters(near, f
     ]
     assert ["src-protocol" in each["reason"] for each in report["not_carried"]] == [True]
     assert any("starts at once" in note for note in report["notes"])
+    for destination, is_remote in (
+        ({"dest-uri": "amqp://", "dest-keep-keys": True}, False),
+        ({"dest-uri": "amqp://127.0.0.1:1"}, True),
+    ):
+        value = {"src-uri": "amqp://", "src-queue": "a", "dest-queue": "b", **destination}
+        other = {"parameters": [{"vhost": "/", "component": "shovel", "name": "other", "value": value}]}
+        planned = near.json("import", "-", "--dry-run", stdin=json.dumps(other))
+        assert not planned["not_carried"]
+        assert any("another broker" in note for note in planned["notes"]) == is_remote
     fill(near, "out", [1], namespace="shop")
     assert numbers(take(near.channel(), "in", 1)) == [1]
     assert api(near, "GET", "cluster-name").json()["name"] != "rabbit@old"

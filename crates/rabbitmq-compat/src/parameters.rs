@@ -27,7 +27,7 @@ pub(crate) fn carry_parameter(
     } else {
         match change.read_parameter((namespace, &component, &name), value) {
             Ok(spec) => {
-                if component == SHOVEL && spec.is_for_admins {
+                if component == SHOVEL && (spec.source.is_none() || spec.destination.is_none()) {
                     report.note(format_args!("The {what} starts at once, and connects to another broker."));
                 } else if component == UPSTREAM {
                     report.note(format_args!("The links of the {what} start at once, and connect to another broker."));
