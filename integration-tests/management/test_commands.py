@@ -50,6 +50,8 @@ def test_topology_and_messages(run):
     shown = run("peek jobs --count 5")
     assert all(text in shown for text in ('"correlation_id":"007"', '"n":1', "  first\n", "  lines \\u{1b}[2J"))
     assert [row[:3] for row in table(run("queue list --all --deepest"))][0] == ["/", "jobs", "2"]
+    assert run("queue list").split("\n")[0].split()[-2:] == ["OWNER", "TYPE"]
+    assert {row[-1] for row in table(run("queue list"))} == {"classic"}
 
     for destructive in (
         "queue purge jobs",

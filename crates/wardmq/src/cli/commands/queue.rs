@@ -17,6 +17,7 @@ const COLUMNS: &[Column] = &[
     ("DURABLE", "durable"),
     ("POLICY", "policy"),
     ("OWNER", "owner"),
+    ("TYPE", "type"),
 ];
 
 const FIELDS: &[Column] = &[
