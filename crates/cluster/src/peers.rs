@@ -68,8 +68,7 @@ impl Peers {
     }
 
     async fn dial_at(&self, address: &str, name: &str, purpose: Purpose) -> io::Result<Link> {
-        let state = self.log.state();
-        let hello = Hello { versions: VERSIONS, from: state.node, cluster: state.cluster, to: name.into(), purpose };
+        let hello = Hello { versions: VERSIONS, cluster: self.log.state().cluster, to: name.into(), purpose };
         let greet = async {
             let mut link = Link::connect(address, &self.settings.secret).await?;
             link.send(&hello, &[]).await?;

@@ -85,7 +85,7 @@ impl Port {
         Ok(())
     }
 
-    fn check(&self, Hello { versions: [oldest, newest], cluster, to, purpose, .. }: &Hello) -> Welcome {
+    fn check(&self, Hello { versions: [oldest, newest], cluster, to, purpose }: &Hello) -> Welcome {
         let own = &self.node.settings.name;
         if *oldest > VERSIONS[1] || *newest < VERSIONS[0] {
             Err(format!("its version, {}, cannot work with this one; upgrade the older", env!("CARGO_PKG_VERSION")))

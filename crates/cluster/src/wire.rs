@@ -17,7 +17,6 @@ pub(crate) const VERSIONS: [u32; 2] = [1, 1];
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Hello {
     pub versions: [u32; 2],
-    pub from: NodeId,
     pub cluster: Option<u64>,
     /// The name that the caller takes the other node to have.
     pub to: String,

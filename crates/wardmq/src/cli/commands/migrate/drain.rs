@@ -34,16 +34,21 @@ impl<'a> Drain<'a> {
         cli: &mut Context,
         origin: &'a mut Origin,
         queues: &'a mut [Queue],
+        shovels: &Listed,
     ) -> anyhow::Result<Self> {
-        let shovels = Listed::shovels(cli).await?;
         let forwarded = queues.iter().map(|it| number(&shovels.get(&it.namespace, &it.shovel_name())["forwarded"]));
         let mut drain = Self { forwarded: forwarded.collect(), origin, queues };
-        drain.count(cli).await.map(|()| drain)
+        drain.count_with(cli, shovels).await.map(|()| drain)
     }
 
     /// Brings each queue's figures up to date.
     pub(super) async fn count(&mut self, cli: &mut Context) -> anyhow::Result<()> {
-        let (shovels, here) = (self.look_at_shovels(cli).await?, Listed::queues(cli).await?);
+        let shovels = self.look_at_shovels(cli).await?;
+        self.count_with(cli, &shovels).await
+    }
+
+    async fn count_with(&mut self, cli: &mut Context, shovels: &Listed) -> anyhow::Result<()> {
+        let here = Listed::queues(cli).await?;
         for queue in self.queues.iter_mut() {
             let depth = self.origin.depth(&queue.namespace, &queue.name).await?.unwrap_or_default();
             let is_consuming = shovels.get(&queue.namespace, &queue.shovel_name())["state"] == "running";

@@ -73,9 +73,10 @@ impl Migrate {
         if let Some(missing) = cli.chosen_namespace().filter(|chosen| !is_there(chosen)) {
             bail!("RabbitMQ has no virtual host {missing:?}");
         }
-        let mut queues = plan::queues(cli, &definitions).await?;
+        let shovels = Listed::shovels(cli).await?;
+        let mut queues = plan::queues(cli, &definitions, &shovels).await?;
         // It looks at every queue, so a missing permission shows before anything changes.
-        let mut drain = Drain::begin(cli, origin, &mut queues).await?;
+        let mut drain = Drain::begin(cli, origin, &mut queues, &shovels).await?;
         let mut whole = definitions.clone();
         let mut held_back = plan::hold_back_links(&mut definitions);
         let mut report = import(cli, if self.dry_run { &whole } else { &definitions }, self.dry_run).await?;

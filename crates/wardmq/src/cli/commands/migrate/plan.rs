@@ -89,8 +89,8 @@ impl Listed {
 }
 
 /// Those of the chosen namespace, or of all.
-pub(super) async fn queues(cli: &mut Context, definitions: &Value) -> anyhow::Result<Vec<Queue>> {
-    let (shovels, here) = (Listed::shovels(cli).await?, Listed::queues(cli).await?);
+pub(super) async fn queues(cli: &mut Context, definitions: &Value, shovels: &Listed) -> anyhow::Result<Vec<Queue>> {
+    let here = Listed::queues(cli).await?;
     let is_chosen = |entry: &&Value| cli.chosen_namespace().is_none_or(|chosen| entry["vhost"] == chosen);
     let plan = |entry: &Value| {
         let kind = entry["arguments"]["x-queue-type"].as_str().or(entry["type"].as_str()).unwrap_or_default();
