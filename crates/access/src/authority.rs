@@ -271,6 +271,18 @@ impl Authority<'_> {
         self.check(Action::Update, &place, |judge| judge.holds_scope(&everywhere, None))
     }
 
+    /// Taking a backup away. It holds every message, hash and link password, so this is for an administrator whom
+    /// nothing limits: no narrowing, no token's maker and no deny.
+    pub fn may_take_backup(&self) -> Result<Rule, Denied> {
+        self.check(Action::Get, &place(Kind::Users, ALL_NAMESPACES, ALL_NAMESPACES), |judge| {
+            if !self.access.is_admin(self.who) {
+                return Err(Rule::Climbing("an administrator's full rights, which a backup takes".into()));
+            }
+            let everything = |kind: &Kind| Scope::unchecked(*kind, None, ALL_NAMESPACES, None);
+            Kind::ALL.iter().try_for_each(|kind| judge.holds_scope(&everything(kind), None))
+        })
+    }
+
     /// Deleting a namespace. Its denies, reservations and stricter modes go with it, and would not come back with
     /// a new namespace of that name.
     pub fn may_delete_namespace(&self, name: &str) -> Result<Rule, Denied> {

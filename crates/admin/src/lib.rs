@@ -9,6 +9,7 @@
 mod accounts;
 mod acl_outcome;
 mod admission;
+mod archive;
 mod audit;
 mod change;
 mod cluster;
@@ -63,6 +64,7 @@ mod visibility;
 pub use accounts::{Account, AccountSettings, Translation, is_dev_guest};
 pub use acl_outcome::AclOutcome;
 pub use admission::Admission;
+pub use archive::Archive;
 pub use change::Change;
 pub use cluster::Pending;
 pub use connections::{Connection, channel_name};
@@ -75,7 +77,9 @@ pub use health::{Finding, FlowState};
 pub use host::Host;
 pub use links::{ShownLink, ShownParameter};
 pub use login_test::TrialView;
-pub use manifest::{Applied, ApplyOptions, Export, Secrets, default_namespace, secret_files};
+pub use manifest::{
+    Applied, ApplyOptions, Export, Secrets, check_manifest, default_namespace, password_in, secret_files,
+};
 pub use metrics::{Metrics, NamespaceMetrics, OwnedMetrics};
 pub use moving::{MoveOutcome, MoveRequest};
 pub use namespaces::{NamespaceView, parse_mode};

@@ -58,15 +58,20 @@ impl Admin {
         _ = self.0.host.set(host);
     }
 
-    fn process(&self) -> Result<Process> {
+    pub(crate) fn process(&self) -> Result<Process> {
         Ok(Process { host: self.0.host.get().ok_or_else(not_serving)?.clone(), audit: self.audit().clone() })
     }
 
     /// Writes a backup on the broker's machine. The caller must have shown that it owns the data folder.
     pub async fn back_up(&self, who: &Actor, to: PathBuf) -> Result<Value> {
+        self.process()?.back_up(who, to, self.pause_changes().await?).await
+    }
+
+    /// No administrative change is made until the result is called or dropped.
+    pub(crate) async fn pause_changes(&self) -> Result<impl FnMut() + Send + use<>> {
         let mut turn = Some(self.0.turn.clone().lock_owned().await).filter(|phase| **phase == Phase::Open);
         turn.as_ref().ok_or_else(not_serving)?;
-        self.process()?.back_up(who, to, move || drop(turn.take())).await
+        Ok(move || drop(turn.take()))
     }
 
     pub fn log_levels(&self, who: &Actor) -> Result<String> {
@@ -84,7 +89,7 @@ impl Admin {
     }
 }
 
-async fn record(audit: &Audit, event: Event) -> Result<()> {
+pub(crate) async fn record(audit: &Audit, event: Event) -> Result<()> {
     audit.commit(event).await.map_err(|error| Error::internal("the audit log cannot be written", error))
 }
 

@@ -22,8 +22,10 @@ impl Reader {
         files::sync_folder(to)
     }
 
+    /// Opens every file of the log, for a copy.
+    ///
     /// The head is opened first, since the log must never be behind it. An open file outlives its rotation.
-    fn open_all(&self) -> Result<Vec<(PathBuf, File)>, Error> {
+    pub fn open_all(&self) -> Result<Vec<(PathBuf, File)>, Error> {
         let oldest = || Ok::<_, Error>(Head::read(&self.dir)?.map(|head| head.first));
         let open = |path: PathBuf| match File::open(&path) {
             Ok(file) => Some(Ok((path, file))),

@@ -124,6 +124,14 @@ impl Cluster {
     /// Writes a standalone copy of the store to the folder `to`, and returns its catalog. It has all that was confirmed
     /// before the call, or without a leader all that this node has. It blocks.
     pub fn copy_store(&self, to: &Path) -> Result<BTreeMap<Vec<u8>, Vec<u8>>, Error> {
+        self.back_up_store(|backup| backup.write_to(to))
+    }
+
+    /// As [`copy_store`](Self::copy_store), for a copy that `write` makes.
+    pub fn back_up_store<T>(
+        &self,
+        write: impl FnOnce(wardmq_message_store::Backup) -> Result<T, wardmq_message_store::Error>,
+    ) -> Result<T, Error> {
         let behind = || Error::Conflict("this node has not caught up with the leader; try later, or on another".into());
         let (member, runtime) = (self.node.member().ok_or_else(behind)?, &self.node.runtime);
         let caught_up = async {
@@ -133,12 +141,11 @@ impl Cluster {
         };
         runtime.block_on(caught_up).map_err(|_| behind())?;
         let store = member.replica.store();
-        let catalog =
-            snapshots::begin_copy(&member.replica, &store, runtime).and_then(|(copy, _)| Ok(copy.write_to(to)?));
+        let written = snapshots::begin_copy(&member.replica, &store, runtime).and_then(|(copy, _)| Ok(write(copy)?));
         if store.has_stopped() {
             return Err(Error::Conflict("this node's role changed meanwhile; run the command again".into()));
         }
-        catalog
+        written
     }
 
     /// Ends this node's engine in good order, has another member take over, and stands in no more elections.

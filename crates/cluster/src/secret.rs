@@ -47,7 +47,9 @@ impl Secret {
         if !found.is_file() || found.len() > MAX_FILE_BYTES {
             return Err(format!("it is not a file of at most {MAX_FILE_BYTES} bytes"));
         }
-        if found.mode() & 0o077 != 0 {
+        // A secret that root mounts for another user, as Kubernetes does, is read through its group.
+        let is_handed_over = found.uid() == 0 && (found.gid() != 0 || !rustix::process::geteuid().is_root());
+        if found.mode() & if is_handed_over { 0o037 } else { 0o077 } != 0 {
             return Err("other system users can use it; run `chmod 600` on it".into());
         }
         // Any bytes will do, so that `head -c 32 /dev/urandom` makes a secret too.

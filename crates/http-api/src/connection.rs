@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
+use futures_util::TryFutureExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -15,6 +16,7 @@ use wardmq_admin::Admin;
 use wardmq_sasl::{Authenticator, Peer};
 use wardmq_transport::{ConnectionSlots, Listener, Slot};
 
+use crate::download::Progress;
 use crate::login::Authentication;
 use crate::router::router;
 use crate::routes::ExtraRoutes;
@@ -68,12 +70,15 @@ where
 {
     // A backup over the control socket takes as long as it takes.
     let is_local = peer.address().is_none();
+    let progress = Progress::default();
+    let watcher = progress.clone();
     let service = service_fn(move |mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
         if let Some(slot) = &slot {
             request.extensions_mut().insert(slot.clone());
         }
-        router.clone().oneshot(request)
+        let (watcher, slot) = (watcher.clone(), slot.clone());
+        router.clone().oneshot(request).map_ok(|response| watcher.watch(response, slot))
     });
     let mut connection = pin!(
         http1::Builder::new()
@@ -85,7 +90,10 @@ where
     let mut ended = timeout(LIFETIME, connection.as_mut()).await;
     if ended.is_err() {
         connection.as_mut().graceful_shutdown();
-        ended = if is_local { Ok(connection.await) } else { timeout(LAST_REQUEST_TIMEOUT, connection).await };
+        ended = timeout(LAST_REQUEST_TIMEOUT, connection.as_mut()).await;
+        while ended.is_err() && (is_local || progress.has_moved()) {
+            ended = timeout(LAST_REQUEST_TIMEOUT, connection.as_mut()).await;
+        }
     }
     if let Ok(Err(error)) = ended {
         tracing::debug!(%error, "an HTTP connection ended early");

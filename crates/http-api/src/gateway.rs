@@ -24,7 +24,7 @@ use crate::error::{Error, Problem, Result};
 use crate::extract::Json;
 use crate::metrics;
 use crate::router::{MAX_BODY_BYTES, harden};
-use crate::routes::process::{LogLevel, NewBackup};
+use crate::routes::process::{LogLevel, NewBackup, download};
 
 /// A probe is answered before whoever sent it gives up.
 const PROBE_PATIENCE: Duration = Duration::from_millis(700);
@@ -49,6 +49,7 @@ impl Gateway {
     pub async fn serve_control(self, socket: ControlSocket, process: Process) {
         let own = Router::new()
             .route("/api/ward/backups", post(make_backup))
+            .route("/api/ward/backups/archive", post(send_archive))
             .route("/api/ward/log-level", get(show_log_level).put(set_log_level))
             .with_state(Arc::new(process))
             .route("/api/ward/cluster", get(async |State(it): State<Self>| Json(it.cluster.status().await)));
@@ -157,6 +158,10 @@ async fn check_quorum(State(gateway): State<Gateway>, request: Request) -> Resul
 
 async fn make_backup(State(process): State<Arc<Process>>, Json(new): Json<NewBackup>) -> Result<Json<Value>> {
     Ok(Json(process.back_up(&Actor::root(), new.checked()?, || ()).await?))
+}
+
+async fn send_archive(State(process): State<Arc<Process>>) -> Result<Response> {
+    Ok(download(process.archive(&Actor::root(), wardmq_access::Rule::Root, || (), || true).await?))
 }
 
 async fn show_log_level(State(process): State<Arc<Process>>) -> Result<Json<LogLevel>> {

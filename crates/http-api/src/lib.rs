@@ -9,6 +9,7 @@ mod connection;
 mod console;
 mod control;
 mod cross_site;
+mod download;
 mod error;
 mod extract;
 mod gateway;

@@ -37,9 +37,14 @@ impl Snapshot {
 
     /// Writes it durably to a file that only its owner can read.
     pub fn save(&self, path: &Path) -> Result<(), Error> {
+        durable::replace(path, &self.encode()?).map_err(Error::io(path))
+    }
+
+    /// What [`save`](Self::save) writes.
+    pub fn encode(&self) -> Result<Vec<u8>, Error> {
         let records = json_line(&self.0)?;
         let header = json_line(&Header { format: FORMAT, sha256: hex::encode(Sha256::digest(&records)) })?;
-        durable::replace(path, &[header, records].concat()).map_err(Error::io(path))
+        Ok([header, records].concat())
     }
 
     /// Reads and checks a file that [`save`](Self::save) wrote.

@@ -59,7 +59,7 @@ impl DataDir {
         let _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
 
         if found.mode() & 0o077 != 0 {
-            close_to_others(path);
+            close_to_others(path, &found);
         }
         Ok(Self { path: path.into(), _lock: lock })
     }
@@ -93,12 +93,20 @@ fn refuse_to_leave_files_of_root(path: &Path) -> anyhow::Result<()> {
 }
 
 /// A folder that also holds other things, such as a home folder, keeps its mode.
-fn close_to_others(path: &Path) {
+fn close_to_others(path: &Path, found: &fs::Metadata) {
     let ours = [LOCK, USER_DATABASE, USER_FILE, MESSAGES, AUDIT, DAMAGED, FIRST_PASSWORD, "control.sock", "lost+found"];
-    let ours = [&ours[..], &[BEFORE_CLUSTER, wardmq_cluster::LOG_FOLDER]].concat();
+    let ours = [&ours[..], &[BEFORE_CLUSTER, wardmq_cluster::LOG_FOLDER, "repair-", "restore-"]].concat();
     let is_ours = |entry: fs::DirEntry| ours.iter().any(|name| entry.file_name().to_string_lossy().starts_with(name));
     let is_dedicated = fs::read_dir(path).is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_ours)));
-    if !is_dedicated || fs::set_permissions(path, fs::Permissions::from_mode(0o700)).is_err() {
+    let close = || fs::set_permissions(path, fs::Permissions::from_mode(0o700)).is_ok();
+    if !(is_dedicated && (is_group_volume(found) || close())) {
         tracing::warn!(?path, "other system users can enter the data folder; run `chmod 700` on it");
     }
+}
+
+/// What Kubernetes' `fsGroup` makes of a volume: root keeps it, and the broker writes through the group, so `chmod 700`
+/// would lock it out. Others may at most list its entries, each of which is closed to them.
+fn is_group_volume(found: &fs::Metadata) -> bool {
+    const SETGID_AND_GROUP: u32 = 0o2070;
+    found.uid() == 0 && found.gid() != 0 && found.mode() & (SETGID_AND_GROUP | 0o002) == SETGID_AND_GROUP
 }

@@ -1,19 +1,30 @@
 //! What the administration service may ask of this process.
 
+use std::io::Write;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use wardmq_admin::Host;
+use wardmq_audit::Audit;
 
 use crate::logging::Logging;
 use crate::storage::Stores;
 
 pub(crate) struct AdminHost {
-    pub(crate) stores: Stores,
-    pub(crate) audit: wardmq_audit::Audit,
+    stores: Stores,
+    audit: Audit,
     /// Set by `serve`. An offline command has no log.
-    pub(crate) logging: Arc<OnceLock<Logging>>,
+    logging: Arc<OnceLock<Logging>>,
+    /// Each archive holds a copy of the topology in memory, so there is one at a time.
+    archiving: Mutex<()>,
+}
+
+impl AdminHost {
+    pub(crate) fn new(stores: Stores, audit: Audit, logging: Arc<OnceLock<Logging>>) -> Self {
+        Self { stores, audit, logging, archiving: Mutex::default() }
+    }
 }
 
 impl Host for AdminHost {
@@ -22,6 +33,11 @@ impl Host for AdminHost {
             .back_up(&self.audit, to, release)
             .map(|findings| json!(findings))
             .map_err(|error| format!("{error:#}"))
+    }
+
+    fn write_archive(&self, out: &mut dyn Write, release: &mut dyn FnMut()) -> Result<(), String> {
+        let _turn = self.archiving.try_lock().ok_or("another archive is being sent; try again when that is done")?;
+        self.stores.write_archive(&self.audit, out, release).map_err(|error| format!("{error:#}"))
     }
 
     fn log_levels(&self) -> Option<String> {

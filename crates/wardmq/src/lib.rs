@@ -43,9 +43,11 @@ mod reload;
 mod serve;
 mod services;
 mod signals;
+mod start_file;
 mod startup;
 mod storage;
 mod user_backend;
+mod user_files;
 
 pub use builder::Builder;
 pub use registry::{BoxError, Options};

@@ -14,6 +14,7 @@ use crate::logging::Logging;
 use crate::registry::Registry;
 use crate::services::Services;
 use crate::signals::Signals;
+use crate::start_file::StartFile;
 use crate::startup::{self, ServeArgs, dry_run, exit_if_stuck};
 use crate::{descriptors, member, reload, storage};
 
@@ -25,11 +26,12 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
     config.apply_flags(&args.amqp, &args.http)?;
 
     let plans = dry_run(&args, &config, registry)?;
+    let start_file = StartFile::read(&config)?;
     let data_dir = DataDir::lock(&config.data_dir)?;
     storage::refuse_unreviewed_repair(&data_dir)?;
     plans.iter().try_for_each(ListenerPlan::require_free)?;
     if let Some(settings) = config.cluster_settings()? {
-        let start = member::Start { args, config, registry, data_dir, logging };
+        let start = member::Start { args, config, registry, data_dir, logging, start_file };
         return member::run(start, settings, plans, signals).await;
     }
     drop(plans);
@@ -40,7 +42,7 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
     let mut tasks = JoinSet::new();
     let Signals { stop, hangup } = &mut signals;
     let serve = async {
-        let certificates = start(&args, &config, registry, &services, &admin_threads, &mut tasks).await?;
+        let certificates = start(&args, &config, start_file, registry, &services, &admin_threads, &mut tasks).await?;
         let reloads = async {
             while hangup.recv().await.is_some() {
                 reload_all(&services, &config, &logging, &certificates).await;
@@ -79,12 +81,16 @@ pub(crate) async fn run(args: ServeArgs, mut config: Config, registry: &Registry
 async fn start(
     args: &ServeArgs,
     config: &Config,
+    start_file: Option<StartFile>,
     registry: &Registry,
     services: &Services,
     admin_threads: &AdminThreads,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Vec<Tls>> {
     let logins = startup::open_logins(args, config, registry, services, &services.data_dir).await?;
+    if let Some(file) = start_file {
+        file.apply(services, false).await?;
+    }
     let plans = listeners::plan(config, &logins)?;
     startup::warnings(&plans, config).iter().for_each(|warning| tracing::warn!("{warning}"));
     if args.dev {

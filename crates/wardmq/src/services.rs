@@ -52,7 +52,7 @@ impl Services {
         let engine = Engine::open(config, rights, store, Clock::system()).await?;
         let stores = Stores::Standalone { messages: engine.store.clone(), users: engine.users.clone() };
         let logging = Arc::default();
-        engine.admin.attach(Arc::new(AdminHost { stores, audit: engine.audit.clone(), logging: Arc::clone(&logging) }));
+        engine.admin.attach(Arc::new(AdminHost::new(stores, engine.audit.clone(), Arc::clone(&logging))));
         Ok(Self { engine, logging, data_dir })
     }
 

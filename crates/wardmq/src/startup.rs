@@ -14,6 +14,7 @@ use crate::data_dir::DataDir;
 use crate::engine::Engine;
 use crate::listeners::{self, ListenerPlan};
 use crate::registry::Registry;
+use crate::start_file::StartFile;
 use crate::{first_start, user_backend};
 
 /// Under the 30 seconds after which Kubernetes kills a process.
@@ -22,10 +23,10 @@ const LONGEST_STOP: Duration = Duration::from_secs(20);
 #[derive(Default, clap::Args)]
 pub(crate) struct ServeArgs {
     /// The address of the first AMQP listener [default: 127.0.0.1:5672]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", env = "WARDMQ_AMQP_BIND")]
     pub(crate) amqp: Option<Address>,
     /// The address of the first HTTP listener [default: 127.0.0.1:15672]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", env = "WARDMQ_HTTP_BIND")]
     pub(crate) http: Option<Address>,
     /// Also accept guest/guest as an administrator; loopback only
     #[arg(long)]
@@ -43,6 +44,7 @@ impl ServeArgs {
 
 /// Checks the configuration and the files that it names, and returns warnings.
 pub(crate) fn check(config: &Config, registry: &Registry) -> anyhow::Result<Vec<String>> {
+    StartFile::read(config)?;
     Ok(warnings(&dry_run(&ServeArgs::default(), config, registry)?, config))
 }
 
@@ -64,9 +66,10 @@ pub(crate) fn dry_run(args: &ServeArgs, config: &Config, registry: &Registry) ->
         if let Some(ListenerPlan { protocol, .. }) = plans.iter().find(|plan| is_same(plan.settings.bind)) {
             let why =
                 format!("the {protocol} listener has {port} too; give the cluster a port of its own, such as 25672");
-            return Err(config.file.fault(&["cluster", "members"], why));
+            return Err(config.cluster_fault(&["members"], why));
         }
     }
+    first_start::check(config)?;
     user_backend::check(config, registry)?;
     drop(config.access_builder(registry)?);
     Ok(plans)
@@ -91,7 +94,7 @@ pub(crate) async fn open_logins(
     engine: &Engine,
     data_dir: &DataDir,
 ) -> anyhow::Result<Arc<Logins>> {
-    first_start::create_admin(&engine.users, data_dir).await.context("cannot create the first administrator")?;
+    first_start::create_admin(engine, config, data_dir).await.context("cannot create the first administrator")?;
     engine.users.drop_unused_verifiers().await?;
     let users = Arc::new(engine.users.clone());
     let mut logins = args.apply_to(config.logins(registry, users.clone()));

@@ -48,6 +48,16 @@ pub struct Applied {
     consequences: Consequences,
 }
 
+impl Applied {
+    pub fn change_count(&self) -> usize {
+        self.changes.len()
+    }
+
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+}
+
 struct Applying<'a> {
     change: Change<'a>,
     wanted: Manifest,

@@ -18,4 +18,4 @@ mod teams;
 pub use self::apply::{Applied, ApplyOptions};
 pub use self::entries::default_namespace;
 pub use self::export::Export;
-pub use self::secrets::{Secrets, secret_files};
+pub use self::secrets::{Secrets, check_manifest, password_in, secret_files};

@@ -30,6 +30,21 @@ pub fn secret_files(text: &str) -> BTreeSet<String> {
     users.flat_map(|user| [user.password_file, user.token_file]).flatten().collect()
 }
 
+/// Checks as much of a manifest and its secrets as takes no store.
+pub fn check_manifest(text: &str, secrets: &Secrets) -> Result<()> {
+    let (wanted, source) = (Manifest::parse(text)?, Source(text.into()));
+    for (user, entry) in &wanted.users {
+        let blame = |key, path: &str, error: Error| source.blame(&["users", user, key], error.within(path));
+        if let Some(path) = &entry.password_file {
+            password_of(secrets, path).map_err(|error| blame("password_file", path, error))?;
+        }
+        if let Some(path) = &entry.token_file {
+            token_of(secrets, path).map_err(|error| blame("token_file", path, error))?;
+        }
+    }
+    Ok(())
+}
+
 impl Admin {
     /// Hashing is slow, so it comes before the change.
     pub(super) async fn read_credentials(
@@ -55,7 +70,7 @@ impl Admin {
                 credentials.push((user.clone(), Credential::Password(hashing.await.map_err(blame)?)));
             }
             if let Some(path) = &entry.token_file {
-                let token = line_of(secrets, path).and_then(|text| Ok(Token::from_text(text.trim())?));
+                let token = token_of(secrets, path);
                 let blame = |error: Error| source.blame(&["users", user, "token_file"], error.within(path));
                 credentials.push((user.clone(), Credential::Token(token.map_err(blame)?)));
             }
@@ -64,9 +79,17 @@ impl Admin {
     }
 }
 
-fn line_of<'a>(secrets: &'a Secrets, path: &str) -> Result<&'a str> {
+fn text_of<'a>(secrets: &'a Secrets, path: &str) -> Result<&'a str> {
     let missing = || Error::invalid("the request does not hold this file").hint("send its text in `secrets`");
-    let mut lines = secrets.get(path).ok_or_else(missing)?.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    Ok(secrets.get(path).ok_or_else(missing)?)
+}
+
+fn token_of(secrets: &Secrets, path: &str) -> Result<Token> {
+    Ok(Token::from_text(line_in(text_of(secrets, path)?)?.trim())?)
+}
+
+fn line_in(text: &str) -> Result<&str> {
+    let mut lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
     match (lines.next(), lines.next()) {
         (None, _) => Err(Error::invalid("the file is empty")),
         (Some(line), None) => Ok(line),
@@ -75,9 +98,14 @@ fn line_of<'a>(secrets: &'a Secrets, path: &str) -> Result<&'a str> {
 }
 
 fn password_of<'a>(secrets: &'a Secrets, path: &str) -> Result<&'a str> {
+    password_in(text_of(secrets, path)?)
+}
+
+/// The password in the text of a file that holds just that.
+pub fn password_in(text: &str) -> Result<&str> {
     let spaced =
         || Error::invalid("the password begins or ends with a space").hint("remove it, or use `wardmq user passwd`");
-    Some(line_of(secrets, path)?).filter(|line| line.trim() == *line).ok_or_else(spaced)
+    Some(line_in(text)?).filter(|line| line.trim() == *line).ok_or_else(spaced)
 }
 
 impl Change<'_> {

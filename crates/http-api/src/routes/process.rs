@@ -2,20 +2,27 @@
 
 use std::path::PathBuf;
 
+use axum::body::Body;
 use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_admin::{Admin, place_of};
+use wardmq_admin::{Admin, Archive, place_of};
 
 use crate::call::Call;
+use crate::download::ARCHIVE_TYPE;
 use crate::error::{Error, Problem, Result};
 use crate::extract::{Json, Routes};
 use crate::login::LocalCaller;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(make_backup)).routes(routes!(show_log_level, set_log_level))
+    Routes::new()
+        .routes(routes!(make_backup))
+        .routes(routes!(send_archive))
+        .routes(routes!(show_log_level, set_log_level))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -62,6 +69,20 @@ async fn make_backup(
     Json(new): Json<NewBackup>,
 ) -> Result<Json<Value>> {
     Ok(Json(admin.back_up(&who, new.checked()?).await?))
+}
+
+/// Send a backup as an archive; for administrators whom nothing limits
+#[utoipa::path(post, path = "/api/ward/backups/archive", responses((status = OK, content_type = "application/x-tar")))]
+async fn send_archive(Call { admin, who }: Call) -> Result<Response> {
+    Ok(download(admin.archive(&who).await?))
+}
+
+/// A failure ends the connection in the middle of the body, so that no client takes it for whole.
+pub(crate) fn download(archive: Archive) -> Response {
+    let chunks = futures_util::stream::try_unfold(archive, async |mut archive| {
+        archive.next().await.map(|chunk| chunk.map(|chunk| (chunk, archive)))
+    });
+    ([(header::CONTENT_TYPE, ARCHIVE_TYPE)], Body::from_stream(chunks)).into_response()
 }
 
 /// Show the level of the broker's log

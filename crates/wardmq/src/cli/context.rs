@@ -7,7 +7,7 @@ use serde_json::Value;
 use wardmq_access::DEFAULT_NAMESPACE;
 use wardmq_http_api::ControlSocket;
 
-use super::client::{Client, Local, Remote, Route};
+use super::client::{Body, Client, Local, Remote, Route};
 use super::output::{Column, Output};
 use crate::config::Config;
 use crate::registry::Registry;
@@ -77,6 +77,10 @@ impl Context {
 
     pub(crate) async fn delete(&mut self, route: Route) -> anyhow::Result<Value> {
         self.call(Method::DELETE, route, None).await
+    }
+
+    pub(crate) async fn download(&mut self, route: Route) -> anyhow::Result<Body> {
+        self.client().await?.download(&route).await
     }
 
     /// Prints the list at `route`, or says `when_empty`.

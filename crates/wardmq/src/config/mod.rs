@@ -2,6 +2,7 @@
 
 mod chains;
 mod cluster;
+mod environment;
 mod file;
 mod listener;
 pub(crate) mod proxy;
@@ -21,7 +22,8 @@ use self::cluster::ClusterSection;
 use self::file::ConfigFile;
 pub(crate) use self::listener::{Listener, Protocol};
 use self::sections::{
-    AccessSection, AmqpSection, LogSection, MemorySection, StorageSection, TopologySection, UserStoreSection,
+    AccessSection, AmqpSection, LogSection, MemorySection, StartSection, StorageSection, TopologySection,
+    UserStoreSection,
 };
 pub(crate) use self::units::Address;
 use crate::registry::{Options, Registry};
@@ -45,6 +47,7 @@ pub(crate) struct Config {
     storage: StorageSection,
     pub(crate) log: LogSection,
     pub(crate) audit: wardmq_audit::Settings,
+    pub(crate) start: StartSection,
     pub(crate) cluster: Option<ClusterSection>,
     #[serde(skip)]
     pub(crate) file: ConfigFile,
@@ -65,6 +68,7 @@ impl Default for Config {
             storage: StorageSection::default(),
             log: LogSection::default(),
             audit: wardmq_audit::Settings::default(),
+            start: StartSection::default(),
             cluster: None,
             file: ConfigFile::default(),
         }
@@ -79,6 +83,7 @@ impl Config {
         let source = file.or_else(nearby).map(ConfigFile::read).transpose()?.unwrap_or_default();
         let mut config: Self = source.parse()?;
         config.file = source;
+        config.apply_environment()?;
         config.check_values()?;
         config.check_cluster()?;
         config.data_dir = data_dir.map_or_else(|| config.file.folder().join(&config.data_dir), Path::to_path_buf);

@@ -1,5 +1,7 @@
 //! The tables of `broker.toml`.
 
+use std::path::PathBuf;
+
 use serde::Deserialize;
 use wardmq_access::{Mode, Modes};
 use wardmq_transport::Greeting;
@@ -105,6 +107,13 @@ pub(crate) struct MemorySection {
 pub(crate) struct StorageSection {
     pub(super) memory_budget: Option<Size>,
     pub(super) min_free_disk: Option<Size>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct StartSection {
+    pub(crate) admin_password_file: Option<PathBuf>,
+    pub(crate) apply_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -31,6 +31,7 @@ use crate::logging::Logging;
 use crate::registry::Registry;
 use crate::reload;
 use crate::signals::Signals;
+use crate::start_file::StartFile;
 use crate::startup::{self, ServeArgs};
 use crate::storage::{self, Stores};
 
@@ -41,6 +42,7 @@ pub(crate) struct Start<'a> {
     pub(crate) registry: &'a Registry,
     pub(crate) data_dir: DataDir,
     pub(crate) logging: Logging,
+    pub(crate) start_file: Option<StartFile>,
 }
 
 pub(crate) async fn run(
@@ -76,12 +78,12 @@ async fn serve(
     plans: Vec<ListenerPlan>,
     signals: &mut Signals,
 ) -> anyhow::Result<()> {
-    let Start { args, config, registry, data_dir, logging } = start;
+    let Start { args, config, registry, data_dir, logging, start_file } = start;
     cluster.set_digests(digests(args, config)?);
     startup::warnings(&plans, config).iter().for_each(|warning| tracing::warn!("{warning}"));
     let admin_threads = AdminThreads::start().context("cannot start the threads for administration")?;
     let (stores, its_logging) = (Stores::Member(cluster.clone()), Arc::new(OnceLock::from(logging.clone())));
-    let host = Arc::new(AdminHost { stores, audit: audit.clone(), logging: its_logging });
+    let host = Arc::new(AdminHost::new(stores, audit.clone(), its_logging));
 
     let (mut tasks, gateway) = (JoinSet::new(), |door| Gateway { cluster: cluster.clone(), door });
     let control =
@@ -121,7 +123,9 @@ async fn serve(
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data_dir = ?data_dir.path(), "ready");
 
     let (reloaded, config) = watch::channel(config.clone());
-    let mut terms = pin!(Terms { args, registry, data_dir, config, cluster, audit, host, frame, listeners }.run());
+    let start_file = start_file.as_ref();
+    let mut terms =
+        pin!(Terms { args, start_file, registry, data_dir, config, cluster, audit, host, frame, listeners }.run());
     let Signals { stop, hangup } = signals;
     let outcome = loop {
         tokio::select! {

@@ -19,6 +19,7 @@ use crate::config::Config;
 use crate::data_dir::DataDir;
 use crate::engine::{Engine, Rights};
 use crate::registry::Registry;
+use crate::start_file::StartFile;
 use crate::startup::{self, ServeArgs};
 use crate::{reload, storage};
 
@@ -30,6 +31,8 @@ const FAREWELL: Duration = Duration::from_millis(100);
 /// All that outlasts an engine.
 pub(super) struct Terms<'a> {
     pub(super) args: &'a ServeArgs,
+    /// Until it has been dealt with.
+    pub(super) start_file: Option<&'a StartFile>,
     pub(super) registry: &'a Registry,
     pub(super) data_dir: &'a DataDir,
     /// That of the start, with the modes of the last reload.
@@ -92,6 +95,13 @@ impl Terms<'_> {
         engine.admin.set_cluster(self.cluster.clone(), office.clone());
         engine.admin.set_listeners(self.listeners.clone());
         let logins = startup::open_logins(self.args, &config, self.registry, engine, self.data_dir).await?;
+        if let Some(file) = self.start_file {
+            match file.apply(engine, true).await {
+                Ok(()) => self.start_file = None,
+                // Every member has that file, so giving up would leave the cluster without a leader.
+                Err(error) => tracing::error!("the cluster serves without its file: {error:#}"),
+            }
+        }
         let (mut timers, broker) = (JoinSet::new(), engine.broker.clone());
         timers.spawn(async move { broker.run().await });
         let followed = logins.clone();

@@ -1,5 +1,6 @@
 //! Work on all the stores of a data folder at once: backup, restore, verify and repair.
 
+mod archive;
 mod backup;
 mod check;
 mod conversion;
@@ -9,9 +10,10 @@ mod repair;
 mod restore;
 mod withheld;
 
+pub(crate) use self::archive::{check_archive, verify_archive};
 pub(crate) use self::backup::Stores;
 pub(crate) use self::check::{Findings, require_data, verify_backup, verify_data};
 pub(crate) use self::conversion::{has_standalone_data, lock_member, move_users_in, recover, set_users_aside};
 pub(crate) use self::markers::{refuse_unfinished, refuse_unreviewed_repair};
 pub(crate) use self::repair::{give_back, repair};
-pub(crate) use self::restore::restore;
+pub(crate) use self::restore::{restore, restore_archive};

@@ -13,7 +13,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use wardmq_http_api::{ControlSocket, connect_as_root};
 
-use super::Failure;
+use super::{Body, Failure};
 use crate::cli::output::note;
 use crate::config::Config;
 use crate::data_dir::Locked;
@@ -86,7 +86,7 @@ impl Local {
         method: Method,
         target: &str,
         body: Option<Bytes>,
-    ) -> Result<(StatusCode, Bytes), Failure> {
+    ) -> Result<(StatusCode, Body), Failure> {
         let mut request = Request::builder().method(method).uri(target).header(HOST, "localhost");
         if body.is_some() {
             request = request.header(CONTENT_TYPE, "application/json");
@@ -94,9 +94,8 @@ impl Local {
         let request =
             request.body(Full::new(body.unwrap_or_default())).map_err(|error| Failure::NotSent(error.into()))?;
         self.sender.ready().await.context("the broker hung up; try again").map_err(Failure::NotSent)?;
-        let no_answer = |error: hyper::Error| Failure::NoAnswer(error.into());
-        let response = self.sender.send_request(request).await.map_err(no_answer)?;
-        Ok((response.status(), response.into_body().collect().await.map_err(no_answer)?.to_bytes()))
+        let response = self.sender.send_request(request).await.map_err(|error| Failure::NoAnswer(error.into()))?;
+        Ok((response.status(), response.into_body().map_err(Into::into).boxed_unsync()))
     }
 
     pub(crate) async fn close(self) -> anyhow::Result<()> {

@@ -5,12 +5,17 @@ mod local;
 mod remote;
 
 use anyhow::{Context as _, anyhow, bail};
+use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::Bytes;
 use hyper::{Method, StatusCode};
 use serde_json::Value;
 
 pub(crate) use self::local::Local;
 pub(crate) use self::remote::{Remote, http_client, variable};
+
+/// An answer that is still arriving.
+pub(crate) type Body = UnsyncBoxBody<Bytes, anyhow::Error>;
 
 pub(crate) enum Client {
     Local(Local),
@@ -23,17 +28,29 @@ impl Client {
         let target = route.target()?;
         let body = body.map(|body| Bytes::from(body.to_string()));
         let is_change = method != Method::GET;
-        let answered = match self {
+        let answered = async {
+            let (status, body) = self.send(method, target, body).await?;
+            Ok((status, body.collect().await.map_err(Failure::NoAnswer)?.to_bytes()))
+        };
+        let (status, body) = answered.await.map_err(|failure: Failure| failure.explain(is_change))?;
+        interpret(status, &body)
+    }
+
+    /// Posts to a route whose answer is too large to hold.
+    pub(crate) async fn download(&mut self, route: &Route) -> anyhow::Result<Body> {
+        let sent = self.send(Method::POST, route.target()?, None).await;
+        let (status, body) = sent.map_err(|failure| failure.explain(false))?;
+        if status != StatusCode::OK {
+            interpret(status, &body.collect().await?.to_bytes())?;
+            bail!("the answer ({status}) holds nothing to download");
+        }
+        Ok(body)
+    }
+
+    async fn send(&mut self, method: Method, target: &str, body: Option<Bytes>) -> Result<(StatusCode, Body), Failure> {
+        match self {
             Client::Local(local) => local.send(method, target, body).await,
             Client::Remote(remote) => remote.send(method, target, body).await,
-        };
-        match answered {
-            Ok((status, body)) => interpret(status, &body),
-            Err(Failure::NotSent(error)) => Err(error),
-            Err(Failure::NoAnswer(error)) if is_change => {
-                Err(error.context("the broker did not answer; check whether the change was made before you repeat it"))
-            }
-            Err(Failure::NoAnswer(error)) => Err(error.context("the broker did not answer")),
         }
     }
 }
@@ -42,6 +59,18 @@ impl Client {
 enum Failure {
     NotSent(anyhow::Error),
     NoAnswer(anyhow::Error),
+}
+
+impl Failure {
+    fn explain(self, is_change: bool) -> anyhow::Error {
+        match self {
+            Self::NotSent(error) => error,
+            Self::NoAnswer(error) if is_change => {
+                error.context("the broker did not answer; check whether the change was made before you repeat it")
+            }
+            Self::NoAnswer(error) => error.context("the broker did not answer"),
+        }
+    }
 }
 
 /// The broker has refused a request, and would do so again.

@@ -6,13 +6,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail};
+use http_body_util::BodyExt;
 use hyper::body::Bytes;
 use hyper::header::CONTENT_TYPE;
 use hyper::{Method, StatusCode};
 use reqwest::{Certificate, Url, redirect};
 use zeroize::Zeroizing;
 
-use super::Failure;
+use super::{Body, Failure};
 use crate::cli::output::note;
 use crate::cli::{Usage, prompt};
 
@@ -62,7 +63,7 @@ impl Remote {
         method: Method,
         target: &str,
         body: Option<Bytes>,
-    ) -> Result<(StatusCode, Bytes), Failure> {
+    ) -> Result<(StatusCode, Body), Failure> {
         let mut request = self.http.request(method, format!("{}{target}", self.base));
         request = match &self.credential {
             Credential::Password { user, password } => request.basic_auth(user, Some(password.as_str())),
@@ -72,7 +73,10 @@ impl Remote {
             request = request.header(CONTENT_TYPE, "application/json").body(body);
         }
         let response = request.send().await.map_err(|error| self.failure(error))?;
-        Ok((response.status(), response.bytes().await.map_err(|error| self.failure(error))?))
+        Ok((
+            response.status(),
+            reqwest::Body::from(response).map_err(|error| error.without_url().into()).boxed_unsync(),
+        ))
     }
 
     fn failure(&self, error: reqwest::Error) -> Failure {

@@ -1,6 +1,6 @@
 //! `wardmq export` and `wardmq apply`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context as _, ensure};
 use serde_json::{Map, Value, json};
@@ -9,10 +9,8 @@ use crate::cli::client::Route;
 use crate::cli::context::Context;
 use crate::cli::output::{Page, cell, escape, note, print_notes, rows};
 use crate::cli::{Usage, args, input, prompt};
+use crate::user_files::{MAX_MANIFEST_BYTES, read_secrets};
 
-/// A larger file is refused here, as the broker would refuse it.
-const MAX_FILE_BYTES: u64 = 24 << 20;
-const MAX_SECRET_BYTES: u64 = 4 << 10;
 /// Of what is kept, only so much is named. `--json` has more.
 const MAX_KEPT_NAMED: usize = 20;
 
@@ -67,9 +65,10 @@ impl Export {
 impl Apply {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         refuse_namespace(cli)?;
-        let text = input::read_text(&self.file, MAX_FILE_BYTES)?;
+        let text = input::read_text(&self.file, MAX_MANIFEST_BYTES)?;
         let failed = || format!("{} was not applied", self.file.display());
-        let secrets = read_secrets(&text, self.file.parent().unwrap_or(Path::new(""))).with_context(failed)?;
+        let secrets = read_secrets(&text, &self.file).with_context(failed)?;
+        let secrets: Map<_, _> = secrets.iter().map(|(path, text)| (path.clone(), text.as_str().into())).collect();
         let request = |dry_run: bool| {
             json!({
                 "toml": *text, "secrets": secrets, "keep_old_seconds": self.keep_old, "prune": self.prune,
@@ -96,16 +95,6 @@ impl Apply {
 fn refuse_namespace(cli: &Context) -> anyhow::Result<()> {
     let why = "the file covers all namespaces, and each entry names its own; leave out --namespace";
     cli.chosen_namespace().map_or(Ok(()), |_| Err(Usage::new(why).into()))
-}
-
-/// The text of each file that the manifest takes a secret from, by its path as the manifest writes it.
-fn read_secrets(manifest: &str, folder: &Path) -> anyhow::Result<Map<String, Value>> {
-    // With the dot, no path can be the `-` that means standard input.
-    let read = |path: &String| input::read_text(&Path::new(".").join(folder).join(path), MAX_SECRET_BYTES);
-    wardmq_admin::secret_files(manifest)
-        .into_iter()
-        .map(|path| Ok((path.clone(), read(&path)?.as_str().into())))
-        .collect()
 }
 
 fn line(change: &Value) -> String {

@@ -3,6 +3,7 @@
 //! To add one: write a file with its clap type and an `async fn run(self, cli: &mut Context)`, then list it in
 //! [`Command`] and in [`Command::run`].
 
+mod archive;
 mod audit;
 mod binding;
 mod cluster;

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use serde_json::{Value, json};
 
+use super::archive;
 use crate::cli::client::{Remote, Route};
 use crate::cli::context::Context;
 use crate::cli::output::{Page, cell, note, rows};
@@ -16,12 +17,13 @@ const LOST_CHANGES: &str = "The write-ahead log is damaged. All that was in the 
     acknowledgements, but also declares, deletes, grants and revocations. So a repair withholds all owners, grants, bindings and policies \
     until you have reviewed them.";
 
-/// Copy messages, topology, users and the audit log to a folder; only a member of a cluster must be running
+/// Copy messages, topology, users and the audit log to a folder or an archive; only a member of a cluster must be running
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  wardmq backup /var/backups/wardmq/monday")]
+  wardmq backup /var/backups/wardmq/monday
+  wardmq backup - > monday.tar")]
 pub(crate) struct Backup {
-    /// A new or empty folder that the broker's system user can write to
+    /// A new or empty folder that the broker's system user can write to, or - for an archive on standard output, which also works with WARDMQ_URL
     #[arg(value_name = "DIR")]
     folder: PathBuf,
 }
@@ -29,9 +31,10 @@ pub(crate) struct Backup {
 /// Fill a new or empty data folder from a backup
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  wardmq restore /var/backups/wardmq/monday --data-dir /var/lib/wardmq")]
+  wardmq restore /var/backups/wardmq/monday --data-dir /var/lib/wardmq
+  wardmq restore - --data-dir /var/lib/wardmq < monday.tar")]
 pub(crate) struct Restore {
-    /// The backup
+    /// The backup, or - for an archive on standard input
     #[arg(value_name = "DIR")]
     folder: PathBuf,
 }
@@ -40,9 +43,10 @@ pub(crate) struct Restore {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wardmq verify
-  wardmq verify /var/backups/wardmq/monday")]
+  wardmq verify /var/backups/wardmq/monday
+  wardmq verify - < monday.tar")]
 pub(crate) struct Verify {
-    /// A backup to check in place of the data folder
+    /// A backup to check in place of the data folder, or - for an archive on standard input
     #[arg(value_name = "DIR")]
     backup: Option<PathBuf>,
 }
@@ -72,6 +76,12 @@ pub(super) fn local_config(cli: &Context) -> anyhow::Result<Config> {
     cli.config()
 }
 
+fn refuse_file(backup: &Path) -> anyhow::Result<&Path> {
+    let path = backup.display();
+    ensure!(!backup.is_file(), Usage::new(format!("{path} is no folder; for an archive, write `- < {path}`")));
+    Ok(backup)
+}
+
 fn list_problems(page: &mut Page, findings: &Value) {
     rows(&findings["problems"]).iter().for_each(|problem| page.line(cell(&problem["problem"])));
 }
@@ -93,6 +103,11 @@ fn losses(findings: &Findings) -> String {
 
 impl Backup {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
+        if self.folder == Path::new("-") {
+            return archive::write_to_standard_output(cli).await;
+        }
+        let advice = "a remote broker writes to no folder; use `wardmq backup - > FILE`, or unset WARDMQ_URL";
+        ensure!(!Remote::is_named(), Usage::new(advice));
         storage::require_data(&local_config(cli)?)?;
         let folder = std::path::absolute(&self.folder).context("cannot use that folder")?;
         let place = wardmq_admin::place_of(&folder).with_context(|| format!("cannot use {}", folder.display()))?;
@@ -105,7 +120,10 @@ impl Backup {
 impl Restore {
     pub(super) fn run(self, cli: &Context) -> anyhow::Result<()> {
         let config = local_config(cli)?;
-        let findings = storage::restore(&self.folder, &config, &cli.registry)?;
+        let findings = match self.folder == Path::new("-") {
+            true => storage::restore_archive(archive::standard_input()?, &config, &cli.registry)?,
+            false => storage::restore(refuse_file(&self.folder)?, &config, &cli.registry)?,
+        };
         report_copy(cli, &serde_json::to_value(findings)?, "Restored", &config.data_dir.to_string_lossy())
     }
 }
@@ -113,7 +131,8 @@ impl Restore {
 impl Verify {
     pub(super) fn run(self, cli: &Context) -> anyhow::Result<()> {
         let findings = match &self.backup {
-            Some(backup) => storage::verify_backup(backup)?,
+            Some(backup) if backup == Path::new("-") => storage::verify_archive(archive::standard_input()?)?,
+            Some(backup) => storage::verify_backup(refuse_file(backup)?)?,
             None => storage::verify_data(&local_config(cli)?, &cli.registry)?,
         };
         let answer = serde_json::to_value(&findings)?;
