@@ -88,6 +88,8 @@ CASES = [
     ("GET team-metrics", {}, "metrics:get", SCOPED),
     ("GET refusals", {}, "", EVERYONE),
     ("POST backups", {"folder": "relative"}, "", set()),
+    # storage/test_archives.py covers which administrators may.
+    ("POST backups/archive", {}, "users:get", set()),
     ("POST login-test", {"user": "@"}, "", set()),
     ("GET whoami", {}, "", EVERYONE),
     ("GET openapi.json", {}, "", EVERYONE),

@@ -99,7 +99,8 @@ fn close_to_others(path: &Path, found: &fs::Metadata) {
     let is_ours = |entry: fs::DirEntry| ours.iter().any(|name| entry.file_name().to_string_lossy().starts_with(name));
     let is_dedicated = fs::read_dir(path).is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_ours)));
     let close = || fs::set_permissions(path, fs::Permissions::from_mode(0o700)).is_ok();
-    if !(is_dedicated && (is_group_volume(found) || close())) {
+    let is_closed = is_dedicated && close();
+    if !is_closed && !is_group_volume(found) {
         tracing::warn!(?path, "other system users can enter the data folder; run `chmod 700` on it");
     }
 }
@@ -108,5 +109,7 @@ fn close_to_others(path: &Path, found: &fs::Metadata) {
 /// would lock it out. Others may at most list its entries, each of which is closed to them.
 fn is_group_volume(found: &fs::Metadata) -> bool {
     const SETGID_AND_GROUP: u32 = 0o2070;
-    found.uid() == 0 && found.gid() != 0 && found.mode() & (SETGID_AND_GROUP | 0o002) == SETGID_AND_GROUP
+    found.uid() == 0
+        && !rustix::process::geteuid().is_root()
+        && found.mode() & (SETGID_AND_GROUP | 0o002) == SETGID_AND_GROUP
 }

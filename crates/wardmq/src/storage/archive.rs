@@ -6,6 +6,7 @@
 //! | `parts/N` | The message store, in the parts of [`wardmq_message_store::Backup`] |
 //! | `seal` | The SHA-256, in hex, of each entry before it: its name, a NUL, its size in 8 bytes, and its content |
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
@@ -58,8 +59,7 @@ impl<R: Read> Read for Sealed<'_, R> {
 struct Writer<'a> {
     tar: tar::Builder<&'a mut dyn Write>,
     seal: Sha256,
-    parts: u64,
-    /// Why a part could not be written. The store only learns that it has to stop.
+    /// Why an entry could not be written. The store only learns that it has to stop.
     fault: Option<anyhow::Error>,
 }
 
@@ -76,9 +76,19 @@ impl Writer<'_> {
         self.add(name, bytes.len() as u64, bytes)
     }
 
-    fn add_part(&mut self, part: &[u8]) -> Result<(), StoreError> {
-        self.parts += 1;
-        self.fault = self.add_bytes(&format!("{PARTS}/{}", self.parts), part).err();
+    /// The audit log comes first, so that it ends near the moment that the messages show.
+    fn add_stores(&mut self, audit: &Audit, messages: Backup) -> Result<BTreeMap<Vec<u8>, Vec<u8>>, StoreError> {
+        let (added, mut parts) = (self.add_audit(audit), 0);
+        self.note(added)?;
+        messages.send(|part| {
+            parts += 1;
+            let added = self.add_bytes(&format!("{PARTS}/{parts}"), &part);
+            self.note(added)
+        })
+    }
+
+    fn note(&mut self, added: anyhow::Result<()>) -> Result<(), StoreError> {
+        self.fault = added.err();
         if self.fault.is_some() { Err(StoreError::Closed) } else { Ok(()) }
     }
 
@@ -101,10 +111,10 @@ impl Stores {
         out: &mut dyn Write,
         release: &mut dyn FnMut(),
     ) -> anyhow::Result<()> {
-        let mut writer = Writer { tar: tar::Builder::new(out), seal: Sha256::new(), parts: 0, fault: None };
+        let mut writer = Writer { tar: tar::Builder::new(out), seal: Sha256::new(), fault: None };
         // This stays in the caller's buffer, so no slow reader can put off `release`.
         writer.add_bytes(LABEL, &serde_json::to_vec_pretty(&Label::now())?)?;
-        let mut send = |backup: Backup| backup.send(|part| writer.add_part(&part));
+        let mut send = |backup: Backup| writer.add_stores(audit, backup);
         let users = match self {
             Self::Standalone { messages, users } => {
                 // Users second: they must include everyone whom the messages' catalog names.
@@ -120,7 +130,6 @@ impl Stores {
         };
         let users = users.map_err(|error| writer.fault.take().unwrap_or(error))?;
         writer.add_bytes(USERS, &users.encode()?)?;
-        writer.add_audit(audit)?;
         let seal = hex::encode(writer.seal.clone().finalize());
         writer.add_bytes(SEAL, seal.as_bytes())?;
         Ok(writer.tar.finish()?)
