@@ -89,6 +89,10 @@ def test_a_bad_file_is_named_before_anything_is_made(make_wardmq, files, cause):
     assert not broker.data_dir.exists()
 
 
+def test_an_empty_path_is_named(make_wardmq):
+    assert "line 2: `apply_file` cannot be empty" in failed_start(make_wardmq('[start]\napply_file = ""'))
+
+
 def test_a_single_node_does_not_serve_without_a_file_that_it_refuses(make_wardmq):
     broker = give(make_wardmq(START), apply=IMPOSSIBLE)
     assert "nowhere" in failed_start(broker)

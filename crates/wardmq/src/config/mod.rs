@@ -83,8 +83,8 @@ impl Config {
         let source = file.or_else(nearby).map(ConfigFile::read).transpose()?.unwrap_or_default();
         let mut config: Self = source.parse()?;
         config.file = source;
-        config.apply_environment()?;
         config.check_values()?;
+        config.apply_environment()?;
         config.check_cluster()?;
         config.data_dir = data_dir.map_or_else(|| config.file.folder().join(&config.data_dir), Path::to_path_buf);
         ensure!(!config.data_dir.as_os_str().is_empty(), "the data folder's path is empty");

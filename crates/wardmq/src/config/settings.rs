@@ -14,7 +14,7 @@ const LARGEST_DEFAULT_BUDGET: u64 = 256 * MIB;
 
 impl Config {
     pub(super) fn check_values(&self) -> anyhow::Result<()> {
-        let Self { amqp, topology, memory, storage, .. } = self;
+        let Self { amqp, topology, memory, storage, start, .. } = self;
         let size = |size: Option<Size>| size.map(|size| size.0);
         let seconds = |span: Option<TimeSpan>| span.map(TimeSpan::seconds);
         let count = |count: usize| count as u64;
@@ -42,6 +42,13 @@ impl Config {
         }
         if self.data_dir.as_os_str().is_empty() {
             return Err(self.file.fault(&["data_dir"], "`data_dir` cannot be empty"));
+        }
+        for (key, file) in [("admin_password_file", &start.admin_password_file), ("apply_file", &start.apply_file)] {
+            if file.as_ref().is_some_and(|file| file.as_os_str().is_empty()) {
+                return Err(self
+                    .file
+                    .fault(&["start", key], format_args!("`{key}` cannot be empty; name a file, or leave it out")));
+            }
         }
         self.audit.check().map_err(|error| self.file.fault(&["audit"], error))
     }
