@@ -7,7 +7,7 @@ use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use crate::Check;
-use crate::tokens::holds_token;
+use crate::tokens::may_hold_token;
 
 /// The longest user name. A longer one is refused.
 pub(crate) const MAX_NAME_BYTES: usize = 255;
@@ -97,7 +97,7 @@ pub(crate) const UNKNOWN_USER: &str = "(unknown user)";
 
 /// Hides a token in a name.
 pub(crate) fn loggable(name: &str) -> &str {
-    if holds_token(name.as_bytes()) {
+    if may_hold_token(name.as_bytes()) {
         A_TOKEN
     } else if name.len() > MAX_NAME_BYTES {
         "(too long)"

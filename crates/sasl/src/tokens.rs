@@ -14,7 +14,14 @@ const JWT_PREFIX: &str = "eyJ";
 
 /// Whether a name or a password holds a token of this broker or a JWT, valid or not.
 pub(crate) fn holds_token(field: &[u8]) -> bool {
-    holds_stored_token(field) || has_word_with(JWT_PREFIX, field) || has_claims(field)
+    // A password may well begin as a JWT does.
+    let has_three_parts = field.iter().filter(|byte| **byte == b'.').count() >= 2;
+    holds_stored_token(field) || (has_three_parts && has_word_with(JWT_PREFIX, field)) || has_claims(field)
+}
+
+/// The same for a log, which also hides what may be the start of one.
+pub(crate) fn may_hold_token(field: &[u8]) -> bool {
+    holds_token(field) || has_word_with(JWT_PREFIX, field)
 }
 
 pub(crate) fn holds_stored_token(field: &[u8]) -> bool {
@@ -47,7 +54,7 @@ mod tests {
     #[test]
     fn no_token_in_either_field_goes_to_an_outside_system() {
         let stored = ["wmq_0a_1b", "\u{a0}wmq_0a_1b", "\"wmq_0a_1b\"", "Bearer wmq_0a_1b", "eyJh.e30.x wmq_0a_1b"];
-        let jwts = ["eyJh.eyJz.c2ln", "Bearer 'eyJh.x.y'", "eyJh.x.y and more", "eyJhbGci", "eyAi.eyAiYSI6IDEgfQ.c2ln"];
+        let jwts = ["eyJh.eyJz.c2ln", "Bearer 'eyJh.x.y'", "eyJh.x.y and more", "a eyJh..", "eyAi.eyAiYSI6IDEgfQ.c2ln"];
         for (tokens, expected) in [(stored, [false, false]), (jwts, [false, true])] {
             for token in tokens {
                 assert_eq!(is_sent("ann", token.as_bytes()), expected, "{token}");
@@ -56,7 +63,9 @@ mod tests {
         }
         assert_eq!(is_sent("ann", b"wmq_0a_1b\xff"), [false, false]);
         assert_eq!(is_sent("ann", b""), [false, false]);
-        for password in [&b"secret"[..], b"heyJude", b"my_wmq_password", b"one.two.three", b"a.MTIz.b", b"caf\xe9"] {
+        for password in
+            [&b"secret"[..], b"heyJude", b"eyJ7-x.Qp", b"my_wmq_password", b"one.two.three", b"a.MTIz.b", b"caf\xe9"]
+        {
             assert_eq!(is_sent("ann.b.lee", password), [true, true], "{}", password.escape_ascii());
         }
     }
