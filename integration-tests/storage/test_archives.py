@@ -6,6 +6,8 @@ import json
 import random
 import subprocess
 import tarfile
+import time
+from contextlib import closing
 
 import pytest
 from storage_support import Publisher, drain, files, fill
@@ -189,3 +191,19 @@ def test_any_member_gives_an_archive_that_founds_a_cluster(tmp_path):
         print(old.logs(), new.logs())
         old.close()
         new.close()
+
+
+def test_a_reader_that_pauses_near_the_end_gets_all_of_it_through_a_follower(tmp_path):
+    with closing(Cluster(tmp_path)) as cluster:
+        leader = cluster.start().leader()
+        leader.add_user("boss", "admins")
+        leader.channel("boss").queue_declare("q", durable=True)
+        Publisher(leader, "q", user="boss", size=100_000).send(60).wait()
+        download, archive = under_way(cluster.others(leader)[0], user="boss")
+        while len(archive) < 500_000:
+            archive += download.stdout.read(65536)
+        # The rest fits into the buffers on the way, so the leader finishes, and closes its idle connection.
+        time.sleep(15)
+        status, rest, said = end(download)
+        assert status == 0, said
+        assert json.loads(end(begin(leader, "verify", "-", "--json"), archive + rest)[1])["messages"] == 60

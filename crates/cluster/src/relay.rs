@@ -28,6 +28,8 @@ const BUFFER: [usize; 2] = [1 << 10, 64 << 10];
 const LAST_WORDS: Duration = Duration::from_millis(200);
 /// How often a relay looks for an end that it would not see by reading.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// An HTTP client may still be reading a long answer when the leader has closed. It may pause for this long.
+const HTTP_PATIENCE: Duration = Duration::from_secs(60);
 
 /// An engine that is ready for one client.
 #[derive(derive_more::Debug)]
@@ -36,7 +38,7 @@ pub struct Way(Route);
 
 enum Route {
     Here(Open, Caller),
-    There(Box<Link>, Arc<Member>, LeaderId),
+    There { link: Box<Link>, member: Arc<Member>, leader: LeaderId, patience: Duration },
 }
 
 pub(crate) async fn find_way(node: &Node, caller: &Caller) -> Way {
@@ -52,7 +54,8 @@ pub(crate) async fn find_way(node: &Node, caller: &Caller) -> Way {
                 () = replaced(&member, leader) => None,
             };
             if let Some(link) = dialled {
-                return Way(Route::There(Box::new(link), member, leader));
+                let patience = if matches!(caller.door, Door::Amqp { .. }) { Duration::ZERO } else { HTTP_PATIENCE };
+                return Way(Route::There { link: Box::new(link), member, leader, patience });
             }
         }
         sleep(RETRY).await;
@@ -72,15 +75,18 @@ impl Way {
 
     /// Gives `client` to the engine, or copies bytes between the two until either closes or the leader changes.
     pub async fn carry(self, client: impl Socket) {
-        let (link, member, leader) = match self.0 {
+        let (link, member, leader, patience) = match self.0 {
             Route::Here(open, caller) => return open.entrance.admit(caller, Box::new(Gated(client, open.lease))).await,
-            Route::There(link, member, leader) => (link, member, leader),
+            Route::There { link, member, leader, patience } => (link, member, leader, patience),
         };
         let mut relay = Relay { client, link, upward: Some(Pipe::default()), downward: Pipe::default() };
         let copying = async {
+            let (mut copied, mut still_for) = (0, Duration::ZERO);
             while timeout(CHECK_INTERVAL, poll_fn(|cx| relay.poll(cx))).await.is_err() {
+                let has_moved = std::mem::replace(&mut copied, relay.downward.copied) != copied;
+                still_for = if has_moved { Duration::ZERO } else { still_for + CHECK_INTERVAL };
                 let is_out_of_touch = member.since_contact().is_some_and(|time| time > SILENCE);
-                let is_stranded = relay.downward.is_blocked && relay.link.has_closed();
+                let is_stranded = still_for >= patience && relay.downward.is_blocked && relay.link.has_closed();
                 if is_stranded || relay.client.check_alive().is_err() || is_out_of_touch {
                     return;
                 }
@@ -123,6 +129,7 @@ impl<C: Socket> Relay<C> {
 struct Pipe {
     buffer: Vec<u8>,
     written: usize,
+    copied: u64,
     has_ended: bool,
     /// It waits for its destination, and so does not read.
     is_blocked: bool,
@@ -135,7 +142,7 @@ impl Pipe {
             while self.written < self.buffer.len() {
                 match ready!(Pin::new(&mut *to).poll_write(cx, &self.buffer[self.written..]))? {
                     0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                    written => self.written += written,
+                    written => (self.written, self.copied) = (self.written + written, self.copied + written as u64),
                 }
             }
             ready!(Pin::new(&mut *to).poll_flush(cx))?;

@@ -1,6 +1,5 @@
 //! Accepting HTTP connections, each bounded in number, size and time.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
@@ -64,7 +63,7 @@ pub(crate) async fn serve_router(listener: Listener, router: Router) {
     }
 }
 
-pub(crate) async fn serve_connection<S>(stream: S, router: Router, peer: Peer, slot: Option<Slot>)
+pub(crate) async fn serve_connection<S>(mut stream: S, router: Router, peer: Peer, slot: Option<Slot>)
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
@@ -80,12 +79,12 @@ where
         let (watcher, slot) = (watcher.clone(), slot.clone());
         router.clone().oneshot(request).map_ok(|response| watcher.watch(response, slot))
     });
-    let mut connection = pin!(
+    let mut connection = Box::pin(
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_TIMEOUT)
             .max_header_size(MAX_HEAD_BYTES)
-            .serve_connection(TokioIo::new(stream), service)
+            .serve_connection(TokioIo::new(&mut stream), service),
     );
     let mut ended = timeout(LIFETIME, connection.as_mut()).await;
     if ended.is_err() {
@@ -97,5 +96,10 @@ where
     }
     if let Ok(Err(error)) = ended {
         tracing::debug!(%error, "an HTTP connection ended early");
+    }
+    drop(connection);
+    if progress.has_begun() {
+        // Dropping a link to another member discards what a slow reader there has not taken yet.
+        _ = timeout(LAST_REQUEST_TIMEOUT, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
     }
 }
