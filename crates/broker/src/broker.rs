@@ -19,6 +19,7 @@ use crate::error::Error;
 use crate::fairness::watch_owners;
 use crate::namespace::VISITED_AT_ONCE;
 use crate::route::RightsChange;
+use crate::sampling::{keep_history, sample_if_due};
 use crate::services::{Backpressure, Services};
 use crate::settings::Settings;
 use crate::{catalog, load};
@@ -56,19 +57,20 @@ impl Broker {
         })
     }
 
-    /// Runs the timers and watches memory and the clock, until the broker is closed. Spawn it once.
+    /// Runs the timers, keeps the history and watches memory and the clock, until the broker is closed. Spawn it once.
     pub async fn run(&self) {
         let (services, mut open) = (&*self.services, self.open.subscribe());
         tokio::select! {
             biased;
             _ = open.wait_for(Option::is_none) => {}
-            _ = async { tokio::join!(services.memory.watch(&services.store), run_timers(services), watch_clock(services), watch_owners(services)) } => {}
+            _ = async { tokio::join!(services.memory.watch(&services.store), run_timers(services), watch_clock(services), watch_owners(services), keep_history(services)) } => {}
         }
     }
 
     /// Does all that is due by the clock, in place of [`run`](Self::run), for a caller who moves the clock by hand.
     pub fn run_due_timers(&self) {
         while run_next_timer(&self.services).is_ok() {}
+        sample_if_due(&self.services);
     }
 
     /// From here on, a consumer that ends deletes no auto-delete queue.

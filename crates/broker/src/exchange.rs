@@ -13,7 +13,9 @@ use crate::controls::Controls;
 use crate::dedup::{self, Deduplication, KeyMemory};
 use crate::delayed::Delayed;
 use crate::matching::{HashOn, Hops, Routing};
+use crate::meter::InflowMeter;
 use crate::refuse;
+use crate::stirring::Listed;
 
 const DELAYED: &str = "x-delayed-message";
 const COMPARED_ARGUMENTS: [&str; 4] = ["alternate-exchange", "x-delayed-type", "hash-header", "hash-property"];
@@ -39,6 +41,8 @@ pub(crate) struct Exchange {
     /// By its arguments and its policy. It changes only under the topology's write lock.
     pub(crate) deduplication: ArcSwapOption<Deduplication>,
     pub(crate) keys: Mutex<KeyMemory>,
+    pub(crate) inflow: InflowMeter,
+    pub(crate) listed: Listed,
 }
 
 /// An exchange to declare.

@@ -31,6 +31,58 @@ pub struct Traffic {
     pub redelivered: Flow,
 }
 
+/// The messages that a queue got rid of without an acknowledgement, or did not let in.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Losses {
+    /// Their lifetime ran out. Each is then also dead-lettered or dropped.
+    pub expired: u64,
+    /// Its dead-letter route has found a place for them.
+    pub dead_lettered: u64,
+    /// They were rejected, expired or over a limit, and no dead-letter route took them.
+    pub dropped: u64,
+    /// They did not enter, because it was full.
+    pub refused: u64,
+}
+
+/// What clients have published to an exchange.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Inflow {
+    /// All of it.
+    pub published: u64,
+    /// What had nowhere to go.
+    pub unroutable: u64,
+}
+
+impl std::ops::Add for Inflow {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { published: self.published + other.published, unroutable: self.unroutable + other.unroutable }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct InflowMeter {
+    published: AtomicU64,
+    unroutable: AtomicU64,
+}
+
+impl InflowMeter {
+    #[inline]
+    pub(crate) fn add(&self, Inflow { published, unroutable }: Inflow) {
+        self.published.fetch_add(published, Relaxed);
+        if unroutable > 0 {
+            self.unroutable.fetch_add(unroutable, Relaxed);
+        }
+    }
+
+    pub(crate) fn read(&self) -> Inflow {
+        Inflow { published: self.published.load(Relaxed), unroutable: self.unroutable.load(Relaxed) }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
     Published,

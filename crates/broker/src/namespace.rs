@@ -13,6 +13,7 @@ use wardmq_access::{Acl, SubjectId};
 
 use crate::controls::Controls;
 use crate::exchange::{BUILT_IN, ExchangeOptions};
+use crate::history::Past;
 use crate::matching::Routing;
 use crate::queue::Mailbox;
 use crate::reply::{Addresses, Promises};
@@ -36,6 +37,11 @@ pub(crate) struct Namespace {
     pub(crate) turned_away: AtomicU64,
     /// How many duplicates its queues and exchanges have dropped.
     pub(crate) duplicates: AtomicU64,
+    /// How many publishes had nowhere to go, without `mandatory` and with it.
+    pub(crate) unroutable_dropped: AtomicU64,
+    pub(crate) unroutable_returned: AtomicU64,
+    /// It is locked before the topology.
+    pub(crate) past: Mutex<Past>,
     pub(crate) review_timer: u64,
     pub(crate) forget_timer: u64,
 }
@@ -54,6 +60,9 @@ impl Namespace {
             letters_wait: AtomicBool::new(false),
             turned_away: AtomicU64::new(0),
             duplicates: AtomicU64::new(0),
+            unroutable_dropped: AtomicU64::new(0),
+            unroutable_returned: AtomicU64::new(0),
+            past: Mutex::default(),
             review_timer: next_id(),
             forget_timer: next_id(),
         })

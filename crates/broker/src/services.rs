@@ -5,14 +5,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use wardmq_access::{Access, Actor, Lapsed, SubjectId};
 use wardmq_message_store::{Pressure, Store};
 
 use crate::account::Accounts;
+use crate::activity::AllCounts;
 use crate::clock::BrokerTime;
 use crate::globals::Globals;
+use crate::history::Progress;
 use crate::memory::Memory;
 use crate::namespace::Namespace;
 use crate::queue::{Queue, QueueSpec, QueueType};
@@ -32,6 +34,8 @@ pub(crate) struct Services {
     pub(crate) accounts: Arc<Accounts>,
     pub(crate) memory: Memory,
     pub(crate) globals: Globals,
+    pub(crate) activity: AllCounts,
+    pub(crate) sampling: Arc<Mutex<Progress>>,
     /// Told of each edit to a namespace that has parameters, or has just lost its last.
     pub(crate) links_may_change: watch::Sender<()>,
     pub(crate) stopping: AtomicBool,
@@ -63,6 +67,8 @@ impl Services {
             queue_counts: Tally::default(),
             accounts: Arc::default(),
             globals: Globals::default(),
+            activity: AllCounts::default(),
+            sampling: Arc::default(),
             links_may_change: watch::Sender::default(),
             stopping: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),

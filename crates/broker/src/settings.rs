@@ -32,6 +32,8 @@ pub struct Settings {
     /// Publishers are held back while the process has more resident memory than this, in bytes.
     /// `None` means 60% of what the machine or the container has.
     pub memory_watermark: Option<u64>,
+    /// The time between two samples of the history, which keeps 360.
+    pub history_interval: Duration,
     /// Told when a route is suspended or live again.
     pub observer: Option<Arc<dyn RouteObserver>>,
 }
@@ -56,6 +58,7 @@ impl Default for Settings {
             max_topology_size: usize::try_from(4_u64 << 30).unwrap_or(usize::MAX),
             consumer_timeout: Some(Duration::from_secs(30 * 60)),
             memory_watermark: None,
+            history_interval: Duration::from_secs(10),
             observer: None,
         }
     }

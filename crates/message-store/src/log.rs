@@ -78,6 +78,8 @@ pub(crate) struct State {
     pub bodies_listed: u64,
     pub activity: Activity,
     pub share: Share,
+    /// The number after that of the record whose stamp was last read, and that stamp.
+    pub stamped: (u64, u64),
 }
 
 impl State {
@@ -183,6 +185,24 @@ impl Log {
     pub fn bounds(&self) -> Range<u64> {
         let ledger = &self.lock().ledger;
         ledger.live.first().map_or(ledger.next, |live| live.start)..ledger.next
+    }
+
+    /// What `stamp_of` makes of its oldest record, in any state. That is remembered while the record is the oldest, so
+    /// `stamp_of` must always be the same. Asking is no use of the log: one that is at rest stays so.
+    pub fn oldest_stamp(&self, stamp_of: impl FnOnce(&[u8]) -> u64) -> Result<Option<u64>, Error> {
+        let (state, shared) = (&mut *self.lock(), &*self.0.shared);
+        let Some(seq) = state.ledger.live.first().map(|live| live.start) else { return Ok(None) };
+        if state.stamped.0 != seq + 1 {
+            if shared.signals.is_raised(Flag::Closed) {
+                return Err(Error::Closed);
+            }
+            let run = state.storage.slice(seq..seq + 1, 0, shared);
+            if !state.activity.active {
+                state.storage.shrink();
+            }
+            state.stamped = (seq + 1, stamp_of(run?.records().next().unwrap_or_default()));
+        }
+        Ok(Some(state.stamped.1))
     }
 
     /// Whether the record is there, in any state.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use wardmq_broker::{DIRECT_REPLY_TO, Outcome, Settlement, Subscription, consumer_priority, random_name, refuse};
+use wardmq_broker::{
+    DIRECT_REPLY_TO, Event, Outcome, Settlement, Subscription, consumer_priority, random_name, refuse,
+};
 use wardmq_protocol::methods::AMQPClass;
 use wardmq_protocol::methods::basic::{self, AMQPMethod};
 use wardmq_protocol::write::{self, Content};
@@ -128,6 +130,7 @@ impl Session {
             write::get_ok(self.out.bytes(), id, frame_max, tag, redelivered, count(remaining), content);
         };
         let Some(handed_out) = self.client.get(&self.client.queue(&name)?, get.no_ack, write)? else {
+            self.client.count(Event::FetchedNothing, 1);
             return Ok(false);
         };
         channel.last_tag = tag;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use wardmq_broker::{ChannelWindow, Consumer, Outcome, ReplyAddress, Settings, Settlement};
+use wardmq_broker::{ChannelWindow, Consumer, Event, Outcome, ReplyAddress, Settings, Settlement};
 use wardmq_protocol::{ChannelId, Refusal, ReplyCode};
 
 use super::Session;
@@ -47,6 +47,7 @@ pub(super) struct Channel {
     pub(super) last_declared: Option<Arc<str>>,
     /// It is being closed because a delivery was not acknowledged in time.
     pub(super) has_timed_out: bool,
+    pub(super) has_published: bool,
 }
 
 pub(super) enum Mode {
@@ -74,6 +75,7 @@ impl Channel {
             last_offered: None,
             last_declared: None,
             has_timed_out: false,
+            has_published: false,
         }
     }
 
@@ -102,6 +104,7 @@ impl Session {
         let broker = &self.shared.broker;
         self.shared.connections.count_channel(self.client.actor(), broker.access())?;
         self.channels.open.insert(id, Channel::new(id, broker.settings()));
+        self.client.count(Event::ChannelOpened, 1);
         self.publish_channel_count();
         Ok(())
     }
@@ -115,6 +118,8 @@ impl Session {
         for id in ids {
             let Some(mut channel) = self.channels.open.remove(id) else { continue };
             self.shared.connections.forget_channel(self.client.actor());
+            self.client.count(Event::ChannelClosed, 1);
+            self.client.count(Event::PublisherLeft, channel.has_published.into());
             channel.roll_back(&mut self.channels.transaction_bytes);
             messages.extend(channel.unacked.take_all().map(|span| span.held));
             has_timed_out |= channel.has_timed_out;

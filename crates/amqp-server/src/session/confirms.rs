@@ -30,6 +30,12 @@ impl Confirms {
         }
     }
 
+    /// How many publishes the open batch has.
+    #[inline]
+    pub(super) fn in_batch(&self) -> u64 {
+        self.open.iter().map(|(_, tags)| tags.end() - tags.start() + 1).sum()
+    }
+
     /// Only the last message of a batch can have been turned away; `last_is_confirmed` says if it is one of these.
     pub(super) fn close_batch(&mut self, committed: Committed, last_is_confirmed: bool) {
         let lsn = committed.lsn;
@@ -48,7 +54,9 @@ impl Confirms {
         self.waiting.front().map(|confirm| confirm.lsn)
     }
 
-    pub(super) fn send_committed(&mut self, committed: Lsn, out: &mut Vec<u8>) {
+    /// Returns how many publishes it has accepted.
+    pub(super) fn send_committed(&mut self, committed: Lsn, out: &mut Vec<u8>) -> u64 {
+        let mut count = 0;
         while let Some(Confirm { channel, tags, accepted, .. }) =
             self.waiting.pop_front_if(|next| next.lsn <= committed)
         {
@@ -62,7 +70,9 @@ impl Confirms {
                 true => write::ack(out, channel, last, first < last),
                 false => write::nack(out, channel, last, first < last),
             }
+            count += if accepted { last - first + 1 } else { 0 };
         }
+        count
     }
 
     pub(super) fn waiting_on(&self, channel: ChannelId) -> u64 {

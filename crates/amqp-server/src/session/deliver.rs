@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wardmq_broker::{Consumer, Dealt, Parcel, refuse};
+use wardmq_broker::{Consumer, Dealt, Event, Parcel, refuse};
 use wardmq_message_store::Run;
 use wardmq_protocol::methods::{AMQPClass, basic};
 use wardmq_protocol::write::{self};
@@ -71,6 +71,7 @@ impl Session {
                 let (out, tag) = (self.out.bytes(), consumer.tag.as_bytes());
                 write::deliver(out, id, self.capabilities.frame_max, tag, *last_tag, false, content);
             });
+            self.client.count(Event::DeliveredAutoAck, run.count().into());
             self.out.stream(run.body(), id, self.capabilities.frame_max);
         }
     }

@@ -1,6 +1,6 @@
 //! Reading a client's frames. Publishes and acks gather into a batch; anything else ends it.
 
-use wardmq_broker::{Backpressure, Broker, Outcome, OwnedPublish, Publishing, Staged, Terms, refuse};
+use wardmq_broker::{Backpressure, Broker, Event as Counted, Outcome, OwnedPublish, Publishing, Staged, Terms, refuse};
 use wardmq_message_store::Body;
 use wardmq_protocol::methods::{AMQPClass, channel, confirm};
 use wardmq_protocol::write::{self, Content};
@@ -139,6 +139,10 @@ impl Gathering<'_, '_> {
             Ok(staged) => staged,
             Err(refusal) => return fault(refusal),
         };
+        if !channel.has_published {
+            channel.has_published = true;
+            self.batch.client().count(Counted::PublisherCame, 1);
+        }
         if staged == Staged::Unroutable && terms != Terms::Pending {
             send_back(self.out.bytes(), id, self.frame_max, publish);
         }
@@ -205,6 +209,7 @@ impl Session {
             _ => gathering.gather(wire, input),
         };
         *cost += batch.cost() + usize::from(matches!(interruption, Interruption::Method(..))) * METHOD_COST;
+        self.client.count(Counted::ConfirmAsked, self.channels.confirms.in_batch());
         self.channels.confirms.close_batch(batch.commit(), matches!(interruption, Interruption::BatchDue(true)));
         Some(interruption)
     }

@@ -24,7 +24,7 @@ use std::time::SystemTime;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use wardmq_broker::{Broker, Client, Consumer, Mailbox, OwnedPublish, Parcel, Publisher, Shortage, refuse};
+use wardmq_broker::{Broker, Client, Consumer, Event, Mailbox, OwnedPublish, Parcel, Publisher, Shortage, refuse};
 use wardmq_message_store::Lsn;
 use wardmq_protocol::methods::{AMQPClass, connection};
 use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal, ReplyCode, write};
@@ -117,6 +117,7 @@ impl Session {
         }));
         shared.connections.join(&link, shared.broker.access())?;
         client.watch_rights();
+        client.count(Event::ConnectionOpened, 1);
         let mut session = Self {
             shared: Arc::clone(shared),
             client,
@@ -228,7 +229,8 @@ impl Session {
     }
 
     fn send_confirms(&mut self) {
-        self.channels.confirms.send_committed(self.shared.broker.store().committed(), self.out.bytes());
+        let accepted = self.channels.confirms.send_committed(self.shared.broker.store().committed(), self.out.bytes());
+        self.client.count(Event::Confirmed, accepted);
     }
 
     fn send_if_synced(&mut self, wire: &Wire) {
@@ -281,6 +283,7 @@ impl Session {
         self.channels.intake = None;
         self.client.begin_leaving();
         self.shared.connections.leave(&self.link);
+        self.client.count(Event::ConnectionClosed, 1);
     }
 }
 

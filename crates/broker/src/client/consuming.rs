@@ -11,6 +11,7 @@ use wardmq_protocol::{Properties, Refusal, Table, Value};
 
 use super::settling::{Held, Via};
 use super::{Client, QueueRef};
+use crate::activity::Event;
 use crate::arguments::Arguments;
 use crate::edit::Edit;
 use crate::message::Envelope;
@@ -106,9 +107,17 @@ impl Client {
     ) -> HandedOut {
         let (Dealt { level, taken }, queue, now) = (dealt, via.queue(), self.services.clock.now());
         let count = u64::from(taken.run.count());
-        queue.count(if matches!(via, Via::Get(_)) { Step::Fetched } else { Step::Delivered }, count, now);
+        let (step, event) = match (&via, no_ack) {
+            (Via::Consumer(_), false) => (Step::Delivered, Event::DeliveredManualAck),
+            (Via::Consumer(_), true) => (Step::Delivered, Event::DeliveredAutoAck),
+            (Via::Get(_), false) => (Step::Fetched, Event::FetchedManualAck),
+            (Via::Get(_), true) => (Step::Fetched, Event::FetchedAutoAck),
+        };
+        queue.count(step, count, now);
+        self.count(event, count);
         if taken.redelivered {
             queue.count(Step::Redelivered, count, now);
+            self.count(Event::Redelivered, count);
         }
         let written = self.show(queue, taken, write);
         let body = taken.run.body().cloned();

@@ -7,6 +7,7 @@ use wardmq_message_store::Lsn;
 use wardmq_protocol::Refusal;
 
 use super::{Client, QueueRef};
+use crate::activity::Event;
 use crate::binding::{Asker, BindingName, BindingRight, Feed};
 use crate::declaration::{BindingSpec, Declaration, QueueOptions};
 use crate::edit::Edit;
@@ -68,6 +69,7 @@ impl Client {
         options: &QueueOptions,
         repeat: Repeat,
     ) -> Result<DeclaredQueue, Refusal> {
+        self.count(Event::QueueDeclared, 1);
         let spec = QueueSpec { server_named: name.is_none(), ..options.spec(self.id) };
         let name = name.map_or_else(|| random_name("amq.gen-"), |name| Ok(name.to_owned()))?;
         let spec =

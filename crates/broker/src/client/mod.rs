@@ -36,6 +36,7 @@ pub use self::publishing::Publishing;
 pub use self::removing::Removed;
 pub use self::replies::ReplyAddress;
 pub use self::settling::{Held, Settlement};
+use crate::activity::{Counts, Event};
 use crate::edit::Edit;
 use crate::error::Error;
 use crate::memory::Charge;
@@ -65,6 +66,7 @@ pub struct Client {
     only_queue: Option<String>,
     unsynced: Lsn,
     dead_letter_steps: AtomicUsize,
+    counts: Arc<Counts>,
 }
 
 /// A queue as it was found, for a [`Permit`].
@@ -101,10 +103,13 @@ fn check_open(services: &Services, actor: &Actor, name: &str) -> Result<Permit<o
 impl Client {
     pub(crate) fn open(services: &Arc<Services>, actor: Actor, namespace: &str) -> Result<Self, Refusal> {
         let name = check_open(services, &actor, namespace)?.into_target();
+        let namespace = services.namespace(&name).ok_or_else(|| refuse::namespace_deleted(&name))?;
+        let id = services.next_id();
         Ok(Self {
             services: Arc::clone(services),
-            namespace: services.namespace(&name).ok_or_else(|| refuse::namespace_deleted(&name))?,
-            id: services.next_id(),
+            namespace,
+            id,
+            counts: services.activity.join(id),
             actor,
             mailbox: Arc::new(Mailbox::new(&services.memory.in_flight)),
             consumers: Mutex::default(),
@@ -135,6 +140,12 @@ impl Client {
     /// No other client has it while the broker is open.
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// Adds to the broker's [`Activity`](crate::Activity).
+    #[inline]
+    pub fn count(&self, event: Event, count: u64) {
+        self.counts.add(event, count);
     }
 
     /// Who it acts as.
@@ -289,6 +300,7 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         self.leave();
+        self.services.activity.leave(self.id);
     }
 }
 

@@ -10,6 +10,7 @@ use wardmq_protocol::{Publish, Refusal, ReplyCode};
 use super::Client;
 use super::replies::ReplyAddress;
 use super::settling::Settlement;
+use crate::activity::Event;
 use crate::names::check_short;
 use crate::queue::{Followup, Letter, Outcome, ParkedLetter, Queue, Reason};
 use crate::refuse;
@@ -63,6 +64,11 @@ impl Publishing<'_> {
         Ok(outcome)
     }
 
+    /// Whose batch it is, for [counting](Client::count).
+    pub fn client(&self) -> &Client {
+        self.client
+    }
+
     fn why_over_quota(&self) -> String {
         self.publisher.why_over_quota(self.client.origin(&self.topology, None, self.now))
     }
@@ -89,6 +95,10 @@ impl Publishing<'_> {
         let (client @ Client { services, namespace, .. }, mut followup) = (self.client, Followup::default());
         let router = Router { services, namespace, topology: &self.topology };
         let mut committed = self.publisher.batch.commit(router, self.now, when_full, &mut followup, also);
+        if !committed.met_full_queue || when_full == WhenFull::TurnAway {
+            self.publisher.receipts().book(router, &client.counts);
+            client.count(Event::Routed, committed.routed);
+        }
         committed.met_full_queue |= self.publisher.met_quota();
         drop(self);
         client.follow_up(followup);
@@ -100,6 +110,7 @@ impl Drop for Publishing<'_> {
     /// A batch names queues by slot, which means nothing once the topology is unlocked.
     fn drop(&mut self) {
         self.publisher.batch.clear();
+        self.publisher.receipts().clear();
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Client;
+use crate::activity::Event;
 use crate::clock::millis;
 use crate::meter::Step;
 use crate::queue::{Consumer, Followup, Outcome, Queue};
@@ -129,6 +130,7 @@ impl Client {
                 locked.queue.unacked.fetch_sub(held.count(), Relaxed);
                 if *outcome == Outcome::Acked {
                     locked.queue.count(Step::Acked, held.count(), now);
+                    self.count(Event::Acked, held.count());
                 }
                 if let Via::Consumer(consumer) = &held.via {
                     locked.resume(consumer.id, held.count());

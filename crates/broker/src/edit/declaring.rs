@@ -8,6 +8,7 @@ use wardmq_message_store::Txn;
 use wardmq_protocol::{Refusal, ReplyCode};
 
 use super::{Edit, sole};
+use crate::activity::Event;
 use crate::controls::{Controls, NamedRoute};
 use crate::dedup::KeyMemory;
 use crate::exchange::ExchangeOptions;
@@ -62,6 +63,7 @@ impl Edit<'_> {
         };
         let queue = QueueOrExchange::Queue(self.insert_queue(new));
         self.welcome(&queue, actor, txn);
+        services.activity.count(Event::QueueCreated);
         Ok(queue)
     }
 

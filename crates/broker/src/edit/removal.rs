@@ -7,6 +7,7 @@ use wardmq_access::{Permit, op};
 use wardmq_protocol::Refusal;
 
 use super::{Change, Edit};
+use crate::activity::Event;
 use crate::binding::{Binding, UnbindRight};
 use crate::controls::Reach;
 use crate::exchange::Exchange;
@@ -74,6 +75,7 @@ impl Edit<'_> {
         drop(locked);
         self.namespace.reply_promises.note_revocations(&queue.name, queue.controls.acl.load_full());
         self.services.timers.disarm(queue.id);
+        self.services.activity.count(Event::QueueDeleted);
         if let Some(creator) = &queue.creator {
             self.services.queue_counts.give_back(creator);
         }

@@ -12,10 +12,11 @@ use wardmq_message_store::{Log, Pressure};
 use wardmq_protocol::{ChannelId, Table};
 
 pub use self::links::Federated;
+use crate::activity::Activity;
 use crate::broker::Broker;
 use crate::clock::millis;
 use crate::memory::{self, MemoryUse};
-use crate::meter::Traffic;
+use crate::meter::{Inflow, Losses, Traffic};
 use crate::queue::{QueueType, Wait};
 use crate::resource::{QueueOrExchange, ResourceRef};
 
@@ -63,6 +64,8 @@ pub struct QueueInfo {
     pub delivery_limit: Option<u64>,
     /// Its flows.
     pub traffic: Traffic,
+    /// What has left it unacknowledged since the broker started.
+    pub losses: Losses,
 }
 
 impl QueueInfo {
@@ -95,6 +98,8 @@ pub struct ExchangeInfo {
     pub policy: Option<String>,
     /// How many duplicates it has dropped since the broker started.
     pub duplicates: u64,
+    /// What clients have published to it since then.
+    pub inflow: Inflow,
 }
 
 /// A reader whose place a stream remembers.
@@ -153,6 +158,12 @@ pub struct Totals {
     pub ready: u64,
     /// Messages that were delivered and are not acknowledged.
     pub unacked: u64,
+    /// The size of the ready messages' bodies.
+    pub ready_bytes: u64,
+    /// Publishes that had nowhere to go, since the broker started.
+    pub unroutable_dropped: u64,
+    /// The same with `mandatory`.
+    pub unroutable_returned: u64,
     /// Messages that have met a suspended route since the broker started.
     pub turned_away: u64,
     /// Messages that wait for a delayed retry.
@@ -219,6 +230,7 @@ impl Broker {
             operator_policy: locked.config.operator_policy.as_deref().map(String::from),
             delivery_limit: locked.config.delivery_limit,
             traffic: queue.meters.read(now),
+            losses: locked.losses(),
         })
     }
 
@@ -237,6 +249,7 @@ impl Broker {
             arguments: exchange.spec.arguments.clone(),
             policy: exchange.controls.policy.lock().governed_by.as_deref().filter(|_| !is_suspended).map(String::from),
             duplicates: exchange.keys.lock().duplicates(),
+            inflow: exchange.inflow.read(),
         })
     }
 
@@ -294,6 +307,9 @@ impl Broker {
             duplicates: namespace.duplicates.load(Relaxed),
             ready: queues.iter().map(|queue| queue.ready()).sum(),
             unacked: queues.iter().map(|queue| queue.unacked()).sum(),
+            ready_bytes: queues.iter().map(|queue| queue.ready_bytes()).sum(),
+            unroutable_dropped: namespace.unroutable_dropped.load(Relaxed),
+            unroutable_returned: namespace.unroutable_returned.load(Relaxed),
             turned_away: namespace.turned_away.load(Relaxed),
             traffic: namespace.read().meters.read(now),
         }
@@ -303,6 +319,11 @@ impl Broker {
     pub fn traffic(&self, namespace: &str) -> Traffic {
         let namespace = self.services.namespace(namespace);
         namespace.map(|namespace| namespace.read().meters.read(self.services.clock.now())).unwrap_or_default()
+    }
+
+    /// What clients have done in all namespaces, deleted ones included.
+    pub fn activity(&self) -> Activity {
+        self.services.activity.read()
     }
 
     /// Whether publishers are held back, and why.

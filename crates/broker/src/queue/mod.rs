@@ -53,10 +53,11 @@ pub use self::window::ChannelWindow;
 use crate::controls::Controls;
 use crate::dedup::KeyMemory;
 use crate::message::Traits;
-use crate::meter::{Meters, Step};
+use crate::meter::{Losses, Meters, Step};
 use crate::refuse;
 use crate::refuse::describe;
 use crate::side_log::SideLog;
+use crate::stirring::{Listed, Stirred};
 
 /// A queue that exists, or existed.
 pub struct Queue {
@@ -78,6 +79,8 @@ pub struct Queue {
     pub(crate) unacked: AtomicU64,
     pub(crate) meters: Meters,
     pub(crate) namespace_meters: Arc<Meters>,
+    pub(crate) listed: Listed,
+    pub(crate) stirred: Arc<Stirred>,
 }
 
 /// What changes to queues have left to do. It is done once all locks are released.
@@ -118,6 +121,8 @@ pub(crate) struct State {
     /// Dispatch waits for the timer. Trying sooner would give back a channel's window, which asks for another try.
     is_stalled: bool,
     outbox: Outbox,
+    /// Few queues ever have any.
+    losses: Option<Box<Losses>>,
     pub(crate) keys: KeyMemory,
     pub(crate) retries: Option<Box<Retries>>,
     groups: Option<Box<Groups>>,
@@ -172,6 +177,13 @@ impl Queue {
     pub(crate) fn count(&self, step: Step, count: u64, now: u64) {
         self.meters.add(step, count, now);
         self.namespace_meters.add(step, count, now);
+        self.stir();
+    }
+
+    /// Has the history look at it.
+    #[inline]
+    pub(crate) fn stir(&self) {
+        self.listed.ensure(&self.stirred, self.slot);
     }
 
     #[inline]
@@ -217,6 +229,7 @@ impl Locked<'_> {
         let count = self.queue.lanes.iter().map(|lane| txn.purge(lane)).sum();
         self.state.outbox.purge(&mut txn, &self.queue.lanes);
         let lsn = txn.commit();
+        self.queue.stir();
         self.state.groups.iter_mut().for_each(|groups| groups.note_purge(&self.queue.lanes));
         self.state.next_expiry = None;
         (count, lsn)
@@ -230,6 +243,14 @@ impl Locked<'_> {
     /// The messages that no consumer holds: those that are ready or delayed, and dead letters.
     pub(crate) fn waiting(&self) -> u64 {
         self.queue.ready() + self.delayed().0 + self.state.outbox.waiting()
+    }
+
+    pub(crate) fn losses(&self) -> Losses {
+        self.state.losses.as_deref().copied().unwrap_or_default()
+    }
+
+    pub(crate) fn losses_mut(&mut self) -> &mut Losses {
+        self.state.losses.get_or_insert_default()
     }
 
     pub(crate) fn keys(&mut self) -> &mut KeyMemory {
@@ -312,6 +333,7 @@ impl Locked<'_> {
 
     /// Messages that did not fit, under `reject-publish` or `reject-publish-dlx`.
     pub(crate) fn turn_away(&mut self, run: &Run) {
+        self.losses_mut().refused += u64::from(run.count());
         if self.config.overflow == Overflow::RejectPublishDlx && self.queue.controls.route.load().is_some() {
             self.state.outbox.push_turned_away(run.clone());
         }
@@ -381,6 +403,7 @@ impl Locked<'_> {
 
     /// Brings the queue up to date after any change. The caller must hold no open [`Txn`].
     pub(crate) fn advance(&mut self, followup: &mut Followup) {
+        self.queue.stir();
         if self.state.deleted {
             return;
         } else if self.state.stream.is_some() {

@@ -70,7 +70,12 @@ impl Locked<'_> {
     /// Dead letters stay taken until they are safe in their target, so a crash in between loses none.
     pub(super) fn bury(&mut self, txn: &mut Txn, level: u8, seqs: Range<u64>, run: Option<Run>, reason: Reason) {
         self.note_gone(level, seqs.clone());
+        let count = seqs.end - seqs.start;
+        if reason == Reason::Expired {
+            self.losses_mut().expired += count;
+        }
         if self.queue.controls.route.load().is_none() || self.state.deleted {
+            self.losses_mut().dropped += count;
             txn.settle(self.queue.lane(level), seqs);
         } else {
             self.state.outbox.push(Dead { reason, level, seqs, run });

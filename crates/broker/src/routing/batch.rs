@@ -73,6 +73,8 @@ pub struct Committed {
     pub lsn: Lsn,
     /// Whether a full queue or a quota refused the last of them.
     pub met_full_queue: bool,
+    /// Each message counts once for each queue that it was routed to.
+    pub(crate) routed: u64,
 }
 
 impl Batch {
@@ -248,14 +250,17 @@ impl Batch {
         let met_full_queue = !self.turned_away.is_empty();
         if met_full_queue && when_full == WhenFull::CommitNothing {
             self.clear();
-            return Committed { lsn: Lsn::default(), met_full_queue };
+            return Committed { met_full_queue, ..Committed::default() };
         }
 
         let mut txn = services.store.begin();
-        let mut start = Mark::default();
+        let (mut start, mut routed) = (Mark::default(), 0);
         for (group, run) in self.groups.iter().zip(run.iter().cycle()) {
             let messages = run.slice(std::mem::replace(&mut start, group.end), group.end).with_body(group.body.clone());
             for index in group.destinations.clone() {
+                if matches!(self.destinations[index], Destination::Queue(_) | Destination::Reply(_)) {
+                    routed += u64::from(messages.count());
+                }
                 match self.destinations[index] {
                     _ if group.is_sifted && self.repeated.binary_search(&index).is_ok() => {}
                     Destination::Keys(_) => {}
@@ -295,7 +300,7 @@ impl Batch {
             }
         }
         self.clear();
-        Committed { lsn, met_full_queue }
+        Committed { lsn, met_full_queue, routed }
     }
 
     fn position(&self, slot: u32) -> usize {

@@ -91,6 +91,8 @@ fn send_on(
 
     let mut locked = queue.lock(&services.store, now);
     locked.outbox().in_hand = false;
+    locked.losses_mut().dead_lettered += post.sent;
+    locked.losses_mut().dropped += post.dropped;
     match staged {
         Ok(()) if turn.is_over() => locked.wake_at(now, followup),
         // The queue may have been waiting for these letters to leave.

@@ -12,6 +12,7 @@ mod permits;
 mod post;
 mod prepare;
 mod publisher;
+mod receipts;
 mod relocation;
 mod router;
 mod sieve;

@@ -45,6 +45,14 @@ pub(super) enum Stopped {
     Unreadable(Error),
 }
 
+/// What has become of a letter.
+#[derive(Clone, Copy)]
+enum Fate {
+    Sent,
+    Parked,
+    Dropped,
+}
+
 pub(super) struct Post<'a> {
     router: Router<'a>,
     queue: &'a Arc<Queue>,
@@ -60,13 +68,30 @@ pub(super) struct Post<'a> {
     sources: Vec<(Log, Range<u64>)>,
     properties: Vec<u8>,
     found: Vec<Destination>,
+    /// How many letters have found a target, and how many are gone for want of one.
+    pub(super) sent: u64,
+    pub(super) dropped: u64,
 }
 
 impl<'a> Post<'a> {
     pub(super) fn new(router: Router<'a>, queue: &'a Arc<Queue>, route: Option<&'a NamedRoute>, now: u64) -> Self {
-        let (batch, doubtful, parked, sources, properties, found) = Default::default();
+        let (batch, doubtful, parked, sources, properties, found, sent, dropped) = Default::default();
         let at_least_once = queue.config.load().at_least_once;
-        Self { router, queue, route, now, at_least_once, batch, doubtful, parked, sources, properties, found }
+        Self {
+            router,
+            queue,
+            route,
+            now,
+            at_least_once,
+            batch,
+            doubtful,
+            parked,
+            sources,
+            properties,
+            found,
+            sent,
+            dropped,
+        }
     }
 
     /// Takes letters from the outbox for as long as the turn lasts.
@@ -79,7 +104,8 @@ impl<'a> Post<'a> {
             let (mut sent, mut outcome) = (0, Ok(()));
             for letter in bundle.letters() {
                 let source = bundle.source.as_ref().map(|(log, first)| (log, first + u64::from(sent)));
-                outcome = letter.map_or(Ok(()), |it| self.stage(it, turn)).and_then(|()| self.let_go(source, followup));
+                let staged = letter.map_or(Ok(Fate::Dropped), |letter| self.stage(letter, turn));
+                outcome = staged.and_then(|fate| self.let_go(source, followup).map(|()| self.count(fate)));
                 if outcome.is_err() {
                     break;
                 }
@@ -94,6 +120,14 @@ impl<'a> Post<'a> {
             }
         }
         Ok(())
+    }
+
+    fn count(&mut self, fate: Fate) {
+        match fate {
+            Fate::Sent => self.sent += 1,
+            Fate::Dropped => self.dropped += 1,
+            Fate::Parked => {}
+        }
     }
 
     fn spend_on_read(&self, bundle: &Bundle, turn: &mut Turn) {
@@ -120,23 +154,25 @@ impl<'a> Post<'a> {
         Ok(())
     }
 
-    fn stage(&mut self, letter: Letter, turn: &mut Turn) -> Result<(), Stopped> {
+    fn stage(&mut self, letter: Letter, turn: &mut Turn) -> Result<Fate, Stopped> {
         if lacks_room_for(&self.router.services.store, self.queue.lane(0), letter.record, letter.body) {
             return Err(Stopped::NoRoom);
         }
         let before = self.batch.cost();
-        let is_parked = match self.route_letter(letter, turn) {
-            Ok(true) => false,
+        let fate = match self.route_letter(letter, turn) {
+            Ok(true) if self.found.is_empty() => Fate::Dropped,
+            Ok(true) => Fate::Sent,
             Ok(false) => return Err(Stopped::NoRoom),
             // As in RabbitMQ, a target that does not exist takes nothing.
-            Err(Closed::Missing) => letter.was_refused || self.at_least_once,
-            Err(Closed::Suspended) => true,
+            Err(Closed::Missing) if !letter.was_refused && !self.at_least_once => Fate::Dropped,
+            Err(Closed::Missing | Closed::Suspended) => Fate::Parked,
             Err(Closed::TooManySteps) => {
                 let Queue { namespace, name, .. } = &**self.queue;
                 tracing::warn!(?namespace, queue = ?name, "a dead letter waits: its routing takes too many steps");
-                true
+                Fate::Parked
             }
         };
+        let is_parked = matches!(fate, Fate::Parked);
         if is_parked {
             self.parked.push(Letter { was_refused: true, ..letter }.to_parked(&self.router.services.store, self.queue));
         }
@@ -144,7 +180,7 @@ impl<'a> Post<'a> {
             self.properties.len() + letter.record.len(),
             self.batch.cost() - before + usize::from(is_parked),
         );
-        Ok(())
+        Ok(fate)
     }
 
     /// Returns whether its targets have room. What cannot be parsed counts as suspended, so that it is kept.

@@ -8,6 +8,7 @@ use super::admission::{Admission, Hold, Staged, Terms};
 use super::batch::Batch;
 use super::permits::Permits;
 use super::prepare::{Prepared, Scratch};
+use super::receipts::Receipts;
 use super::router::{Attempt, Destination, Router, Walked, each_once};
 use crate::message::{Envelope, Routable, Traits};
 use crate::refuse;
@@ -48,6 +49,7 @@ pub struct Publisher {
 struct Routes {
     permits: Permits,
     admission: Admission,
+    receipts: Receipts,
     found: Vec<Destination>,
     /// Whether `found` also holds for the next message with this exchange and key.
     reusable: bool,
@@ -71,7 +73,7 @@ impl Publisher {
         let prepared = self.scratch.prepare(origin, publish)?;
         let attempt = if self.is_retry || terms == Terms::Pending { Attempt::Trial } else { Attempt::Real };
         self.routes.find(origin, &prepared, attempt, &mut self.batch)?;
-        let Routes { admission, found, .. } = &mut self.routes;
+        let Routes { admission, found, receipts, .. } = &mut self.routes;
         if prepared.message.properties.len() > MAX_STREAM_PROPERTIES {
             refuse_streams(origin.router, found)?;
         }
@@ -81,7 +83,14 @@ impl Publisher {
                 .decide(origin.router.services, origin.actor, &prepared.message, terms, found)
                 .unwrap_or(staged);
         }
-        if found.is_empty() || staged == Staged::Held || terms == Terms::Pending {
+        if staged == Staged::Held || terms == Terms::Pending {
+            return Ok(staged);
+        }
+        receipts.note(publish.body.len());
+        if found.is_empty() {
+            if staged == Staged::Unroutable {
+                receipts.note_unroutable(publish.mandatory);
+            }
             return Ok(staged);
         }
         let Prepared { message, properties, .. } = &prepared;
@@ -90,6 +99,12 @@ impl Publisher {
             self.batch.note_refusal();
         }
         Ok(staged)
+    }
+
+    /// What the batch has taken in.
+    #[inline]
+    pub(crate) fn receipts(&mut self) -> &mut Receipts {
+        &mut self.routes.receipts
     }
 
     /// To how many places the message that was staged last goes.
@@ -116,6 +131,7 @@ impl Publisher {
     pub fn shrink(&mut self) {
         self.batch = Batch::default();
         self.scratch = Scratch::default();
+        self.routes.receipts = Receipts::default();
         self.routes.admission.shrink();
     }
 }
@@ -180,6 +196,7 @@ impl Routes {
     fn find_queues(&mut self, origin: Origin, message: &Routable, batch: &mut Batch) -> Result<bool, Refusal> {
         let Router { services, namespace, topology } = origin.router;
         let mut keys_decide = true;
+        self.receipts.turn_to(None);
         for &key in message.keys {
             if key.starts_with(DIRECT_PREFIX.as_bytes()) {
                 keys_decide = false;
@@ -217,6 +234,7 @@ impl Routes {
         if exchange.spec.internal {
             return Err(refuse::forbidden(format_args!("cannot publish to internal {}", describe(exchange))));
         }
+        self.receipts.turn_to(Some(exchange.slot));
         origin.router.publish(permit, message, attempt, &mut self.found)
     }
 }

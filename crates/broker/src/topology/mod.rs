@@ -25,19 +25,24 @@ use crate::dedup::{Deduplication, KeyMemory};
 use crate::exchange::{Delay, Exchange, ExchangeOptions};
 use crate::matching::{Routing, RoutingTable};
 use crate::memory::Charge;
-use crate::meter::Meters;
+use crate::meter::{InflowMeter, Meters};
 use crate::parameter::Parameter;
 use crate::policy::ResourcePolicy;
 use crate::queue::{Lanes, Queue, QueueConfig, QueueSpec, State};
 use crate::quota::Tally;
 use crate::resource::QueueOrExchange;
 use crate::sparse::shrink_if_sparse;
+use crate::stirring::{Listed, Stirred};
 
 #[derive(Default)]
 pub(crate) struct Topology {
     pub(crate) namespace: Arc<str>,
     /// The flows through all its queues.
     pub(crate) meters: Arc<Meters>,
+    /// What is published to the default exchange.
+    pub(crate) default_inflow: InflowMeter,
+    pub(crate) stirred_queues: Arc<Stirred>,
+    pub(crate) stirred_exchanges: Stirred,
     /// Covers every stored change so far. A declare that finds its work done waits for this.
     pub(crate) stored_at: Lsn,
     pub(crate) accounting: Accounting,
@@ -126,6 +131,15 @@ impl Topology {
     pub(crate) fn exchange_at(&self, slot: u32) -> (&Arc<Exchange>, &RoutingTable<Arc<Binding>>) {
         let (exchange, table) = &self.exchanges[slot as usize];
         (exchange, table)
+    }
+
+    /// What is in a slot that was noted earlier.
+    pub(crate) fn queue_in(&self, slot: u32) -> Option<QueueOrExchange> {
+        self.queues.get(slot as usize).cloned().map(QueueOrExchange::Queue)
+    }
+
+    pub(crate) fn exchange_in(&self, slot: u32) -> Option<QueueOrExchange> {
+        self.exchanges.get(slot as usize).map(|(exchange, _)| QueueOrExchange::Exchange(Arc::clone(exchange)))
     }
 
     pub(crate) fn has_queue(&self, queue: &Queue) -> bool {
@@ -241,9 +255,12 @@ impl Topology {
             creator: new.creator,
             controls: new.controls,
             namespace_meters: Arc::clone(&self.meters),
+            listed: Listed::default(),
+            stirred: Arc::clone(&self.stirred_queues),
             lanes: new.lanes,
             state: Mutex::new(new.state),
         });
+        queue.stir();
         self.queue_slots.insert(Arc::clone(&queue.name), queue.slot);
         self.load += Load::of(&QueueOrExchange::Queue(Arc::clone(&queue)));
         self.accounting.assign(&QueueOrExchange::Queue(Arc::clone(&queue)));
@@ -263,6 +280,8 @@ impl Topology {
             delay: new.delay.map(|log| Delay { log, due: Mutex::default() }),
             deduplication: new.deduplication.into(),
             keys: Mutex::new(new.keys),
+            inflow: InflowMeter::default(),
+            listed: Listed::default(),
         });
         self.exchange_slots.insert(Arc::clone(&exchange.name), exchange.slot);
         self.load += Load::of(&QueueOrExchange::Exchange(Arc::clone(&exchange)));
@@ -304,6 +323,7 @@ impl Topology {
         match resource {
             QueueOrExchange::Queue(queue) => {
                 self.queues.remove(queue.slot as usize);
+                self.stirred_queues.add(queue.slot);
                 self.queue_slots.remove(&queue.name);
                 if shrink_if_sparse(&mut self.queue_slots) {
                     self.queues.shrink_to_fit();
@@ -311,6 +331,7 @@ impl Topology {
             }
             QueueOrExchange::Exchange(exchange) => {
                 self.exchanges.remove(exchange.slot as usize);
+                self.stirred_exchanges.add(exchange.slot);
                 self.exchange_slots.remove(&exchange.name);
                 if shrink_if_sparse(&mut self.exchange_slots) {
                     self.exchanges.shrink_to_fit();
