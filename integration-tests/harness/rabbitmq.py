@@ -1,4 +1,4 @@
-"""The real RabbitMQ, with its management, shovel and federation plugins, on loopback."""
+"""The real RabbitMQ, with its management, Prometheus, shovel and federation plugins, on loopback."""
 
 import os
 import subprocess
@@ -12,13 +12,14 @@ from harness import web
 from harness.broker import ROOT, Clients
 from harness.ports import free_port
 
-PLUGINS = "rabbitmq_management,rabbitmq_shovel_management,rabbitmq_federation_management"
+PLUGINS = "rabbitmq_management,rabbitmq_shovel_management,rabbitmq_federation_management,rabbitmq_prometheus"
 START_SECONDS = 120
 
 
 class RabbitMQ(Clients):
     def __init__(self) -> None:
         super().__init__(free_port(), free_port())
+        self.metrics_port = free_port()
 
     def answers(self) -> bool:
         with suppress(OSError):
@@ -39,7 +40,7 @@ def running(folder: Path, prefix: Path) -> Iterator[RabbitMQ]:
     """`prefix` is where `scripts/benchmarks/rabbitmq` has installed it."""
     site, names = RabbitMQ(), str(free_port())
     env = os.environ | {"PLUGINS": PLUGINS, "HTTP_PORT": str(site.http_port), "DIST_PORT": str(free_port())}
-    env |= {"RABBITMQ_PREFIX": str(prefix), "ERL_EPMD_PORT": names}
+    env |= {"RABBITMQ_PREFIX": str(prefix), "ERL_EPMD_PORT": names, "METRICS_PORT": str(site.metrics_port)}
     # Erlang would otherwise start a name server that outlives it.
     name_server = [str(prefix / "bin/epmd"), "-address", "127.0.0.1", "-port", names]
     server = [str(ROOT / "scripts/benchmarks/rabbitmq"), str(site.amqp_port), str(folder)]

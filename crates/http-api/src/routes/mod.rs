@@ -8,6 +8,7 @@ mod audit;
 mod cluster;
 mod explain;
 mod groups;
+mod history;
 mod login_test;
 mod manifest;
 mod monitoring;
@@ -47,6 +48,7 @@ const OWN: &[fn() -> Routes] = &[
     cluster::routes,
     usage::routes,
     monitoring::routes,
+    history::routes,
 ];
 
 /// Routes that another crate adds. They pass the same login and guards, and are in the OpenAPI document.

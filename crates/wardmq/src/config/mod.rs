@@ -21,7 +21,8 @@ use self::cluster::ClusterSection;
 use self::file::ConfigFile;
 pub(crate) use self::listener::{Listener, Protocol};
 use self::sections::{
-    AccessSection, AmqpSection, LogSection, MemorySection, StorageSection, TopologySection, UserStoreSection,
+    AccessSection, AmqpSection, LogSection, MemorySection, MetricsSection, StorageSection, TopologySection,
+    UserStoreSection,
 };
 pub(crate) use self::units::Address;
 use crate::registry::{Options, Registry};
@@ -42,6 +43,7 @@ pub(crate) struct Config {
     pub(crate) amqp: AmqpSection,
     topology: TopologySection,
     memory: MemorySection,
+    metrics: MetricsSection,
     storage: StorageSection,
     pub(crate) log: LogSection,
     pub(crate) audit: wardmq_audit::Settings,
@@ -62,6 +64,7 @@ impl Default for Config {
             amqp: AmqpSection::default(),
             topology: TopologySection::default(),
             memory: MemorySection::default(),
+            metrics: MetricsSection::default(),
             storage: StorageSection::default(),
             log: LogSection::default(),
             audit: wardmq_audit::Settings::default(),

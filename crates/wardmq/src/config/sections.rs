@@ -102,6 +102,12 @@ pub(crate) struct MemorySection {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+pub(crate) struct MetricsSection {
+    pub(super) history_interval: Option<TimeSpan>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(crate) struct StorageSection {
     pub(super) memory_budget: Option<Size>,
     pub(super) min_free_disk: Option<Size>,

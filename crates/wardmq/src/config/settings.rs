@@ -1,5 +1,7 @@
 //! The range of each value, and the settings that the tables become. What is unset keeps its own crate's default.
 
+use std::time::Duration;
+
 use wardmq_access::{AccessBuilder, Mode, Modes};
 
 use super::Config;
@@ -14,7 +16,7 @@ const LARGEST_DEFAULT_BUDGET: u64 = 256 * MIB;
 
 impl Config {
     pub(super) fn check_values(&self) -> anyhow::Result<()> {
-        let Self { amqp, topology, memory, storage, .. } = self;
+        let Self { amqp, topology, memory, metrics, storage, .. } = self;
         let size = |size: Option<Size>| size.map(|size| size.0);
         let seconds = |span: Option<TimeSpan>| span.map(TimeSpan::seconds);
         let count = |count: usize| count as u64;
@@ -33,6 +35,7 @@ impl Config {
             ("topology", "max_bindings", topology.max_bindings.map(count), 1..=u64::MAX, "at least 1"),
             ("topology", "max_size", size(topology.max_size), MIB..=u64::MAX, "at least 1 MiB"),
             ("memory", "watermark", size(memory.watermark), MIB..=u64::MAX, "at least 1 MiB"),
+            ("metrics", "history_interval", seconds(metrics.history_interval), 1..=3600, "from 1s to 1h"),
             ("storage", "memory_budget", size(storage.memory_budget), 64 * KIB..=MIB * MIB, "from 64 KiB to 1 TiB"),
         ];
         for (table, key, value, range, in_words) in ranges {
@@ -59,6 +62,9 @@ impl Config {
         settings.max_topology_size = self.topology.max_size.map_or(settings.max_topology_size, Size::bytes);
         if let Some(TimeSpan(timeout)) = self.amqp.consumer_timeout {
             settings.consumer_timeout = Some(timeout).filter(|timeout| !timeout.is_zero());
+        }
+        if let Some(interval) = self.metrics.history_interval {
+            settings.history_interval = Duration::from_secs(interval.seconds());
         }
         settings.memory_watermark = self.memory.watermark.map(|size| size.0);
         settings
