@@ -74,8 +74,8 @@ LISTINGS = [
 ]
 CLOSE_ALL = ("DELETE connections/username/{user}", None, "connections:close on @", SCOPED)
 BROKER_ROUTES = {case[0].replace(" ", " /api/") for case in [*CASES, *LISTINGS, CLOSE_ALL]}
-# operations/test_history.py covers who sees what of it.
-BROKER_ROUTES.add("GET history")
+# operations/test_history.py and operations/test_queue_metrics.py cover who sees what of these.
+BROKER_ROUTES |= {"GET history", "GET /metrics/per-object", "GET /metrics/detailed"}
 NUMBERS = itertools.count()
 
 

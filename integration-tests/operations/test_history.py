@@ -51,8 +51,8 @@ def test_everyone_gets_the_past_of_what_they_may_see_and_no_more(site):
     assert summary(site, "bob") == (7, 0, 7, 0, 0)
     assert summary(site, "alice", namespace="/", exchange="shop") == (0, 0, 6, 5, 0)
     assert summary(site, "boss", namespace="/", exchange="amq.default") == (0, 0, 7, 7, 0)
-    for choice in {"queue": "orders"}, {"queue": "missing"}, {"exchange": "shop"}, {"exchange": "amq.default"}:
-        assert ask(site, "bob", namespace="/", **choice).status in ([403, 404] if "missing" in str(choice) else [403])
+    for choice in {"queue": "orders"}, {"exchange": "shop"}, {"exchange": "amq.default"}:
+        assert ask(site, "bob", namespace="/", **choice).status == 403
 
     # Changes without a publish or a delivery show too, and a queue's successor has none of its past.
     alice.close()

@@ -78,7 +78,7 @@ pub use host::Host;
 pub use links::{ShownLink, ShownParameter};
 pub use login_test::TrialView;
 pub use manifest::{Applied, ApplyOptions, Export, Secrets, default_namespace, secret_files};
-pub use metrics::{Metrics, NamespaceMetrics, OwnedMetrics};
+pub use metrics::{EngineMetrics, Monitor, NamespaceMetrics, Observed, Selection};
 pub use moving::{MoveOutcome, MoveRequest};
 pub use namespaces::{NamespaceView, parse_mode};
 pub use pattern_grants::{GrantOn, PatternGrantView};
@@ -104,8 +104,8 @@ pub use visibility::{DEFAULT_EXCHANGE, Visibility, Visible, key_of};
 // The plain data that operations take and return.
 pub use wardmq_amqp_server::ConnectionDetails;
 pub use wardmq_broker::{
-    Alarms, ApplyTo, BindingSpec, CLUSTER_NAME, ConsumerInfo, Declaration, DeleteIf, ExchangeOptions, Flow, Message,
-    Outcome, PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, ResourceRef, RouteInfo, StreamOffset, Traffic,
-    Wait, resident_memory,
+    Activity, Alarms, ApplyTo, BindingSpec, CLUSTER_NAME, ConsumerInfo, Declaration, DeleteIf, Event, ExchangeInfo,
+    ExchangeOptions, Flow, Message, Outcome, PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, ResourceRef,
+    RouteInfo, SIZE_BOUNDS, StreamOffset, Traffic, Wait, resident_memory,
 };
 pub use wardmq_shovel::{COMPONENTS, LinkName, SHOVEL, State as LinkState, UPSTREAM, hide_password};

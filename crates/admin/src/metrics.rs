@@ -1,49 +1,32 @@
-//! The broker's figures.
+//! The broker's figures, as far as one caller may see them.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Resource, SubjectId, SubjectName};
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Kind, Limits, Regex, Resource, SubjectId, SubjectName};
 use wardmq_audit::names;
-use wardmq_broker::{Alarms, QueueInfo, ResourceRef, Totals};
-use wardmq_shovel::State;
+use wardmq_broker::{Activity, Alarms, Broker, ExchangeInfo, QueueInfo, Totals};
 
 use crate::connections::uses_old_password;
 use crate::error::Result;
-use crate::foremost::Foremost;
 use crate::links::ShownLink;
 use crate::quotas::UsageView;
 use crate::service::Admin;
-use crate::visibility::Visibility;
+use crate::visibility::{Visibility, Visible};
 
-/// Only this many queues, the deepest, have series of their own. `queues_left_out` counts the rest.
-const MAX_QUEUES: usize = 1000;
-const MAX_LINKS: usize = 1000;
-
+/// The figures that take no visit to any queue.
 #[derive(Debug)]
-pub struct Metrics {
+pub struct EngineMetrics {
     pub logins: u64,
     pub refused_logins: u64,
     pub login_sources: Vec<wardmq_sasl::SourceFigures>,
     pub refusals: u64,
     /// What audit mode let through.
     pub would_be_refusals: u64,
-    pub namespaces: Vec<NamespaceMetrics>,
-    pub owned: OwnedMetrics,
+    pub activity: Activity,
     pub alarms: Alarms,
     pub store: wardmq_message_store::Stats,
-    pub cluster: Option<wardmq_cluster::Figures>,
-}
-
-/// The part that a team can be shown of itself.
-#[derive(Debug, Default)]
-pub struct OwnedMetrics {
-    /// The deepest of those that the caller may inspect.
-    pub queues: Vec<(QueueInfo, ResourceRef)>,
-    pub queues_left_out: usize,
-    pub tenants: Vec<UsageView>,
-    /// Those that the caller may see, the ones in trouble first.
-    pub links: Vec<ShownLink>,
 }
 
 #[derive(Debug)]
@@ -55,48 +38,98 @@ pub struct NamespaceMetrics {
     pub suspended_routes: usize,
     pub links: usize,
     pub links_down: usize,
+    pub limits: Limits,
     pub totals: Totals,
 }
 
+/// Which queues and exchanges a scraper wants. What is empty leaves none out.
+#[derive(Debug, Default)]
+pub struct Selection {
+    pub namespaces: Vec<String>,
+    pub owners: Vec<SubjectName>,
+    /// For the names of queues.
+    pub queues: Option<Regex>,
+}
+
+/// A queue or an exchange at one moment.
+pub struct Observed<'a, Info> {
+    broker: &'a Broker,
+    permit: Visible,
+    /// `user:NAME` or `group:NAME`.
+    pub owner: Arc<str>,
+    pub info: Info,
+}
+
+impl<Info> Observed<'_, Info> {
+    pub fn namespace(&self) -> &str {
+        self.permit.target().namespace()
+    }
+
+    pub fn name(&self) -> &str {
+        self.permit.target().name()
+    }
+}
+
+impl Observed<'_, QueueInfo> {
+    /// It may read the disk.
+    pub fn oldest_message_age(&self) -> Option<Duration> {
+        self.broker.oldest_message_age(&self.permit)
+    }
+}
+
+/// One who holds `metrics:get`. Its methods may visit every queue, so they belong on a thread that may block.
+pub struct Monitor<'a> {
+    admin: &'a Admin,
+    who: &'a Actor,
+    /// If it is held only on some groups: those, each with its name. The caller then sees only what they own.
+    teams: Option<HashMap<SubjectId, String>>,
+}
+
 impl Admin {
-    /// For a caller who holds `metrics:get` only on some groups: what those own.
-    pub fn team_metrics(&self, who: &Actor) -> Option<OwnedMetrics> {
+    pub fn monitor<'a>(&'a self, who: &'a Actor) -> Result<Monitor<'a>> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         let may_get = |name: &str| authority.allows(Kind::Metrics, Action::Get, ALL_NAMESPACES, name);
-        (!may_get("")).then_some(())?;
-        let teams = directory.groups().map(|group| (group.subject(), SubjectName::group(group.name()).as_target()));
-        let teams: HashMap<_, _> = teams.filter(|(_, name)| may_get(name)).collect();
-        (!teams.is_empty()).then_some(())?;
-        let mut owned = self.owned_metrics(who, |owner| teams.contains_key(owner)).ok()?;
-        owned.tenants.retain(|usage| teams.values().any(|team| *team == usage.tenant));
-        Some(owned)
+        let groups = directory.groups().map(|group| (group.subject(), SubjectName::group(group.name()).as_target()));
+        let teams = (!may_get("")).then(|| groups.filter(|(_, name)| may_get(name)).collect::<HashMap<_, _>>());
+        let teams = teams.filter(|teams| !teams.is_empty());
+        if teams.is_none() {
+            authority.may(Kind::Metrics, Action::Get, ALL_NAMESPACES, "")?;
+        }
+        Ok(Monitor { admin: self, who, teams })
+    }
+}
+
+impl<'a> Monitor<'a> {
+    pub fn is_for_teams(&self) -> bool {
+        self.teams.is_some()
     }
 
-    fn owned_metrics(&self, who: &Actor, is_wanted: impl Fn(&SubjectId) -> bool) -> Result<OwnedMetrics> {
-        let broker = self.broker();
-        // Ties go by name, so that the same queues are chosen at each scrape.
-        let mut deepest = Foremost::new(MAX_QUEUES, |(a, first): &(QueueInfo, ResourceRef), (b, second)| {
-            let depth = |queue: &QueueInfo| Reverse(queue.messages() + queue.dead_letters_waiting);
-            (depth(a), first.namespace(), first.name()).cmp(&(depth(b), second.namespace(), second.name()))
-        });
-        let permits = Visibility::of(self, who).resources(Kind::Queues, None)?;
-        permits
-            .filter(|seen| seen.target().acl().is_some_and(|acl| is_wanted(acl.owner())))
-            .filter_map(|seen| Some((broker.queue_info(&seen)?, seen.into_target())))
-            .for_each(|queue| deepest.offer(queue));
-        let (queues_left_out, queues) = (deepest.offered().saturating_sub(MAX_QUEUES), deepest.into_sorted());
-        let mut links = Visibility::of(self, who).links(None)?;
-        links.sort_by_key(|link| link.status.state == State::Running);
-        links.truncate(MAX_LINKS);
-        Ok(OwnedMetrics { queues, queues_left_out, tenants: self.usage(who), links })
+    /// `None` on a node that stands alone.
+    pub fn cluster(&self) -> Option<wardmq_cluster::Figures> {
+        self.admin.cluster_figures()
     }
 
-    /// It visits every queue, so it belongs on a thread that may block.
-    pub fn metrics(&self, who: &Actor) -> Result<Metrics> {
-        let (alarms, broker) = (self.memory_and_disk(who)?, self.broker());
-        let directory = self.user_store().directory();
-        let namespace = |name: &str| {
-            let (open, links) = (self.amqp().connections(name), self.links().list(name));
+    /// `None` for teams.
+    pub fn engine(&self) -> Option<EngineMetrics> {
+        let (admin, audit, broker) = (self.admin, self.admin.audit(), self.admin.broker());
+        self.teams.is_none().then(|| EngineMetrics {
+            logins: audit.count(names::LOGIN),
+            refused_logins: audit.count(names::LOGIN_REFUSED),
+            login_sources: admin.0.logins.get().map(|logins| logins.recheck_figures()).unwrap_or_default(),
+            refusals: audit.count(names::REFUSED),
+            would_be_refusals: audit.count(names::WOULD_REFUSE),
+            activity: broker.activity(),
+            alarms: broker.alarms(),
+            store: broker.store().stats(),
+        })
+    }
+
+    /// None for teams.
+    pub fn namespaces(&self) -> Vec<NamespaceMetrics> {
+        let (admin, broker) = (self.admin, self.admin.broker());
+        let (directory, policy) = (admin.user_store().directory(), admin.access().policy());
+        let all = policy.namespaces().filter(|_| self.teams.is_none()).map(|(name, settings)| {
+            let (open, links) = (admin.amqp().connections(name), admin.links().list(name));
             NamespaceMetrics {
                 name: name.to_owned(),
                 connections: open.len(),
@@ -105,20 +138,65 @@ impl Admin {
                 suspended_routes: broker.suspended_routes(name).len(),
                 links: links.len(),
                 links_down: links.iter().filter(|link| link.status.state.reason().is_some()).count(),
+                limits: settings.limits,
                 totals: broker.totals(name),
             }
-        };
-        Ok(Metrics {
-            cluster: self.cluster_figures(),
-            logins: self.audit().count(names::LOGIN),
-            refused_logins: self.audit().count(names::LOGIN_REFUSED),
-            login_sources: self.0.logins.get().map(|logins| logins.recheck_figures()).unwrap_or_default(),
-            refusals: self.audit().count(names::REFUSED),
-            would_be_refusals: self.audit().count(names::WOULD_REFUSE),
-            namespaces: self.access().policy().namespaces().map(|(name, _)| namespace(name)).collect(),
-            owned: self.owned_metrics(who, |_| true)?,
-            alarms,
-            store: broker.store().stats(),
+        });
+        all.collect()
+    }
+
+    pub fn tenants(&self) -> Vec<UsageView> {
+        let is_shown =
+            |it: &UsageView| self.teams.as_ref().is_none_or(|all| all.values().any(|team| *team == it.tenant));
+        self.admin.all_usage(self.who).into_iter().filter(is_shown).collect()
+    }
+
+    pub fn links(&self, selection: &Selection) -> Result<Vec<ShownLink>> {
+        let mut links = Visibility::of(self.admin, self.who).links(None)?;
+        links.retain(|link| selection.has_namespace(&link.parameter.namespace));
+        Ok(links)
+    }
+
+    /// Each queue is locked for a moment, when its turn comes.
+    pub fn queues(&self, selection: &Selection) -> impl Iterator<Item = Observed<'a, QueueInfo>> {
+        // An expression that gives up on a name must not hide its queue.
+        let is_chosen = |name: &str| selection.queues.as_ref().is_none_or(|regex| regex.matches(name) != Some(false));
+        self.observe(Kind::Queues, selection, move |broker, permit| {
+            is_chosen(permit.target().name()).then(|| broker.queue_info(permit))?
         })
+    }
+
+    pub fn exchanges(&self, selection: &Selection) -> impl Iterator<Item = Observed<'a, ExchangeInfo>> {
+        self.observe(Kind::Exchanges, selection, Broker::exchange_info)
+    }
+
+    fn observe<Info>(
+        &self,
+        kind: Kind,
+        selection: &Selection,
+        read: impl Fn(&Broker, &Visible) -> Option<Info>,
+    ) -> impl Iterator<Item = Observed<'a, Info>> {
+        let (access, broker, policy) = (self.admin.access(), self.admin.broker(), self.admin.access().policy());
+        let names = policy.namespaces().map(|(name, _)| name).filter(|name| selection.has_namespace(name));
+        let names: Vec<_> = names.map(String::from).collect();
+        let permits =
+            names.into_iter().flat_map(move |name| access.permit_each(self.who, broker.each_of_kind(kind, &name)));
+        let name_if_chosen = move |owner: &SubjectId| {
+            let (name, is_teams) = (policy.name_of(owner), self.teams.as_ref().is_none_or(|it| it.contains_key(owner)));
+            let is_chosen = is_teams && (selection.owners.is_empty() || selection.owners.contains(&name));
+            is_chosen.then(|| Arc::<str>::from(name.to_string()))
+        };
+        let mut owners = HashMap::new();
+        permits.flatten().filter_map(move |permit| {
+            let owner = permit.target().acl()?.owner().clone();
+            let owner = owners.entry(owner).or_insert_with_key(&name_if_chosen).clone()?;
+            Some(Observed { broker, owner, info: read(broker, &permit)?, permit })
+        })
+    }
+}
+
+impl Selection {
+    pub fn has_namespace(&self, name: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|chosen| chosen == name)
     }
 }

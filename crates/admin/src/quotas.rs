@@ -9,7 +9,7 @@ use wardmq_broker::{Tenant, Usage};
 
 use crate::service::Admin;
 
-/// A listing of usage, and the metrics, have this many tenants at most.
+/// A listing of usage has this many tenants at most.
 const MAX_TENANTS: usize = 1000;
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -45,6 +45,10 @@ impl Admin {
 
     /// Those that are held back come first, and then the largest. Everyone may see their own and their groups'.
     pub fn usage(&self, who: &Actor) -> Vec<UsageView> {
+        self.all_usage(who).into_iter().take(MAX_TENANTS).collect()
+    }
+
+    pub(crate) fn all_usage(&self, who: &Actor) -> Vec<UsageView> {
         let (policy, authority) = (self.access().policy(), self.access().authority(who));
         let may_get = |kind, name: &str| authority.allows(kind, Action::Get, ALL_NAMESPACES, name);
         let (own, monitors) = (who.holders(&policy), may_get(Kind::Metrics, ""));
@@ -67,6 +71,6 @@ impl Admin {
             quota: QuotaView::new(usage.held_bytes, usage.quota),
             held_back_for: usage.held_back_for,
         };
-        all.into_iter().filter(is_visible).take(MAX_TENANTS).map(view).collect()
+        all.into_iter().filter(is_visible).map(view).collect()
     }
 }

@@ -50,6 +50,7 @@ impl Cluster {
             destination: watch::Sender::new(log.state().cluster),
             runtime: runtime.handle().clone(),
             settings,
+            started: std::time::Instant::now(),
             log,
             failure,
             member: watch::Sender::default(),

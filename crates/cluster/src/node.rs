@@ -35,6 +35,7 @@ pub(crate) struct Open {
 
 pub(crate) struct Node {
     pub settings: Arc<Settings>,
+    pub started: std::time::Instant,
     pub log: RaftLog,
     pub peers: Arc<Peers>,
     pub failure: Failure,

@@ -77,6 +77,8 @@ pub enum Role {
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "the page of metrics describes each")]
 pub struct Figures {
+    pub name: String,
+    pub uptime: Duration,
     pub role: Role,
     pub has_leader: bool,
     pub term: u64,
@@ -86,6 +88,7 @@ pub struct Figures {
     pub reachable_members: u64,
     pub log_bytes: u64,
     pub free_disk_bytes: Option<u64>,
+    pub min_free_disk_bytes: u64,
 }
 
 /// Asks every member now.
@@ -109,6 +112,8 @@ pub(crate) fn figures(node: &Node) -> Figures {
     let Status { leader, term, members, .. } = describe(node, &reports, goal);
     let own = members.iter().find(|member| member.name == node.settings.name);
     Figures {
+        name: node.settings.name.clone(),
+        uptime: node.started.elapsed(),
         role: own.map_or(Role::Joining, |own| own.role),
         has_leader: leader.is_some(),
         term,
@@ -118,6 +123,7 @@ pub(crate) fn figures(node: &Node) -> Figures {
         reachable_members: members.iter().filter(|member| member.role != Role::Unreachable).count() as u64,
         log_bytes: node.log.disk().bytes_from(0),
         free_disk_bytes: member.map(|member| member.replica.store().stats().free_disk_bytes),
+        min_free_disk_bytes: node.settings.store_options.min_free_disk,
     }
 }
 

@@ -21,8 +21,8 @@ use wardmq_transport::Listener;
 use crate::connection::serve_router;
 use crate::control::ControlSocket;
 use crate::error::{Error, Problem, Result};
-use crate::extract::Json;
-use crate::metrics;
+use crate::extract::{Json, Query};
+use crate::metrics::{self, CLUSTER_NAME_HEADER, Endpoint, Parameters};
 use crate::router::{MAX_BODY_BYTES, harden};
 use crate::routes::process::{LogLevel, NewBackup};
 
@@ -37,6 +37,8 @@ pub struct Gateway {
     pub cluster: Cluster,
     /// What the leader is told about the listener.
     pub door: Door,
+    /// This node's, for its metrics.
+    pub memory_watermark: Option<u64>,
 }
 
 impl Gateway {
@@ -56,9 +58,13 @@ impl Gateway {
     }
 
     fn router(self, own: Router<Self>) -> Router {
+        let metrics =
+            |endpoint| get(move |State(it), Query(given), request: Request| show_metrics(it, endpoint, given, request));
         own.route("/health/live", get(async || Json(json!({ "status": "ok" }))))
             .route("/health/ready", get(show_readiness))
-            .route("/metrics", get(show_metrics))
+            .route("/metrics", metrics(Endpoint::Aggregated))
+            .route("/metrics/per-object", metrics(Endpoint::PerObject))
+            .route("/metrics/detailed", metrics(Endpoint::Detailed))
             .route("/api/health/checks/node-is-quorum-critical", get(check_quorum))
             .fallback(forward)
             .method_not_allowed_fallback(forward)
@@ -106,10 +112,10 @@ async fn send(way: Way, mut request: Request) -> Result<Response> {
     Ok(response.map(Body::new))
 }
 
-/// Asks the leader for `path` with the caller's credentials.
-async fn ask(way: Way, request: Request, path: &'static str) -> Result<Response> {
+/// Asks the leader for `target` with the caller's credentials.
+async fn ask(way: Way, request: Request, target: Uri) -> Result<Response> {
     let (mut head, _) = request.into_parts();
-    head.uri = Uri::from_static(path);
+    head.uri = target;
     _ = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING].map(|name| head.headers.remove(name));
     send(way, Request::from_parts(head, Body::empty())).await
 }
@@ -124,24 +130,29 @@ async fn show_readiness(State(gateway): State<Gateway>, request: Request) -> Res
 
 /// Only the leader shows the broker's figures, so that a sum over all members counts each once. A team
 /// cannot tell which member leads, and gets its own figures from any.
-async fn show_metrics(State(gateway): State<Gateway>, request: Request) -> Result<Response> {
+async fn show_metrics(gateway: Gateway, endpoint: Endpoint, given: Parameters, request: Request) -> Result<Response> {
     let extensions = request.extensions().clone();
-    let from_leader = match (gateway.find_way(&extensions, PROBE_PATIENCE).await, &gateway.door) {
+    let cluster_name = match (gateway.find_way(&extensions, PROBE_PATIENCE).await, &gateway.door) {
         (Ok(way), _) if way.is_local() => return send(way, request).await,
-        (_, Door::Control) => None,
+        (Err(_), Door::Control) => None,
         (way, _) => {
-            let answer = ask(way?, request, "/api/ward/team-metrics").await?;
-            Some(answer).filter(|answer| answer.status() != StatusCode::NO_CONTENT)
+            let query = request.uri().query().unwrap_or_default();
+            let target = format!("/api/ward/team-metrics?page={}&{query}", endpoint.word());
+            let answer = ask(way?, request, target.parse().map_err(Error::invalid)?).await?;
+            if answer.status() != StatusCode::NO_CONTENT {
+                return Ok(answer);
+            }
+            answer.headers().get(CLUSTER_NAME_HEADER).and_then(|name| String::from_utf8(hex::decode(name).ok()?).ok())
         }
     };
-    let page = || ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::follower_page(gateway.cluster.figures()));
-    Ok(from_leader.unwrap_or_else(|| page().into_response()))
+    let (asked, figures) = (metrics::Request::parse(endpoint, given)?, gateway.cluster.figures());
+    Ok(metrics::follower_page(asked, cluster_name.unwrap_or_default(), &figures, gateway.memory_watermark))
 }
 
 async fn check_quorum(State(gateway): State<Gateway>, request: Request) -> Result<Response> {
     let extensions = request.extensions().clone();
     let way = gateway.find_way(&extensions, WAIT_FOR_A_LEADER).await?;
-    let login = ask(way, request, "/api/ward/whoami").await?;
+    let login = ask(way, request, Uri::from_static("/api/ward/whoami")).await?;
     if !login.status().is_success() {
         return Ok(login);
     }

@@ -13,42 +13,58 @@ use crate::error::{Error, Problem, Result};
 const MAX_REQUESTS_PER_USER: usize = 256;
 /// How many files for `import` and `apply` a listener holds at once. Further ones wait, unread.
 const MAX_FILES: usize = 4;
+/// How many pages of metrics a listener gathers or sends for one user at once. More get 503.
+const MAX_SCRAPES_PER_USER: usize = 8;
 
 /// The requests in progress on one listener.
 pub(crate) struct RequestLimits {
-    requests: Mutex<HashMap<String, usize>>,
+    requests: Arc<Counts>,
+    scrapes: Arc<Counts>,
     files: Arc<Semaphore>,
 }
 
+/// By user.
+type Counts = Mutex<HashMap<String, usize>>;
+
 /// One request, counted until this is dropped.
 pub(crate) struct RequestSlot {
-    request_limits: Arc<RequestLimits>,
+    counts: Arc<Counts>,
     user: String,
 }
 
 impl RequestLimits {
     pub(crate) fn new() -> Arc<Self> {
-        Arc::new(Self { requests: Mutex::default(), files: Arc::new(Semaphore::new(MAX_FILES)) })
+        Arc::new(Self { requests: Arc::default(), scrapes: Arc::default(), files: Arc::new(Semaphore::new(MAX_FILES)) })
     }
 
-    pub(crate) fn take(self: &Arc<Self>, user: &str) -> Result<RequestSlot> {
-        let mut requests = self.requests.lock();
-        let count = requests.entry(user.into()).or_default();
-        if *count >= MAX_REQUESTS_PER_USER {
-            let reason = format_args!("a user can have {MAX_REQUESTS_PER_USER} requests in progress");
+    pub(crate) fn take(&self, user: &str) -> Result<RequestSlot> {
+        RequestSlot::take(&self.requests, user, MAX_REQUESTS_PER_USER, "requests")
+    }
+
+    pub(crate) fn take_scrape(&self, user: &str) -> Result<RequestSlot> {
+        RequestSlot::take(&self.scrapes, user, MAX_SCRAPES_PER_USER, "scrapes")
+    }
+}
+
+impl RequestSlot {
+    fn take(counts: &Arc<Counts>, user: &str, most: usize, of_what: &str) -> Result<Self> {
+        let mut locked = counts.lock();
+        let count = locked.entry(user.into()).or_default();
+        if *count >= most {
+            let reason = format_args!("a user can have {most} {of_what} in progress");
             return Err(Error::new(Problem::Unavailable, reason).hint("try again when some of them are answered"));
         }
         *count += 1;
-        Ok(RequestSlot { request_limits: Arc::clone(self), user: user.into() })
+        Ok(Self { counts: Arc::clone(counts), user: user.into() })
     }
 }
 
 impl Drop for RequestSlot {
     fn drop(&mut self) {
-        let mut requests = self.request_limits.requests.lock();
-        match requests.get_mut(&self.user) {
+        let mut counts = self.counts.lock();
+        match counts.get_mut(&self.user) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => _ = requests.remove(&self.user),
+            _ => _ = counts.remove(&self.user),
         }
     }
 }

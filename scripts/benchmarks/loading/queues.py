@@ -4,11 +4,13 @@ import itertools
 import statistics
 import time
 from collections.abc import Iterable
+from contextlib import closing
 from functools import partial
+from http.client import HTTPConnection
 
 from pika.spec import Queue
 
-from harness import Wardmq, web
+from harness import Wardmq, usage, web
 from loading.client import Client, message
 from loading.stage import MIB, TENANT, VICTIM_TARGET_MS, Load, Stage, note, timed
 
@@ -17,6 +19,8 @@ BATCH = 250
 MOST_PUBLISHED_BYTES = 2500 * MIB
 RESTART_TARGET_SECONDS = 3
 PAGE_TARGET_MS = 100
+SCRAPE_TARGET_SECONDS = 2
+IDLE_TARGET_PERCENT = 0.2
 ADMIN = "operator"
 PAGES = {
     "page": "",
@@ -103,6 +107,50 @@ def pages(stage: Stage) -> None:
             note(name, max(medians), "ms", most=PAGE_TARGET_MS)
 
 
+def scrape(stage: Stage, path: str) -> tuple[float, int]:
+    """The seconds that a page takes, and its lines. It is read in pieces, as Prometheus reads it."""
+    began, lines = time.monotonic(), 0
+    with closing(HTTPConnection("127.0.0.1", stage.wardmq.http_port)) as connection:
+        connection.request("GET", path, headers=web.basic(ADMIN, Wardmq.password(ADMIN)))
+        response = connection.getresponse()
+        assert response.status == 200, response.read()
+        while piece := response.read(MIB):
+            lines += piece.count(b"\n")
+    return time.monotonic() - began, lines
+
+
+def scrapes(stage: Stage) -> None:
+    stage.wardmq.add_user(ADMIN, "admins")
+    client, count = stage.client(), stage.scaled(100_000)
+    declare(client, range(count))
+    for start in range(0, count, BATCH):
+        numbers = range(start, min(start + BATCH, count))
+        client.publish(b"".join(message(f"jobs.{number}", 256) for number in numbers), len(numbers))
+        client.await_confirms(but=8 * BATCH)
+    client.await_confirms()
+    client.close()
+    stage.await_rest()
+    stage.wardmq.restart()
+    stage.await_rest()
+    # The first request pays for checking the password.
+    fetch_ms(stage, ADMIN, "/api/whoami")
+    resident = stage.resident_mib()
+    with stage.victim():
+        seconds, lines = scrape(stage, "/metrics")
+        note("first after a restart", seconds, "s", most=SCRAPE_TARGET_SECONDS)
+        note("lines", lines, least=19 * count)
+        read = stage.read_bytes()
+        for path in ["/metrics", "/metrics/per-object", "/metrics/detailed?family=queue_coarse_metrics"]:
+            seconds = statistics.median(scrape(stage, path)[0] for _ in range(3))
+            note(f"`{path.partition('?')[0]}`", seconds, "s", most=SCRAPE_TARGET_SECONDS)
+        note("these read", (stage.read_bytes() - read) / MIB, "MiB from files", most=1)
+    note("memory grew by", stage.resident_mib() - resident, "MiB")
+    stage.await_rest()
+    used = usage.cpu_seconds(stage.wardmq.pid)
+    time.sleep(30)
+    note("idle", (usage.cpu_seconds(stage.wardmq.pid) - used) / 30 * 100, "% of a core", most=IDLE_TARGET_PERCENT)
+
+
 TRAFFIC_TARGET = f"the victim waits under {VICTIM_TARGET_MS} ms; a confirm within {RESTART_TARGET_SECONDS} s of a kill"
 LOADS = [
     *(
@@ -121,6 +169,14 @@ LOADS = [
         "at least 0.9 times the rate; declaring and monitoring hold nobody up",
         idle_queues,
         seconds=100,
+    ),
+    Load(
+        "scrapes",
+        "the metrics of 100,000 queues that each hold a message on the disk, and then 30 s of keeping their history",
+        f"under {SCRAPE_TARGET_SECONDS} s; the victim waits under {VICTIM_TARGET_MS} ms; "
+        f"idle under {IDLE_TARGET_PERCENT}% of a core",
+        scrapes,
+        seconds=180,
     ),
     Load(
         "pages",

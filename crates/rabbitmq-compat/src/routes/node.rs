@@ -1,7 +1,6 @@
 //! The broker as a whole: `/api/overview`, its name and its version. It is a cluster of one.
 
 use std::net::SocketAddr;
-use std::sync::LazyLock;
 
 use axum::http::StatusCode;
 use axum::response::Response;
@@ -11,6 +10,7 @@ use utoipa_axum::routes;
 use wardmq_access::Kind;
 use wardmq_admin::{CLUSTER_NAME, Connection, Visibility};
 use wardmq_http_api::{Call, Json, Routes};
+pub(super) use wardmq_http_api::{RABBITMQ_VERSION, node_name};
 
 use super::exchanges::VisibleExchange;
 use super::stats::MessageStats;
@@ -19,8 +19,6 @@ use crate::failure::Result;
 use crate::listing::Listing;
 use crate::unsupported::PLUGIN_TYPES;
 
-/// The release whose API these routes follow. Tools choose their requests by it.
-pub(super) const RABBITMQ_VERSION: &str = "4.2.0";
 /// RabbitMQ's word for rates of queues and of the whole, without those between each channel and queue.
 pub(super) const RATES_MODE: &str = "basic";
 
@@ -29,12 +27,6 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(show_overview))
         .routes(routes!(show_version))
         .routes(routes!(show_cluster_name, set_cluster_name))
-}
-
-pub(super) fn node_name() -> &'static str {
-    static NAME: LazyLock<String> =
-        LazyLock::new(|| format!("wardmq@{}", rustix::system::uname().nodename().to_string_lossy()));
-    &NAME
 }
 
 #[derive(Serialize, ToSchema)]

@@ -1,11 +1,10 @@
 //! `/api/nodes`: the memory, disk and descriptors of the node that answers. Erlang's figures have no counterpart.
 
 use axum::response::Response;
-use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use wardmq_http_api::{Call, Json, Path, Routes};
+use wardmq_http_api::{Call, Json, Path, Routes, max_descriptors, open_descriptors};
 
 use super::node::{RABBITMQ_VERSION, RATES_MODE, node_name};
 use crate::failure::{Failure, Result};
@@ -99,17 +98,12 @@ fn node(Call { admin, who }: &Call) -> Result<NodeView> {
         disk_free_limit: store.min_free_disk_bytes,
         disk_free_alarm: alarms.disk,
         fd_used: open_descriptors(),
-        fd_total: getrlimit(Resource::Nofile).current,
+        fd_total: max_descriptors(),
         rabbitmq_version: RABBITMQ_VERSION,
         rates_mode: RATES_MODE,
         enabled_plugins: Vec::new(),
         partitions: Vec::new(),
     })
-}
-
-/// Without the one that it takes to count them.
-fn open_descriptors() -> Option<usize> {
-    std::fs::read_dir("/dev/fd").ok()?.count().checked_sub(1)
 }
 
 fn require_this_node(name: &str) -> Result<()> {

@@ -83,7 +83,8 @@ async fn serve(
     let (stores, its_logging) = (Stores::Member(cluster.clone()), Arc::new(OnceLock::from(logging.clone())));
     let host = Arc::new(AdminHost { stores, audit: audit.clone(), logging: its_logging });
 
-    let (mut tasks, gateway) = (JoinSet::new(), |door| Gateway { cluster: cluster.clone(), door });
+    let memory_watermark = config.broker_settings().watermark();
+    let (mut tasks, gateway) = (JoinSet::new(), |door| Gateway { cluster: cluster.clone(), door, memory_watermark });
     let control =
         admin_threads.within(|| ControlSocket::bind(data_dir.path())).context("cannot open the control socket")?;
     let process = Process { host: host.clone(), audit: audit.clone() };
