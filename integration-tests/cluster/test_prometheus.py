@@ -20,7 +20,7 @@ from harness.ports import free_port
 SHIPPED = ROOT / "scripts/deploy/monitoring"
 DASHBOARD = json.loads((SHIPPED / "dashboard.json").read_text())
 VARIABLES = {"$job": "wardmq", "$namespace": ".*", "$owner": ".*", "$__rate_interval": "1m"}
-# It lets a module re-check logins, and is never asked.
+# Nothing listens at the last module's address.
 LOGINS = """
 [[login.default]]
 module = "token"
@@ -29,11 +29,10 @@ flag = "sufficient"
 module = "password"
 flag = "sufficient"
 [[login.default]]
-module = "ldap"
+module = "http"
 flag = "sufficient"
 realm = "corp"
-url = "ldap://127.0.0.1:PORT"
-user_base = "dc=example"
+url = "http://127.0.0.1:PORT"
 """
 
 
@@ -148,7 +147,8 @@ def test_every_query_of_the_dashboard_returns_data(site, prometheus):
         assert any(label in labels for labels, _ in prometheus.query(selector)), selector
 
 
-def test_the_rules_read_series_that_exist(prometheus):
+def test_the_rules_read_series_that_exist(site, prometheus):
+    assert web.send("GET", f"{site['n1'].http_url}/api/whoami", headers=web.basic("ann", "unchecked")).status == 401
     rules = [rule for group in prometheus.ask("rules")["groups"] for rule in group["rules"]]
     read = {name for rule in rules for name in re.findall(r"wardmq_\w+", rule["query"])}
     eventually(lambda: read - set(prometheus.ask("label/__name__/values")), set())

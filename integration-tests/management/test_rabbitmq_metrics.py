@@ -1,4 +1,4 @@
-"""The series that RabbitMQ's dashboards and alerts read. rabbitmq/test_metrics.py holds RabbitMQ to the same figures."""
+"""The series that RabbitMQ's dashboards and alerts read. rabbitmq/test_metrics.py holds RabbitMQ to the same."""
 
 import metrics_cases
 

@@ -187,7 +187,7 @@ def test_every_queue_has_series_unless_the_scraper_leaves_it_out(crowded):
         assert page.names <= {"wardmq_queue_messages"}
         return sorted((each["namespace"], each["queue"]) for each in page.labels("wardmq_queue_messages"))
 
-    assert len(queues()) == len(queues(namespace=["/", "far"], owner=["bob", "user:guest"])) == 2002
+    assert len(queues()) == len(queues(namespace=["/", "far"], owner=["bob", "group:admins"])) == 2002
     assert queues(owner="user:bob") == queues(queue="^(?!0)") == [("/", "mail"), ("far", "mail")]
     assert queues(namespace="far") == queues(vhost="far", owner="bob", queue="ai") == [("far", "mail")]
     assert queues(namespace="missing") == queues(owner="group:bob") == []

@@ -145,7 +145,8 @@ def scrapes(stage: Stage) -> None:
             note(f"`{path.partition('?')[0]}`", seconds, "s", most=SCRAPE_TARGET_SECONDS)
         note("these read", (stage.read_bytes() - read) / MIB, "MiB from files", most=1)
     note("memory grew by", stage.resident_mib() - resident, "MiB")
-    stage.await_rest()
+    # The broker first gives back the memory of the scrapes.
+    time.sleep(15)
     used = usage.cpu_seconds(stage.wardmq.pid)
     time.sleep(30)
     note("idle", (usage.cpu_seconds(stage.wardmq.pid) - used) / 30 * 100, "% of a core", most=IDLE_TARGET_PERCENT)

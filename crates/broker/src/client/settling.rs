@@ -124,6 +124,9 @@ impl Client {
             for settlement @ Settlement { held, outcome } in of_one_queue {
                 if is_stored(settlement) {
                     locked.note_gone(held.level, held.seqs.clone());
+                    if *outcome == Outcome::Rejected && locked.queue.controls.route.load().is_none() {
+                        locked.losses_mut().dropped += held.count();
+                    }
                 } else {
                     locked.settle(&mut txn, held.via.consumer(), held.level, held.seqs.clone(), *outcome);
                 }

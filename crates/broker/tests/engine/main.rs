@@ -5,6 +5,7 @@ mod closing;
 mod full_disk;
 mod grants;
 mod harness;
+mod history;
 mod model;
 mod simulation;
 mod tenant;
