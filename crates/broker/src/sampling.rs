@@ -30,12 +30,23 @@ fn tick(Services { clock, settings, .. }: &Services) -> (u32, u64) {
     ((passed / interval) as u32, interval - passed % interval)
 }
 
+/// Namespaces that another thread may use. Dropping this waits for that thread, so that none outlives the broker.
+struct Loan(Arc<Mutex<Vec<Arc<Namespace>>>>);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.0.lock().clear();
+    }
+}
+
 /// It never ends.
 pub(crate) async fn keep_history(services: &Services) {
     loop {
-        let (progress, namespaces, now) = (Arc::clone(&services.sampling), services.namespaces(), tick(services).0);
+        let loan = Loan(Arc::new(Mutex::new(services.namespaces())));
+        let (progress, namespaces, now) = (Arc::clone(&services.sampling), Arc::clone(&loan.0), tick(services).0);
         // Very many busy queues take too long for a thread that serves connections.
-        _ = tokio::task::spawn_blocking(move || sample(&progress, &namespaces, now)).await;
+        _ = tokio::task::spawn_blocking(move || sample(&progress, &namespaces.lock(), now)).await;
+        drop(loan);
         tokio::time::sleep(Duration::from_millis(tick(services).1)).await;
     }
 }
