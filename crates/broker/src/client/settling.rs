@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Client;
+use crate::activity::Event;
 use crate::clock::millis;
 use crate::meter::Step;
 use crate::queue::{Consumer, Followup, Outcome, Queue};
@@ -123,12 +124,16 @@ impl Client {
             for settlement @ Settlement { held, outcome } in of_one_queue {
                 if is_stored(settlement) {
                     locked.note_gone(held.level, held.seqs.clone());
+                    if *outcome == Outcome::Rejected && locked.queue.controls.route.load().is_none() {
+                        locked.losses_mut().dropped += held.count();
+                    }
                 } else {
                     locked.settle(&mut txn, held.via.consumer(), held.level, held.seqs.clone(), *outcome);
                 }
                 locked.queue.unacked.fetch_sub(held.count(), Relaxed);
                 if *outcome == Outcome::Acked {
                     locked.queue.count(Step::Acked, held.count(), now);
+                    self.count(Event::Acked, held.count());
                 }
                 if let Via::Consumer(consumer) = &held.via {
                     locked.resume(consumer.id, held.count());

@@ -22,8 +22,8 @@ use self::cluster::ClusterSection;
 use self::file::ConfigFile;
 pub(crate) use self::listener::{Listener, Protocol};
 use self::sections::{
-    AccessSection, AmqpSection, LogSection, MemorySection, StartSection, StorageSection, TopologySection,
-    UserStoreSection,
+    AccessSection, AmqpSection, LogSection, MemorySection, MetricsSection, StartSection, StorageSection,
+    TopologySection, UserStoreSection,
 };
 pub(crate) use self::units::Address;
 use crate::registry::{Options, Registry};
@@ -44,6 +44,7 @@ pub(crate) struct Config {
     pub(crate) amqp: AmqpSection,
     topology: TopologySection,
     memory: MemorySection,
+    metrics: MetricsSection,
     storage: StorageSection,
     pub(crate) log: LogSection,
     pub(crate) audit: wardmq_audit::Settings,
@@ -65,6 +66,7 @@ impl Default for Config {
             amqp: AmqpSection::default(),
             topology: TopologySection::default(),
             memory: MemorySection::default(),
+            metrics: MetricsSection::default(),
             storage: StorageSection::default(),
             log: LogSection::default(),
             audit: wardmq_audit::Settings::default(),
