@@ -87,6 +87,10 @@ CASES = [
     ("GET /metrics", {}, "metrics:get", SCOPED),
     ("GET team-metrics", {}, "metrics:get", SCOPED),
     ("GET refusals", {}, "", EVERYONE),
+    ("GET situation", {}, "", EVERYONE),
+    ("GET holdings", {"subject": "@"}, "users:get on @", SCOPED),
+    ("GET flow", QUEUE, "queues:get on @", HOLDERS),
+    ("GET messages", {"queue": "@"}, "queues:consume on @", {"owner", "scoped"}),
     ("POST backups", {"folder": "relative"}, "", set()),
     ("POST login-test", {"user": "@"}, "", set()),
     ("GET whoami", {}, "", EVERYONE),
@@ -122,6 +126,8 @@ SIGNING_IN = {
     "POST session/provider",
     "POST session/provider/answer",
 }
+# It answers everyone, about themselves. test_may.py compares its answers with what then happens.
+MAY = {"POST may"}
 # It needs a stream with a reader, so it has a test of its own below.
 READERS = {"DELETE readers/{namespace}/{stream}/{name}"}
 NUMBERS = itertools.count()
@@ -255,7 +261,7 @@ def routes_of(site):
 
 
 def test_the_matrix_has_every_route(site):
-    elsewhere = ACCOUNT_ROUTES | BROKER_ROUTES | USAGE | ON_PATTERNS | CLUSTER | READERS | LINK_ROUTES
+    elsewhere = ACCOUNT_ROUTES | BROKER_ROUTES | USAGE | ON_PATTERNS | CLUSTER | READERS | LINK_ROUTES | MAY
     assert {case[0] for case in CASES + LISTINGS} | elsewhere == routes_of(site)
 
 

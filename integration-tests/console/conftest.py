@@ -23,9 +23,10 @@ def visit(browser, broker):
     """Opens the console in a fresh profile, signed in if given a user. No script may fail or break the policy."""
     contexts, faults = [], []
 
-    def open_console(user=None, at="", **options):
+    def open_console(user=None, at="", secret=None, broker=broker, **options):
         contexts.append(browser.new_context(locale="en-US", **options))
         page = contexts[-1].new_page()
+        page.set_default_timeout(PATIENCE * 1000)
         page.on("pageerror", lambda error: faults.append(error))
         # A refusal by the API is logged as a resource that failed to load.
         page.on(
@@ -35,9 +36,9 @@ def visit(browser, broker):
         page.goto(f"{broker.http_url}/#/{at}")
         if user:
             page.get_by_label("User").fill(user)
-            page.get_by_label("Password").fill(broker.password(user))
+            page.get_by_label("Password").fill(secret or broker.password(user))
             page.keyboard.press("Enter")
-            expect(page.get_by_role("navigation")).to_be_visible()
+            expect(page.get_by_role("main")).to_have_attribute("aria-busy", "false")
         return page
 
     yield open_console

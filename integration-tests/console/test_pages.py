@@ -1,13 +1,13 @@
-"""The console in headless Chromium."""
+"""What all pages share: signing in, lists, dialogs, staying fresh, and their look."""
 
 import re
-from urllib.parse import urlencode
+import signal
 
 import pytest
-from admin_support import can_log_in, names
+from console_support import answer, at, change, column, depth, go, notice, press, row, tab_to, tick, tools
 from playwright.sync_api import expect
 
-from harness import eventually, refused
+from harness import refused
 
 MARKUP = '<img src=x onerror="document.title=1">&amp; #?/%'
 
@@ -26,34 +26,6 @@ def broker(make_shared_wardmq):
     return broker
 
 
-def at(page, name):
-    return f"{page}?{urlencode({'namespace': '/', 'name': name})}"
-
-
-def row(page, table, text):
-    return page.get_by_role("table", name=table).get_by_role("row").filter(has_text=text)
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name).click()
-
-
-def answer(page, action, fields=None):
-    """Fills in the open dialog and submits it."""
-    dialog = page.get_by_role("dialog")
-    for label, value in (fields or {}).items():
-        dialog.get_by_label(re.compile("^" + label)).fill(value)
-    dialog.get_by_role("button", name=action, exact=True).click()
-
-
-def tab_to(page, target):
-    for _ in range(40):
-        if target.evaluate("element => element === document.activeElement"):
-            return
-        page.keyboard.press("Tab")
-    pytest.fail(f"the keyboard does not reach {target}")
-
-
 def test_signing_in_and_out(broker, visit):
     broker.add_user("carol")
     page = visit(at="tokens")
@@ -65,6 +37,7 @@ def test_signing_in_and_out(broker, visit):
     press(page, "Sign in")
     expect(page.get_by_role("heading", level=1)).to_have_text("Tokens")
     assert page.evaluate("document.cookie") == ""
+
     page.reload()
     press(page, "Sign out")
     expect(page.get_by_role("button", name="Sign in")).to_be_visible()
@@ -72,91 +45,72 @@ def test_signing_in_and_out(broker, visit):
 
     page = visit("carol")
     broker.cli("user", "disable", "carol")
-    expect(page.get_by_role("status")).to_contain_text("session has ended")
+    expect(page.get_by_text("Your session has ended")).to_be_visible()
 
 
-def test_each_person_sees_only_what_they_may(visit):
+def test_each_person_sees_only_what_they_may_and_browsing_is_refused_nothing(broker, visit):
     page = visit("bob", "queues")
-    expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(
-        ["Overview", "Queues", "Exchanges", "Connections", "Tokens"]
-    )
-    expect(page.get_by_role("table").get_by_role("link")).to_have_text(["bobs"])
-    for hidden in (at("queue", "orders"), "audit", "user?name=alice"):
-        page.goto(page.url.split("#")[0] + "#/" + hidden)
-        expect(page.get_by_role("alert")).to_contain_text("may not get")
-        expect(page.get_by_role("table")).to_have_count(0)
+    links = page.get_by_role("navigation").get_by_role("link")
+    pages = "Overview, Queues, Exchanges, Routes, Shovels and federation, Refusals, Sharing, Tokens, Quotas"
+    expect(links).to_have_text(pages.split(", "))
+    expect(column(page, "Queues")).to_have_text(["bobs"])
+    for address in [link.get_attribute("href")[2:] for link in links.all()] + ["me", at("queue", "bobs")]:
+        go(page, address)
+        expect(page.get_by_role("alert")).to_be_empty()
+        expect(page.get_by_role("main")).not_to_contain_text(re.compile("orders|alice"))
+    for hidden in (at("queue", "orders"), at("queue", "never made"), "audit"):
+        go(page, hidden)
+        expect(page.get_by_role("main")).to_contain_text("may not see")
+    assert broker.json("audit", "search", "--event", "refused", "--actor", "bob") == []
+    go(page, "user?name=alice")
+    expect(page.get_by_role("alert")).to_contain_text("may not get")
+
+
+def test_the_navigation_follows_rights_and_a_narrowed_token(broker, visit):
+    broker.add_user("rising")
+    page = visit("rising")
+    users = page.get_by_role("navigation").get_by_role("link", name="Users")
+    expect(users).to_have_count(0)
+    broker.cli("group", "join", "admins", "rising")
+    expect(users).to_be_visible()
+
+    token = broker.json("token", "create", "operator", "--only", "queues:get")["token"]
+    page = visit("operator", "tokens", secret=token)
+    expect(page.get_by_role("navigation")).not_to_contain_text(re.compile("Users|Audit|Namespaces|Export|Connections"))
+    expect(tools(page)).to_have_count(0)
+    go(page, at("queue", "orders"))
+    expect(page.get_by_text("Owned by")).to_be_visible()
+    expect(tools(page)).to_have_count(0)
 
 
 def test_an_owner_shares_a_queue_by_keyboard_and_sees_why(broker, visit):
     page = visit("alice", "queues")
     tab_to(page, page.get_by_role("link", name="orders"))
-    page.wait_for_event("response", lambda response: "/api/queues" in response.url)
+    with page.expect_response(lambda response: "/api/queues" in response.url):
+        tick(page)
     page.keyboard.press("Enter")
     share = page.get_by_role("button", name="Share this queue")
     tab_to(page, share)
     page.keyboard.press("Enter")
     page.keyboard.type("nobody")
-    for key in ("Tab", "Space", "Enter"):
+    for key in ("Tab", "Tab", "Space", "Enter"):
         page.keyboard.press(key)
     expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text('no user "nobody"')
     page.keyboard.press("Shift+Tab")
+    page.keyboard.press("Shift+Tab")
     page.keyboard.type("bob\n")
-    expect(row(page, "Who can do what", "user:bob").get_by_role("cell")).to_have_text(
-        ["user:bob", "publish", "grant to user:bob"]
-    )
+    holder = row(page, "Who can do what", "user:bob").get_by_role("cell")
+    expect(holder).to_have_text(["user:bob", "get, publish", "grant to user:bob"])
     expect(share).to_be_focused()
-    expect(row(page, "Routes", "order.*")).to_contain_text("live")
     bob = broker.channel("bob")
     bob.basic_publish("", "orders", b"x")
 
-    page.get_by_label("Can this user").fill("bob")
-    page.get_by_label("do this").select_option("consume")
-    press(page, "Check")
-    expect(page.get_by_text("wardmq grant bob consume queue orders")).to_be_visible()
-
     press(row(page, "Grants", "user:bob"), "Revoke")
-    answer(page, "Revoke")
+    change(page, "Revoke", {}, "Revoked get, publish from user:bob.")
     expect(page.get_by_text("It is not shared with anyone.")).to_be_visible()
+    expect(page.get_by_role("heading", level=1)).to_be_focused()
     with refused(403):
         bob.basic_publish("", "orders", b"x")
-
-
-def test_a_grantee_gets_only_their_buttons_and_a_transfer_hands_them_over(broker, visit):
-    broker.channel("alice").queue_declare("lent")
-    broker.cli("grant", "bob", "get,purge", "queue", "lent")
-    bob = visit("bob", at("queue", "lent"))
-    expect(bob.get_by_role("main").get_by_role("button")).to_have_text(["Purge", "Check"])
-
-    alice = visit("alice", at("queue", "lent"))
-    press(alice, "Transfer")
-    answer(alice, "Transfer", {"New owner": "bob"})
-    expect(alice.get_by_role("main").get_by_role("button")).to_have_count(0)
-    bob.reload()
-    press(bob, "Delete")
-    answer(bob, "Delete")
-    expect(bob.get_by_role("heading", level=1)).to_have_text("Queues")
-    assert "lent" not in names(broker.json("grants"))
-
-
-def test_charts_follow_the_queue(broker, visit):
-    channel = broker.channel("alice")
-    channel.queue_declare("moving")
-    page = visit("alice", at("queue", "moving"))
-    depth = page.get_by_role("region", name="Queued messages")
-    expect(depth).to_contain_text("Ready 0")
-    for _ in range(7):
-        channel.basic_publish("", "moving", b"x")
-    expect(depth).to_contain_text("Ready 7")
-    expect(depth.get_by_role("img")).to_have_attribute("aria-label", re.compile("at most 7$"))
-    expect(depth.locator("path.series-0")).to_have_attribute("d", re.compile(r"^M[\d.]+ 100h0.*L100 12\.5$"))
-    expect(page.get_by_role("region", name="Message rates")).not_to_contain_text("Published 0/s")
-
-    press(page, "Purge")
-    page.keyboard.press("Enter")
-    assert channel.queue_declare("moving", passive=True).method.message_count == 7
-    press(page, "Purge")
-    answer(page, "Purge")
-    expect(depth).to_contain_text("Ready 0")
 
 
 def test_names_and_bodies_stay_text(broker, visit):
@@ -166,100 +120,100 @@ def test_names_and_bodies_stay_text(broker, visit):
     channel.basic_publish("", MARKUP + "\u202e", f"<script>alert(1)</script>\n{MARKUP}".encode())
     page = visit("alice", "queues")
     page.get_by_role("link", name=MARKUP).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(rf"Queue {MARKUP}\u{{202e}}")
-    press(page, "Peek")
+    expect(page.get_by_role("heading", level=1)).to_have_text(rf'Queue "{MARKUP}\u{{202e}}"')
+    page.get_by_role("link", name="Messages").click()
     expect(page.locator("pre")).to_have_text(f"<script>alert(1)</script>\n{MARKUP}")
-    expect(page.locator("main img, dialog img, body script")).to_have_count(0)
-    assert channel.queue_declare(MARKUP + "\u202e", passive=True).method.message_count == 1
-
-    page.goto(f"{broker.http_url}/#/{at('queue', '..')}")
+    expect(page.locator("main img, body script")).to_have_count(0)
+    go(page, at("queue", ".."))
     expect(page.get_by_role("alert")).to_contain_text("cannot be part of a URL")
 
 
-def test_long_lists_are_paged_and_filtered(broker, visit):
+def test_lists_sort_filter_page_and_keep_that_in_the_address(broker, visit):
     broker.add_user("many", "apps")
     channel = broker.channel("many")
     for number in range(55):
         channel.queue_declare(f"many.{number:02}")
+    channel.basic_publish("", "many.31", b"x")
     page = visit("many", "queues")
-    links = page.get_by_role("table").get_by_role("link")
-    expect(links).to_have_count(50)
+    names = column(page, "Queues")
+    expect(names).to_have_count(50)
+    press(page, "Ready")
+    expect(names.first).to_have_text("many.31")
+    press(page, "Name")
+    page.get_by_label("Filter queues").fill("MANY ")
+    expect(page).to_have_url(re.compile("filter=MANY"))
     press(page, "Next")
-    expect(links).to_have_text([f"many.{number}" for number in range(50, 55)])
-    page.get_by_label("Filter by name").fill("many.07")
-    expect(links).to_have_text(["many.07"])
-
-
-def test_an_administrator_manages_people(broker, visit):
-    page = visit("operator", "groups")
-    press(page, "Add group")
-    answer(page, "Add", {"Name": "team"})
-    press(page, "Add scope")
-    answer(page, "Add", {"Scope": "queues:consume", "On names": "orders"})
-    expect(row(page, "Scopes", "queues:consume")).to_contain_text("orders")
-
-    page.get_by_role("link", name="Users").click()
-    press(page, "Add user")
-    answer(page, "Add", {"Name": "dave", "Password": "first one", "Repeat it": "first one", "Groups": "apps, team"})
-    press(page, "Change password")
-    answer(page, "Change", {"New password": "second one", "Repeat it": "second one"})
-    expect(page.get_by_text("Changed the password.")).to_be_visible()
-    assert can_log_in(broker, "dave", "second one")
-    broker.cli("can", "dave", "consume", "queue", "orders")
-
-    page.get_by_role("link", name="team").click()
-    press(row(page, "Members", "dave"), "Remove")
-    answer(page, "Remove")
-    expect(page.get_by_text("No stored user is a member.")).to_be_visible()
+    last = [f"many.{number}" for number in range(50, 55)]
+    expect(names).to_have_text(last)
+    page.get_by_role("link", name="many.52").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Queue many.52")
     page.go_back()
-    press(page, "Disable")
-    answer(page, "Disable")
-    expect(page.get_by_role("button", name="Enable")).to_be_visible()
-    assert not broker.json("user", "show", "dave")["enabled"]
-    press(page, "Delete")
-    answer(page, "Delete")
-    expect(row(page, "Users", "alice")).to_be_visible()
-    expect(row(page, "Users", "dave")).to_have_count(0)
+    expect(names).to_have_text(last)
+    expect(page.get_by_label("Filter queues")).to_have_value("MANY ")
+    page.get_by_label("Filter queues").fill("nothing")
+    expect(page.get_by_text('Nothing matches "nothing".')).to_be_visible()
+    expect(page.get_by_label("Filter queues")).to_be_focused()
 
-    page.get_by_role("link", name="Audit log").click()
-    page.get_by_label("Text").fill("user.delete")
-    press(page, "Search")
-    expect(page.get_by_role("table").get_by_role("row")).to_have_text(
-        ["TimeEventActorActionTargetRule", re.compile("operator.*user dave")]
-    )
+    page = visit("operator", "users?sort=-name&filter=APPS+enabled")
+    expect(column(page, "Users")).to_have_text(["many", "bob", "alice"])
 
 
-def test_a_token_is_shown_once_and_revoked(broker, visit):
-    page = visit("bob", "tokens")
-    press(page, "Create token")
-    answer(page, "Create", {"Narrowed to": "queues:publish, queues:get on bobs"})
-    token = page.get_by_role("textbox", name=re.compile("^Token")).input_value()
-    assert broker.json("whoami", token=token)["only"] == ["queues:publish in *", "queues:get in * on bobs"]
-    press(page, "Done")
-    expect(page.locator("dialog")).to_have_count(0)
-    assert token not in page.content()
-    press(page, "Revoke")
-    answer(page, "Revoke")
-    eventually(lambda: broker.json("token", "list", "bob"), [])
+def test_a_dialog_holds_still_while_its_change_is_under_way(broker, visit):
+    channel, held = broker.channel("alice"), []
+    channel.queue_declare("slow")
+    channel.basic_publish("", "slow", b"x")
+    page = visit("alice", at("queue", "slow"))
+    press(page, "Purge")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert depth(channel, "slow") == 1
+
+    page.route("**/contents", lambda route: held.append(route))
+    press(page, "Purge")
+    with page.expect_request("**/contents"):
+        answer(page, "Purge")
+    expect(page.get_by_role("button", name="Cancel")).to_be_disabled()
+    page.keyboard.press("Escape")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    held[0].continue_()
+    expect(notice(page)).to_have_text("Purged slow.")
+    press(page, "Publish")
+    expect(notice(page)).to_be_empty()
 
 
-def test_a_connection_is_listed_and_closed(broker, visit):
-    connection = broker.connect("bob", client_properties={"connection_name": "packer"})
-    page = visit("operator", "connections")
-    press(row(page, "Connections", "packer"), "Close")
-    answer(page, "Close")
-    with refused(320):
-        connection.sleep(30)
+def test_a_frozen_broker_is_reported_and_a_page_opened_meanwhile_recovers(broker, visit):
+    page = visit("bob")
+    # The real patience would add six seconds.
+    page.evaluate("() => { const real = AbortSignal.timeout; AbortSignal.timeout = ms => real(ms / 6); }")
+    broker.signal(signal.SIGSTOP)
+    try:
+        go(page, at("queue", "bobs"))
+        expect(page.get_by_role("alert")).to_contain_text("The broker does not answer")
+    finally:
+        broker.signal(signal.SIGCONT)
+    expect(page.get_by_text("Owned by")).to_be_visible()
+    expect(page.get_by_role("alert")).to_be_empty()
+
+
+def test_an_alarm_stands_on_every_page(make_wardmq, visit):
+    full = make_wardmq("[memory]\nwatermark = 1048576").start()
+    full.add_user("anyone")
+    page = visit("anyone", broker=full)
+    for address in ("overview", "tokens"):
+        go(page, address)
+        expect(page.get_by_role("region", name="Alarms")).to_contain_text("Memory alarm. All publishers are blocked.")
 
 
 def test_every_page_fits_a_phone(broker, visit):
     page = visit("operator", viewport={"width": 340, "height": 700})
-    lists = ["overview", "queues", "exchanges", "connections", "users", "groups", "tokens", "audit", "me"]
-    for address in [*lists, at("queue", "orders"), at("exchange", "events"), "user?name=alice", "group?name=admins"]:
-        page.goto(f"{broker.http_url}/#/{address}")
-        expect(page.locator("main .panel").first).to_be_visible()
-        expect(page.get_by_text("Loading…")).to_have_count(0)
-        expect(page.get_by_role("alert").first).to_be_empty()
+    press(page, "Menu")
+    listed = [link.get_attribute("href")[2:] for link in page.get_by_role("navigation").get_by_role("link").all()]
+    assert len(listed) == 18
+    single = [at("queue", "orders"), at("exchange", "events"), at("messages", "orders"), "user?name=alice"]
+    for address in [*listed, *single, "group?name=admins", "me", "channels", "consumers", "cluster"]:
+        go(page, address)
+        expect(page.get_by_role("alert")).to_be_empty()
         assert page.evaluate("document.documentElement.scrollWidth") <= 340, address
 
 

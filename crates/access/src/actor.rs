@@ -107,6 +107,13 @@ impl Actor {
         Parts::new(Who::Subject(subject), &name).into_actor()
     }
 
+    /// A subject as it acts with a token that is narrowed to `only` and limited by `makers`.
+    #[doc(hidden)]
+    pub fn of_token(policy: &Policy, subject: SubjectId, only: Option<Vec<Scope>>, makers: &[Maker]) -> Self {
+        let name = policy.name_of(&subject).as_target();
+        Parts { narrowing: only, makers: makers.into(), ..Parts::new(Who::Subject(subject), &name) }.into_actor()
+    }
+
     pub(crate) fn of_maker(policy: &Policy, maker: &Maker) -> Self {
         let name = policy.name_of(&maker.subject).as_target();
         Parts { narrowing: maker.only.clone(), ..Parts::new(Who::Subject(maker.subject.clone()), &name) }.into_actor()

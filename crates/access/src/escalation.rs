@@ -241,7 +241,7 @@ impl Judge<'_> {
     }
 
     /// Whether one of the actor's scopes certainly includes `wanted`, which has the same action.
-    fn includes(&self, held: &Scope, wanted: &Scope) -> bool {
+    pub(crate) fn includes(&self, held: &Scope, wanted: &Scope) -> bool {
         let contains = |outer: Option<&Pattern>, inner: Option<&Pattern>| match (outer, inner) {
             (None, _) => true,
             (Some(outer), None) => outer.matches_everything(),
@@ -257,7 +257,7 @@ impl Judge<'_> {
     }
 
     /// Whether one of the actor's denies might bear on `wanted`, which has the same action.
-    fn may_clash(&self, deny: &Scope, wanted: &Scope) -> bool {
+    pub(crate) fn may_clash(&self, deny: &Scope, wanted: &Scope) -> bool {
         let overlap = |a: Option<&Pattern>, b: Option<&Pattern>| a.zip(b).is_none_or(|(a, b)| a.may_overlap(b));
         (deny.holds_in(wanted.namespace()) || wanted.holds_in(deny.namespace()))
             && deny.expand(Some(self.who.name()), wanted.namespace()).map_or(true, |deny| {

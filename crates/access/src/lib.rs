@@ -49,6 +49,7 @@ mod revision;
 mod rule;
 mod scope;
 mod settings;
+mod somewhere;
 mod subject;
 mod validity;
 

@@ -59,6 +59,21 @@ impl Remedy {
         Self::scopes("scope remove", from, scope, &[])
     }
 
+    /// Such as `grant` or `scope add`.
+    pub fn command(&self) -> &'static str {
+        self.command
+    }
+
+    /// What follows the command, without the options.
+    pub fn arguments(&self) -> &[String] {
+        &self.arguments
+    }
+
+    /// The value of an option such as `--on`.
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options.iter().find(|(option, _)| *option == name)?.1.as_deref()
+    }
+
     /// `wardmq user enable`.
     pub(crate) fn enable(user: &str) -> Self {
         Self { command: "user enable", arguments: vec![user.into()], options: Vec::new() }

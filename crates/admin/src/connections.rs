@@ -1,7 +1,7 @@
 //! AMQP connections and their channels. Rights on them go by the name of their user, or by a group of theirs.
 
 use serde_json::json;
-use wardmq_access::{Action, Actor, Kind, Resource};
+use wardmq_access::{Action, Actor, Kind, Resource, op};
 use wardmq_amqp_server::{ConnectionDetails, ConnectionRef, Handshake};
 use wardmq_audit::Event;
 use wardmq_broker::ConsumerInfo;
@@ -75,6 +75,13 @@ impl Visibility<'_> {
             let connection = self.admin.amqp().connection(queue.target().namespace(), consumer.client).map(Connection);
             (consumer, connection.filter(|found| self.knows_of(Kind::Channels, Action::Get, found)))
         })
+    }
+
+    /// Whoever answers for a queue learns who takes from it, even without a look at their connection.
+    pub fn user_of(self, queue: &Visible, consumer: &ConsumerInfo) -> Option<String> {
+        let found = Connection(self.admin.amqp().connection(queue.target().namespace(), consumer.client)?);
+        let answers_for_it = self.admin.access().check_quietly::<op::Grant, _>(self.who, queue.target()).is_ok();
+        (answers_for_it || self.knows_of(Kind::Channels, Action::Get, &found)).then(|| found.actor().name().to_owned())
     }
 
     /// Whether the caller holds `action` or `get` on it.

@@ -10,14 +10,15 @@ use wardmq_access::{
     Target, Wish, op,
 };
 use wardmq_broker::ResourceRef;
+use wardmq_user_store::{Token, User};
 
 use crate::error::{Error, Result};
 use crate::pattern_grants::PatternGrantView;
 use crate::reservations::ReservationView;
 use crate::resources::{by_name, describe};
-use crate::scopes;
 use crate::scopes::ScopeView;
 use crate::service::{Admin, timestamp};
+use crate::{scopes, tokens};
 
 /// An action on a queue or an exchange, perhaps with one routing key.
 pub struct Question {
@@ -56,6 +57,9 @@ pub struct Answer {
     /// The command that would remove the obstacle.
     remedy: Option<String>,
     notes: Vec<String>,
+    /// Whether `notes` tell of the address rules and narrowed tokens that can still refuse a client. Of another user,
+    /// that takes `users:get`.
+    logins_checked: bool,
 }
 
 /// Someone who holds a right.
@@ -90,12 +94,18 @@ pub struct Whoami {
 
 /// A queue or an exchange that the caller owns, was granted, or may reply to.
 #[derive(Serialize, ToSchema)]
-struct HeldView {
+pub(crate) struct HeldView {
     namespace: String,
     kind: &'static str,
     name: String,
     owned: bool,
     actions: Vec<&'static str>,
+}
+
+impl From<HeldResource> for HeldView {
+    fn from(HeldResource { namespace, kind, name, owned, actions }: HeldResource) -> Self {
+        Self { namespace, kind: kind.singular(), name, owned, actions: actions.iter().map(Action::as_str).collect() }
+    }
 }
 
 impl Admin {
@@ -147,7 +157,13 @@ impl Admin {
         if !found.allowed && found.mode != Mode::Enforce && !matches!(found.rule, Rule::Proxy(_) | Rule::Lapsed(_)) {
             notes.push(format!("the mode is {}, so the broker lets it through", found.mode));
         }
+        let user = directory.user(subject.name()).ok().filter(|user| them.subject() == Some(&user.subject()));
+        let user = user.filter(|user| tokens::are_visible(user, who, &access.authority(who)));
+        if let Some(user) = user.filter(|_| found.allowed && via.is_none()) {
+            notes.extend(self.obstacles_to_logins(user, question, &wish.target));
+        }
         Ok(Answer {
+            logins_checked: user.is_some(),
             allowed: found.allowed,
             rule: found.rule.to_string(),
             keys: found.keys,
@@ -156,6 +172,21 @@ impl Admin {
             remedy: advice.remedy.map(|remedy| remedy.to_string()),
             notes,
         })
+    }
+
+    /// What refuses some of a user's clients, although the user holds the right.
+    fn obstacles_to_logins(&self, user: &User, question: &Question, target: &Target<'_>) -> Vec<String> {
+        let ranges: Vec<_> = user.addresses.iter().map(ToString::to_string).collect();
+        let from = (!ranges.is_empty()).then(|| format!("{} can log in only from {}", user.name(), ranges.join(", ")));
+        let is_refused = |token: &&Token| {
+            let holder = self.holder_of(user.subject(), token);
+            !tokens::has_expired(token)
+                && !self.access().explain(&holder, question.action, target, question.key()).allowed
+        };
+        let refused: Vec<_> = user.tokens.iter().filter(is_refused).map(Token::id).collect();
+        let with =
+            (!refused.is_empty()).then(|| format!("a client that logs in with {} is refused", refused.join(" or ")));
+        from.into_iter().chain(with).collect()
     }
 
     /// An outside user comes on the proxy's word, and a stored one with a token made for it.
@@ -193,13 +224,6 @@ impl Admin {
 
     pub fn whoami(&self, who: &Actor) -> Whoami {
         let (rights, policy) = (self.access().rights(who, &self.all_resources()), self.access().policy());
-        let held = |held: HeldResource| HeldView {
-            namespace: held.namespace,
-            kind: held.kind.singular(),
-            name: held.name,
-            owned: held.owned,
-            actions: held.actions.iter().map(Action::as_str).collect(),
-        };
         let reservations = rights.reservations.iter();
         let (directory, holders) = (self.user_store().directory(), who.holders(&policy));
         let grants = directory.pattern_grants().filter(|grant| holders.contains(&grant.subject));
@@ -212,7 +236,7 @@ impl Admin {
             expires: self.access().valid_until(who, SystemTime::now()).ok().flatten().map(timestamp),
             only: who.narrowing().map(|scopes| scopes.iter().map(ToString::to_string).collect()),
             scopes: rights.scopes.iter().map(|held| ScopeView::of(&held.holder, &held.scope)).collect(),
-            resources: rights.resources.into_iter().map(held).collect(),
+            resources: rights.resources.into_iter().map(HeldView::from).collect(),
             reservations: reservations
                 .map(|found| ReservationView::of(&found.namespace, &found.pattern, &policy.name_of(&found.owner)))
                 .collect(),

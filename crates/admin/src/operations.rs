@@ -150,6 +150,7 @@ impl Admin {
     ) -> Result<Vec<Message>> {
         let mut client = self.client(who, namespace)?;
         let messages = match from {
+            None if outcome == Outcome::Peeked => client.peek(&client.queue(queue)?, count)?,
             None => client.fetch(&client.queue(queue)?, count, outcome)?,
             Some(from) => client.read_stream(&client.queue(queue)?, from, count)?,
         };

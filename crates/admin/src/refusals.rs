@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use utoipa::ToSchema;
 use wardmq_access::{
-    ALL_NAMESPACES, Access, Acl, Action, Actor, Kind, Need, Pattern, PatternGrant, Policy, Resource, SubjectName,
-    Target, Wish,
+    ALL_NAMESPACES, Access, Acl, Action, Actor, Advice, Authority, Kind, Need, Pattern, PatternGrant, Resource,
+    SubjectName, Target, Wish,
 };
 use wardmq_audit::{Attempt, Repeats};
 
@@ -48,6 +49,38 @@ struct RefusalView {
     rule: Option<String>,
     /// The command that would allow it.
     remedy: Option<String>,
+    /// The same as a request, if it adds a grant or a scope that the caller may give.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request: Option<Request>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Request {
+    /// To be posted to, under `/api/ward/`.
+    route: &'static str,
+    body: Value,
+}
+
+impl Request {
+    fn of(advice: &Advice, could_grant: bool, authority: &Authority<'_>) -> Option<Self> {
+        let (remedy, missing) = (advice.remedy.as_ref()?, advice.missing.as_ref()?);
+        let (subject, namespace) = (remedy.arguments().first()?, missing.namespace());
+        let (on, key) = (remedy.option("--on"), remedy.option("--key"));
+        match (remedy.command(), remedy.arguments()) {
+            ("grant", [_, action, kind, name @ ..]) if could_grant => {
+                let body = json!({
+                    "namespace": namespace, "kind": kind, "name": name.first(), "on": on, "as": remedy.option("--as"),
+                    "key": key, "subject": subject, "actions": [action],
+                });
+                Some(Self { route: "resource/grant", body })
+            }
+            ("scope add", [_, right]) if authority.may_add_scope(&subject.parse().ok()?, missing).is_ok() => {
+                let body = json!({"namespace": namespace, "subject": subject, "scopes": [right], "on": on, "key": key});
+                Some(Self { route: "scopes/add", body })
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Admin {
@@ -69,7 +102,7 @@ impl Admin {
     }
 
     fn describe_refusals(&self, who: &Actor, mut attempts: Vec<(Attempt, Repeats)>, is_whole: bool) -> Refusals {
-        let quiet = self.access().supposing(Policy::clone(&self.access().policy()));
+        let quiet = self.quiet_access();
         attempts.sort_by(|(_, a), (_, b)| b.last.cmp(&a.last));
         let mut groups = BTreeMap::<_, RefusalView>::new();
         for (attempt, repeats) in attempts {
@@ -136,13 +169,13 @@ impl Admin {
             Need::Action(Action::Create) | Need::AnyAction | Need::AnyScope => kind.grantable().iter().any(holds),
             _ => holds(action),
         };
-        let (mut rule, mut remedy) = (attempt.bound.clone(), None);
+        let (mut rule, mut advice) = (attempt.bound.clone(), Advice::default());
         if !allowed_now && rule.is_none() && *need != Need::Open {
             let action = if action == Action::Create && is_informed && takes_grants { Action::Get } else { action };
             let decided = quiet.explain(&them, action, &target, key).rule;
             let keys = attempt.key.as_deref().and_then(|key| Pattern::like(key).ok());
             let wish = Wish { action, target, takes_grants: takes_grants && is_informed, names: names.clone(), keys };
-            remedy = quiet.advise(&them, &wish, &decided).remedy.map(|remedy| remedy.to_string());
+            advice = quiet.advise(&them, &wish, &decided);
             rule = Some(decided.to_string());
         }
         let view = RefusalView {
@@ -157,7 +190,9 @@ impl Admin {
             let_through: attempt.was_let_through,
             allowed_now,
             rule,
-            remedy,
+            // A grant to oneself changes nothing.
+            request: Request::of(&advice, could_grant && who.subject() != them.subject(), &authority),
+            remedy: advice.remedy.map(|remedy| remedy.to_string()),
         };
         Some((view, names.to_string()))
     }

@@ -127,7 +127,7 @@ impl Revocation {
     }
 
     /// A reply right is a right to publish.
-    fn affected(self) -> ActionSet {
+    pub(crate) fn affected(self) -> ActionSet {
         if self.reply_right { self.actions.union(Action::Publish.into()) } else { self.actions }
     }
 }
@@ -166,10 +166,18 @@ impl Admin {
         self.broker().resource_or_remembered(kind.into(), namespace, name)
     }
 
-    pub fn resources(&self, who: &Actor, namespace: &str, kind: Option<ResourceKind>) -> Result<Vec<ResourceView>> {
+    /// With `shared`, only those that have a grant.
+    pub fn resources(
+        &self,
+        who: &Actor,
+        namespace: &str,
+        kind: Option<ResourceKind>,
+        shared: bool,
+    ) -> Result<Vec<ResourceView>> {
         self.point_out_missing(who, namespace)?;
         let mut resources = [self.broker().resources(namespace), self.broker().remembered(namespace)].concat();
         resources.retain(|found| kind.is_none_or(|kind| found.kind() == kind.into()) && self.may_get(who, found));
+        resources.retain(|found| !shared || found.acl().is_some_and(|acl| acl.subjects().any(|it| it != acl.owner())));
         resources.sort_by(|a, b| (a.kind(), a.name()).cmp(&(b.kind(), b.name())));
         let policy = self.access().policy();
         Ok(resources.iter().filter_map(|resource| ResourceView::of(resource, &policy)).collect())

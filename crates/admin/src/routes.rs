@@ -34,6 +34,9 @@ pub struct RouteView {
     /// Whose rights it acts with. One who holds them is enough.
     authors: Vec<String>,
     state: RouteState,
+    /// True if nothing has the destination's name, and the caller may know that.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    destination_missing: bool,
     /// How many dead letters wait for it.
     waiting: u64,
     /// How many messages it has missed while suspended, since the broker started.
@@ -46,9 +49,19 @@ pub fn author_names(authors: &[Actor]) -> (String, Vec<String>) {
     (names.first().cloned().unwrap_or_default(), names)
 }
 
+pub(crate) fn end_name(resource: &ResourceRef) -> String {
+    format!("{}:{}", resource.kind().singular(), resource.name())
+}
+
 impl RouteView {
-    fn of(route: RouteInfo, policy: &Policy) -> Self {
-        let end = |resource: &ResourceRef| format!("{}:{}", resource.kind().singular(), resource.name());
+    /// Whether each of the words is in its ends, its key, its kind or its authors, in any letter case.
+    pub fn mentions(&self, words: &str) -> bool {
+        let key = self.key.as_deref().unwrap_or_default();
+        let all = [&self.source, &self.destination, key, self.kind, &self.authors.join(" ")].join(" ").to_lowercase();
+        words.to_lowercase().split_whitespace().all(|word| all.contains(word))
+    }
+
+    fn of(route: RouteInfo, destination_missing: bool, policy: &Policy) -> Self {
         let (author, mut authors) = author_names(&route.authors);
         for (name, author) in authors.iter_mut().zip(&route.authors) {
             // Someone else may have the name by now.
@@ -64,8 +77,9 @@ impl RouteView {
                 RouteKind::Shovel => "shovel",
                 _ => "policy",
             },
-            source: end(&route.source),
-            destination: end(&route.target),
+            source: end_name(&route.source),
+            destination: end_name(&route.target),
+            destination_missing,
             key: route.key,
             policy: route.policy,
             author,
@@ -79,8 +93,10 @@ impl RouteView {
 impl Admin {
     /// `None` unless the actor may inspect one of its ends.
     pub(crate) fn show_route(&self, who: &Actor, route: RouteInfo) -> Option<RouteView> {
-        (self.may_get(who, &route.source) || self.may_get(who, &route.target))
-            .then(|| RouteView::of(route, &self.access().policy()))
+        let to = &route.target;
+        let is_missing = !to.exists() && !to.name().is_empty() && self.knows_of(who, to);
+        (self.may_get(who, &route.source) || self.may_get(who, to))
+            .then(|| RouteView::of(route, is_missing, &self.access().policy()))
     }
 
     /// The routes that the actor may see, in one namespace or with `*` in all.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
-use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Scope, SubjectId, SubjectName};
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, HeldResource, Kind, Scope, SubjectId, SubjectName};
 use wardmq_user_store::{Error as StoreError, Token, User};
 use zeroize::Zeroizing;
 
@@ -19,13 +19,29 @@ const FROM_FILE: &str = "from token_file";
 /// The note on the one before it, while that is kept.
 const REPLACED: &str = "replaced in token_file";
 
+const MAX_NAME_BYTES: usize = 200;
+
+/// A token that is to be made.
+#[derive(Clone, Copy)]
+pub struct NewToken<'a> {
+    pub user: &'a str,
+    /// What it is for. It may be empty.
+    pub name: &'a str,
+    pub lifetime: Option<Duration>,
+    pub only: Option<&'a [Scope]>,
+    pub via: Option<&'a str>,
+}
+
 #[derive(Serialize, ToSchema)]
 pub struct TokenView {
     /// The public id, which stands for the token in logs, listings and stamps.
     id: String,
+    /// What it is for, in its maker's words.
+    name: Option<String>,
     user: String,
     created: String,
     expires: Option<String>,
+    expired: bool,
     last_used: Option<String>,
     /// The scopes that it is narrowed to. Without them it has all of the user's rights.
     only: Option<Vec<String>>,
@@ -38,7 +54,7 @@ pub struct TokenView {
 }
 
 /// Whether the actor may see a user's tokens. People see their own, unless their credential is narrowed.
-fn are_visible(user: &User, who: &Actor, authority: &Authority<'_>) -> bool {
+pub(crate) fn are_visible(user: &User, who: &Actor, authority: &Authority<'_>) -> bool {
     (who.subject() == Some(&user.subject()) && who.narrowing().is_none())
         || users::is_visible(&SubjectName::user(user.name()), authority)
 }
@@ -58,11 +74,20 @@ impl Admin {
         Ok(users.iter().flat_map(|user| user.tokens.iter().map(|token| self.token_view(user.name(), token))).collect())
     }
 
+    /// Whoever logs in with it.
+    pub(crate) fn holder_of(&self, user: SubjectId, token: &Token) -> Actor {
+        let parse =
+            |texts: &Vec<String>| texts.iter().flat_map(|text| Scope::parse(text, ALL_NAMESPACES)).flatten().collect();
+        Actor::of_token(&self.access().policy(), user, token.only.as_ref().map(parse), &token.made_by)
+    }
+
     fn token_view(&self, user: &str, token: &Token) -> TokenView {
         let policy = self.access().policy();
         TokenView {
             id: token.id().to_owned(),
+            name: Some(token.note.clone()).filter(|note| !["", FROM_FILE, REPLACED].contains(&&**note)),
             user: user.to_owned(),
+            expired: has_expired(token),
             created: timestamp(token.created),
             expires: token.expires.map(timestamp),
             last_used: self.user_store().token_last_use(token.id()).map(timestamp),
@@ -76,14 +101,9 @@ impl Admin {
 
 impl Change<'_> {
     /// Returns the new token, and its secret text.
-    pub fn create_token(
-        &mut self,
-        user: &str,
-        lifetime: Option<Duration>,
-        only: Option<&[Scope]>,
-        via: Option<&str>,
-    ) -> Result<(TokenView, Zeroizing<String>)> {
-        let (mut token, text) = Token::generate();
+    pub fn create_token(&mut self, new: NewToken<'_>) -> Result<(TokenView, Zeroizing<String>)> {
+        let (NewToken { user, name, lifetime, only, via }, (mut token, text)) = (new, Token::generate());
+        token.note = checked_name(name)?;
         token.expires = lifetime.map(end_of).transpose()?;
         token.only = only.map(|scopes| scopes.iter().map(Scope::to_string).collect());
         let rule = self.authority.may_create_token(user, only, token.expires, self.resources())?;
@@ -93,10 +113,40 @@ impl Change<'_> {
         let view = self.admin.token_view(user, &token);
         self.draft.update_user(user, |user| user.tokens.push(token))?;
         let details = json!({
-            "credential": view.id, "expires": view.expires, "only": view.only, "via": view.via, "made_by": view.made_by,
+            "credential": view.id, "name": view.name, "expires": view.expires, "only": view.only, "via": view.via, "made_by": view.made_by,
         });
         self.note_on("token.create", &SubjectName::user(user), rule, details);
         Ok((view, text))
+    }
+
+    /// Notes on the parts of a new token's narrowing that match none of its user's rights.
+    pub fn idle_scopes(&self, user: &str, only: &[Scope]) -> Result<Vec<String>> {
+        let (access, policy, id) = (self.admin.access(), self.draft.policy(), self.draft.user(user)?.subject());
+        let them = Actor::of(policy, id.clone());
+        let (holders, shared) = (them.holders(policy), access.rights(&them, self.resources()).resources);
+        // What they create, or what is granted under a pattern, can come to have any name.
+        let may_gain = |kind: Kind| {
+            !kind.grantable().is_empty()
+                && (access.holds_somewhere(&them, kind, Action::Create)
+                    || self.draft.reservations().any(|it| holders.contains(&it.owner))
+                    || self.draft.pattern_grants().any(|it| holders.contains(&it.subject)))
+        };
+        let is_of_use = |scope: &Scope| {
+            let (kind, narrowed) = (scope.kind(), Actor::of_token(policy, id.clone(), Some(vec![scope.clone()]), &[]));
+            let covers = |held: &HeldResource| {
+                (held.kind, scope.actions().intersection(held.actions).is_empty()) == (kind, false)
+                    && [ALL_NAMESPACES, &held.namespace].contains(&scope.namespace())
+                    && scope.names().is_none_or(|names| names.matches(&held.name, user, &held.namespace) == Ok(true))
+            };
+            (scope.namespace() == ALL_NAMESPACES || policy.namespace(scope.namespace()).is_some())
+                && (scope.actions().iter().any(|action| access.holds_somewhere(&narrowed, kind, action))
+                    || may_gain(kind)
+                    || shared.iter().any(covers))
+        };
+        let (useful, idle): (Vec<_>, Vec<_>) = only.iter().filter(|it| !it.is_deny()).partition(|it| is_of_use(it));
+        let notes = idle.iter().map(|scope| format!("`{scope}` matches none of the rights that {user} has now"));
+        let nothing = useful.is_empty().then(|| "this token allows nothing, since narrowing never adds a right".into());
+        Ok(nothing.into_iter().chain(notes).collect())
     }
 
     /// Makes it the user's token from a file. The one before it ends, at once or after `keep_old`. Returns whether it is new.
@@ -167,6 +217,22 @@ impl Change<'_> {
         self.draft.update_user(&view.user, |user| user.tokens.retain(|token| token.id() != view.id))?;
         self.note_on("token.revoke", &SubjectName::user(&view.user), rule, json!({"credential": view.id}));
         Ok(view)
+    }
+}
+
+pub(crate) fn has_expired(token: &Token) -> bool {
+    token.expires.is_some_and(|end| end <= SystemTime::now())
+}
+
+fn checked_name(name: &str) -> Result<String> {
+    match name.trim() {
+        name if name.len() > MAX_NAME_BYTES || name.contains(char::is_control) => {
+            Err(Error::invalid(format_args!("a token's name is one line of at most {MAX_NAME_BYTES} bytes")))
+        }
+        name @ (FROM_FILE | REPLACED) => {
+            Err(Error::invalid(format_args!("the name {name:?} is kept for `wardmq apply`")))
+        }
+        name => Ok(name.to_owned()),
     }
 }
 

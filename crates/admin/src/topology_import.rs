@@ -16,11 +16,16 @@ use crate::topology::{BindingEntry, PolicyEntry, Topology};
 impl Admin {
     /// Whether it is worth reading the actor's file at all.
     pub fn may_import(&self, who: &Actor, namespace: Option<&str>) -> Result<()> {
-        let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
-        if !directory.namespaces().any(|each| authority.allows(Kind::Scopes, Action::Update, each.name(), who.name())) {
-            authority.may(Kind::Scopes, Action::Update, namespace.unwrap_or(DEFAULT_NAMESPACE), who.name())?;
+        if !self.could_import(who) {
+            let namespace = namespace.unwrap_or(DEFAULT_NAMESPACE);
+            self.access().authority(who).may(Kind::Scopes, Action::Update, namespace, who.name())?;
         }
         Ok(())
+    }
+
+    pub(crate) fn could_import(&self, who: &Actor) -> bool {
+        let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
+        directory.namespaces().any(|each| authority.allows(Kind::Scopes, Action::Update, each.name(), who.name()))
     }
 }
 

@@ -109,7 +109,7 @@ impl Change<'_> {
     }
 }
 
-fn is_exclusive(resource: &ResourceRef) -> bool {
+pub(crate) fn is_exclusive(resource: &ResourceRef) -> bool {
     matches!(resource.declaration(), Some(Declaration::Queue(_, options)) if options.exclusive)
 }
 

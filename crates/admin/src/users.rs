@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
-use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Limits, SubjectName};
-use wardmq_broker::Tenant;
+use wardmq_access::{ALL_NAMESPACES, Action, Actor, Authority, Kind, Limits, Resource, SubjectName};
+use wardmq_broker::{ResourceRef, Tenant};
 use wardmq_sasl::AddressRange;
 use wardmq_user_store::{Directory, Password, User};
 
@@ -18,6 +18,7 @@ use crate::scopes::ScopeView;
 use crate::service::{Admin, refuse_dot_names, timestamp};
 use crate::step::Step;
 use crate::table;
+use crate::transfer::is_exclusive;
 use crate::visibility::Visibility;
 
 const MAX_LISTED: usize = 1000;
@@ -229,6 +230,14 @@ impl Change<'_> {
                 ("group.delete", gone)
             }
         };
+        // Each gets a record of its own, so that a search for its name finds how it changed hands.
+        let is_handed_on =
+            |found: &&ResourceRef| found.acl().is_some_and(|acl| *acl.owner() == gone) && !is_exclusive(found);
+        for found in self.resources().iter().filter(is_handed_on).cloned().collect::<Vec<_>>() {
+            let (target, details) =
+                ((found.kind(), found.name()), json!({"subject": heir, "was": subject, "because": action}));
+            self.note_in_topology(found.namespace(), "transfer", target, Some(rule.clone()), details);
+        }
         self.deletions.subjects.push((gone, heir_id));
         self.note_on(action, subject, rule, json!({"heir": heir}));
         Ok(())

@@ -17,7 +17,7 @@ pub struct Filter {
     pub namespace: Option<String>,
     /// The target's name.
     pub target: Option<String>,
-    /// Text anywhere in the record's values, in any letter case.
+    /// Words that must all be somewhere in the record's values, in any letter case. `actor:NAME` must be its actor.
     pub text: Option<String>,
     /// At this time or later.
     pub since: Option<SystemTime>,
@@ -43,7 +43,12 @@ impl Filter {
             && self.since.is_none_or(|since| time().is_some_and(|time| time >= since))
             && self.until.is_none_or(|until| time().is_some_and(|time| time < until))
             && self.text.as_ref().is_none_or(|text| {
-                serde_json::to_value(event).is_ok_and(|value| mentions(&value, &text.to_lowercase()))
+                let has = |value: &serde_json::Value, word: &str| match word.strip_prefix("actor:") {
+                    Some(name) => event.actor.as_ref().is_some_and(|actor| actor.to_lowercase() == name),
+                    None => mentions(value, word),
+                };
+                serde_json::to_value(event)
+                    .is_ok_and(|value| text.to_lowercase().split_whitespace().all(|word| has(&value, word)))
             })
     }
 }

@@ -70,8 +70,8 @@ pub use arguments::consumer_priority;
 pub use broker::Broker;
 pub use catalog::mend_topology;
 pub use client::{
-    Client, DeclaredQueue, HandedOut, Held, Lease, Message, MoveTo, Moved, Mover, Publishing, QueueRef, Removed,
-    Repeat, ReplyAddress, Settlement, Shortage,
+    BrowseFrom, Browsed, Client, DeclaredQueue, HandedOut, Held, Lease, Message, MoveTo, Moved, Mover, Position,
+    Publishing, QueueRef, Removed, Repeat, ReplyAddress, Settlement, Shortage,
 };
 pub use clock::Clock;
 pub use controls::Reach;

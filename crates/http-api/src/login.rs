@@ -32,6 +32,25 @@ pub(crate) enum Authentication {
 #[derive(Clone)]
 pub(crate) struct Caller(pub(crate) Actor);
 
+/// The way to ask a caller for their secret again.
+#[derive(Clone)]
+pub(crate) struct Recheck {
+    authenticator: Authenticator,
+    sessions: Arc<Sessions>,
+    peer: Peer,
+    /// Whether the request came with a session, and so with no secret of the user's.
+    pub(crate) is_session: bool,
+}
+
+impl Recheck {
+    /// Whether it is what they logged in with. It is a login like any other, with the throttle and a record.
+    pub(crate) async fn confirms(&self, who: &Actor, secret: &str, headers: &HeaderMap) -> bool {
+        let credentials = Credentials::password(who.name(), secret);
+        let again = log_in(&self.authenticator, self.sessions.admission(), &self.peer, headers, credentials).await;
+        again.is_ok_and(|(_, again)| again.subject() == who.subject() && again.credential() == who.credential())
+    }
+}
+
 /// Root on the control socket, for what reads or writes the machine's files. A root token is not enough.
 #[derive(Clone)]
 pub(crate) struct LocalCaller(pub(crate) Actor);
@@ -58,7 +77,11 @@ pub(crate) async fn identify(
         return Ok(next.run(request).await);
     };
     let peer: Peer = request.extensions().get().cloned().unwrap_or_default();
-    if request.headers().contains_key(PROOF_HEADER) {
+    let is_session = request.headers().contains_key(PROOF_HEADER);
+    let recheck =
+        Recheck { authenticator: authenticator.clone(), sessions: sessions.clone(), peer: peer.clone(), is_session };
+    request.extensions_mut().insert(recheck);
+    if is_session {
         let actor = Secrets::of(request.headers()).and_then(|secrets| sessions.resume(&secrets, &peer, Instant::now()));
         let actor = actor.ok_or_else(|| Error::new(Problem::NotLoggedIn, "the session has ended"))?;
         request.extensions_mut().insert(Caller(actor));

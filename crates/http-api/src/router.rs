@@ -75,7 +75,8 @@ async fn outlive_the_client(
 
 /// In a cluster a change, even one that changes nothing, is answered only once it holds on every node.
 async fn confirm_in_cluster(State(admin): State<Admin>, request: Request, next: Next) -> Result<Response> {
-    let pending = if request.method().is_safe() { None } else { admin.begin_request().await };
+    let only_reads = request.method().is_safe() || request.uri().path() == routes::console::MAY;
+    let pending = if only_reads { None } else { admin.begin_request().await };
     let response = next.run(request).await;
     if let Some(pending) = pending {
         pending.confirm().await?;

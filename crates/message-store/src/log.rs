@@ -263,6 +263,13 @@ impl Log {
         self.fetch(state, start..seqs.end.min(start + u64::from(count.max(1))), bytes).map(Some)
     }
 
+    /// Reads the first ready stretch from `from` on, with its history. It changes nothing.
+    pub fn peek_from(&self, from: u64, count: u32, bytes: usize) -> Result<Option<Taken>, Error> {
+        let state = &mut *self.lock();
+        let Some(seqs) = state.ledger.ready.ranges_within(from..u64::MAX).next() else { return Ok(None) };
+        self.fetch(state, seqs.start..seqs.end.min(seqs.start + u64::from(count.max(1))), bytes).map(Some)
+    }
+
     /// The number of the first record that `is_before` denies. It has to deny all that follow that one too.
     pub fn seek(&self, mut is_before: impl FnMut(&[u8]) -> bool) -> Result<u64, Error> {
         let Range { start: mut low, end: mut high } = self.bounds();

@@ -100,13 +100,17 @@ impl VisiblePart {
 impl Admin {
     /// Takes `users:get` or names of one's own, or an empty export could pass for the truth.
     pub fn may_export(&self, who: &Actor) -> Result<()> {
+        if !self.has_something_to_export(who) {
+            self.access().authority(who).may(Kind::Users, Action::Get, ALL_NAMESPACES, "")?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_something_to_export(&self, who: &Actor) -> bool {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         let groups = directory.groups().map(|group| SubjectName::group(group.name()));
         let mut subjects = groups.chain(directory.users().map(|user| SubjectName::user(user.name())));
-        if !self.has_names(who, &directory) && !subjects.any(|subject| users::is_visible(&subject, &authority)) {
-            authority.may(Kind::Users, Action::Get, ALL_NAMESPACES, "")?;
-        }
-        Ok(())
+        self.has_names(who, &directory) || subjects.any(|subject| users::is_visible(&subject, &authority))
     }
 
     pub fn export(&self, who: &Actor) -> Result<Export> {

@@ -19,7 +19,7 @@ use crate::queue::{Consumer, Dealt, Locked, OFFSET_HEADER, Outcome, Parcel, Queu
 use crate::refuse;
 use crate::services::Services;
 
-const DELIVERY_COUNT: &str = "x-delivery-count";
+pub(super) const DELIVERY_COUNT: &str = "x-delivery-count";
 /// An estimate of the memory that a consumer takes, besides its tag.
 const CONSUMER_BYTES: usize = 768;
 /// A stream's takes this much more, and its filter so many times its size on the wire.

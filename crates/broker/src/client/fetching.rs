@@ -13,8 +13,8 @@ use super::{Client, QueueRef};
 use crate::queue::{Followup, Outcome, StreamOffset};
 use crate::refuse::{self, describe};
 
-const MAX_FETCHED_BYTES: usize = 64 << 20;
-const READ_AT_ONCE: usize = 256 << 10;
+pub(super) const MAX_FETCHED_BYTES: usize = 64 << 20;
+pub(super) const READ_AT_ONCE: usize = 256 << 10;
 
 /// A message from [`Client::fetch`].
 #[derive(Clone, derive_more::Debug)]
@@ -37,7 +37,7 @@ pub struct Message {
 
 impl Message {
     /// Adds the memory that it takes to `bytes`. A large body has yet to be read.
-    fn of(content: &Content, redelivered: bool, remaining: u64, bytes: &mut usize) -> Self {
+    pub(super) fn of(content: &Content, redelivered: bool, remaining: u64, bytes: &mut usize) -> Self {
         let Content { exchange, routing_key, properties, body, more } = *content;
         *bytes += size_of::<Self>() + properties.len() + body.len() + more as usize;
         let [exchange, routing_key, properties, body] = [exchange, routing_key, properties, body].map(<[u8]>::to_vec);

@@ -3,6 +3,7 @@
 //! An operation on a queue that exists takes a [`Permit`], which [`Client::queue`] gives. Declaring, binding and
 //! publishing get theirs under the topology's lock, since the right that they need depends on what is there.
 
+mod browsing;
 mod consuming;
 mod declaring;
 mod fetching;
@@ -27,6 +28,7 @@ use wardmq_access::{Acl, Actor, Kind, Operation, Permit, Resource, op};
 use wardmq_message_store::Lsn;
 use wardmq_protocol::Refusal;
 
+pub use self::browsing::{BrowseFrom, Browsed, Position};
 pub use self::consuming::HandedOut;
 pub use self::declaring::{DeclaredQueue, Repeat};
 pub use self::fetching::Message;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wardmq_access::{Access, Actor, Kind, SubjectId, Target};
+use wardmq_access::{Access, Actor, Kind, Resource, SubjectId, Target};
 
 use crate::binding::Binding;
 use crate::broker::Broker;
@@ -92,6 +92,21 @@ impl Broker {
     pub fn routes(&self, namespace: &str) -> Vec<RouteInfo> {
         let Some(namespace) = self.services.namespace(namespace) else { return Vec::new() };
         route::list(&self.services, &namespace)
+    }
+
+    /// A queue's dead-letter target, or an exchange's alternate exchange.
+    pub fn named_route_from(&self, source: &ResourceRef) -> Option<RouteInfo> {
+        route::named_from(&self.services, &*self.services.namespace(source.namespace())?, source.existing()?)
+    }
+
+    /// Those of them that lead to one queue or exchange.
+    pub fn named_routes_to(&self, target: &ResourceRef) -> impl Iterator<Item = RouteInfo> + use<'_> {
+        let namespace = self.services.namespace(target.namespace());
+        let sources = namespace.as_ref().map(|namespace| route::named_to(namespace, (target.kind(), target.name())));
+        sources
+            .into_iter()
+            .flatten()
+            .filter_map(move |source| route::named_from(&self.services, namespace.as_ref()?, &source))
     }
 
     /// The bindings of a namespace, a few hundred at a time.

@@ -44,7 +44,7 @@ impl Lanes {
 
     /// Highest first.
     #[inline]
-    pub(super) fn levels(&self) -> impl Iterator<Item = (u8, &Log)> {
+    pub(crate) fn levels(&self) -> impl Iterator<Item = (u8, &Log)> {
         let levels = match (self.is_graded, self.unusual.get()) {
             (false, _) => 0..self.declared.len(),
             (true, None) => usize::from(QUORUM_USUAL)..usize::from(QUORUM_USUAL) + 1,

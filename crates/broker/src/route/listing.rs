@@ -117,6 +117,26 @@ pub(crate) fn list(services: &Services, namespace: &Namespace) -> Vec<RouteInfo>
     routes
 }
 
+/// Its dead-letter target or its alternate exchange.
+pub(crate) fn named_from(services: &Services, namespace: &Namespace, source: &QueueOrExchange) -> Option<RouteInfo> {
+    let topology = namespace.read();
+    source.controls().route.load_full().map(|route| route.info(services, &topology, source))
+}
+
+/// Those whose dead-letter target or alternate exchange it is.
+pub(crate) fn named_to(namespace: &Namespace, target: (Kind, &str)) -> Vec<QueueOrExchange> {
+    let mut sources = Vec::new();
+    namespace.visit(
+        |topology| topology.resources().collect(),
+        |_, source| {
+            let leads_there =
+                source.controls().route.load().as_ref().is_some_and(|it| it.target_name() == Some(target));
+            sources.extend(leads_there.then_some(source));
+        },
+    );
+    sources
+}
+
 pub(crate) fn shovels(services: &Services, namespace: &Namespace) -> Vec<RouteInfo> {
     let mut routes = Vec::new();
     let all = |topology: &Topology| topology.parameters.values().cloned().collect();

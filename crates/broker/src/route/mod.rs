@@ -12,7 +12,7 @@ use wardmq_access::{Access, Action, Actor, Resource};
 
 pub use self::change::{Departure, KeptRoutes, RightsChange};
 pub(crate) use self::change::{handovers, would_suspend};
-pub(crate) use self::listing::{list, report, review, shovels, suspended};
+pub(crate) use self::listing::{list, named_from, named_to, report, review, shovels, suspended};
 use crate::binding::Binding;
 use crate::controls::{Authors, NamedRoute, Reach};
 use crate::judge::{Judge, action_to_read};

@@ -18,7 +18,7 @@ export async function providerChoice() {
   const label = `Sign in with ${provider.name}`;
   const [usual] = provider.console_urls;
   const choice = provider.console_urls.includes(HERE)
-    ? form([], h("button", { class: "primary" }, label), leave)
+    ? form([], [h("button", { class: "primary" }, label)], leave)
     : h("a", { href: usual }, `${label} at ${usual}`);
   return h("div", { class: "provider" }, choice, h("p", { class: "or" }, "or"));
 }
@@ -35,7 +35,7 @@ export async function takeProviderAnswer() {
     return;
   }
   const query = location.search.slice(1);
-  const pending = JSON.parse(sessionStorage.getItem(PENDING));
+  const pending = JSON.parse(sessionStorage.getItem(PENDING) ?? "null");
   sessionStorage.removeItem(PENDING);
   // The code leaves the address bar and the tab's history.
   history.replaceState(null, "", HERE + (pending?.page ?? ""));

@@ -1,96 +1,109 @@
-// Queues: the list, and one queue with its messages.
+// The list of queues, and making one.
 
-import { call, get, path } from "../lib/api.js";
-import { destroyButton, openDialog } from "../lib/dialog.js";
-import { address, block, button, facts, h, panel, put } from "../lib/dom.js";
-import { count, features, pairs } from "../lib/format.js";
-import { pagedTable, pagesOf, table } from "../lib/table.js";
-import { accessPanels } from "./access.js";
-import { trafficCharts } from "./overview.js";
-import { QUEUE_LIST } from "./queue-list.js";
+import { address } from "../lib/address.js";
+import { declare, get, path } from "../lib/api.js";
+import { ask } from "../lib/dialog.js";
+import {
+  checkbox,
+  choice,
+  field,
+  filledIn,
+  folded,
+  namespaceField,
+  numberField,
+  pairsField,
+  row,
+} from "../lib/fields.js";
+import { getPage, namespaceChoice, pagedList } from "../lib/table.js";
+import { button, card, muted, panel, primary } from "../lib/widgets.js";
+import { listKey, QUEUE_COLUMNS, QUEUE_FIELDS } from "../parts/columns.js";
+import { heldList } from "../parts/holdings.js";
 
-const PEEKED_MESSAGES = 10;
-const PEEKED_BYTES = 10_000;
-
-export function queuesPage(view) {
-  view.title("Queues");
-  const list = pagedTable(view, QUEUE_LIST, pagesOf("queues"));
-  view.show(list.element);
-  return view.live(list.refresh);
-}
-
-export async function queuePage(view, { namespace, name }) {
-  view.title(h("span", { class: "muted" }, "Queue "), name);
-  const route = path`queues/${namespace}/${name}`;
-  const access = await accessPanels(view, { kind: "queue", namespace, name }, (may) => tools(view, route, name, may));
-  const summary = h("div", { class: "panel" });
-  const traffic = trafficCharts();
-  const consumers = table({
-    label: "Consumers",
-    empty: "No consumers.",
-    key: (consumer) => JSON.stringify([consumer.channel_details?.name, consumer.consumer_tag]),
-    columns: [
-      { label: "User", text: (consumer) => consumer.channel_details?.user },
-      { label: "Tag", text: (consumer) => consumer.consumer_tag },
-      { label: "Prefetch", numeric: true, text: (consumer) => count(consumer.prefetch_count) },
-      { label: "Waits for", text: (consumer) => consumer.waiting_for },
+/** @type {Page} */
+export async function queuesPage(context) {
+  const { state, can } = context;
+  /** @type {[Paged<Queue>, Holdings | null]} */
+  const [queues, unlisted] = await Promise.all([
+    getPage(state.namespace ? path`queues/${state.namespace}` : "queues", state, { columns: QUEUE_FIELDS }),
+    can("admin") ? null : get("ward/holdings", { unlisted: true }),
+  ]);
+  const options = { label: "Queues", columns: QUEUE_COLUMNS, key: listKey, empty: "No queues that you may see." };
+  return () => ({
+    tools: can("queues:create") && [
+      button("Add stream", () => addDialog(context, true)),
+      primary("Add queue", () => addDialog(context, false)),
+    ],
+    content: [
+      card(pagedList(state, { ...options, controls: namespaceChoice(context) }, queues)),
+      unlisted &&
+        unlisted.resource_count > 0 &&
+        panel(
+          "Also shared with you",
+          null,
+          muted("You can use these. Their counts and settings take get, which you were not given."),
+          heldList(state, unlisted, "Also shared with you"),
+        ),
     ],
   });
-  view.show(summary, traffic.element, access, panel("Consumers", null, consumers.element));
-
-  let shown;
-  return view.live(async () => {
-    const queue = await get(route);
-    traffic.add(queue, queue);
-    consumers.update(queue.consumer_details ?? []);
-    const settings = [
-      ["Namespace", queue.vhost],
-      ["Type", queue.type],
-      ["Features", features(queue)],
-      ["Policy", queue.policy],
-      ["Arguments", pairs(queue.arguments)],
-    ];
-    if (shown !== JSON.stringify(settings)) {
-      shown = JSON.stringify(settings);
-      put(summary, facts(settings));
-    }
-  });
 }
 
-function tools(view, route, name, may) {
-  const purge = destroyButton("Purge", {
-    title: `Purge ${name}?`,
-    consequence: "Every message that waits in it is lost for good.",
-    submit: () => call("DELETE", `${route}/contents`).then(() => view.say(`Purged ${name}.`)),
-  });
-  const remove = destroyButton("Delete", {
-    title: `Delete ${name}?`,
-    consequence: "Its messages, bindings and grants are lost for good.",
-    submit: () => call("DELETE", route).then(() => location.assign(address("queues"))),
-  });
-  const look = button("Peek", () => view.attempt(() => peek(route)));
-  return [may("consume") && look, may("purge") && purge, may("delete") && remove];
-}
-
-async function peek(route) {
-  const request = { count: PEEKED_MESSAGES, ackmode: "peek", encoding: "auto", truncate: PEEKED_BYTES };
-  const messages = await call("POST", `${route}/get`, request);
-  const describe = (message) => [
-    facts([
-      ["Exchange", message.exchange || "(default)"],
-      ["Routing key", message.routing_key],
-      [
-        "Size",
-        `${count(message.payload_bytes)} bytes${message.payload_bytes > PEEKED_BYTES ? ", cut short here" : ""}`,
-      ],
-      ["Shown as", message.payload_encoding === "base64" && "base64"],
-      ["Properties", pairs(message.properties)],
-    ]),
-    block(message.payload),
+function queueFields() {
+  return [
+    choice("Type", "type", [["", "the namespace's default"], "classic", "quorum"]),
+    checkbox("Durable", { name: "durable", checked: true }, "it outlives a restart"),
+    checkbox("Auto-delete", { name: "auto_delete" }, "it goes when its last consumer does"),
+    folded(
+      "Limits and dead letters",
+      row(numberField("Most messages", "length"), numberField("Message lifetime in ms", "ttl")),
+      row(field("Dead-letter exchange", { name: "exchange" }), field("Dead-letter routing key", { name: "key" })),
+      pairsField("Other arguments", "arguments", {}, "x-overflow=reject-publish"),
+    ),
   ];
-  openDialog("First messages", (close) => [
-    h("p", { class: "muted" }, messages.length > 0 ? "They stay in the queue." : "None wait."),
-    messages.map(describe),
-    h("div", { class: "tools" }, button("Close", close)),
-  ]);
+}
+
+function streamFields() {
+  return [
+    row(
+      field("Keep messages for", { name: "age" }, "Such as 7D or 12h. Empty is for ever."),
+      numberField("Most bytes", "bytes"),
+    ),
+    folded("Other arguments", pairsField("Arguments", "arguments")),
+  ];
+}
+
+/** @param {Context} context @param {boolean} isStream */
+function addDialog(context, isStream) {
+  const noun = isStream ? "stream" : "queue";
+  ask({
+    title: `Add a ${noun}`,
+    content: [
+      row(field("Name", { name: "name", required: true }), namespaceField(context)),
+      isStream ? streamFields() : queueFields(),
+    ],
+    action: "Add",
+    submit: async (values) => {
+      const [namespace, name] = [values.exact("namespace"), values.text("name")];
+      const usual = filledIn({
+        "x-queue-type": isStream ? "stream" : values.text("type"),
+        "x-max-length": values.number("length"),
+        "x-message-ttl": values.number("ttl"),
+        "x-max-age": values.text("age"),
+        "x-max-length-bytes": values.number("bytes"),
+        "x-dead-letter-routing-key": values.text("key"),
+      });
+      // With a key alone, dead letters go through the default exchange to the queue of that name.
+      const target = (values.text("exchange") || values.text("key")) && {
+        "x-dead-letter-exchange": values.text("exchange"),
+      };
+      const isNew = await declare(path`queues/${namespace}/${name}`, {
+        durable: isStream || values.flag("durable"),
+        auto_delete: values.flag("auto_delete"),
+        arguments: { ...usual, ...target, ...values.pairs("arguments") },
+      });
+      return {
+        say: isNew ? `Added the ${noun} ${name}.` : `The ${noun} ${name} was there already.`,
+        go: address("queue", { namespace, name }),
+      };
+    },
+  });
 }

@@ -1,35 +1,49 @@
 // Stored users: the list, and one user.
 
+import { address } from "../lib/address.js";
 import { call, get, path } from "../lib/api.js";
-import { ask, choice, destroyButton, field } from "../lib/dialog.js";
-import { address, badge, button, facts, h, link } from "../lib/dom.js";
-import { time } from "../lib/format.js";
-import { pagedTable, slicesOf } from "../lib/table.js";
-import { scopesPanel } from "./scopes.js";
+import { ask, confirm } from "../lib/dialog.js";
+import { h } from "../lib/dom.js";
+import { field } from "../lib/fields.js";
+import { counted, time } from "../lib/format.js";
+import { list } from "../lib/table.js";
+import { badge, button, card, commaSeparated, facts, link, panel, primary } from "../lib/widgets.js";
+import { report, withDryRun } from "../parts/consequences.js";
+import { deleteDialog, holdingsPanels, temporaryLoss } from "../parts/holdings.js";
+import { heldBytes, limitFacts, limitFields, readLimits } from "../parts/limits.js";
+import { newPasswordFields, passwordButton, typedTwice } from "../parts/password.js";
+import { createTokenDialog, lifetimesFor, tokenList } from "../parts/tokens.js";
+import { closeDialog } from "./connections.js";
 
-const NEW_PASSWORD = { type: "password", autocomplete: "new-password" };
+/** @type {import("../parts/limits.js").Counts} */
+const COUNTS = ["max_connections", "max_channels", "max_queues"];
 
-function state(user) {
-  return user.enabled ? badge("enabled", "good") : badge("disabled", "bad");
+/** @param {User} user */
+function stateOf({ enabled }) {
+  return enabled ? badge("enabled", "good") : badge("disabled", "bad");
 }
 
-export function usersPage(view) {
-  view.title("Users");
+/** @type {Page} */
+export async function usersPage({ state, can }) {
+  /** @type {User[]} */
+  const users = await get("ward/users");
+  /** @type {ListOptions<User>} */
   const options = {
     label: "Users",
     empty: "No users that you may see.",
+    key: (user) => user.name,
     columns: [
-      { label: "Name", node: ({ name }) => link(name, "user", { name }) },
-      { label: "Groups", text: (user) => user.groups.join(", ") },
-      { label: "Password", text: (user) => (user.has_password ? "set" : "none") },
-      { label: "State", node: state },
+      { label: "Name", value: (user) => user.name, node: ({ name }) => link(name, "user", { name }) },
+      { label: "Groups", value: (user) => user.groups.join(", ") },
+      { label: "Password", value: (user) => (user.has_password ? "set" : "none") },
+      { label: "Holds", numeric: true, value: (user) => user.held_bytes, node: heldBytes },
+      { label: "State", value: (user) => (user.enabled ? "enabled" : "disabled"), node: stateOf },
     ],
   };
-  const byName = slicesOf("ward/users", (user) => user.name);
-  const list = pagedTable(view, options, byName);
-  view.tools(view.holds("users", "update") && button("Add user", addDialog, { class: "primary" }));
-  view.show(list.element);
-  return list.refresh();
+  return () => ({
+    tools: can("users:update") && primary("Add user", addDialog),
+    content: card(list(state, options, users)),
+  });
 }
 
 function addDialog() {
@@ -37,99 +51,114 @@ function addDialog() {
     title: "Add a user",
     content: [
       field("Name", { name: "name", required: true }),
-      field("Password", { name: "password", ...NEW_PASSWORD }, "Leave it empty for a user who only has tokens."),
-      field("Repeat it", { name: "repeated", ...NEW_PASSWORD }),
+      newPasswordFields("Password", false, "Leave it empty for a user who only has tokens."),
       field("Groups", { name: "groups" }, "Separated by commas. Members of apps can create queues and exchanges."),
     ],
     action: "Add",
-    submit: async (data) => {
-      const name = data.get("name").trim();
-      const groups = data.get("groups").split(",");
-      const user = { name, password: typedTwice(data) || null, groups: groups.map((g) => g.trim()).filter(Boolean) };
-      await call("POST", "ward/users", user);
-      location.assign(address("user", { name }));
+    submit: async (values) => {
+      const name = values.name("name", "user");
+      await call("POST", "ward/users", {
+        name,
+        password: typedTwice(values) || null,
+        groups: values.names("groups", "group"),
+      });
+      return { say: `Added the user ${name}.`, go: address("user", { name }) };
     },
   });
 }
 
-function typedTwice(data) {
-  if (data.get("password") !== data.get("repeated")) {
-    throw new Error("the two passwords differ");
-  }
-  return data.get("password");
-}
-
-export function passwordButton(name, changed) {
-  const spans = [
-    ["", "no time: end its connections now"],
-    [3600, "1 hour"],
-    [86_400, "24 hours"],
-  ];
-  const question = () => ({
-    title: `New password for ${name}`,
-    content: [
-      field("New password", { name: "password", required: true, ...NEW_PASSWORD }),
-      field("Repeat it", { name: "repeated", required: true, ...NEW_PASSWORD }),
-      choice("Keep the old one for", { name: "keep" }, spans),
-    ],
-    action: "Change",
-    submit: async (data) => {
-      const body = { password: typedTwice(data), keep_old_seconds: Number(data.get("keep")) || null };
-      const { replaced } = await call("PUT", path`ward/users/${name}/password`, body);
-      await changed(replaced ? "Changed the password." : "That is the password already.");
-    },
-  });
-  return button("Change password", () => ask(question()));
-}
-
-/** For a user or a group, whose resources need an heir. */
-export function deleteButton(route, name, listPage) {
-  const question = () => ({
-    title: `Delete ${name}?`,
-    content: [
-      h("p", {}, "Its scopes and grants are lost for good. No queue and no message is."),
-      field("Hand what it owns to", { name: "heir", value: "group:admins", required: true }),
-    ],
-    action: "Delete",
-    dangerous: true,
-    submit: async (data) => {
-      await call("DELETE", `${route}?${new URLSearchParams({ transfer_to: data.get("heir").trim() })}`);
-      location.assign(address(listPage));
-    },
-  });
-  return button("Delete", () => ask(question()));
-}
-
-export async function userPage(view, { name }) {
-  const route = path`ward/users/${name}`;
-  const changed = (sentence) => view.changed(sentence, () => userPage(view, { name }));
-  view.title(h("span", { class: "muted" }, "User "), name);
+/** @type {Page} */
+export async function userPage(context) {
+  const { state, me, can } = context;
+  const name = state.name ?? "";
+  const [route, subject] = [path`ward/users/${name}`, `user:${name}`];
+  /** @type {User} */
   const user = await get(route);
+  /** @type {[Holdings, Token[]]} */
+  const [holdings, tokens] = await Promise.all([get("ward/holdings", { subject }), get("ward/tokens", { user: name })]);
+  return (may) => {
+    const mayUpdate = may({ do: "update", subject });
+    const lifetimes = lifetimesFor(may, name);
+    const groups = user.groups.map((group) =>
+      may({ do: "scope", right: "users:get", namespace: "*", name: `group:${group}` })
+        ? link(group, "group", { name: group })
+        : group,
+    );
+    const stragglers = user.old_password_use && `, used by ${counted(user.old_password_use.count, "connection")}`;
+    const summary = facts([
+      ["State", stateOf(user)],
+      ["Groups", groups.length > 0 ? commaSeparated(groups) : "none"],
+      ["Password", user.has_password ? "set" : "none"],
+      ["Old password until", user.old_password_expires && [time(user.old_password_expires), stragglers]],
+      ["Logs in from", user.addresses.join(", ") || "anywhere"],
+      ...limitFacts(user),
+      ["Connections", can("connections:get") && link("Show them", "connections", { filter: name })],
+    ]);
+    return {
+      tools: [
+        passwordButton(may, me, name),
+        mayUpdate && button("Set limits", () => limitsDialog(user, route)),
+        can("connections:close") &&
+          button("Close connections", () =>
+            closeDialog(`the connections of ${name}`, path`connections/username/${name}`),
+          ),
+        user.enabled
+          ? mayUpdate && button("Disable", () => disableDialog(name, route, holdings))
+          : may({ do: "enable", user: name }) && button("Enable", () => enableDialog(name, route)),
+        may({ do: "delete", subject }) && button("Delete", () => deleteDialog("user", name, route, holdings)),
+      ],
+      content: [
+        card(summary),
+        holdingsPanels(context, may, holdings, subject),
+        panel(
+          "Tokens",
+          lifetimes.length > 0 && button("Create token", () => createTokenDialog(name, lifetimes, false)),
+          tokenList(state, may, tokens, "tokens"),
+        ),
+      ],
+    };
+  };
+}
 
-  if (view.holds("users", "update")) {
-    const setEnabled = (enabled) =>
-      call("PATCH", route, { enabled }).then(() => changed(enabled ? "Enabled." : "Disabled."));
-    const disable = destroyButton("Disable", {
-      title: `Disable ${name}?`,
-      consequence: "Their connections end and their routes are suspended. Nothing is deleted.",
-      submit: () => setEnabled(false),
-    });
-    const enable = button("Enable", () => view.attempt(() => setEnabled(true)));
-    view.tools(passwordButton(name, changed), user.enabled ? disable : enable, deleteButton(route, name, "users"));
-  }
-  const groups = user.groups.map((group, index) => [index > 0 && ", ", link(group, "group", { name: group })]);
-  const summary = facts([
-    ["State", state(user)],
-    ["Groups", groups.length > 0 ? groups : "none"],
-    ["Password", user.has_password ? "set" : "none"],
-    ["Old password until", time(user.old_password_expires)],
-    ["Logs in from", user.addresses.join(", ") || "anywhere"],
-    ["Most connections", user.max_connections],
-    ["Most channels", user.max_channels],
-    ["Most queues", user.max_queues],
-    ["Bytes held", user.held_bytes],
-    ["Most bytes", user.max_bytes],
-    ["Most messages a second", user.max_rate],
-  ]);
-  view.show(h("div", { class: "panel" }, summary), scopesPanel(view, `user:${name}`, user.scopes, changed));
+/** @param {User} user @param {string} route */
+function limitsDialog(user, route) {
+  ask({
+    title: `Limits of ${user.name}`,
+    content: [
+      limitFields(user, COUNTS),
+      field(
+        "Logs in from",
+        { name: "addresses", value: user.addresses.join(", ") },
+        "Addresses or ranges such as 10.1.0.0/16, separated by commas. Empty is anywhere.",
+      ),
+    ],
+    action: "Save",
+    submit: async (values) => {
+      await call("PATCH", route, { ...readLimits(values, COUNTS), addresses: values.list("addresses") });
+      return `Saved the limits of ${user.name}.`;
+    },
+  });
+}
+
+/** @param {string} name @param {string} route @param {Holdings} holdings */
+function disableDialog(name, route, holdings) {
+  confirm({
+    title: `Disable ${name}?`,
+    text: `${temporaryLoss(holdings)} Routes that only they author are suspended.`,
+    action: "Disable",
+    ...withDryRun(
+      () => ({ method: "PATCH", route, body: { enabled: false } }),
+      (outcome) => report(outcome, `Disabled ${name}.`),
+    ),
+  });
+}
+
+/** @param {string} name @param {string} route */
+function enableDialog(name, route) {
+  ask({
+    title: `Enable ${name}?`,
+    content: h("p", {}, "They can log in again with all of their rights, and their routes are live again."),
+    action: "Enable",
+    submit: () => call("PATCH", route, { enabled: true }).then(() => `Enabled ${name}.`),
+  });
 }

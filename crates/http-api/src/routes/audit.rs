@@ -33,7 +33,7 @@ struct Search {
     actor: Option<String>,
     namespace: Option<String>,
     target: Option<String>,
-    /// Text anywhere in the record, in any letter case.
+    /// Words that must all be in the record, in any letter case. `actor:NAME` must be its actor.
     text: Option<String>,
     /// A time in RFC 3339, a date, or an age such as `2h`.
     since: Option<String>,

@@ -6,6 +6,7 @@
 
 mod audit;
 mod cluster;
+pub(crate) mod console;
 mod explain;
 mod groups;
 mod login_test;
@@ -40,6 +41,7 @@ const OWN: &[fn() -> Routes] = &[
     readers::routes,
     moving::routes,
     explain::routes,
+    console::routes,
     login_test::routes,
     manifest::routes,
     audit::routes,

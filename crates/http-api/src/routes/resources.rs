@@ -34,6 +34,9 @@ struct ResourceFilter {
     namespace: String,
     #[param(inline)]
     kind: Option<ResourceKind>,
+    /// Only what has a grant.
+    #[serde(default)]
+    shared: bool,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -57,6 +60,10 @@ struct RouteFilter {
     namespace: String,
     #[param(inline)]
     state: Option<RouteState>,
+    /// Words that must all be in its ends, key, kind or authors, in any letter case.
+    search: Option<String>,
+    /// The most to list.
+    limit: Option<usize>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -136,7 +143,7 @@ fn new_holder(text: &str) -> Result<SubjectName> {
 /// List a namespace's queues and exchanges with their owners and grants
 #[utoipa::path(get, path = "/api/ward/resources", params(ResourceFilter), responses((status = OK, body = Vec<ResourceView>)))]
 async fn list_resources(call: Call, Query(filter): Query<ResourceFilter>) -> Result<Json<Vec<ResourceView>>> {
-    Ok(Json(call.admin.resources(&call.who, &filter.namespace, filter.kind)?))
+    Ok(Json(call.admin.resources(&call.who, &filter.namespace, filter.kind, filter.shared)?))
 }
 
 /// Show the owner and grants of a queue or an exchange
@@ -196,5 +203,7 @@ async fn list_pattern_grants(call: Call, Query(filter): Query<ResourceFilter>) -
 /// List routes with their authors
 #[utoipa::path(get, path = "/api/ward/routes", params(RouteFilter), responses((status = OK, body = Vec<RouteView>)))]
 async fn list_routes(Call { admin, who }: Call, Query(filter): Query<RouteFilter>) -> Result<Json<Vec<RouteView>>> {
-    Ok(Json(admin.routes(&who, &filter.namespace, filter.state)?))
+    let all = admin.routes(&who, &filter.namespace, filter.state)?.into_iter();
+    let found = all.filter(|route| filter.search.as_ref().is_none_or(|words| route.mentions(words)));
+    Ok(Json(found.take(filter.limit.unwrap_or(usize::MAX)).collect()))
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 use wardmq_access::ALL_NAMESPACES;
-use wardmq_admin::TokenView;
+use wardmq_admin::{Change, TokenView};
 use wardmq_user_store::Token;
 
 use super::scopes::parse_scopes;
@@ -31,6 +31,8 @@ struct TokenFilter {
 #[serde(deny_unknown_fields)]
 struct NewToken {
     user: String,
+    /// What it is for.
+    name: Option<String>,
     /// Without it, the token works until it is revoked.
     ttl_seconds: Option<u64>,
     /// Narrows the token to those of the user's rights that these scopes cover. An empty list allows nothing.
@@ -45,6 +47,8 @@ struct NewToken {
 struct CreatedToken {
     /// The secret. It cannot be shown again.
     token: String,
+    /// What makes it allow less than it seems to.
+    notes: Vec<String>,
     #[serde(flatten)]
     details: TokenView,
 }
@@ -63,8 +67,13 @@ async fn create_token(call: Call, Json(new): Json<NewToken>) -> Result<(StatusCo
     let only = new.only.map(|texts| parse_scopes(&texts, namespace)).transpose()?;
     only.iter().flatten().try_for_each(wardmq_access::Scope::check_ends)?;
     let (lifetime, only, via) = (new.ttl_seconds.map(Duration::from_secs), only.as_deref(), new.via.as_deref());
-    let (details, secret) = call.commit(|change| change.create_token(&new.user, lifetime, only, via)).await?;
-    Ok((StatusCode::CREATED, Json(CreatedToken { token: secret.to_string(), details })))
+    let (user, name) = (new.user.as_str(), new.name.as_deref().unwrap_or_default());
+    let create = |change: &mut Change<'_>| {
+        let made = change.create_token(wardmq_admin::NewToken { user, name, lifetime, only, via })?;
+        Ok((made, only.map(|only| change.idle_scopes(user, only)).transpose()?.unwrap_or_default()))
+    };
+    let ((details, secret), notes) = call.commit(create).await?;
+    Ok((StatusCode::CREATED, Json(CreatedToken { token: secret.to_string(), notes, details })))
 }
 
 /// Revoke a token, which ends the connections that use it

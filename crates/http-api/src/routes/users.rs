@@ -3,7 +3,8 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use axum::http::StatusCode;
+use axum::Extension;
+use axum::http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -13,8 +14,9 @@ use wardmq_sasl::AddressRange;
 
 use super::outcome::{Deleted, Heir, delete_subject};
 use crate::call::Call;
-use crate::error::Result;
+use crate::error::{Error, Problem, Result};
 use crate::extract::{Json, Path, Query, Routes, nullable};
+use crate::login::Recheck;
 use crate::secret::Secret;
 
 pub(super) fn routes() -> Routes {
@@ -79,6 +81,9 @@ struct UserEdit {
 struct NewPassword {
     #[schema(value_type = String, format = Password)]
     password: Secret,
+    /// What the caller signed in with. A session needs it to change its own user's password.
+    #[schema(value_type = Option<String>, format = Password)]
+    current_password: Option<Secret>,
     /// For how long the old password goes on working.
     keep_old_seconds: Option<u64>,
 }
@@ -175,8 +180,19 @@ async fn edit_user(
 async fn set_password(
     call: Call,
     Path(name): Path<String>,
+    recheck: Option<Extension<Recheck>>,
+    headers: HeaderMap,
     Json(new): Json<NewPassword>,
 ) -> Result<Json<PasswordOutcome>> {
+    match (&new.current_password, recheck) {
+        (Some(current), Some(recheck)) if !recheck.confirms(&call.who, current.expose(), &headers).await => {
+            return Err(Error::new(Problem::Forbidden, "the current password is wrong"));
+        }
+        (None, Some(recheck)) if recheck.is_session && call.who.name() == name => {
+            return Err(Error::new(Problem::Forbidden, "give your current password to change it"));
+        }
+        _ => {}
+    }
     let password = call.admin.hash_password(&call.who, &name, new.password.expose()).await?;
     let mut change = call.change().await?;
     let replaced = change.set_password(&name, Some(password), new.keep_old_seconds.map(Duration::from_secs))?;

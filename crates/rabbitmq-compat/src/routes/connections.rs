@@ -150,6 +150,25 @@ impl Reason {
     }
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Search {
+    /// Words that must all be in its name, user, credential, namespace or client's name, in any letter case.
+    search: Option<String>,
+}
+
+impl Search {
+    fn finds(&self, connection: &Connection) -> bool {
+        let Some(words) = &self.search else { return true };
+        let (actor, properties) = (connection.actor(), &connection.handshake().client_properties);
+        let [client, product] = ["connection_name", "product"]
+            .map(|key| properties.get(key).and_then(|value| value.as_bytes()).map(table::text).unwrap_or_default());
+        let all = [&connection.name(), actor.name(), actor.credential(), connection.namespace(), &client, &product];
+        let all = all.join(" ").to_lowercase();
+        words.to_lowercase().split_whitespace().all(|word| all.contains(word))
+    }
+}
+
 async fn respond(call: &Call, listing: &Listing, connections: Vec<Connection>) -> Result<Response> {
     let described = DetailedConnection::ask(connections).await;
     listing.respond(described, |found| (found.connection.namespace(), &found.name), |found| Some(found.view(call)))
@@ -157,10 +176,17 @@ async fn respond(call: &Call, listing: &Listing, connections: Vec<Connection>) -
 
 /// List the connections of a namespace
 #[utoipa::path(
-    get, path = "/api/vhosts/{vhost}/connections", params(Listing), responses((status = OK, body = Vec<ConnectionView>))
+    get, path = "/api/vhosts/{vhost}/connections", params(Listing, Search), responses((status = OK, body = Vec<ConnectionView>))
 )]
-async fn list_connections(call: Call, Path(within): Path<Within>, listing: Listing) -> Result<Response> {
-    respond(&call, &listing, call.visibility().connections(Kind::Connections, within.vhost.as_deref())?).await
+async fn list_connections(
+    call: Call,
+    Path(within): Path<Within>,
+    Query(search): Query<Search>,
+    listing: Listing,
+) -> Result<Response> {
+    let mut connections = call.visibility().connections(Kind::Connections, within.vhost.as_deref())?;
+    connections.retain(|connection| search.finds(connection));
+    respond(&call, &listing, connections).await
 }
 
 /// List the connections of a user

@@ -22,6 +22,9 @@ pub(super) fn routes() -> Routes {
 pub(super) struct ConsumerView {
     consumer_tag: String,
     queue: QueueName,
+    /// Shown with `grant` on the queue, or with `channels:get` on that user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<String>,
     /// Empty without `channels:get` on its user.
     channel_details: ChannelDetails,
     ack_required: bool,
@@ -84,6 +87,7 @@ pub(super) fn consumers_of(call: &Call, queue: &Visible) -> Vec<ConsumerView> {
     let view = |(consumer, connection): (ConsumerInfo, Option<Connection>)| ConsumerView {
         queue: QueueName { name: name.to_owned(), vhost: vhost.to_owned() },
         channel_details: connection.map_or(ChannelDetails::Hidden {}, |found| ChannelDetails::of(&consumer, found)),
+        user: call.visibility().user_of(queue, &consumer),
         ack_required: !consumer.no_ack,
         exclusive: consumer.exclusive,
         prefetch_count: consumer.prefetch,

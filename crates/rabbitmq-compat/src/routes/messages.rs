@@ -21,7 +21,7 @@ use crate::paths::{Place, exchange_name};
 /// A larger request to publish is answered with 413.
 const MAX_PUBLISH_BYTES: usize = 4 << 20;
 /// A request for more messages gets this many.
-const MAX_GET_COUNT: usize = 1000;
+pub(super) const MAX_GET_COUNT: usize = 1000;
 
 pub(super) fn routes() -> Routes {
     let publishing = Routes::new().routes(routes!(publish_message)).layer(DefaultBodyLimit::max(MAX_PUBLISH_BYTES));
@@ -90,14 +90,28 @@ impl Fetch {
             return Err(Failure::invalid("an offset needs the ackmode peek"));
         }
         let text = offset.as_str().map_or_else(|| offset.to_string(), str::to_owned);
-        let time = humantime::parse_rfc3339_weak(&text).ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let start = time.map_or_else(|| text.parse(), |time| Ok(StreamOffset::Since(time.as_secs())));
-        start.map(Some).map_err(|why| Failure::invalid(format_args!("offset: {why}")))
+        parse_offset(&text).map(Some).map_err(Failure::invalid)
     }
 }
 
+pub(super) fn parse_offset(text: &str) -> Result<StreamOffset, String> {
+    let time = humantime::parse_rfc3339_weak(text).ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let start = time.map_or_else(|| text.parse(), |time| Ok(StreamOffset::Since(time.as_secs())));
+    start.map_err(|why| format!("offset: {why}"))
+}
+
+/// How a body is shown.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) truncate: Option<usize>,
+    /// Whether UTF-8 is shown as text.
+    pub(super) as_text: bool,
+    /// Whether a text is cut between characters. RabbitMQ cuts anywhere, and then shows base64.
+    pub(super) whole_characters: bool,
+}
+
 #[derive(Serialize, ToSchema)]
-struct MessageView {
+pub(super) struct MessageView {
     exchange: String,
     routing_key: String,
     redelivered: bool,
@@ -111,10 +125,17 @@ struct MessageView {
 }
 
 impl MessageView {
-    fn of(message: &Message, fetch: &Fetch) -> Self {
-        let body = &message.body[..message.body.len().min(fetch.truncate.unwrap_or(usize::MAX))];
+    pub(super) fn of(message: &Message, shape: Shape) -> Self {
+        let mut body = &message.body[..message.body.len().min(shape.truncate.unwrap_or(usize::MAX))];
+        if let Err(cut) = str::from_utf8(body)
+            && shape.as_text
+            && shape.whole_characters
+            && str::from_utf8(&message.body).is_ok()
+        {
+            body = &body[..cut.valid_up_to()];
+        }
         let (payload, payload_encoding) = match str::from_utf8(body) {
-            Ok(text) if fetch.encoding == PayloadEncoding::String => (text.to_owned(), PayloadEncoding::String),
+            Ok(text) if shape.as_text => (text.to_owned(), PayloadEncoding::String),
             _ => (STANDARD.encode(body), PayloadEncoding::Base64),
         };
         let properties = Properties::parse(&message.properties).map(|properties| describe(&properties.fields()));
@@ -230,5 +251,7 @@ async fn get_messages(call: Call, at: Place, Body(fetch): Body<Fetch>) -> Result
     };
     let wanted = (fetch.count.min(MAX_GET_COUNT), fetch.start()?);
     let messages = call.admin.fetch(&call.who, &at.vhost, &at.name, wanted, outcome).await?;
-    Ok(Json(messages.into_iter().map(|message| MessageView::of(&message, &fetch)).collect()))
+    let (as_text, whole_characters) = (fetch.encoding == PayloadEncoding::String, outcome.0 == Outcome::Peeked);
+    let shape = Shape { truncate: fetch.truncate, as_text, whole_characters };
+    Ok(Json(messages.into_iter().map(|message| MessageView::of(&message, shape)).collect()))
 }

@@ -6,6 +6,7 @@
 
 mod all_vhosts;
 mod bindings;
+mod browsing;
 mod channels;
 mod connections;
 mod consumers;
@@ -29,6 +30,7 @@ use wardmq_http_api::Routes;
 
 pub(crate) const GROUPS: &[fn() -> Routes] = &[
     bindings::routes,
+    browsing::routes,
     channels::routes,
     connections::routes,
     consumers::routes,

@@ -17,18 +17,22 @@ const COLUMNS: &[Column] = &[
     ("VIA", "via"),
     ("LIMITED BY", "made_by"),
     ("ONLY", "only"),
+    ("NAME", "name"),
 ];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Create a token, and print it this once
     #[command(after_help = "Examples:
-  wardmq token create billing --ttl 30d > billing.token
+  wardmq token create billing --name 'nightly export' --ttl 30d > billing.token
   wardmq token create courier --via edge --ttl 7d
   wardmq token create billing --only queues:publish --only 'exchanges:publish on events' --json")]
     Create {
         /// The user whom the token stands for
         user: String,
+        /// What the token is for, which listings show
+        #[arg(long)]
+        name: Option<String>,
         /// How long the token works, such as 30d [default: until it is revoked]
         #[arg(long, value_name = "SPAN", value_parser = args::seconds)]
         ttl: Option<u64>,
@@ -59,14 +63,14 @@ pub(crate) enum Command {
 impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         match self {
-            Self::Create { user, ttl, only, via } => {
+            Self::Create { user, name, ttl, only, via } => {
                 let only = Some(only).filter(|only| !only.is_empty());
                 if only.is_none() && cli.chosen_namespace().is_some() {
                     bail!(Usage::new(
                         "-n alone does not narrow a token; add --only for each scope that it needs there"
                     ));
                 }
-                let body = json!({"user": user, "ttl_seconds": ttl, "only": only, "via": via, "namespace": cli.chosen_namespace()});
+                let body = json!({"user": user, "name": name, "ttl_seconds": ttl, "only": only, "via": via, "namespace": cli.chosen_namespace()});
                 let created = cli.post(Route::ward("tokens"), body).await?;
                 cli.out.show(&created, |page| {
                     let until = created["expires"].as_str().unwrap_or("it is revoked");
@@ -76,6 +80,7 @@ impl Command {
                         let makers = escape(&cell(&created["made_by"]));
                         note(format_args!("It allows only what {makers} may do too, and ends with that account."));
                     }
+                    rows(&created["notes"]).iter().for_each(|it| note(format_args!("note: {}", escape(&cell(it)))));
                     page.line(cell(&created["token"]));
                 })
             }
