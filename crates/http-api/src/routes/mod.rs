@@ -9,6 +9,7 @@ mod cluster;
 pub(crate) mod console;
 mod explain;
 mod groups;
+mod history;
 mod login_test;
 mod manifest;
 mod monitoring;
@@ -49,6 +50,7 @@ const OWN: &[fn() -> Routes] = &[
     cluster::routes,
     usage::routes,
     monitoring::routes,
+    history::routes,
 ];
 
 /// Routes that another crate adds. They pass the same login and guards, and are in the OpenAPI document.
