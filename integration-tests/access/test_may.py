@@ -98,3 +98,11 @@ def test_the_questions_are_bounded(site):
     for proposals in ([{"do": "update", "subject": "x"}] * 1001, [{"do": "enable", "user": "x"}] * 17):
         status, answer = site.request("POST", "may", proposals)
         assert status == 400 and "at most" in answer["reason"]
+
+
+def test_a_narrowed_token_learns_no_names_from_its_users_holdings(site):
+    name = fresh_targets(site)
+    narrowed = site.call("POST", "tokens", {"user": "may-owner", "only": ["queues:publish on other"]})["token"]
+    assert name in str(site.request("GET", "holdings", token=site.tokens["may-owner"]))
+    for query in ({}, {"unlisted": "true"}, {"subject": "may-owner"}):
+        assert "foretold" not in str(site.request("GET", "holdings", token=narrowed, **query))

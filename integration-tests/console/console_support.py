@@ -38,7 +38,7 @@ def column(page, table, number=1):
 
 
 def press(scope, name):
-    scope.get_by_role("button", name=re.compile(f"^{re.escape(name)}")).click()
+    scope.get_by_role("button", name=re.compile(rf"^{re.escape(name)}( |$)")).click()
 
 
 def tools(page):

@@ -287,19 +287,19 @@ def test_root_sets_the_log_level_and_tests_a_login(broker, visit):
 
 
 def test_a_clusters_members_are_shown_and_changed(tmp_path, visit):
-    cluster = Cluster(tmp_path, size=2)
+    cluster = Cluster(tmp_path)
     try:
         leader = cluster.start().leader()
         leader.add_user("operator", "admins")
         page = visit("operator", "cluster", broker=leader)
-        assert sorted(column(page, "Members", 3).all_inner_texts()) == ["follower", "leader"]
-        cluster.newcomer("n3").start()
+        assert sorted(column(page, "Members", 3).all_inner_texts()) == ["follower", "follower", "leader"]
+        cluster.newcomer("n4").start()
         press(page, "Add member")
-        change(page, "Add", {"Name": "n3", "Address": f"127.0.0.1:{cluster.ports['n3']}"}, "n3 is a member")
+        change(page, "Add", {"Name": "n4", "Address": f"127.0.0.1:{cluster.ports['n4']}"}, "n4 is a member")
         cluster.settle()
-        press(page, "Remove n3")
-        change(page, "Remove", {}, "Removed n3.")
-        [follower] = [name for name in ("n1", "n2") if cluster[name] is not leader]
+        press(page, "Remove n4")
+        change(page, "Remove", {}, "Removed n4.")
+        follower = next(name for name in ("n1", "n2") if cluster[name] is not leader)
         press(page, f"Make leader {follower}")
         answer(page, "Make leader")
         eventually(lambda: cluster[follower].status()["leader"], follower)

@@ -12,7 +12,7 @@ from harness import eventually, refused
 
 @pytest.fixture(scope="module")
 def broker(make_shared_wardmq):
-    broker = make_shared_wardmq().start()
+    broker = make_shared_wardmq('[metrics]\nhistory_interval = "1s"').start()
     broker.add_user("operator", "admins")
     for user in ("alice", "bob"):
         broker.add_user(user, "apps")
@@ -207,8 +207,8 @@ def test_consume_alone_lets_a_colleague_find_the_queue_and_its_owner_see_them(br
     broker.cli("grant", "bob", "consume", "queue", "inbox")
     bob = visit("bob", "queues")
     row(bob, "Also shared with you", "inbox").get_by_role("link").click()
-    expect(tools(bob)).to_have_text(["Messages"])
-    tools(bob).click()
+    expect(tools(bob)).to_have_text(["Messages", "Move", "Send dead letters back"])
+    tools(bob).first.click()
     expect(bob.locator("pre")).to_have_text("for bob")
 
     connection = broker.connect("bob", client_properties={"connection_name": "Packer"})
@@ -299,7 +299,9 @@ def test_policies_and_federation(broker, make_wardmq, visit):
     press(page, "Edit")
     change(page, "Save", {"Priority": "3"}, "Saved the policy fetch.")
     press(page, "Add operator policy")
-    change(page, "Add", {"Name": "cap", "Pattern": "^none$", "Sets": "max-length=9"}, "Added the operator policy cap.")
+    answer(page, "Add", {"Name": "cap", "Pattern": "^none$", "Sets": "max-length=9"})
+    expect(page.get_by_role("dialog")).to_contain_text("can discard messages")
+    change(page, "Add", {}, "Added the operator policy cap.")
     expect(row(page, "Operator policies", "cap")).to_contain_text("max-length = 9")
 
     go(page, "links")

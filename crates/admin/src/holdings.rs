@@ -88,7 +88,9 @@ impl Admin {
             Some(_) => all.iter().filter_map(|found| by_grants(found, &holders)).collect(),
         };
         held.sort();
-        all.retain(|found| !unlisted && found.acl().is_some_and(|acl| Some(acl.owner()) == them.subject()));
+        all.retain(|found| {
+            !unlisted && found.acl().is_some_and(|acl| Some(acl.owner()) == them.subject()) && self.may_get(who, found)
+        });
         let mut bequest: Vec<_> = all.iter().filter(|found| !is_exclusive(found)).collect();
         bequest.sort_by_key(|&found| (found.namespace(), found.kind(), found.name()));
         let describe = |it: &&ResourceRef| format!("{} {} in {}", it.kind().singular(), it.name(), it.namespace());

@@ -94,7 +94,8 @@ impl Admin {
     /// `None` unless the actor may inspect one of its ends.
     pub(crate) fn show_route(&self, who: &Actor, route: RouteInfo) -> Option<RouteView> {
         let to = &route.target;
-        let is_missing = !to.exists() && !to.name().is_empty() && self.knows_of(who, to);
+        let holds = |action| self.access().explain(who, action, to, None).allowed;
+        let is_missing = !to.exists() && !to.name().is_empty() && to.kind().actions().iter().any(holds);
         (self.may_get(who, &route.source) || self.may_get(who, to))
             .then(|| RouteView::of(route, is_missing, &self.access().policy()))
     }

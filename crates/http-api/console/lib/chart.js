@@ -46,7 +46,9 @@ export function trafficCharts(state, history, now) {
     acked: rateOf(now, "ack"),
   };
   const whole = { ...history, samples: [...history.samples, present] };
-  return h("div", { class: "pair" }, chart(state, RATES, whole), chart(state, DEPTH, whole));
+  // A live rate fades over some seconds, and would put a false step at the end of the line.
+  const rates = history.samples.length > 0 ? history : whole;
+  return h("div", { class: "pair" }, chart(state, RATES, rates, present), chart(state, DEPTH, whole, present));
 }
 
 /** @param {State} state @param {Samples} history */
@@ -54,8 +56,8 @@ export function publishChart(state, history) {
   return history.samples.length > 0 && chart(state, { ...RATES, series: RATES.series.slice(0, 1) }, history);
 }
 
-/** @param {State} state @param {Look} look @param {Samples} history */
-function chart(state, { title, series, format }, history) {
+/** @param {State} state @param {Look} look @param {Samples} history @param {Sample} [present] */
+function chart(state, { title, series, format }, history, present) {
   const newest = history.samples[history.samples.length - 1];
   const samples = history.samples.filter(({ at }) => newest.at - at <= (Number(state.minutes) || 60) * 60_000);
   const span = Math.max(SHORTEST_SPAN_MS, newest.at - samples[0].at);
@@ -95,7 +97,7 @@ function chart(state, { title, series, format }, history) {
   const start = span < 120_000 ? `${Math.round(span / 1000)} s ago` : `${Math.round(span / 60_000)} min ago`;
   const times = h("div", { class: "times", "aria-hidden": "true" }, h("span", {}, start), h("span", {}, "now"));
   const legend = series.map(([key, label], number) =>
-    h("span", { class: `key series-${number}` }, label, " ", h("strong", {}, format(newest[key]))),
+    h("span", { class: `key series-${number}` }, label, " ", h("strong", {}, format((present ?? newest)[key]))),
   );
   const spans = stateChoice(state, "Time shown", "minutes", [
     ["", "Last hour"],

@@ -58,7 +58,11 @@ export function table({ label, columns, key, empty }, rows, order, sorts = (colu
   const cell = (row, column) => {
     const value = column.value?.(row) ?? "";
     const content = column.node ? column.node(row) : typeof value === "number" ? count(value) : delimited(value);
-    return h("td", { class: column.numeric ? "number" : !column.label && "actions" }, content);
+    return h(
+      "td",
+      { class: column.numeric ? "number" : !column.label && "actions", "data-label": column.label },
+      content,
+    );
   };
   const lines = rows.map((row) =>
     h(

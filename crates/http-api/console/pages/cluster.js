@@ -95,7 +95,7 @@ function leadDialog(name) {
 function removeDialog(name) {
   confirm({
     title: `Remove ${name} from the cluster?`,
-    text: "It loses its vote, and its copy is no longer kept up. To return, it needs an empty data folder.",
+    text: "It loses its vote, and stops if it runs. To return, it needs an empty data folder.",
     action: "Remove",
     submit: () => call("DELETE", path`ward/cluster/members/${name}`).then(() => `Removed ${name}.`),
   });

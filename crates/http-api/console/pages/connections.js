@@ -67,7 +67,7 @@ export async function connectionsPage(context) {
     /** @type {ListOptions<Connection>} */
     const options = {
       label: "Connections",
-      placeholder: "Filter by user, client or address",
+      placeholder: "User, client or address",
       empty: "No connections that you may see.",
       key: (each) => each.name,
       columns: [

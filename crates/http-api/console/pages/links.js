@@ -43,6 +43,20 @@ function changing({ component, vhost, name }) {
   return { do: "change-link", namespace: vhost, component, name };
 }
 
+/** @param {string} label @param {string} name */
+function passwordField(label, name) {
+  return field(label, { name, type: "password", autocomplete: "new-password" }, "Of the user in the URI.");
+}
+
+/** @param {string} uri @param {string} password */
+function withPassword(uri, password) {
+  const whole = uri.replace(/^(\w+:\/\/[^:@/]+)@/, (_, start) => `${start}:${encodeURIComponent(password)}@`);
+  if (password && whole === uri) {
+    throw new Error("with a password, the URI needs a user and no password of its own");
+  }
+  return password ? whole : uri;
+}
+
 /** @param {string} state @param {string} [reason] */
 function stateCell(state, reason) {
   return withNote(badge(state, state === "running" ? "good" : state === "starting" ? "plain" : "bad"), reason);
@@ -103,7 +117,7 @@ function shovelList(context, may, defined, shovels) {
     return {
       label,
       value: text,
-      node: (each) => withNote(text(each), String(each.value[`${side}-uri`] ?? "").replace(/^amqp:\/\/$/, "")),
+      node: (each) => withNote(text(each), String(each.value[`${side}-uri`] ?? "").replace(/^amqp:\/\/(\/%2F)?$/, "")),
     };
   };
   /** @type {ListOptions<Parameter>} */
@@ -141,7 +155,7 @@ function shovelDialog(context) {
     ["src", "Source"],
     ["dest", "Destination"],
   ];
-  const elsewhere = `amqp:///NAMESPACE${context.can("admin") ? ", or amqps://USER:PASSWORD@HOST/VHOST" : ""}. Empty is the shovel's namespace.`;
+  const elsewhere = `amqp:///NAMESPACE${context.can("admin") ? ", or amqps://USER@HOST/VHOST" : ""}. Empty is the shovel's namespace.`;
   ask({
     title: "Add a shovel",
     content: [
@@ -155,7 +169,12 @@ function shovelDialog(context) {
       folded(
         "Keys, other places and more",
         row(sides.map(([side, label]) => field(`${label} key`, { name: `${side}-key` }, "For an exchange."))),
-        sides.map(([side, label]) => field(`${label} URI`, { name: `${side}-uri` }, elsewhere)),
+        sides.map(([side, label]) =>
+          row(
+            field(`${label} URI`, { name: `${side}-uri` }, elsewhere),
+            context.can("admin") && passwordField(`${label} password`, `${side}-password`),
+          ),
+        ),
         pairsField("Other keys", "more", {}, "src-delete-after=queue-length"),
       ),
     ],
@@ -165,7 +184,8 @@ function shovelDialog(context) {
       const ends = sides.flatMap(([side]) => [
         [
           `${side}-uri`,
-          values.text(`${side}-uri`) || (namespace === "/" ? HERE : `${HERE}/${encodeURIComponent(namespace)}`),
+          withPassword(values.text(`${side}-uri`), values.exact(`${side}-password`)) ||
+            (namespace === "/" ? HERE : `${HERE}/${encodeURIComponent(namespace)}`),
         ],
         [`${side}-${values.text(`${side}-kind`)}`, values.text(side)],
         [`${side}-exchange-key`, values.text(`${side}-key`)],
@@ -200,21 +220,13 @@ function upstreamDialog(context) {
     content: [
       row(field("Name", { name: "name", required: true }), namespaceField(context)),
       field("URI", { name: "uri", required: true }, "Such as amqps://relay@paris.example.org/shop."),
-      field(
-        "Password",
-        { name: "password", type: "password", autocomplete: "new-password" },
-        "Of the user in the URI.",
-      ),
+      passwordField("Password", "password"),
       pairsField("Other keys", "more", {}, "max-hops=2"),
     ],
     action: "Add",
     submit: (values) => {
-      const [uri, password] = [values.text("uri"), encodeURIComponent(values.exact("password"))];
-      const whole = password ? uri.replace(/^(\w+:\/\/[^:@/]+)@/, (_, start) => `${start}:${password}@`) : uri;
-      if (password && whole === uri) {
-        throw new Error("with a password, the URI needs a user and no password of its own");
-      }
-      return save(UPSTREAM, values, { uri: whole, ...values.pairs("more") });
+      const uri = withPassword(values.text("uri"), values.exact("password"));
+      return save(UPSTREAM, values, { uri, ...values.pairs("more") });
     },
   });
 }

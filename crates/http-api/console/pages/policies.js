@@ -8,6 +8,7 @@ import { list } from "../lib/table.js";
 import { badge, button, muted, panel, primary, rowButton, withNote } from "../lib/widgets.js";
 
 const TARGETS = ["queues", "exchanges", "all", "classic_queues", "quorum_queues", "streams"];
+const DISCARDING = ["max-length", "max-length-bytes", "message-ttl", "expires", "max-age"];
 
 /** @typedef {{ route: string, noun: string, label: string }} Family */
 const ORDINARY = { route: "policies", noun: "policy", label: "Policies" };
@@ -95,7 +96,7 @@ function editDialog(context, family, old) {
       field(
         "Pattern",
         { name: "pattern", value: old?.pattern, required: true },
-        "A regular expression for names, such as ^orders\\. It takes effect at once, and a limit can drop messages.",
+        "A regular expression for names, such as ^orders\\.",
       ),
       row(
         choice("Applies to", "apply", TARGETS, old?.["apply-to"]),
@@ -104,6 +105,9 @@ function editDialog(context, family, old) {
       pairsField("Sets", "definition", old?.definition, "max-length=100000\noverflow=reject-publish"),
     ],
     action: old ? "Save" : "Add",
+    preview: async (values) =>
+      DISCARDING.some((key) => key in values.pairs("definition")) &&
+      "This can discard messages that are in matching queues now.",
     submit: async (values) => {
       const name = old?.name ?? values.text("name");
       const route = family.route + path`/${old?.vhost ?? values.exact("namespace")}/${name}`;

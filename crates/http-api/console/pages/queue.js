@@ -30,7 +30,7 @@ export async function queuePage(context) {
     return [
       consume && h("a", { class: "button", href: address("messages", { namespace, name }) }, "Messages"),
       publishButton(may, resource),
-      consume && queue && !isStream && moveButtons(resource, queue.messages_ready),
+      consume && !isStream && moveButtons(resource, queue?.messages_ready),
       purge && !isStream && button("Purge", () => purgeDialog(resource, route, queue)),
       remove && button("Delete", () => deleteDialog(resource, route, queue)),
     ];

@@ -20,7 +20,7 @@ export async function routesPage(context) {
       label: "Routes",
       empty: state.show === "suspended" ? "No route that you may see is suspended." : "No routes that you may see.",
       key: routeKey,
-      columns: [{ label: "Namespace", value: (route) => route.namespace }, ...routeColumns(may)],
+      columns: [...routeColumns(may), { label: "Namespace", value: (route) => route.namespace }],
       controls: [
         stateChoice(state, "State", "show", [["", "Any state"], "suspended", "live"]),
         namespaceChoice(context),

@@ -14,12 +14,12 @@ export async function scopesPage({ state, can }) {
       panel(
         "Scopes",
         mayEdit && button("Add scope", () => addScopeDialog()),
-        scopeList(state, may, scopes, "No scopes that you may see."),
+        scopeList(state, () => may, scopes, "No scopes that you may see."),
       ),
       panel(
         "Reserved names",
         mayEdit && button("Reserve names", () => reserveDialog()),
-        reservationList(state, may, reservations),
+        reservationList(state, () => may, reservations),
       ),
     ],
   });

@@ -22,7 +22,7 @@ export function heldList(state, { resources, resource_count: total }, label) {
       { label: "Name", value: (held) => held.name, node: resourceLink },
       { label: "Kind", value: (held) => held.kind },
       { label: "Namespace", value: (held) => held.namespace },
-      { label: "Actions", value: (held) => held.actions.join(", ") + (held.owned ? " (as owner)" : "") },
+      { label: "Holds", value: (held) => (held.owned ? "owner" : held.actions.join(", ")) },
     ],
   };
   return [
@@ -39,6 +39,9 @@ export function holdingsPanels({ state, me, can }, may, holdings, subject) {
     can("scopes:update") &&
     ["*", ...me.namespaces].filter((namespace) => may({ do: "scope", right: "scopes:update", namespace, name }))
       .length > 0;
+  // What comes from a group is changed on the group's page, where it is plain that all members lose it.
+  /** @param {string} holder @returns {May} */
+  const mayFor = (holder) => (holder === subject ? may : () => false);
   const { scopes, sees_all_scopes: seesAll, reservations, pattern_grants: grants } = holdings;
   return [
     panel(
@@ -46,7 +49,7 @@ export function holdingsPanels({ state, me, can }, may, holdings, subject) {
       mayGive && button("Add scope", () => addScopeDialog(subject)),
       scopeList(
         state,
-        may,
+        mayFor,
         scopes,
         seesAll ? "No scopes." : "You may not see all of their scopes. That takes scopes:get.",
       ),
@@ -57,7 +60,7 @@ export function holdingsPanels({ state, me, can }, may, holdings, subject) {
       panel(
         "Reserved names",
         mayGive && button("Reserve names", () => reserveDialog(subject)),
-        reservationList(state, may, reservations),
+        reservationList(state, mayFor, reservations),
       ),
     grants.length > 0 && panel("Grants on patterns", null, patternGrantList(state, may, grants)),
   ];

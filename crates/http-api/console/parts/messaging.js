@@ -53,7 +53,7 @@ function publishDialog({ kind, namespace, name }) {
   });
 }
 
-/** @param {Resource} queue @param {number} ready */
+/** @param {Resource} queue @param {number} [ready] */
 export function moveButtons(queue, ready) {
   return [
     button("Move", () => moveDialog(queue, ready, false)),
@@ -61,7 +61,7 @@ export function moveButtons(queue, ready) {
   ];
 }
 
-/** @param {Resource} queue @param {number} ready @param {boolean} back */
+/** @param {Resource} queue @param {number | undefined} ready @param {boolean} back */
 function moveDialog(queue, ready, back) {
   const effect = back
     ? "Each dead letter returns to the queue that it died in. Other messages stay."
@@ -69,7 +69,13 @@ function moveDialog(queue, ready, back) {
   ask({
     title: back ? `Send the dead letters in ${queue.name} back` : `Move messages from ${queue.name}`,
     content: [
-      h("p", {}, `${sentence(`${described(queue)} has ${counted(ready, "message")} ready`)} ${effect}`),
+      h(
+        "p",
+        {},
+        ready !== undefined && sentence(`${described(queue)} has ${counted(ready, "message")} ready`),
+        " ",
+        effect,
+      ),
       !back && field("To queue", { name: "to", required: true }),
       field("At most", { name: "count", type: "number", min: 1, step: 1 }, "Empty is all."),
     ],

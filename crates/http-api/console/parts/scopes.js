@@ -18,8 +18,8 @@ function anyNamespaceField() {
   return field("Namespace", { name: "namespace", value: "/", required: true }, "* is every namespace.");
 }
 
-/** @param {State} state @param {May} may @param {Scope[]} scopes @param {string} empty */
-export function scopeList(state, may, scopes, empty) {
+/** @param {State} state @param {(holder: string) => May} mayFor @param {Scope[]} scopes @param {string} empty */
+export function scopeList(state, mayFor, scopes, empty) {
   /** @param {Scope} held */
   const remove = ({ subject, text }) =>
     confirm({
@@ -50,7 +50,7 @@ export function scopeList(state, may, scopes, empty) {
       {
         label: "",
         node: (held) =>
-          may({ do: "remove-scope", subject: held.subject, scope: held.text }) &&
+          mayFor(held.subject)({ do: "remove-scope", subject: held.subject, scope: held.text }) &&
           rowButton("Remove", held.text, () => remove(held)),
       },
     ],
@@ -94,8 +94,8 @@ export function addScopeDialog(subject) {
 /** A comma before another scope. One within a pattern is none. */
 export const SCOPE_SEPARATOR = /,\s*(?=(?:deny\s+)?\w+:)/;
 
-/** @param {State} state @param {May} may @param {Reservation[]} reservations */
-export function reservationList(state, may, reservations) {
+/** @param {State} state @param {(holder: string) => May} mayFor @param {Reservation[]} reservations */
+export function reservationList(state, mayFor, reservations) {
   /** @param {Reservation} reserved */
   const remove = ({ namespace, pattern, owner }) =>
     confirm({
@@ -120,7 +120,7 @@ export function reservationList(state, may, reservations) {
       {
         label: "",
         node: (each) =>
-          may({ do: "unreserve", namespace: each.namespace, pattern: each.pattern }) &&
+          mayFor(each.owner)({ do: "unreserve", namespace: each.namespace, pattern: each.pattern }) &&
           rowButton("Remove", `the reservation of ${each.pattern}`, () => remove(each)),
       },
     ],
