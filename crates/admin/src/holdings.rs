@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 use utoipa::ToSchema;
-use wardmq_access::{ALL_NAMESPACES, Action, ActionSet, Actor, HeldResource, Kind, Resource, SubjectId, SubjectName};
+use wardmq_access::{
+    ALL_NAMESPACES, Acl, Action, ActionSet, Actor, HeldResource, Kind, Resource, SubjectId, SubjectName,
+};
 use wardmq_broker::{Declaration, ResourceRef};
 
 use crate::consequences::MAX_LISTED;
@@ -11,8 +13,7 @@ use crate::explain::HeldView;
 use crate::pattern_grants::{PatternGrantView, visible_to};
 use crate::reservations::ReservationView;
 use crate::scopes::{self, ScopeView};
-use crate::service::{Admin, timestamp};
-use crate::transfer::is_exclusive;
+use crate::service::{Admin, is_exclusive, timestamp};
 
 const MAX_NAMED: usize = 20;
 
@@ -49,8 +50,8 @@ struct LoginView {
 }
 
 impl Admin {
-    /// Without a subject, the caller's own. A member may ask about their group. `unlisted` keeps only the resources on
-    /// which the caller lacks `get`, and which their listings therefore leave out.
+    /// Without a subject, the caller's own. A member may ask about their group. `unlisted` keeps only what was shared
+    /// with the caller without `get`, and which their listings therefore leave out.
     pub fn holdings_of(&self, who: &Actor, subject: Option<&SubjectName>, unlisted: bool) -> Result<Holdings> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
         let policy = directory.policy();
@@ -79,9 +80,15 @@ impl Admin {
             directory.pattern_grants().filter(|it| holders.contains(&it.subject) || holders.contains(&it.owner));
 
         let mut all = self.all_resources();
-        all.retain(
-            |found| if unlisted { !self.may_get(who, found) } else { subject.is_none() || self.may_get(who, found) },
-        );
+        let holds_patterns = directory.pattern_grants().any(|it| holders.contains(&it.subject));
+        // This spares a decision on each of the many that are nothing to them.
+        let may_be_shared = |acl: &Acl| {
+            !holders.contains(acl.owner()) && (holds_patterns || acl.subjects().any(|it| holders.contains(it)))
+        };
+        all.retain(|found| match unlisted {
+            true => found.acl().is_some_and(|acl| may_be_shared(&acl)) && !self.may_get(who, found),
+            false => subject.is_none() || self.may_get(who, found),
+        });
         let mut held = match subject {
             None => self.access().rights(who, &all).resources,
             Some(_) if unlisted => Vec::new(),

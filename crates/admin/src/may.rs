@@ -13,8 +13,7 @@ use wardmq_broker::{ResourceRef, check_acl_change};
 
 use crate::error::{Error, Result};
 use crate::resources::{ResourceKind, Revocation};
-use crate::service::Admin;
-use crate::transfer::is_exclusive;
+use crate::service::{Admin, is_exclusive};
 use crate::visibility::Visibility;
 
 const MAX_PROPOSALS: usize = 1000;
@@ -167,6 +166,7 @@ impl Asking<'_> {
             }
             Proposal::Transfer { kind, namespace, name } => {
                 let found = admin.find(*kind, namespace, name);
+                // Whether anyone could get it, which a built-in exchange rules out.
                 found.acl().is_some_and(|before| {
                     let mut after = wardmq_access::Acl::clone(&before);
                     after.transfer(SubjectId::Outside("any/one".into()));

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, RwLock};
 use wardmq_access::Access;
 use wardmq_amqp_server::Server;
 use wardmq_audit::Audit;
-use wardmq_broker::{Broker, ResourceRef};
+use wardmq_broker::{Broker, Declaration, ResourceRef};
 use wardmq_cluster::{Cluster, Office};
 use wardmq_sasl::Logins;
 use wardmq_shovel::Links;
@@ -121,4 +121,8 @@ pub(crate) fn refuse_dot_names(name: &str) -> Result<()> {
     } else {
         Ok(())
     }
+}
+
+pub(crate) fn is_exclusive(resource: &ResourceRef) -> bool {
+    matches!(resource.declaration(), Some(Declaration::Queue(_, options)) if options.exclusive)
 }

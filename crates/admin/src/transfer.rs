@@ -6,13 +6,14 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 use wardmq_access::{Acl, Kind, Pattern, Resource, SubjectName, Target};
-use wardmq_broker::{AclError, Declaration, KeptRoutes, ResourceRef, check_acl_change};
+use wardmq_broker::{AclError, KeptRoutes, ResourceRef, check_acl_change};
 
 use crate::acl_outcome::AclOutcome;
 use crate::change::Change;
 use crate::consequences::{MAX_LISTED, RunMode};
 use crate::error::{Error, Result};
 use crate::pattern_grants::{covers, visible_to};
+use crate::service::is_exclusive;
 
 #[derive(Serialize, ToSchema)]
 pub struct Transferred {
@@ -107,10 +108,6 @@ impl Change<'_> {
         });
         notes.collect::<BTreeSet<_>>().into_iter().collect()
     }
-}
-
-pub(crate) fn is_exclusive(resource: &ResourceRef) -> bool {
-    matches!(resource.declaration(), Some(Declaration::Queue(_, options)) if options.exclusive)
 }
 
 pub(crate) fn acl_failure(failure: AclError<Error>) -> Error {

@@ -15,10 +15,9 @@ use crate::connections::Connection;
 use crate::error::Result;
 use crate::quotas::QuotaView;
 use crate::scopes::ScopeView;
-use crate::service::{Admin, refuse_dot_names, timestamp};
+use crate::service::{Admin, is_exclusive, refuse_dot_names, timestamp};
 use crate::step::Step;
 use crate::table;
-use crate::transfer::is_exclusive;
 use crate::visibility::Visibility;
 
 const MAX_LISTED: usize = 1000;

@@ -62,12 +62,13 @@ pub struct Browsed {
 }
 
 impl Client {
-    /// The first `count` messages of a queue or a stream, as a consumer would get them.
+    /// The first `count` messages of a queue or a stream, as a consumer would get them, with their reply rights.
     pub fn peek(&self, permit: &Permit<op::Consume, QueueRef>, count: usize) -> Result<Vec<Message>, Refusal> {
         if self.redeem(permit)?.declared.is_stream() {
             return self.read_stream(permit, StreamOffset::First, count);
         }
-        let page = self.browse(permit, (BrowseFrom::Front, count), false)?;
+        let page =
+            self.read_page(permit, (BrowseFrom::Front, count), false, |message| self.accept_invitation(message))?;
         Ok(page.messages.into_iter().map(|(_, message)| message).collect())
     }
 
@@ -75,8 +76,18 @@ impl Client {
     pub fn browse(
         &self,
         permit: &Permit<op::Consume, QueueRef>,
+        wanted: (BrowseFrom, usize),
+        dead_letters: bool,
+    ) -> Result<Browsed, Refusal> {
+        self.read_page(permit, wanted, dead_letters, |_| {})
+    }
+
+    fn read_page(
+        &self,
+        permit: &Permit<op::Consume, QueueRef>,
         (from, count): (BrowseFrom, usize),
         dead_letters: bool,
+        receive: impl Fn(&Envelope),
     ) -> Result<Browsed, Refusal> {
         let queue = self.redeem(permit)?;
         let (is_stream, unreadable) = (queue.declared.is_stream(), |error| queue.unreadable(&error));
@@ -118,7 +129,8 @@ impl Client {
                     let record =
                         if dead_letters { Letter::unpark(record, None).map(|it| it.record) } else { Some(record) };
                     let behind = page.total.saturating_sub(page.messages.len() as u64 + 1);
-                    let message = record.and_then(|record| copy_of(queue, &read, record, behind, &mut bytes));
+                    let message = record.and_then(Envelope::decode).inspect(&receive);
+                    let message = message.and_then(|message| copy_of(queue, &read, &message, behind, &mut bytes));
                     page.messages.push((Position { level, seq }, message.ok_or_else(refuse::garbled_message)?));
                 }
                 if let Some((body, (_, message))) = read.run.body().zip(page.messages.last_mut()) {
@@ -132,8 +144,7 @@ impl Client {
 }
 
 /// As a consumer would get it.
-fn copy_of(queue: &Queue, read: &Taken, record: &[u8], behind: u64, bytes: &mut usize) -> Option<Message> {
-    let envelope = Envelope::decode(record)?;
+fn copy_of(queue: &Queue, read: &Taken, envelope: &Envelope, behind: u64, bytes: &mut usize) -> Option<Message> {
     let mut message = Message::of(&envelope.content(&read.run), read.redelivered, behind, bytes);
     if read.returns > 0 && queue.config.load().counts_deliveries() {
         message.properties.clear();

@@ -26,7 +26,7 @@ pub(super) fn routes() -> Routes {
 struct Holder {
     /// `NAME`, `user:NAME` or `group:NAME`. The default is the caller.
     subject: Option<String>,
-    /// Only the queues and exchanges on which the caller holds something, but not `get`.
+    /// Only the queues and exchanges that were shared with the caller without `get`.
     #[serde(default)]
     unlisted: bool,
 }

@@ -58,7 +58,7 @@ pub(crate) struct Filter {
 
 #[derive(clap::Args)]
 pub(crate) struct Search {
-    /// Text anywhere in the record, in any letter case
+    /// Words that must all be in the record, in any letter case
     text: Option<String>,
     /// Only this kind of record
     #[arg(long, value_parser = PossibleValuesParser::new(names::ALL))]
