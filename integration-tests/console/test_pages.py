@@ -224,7 +224,7 @@ def test_the_theme_follows_the_system_until_one_is_chosen(visit):
     assert not is_dark(visit(color_scheme="light"))
     page = visit(color_scheme="dark")
     assert is_dark(page)
-    press(page, "Theme")
+    press(page, "Theme:")
     page.reload()
     expect(page.get_by_role("button", name="Theme: light")).to_be_visible()
     assert not is_dark(page)
