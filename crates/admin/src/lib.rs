@@ -11,24 +11,28 @@ mod acl_outcome;
 mod admission;
 mod archive;
 mod audit;
+mod browsing;
 mod change;
 mod cluster;
 mod connections;
 mod consequences;
 mod error;
 mod explain;
+mod flow;
 mod foremost;
 mod globals;
 mod grant_on;
 mod groups;
 mod health;
 mod history;
+mod holdings;
 mod host;
 mod intent;
 mod last_admin;
 mod links;
 mod login_test;
 mod manifest;
+mod may;
 mod metrics;
 mod moving;
 mod namespaces;
@@ -47,6 +51,7 @@ mod resources;
 mod routes;
 mod scopes;
 mod service;
+mod situation;
 mod step;
 pub mod table;
 mod teams;
@@ -72,16 +77,19 @@ pub use connections::{Connection, channel_name};
 pub use consequences::{Consequences, RunMode};
 pub use error::{Error, Problem, Result};
 pub use explain::{Answer, HolderView, Question, Whoami};
+pub use flow::FlowView;
 pub use foremost::Foremost;
 pub use groups::GroupView;
 pub use health::{Finding, FlowState};
 pub use history::HistoryView;
+pub use holdings::Holdings;
 pub use host::Host;
 pub use links::{ShownLink, ShownParameter};
 pub use login_test::TrialView;
 pub use manifest::{
     Applied, ApplyOptions, Export, Secrets, check_manifest, default_namespace, password_in, secret_files,
 };
+pub use may::Proposal;
 pub use metrics::{EngineMetrics, Monitor, NamespaceMetrics, Observed, Selection};
 pub use moving::{MoveOutcome, MoveRequest};
 pub use namespaces::{NamespaceView, parse_mode};
@@ -96,9 +104,10 @@ pub use resources::{ResourceKind, ResourceView, Revocation, parse_actions};
 pub use routes::{RouteState, RouteView, author_names};
 pub use scopes::ScopeView;
 pub use service::Admin;
+pub use situation::Situation;
 pub use step::Step;
 pub use teams::{Team, TeamDetails, TeamView};
-pub use tokens::TokenView;
+pub use tokens::{NewToken, TokenView};
 pub use topology::{
     BUILT_IN_EXCHANGES, BindingEntry, ExchangeEntry, PolicyEntry, QueueEntry, RESERVED_PREFIX, Topology,
 };
@@ -108,8 +117,8 @@ pub use visibility::{DEFAULT_EXCHANGE, Visibility, Visible, key_of};
 // The plain data that operations take and return.
 pub use wardmq_amqp_server::ConnectionDetails;
 pub use wardmq_broker::{
-    Activity, Alarms, ApplyTo, BindingSpec, CLUSTER_NAME, ConsumerInfo, Declaration, DeleteIf, Event, ExchangeInfo,
-    ExchangeOptions, Flow, Message, Outcome, PolicyInfo, PolicySpec, QueueInfo, QueueOptions, QueueType, ResourceRef,
-    RouteInfo, SIZE_BOUNDS, StreamOffset, Traffic, Wait, resident_memory,
+    Activity, Alarms, ApplyTo, BindingSpec, BrowseFrom, Browsed, CLUSTER_NAME, ConsumerInfo, Declaration, DeleteIf,
+    Event, ExchangeInfo, ExchangeOptions, Flow, Message, Outcome, PolicyInfo, PolicySpec, QueueInfo, QueueOptions,
+    QueueType, ResourceRef, RouteInfo, SIZE_BOUNDS, StreamOffset, Traffic, Wait, resident_memory,
 };
 pub use wardmq_shovel::{COMPONENTS, LinkName, SHOVEL, State as LinkState, UPSTREAM, hide_password};
