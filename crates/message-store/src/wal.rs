@@ -20,6 +20,10 @@ const MAGIC: &[u8; 8] = b"WardMQwl";
 pub(crate) const FIRST_BATCH: u64 = 32;
 pub(crate) const BATCH_HEADER: usize = 24;
 const END_MARK: u64 = 8;
+/// Zeros are written ahead if so many batches like the last would fit into them.
+const BATCHES_AHEAD: u64 = 16;
+const LEAST_AHEAD: u64 = 8 << 10;
+const MOST_AHEAD: u64 = 256 << 10;
 const READ_AHEAD: u64 = 256 << 10;
 
 fn crc_at(place: u64, bytes: &[u8]) -> u32 {
@@ -40,6 +44,8 @@ pub(crate) struct Tail {
 /// The WAL file that is being written.
 pub(crate) struct WalWriter {
     file: File,
+    /// The file has at least this size.
+    size: u64,
     pub tail: Tail,
 }
 
@@ -65,7 +71,7 @@ impl WalWriter {
         folder.rename(spare, path)?;
         folder.sync_parent(path)?;
         let file = folder.open(path, Mode::Write)?;
-        Ok(Self { file, tail: Tail { number, salt, offset: FIRST_BATCH } })
+        Ok(Self { size: file.size()?, file, tail: Tail { number, salt, offset: FIRST_BATCH } })
     }
 
     /// Goes on at `tail`, and cuts off what follows it.
@@ -77,7 +83,7 @@ impl WalWriter {
         file.write_at(&(!tail.salt).to_le_bytes(), tail.offset)?;
         file.truncate(tail.offset + END_MARK)?;
         file.sync()?;
-        Ok(Self { file, tail })
+        Ok(Self { file, size: tail.offset + END_MARK, tail })
     }
 
     /// Writes and syncs a batch, whose first `BATCH_HEADER` bytes are room for the header. The `leading` parts go before
@@ -100,10 +106,20 @@ impl WalWriter {
         let is_needed = |part: &&&[u8]| !part.is_empty();
         let written = [header].iter().chain(leading).chain([&rest]).filter(is_needed).try_fold(self.tail.offset, write);
         batch.truncate(length);
-        written?;
+        self.grow_ahead(written?, padded);
         self.file.sync()?;
         self.tail.offset += padded as u64;
         Ok(padded as u64)
+    }
+
+    /// A sync takes twice as long if the file has grown. So under a stream of small batches it grows seldom, by zeros.
+    fn grow_ahead(&mut self, end: u64, batch_size: usize) {
+        let ahead = (end / 2).min(MOST_AHEAD);
+        if end > self.size && ahead >= LEAST_AHEAD.max(BATCHES_AHEAD * batch_size as u64) {
+            // On a full disk it goes without.
+            _ = self.file.write_at(&vec![0; ahead as usize], end);
+            self.size = end + ahead;
+        }
     }
 }
 

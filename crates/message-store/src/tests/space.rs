@@ -320,3 +320,20 @@ fn a_purge_commits_on_a_disk_that_others_fill_again_after_a_restart() {
     come_to_rest(&store);
     assert_eq!((store.pressure(), store.committed(), segment_bytes(&disk)), (None, store.latest(), 0));
 }
+
+#[test]
+fn small_commits_seldom_grow_the_wal_and_outlive_a_power_cut() {
+    let (disk, store, log) = fresh();
+    let wal_size = || disk.files().iter().find(|(path, _)| path.ends_with(".wal")).unwrap().1.len();
+    let mut sizes = Vec::new();
+    for number in 0..1500 {
+        publish(&store, &log, number..number + 1, true);
+        flush(&store).unwrap();
+        sizes.push(wal_size());
+    }
+    let mut late = sizes.split_off(500);
+    late.dedup();
+    assert!(late.len() < 10, "{} sizes", late.len());
+    let (_store, recovered) = open(&disk.after_power_cut(&mut Rng(1))).unwrap();
+    assert_eq!(drain(&recovered.logs[0]).unwrap(), Vec::from_iter(0..1500));
+}
