@@ -116,6 +116,28 @@ pub(super) struct Consumers {
     standby: BTreeSet<(Rank, u64)>,
     /// Whether the active one gives way to one of a higher priority.
     gives_way: bool,
+    pub(super) recent: RecentCount,
+}
+
+/// The messages that were dealt of late. It halves every 64 ms.
+#[derive(Default)]
+pub(super) struct RecentCount {
+    count: u32,
+    period: u32,
+}
+
+impl RecentCount {
+    pub(super) fn at(&self, now: u64) -> u64 {
+        self.count.unbounded_shr(Self::period_of(now).wrapping_sub(self.period)).into()
+    }
+
+    pub(super) fn add(&mut self, count: u32, now: u64) {
+        (self.count, self.period) = ((self.at(now) as u32).saturating_add(count), Self::period_of(now));
+    }
+
+    fn period_of(now: u64) -> u32 {
+        (now / 64) as u32
+    }
 }
 
 /// The seats that wait for a message: by priority, and then in the order in which they joined.

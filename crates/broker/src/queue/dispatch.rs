@@ -14,6 +14,8 @@ use crate::refuse;
 
 /// Up to this many waiting messages are dealt out one by one, as from RabbitMQ. More go in equal shares.
 const DEALT_SINGLY: u64 = 32;
+/// A share is at most this many times less than what each consumer has had of late.
+const UNEVENNESS: u64 = 8;
 /// More would not fit into a mailbox, and asking for more would fill a channel's window for nothing.
 const LONGEST_RUN: u64 = 16_384;
 /// How many consumers with a full socket one go takes out of the line before it leaves the rest to the timer. They may
@@ -87,7 +89,7 @@ impl Locked<'_> {
             }
             let share = match in_line {
                 1 => ready,
-                _ => *fair_share.get_or_insert(if ready <= DEALT_SINGLY { 1 } else { ready.div_ceil(in_line as u64) }),
+                _ => *fair_share.get_or_insert_with(|| self.fair_share(ready, in_line as u64)),
             };
             let Some((reserved, room)) = self.make_room(&consumer, share.min(credit.into()), &mut passed_over)? else {
                 continue;
@@ -99,9 +101,17 @@ impl Locked<'_> {
             }
             let Some(dealt) = next? else { break };
             self.state.consumers.end_turn(count, Wait::Empty);
+            self.state.consumers.recent.add(count, self.now);
             Arc::clone(&consumer.mailbox).post(Parcel::Delivery(consumer, dealt));
         }
         Ok(())
+    }
+
+    /// Each share has a cost of its own, so in a queue that flows fast they are longer than an equal part of what is
+    /// ready. They stay a small part of what each consumer has just had, so a burst of jobs is spread evenly.
+    fn fair_share(&self, ready: u64, in_line: u64) -> u64 {
+        let recent_each = self.state.consumers.recent.at(self.now) / self.consumer_count() as u64;
+        if ready <= DEALT_SINGLY { 1 } else { ready.div_ceil(in_line).max(recent_each / UNEVENNESS) }
     }
 
     /// Returns how many of `wanted` messages, and how many bytes, the consumer whose turn it is can take. If none, its
