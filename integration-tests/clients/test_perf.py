@@ -15,7 +15,8 @@ def broker(make_shared_wardmq):
     "shape",
     [
         "--size 200000 --persistent --confirm 8 --prefetch 10 --quorum",
-        "--pairs 2 --fanout 3 --consumers 2 --prefetch 1 --headers 2",
+        "--pairs 2 --fanout 3 --consumers 2 --prefetch 1 --headers 2 --message-ids",
+        "--bindings 3 --vary-keys --message-ids",
     ],
 )
 def test_a_stream_reports_its_figures_and_cleans_up(broker, shape):
@@ -28,6 +29,11 @@ def test_counted_scenarios_report_their_figures(broker):
     assert broker.json("perf", "latency", "--count", "20")["p50_us"] > 0
     assert broker.json("perf", "connections", "--count", "5", "--pid", str(broker.pid))["rss_mb"] > 1
     assert "a second" in broker.cli("perf", "queues", "--count", "5").stdout
+
+
+def test_relays_carry_every_message(broker):
+    assert broker.json("perf", "floor", "--secs=1", "--pairs=2", "--relays=3", "--headers=2")["delivered"] > 0
+    assert broker.json("perf", "floor", "--latency=20")["p50_us"] > 0
 
 
 def test_draining_finds_a_message_out_of_place(broker):

@@ -4,13 +4,12 @@ import math
 from html import escape
 from typing import NamedTuple
 
-LEFT, TOP, ROW, PER_DECADE, WIDTH = 370, 54, 25, 200, 860
+LEFT, TOP, ROW, PER_DECADE, WIDTH = 370, 36, 25, 200, 880
 
 
 class Bar(NamedTuple):
     label: str
     ratio: float
-    target: float
 
 
 def place(ratio: float) -> int:
@@ -25,17 +24,15 @@ def draw(title: str, bars: list[Bar]) -> str:
         f"<title>{escape(title)}</title>",
         '<rect width="100%" height="100%" fill="#fff"/>',
         f'<text x="{LEFT}" y="20" font-weight="bold">{escape(title)}</text>',
-        f'<text x="{LEFT}" y="38" fill="#555">The orange marks are the targets.</text>',
     ]
     for tick in 1, 2, 5, 10, 20, 50, 100:
         parts.append(f'<path d="M{place(tick)} {TOP - 4}V{bottom}" stroke="#ddd"/>')
         parts.append(f'<text x="{place(tick)}" y="{bottom + 15}" text-anchor="middle" fill="#555">{tick}</text>')
-    for row, (label, ratio, target) in enumerate(bars):
+    for row, (label, ratio) in enumerate(bars):
         y = TOP + ROW * row
         parts += [
             f'<text x="{LEFT - 10}" y="{y + 14}" text-anchor="end">{escape(label)}</text>',
             f'<rect x="{LEFT}" y="{y}" width="{place(ratio) - LEFT}" height="18" fill="#0b6e66"/>',
-            f'<path d="M{place(target)} {y - 2}v22" stroke="#f08c00" stroke-width="3"/>',
-            f'<text x="{place(max(ratio, target)) + 7}" y="{y + 14}">{ratio:.1f}</text>',
+            f'<text x="{place(ratio) + 7}" y="{y + 14}">{ratio:.1f}</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])

@@ -177,7 +177,7 @@ def main() -> int:
     parts: dict[str, Callable[[Path], bool]] = {"compare": compare, "endure": endure, "heal": heal}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("wardmq", type=Path, help="a release build")
-    parser.add_argument("part", choices=parts)
+    parser.add_argument("part", choices=parts, nargs="?", default="compare")
     args = parser.parse_args()
     warnings.simplefilter("ignore", DeprecationWarning)
     return 0 if parts[args.part](args.wardmq.resolve()) else 1

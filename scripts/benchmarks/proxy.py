@@ -3,7 +3,7 @@
     target/venv/bin/python scripts/benchmarks/proxy.py target/release/wardmq
 
 Each workload runs directly and then through the proxy. Then idle connections are held through a fresh proxy.
-It exits with 1 if a workload keeps under half its throughput, or the idle connections take over 100 MB.
+It exits with 1 if a workload keeps under 85% of its throughput, or the idle connections take over 100 MB.
 """
 
 import argparse
@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "integration-tests"
 from harness import Wardmq  # noqa: E402
 from harness.usage import allow_all_descriptors  # noqa: E402
 
-LEAST_SHARE = 0.5
+LEAST_SHARE = 0.85
 MOST_MEGABYTES = 100.0
 WORKLOADS = {
     "16 B, no acks": "--size 16",
@@ -53,6 +53,10 @@ def measure(broker: Wardmq, proxy: Proxy, seconds: int, connections: int) -> boo
         without, through = (run(url, f"stream --secs {seconds} {options}")["per_s"] for url in (direct, proxied))
         print(f"{name:30}{without:12,.0f}{through:12,.0f}{through / without:8.0%}", flush=True)
         passed &= through >= LEAST_SHARE * without
+
+    # A proxy carries each message twice, so with the broker it makes three relays in a row.
+    one, three = (run(direct, f"floor --secs {seconds} --size 1024 --relays {count}")["per_s"] for count in (1, 3))
+    print(f"{'1 KiB, relays that only copy':30}{one:12,.0f}{three:12,.0f}{three / one:8.0%}")
 
     proxy.restart(crash=True)
     megabytes = run(proxied, f"connections --count {connections} --pid {proxy.pid}")["rss_mb"] * 2**20 / 1e6

@@ -7,7 +7,7 @@ use crate::client::Client;
 use crate::wire::{BODY, FRAME_HEAD, FRAME_OVERHEAD, Fields, HEADER, METHOD, method, put_frame};
 
 const BATCH_BYTES: usize = 65_536;
-/// How many of the key's last bytes change from message to message.
+/// How many of the last bytes of a key or an id change from message to message.
 const VARYING: usize = 4;
 
 #[derive(Clone, Copy, Default)]
@@ -18,13 +18,15 @@ pub(crate) struct Shape<'a> {
     pub(crate) size: u32,
     pub(crate) persistent: bool,
     pub(crate) headers: u8,
+    pub(crate) message_ids: bool,
 }
 
 pub(crate) struct Batch {
     bytes: Vec<u8>,
     stride: usize,
     body_at: usize,
-    varying_key_at: Option<usize>,
+    /// The ends of the routing key and of the message id, where those vary.
+    varying_at: Vec<usize>,
     /// How many messages have been written.
     pub(crate) sent: u64,
 }
@@ -35,23 +37,26 @@ impl Batch {
         let mut one = Vec::new();
         put_frame(&mut one, METHOD, 1, &method(60, 40).short(0).name(shape.exchange).name(shape.key).raw(&[0]).0);
         // Behind the key come the flags and the frame's end.
-        let varying_key_at = shape.vary_key.then(|| one.len() - 2 - VARYING);
+        let mut varying_at = Vec::from_iter(shape.vary_key.then(|| one.len() - 2 - VARYING));
+        let id_flag = u16::from(shape.message_ids) << 7;
         let header = method(60, 0).raw(&u64::from(shape.size).to_be_bytes());
         let header = match shape.headers {
-            0 => header.short(0x1000),
+            0 => header.short(0x1000 | id_flag),
             count => {
                 let table =
                     (0..count).fold(Fields::default(), |table, i| table.entry(&format!("header-{i}"), "some value"));
-                header.short(0x3000).blob(&table.0)
+                header.short(0x3000 | id_flag).blob(&table.0)
             }
         };
-        put_frame(&mut one, HEADER, 1, &header.raw(&[1 + u8::from(shape.persistent)]).0);
+        let header = header.raw(&[1 + u8::from(shape.persistent)]);
+        put_frame(&mut one, HEADER, 1, &if shape.message_ids { header.name("message-0000") } else { header }.0);
+        varying_at.extend(shape.message_ids.then(|| one.len() - 1 - VARYING));
         let body_at = one.len() + FRAME_HEAD;
         let noise = |i: u64| (i.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as u8;
         let body: Vec<u8> = (0..shape.size.into()).map(noise).collect();
         body.chunks(frame_max - FRAME_OVERHEAD).for_each(|part| put_frame(&mut one, BODY, 1, part));
         let bytes = one.repeat((BATCH_BYTES / one.len()).min(most).max(1));
-        Self { bytes, stride: one.len(), body_at, varying_key_at, sent: 0 }
+        Self { bytes, stride: one.len(), body_at, varying_at, sent: 0 }
     }
 
     pub(crate) fn count(&self) -> u64 {
@@ -70,7 +75,7 @@ impl Batch {
             self.sent += 1;
             message[self.body_at..][..8].copy_from_slice(&self.sent.to_be_bytes());
             message[self.body_at + 8..][..8].copy_from_slice(&now);
-            if let Some(at) = self.varying_key_at {
+            for &at in &self.varying_at {
                 let letters = [0, 4, 8, 12].map(|shift| b'a' + (self.sent >> shift & 15) as u8);
                 message[at..][..VARYING].copy_from_slice(&letters);
             }

@@ -10,6 +10,7 @@ mod confirms;
 mod latency;
 mod options;
 mod receiver;
+mod relay;
 mod scenarios;
 mod stream;
 mod target;
@@ -31,7 +32,7 @@ pub enum Error {
     #[error("{0}")]
     Usage(String),
     /// The broker could not be reached, or stopped answering.
-    #[error("the connection to the broker failed: {0}")]
+    #[error("the connection to the broker failed")]
     Io(#[from] io::Error),
     /// The broker closed a channel or the connection, or refused a publish.
     #[error("the broker refused: {0:?}")]

@@ -53,7 +53,7 @@ pub(crate) enum Scenario {
     #[command(after_help = "Example:\n  wardmq perf drain --count 1000000")]
     Drain(Backlog),
     /// Send the same bytes through a relay that only copies: this machine's limit. It needs no broker
-    #[command(after_help = "Example:\n  wardmq perf floor --size 1024")]
+    #[command(after_help = "Examples:\n  wardmq perf floor --size 1024\n  wardmq perf floor --latency 10000")]
     Floor(Floor),
 }
 
@@ -90,7 +90,7 @@ impl Backlog {
 }
 
 #[derive(Args, Clone, Copy)]
-pub(crate) struct Floor {
+pub(crate) struct Flow {
     #[command(flatten)]
     pub(crate) size: Size,
     /// How long to measure, after one second of warming up
@@ -99,9 +99,27 @@ pub(crate) struct Floor {
 }
 
 #[derive(Args)]
+pub(crate) struct Floor {
+    #[command(flatten)]
+    pub(crate) run: Flow,
+    /// How many publishers, each with its own relays and consumer
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=1000))]
+    pub(crate) pairs: u32,
+    /// How many relays stand in a row. Three are the least that a proxy and a broker amount to
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..=10))]
+    pub(crate) relays: u8,
+    /// How many headers each message has
+    #[arg(long, default_value_t = 0)]
+    pub(crate) headers: u8,
+    /// Send this many messages one at a time, and report the time from publish to delivery
+    #[arg(long, value_name = "COUNT", conflicts_with = "pairs", value_parser = value_parser!(u32).range(1..))]
+    pub(crate) latency: Option<u32>,
+}
+
+#[derive(Args)]
 pub(crate) struct Stream {
     #[command(flatten)]
-    pub(crate) run: Floor,
+    pub(crate) run: Flow,
     /// How many publishers, each with its own queues and consuming connection
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=5000))]
     pub(crate) pairs: u32,
@@ -132,6 +150,9 @@ pub(crate) struct Stream {
     /// How many headers each message has
     #[arg(long, default_value_t = 0)]
     pub(crate) headers: u8,
+    /// Give each message another message id, so that no two in a row have the same properties
+    #[arg(long)]
+    pub(crate) message_ids: bool,
     /// Queue this many messages before consuming starts, and keep the publisher that far ahead
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     pub(crate) backlog: u64,

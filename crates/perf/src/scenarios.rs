@@ -1,7 +1,5 @@
 //! Setting each scenario up, running it, and cleaning up after it.
 
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::time::Instant;
 
 use crate::batch::{Batch, Shape};
@@ -9,8 +7,9 @@ use crate::client::Client;
 use crate::latency::Latencies;
 use crate::options::{Backlog, Floor, Options, Scenario, Stream};
 use crate::receiver::Receiver;
+use crate::relay::relayed_pair;
 use crate::stream::{Load, Publisher};
-use crate::target::{Target, tuned};
+use crate::target::Target;
 use crate::wire::LARGEST_FRAME;
 use crate::{Error, Figures};
 
@@ -37,7 +36,7 @@ pub fn run(options: &Options, progress: &dyn Fn(&str)) -> Result<Figures, Error>
         Scenario::Queues(of) => run.declare_queues(of.count),
         Scenario::Fill(backlog) => run.fill(backlog),
         Scenario::Drain(backlog) => run.drain(backlog),
-        Scenario::Floor(floor) => run.floor(*floor),
+        Scenario::Floor(floor) => run.floor(floor),
     };
     let cleaned = run.clean_up();
     figures.and_then(|figures| cleaned.map(|()| figures))
@@ -108,8 +107,8 @@ impl Run<'_> {
         } else {
             ("", name)
         };
-        let Stream { vary_keys: vary_key, persistent, headers, confirm, .. } = *stream;
-        let shape = Shape { exchange, key, vary_key, size: stream.run.size.bytes, persistent, headers };
+        let Stream { vary_keys: vary_key, persistent, headers, message_ids, confirm, .. } = *stream;
+        let shape = Shape { exchange, key, vary_key, size: stream.run.size.bytes, persistent, headers, message_ids };
         let mut publisher = self.publisher(shape, confirm)?;
         while publisher.batch.sent < stream.backlog {
             publisher.step(self.epoch)?;
@@ -124,21 +123,20 @@ impl Run<'_> {
         Publisher::new(client, batch, window)
     }
 
-    fn floor(&self, floor: Floor) -> Result<Figures, Error> {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        let dial = || -> Result<_, Error> {
-            let near = tuned(TcpStream::connect(listener.local_addr()?)?)?;
-            Ok((Client::over(Box::new(near)), tuned(listener.accept()?.0)?))
+    fn floor(&self, floor: &Floor) -> Result<Figures, Error> {
+        let shape =
+            Shape { key: BACKLOG_QUEUE, size: floor.run.size.bytes, headers: floor.headers, ..Shape::default() };
+        if let Some(count) = floor.latency {
+            let (mut publisher, consumer) = relayed_pair(floor.relays)?;
+            return self.one_at_a_time(count, shape, &mut publisher, &mut Receiver::of_relay(consumer));
+        }
+        let pair = |_| {
+            let ((publisher, consumer), batch) =
+                (relayed_pair(floor.relays)?, Batch::new(shape, LARGEST_FRAME, usize::MAX));
+            Ok((Publisher::new(publisher, batch, 0)?, Receiver::of_relay(consumer)))
         };
-        let ((publisher, mut from), (consumer, mut to)) = (dial()?, dial()?);
-        std::thread::spawn(move || {
-            let mut buffer = vec![0; LARGEST_FRAME];
-            while from.read(&mut buffer).is_ok_and(|count| count > 0 && to.write_all(&buffer[..count]).is_ok()) {}
-        });
-        let shape = Shape { key: BACKLOG_QUEUE, size: floor.size.bytes, ..Shape::default() };
-        let batch = Batch::new(shape, LARGEST_FRAME, usize::MAX);
-        let pairs = vec![(Publisher::new(publisher, batch, 0)?, Receiver::of_relay(consumer))];
-        Load { pairs, run: floor, copies: 1, backlog: 0, epoch: self.epoch }.drive(self.progress)
+        let pairs = (0..floor.pairs).map(pair).collect::<Result<_, Error>>()?;
+        Load { pairs, run: floor.run, copies: 1, backlog: 0, epoch: self.epoch }.drive(self.progress)
     }
 
     fn latency(&mut self, count: u32) -> Result<Figures, Error> {
@@ -146,16 +144,21 @@ impl Run<'_> {
         let queue = [self.declare(&mut client, false)?];
         let mut receiver = Receiver::consume(self.connect()?, &queue, 1, 0)?;
         let shape = Shape { key: &queue[0], size: crate::options::SMALLEST_BODY, ..Shape::default() };
-        let (mut batch, mut latencies) = (Batch::new(shape, client.frame_max, 1), Latencies::new());
+        let figures = self.one_at_a_time(count, shape, &mut client, &mut receiver)?;
+        client.close().and(receiver.client.close())?;
+        self.with_memory(figures)
+    }
+
+    fn one_at_a_time(&self, count: u32, shape: Shape, from: &mut Client, to: &mut Receiver) -> Result<Figures, Error> {
+        let (mut batch, mut latencies) = (Batch::new(shape, from.frame_max, 1), Latencies::new());
         for _ in 0..count {
-            batch.write(&mut client, self.epoch)?;
-            let sent_at = receiver.receive()?;
+            batch.write(from, self.epoch)?;
+            let sent_at = to.receive()?;
             latencies.offer(|| (self.epoch.elapsed().as_nanos() as u64).saturating_sub(sent_at));
         }
-        client.close().and(receiver.client.close())?;
         let mut figures = Figures::new();
         Latencies::report([latencies], &mut figures);
-        self.with_memory(figures)
+        Ok(figures)
     }
 
     fn connections(&self, count: u32) -> Result<Figures, Error> {

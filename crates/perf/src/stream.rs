@@ -9,7 +9,7 @@ use crate::batch::Batch;
 use crate::client::Client;
 use crate::confirms::Confirms;
 use crate::latency::Latencies;
-use crate::options::Floor;
+use crate::options::Flow;
 use crate::receiver::Receiver;
 use crate::{Error, Figures};
 
@@ -48,7 +48,7 @@ impl Publisher {
 
 pub(crate) struct Load {
     pub(crate) pairs: Vec<(Publisher, Receiver)>,
-    pub(crate) run: Floor,
+    pub(crate) run: Flow,
     /// How many deliveries each publish makes.
     pub(crate) copies: u64,
     pub(crate) backlog: u64,
@@ -109,7 +109,9 @@ impl Load {
             let (published, consumed): (Vec<_>, Vec<_>) =
                 (publishers.into_iter().map(join).collect(), consumers.into_iter().map(join).collect());
             published.into_iter().collect::<Result<(), _>>()?;
-            let mut figures = Figures::from_iter([("per_s".into(), per_second.into())]);
+            let delivered: u64 = progress.iter().map(|pair| pair.received.load(Relaxed)).sum();
+            let mut figures =
+                Figures::from_iter([("per_s".into(), per_second.into()), ("delivered".into(), delivered.into())]);
             Latencies::report(consumed.into_iter().collect::<Result<Vec<_>, _>>()?, &mut figures);
             Ok(figures)
         })

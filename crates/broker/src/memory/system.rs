@@ -16,7 +16,10 @@ fn number_in(path: impl AsRef<Path>, index: usize) -> Option<u64> {
 
 /// The bytes of the process that are in memory, if the system tells.
 pub fn resident() -> Option<u64> {
-    Some(number_in("/proc/self/statm", 1)? * rustix::param::page_size() as u64)
+    // `statm` counts pages, and asking rustix for their size crashes under valgrind.
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let kib: u64 = status.split_once("\nVmRSS:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(kib * 1024)
 }
 
 /// The machine's memory, or the lowest limit of the process's control group and those around it.
