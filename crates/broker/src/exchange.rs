@@ -1,6 +1,7 @@
 //! An exchange: how it is declared, and the messages that a delayed-message exchange holds back.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
@@ -40,6 +41,8 @@ pub(crate) struct Exchange {
     pub(crate) delay: Option<Delay>,
     /// By its arguments and its policy. It changes only under the topology's write lock.
     pub(crate) deduplication: ArcSwapOption<Deduplication>,
+    /// Whether that is set, which routing can read without a locked instruction.
+    pub(crate) deduplicates: AtomicBool,
     pub(crate) keys: Mutex<KeyMemory>,
     pub(crate) inflow: InflowMeter,
     pub(crate) listed: Listed,

@@ -16,13 +16,14 @@
 use smallvec::SmallVec;
 use wardmq_message_store::{Body, Run, RunBuilder};
 use wardmq_protocol::write::Content;
-use wardmq_protocol::{Properties, PropertyFields, Table, Value};
+use wardmq_protocol::{Filler, Properties, PropertyFields, Table, Value};
 
 use crate::arguments::MAX_LIFETIME_MS;
 
 const HAS_EXTRAS: u8 = 1;
 const DEAD_LETTERED: u8 = 2;
 const HEAD: usize = 15;
+const EXTRAS_HEAD: usize = 16;
 const NO_EXPIRATION: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -44,7 +45,11 @@ pub(crate) struct Envelope<'a> {
 impl<'a> Envelope<'a> {
     #[inline(always)]
     pub(crate) fn push_to(&self, builder: &mut RunBuilder) {
-        builder.push(self.body.len() as u32, |out| self.encode(out));
+        builder.push(
+            self.body.len() as u32,
+            #[inline(always)]
+            |out| self.encode(out),
+        );
     }
 
     /// The size of its body, which may lie `apart`.
@@ -56,26 +61,23 @@ impl<'a> Envelope<'a> {
     #[inline(always)]
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let has_extras = self.expiration.is_some() || !self.reply_owner.is_empty() || !self.blind_keys.is_empty();
-        let mut head = [0; HEAD];
-        head[0] = u8::from(has_extras) * HAS_EXTRAS + u8::from(self.dead_lettered) * DEAD_LETTERED;
-        head[1..9].copy_from_slice(&self.time.to_le_bytes());
-        head[9] = self.exchange.len() as u8;
-        head[10] = self.routing_key.len() as u8;
-        head[11..].copy_from_slice(&(self.properties.len() as u32).to_le_bytes());
-        out.extend_from_slice(&head);
+        let extras = if has_extras { EXTRAS_HEAD + self.reply_owner.len() + self.blind_keys.len() } else { 0 };
+        let size = HEAD + extras + self.exchange.len() + self.routing_key.len() + self.properties.len();
+        let mut fields = Filler::append_to(out, size);
+        fields.put([u8::from(has_extras) * HAS_EXTRAS + u8::from(self.dead_lettered) * DEAD_LETTERED]);
+        fields.put(self.time.to_le_bytes());
+        fields.put([self.exchange.len() as u8, self.routing_key.len() as u8]);
+        fields.put((self.properties.len() as u32).to_le_bytes());
         if has_extras {
-            out.extend_from_slice(&self.expiration.unwrap_or(NO_EXPIRATION).to_le_bytes());
-            out.extend_from_slice(&(self.reply_owner.len() as u32).to_le_bytes());
-            out.extend_from_slice(&(self.blind_keys.len() as u32).to_le_bytes());
-            out.extend_from_slice(self.reply_owner);
-            out.extend_from_slice(self.blind_keys);
+            fields.put(self.expiration.unwrap_or(NO_EXPIRATION).to_le_bytes());
+            fields.put((self.reply_owner.len() as u32).to_le_bytes());
+            fields.put((self.blind_keys.len() as u32).to_le_bytes());
+            fields.put_slice(self.reply_owner);
+            fields.put_slice(self.blind_keys);
         }
-        // Even an empty copy is a call, and the default exchange's name is empty.
-        if !self.exchange.is_empty() {
-            out.extend_from_slice(self.exchange);
-        }
-        out.extend_from_slice(self.routing_key);
-        out.extend_from_slice(self.properties);
+        fields.put_slice(self.exchange);
+        fields.put_slice(self.routing_key);
+        fields.put_slice(self.properties);
         out.extend_from_slice(self.body);
     }
 

@@ -176,6 +176,16 @@ impl Run {
         to
     }
 
+    /// Brings into the processor's cache about what [`advance`](Self::advance) will pass. That finds each record from
+    /// the one before, so in a backlog it would wait for the memory again and again; these reads all wait at once.
+    #[inline]
+    pub(crate) fn preload(&self, from: Mark, count: u32, bytes: usize) {
+        const CACHE_LINE: usize = 64;
+        let expected = (self.bytes() / self.count().max(1) as usize).saturating_mul(count as usize).min(bytes);
+        let ahead = self.as_bytes().iter().skip(from.offset).take(expected);
+        std::hint::black_box(ahead.step_by(CACHE_LINE).fold(0, |all, byte| all | byte));
+    }
+
     /// The records as they are stored. Every payload is a part of this.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {

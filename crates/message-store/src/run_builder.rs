@@ -13,11 +13,14 @@ pub struct RunBuilder {
 }
 
 impl RunBuilder {
+    /// The bytes that stand before each payload.
+    pub const FRAMING: usize = RECORD_HEADER;
+
     /// Adds a record whose payload is what `fill` appends to the buffer.
     ///
     /// # Panics
     /// If the payload is 4 GiB or more.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, weight: u32, fill: impl FnOnce(&mut Vec<u8>)) {
         let start = self.end.offset();
         self.bytes.extend_from_slice(&(u64::from(weight) << 32).to_le_bytes());

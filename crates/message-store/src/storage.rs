@@ -190,6 +190,9 @@ impl Storage {
         let from = run.advance(known, skip - known.count(), usize::MAX);
         let count = u32::try_from(seqs.end - seqs.start).unwrap_or(u32::MAX);
         let all_fit = count >= run.count() - skip && bytes >= run.bytes() - from.offset();
+        if !all_fit {
+            run.preload(from, count, bytes);
+        }
         let to = if all_fit { run.end() } else { run.advance(from, count, bytes) };
         self.cursors = (first, [from, to]);
         Ok(run.slice(from, to))

@@ -4,7 +4,7 @@ use crate::assembly::{Assembly, Progress};
 use crate::frame::{self, Frame};
 use crate::method::{self, CONNECTION_CLASS};
 use crate::reader::Reader;
-use crate::{ChannelId, Event, MethodId, Properties, Publish, Refusal, ReplyCode, Secret, Tuning, write};
+use crate::{ChannelId, Event, MethodId, Publish, Refusal, ReplyCode, Secret, Tuning, WholeMessages, write};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -150,30 +150,13 @@ impl Connection {
         self.assembly.release_large_buffer();
     }
 
-    /// What [`step`](Self::step) would give, if `input` starts with a faultless message whose frames are all there.
-    /// In a loop over many it is faster, since the message need not pass through an [`Event`].
+    /// If `input` starts with a publish: its channel, and what [`step`](Self::step) would give for each whole message of
+    /// that channel from there on. In a loop over many it is faster, since they need not pass through an [`Event`].
     #[inline(always)]
-    pub fn whole_message<'a>(&self, input: &'a [u8]) -> Option<(usize, ChannelId, Publish<'a>)> {
-        let frame_max = self.tuning.frame_max;
-        let (mut used, channel, MethodId::PUBLISH, arguments) = self.channel_method(input)? else { return None };
-        let mut publish = method::publish(arguments)?;
-
-        let header = Frame::parse(input.get(used..)?, frame_max).ok()??;
-        let (size, properties) = method::content_header(header.payload)?;
-        if header.kind != frame::HEADER || header.channel != channel || size > self.assembly.max_message_size as u64 {
-            return None;
-        }
-        used += header.wire_size();
-        if size != 0 {
-            let body = Frame::parse(input.get(used..)?, frame_max).ok()??;
-            if body.kind != frame::BODY || body.channel != channel || body.payload.len() as u64 != size {
-                return None;
-            }
-            used += body.wire_size();
-            publish.body = body.payload;
-        }
-        publish.properties = Properties::parse(properties).ok()?;
-        Some((used, channel, publish))
+    pub fn whole_messages<'a>(&self, input: &'a [u8]) -> Option<(ChannelId, WholeMessages<'a>)> {
+        let (_, channel, MethodId::PUBLISH, _) = self.channel_method(input)? else { return None };
+        let (frame_max, max_message_size) = (self.tuning.frame_max, self.assembly.max_message_size);
+        Some((channel, WholeMessages { rest: Reader(input), channel, frame_max, max_message_size }))
     }
 
     /// A faultless settlement or whole message at the start of `input`. All else is left to the general step.
@@ -181,7 +164,9 @@ impl Connection {
     fn hot_step<'a>(&self, input: &'a [u8]) -> Option<(usize, Event<'a>)> {
         match self.channel_method(input)? {
             (_, _, MethodId::PUBLISH, _) => {
-                self.whole_message(input).map(|(used, channel, publish)| (used, Event::Publish(channel, publish)))
+                let (channel, mut messages) = self.whole_messages(input)?;
+                let publish = messages.next_message()?;
+                Some((input.len() - messages.rest().len(), Event::Publish(channel, publish)))
             }
             (used, channel, id, arguments) => Some((used, method::settlement(channel, id, arguments)?)),
         }

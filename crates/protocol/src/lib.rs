@@ -8,6 +8,7 @@ mod assembly;
 pub mod client;
 mod connection;
 mod event;
+mod filler;
 mod frame;
 mod handshake;
 mod heartbeats;
@@ -19,12 +20,14 @@ mod refusal;
 mod table;
 mod tuning;
 mod value;
+mod whole;
 pub mod write;
 
 pub use amq_protocol::{protocol as methods, types};
 
 pub use connection::Connection;
 pub use event::{Event, Publish, Secret};
+pub use filler::Filler;
 pub use handshake::{Handshake, HandshakeError, HandshakeEvent, Opening};
 pub use heartbeats::{Heartbeats, Silent};
 pub use method::MethodId;
@@ -33,6 +36,7 @@ pub use refusal::{Refusal, ReplyCode, short};
 pub use table::{Array, ArrayRef, Table, TableRef};
 pub use tuning::Tuning;
 pub use value::Value;
+pub use whole::{WholeMessages, is_same};
 
 /// The number of a channel. Channel 0 is the connection itself.
 pub type ChannelId = u16;

@@ -65,37 +65,37 @@ impl<'a> Properties<'a> {
     }
 
     /// The application's headers.
-    #[inline]
+    #[inline(always)]
     pub fn headers(&self) -> Option<TableRef<'a>> {
         self.seek(HEADERS)?.long().map(TableRef)
     }
 
     /// Whether the delivery mode is 2.
-    #[inline]
+    #[inline(always)]
     pub fn is_persistent(&self) -> bool {
         self.octet(DELIVERY_MODE) == Some(PERSISTENT)
     }
 
     /// The priority.
-    #[inline]
+    #[inline(always)]
     pub fn priority(&self) -> Option<u8> {
         self.octet(PRIORITY)
     }
 
     /// The time to live in milliseconds, as unchecked text.
-    #[inline]
+    #[inline(always)]
     pub fn expiration(&self) -> Option<&'a [u8]> {
         self.text(EXPIRATION)
     }
 
     /// Where replies should go.
-    #[inline]
+    #[inline(always)]
     pub fn reply_to(&self) -> Option<&'a [u8]> {
         self.text(REPLY_TO)
     }
 
     /// Who the publisher claims to be.
-    #[inline]
+    #[inline(always)]
     pub fn user_id(&self) -> Option<&'a [u8]> {
         self.text(USER_ID)
     }
@@ -181,17 +181,23 @@ impl<'a> Properties<'a> {
 }
 
 /// Moves past the fields named by `flags`.
-#[inline]
-fn skip(reader: &mut Reader<'_>, mut flags: u16) -> Option<()> {
-    while flags != 0 {
-        let flag = 0x8000 >> flags.leading_zeros();
-        flags ^= flag;
-        match flag {
-            HEADERS => reader.long()?,
-            DELIVERY_MODE | PRIORITY => reader.bytes(1)?,
-            TIMESTAMP => reader.bytes(8)?,
-            _ => reader.short()?,
-        };
+#[inline(always)]
+fn skip(reader: &mut Reader<'_>, flags: u16) -> Option<()> {
+    // Where `flags` is masked by a constant, most of these tests are compiled away.
+    for flag in [CONTENT_TYPE, CONTENT_ENCODING] {
+        if flags & flag != 0 {
+            reader.short()?;
+        }
+    }
+    if flags & HEADERS != 0 {
+        reader.long()?;
+    }
+    reader.bytes(usize::from(flags & DELIVERY_MODE != 0) + usize::from(flags & PRIORITY != 0))?;
+    let mut later = flags & (PRIORITY - 1);
+    while later != 0 {
+        let flag = 0x8000 >> later.leading_zeros();
+        later ^= flag;
+        if flag == TIMESTAMP { reader.bytes(8) } else { reader.short() }?;
     }
     Some(())
 }

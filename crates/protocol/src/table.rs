@@ -97,7 +97,10 @@ impl<'a> TableRef<'a> {
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&'a [u8], Value<'a>)> + Clone + use<'a> {
         let mut reader = Reader(self.0);
-        std::iter::from_fn(move || Some((reader.short()?, Value::read(&mut reader)?)))
+        std::iter::from_fn(
+            #[inline(always)]
+            move || Some((reader.short()?, Value::read(&mut reader)?)),
+        )
     }
 
     /// The first value under `key`.

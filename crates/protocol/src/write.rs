@@ -5,9 +5,9 @@ use amq_protocol::frame::WriteContext;
 use crate::frame::{self, BODY, END, HEADER, METHOD};
 use crate::method::BASIC_CLASS;
 use crate::methods::{AMQPClass, basic, connection, gen_class, queue};
-use crate::reader::put_short;
+use crate::reader::{clip, put_short};
 use crate::types::ShortString;
-use crate::{ChannelId, MethodId, Refusal, ReplyCode};
+use crate::{ChannelId, Filler, MethodId, Refusal, ReplyCode};
 
 /// A message on its way to a client.
 #[derive(Clone, Copy, Debug)]
@@ -75,7 +75,7 @@ pub fn method(out: &mut Vec<u8>, channel: ChannelId, method: AMQPClass) {
 }
 
 /// `basic.deliver` and its content.
-#[inline]
+#[inline(always)]
 pub fn deliver(
     out: &mut impl Sink,
     channel: ChannelId,
@@ -85,12 +85,21 @@ pub fn deliver(
     redelivered: bool,
     content: &Content<'_>,
 ) {
-    method_frame(out.bytes(), channel, MethodId::DELIVER, |out| {
-        put_short(out, consumer_tag);
-        out.extend_from_slice(&tag_and_bits(tag, redelivered));
-        put_address(out, content);
-    });
-    put_content(out, channel, frame_max, content);
+    /// The method's id, the tag and its bits, and the lengths of the three names.
+    const FIXED: usize = 4 + 9 + 3;
+    let [consumer_tag, exchange, routing_key] = [clip(consumer_tag), clip(content.exchange), clip(content.routing_key)];
+    let size = FIXED + consumer_tag.len() + exchange.len() + routing_key.len();
+    let mut frames = Filler::append_to(out.bytes(), frame::OVERHEAD + size + header_size(content));
+    put_head(&mut frames, METHOD, channel, size);
+    frames.put(MethodId::DELIVER.to_bytes());
+    put_name(&mut frames, consumer_tag);
+    frames.put(tag.to_be_bytes());
+    frames.put([redelivered.into()]);
+    put_name(&mut frames, exchange);
+    put_name(&mut frames, routing_key);
+    frames.put([END]);
+    put_header(frames, channel, content);
+    body_frames(out, channel, frame_max, content.body);
 }
 
 /// `basic.get-ok` and its content. `remaining` is the number of messages left in the queue.
@@ -171,16 +180,36 @@ fn put_address(out: &mut Vec<u8>, content: &Content<'_>) {
 
 #[inline(always)]
 pub(crate) fn put_content(sink: &mut impl Sink, channel: ChannelId, frame_max: u32, content: &Content<'_>) {
-    const FIXED: usize = 12;
-    let mut start = [0; frame::HEAD + FIXED];
-    start[..frame::HEAD].copy_from_slice(&frame::head(HEADER, channel, FIXED + content.properties.len()));
-    start[frame::HEAD..][..2].copy_from_slice(&BASIC_CLASS.to_be_bytes());
-    start[frame::HEAD + 4..].copy_from_slice(&(content.body.len() as u64 + content.more).to_be_bytes());
-    let out = sink.bytes();
-    out.extend_from_slice(&start);
-    out.extend_from_slice(content.properties);
-    out.push(END);
+    put_header(Filler::append_to(sink.bytes(), header_size(content)), channel, content);
     body_frames(sink, channel, frame_max, content.body);
+}
+
+/// The frame of a content header: the class, a weight of 0, the body's size and the properties.
+#[inline(always)]
+fn header_size(content: &Content<'_>) -> usize {
+    frame::OVERHEAD + 2 + 2 + 8 + content.properties.len()
+}
+
+#[inline(always)]
+fn put_header(mut frames: Filler<'_>, channel: ChannelId, content: &Content<'_>) {
+    put_head(&mut frames, HEADER, channel, header_size(content) - frame::OVERHEAD);
+    frames.put((u32::from(BASIC_CLASS) << 16).to_be_bytes());
+    frames.put((content.body.len() as u64 + content.more).to_be_bytes());
+    frames.put_slice(content.properties);
+    frames.put([END]);
+}
+
+#[inline(always)]
+fn put_head(frames: &mut Filler<'_>, kind: u8, channel: ChannelId, size: usize) {
+    frames.put([kind]);
+    frames.put(channel.to_be_bytes());
+    frames.put((size as u32).to_be_bytes());
+}
+
+#[inline(always)]
+fn put_name(frames: &mut Filler<'_>, name: &[u8]) {
+    frames.put([name.len() as u8]);
+    frames.put_slice(name);
 }
 
 /// A part of a message's body.

@@ -47,7 +47,7 @@ impl Session {
         Ok(())
     }
 
-    #[inline]
+    #[inline(never)]
     fn write_deliveries(&mut self, id: ChannelId, consumer: Arc<Consumer>, dealt: &Dealt) -> Result<(), Refusal> {
         let (last_tag, frame_max) = (&mut self.channels.get(id)?.last_tag, self.capabilities.frame_max);
         let (first_tag, consumer_tag, redelivered) = (*last_tag + 1, Arc::clone(&consumer.tag), dealt.is_redelivered());

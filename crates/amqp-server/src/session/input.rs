@@ -4,10 +4,11 @@ use wardmq_broker::{Backpressure, Broker, Event as Counted, Outcome, OwnedPublis
 use wardmq_message_store::Body;
 use wardmq_protocol::methods::{AMQPClass, channel, confirm};
 use wardmq_protocol::write::{self, Content};
-use wardmq_protocol::{ChannelId, Connection as Wire, Event, MethodId, Publish, Refusal};
+use wardmq_protocol::{ChannelId, Connection as Wire, Event, MethodId, Publish, Refusal, WholeMessages, is_same};
 use zeroize::Zeroizing;
 
-use super::channel::{Channels, Mode, not_open};
+use super::channel::{Channel, Channels, Mode, not_open};
+use super::confirms::Confirms;
 use super::names::strip_line_breaks;
 use super::{Pause, Phase, Session, unexpected_method};
 use crate::outgoing::Outgoing;
@@ -51,16 +52,22 @@ struct Gathering<'a, 'b> {
     frame_max: u32,
 }
 
-impl Gathering<'_, '_> {
+impl<'b> Gathering<'_, 'b> {
     #[inline(never)]
     fn gather(&mut self, wire: &mut Wire, input: &mut &[u8]) -> Interruption {
         let is_held_back = matches!(self.broker.backpressure(), Some(Backpressure::Alarm(_)));
         let largest_copied = wire.largest_frame().max(Body::SMALLEST);
         loop {
-            while !is_held_back && let Some((used, channel, publish)) = wire.whole_message(input) {
-                *input = &input[used..];
-                if let Some(interruption) = self.publish_inline(channel, &publish) {
-                    return interruption.keeping(channel, || OwnedPublish::of(&publish));
+            while !is_held_back
+                && let Some((id, mut messages)) = wire.whole_messages(input)
+                && let Some(channel) = self.on_channel(id)
+            {
+                let interruption = channel.publish_all(&mut messages);
+                let before = std::mem::replace(input, messages.rest());
+                if let Some(interruption) = interruption {
+                    return interruption;
+                } else if input.len() == before.len() {
+                    break;
                 }
             }
             let (used, event) = wire.step(input, self.out.bytes());
@@ -118,16 +125,77 @@ impl Gathering<'_, '_> {
         }
     }
 
-    /// Apart from the loop over whole messages, to keep that small.
     #[inline(never)]
     fn publish(&mut self, id: ChannelId, publish: &Publish) -> Option<Interruption> {
-        self.publish_inline(id, publish)
+        match self.on_channel(id) {
+            Some(mut publisher) => publisher.publish(publish),
+            None => Some(Interruption::Fault(id, MethodId::PUBLISH, not_open())),
+        }
     }
 
     #[inline(always)]
-    fn publish_inline(&mut self, id: ChannelId, publish: &Publish) -> Option<Interruption> {
+    fn on_channel(&mut self, id: ChannelId) -> Option<OnChannel<'_, 'b>> {
+        let Self { batch, channels, out, broker, frame_max } = self;
+        let Channels { open, confirms, transaction_bytes, .. } = channels;
+        let channel = open.get_mut(&id)?;
+        Some(OnChannel { id, channel, batch, confirms, transaction_bytes, out, broker, frame_max: *frame_max })
+    }
+}
+
+/// The same, while the publishes of one channel follow each other.
+struct OnChannel<'a, 'b> {
+    id: ChannelId,
+    channel: &'a mut Channel,
+    batch: &'a mut Publishing<'b>,
+    confirms: &'a mut Confirms,
+    transaction_bytes: &'a mut usize,
+    out: &'a mut Outgoing,
+    broker: &'a Broker,
+    frame_max: u32,
+}
+
+impl OnChannel<'_, '_> {
+    #[inline(never)]
+    fn publish_all(mut self, messages: &mut WholeMessages) -> Option<Interruption> {
+        let mut last_properties = &[][..];
+        while let Some(publish) = messages.next_message() {
+            if let Some(interruption) = self.publish(&publish) {
+                return Some(interruption.keeping(self.id, || OwnedPublish::of(&publish)));
+            }
+            let properties = publish.properties.as_bytes();
+            if is_same(std::mem::replace(&mut last_properties, properties), properties)
+                && self.batch.takes_alike()
+                && let Some(interruption) = self.publish_alike(publish, messages)
+            {
+                return Some(interruption);
+            }
+        }
+        None
+    }
+
+    /// A busy publisher mostly gives all its messages the same properties, which then need one check for all.
+    #[inline(never)]
+    fn publish_alike(&mut self, model: Publish, messages: &mut WholeMessages) -> Option<Interruption> {
+        let Channel { mode, reply_consumer, .. } = &mut *self.channel;
+        if matches!(mode, Mode::Transactional(_)) {
+            return None;
+        }
+        let reply_address = reply_consumer.as_ref().map(|consumer| &consumer.address);
+        let (count, outcome) = self.batch.stage_alike(&model, reply_address, messages);
+        if let Mode::Confirming { published } = mode {
+            *published += count;
+            self.confirms.add(self.id, *published);
+        }
+        match outcome {
+            Err(refusal) => Some(Interruption::Fault(self.id, MethodId::PUBLISH, refusal)),
+            Ok(()) => self.batch.is_due().then(|| Interruption::BatchDue(matches!(mode, Mode::Confirming { .. }))),
+        }
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, publish: &Publish) -> Option<Interruption> {
+        let (id, channel) = (self.id, &mut *self.channel);
         let fault = |refusal| Some(Interruption::Fault(id, MethodId::PUBLISH, refusal));
-        let Some(channel) = self.channels.open.get_mut(&id) else { return fault(not_open()) };
         let reply_address = channel.reply_consumer.as_ref().map(|consumer| &consumer.address);
         let terms = match channel.mode {
             Mode::Plain => Terms::Unconfirmed,
@@ -150,17 +218,19 @@ impl Gathering<'_, '_> {
             Mode::Plain => {}
             Mode::Confirming { published } => {
                 *published += 1;
-                self.channels.confirms.add(id, *published);
+                self.confirms.add(id, *published);
             }
             Mode::Transactional(transaction) => {
                 let limit = self.broker.settings().max_transaction_size;
-                if let Err(refusal) = transaction.add(publish, &mut self.channels.transaction_bytes, limit) {
+                if let Err(refusal) = transaction.add(publish, self.transaction_bytes, limit) {
                     return fault(refusal);
                 }
             }
         }
-        (staged == Staged::OverQuota || self.batch.is_due())
-            .then_some(Interruption::BatchDue(terms == Terms::Confirmed))
+        if staged == Staged::OverQuota || self.batch.is_due() {
+            return Some(Interruption::BatchDue(terms == Terms::Confirmed));
+        }
+        None
     }
 }
 

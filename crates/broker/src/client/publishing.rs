@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::RwLockReadGuard;
 use wardmq_message_store::Txn;
-use wardmq_protocol::{Publish, Refusal, ReplyCode};
+use wardmq_protocol::{Publish, Refusal, ReplyCode, WholeMessages};
 
 use super::Client;
 use super::replies::ReplyAddress;
@@ -48,6 +48,26 @@ impl Publishing<'_> {
         terms: Terms,
     ) -> Result<Staged, Refusal> {
         self.publisher.stage(self.client.origin(&self.topology, reply_address, self.now), publish, terms)
+    }
+
+    /// Whether [`stage_alike`](Self::stage_alike) is worth trying after the last message.
+    #[inline]
+    pub fn takes_alike(&self) -> bool {
+        self.publisher.takes_alike()
+    }
+
+    /// Adds the next messages that differ from `model` only in their routing key and body, for as long as each is simply
+    /// [routed](Staged::Routed). Returns how many it has added, and the refusal of the one after them.
+    #[inline]
+    pub fn stage_alike(
+        &mut self,
+        model: &Publish,
+        reply_address: Option<&ReplyAddress>,
+        messages: &mut WholeMessages,
+    ) -> (u64, Result<(), Refusal>) {
+        let (origin, mut count) = (self.client.origin(&self.topology, reply_address, self.now), 0);
+        let outcome = self.publisher.stage_alike(origin, model, messages, &mut count);
+        (count, outcome)
     }
 
     /// Shows a message to `stage`, which is to add no other. If it adds this one, the store gets the very buffer of a

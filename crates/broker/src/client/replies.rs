@@ -72,7 +72,8 @@ impl Client {
     #[inline(always)]
     pub(super) fn accept_invitation(&self, message: &Envelope) {
         if !message.reply_owner.is_empty() {
-            self.take_reply_right(message);
+            // A copy, so that other messages need not be laid out in memory.
+            self.take_reply_right(&{ *message });
         }
     }
 

@@ -42,8 +42,39 @@ impl<'a, T> Lasting<'a, T> {
 }
 
 /// The empty key has no words, rather than one empty word.
-fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
-    key.split(|&byte| byte == b'.').skip(usize::from(key.is_empty()))
+fn words(key: &[u8]) -> Words<'_> {
+    Words(Some(key).filter(|key| !key.is_empty()))
+}
+
+/// What is left of a key.
+#[derive(Clone, Copy)]
+struct Words<'a>(Option<&'a [u8]>);
+
+impl<'a> Iterator for Words<'a> {
+    type Item = &'a [u8];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        let rest = self.0?;
+        let (word, after) = rest.split_at(first_dot(rest));
+        self.0 = after.get(1..);
+        Some(word)
+    }
+}
+
+/// Its place, or the length. It looks at eight bytes at a time, since words are too short for `memchr` to pay.
+#[inline(always)]
+fn first_dot(key: &[u8]) -> usize {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let (chunks, tail) = key.as_chunks();
+    for (index, chunk) in chunks.iter().enumerate() {
+        let zero_at_dots = u64::from_le_bytes(*chunk) ^ (ONES * u64::from(b'.'));
+        let marks = zero_at_dots.wrapping_sub(ONES) & !zero_at_dots & (ONES << 7);
+        if marks != 0 {
+            return 8 * index + marks.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * chunks.len() + tail.iter().position(|&byte| byte == b'.').unwrap_or(tail.len())
 }
 
 impl<T> Trie<T> {
@@ -79,18 +110,60 @@ impl<T> Trie<T> {
     }
 
     fn is_empty(&self) -> bool {
-        self.values.is_empty() && self.words.is_empty() && self.one_word.is_none() && self.any_words.is_none()
+        self.values.is_empty() && self.is_leaf()
     }
 
-    /// Visits each value whose pattern matches, once. All candidates advance together, word by word, because
-    /// backtracking takes exponential time on patterns such as `#.a.#.a.#`. Returns the steps that it took.
+    fn is_leaf(&self) -> bool {
+        self.words.is_empty() && self.one_word.is_none() && self.any_words.is_none()
+    }
+
+    /// Visits each value whose pattern matches, once. Returns the steps that it took.
+    #[inline]
     pub(crate) fn matches(&self, key: &[u8], mut visit: impl FnMut(&T)) -> usize {
+        self.descend(words(key), &mut visit)
+    }
+
+    /// Above the first `#` that a pattern goes on after, there is one way to each node, so no lists are needed.
+    fn descend(&self, mut words: Words, visit: &mut impl FnMut(&T)) -> usize {
+        let (mut node, mut steps) = (self, 0);
+        loop {
+            match node.any_words.as_deref() {
+                Some(last) if last.is_leaf() => steps += last.visit_values(visit),
+                Some(_) => return steps + node.advance_together(words, visit),
+                None => {}
+            }
+            if words.0.is_none() {
+                return steps + node.visit_values(visit);
+            }
+            let goes_on = !node.words.is_empty() || node.one_word.is_some();
+            let Some(word) = goes_on.then(|| words.next()).flatten() else { return steps };
+            steps += 1;
+            node = match (node.words.get(word), node.one_word.as_deref()) {
+                (None, None) => return steps,
+                (Some(only), None) | (None, Some(only)) => only,
+                (Some(named), Some(any)) => {
+                    steps += named.descend(words, visit);
+                    any
+                }
+            };
+        }
+    }
+
+    #[inline(always)]
+    fn visit_values(&self, visit: &mut impl FnMut(&T)) -> usize {
+        self.values.iter().for_each(visit);
+        self.values.span()
+    }
+
+    /// All candidates advance word by word, because backtracking takes exponential time on patterns such as `#.a.#.a.#`.
+    #[inline(never)]
+    fn advance_together(&self, words: Words, visit: &mut impl FnMut(&T)) -> usize {
         let mut steps = 0;
         let mut lasting = Lasting { nodes: Nodes::new(), later: None };
         let (mut current, mut next) = (&mut Nodes::new(), &mut Nodes::new());
         current.push(self);
         self.enter_any_words(&mut lasting);
-        for word in words(key) {
+        for word in words {
             steps += current.len() + lasting.nodes.len();
             for node in current.iter().chain(&lasting.nodes) {
                 next.extend(node.words.get(word));
@@ -100,11 +173,7 @@ impl<T> Trie<T> {
             std::mem::swap(&mut current, &mut next);
             next.clear();
         }
-        for value in current.iter().chain(&lasting.nodes).flat_map(|node| node.values.iter()) {
-            steps += 1;
-            visit(value);
-        }
-        steps
+        steps + current.iter().chain(&lasting.nodes).map(|node| node.visit_values(visit)).sum::<usize>()
     }
 
     fn enter_any_words<'a>(&'a self, lasting: &mut Lasting<'a, T>) {
@@ -162,6 +231,15 @@ mod tests {
                 trie.remove(pattern.join(".").as_bytes(), removed as u64);
             }
             prop_assert!(trie.is_empty());
+        }
+    }
+
+    #[test]
+    fn a_dot_is_found_wherever_it_stands() {
+        for (place, filler) in (0..20).flat_map(|place| [b'-', b'/', 0, 0xAE].map(|filler| (place, filler))) {
+            let word = vec![filler; place];
+            assert_eq!(first_dot(&word), place);
+            assert_eq!(first_dot(&[&word[..], b"./.-....."].concat()), place);
         }
     }
 

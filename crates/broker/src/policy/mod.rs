@@ -298,7 +298,9 @@ pub(crate) fn apply(
             new_config(queue, in_force, operator_policies.iter().find(caps).map(|policy| &**policy))
         }
         QueueOrExchange::Exchange(exchange) => {
-            exchange.deduplication.store(deduplication_of(exchange, in_force.map(|policy| &policy.rules)));
+            let deduplication = deduplication_of(exchange, in_force.map(|policy| &policy.rules));
+            exchange.deduplicates.store(deduplication.is_some(), std::sync::atomic::Ordering::Relaxed);
+            exchange.deduplication.store(deduplication);
             None
         }
     };

@@ -45,7 +45,9 @@ pub(crate) struct Batch {
 
 /// Neighbouring messages that go to the same places.
 struct Group {
+    /// Set once the next group starts, or the batch is committed.
     end: Mark,
+    takes_more: bool,
     destinations: Range<usize>,
     traits: Traits,
     /// A queue may turn it away, so it holds one message, of this size.
@@ -58,6 +60,9 @@ struct Group {
     /// Its only message is a large one.
     body: Option<Body>,
 }
+
+/// Where all but the body of a message lies among the records.
+pub(crate) struct Model(Range<usize>);
 
 /// What to do when a queue that refuses publishes is full.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -132,20 +137,35 @@ impl Batch {
         if body.is_some() || message.body.len() >= Body::SMALLEST {
             return self.push_large(router, message, body, traits, to);
         }
-        message.push_to(&mut self.records);
-        let end = self.records.mark();
-        if let Some(last) = self.groups.last_mut()
-            && last.traits == traits
-            && last.lone_size.is_none()
-            && last.body.is_none()
-            && !last.is_sifted
-            && last.is_dead_letter == message.dead_lettered
-            && self.destinations[last.destinations.clone()] == *to
-        {
-            last.end = end;
-        } else {
+        let joins_last = self.groups.last().is_some_and(|last| {
+            last.traits == traits
+                && last.takes_more
+                && last.is_dead_letter == message.dead_lettered
+                && self.destinations[last.destinations.clone()] == *to
+        });
+        if !joins_last {
             self.start_group(router, message, message.body.len(), None, traits, to);
         }
+        message.push_to(&mut self.records);
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.records.bytes()
+    }
+
+    /// The message that was pushed last, when the batch had `start` bytes, if others may follow it unchecked.
+    #[inline]
+    pub(crate) fn as_model(&self, start: usize, body_size: usize) -> Option<Model> {
+        self.groups.last()?.takes_more.then(|| Model(start + RunBuilder::FRAMING..self.records.bytes() - body_size))
+    }
+
+    /// Adds a message that differs only in its body, and goes to the same places.
+    #[inline(always)]
+    pub(crate) fn push_like(&mut self, model: &Model, body: &[u8]) {
+        self.records.push(body.len() as u32, |out| {
+            out.extend_from_within(model.0.clone());
+            out.extend_from_slice(body);
+        });
     }
 
     #[inline(never)]
@@ -165,8 +185,8 @@ impl Batch {
             }
             _ => Some(body.cloned().unwrap_or_else(|| router.services.store.new_body(message.body.to_vec()))),
         };
-        self.records.push(size as u32, |out| Envelope { body: &[], ..*message }.encode(out));
         self.start_group(router, message, size, body, traits, to);
+        self.records.push(size as u32, |out| Envelope { body: &[], ..*message }.encode(out));
     }
 
     /// A message with this very body is not copied. [`Self::hand_over`] must follow it, before anything else.
@@ -180,6 +200,11 @@ impl Batch {
         }
     }
 
+    fn end_group(&mut self) {
+        self.groups.last_mut().into_iter().for_each(|last| last.end = self.records.mark());
+    }
+
+    #[inline(never)]
     fn start_group(
         &mut self,
         router: Router,
@@ -202,8 +227,10 @@ impl Batch {
         let first = self.destinations.len();
         self.destinations.extend_from_slice(to);
         self.charge(to.len() * if is_sifted { COST_OF_SIFTING } else { 1 });
+        self.end_group();
         self.groups.push(Group {
-            end: self.records.mark(),
+            end: Mark::default(),
+            takes_more: !may_refuse && !is_sifted && body.is_none() && size < Body::SMALLEST,
             destinations: first..self.destinations.len(),
             traits,
             lone_size: may_refuse.then_some(size as u64),
@@ -236,6 +263,7 @@ impl Batch {
         also: impl FnOnce(&mut Txn),
     ) -> Committed {
         let Router { services, namespace, topology } = router;
+        self.end_group();
         let run = (!self.is_empty()).then(|| self.records.finish(&services.store));
         self.slots.extend(self.destinations.iter().filter_map(|destination| match destination {
             Destination::Queue(slot) => Some(slot),

@@ -1,8 +1,8 @@
 //! A client's publishes: checked, authorized, routed and gathered into a batch.
 
-use smallvec::smallvec;
 use wardmq_access::{Actor, Kind, op};
-use wardmq_protocol::{Properties, Publish, Refusal};
+use wardmq_message_store::Body;
+use wardmq_protocol::{Properties, Publish, Refusal, WholeMessages, is_same};
 
 use super::admission::{Admission, Hold, Staged, Terms};
 use super::batch::Batch;
@@ -40,7 +40,7 @@ pub(crate) struct Origin<'a> {
 pub struct Publisher {
     pub(crate) batch: Batch,
     routes: Routes,
-    /// The batch offers a message again that was held back, whose routing has been counted.
+    /// The next message has been offered before, and its routing has been counted.
     is_retry: bool,
     scratch: Scratch,
 }
@@ -55,13 +55,15 @@ struct Routes {
     reusable: bool,
     exchange: Vec<u8>,
     routing_key: Vec<u8>,
+    /// The slot of the exchange that this batch looked up last.
+    last_exchange: Option<u32>,
 }
 
 impl Publisher {
     /// Call at each taking of the topology's lock.
     #[inline]
     pub(crate) fn begin(&mut self, router: Router, actor: &Actor) {
-        self.routes.reusable = false;
+        (self.routes.reusable, self.routes.last_exchange) = (false, None);
         self.routes.permits.keep_only_for(router.namespace.revision());
         self.is_retry = self.routes.admission.hold.take().is_some();
         self.routes.admission.begin(router, actor);
@@ -71,7 +73,8 @@ impl Publisher {
     #[inline(always)]
     pub(crate) fn stage(&mut self, origin: Origin, publish: &Publish, terms: Terms) -> Result<Staged, Refusal> {
         let prepared = self.scratch.prepare(origin, publish)?;
-        let attempt = if self.is_retry || terms == Terms::Pending { Attempt::Trial } else { Attempt::Real };
+        let is_counted = std::mem::take(&mut self.is_retry) || terms == Terms::Pending;
+        let attempt = if is_counted { Attempt::Trial } else { Attempt::Real };
         self.routes.find(origin, &prepared, attempt, &mut self.batch)?;
         let Routes { admission, found, receipts, .. } = &mut self.routes;
         if prepared.message.properties.len() > MAX_STREAM_PROPERTIES {
@@ -99,6 +102,47 @@ impl Publisher {
             self.batch.note_refusal();
         }
         Ok(staged)
+    }
+
+    #[inline]
+    pub(crate) fn takes_alike(&self) -> bool {
+        !self.routes.admission.applies && !self.routes.found.is_empty()
+    }
+
+    /// Whatever needs more than adding is left in `messages`, for [`Self::stage`].
+    #[inline]
+    pub(crate) fn stage_alike(
+        &mut self,
+        origin: Origin,
+        model: &Publish,
+        messages: &mut WholeMessages,
+        count: &mut u64,
+    ) -> Result<(), Refusal> {
+        let mut prepared = self.scratch.prepare(origin, model)?;
+        if prepared.message.properties.len() > MAX_STREAM_PROPERTIES {
+            return Ok(());
+        }
+        let (traits, mut ahead, mut last) = (Traits::of(&prepared.message, &prepared.properties), *messages, None);
+        while let Some((key, body)) = ahead.next_like(model).filter(|(_, body)| body.len() < Body::SMALLEST) {
+            match &last {
+                Some(last) if is_same(key, prepared.message.routing_key) => self.batch.push_like(last, body),
+                _ if self.batch.is_due() => break,
+                _ => {
+                    (prepared.message.routing_key, prepared.message.body) = (key, body);
+                    self.routes.find(origin, &prepared, Attempt::Real, &mut self.batch)?;
+                    if self.routes.admission.applies || self.routes.found.is_empty() {
+                        self.is_retry = true;
+                        break;
+                    }
+                    let start = self.batch.bytes();
+                    self.batch.push(origin.router, &prepared.message, None, traits, &self.routes.found);
+                    last = self.batch.as_model(start, body.len()).filter(|_| self.routes.reusable);
+                }
+            }
+            self.routes.receipts.note(body.len());
+            (*messages, *count) = (ahead, *count + 1);
+        }
+        Ok(())
     }
 
     /// What the batch has taken in.
@@ -162,10 +206,16 @@ impl Routes {
         batch: &mut Batch,
     ) -> Result<(), Refusal> {
         let Prepared { message, properties, has_more_keys } = prepared;
+        let (one_key, all_keys);
         let (exchange, keys) = match origin.only_queue {
-            Some(queue) => (&b""[..], smallvec![queue.as_bytes()]),
-            None if *has_more_keys => (message.exchange, message.keys(properties)),
-            None => (message.exchange, smallvec![message.routing_key]),
+            None if *has_more_keys => {
+                all_keys = message.keys(properties);
+                (message.exchange, &all_keys[..])
+            }
+            queue => {
+                one_key = [queue.as_ref().map_or(message.routing_key, String::as_bytes)];
+                (if queue.is_some() { &[] } else { message.exchange }, &one_key[..])
+            }
         };
         if keys.len() > MAX_KEYS {
             return Err(refuse::precondition(format_args!(
@@ -174,7 +224,7 @@ impl Routes {
         }
         self.reusable = false;
         self.found.clear();
-        let routable = Routable { keys: &keys, properties };
+        let routable = Routable { keys, properties };
         let keys_decide = match exchange {
             [] => self.find_queues(origin, &routable, batch)?,
             exchange => {
@@ -186,7 +236,9 @@ impl Routes {
         self.admission.review(origin.router, &self.found);
         if keys_decide && keys.len() == 1 {
             self.reusable = true;
-            message.exchange.clone_into(&mut self.exchange);
+            if !is_same(&self.exchange, message.exchange) {
+                message.exchange.clone_into(&mut self.exchange);
+            }
             message.routing_key.clone_into(&mut self.routing_key);
         }
         Ok(())
@@ -219,7 +271,9 @@ impl Routes {
         attempt: Attempt,
     ) -> Result<Walked, Refusal> {
         let Router { services, topology, .. } = origin.router;
-        let Some(exchange) = str::from_utf8(exchange).ok().and_then(|name| topology.exchange(name)) else {
+        let last = self.last_exchange.map(|slot| topology.exchange_at(slot).0);
+        let look_up = || topology.exchange(str::from_utf8(exchange).ok()?);
+        let Some(exchange) = last.filter(|last| is_same(last.name.as_bytes(), exchange)).or_else(look_up) else {
             let name = String::from_utf8_lossy(exchange);
             return Err(refuse::missing::<op::Publish>(
                 &services.access,
@@ -234,6 +288,7 @@ impl Routes {
         if exchange.spec.internal {
             return Err(refuse::forbidden(format_args!("cannot publish to internal {}", describe(exchange))));
         }
+        self.last_exchange = Some(exchange.slot);
         self.receipts.turn_to(Some(exchange.slot));
         origin.router.publish(permit, message, attempt, &mut self.found)
     }
@@ -250,12 +305,6 @@ fn refuse_streams(router: Router, route: &[Destination]) -> Result<(), Refusal> 
         )));
     }
     Ok(())
-}
-
-/// Empty names are common, and `memcmp` on an empty vector's dangling pointer traps to microcode on some processors.
-#[inline]
-fn is_same(known: &[u8], name: &[u8]) -> bool {
-    if known.is_empty() { name.is_empty() } else { known == name }
 }
 
 /// A publish that has to outlast the read buffer: it waits for a commit, or for an alarm to end.

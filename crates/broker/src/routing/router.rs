@@ -121,10 +121,12 @@ impl Router<'_> {
         closed: &[u32],
     ) -> Vec<Destination> {
         let start = start.or_else(|| Some(self.topology.exchange(str::from_utf8(named).ok()?)?.slot));
-        let (mut visits, mut found) = (Visits::default(), Vec::new());
-        closed.iter().for_each(|&slot| _ = visits.is_new(slot));
-        start.into_iter().for_each(|start| visits.plan(start));
-        self.visit_all(visits, message, Attempt::Trial, &mut found);
+        let mut found = Vec::new();
+        if let Some(start) = start.filter(|start| !closed.contains(start)) {
+            let mut visits = Visits::starting_at(start);
+            closed.iter().for_each(|&slot| _ = visits.onward.get_or_insert_default().is_new(slot));
+            self.visit_all(&mut visits, message, Attempt::Trial, &mut found);
+        }
         found
     }
 
@@ -188,17 +190,15 @@ impl Router<'_> {
         Ok(Some(exchange.slot))
     }
 
+    #[inline(always)]
     fn walk(self, start: &Exchange, message: &Routable, attempt: Attempt, found: &mut Vec<Destination>) -> Walked {
-        let mut visits = Visits::default();
-        visits.plan(start.slot);
-        self.visit_all(visits, message, attempt, found)
+        self.visit_all(&mut Visits::starting_at(start.slot), message, attempt, found)
     }
 
     /// Gives up once it has taken more than [`MAX_ROUTING_STEPS`].
-    #[inline]
     fn visit_all(
         self,
-        mut visits: Visits,
+        visits: &mut Visits,
         message: &Routable,
         attempt: Attempt,
         found: &mut Vec<Destination>,
@@ -207,10 +207,10 @@ impl Router<'_> {
         let (mut keys_decide, mut met_suspended) = (true, false);
         let counted = u64::from(attempt == Attempt::Real);
         let (mut cost, mut thin_out_at) = (0, MANY_FOUND);
-        while let Some(slot) = visits.planned.pop().filter(|_| cost <= MAX_ROUTING_STEPS) {
+        while let Some(slot) = visits.next().filter(|_| cost <= MAX_ROUTING_STEPS) {
             let (exchange, table) = self.topology.exchange_at(slot);
             keys_decide &= !table.reads_properties() && exchange.delay.is_none();
-            if exchange.deduplication.load().is_some() {
+            if exchange.deduplicates.load(Relaxed) {
                 found.push(Destination::Keys(slot));
             }
             if exchange.delay.is_some() && requested_delay(message.properties).is_some() {
@@ -260,6 +260,7 @@ impl Router<'_> {
     }
 }
 
+#[inline]
 pub(crate) fn each_once(found: &mut Vec<Destination>) {
     if found.len() > 1 {
         found.sort_unstable();
@@ -268,20 +269,44 @@ pub(crate) fn each_once(found: &mut Vec<Destination>) {
 }
 
 /// Each exchange is visited once, which ends cycles. The first few need no allocation.
-#[derive(Default)]
 struct Visits {
+    start: u32,
+    has_started: bool,
+    /// Most messages never get past their first exchange.
+    onward: Option<Onward>,
+}
+
+#[derive(Default)]
+struct Onward {
     planned: SmallVec<[u32; 8]>,
     first: SmallVec<[u32; 16]>,
     others: Option<HashSet<u32>>,
 }
 
 impl Visits {
-    fn plan(&mut self, slot: u32) {
-        if self.is_new(slot) {
-            self.planned.push(slot);
+    fn starting_at(start: u32) -> Self {
+        Self { start, has_started: false, onward: None }
+    }
+
+    #[inline]
+    fn next(&mut self) -> Option<u32> {
+        if std::mem::replace(&mut self.has_started, true) {
+            self.onward.as_mut()?.planned.pop()
+        } else {
+            Some(self.start)
         }
     }
 
+    #[inline(never)]
+    fn plan(&mut self, slot: u32) {
+        let onward = self.onward.get_or_insert_default();
+        if slot != self.start && onward.is_new(slot) {
+            onward.planned.push(slot);
+        }
+    }
+}
+
+impl Onward {
     fn is_new(&mut self, slot: u32) -> bool {
         if self.first.contains(&slot) {
             return false;

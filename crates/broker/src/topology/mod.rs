@@ -278,6 +278,7 @@ impl Topology {
             spec: new.spec,
             controls: new.controls,
             delay: new.delay.map(|log| Delay { log, due: Mutex::default() }),
+            deduplicates: new.deduplication.is_some().into(),
             deduplication: new.deduplication.into(),
             keys: Mutex::new(new.keys),
             inflow: InflowMeter::default(),
