@@ -1,5 +1,6 @@
 //! Counters that know their own rate, so that nothing has to sample them.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -102,8 +103,38 @@ impl Meters {
     }
 
     pub(crate) fn read(&self, now: u64) -> Traffic {
-        let [published, delivered, fetched, acked, redelivered] = self.0.each_ref().map(|meter| meter.read(now));
-        Traffic { published, delivered, fetched, acked, redelivered }
+        Traffic::of(self.0.each_ref().map(|meter| meter.read(now)))
+    }
+}
+
+/// The flows through all queues of a namespace. Each queue counts in one stripe, so that busy queues on different cores
+/// seldom write to the same cache line.
+#[derive(Default)]
+pub(crate) struct StripedMeters([Arc<Stripe>; 8]);
+
+#[derive(Default, derive_more::Deref)]
+#[repr(align(64))]
+pub(crate) struct Stripe(Meters);
+
+impl StripedMeters {
+    pub(crate) fn stripe_for(&self, slot: usize) -> Arc<Stripe> {
+        Arc::clone(&self.0[slot % self.0.len()])
+    }
+
+    pub(crate) fn read(&self, now: u64) -> Traffic {
+        let add = |sum: Flow, flow: Flow| Flow {
+            total: sum.total + flow.total,
+            per_second: sum.per_second + flow.per_second,
+        };
+        Traffic::of(std::array::from_fn(|step| {
+            self.0.iter().map(|it| it.0.0[step].read(now)).fold(Flow::default(), add)
+        }))
+    }
+}
+
+impl Traffic {
+    fn of([published, delivered, fetched, acked, redelivered]: [Flow; 5]) -> Self {
+        Self { published, delivered, fetched, acked, redelivered }
     }
 }
 

@@ -53,7 +53,7 @@ pub use self::window::ChannelWindow;
 use crate::controls::Controls;
 use crate::dedup::KeyMemory;
 use crate::message::Traits;
-use crate::meter::{Losses, Meters, Step};
+use crate::meter::{Losses, Meters, Step, Stripe};
 use crate::refuse;
 use crate::refuse::describe;
 use crate::side_log::SideLog;
@@ -78,7 +78,7 @@ pub struct Queue {
     pub(crate) state: Mutex<State>,
     pub(crate) unacked: AtomicU64,
     pub(crate) meters: Meters,
-    pub(crate) namespace_meters: Arc<Meters>,
+    pub(crate) namespace_meters: Arc<Stripe>,
     pub(crate) listed: Listed,
     pub(crate) stirred: Arc<Stirred>,
 }

@@ -25,7 +25,7 @@ use crate::dedup::{Deduplication, KeyMemory};
 use crate::exchange::{Delay, Exchange, ExchangeOptions};
 use crate::matching::{Routing, RoutingTable};
 use crate::memory::Charge;
-use crate::meter::{InflowMeter, Meters};
+use crate::meter::{InflowMeter, Meters, StripedMeters};
 use crate::parameter::Parameter;
 use crate::policy::ResourcePolicy;
 use crate::queue::{Lanes, Queue, QueueConfig, QueueSpec, State};
@@ -38,7 +38,7 @@ use crate::stirring::{Listed, Stirred};
 pub(crate) struct Topology {
     pub(crate) namespace: Arc<str>,
     /// The flows through all its queues.
-    pub(crate) meters: Arc<Meters>,
+    pub(crate) meters: StripedMeters,
     /// What is published to the default exchange.
     pub(crate) default_inflow: InflowMeter,
     pub(crate) stirred_queues: Arc<Stirred>,
@@ -254,7 +254,7 @@ impl Topology {
             meters: Meters::default(),
             creator: new.creator,
             controls: new.controls,
-            namespace_meters: Arc::clone(&self.meters),
+            namespace_meters: self.meters.stripe_for(entry.key()),
             listed: Listed::default(),
             stirred: Arc::clone(&self.stirred_queues),
             lanes: new.lanes,
