@@ -3,6 +3,7 @@
 mod hash;
 mod headers;
 mod hops;
+mod matched;
 mod members;
 mod topic;
 
@@ -14,6 +15,7 @@ pub(crate) use self::hash::HashOn;
 use self::hash::{Buckets, parse_weight};
 use self::headers::{HeaderMatch, Headers};
 pub(crate) use self::hops::Hops;
+pub(crate) use self::matched::Matched;
 use self::members::Members;
 use self::topic::Trie;
 use crate::arguments::Arguments;
@@ -109,24 +111,33 @@ impl<B> RoutingTable<B> {
 
     /// Offers each matching binding, with the key that it matched on. `follow` says whether it took the message.
     ///
-    /// Returns the steps that it took. Once those are over `most`, it leaves out the remaining keys.
+    /// Once the steps are over `most`, it leaves out the remaining keys.
     #[inline]
-    pub(crate) fn matches(&self, message: &Routable, most: usize, mut follow: impl FnMut(&B, &[u8]) -> bool) -> usize {
+    pub(crate) fn matches(
+        &self,
+        message: &Routable,
+        most: usize,
+        mut follow: impl FnMut(&B, &[u8]) -> bool,
+    ) -> Matched {
         let routing_key = message.routing_key();
-        let for_each_key = |offer: &mut dyn FnMut(&[u8]) -> usize| {
-            message.keys.iter().fold(0, |steps, key| if steps > most { steps } else { steps + 1 + offer(key) })
+        let for_each_key = |offer: &mut dyn FnMut(&[u8]) -> Matched| {
+            let so_far = |all: Matched, key: &&[u8]| match all.steps > most {
+                true => all,
+                false => all.and(offer(key)).and(Matched::without_key(1)),
+            };
+            message.keys.iter().fold(Matched::without_key(0), so_far)
         };
         match self {
             Self::Direct(by_key) => for_each_key(&mut |key| {
-                let Some(all) = by_key.get(key) else { return 0 };
-                all.iter().for_each(|binding| _ = follow(binding, key));
-                all.span()
+                let all = by_key.get(key);
+                all.into_iter().flat_map(Members::iter).for_each(|binding| _ = follow(binding, key));
+                Matched::by_whole_key(all.map_or(0, Members::span))
             }),
             Self::Topic(trie) => for_each_key(&mut |key| trie.matches(key, |binding| _ = follow(binding, key))),
-            Self::Federation(hops, _) if !hops.let_through(message.properties) => 1,
+            Self::Federation(hops, _) if !hops.let_through(message.properties) => Matched::without_key(1),
             Self::Fanout(all) | Self::Federation(_, all) => {
                 all.iter().for_each(|binding| _ = follow(binding, routing_key));
-                all.span()
+                Matched::without_key(all.span())
             }
             Self::Headers(all) => {
                 let headers = Headers::new(message.properties.headers().unwrap_or_default());
@@ -135,11 +146,11 @@ impl<B> RoutingTable<B> {
                         follow(binding, routing_key);
                     }
                 }
-                all.span()
+                Matched::without_key(all.span())
             }
             Self::Hash(on, buckets) => {
                 let chosen = buckets.choose(on.hash(routing_key, message.properties));
-                1 + chosen.take_while(|binding| !follow(binding, routing_key)).count()
+                Matched::by_whole_key(1 + chosen.take_while(|binding| !follow(binding, routing_key)).count())
             }
         }
     }

@@ -3,6 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use super::matched::Matched;
 use super::members::Members;
 use crate::sparse::shrink_if_sparse;
 
@@ -117,36 +118,37 @@ impl<T> Trie<T> {
         self.words.is_empty() && self.one_word.is_none() && self.any_words.is_none()
     }
 
-    /// Visits each value whose pattern matches, once. Returns the steps that it took.
+    /// Visits each value whose pattern matches, once.
     #[inline]
-    pub(crate) fn matches(&self, key: &[u8], mut visit: impl FnMut(&T)) -> usize {
+    pub(crate) fn matches(&self, key: &[u8], mut visit: impl FnMut(&T)) -> Matched {
         self.descend(words(key), &mut visit)
     }
 
     /// Above the first `#` that a pattern goes on after, there is one way to each node, so no lists are needed.
-    fn descend(&self, mut words: Words, visit: &mut impl FnMut(&T)) -> usize {
-        let (mut node, mut steps) = (self, 0);
+    fn descend(&self, mut words: Words, visit: &mut impl FnMut(&T)) -> Matched {
+        let (mut node, mut matched) = (self, Matched::without_key(0));
         loop {
             match node.any_words.as_deref() {
-                Some(last) if last.is_leaf() => steps += last.visit_values(visit),
-                Some(_) => return steps + node.advance_together(words, visit),
+                Some(last) if last.is_leaf() => matched.steps += last.visit_values(visit),
+                Some(_) => return matched.and(Matched::by_whole_key(node.advance_together(words, visit))),
                 None => {}
             }
             if words.0.is_none() {
-                return steps + node.visit_values(visit);
+                return matched.and(Matched::by_whole_key(node.visit_values(visit)));
             }
             let goes_on = !node.words.is_empty() || node.one_word.is_some();
-            let Some(word) = goes_on.then(|| words.next()).flatten() else { return steps };
-            steps += 1;
+            let Some(word) = goes_on.then(|| words.next()).flatten() else { break };
+            matched.steps += 1;
             node = match (node.words.get(word), node.one_word.as_deref()) {
-                (None, None) => return steps,
+                (None, None) => break,
                 (Some(only), None) | (None, Some(only)) => only,
                 (Some(named), Some(any)) => {
-                    steps += named.descend(words, visit);
+                    matched = matched.and(named.descend(words, visit));
                     any
                 }
             };
         }
+        matched.and(Matched { steps: 0, unread: words.0.map_or(0, <[u8]>::len) })
     }
 
     #[inline(always)]
@@ -227,7 +229,12 @@ mod tests {
             }
             for (removed, pattern) in patterns.iter().enumerate() {
                 let expected: Vec<_> = (removed..patterns.len()).filter(|&i| obviously_matches(&patterns[i], &key)).collect();
-                prop_assert_eq!(matching(&trie, &key.join(".")), expected);
+                let whole = key.join(".");
+                let read = &whole[..whole.len().saturating_sub(trie.matches(whole.as_bytes(), |_| ()).unread)];
+                for other_end in ["a", ".", "b.a.b"].into_iter().filter(|_| read != whole) {
+                    prop_assert_eq!(&matching(&trie, &format!("{read}{other_end}")), &expected);
+                }
+                prop_assert_eq!(matching(&trie, &whole), expected);
                 trie.remove(pattern.join(".").as_bytes(), removed as u64);
             }
             prop_assert!(trie.is_empty());

@@ -55,6 +55,8 @@ struct Routes {
     reusable: bool,
     exchange: Vec<u8>,
     routing_key: Vec<u8>,
+    /// `routing_key` is only the start that decided, and any longer key with that start goes the same way.
+    is_key_start: bool,
     /// The slot of the exchange that this batch looked up last.
     last_exchange: Option<u32>,
 }
@@ -190,9 +192,13 @@ impl Routes {
         batch: &mut Batch,
     ) -> Result<(), Refusal> {
         let Prepared { message, has_more_keys, .. } = prepared;
+        let key = match message.routing_key.split_at_checked(self.routing_key.len()) {
+            Some((start, rest)) if rest.is_empty() != self.is_key_start => Some(start),
+            _ => None,
+        };
         let is_known = self.reusable
             && !has_more_keys
-            && is_same(&self.routing_key, message.routing_key)
+            && key.is_some_and(|key| is_same(&self.routing_key, key))
             && is_same(&self.exchange, message.exchange);
         if is_known { Ok(()) } else { self.find_anew(origin, prepared, attempt, batch) }
     }
@@ -225,12 +231,13 @@ impl Routes {
         self.reusable = false;
         self.found.clear();
         let routable = Routable { keys, properties };
-        let keys_decide = match exchange {
-            [] => self.find_queues(origin, &routable, batch)?,
+        let (keys_decide, unread) = match exchange {
+            [] => (self.find_queues(origin, &routable, batch)?, 0),
             exchange => {
-                let Walked { keys_decide, cost, .. } = self.find_through(origin, exchange, &routable, attempt)?;
+                let Walked { keys_decide, unread, cost, .. } =
+                    self.find_through(origin, exchange, &routable, attempt)?;
                 batch.charge(cost);
-                keys_decide
+                (keys_decide, unread)
             }
         };
         self.admission.review(origin.router, &self.found);
@@ -239,7 +246,9 @@ impl Routes {
             if !is_same(&self.exchange, message.exchange) {
                 message.exchange.clone_into(&mut self.exchange);
             }
-            message.routing_key.clone_into(&mut self.routing_key);
+            let read = message.routing_key.len().saturating_sub(unread);
+            self.is_key_start = read < message.routing_key.len();
+            message.routing_key[..read].clone_into(&mut self.routing_key);
         }
         Ok(())
     }
@@ -290,7 +299,11 @@ impl Routes {
         }
         self.last_exchange = Some(exchange.slot);
         self.receipts.turn_to(Some(exchange.slot));
-        origin.router.publish(permit, message, attempt, &mut self.found)
+        let mut walked = origin.router.publish(permit, message, attempt, &mut self.found)?;
+        if !permit.any_key() {
+            walked.unread = 0;
+        }
+        Ok(walked)
     }
 }
 

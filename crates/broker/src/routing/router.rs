@@ -54,6 +54,8 @@ pub(crate) enum Closed {
 pub(crate) struct Walked {
     /// Whether the keys alone decided, so that the next message with the same ones goes the same way.
     pub(crate) keys_decide: bool,
+    /// So many bytes at the end of a lone key, or all, mattered to no binding and to none of their authors' rights.
+    pub(crate) unread: usize,
     /// The steps that it took: about one for each binding, and for each word of a topic pattern, that it looked at.
     pub(crate) cost: usize,
     /// Whether a suspended binding or alternate exchange would have taken the message.
@@ -206,7 +208,7 @@ impl Router<'_> {
         let revision = self.namespace.revision();
         let (mut keys_decide, mut met_suspended) = (true, false);
         let counted = u64::from(attempt == Attempt::Real);
-        let (mut cost, mut thin_out_at) = (0, MANY_FOUND);
+        let (mut cost, mut unread, mut thin_out_at) = (0, usize::MAX, MANY_FOUND);
         while let Some(slot) = visits.next().filter(|_| cost <= MAX_ROUTING_STEPS) {
             let (exchange, table) = self.topology.exchange_at(slot);
             keys_decide &= !table.reads_properties() && exchange.delay.is_none();
@@ -217,10 +219,14 @@ impl Router<'_> {
                 found.push(Destination::Delay(slot));
             } else {
                 let mut taken = false;
-                cost += table.matches(message, MAX_ROUTING_STEPS - cost, |binding, key| {
-                    let carries = binding.carries(&self.services.access, revision, key, message.keys);
+                let matched = table.matches(message, MAX_ROUTING_STEPS - cost, |binding, key| {
+                    let reach = binding.reach_at(&self.services.access, revision);
+                    let carries = reach == Reach::All || {
+                        unread = 0;
+                        binding.carries(&self.services.access, revision, key, message.keys)
+                    };
                     match &binding.destination {
-                        _ if !carries && binding.reach_at(&self.services.access, revision) != Reach::Nothing => {}
+                        _ if !carries && reach != Reach::Nothing => {}
                         _ if !carries => {
                             met_suspended = true;
                             binding.turned_away.fetch_add(counted, Relaxed);
@@ -235,7 +241,9 @@ impl Router<'_> {
                     taken |= carries;
                     carries
                 });
+                (cost, unread) = (cost + matched.steps, unread.min(matched.unread));
                 if !taken && let Some(alternate) = exchange.controls.route.load().as_deref() {
+                    unread = 0;
                     let source = || QueueOrExchange::Exchange(Arc::clone(exchange));
                     match self.enter(alternate, revision, source, message, found) {
                         Ok(Some(onward)) => visits.plan(onward),
@@ -256,7 +264,7 @@ impl Router<'_> {
             self.namespace.turned_away.fetch_add(counted, Relaxed);
         }
         // Each message that is turned away has to come here to be counted.
-        Walked { keys_decide: keys_decide && !met_suspended, cost, met_suspended }
+        Walked { keys_decide: keys_decide && !met_suspended, unread, cost, met_suspended }
     }
 }
 
