@@ -16,7 +16,7 @@ def broker(make_shared_wardmq):
     [
         "--size 200000 --persistent --confirm 8 --prefetch 10 --quorum",
         "--pairs 2 --fanout 3 --consumers 2 --prefetch 1 --headers 2 --message-ids",
-        "--bindings 3 --vary-keys --message-ids",
+        "--bindings 3 --vary-middle --message-ids",
     ],
 )
 def test_a_stream_reports_its_figures_and_cleans_up(broker, shape):
@@ -34,6 +34,7 @@ def test_counted_scenarios_report_their_figures(broker):
 def test_relays_carry_every_message(broker):
     assert broker.json("perf", "floor", "--secs=1", "--pairs=2", "--relays=3", "--headers=2")["delivered"] > 0
     assert broker.json("perf", "floor", "--latency=20")["p50_us"] > 0
+    assert broker.json("perf", "floor", "--connections=20")["per_s"] > 0
 
 
 def test_draining_finds_a_message_out_of_place(broker):

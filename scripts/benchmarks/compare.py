@@ -61,6 +61,7 @@ FLOORS = {
     "--size 65536": "per_s",
     "--size 256 --pairs 20": "per_s",
     "--latency 10000": "p99_us",
+    "--connections 1000": "per_s",
 }
 
 

@@ -19,6 +19,7 @@ LOADS = {
     "small": "",
     "topic": "--bindings 1000",
     "many-keys": "--bindings 1000 --vary-keys",
+    "matched-keys": "--bindings 1000 --vary-middle",
     "headers": "--headers 5",
     "message-ids": "--message-ids",
     "100-consumers": "--consumers 100",

@@ -7,14 +7,15 @@ use crate::client::Client;
 use crate::wire::{BODY, FRAME_HEAD, FRAME_OVERHEAD, Fields, HEADER, METHOD, method, put_frame};
 
 const BATCH_BYTES: usize = 65_536;
-/// How many of the last bytes of a key or an id change from message to message.
+/// How many bytes of a key or an id change from message to message.
 const VARYING: usize = 4;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Shape<'a> {
     pub(crate) exchange: &'a str,
     pub(crate) key: &'a str,
-    pub(crate) vary_key: bool,
+    /// If some bytes of the key vary, how many follow them.
+    pub(crate) vary_key: Option<usize>,
     pub(crate) size: u32,
     pub(crate) persistent: bool,
     pub(crate) headers: u8,
@@ -25,7 +26,7 @@ pub(crate) struct Batch {
     bytes: Vec<u8>,
     stride: usize,
     body_at: usize,
-    /// The ends of the routing key and of the message id, where those vary.
+    /// Where the routing key and the message id vary.
     varying_at: Vec<usize>,
     /// How many messages have been written.
     pub(crate) sent: u64,
@@ -37,7 +38,7 @@ impl Batch {
         let mut one = Vec::new();
         put_frame(&mut one, METHOD, 1, &method(60, 40).short(0).name(shape.exchange).name(shape.key).raw(&[0]).0);
         // Behind the key come the flags and the frame's end.
-        let mut varying_at = Vec::from_iter(shape.vary_key.then(|| one.len() - 2 - VARYING));
+        let mut varying_at = Vec::from_iter(shape.vary_key.map(|after| one.len() - 2 - after - VARYING));
         let id_flag = u16::from(shape.message_ids) << 7;
         let header = method(60, 0).raw(&u64::from(shape.size).to_be_bytes());
         let header = match shape.headers {

@@ -114,6 +114,9 @@ pub(crate) struct Floor {
     /// Send this many messages one at a time, and report the time from publish to delivery
     #[arg(long, value_name = "COUNT", conflicts_with = "pairs", value_parser = value_parser!(u32).range(1..))]
     pub(crate) latency: Option<u32>,
+    /// Connect this many times to a server that only answers, with as many round trips as a login has
+    #[arg(long, value_name = "COUNT", conflicts_with_all = ["pairs", "latency"], value_parser = value_parser!(u32).range(1..))]
+    pub(crate) connections: Option<u32>,
 }
 
 #[derive(Args)]
@@ -138,9 +141,12 @@ pub(crate) struct Stream {
     /// Route through a topic exchange with this many bindings
     #[arg(long, default_value_t = 0, hide_default_value = true, conflicts_with = "fanout")]
     pub(crate) bindings: u32,
-    /// Give each message another routing key
+    /// Give each message another routing key, by a last word that `#` matches
     #[arg(long, requires = "bindings")]
     pub(crate) vary_keys: bool,
+    /// The same by a word in the middle, so that each key has to be matched against the bindings
+    #[arg(long, requires = "bindings", conflicts_with = "vary_keys")]
+    pub(crate) vary_middle: bool,
     /// Route through a fanout exchange to this many queues
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000))]
     pub(crate) fanout: u32,

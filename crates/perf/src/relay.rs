@@ -1,4 +1,4 @@
-//! Relays that only copy bytes, which no broker can beat.
+//! Relays and servers that only copy bytes, which no broker can beat.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -23,4 +23,24 @@ pub(crate) fn relayed_pair(count: u8) -> Result<(Client, Client), Error> {
         })?;
     }
     Ok((Client::over(Box::new(first)), Client::over(Box::new(last))))
+}
+
+/// Opens `count` connections, one after another, and has the round trips of a login answered on each.
+pub(crate) fn bare_logins(count: u32) -> Result<Vec<TcpStream>, Error> {
+    /// The protocol header, `start-ok`, `open` and `channel.open`.
+    const ROUND_TRIPS: usize = 4;
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let address = listener.local_addr()?;
+    let answer = move |_| {
+        let mut socket = tuned(listener.accept()?.0)?;
+        (0..ROUND_TRIPS).try_for_each(|_| socket.read_exact(&mut [0]).and_then(|()| socket.write_all(&[0])))?;
+        Ok::<_, Error>(socket)
+    };
+    std::thread::Builder::new().spawn(move || (0..count).map(answer).collect::<Result<Vec<_>, _>>())?;
+    let ask = |_| {
+        let mut socket = tuned(TcpStream::connect(address)?)?;
+        (0..ROUND_TRIPS).try_for_each(|_| socket.write_all(&[0]).and_then(|()| socket.read_exact(&mut [0])))?;
+        Ok(socket)
+    };
+    (0..count).map(ask).collect()
 }

@@ -7,7 +7,7 @@ use crate::client::Client;
 use crate::latency::Latencies;
 use crate::options::{Backlog, Floor, Options, Scenario, Stream};
 use crate::receiver::Receiver;
-use crate::relay::relayed_pair;
+use crate::relay::{bare_logins, relayed_pair};
 use crate::stream::{Load, Publisher};
 use crate::target::Target;
 use crate::wire::LARGEST_FRAME;
@@ -107,7 +107,8 @@ impl Run<'_> {
         } else {
             ("", name)
         };
-        let Stream { vary_keys: vary_key, persistent, headers, message_ids, confirm, .. } = *stream;
+        let vary_key = if stream.vary_middle { Some(".shop0.paid".len()) } else { stream.vary_keys.then_some(0) };
+        let Stream { persistent, headers, message_ids, confirm, .. } = *stream;
         let shape = Shape { exchange, key, vary_key, size: stream.run.size.bytes, persistent, headers, message_ids };
         let mut publisher = self.publisher(shape, confirm)?;
         while publisher.batch.sent < stream.backlog {
@@ -126,6 +127,11 @@ impl Run<'_> {
     fn floor(&self, floor: &Floor) -> Result<Figures, Error> {
         let shape =
             Shape { key: BACKLOG_QUEUE, size: floor.run.size.bytes, headers: floor.headers, ..Shape::default() };
+        if let Some(count) = floor.connections {
+            let began = Instant::now();
+            let _held = bare_logins(count)?;
+            return self.rate(count.into(), began);
+        }
         if let Some(count) = floor.latency {
             let (mut publisher, consumer) = relayed_pair(floor.relays)?;
             return self.one_at_a_time(count, shape, &mut publisher, &mut Receiver::of_relay(consumer));
