@@ -8,8 +8,9 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 use wardmq_sasl::{Attempt, Claims, LoginModule, Outage, Secret, Setup, SetupError, Verdict, async_trait};
 
-use crate::backend::{MAX_OPEN_REQUESTS, Server, fetch_or_repeat, folded, quoted};
+use crate::backend::{MAX_OPEN_REQUESTS, Server, fetch_or_repeat};
 use crate::failover::{Servers, Urls};
+use crate::text::{folded, quoted};
 
 /// A longer answer is an outage.
 const MAX_ANSWER_BYTES: usize = 16 * 1024;

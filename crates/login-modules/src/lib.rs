@@ -11,6 +11,7 @@ mod jwt;
 mod ldap;
 mod network;
 mod password;
+mod text;
 mod token;
 
 use wardmq_sasl::{Registry, Setup};

@@ -7,7 +7,7 @@ use wardmq_sasl::Outage;
 use super::answer::{Entry, INVALID_CREDENTIALS, Outcome, SUCCESS};
 use super::ber::{Fields, SEQUENCE, number};
 use super::link::PASSWORD_POLICY;
-use crate::backend::quoted;
+use crate::text::quoted;
 
 /// What servers give an entry for life: RFC 4530, Active Directory and 389 Directory Server.
 pub(super) const IDS: [&str; 3] = ["entryUUID", "objectGUID", "nsUniqueId"];

@@ -5,7 +5,7 @@ use std::fmt;
 use wardmq_sasl::Outage;
 
 use super::ber::{BOOLEAN, ENUMERATED, Fields, INTEGER, OCTETS, SEQUENCE, SET, number};
-use crate::backend::quoted;
+use crate::text::quoted;
 
 /// Result codes of RFC 4511.
 pub(super) const SUCCESS: usize = 0;

@@ -1,6 +1,6 @@
 //! Distinguished names (RFC 4514), for comparing them.
 
-use crate::backend::folded;
+use crate::text::folded;
 
 /// Two spellings of one name are equal: case, escapes and spaces around separators do not count.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

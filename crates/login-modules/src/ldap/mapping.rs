@@ -6,7 +6,7 @@ use super::dn::Dn;
 use super::filter::Filter;
 use super::link::{Link, Scope, Search};
 use super::membership::{Group, Groups, MEMBER_OF, Membership};
-use crate::backend::folded;
+use crate::text::folded;
 
 pub(super) struct Mapping {
     by_dn: Vec<(String, Dn)>,

@@ -3,6 +3,8 @@
 //! An input that starts with an even byte lists damage to a real store. One that starts with an odd byte lists the
 //! contents of files, and gets valid checksums, as a fault in some version's writer would.
 
+pub mod member;
+
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
@@ -117,14 +119,29 @@ fn read(disk: &SimDisk, found: &mut Contents) -> Result<(), Error> {
 }
 
 fn take_all(log: &Log, found: &mut Contents) -> Result<(), Error> {
+    let browsed = browse_all(log);
     while let Some(taken) = log.take(5, 100)? {
         assert!(taken.run.count() > 0);
         let large = taken.run.body().map(|body| body.to_vec()).transpose()?.unwrap_or_default();
         for (seq, record) in (taken.first..).zip(taken.run.records()) {
             assert_eq!(found.insert((log.id(), seq), [record, &large].concat()), None);
+            assert!(browsed.as_ref().map_or(true, |browsed| browsed[&seq] == record));
         }
     }
     Ok(())
+}
+
+/// Reads a log as a stream's readers do. A seek finds the first record of a log that is in order.
+fn browse_all(log: &Log) -> Result<BTreeMap<u64, Vec<u8>>, Error> {
+    let (sought, mut found) = (log.seek(|record| record < &body(20)[..]), BTreeMap::new());
+    while let Some(read) = log.browse(found.last_key_value().map_or(0, |(last, _)| last + 1)..u64::MAX, 3, 100)? {
+        found.extend((read.first..).zip(read.run.records().map(Vec::from)));
+    }
+    if found.values().is_sorted() {
+        let sought = sought?;
+        assert!(found.iter().all(|(seq, record)| (*seq < sought) == (*record < body(20))));
+    }
+    Ok(found)
 }
 
 fn check_store(disk: &SimDisk, judge: impl Fn(&Contents)) {
@@ -196,24 +213,27 @@ fn contents_of_files(disk: &SimDisk) -> Vec<u8> {
     parts.join(&SEPARATOR[..])
 }
 
-fn with_checksums(mut input: &[u8]) -> SimDisk {
-    let mut next_part = || {
+fn parts(mut input: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
         let end = input.windows(2).position(|pair| pair == SEPARATOR).unwrap_or(input.len());
         let part = (!input.is_empty()).then(|| &input[..end]);
         input = input.get(end + SEPARATOR.len()..).unwrap_or_default();
         part
-    };
-    let disk = SimDisk::default();
+    })
+}
+
+fn with_checksums(input: &[u8]) -> SimDisk {
+    let (disk, mut parts) = (SimDisk::default(), parts(input));
     let folder = folder(&disk);
     let write = |path: &Path, magic, rest: &[u8]| {
         disk.open(path, Mode::Create).unwrap().write_at(&[&file_header(magic), rest].concat(), 0).unwrap();
     };
     folder.create().unwrap();
-    let body = next_part().unwrap_or_default();
+    let body = parts.next().unwrap_or_default();
     write(&folder.snapshot(), b"WardMQsn", &[body, &crc32fast::hash(body).to_le_bytes()].concat().repeat(2));
     let number = Reader(body.get(1..).unwrap_or_default()).number().unwrap_or(1);
     let mut wal = WalWriter::create_from(&folder, &folder.next_snapshot(), &folder.changes(number), number).unwrap();
-    while let Some(part) = next_part() {
+    for part in parts {
         match *part {
             [b'N', number, ..] => wal = WalWriter::create(&folder, number.into()).unwrap(),
             [b'W', ref batch @ ..] => _ = wal.append(&mut [&[0; BATCH_HEADER], batch].concat(), &[]).unwrap(),

@@ -1,6 +1,7 @@
 //! Work on all the stores of a data folder at once: backup, restore, verify and repair.
 
 mod archive;
+mod archive_format;
 mod backup;
 mod check;
 mod conversion;

@@ -2,7 +2,6 @@
 //!
 //! The first byte chooses the mechanism, and the fields are the client's responses. What is left after a login renews it.
 //! In SCRAM, `%c` stands for the right start of the final message, and `%p` for the right proof.
-//! After `L` comes an LDAP server's answer instead.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -15,10 +14,6 @@ use wardmq_sasl::testing::{MemoryDirectory, peer};
 use wardmq_sasl::*;
 
 use crate::{SEPARATOR, contains};
-
-#[path = "../../../../crates/login-modules/src/ldap/ber.rs"]
-#[allow(dead_code, reason = "only reading is checked")]
-mod ber;
 
 const MECHANISMS: [&str; 8] =
     ["PLAIN", "AMQPLAIN", "LOGIN", "OAUTHBEARER", "EXTERNAL", "ANONYMOUS", "SCRAM-SHA-256", "SCRAM-SHA-512"];
@@ -65,7 +60,6 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "\x06y,a=al,n=edge,r=abc,x=1|%c,y=2,p=%p|",
         "\x07|n,,n=al,r=abc|%c,p=%p|",
         "\x07n,,n=no=2Cbody,r=abc|%c,p=AAAA",
-        "L\x30\x0c\x02\x01\x01\x78\x07\x0a\x01\0\x04\0\x04\0",
     ]
     .map(crate::seed)
     .into()
@@ -75,9 +69,6 @@ pub fn seeds() -> Vec<Vec<u8>> {
 pub fn check(input: &[u8]) {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());
     let Some((choice, responses)) = input.split_first() else { return };
-    if *choice == b'L' {
-        return RUNTIME.block_on(check_ldap_answer(responses));
-    }
     RUNTIME.block_on(async {
         if let Err(refusal) = converse(MECHANISMS[usize::from(*choice) % MECHANISMS.len()], responses).await {
             let reason = refusal.reason();
@@ -89,18 +80,6 @@ pub fn check(input: &[u8]) {
         // Lets the logout run.
         tokio::task::yield_now().await;
     });
-}
-
-/// What we take for one message is exactly one to another parser too, and both find the same parts in it.
-async fn check_ldap_answer(input: &[u8]) {
-    let Ok(message) = ber::Messages::new(input).next().await else { return };
-    assert!(input.starts_with(&message));
-    let Ok((rest, parsed)) = ldap3::asn1::parse_tag(&message) else { return };
-    assert!(rest.is_empty());
-    if let Some(parts) = parsed.expect_constructed() {
-        let mut ours = ber::Fields(ber::Fields(&message).any().unwrap().1);
-        assert_eq!(std::iter::from_fn(|| ours.any().ok()).count(), parts.len());
-    }
 }
 
 async fn converse(mechanism: &str, input: &[u8]) -> Result<(), LoginError> {

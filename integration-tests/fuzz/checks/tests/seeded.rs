@@ -50,3 +50,33 @@ fn definitions() {
     run(100, definitions::check, definitions::seeds(), definitions::WORDS);
     definitions::clean_up();
 }
+
+#[test]
+fn archive() {
+    run(500, archive::check, archive::seeds(), archive::WORDS);
+}
+
+#[test]
+fn client() {
+    run(2000, client::check, client::seeds(), client::WORDS);
+}
+
+#[test]
+fn cluster() {
+    run(2000, cluster::check, cluster::seeds(), cluster::WORDS);
+}
+
+#[test]
+fn kerberos() {
+    run(300, kerberos::check, kerberos::seeds(), kerberos::WORDS);
+}
+
+#[test]
+fn ldap() {
+    run(2000, ldap::check, ldap::seeds(), ldap::WORDS);
+}
+
+#[test]
+fn streams() {
+    run(300, streams::check, streams::seeds(), streams::WORDS);
+}

@@ -1,0 +1,5 @@
+#![no_main]
+
+use wardmq_fuzz_checks::ldap::{WORDS, check, seeds};
+
+libfuzzer_sys::fuzz_target!(init: wardmq_fuzz_checks::prepare(&seeds(), WORDS), |input: &[u8]| check(input));
