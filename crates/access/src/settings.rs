@@ -163,7 +163,7 @@ impl FromStr for QueueType {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let known = Self::ALL.into_iter().find(|it| it.word() == text);
+        let known = Self::ALL.into_iter().find(|it| it.word().eq_ignore_ascii_case(text));
         known.ok_or_else(|| invalid!("unknown queue type {text:?}; the types are classic, quorum and stream"))
     }
 }

@@ -54,9 +54,6 @@ impl Secret {
         }
         // Any bytes will do, so that `head -c 32 /dev/urandom` makes a secret too.
         let bytes = text_file::read_bytes(path).map_err(|error| error.to_string())?;
-        if bytes.starts_with(b"\xff\xfe") && bytes.iter().skip(3).step_by(2).all(|byte| *byte == 0) {
-            return Err("it is UTF-16 text; save the file as UTF-8".into());
-        }
         let keys = match text_file::decode(&bytes) {
             Ok(text) => {
                 let lines =

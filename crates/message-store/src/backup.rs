@@ -127,6 +127,8 @@ pub struct Copy {
     target: Folder,
     wal: Option<WalWriter>,
     segment: Option<File>,
+    /// Where the last piece of a segment ended.
+    reached: Option<(SegmentId, u64)>,
 }
 
 impl Copy {
@@ -140,7 +142,7 @@ impl Copy {
             return Err(Error::io("back up to", target.root(), io::ErrorKind::DirectoryNotEmpty.into()));
         }
         target.create()?;
-        Ok(Self { target, wal: None, segment: None })
+        Ok(Self { target, wal: None, segment: None, reached: None })
     }
 
     /// Returns whether that was the last part, with which the copy is whole and durable.
@@ -158,7 +160,10 @@ impl Copy {
                         .replace(target.open(&target.segment(id), Mode::Create)?)
                         .iter()
                         .try_for_each(File::sync)?;
+                } else if self.reached != Some((id, offset)) {
+                    return Err(malformed());
                 }
+                self.reached = Some((id, offset + reader.0.len() as u64));
                 self.segment.as_ref().ok_or_else(malformed)?.write_at(reader.0, offset)?;
             }
             (4, Some(wal)) => {

@@ -255,12 +255,13 @@ impl Log {
     pub fn keep_aside(&self, seqs: Range<u64>, weight: u64) -> bool {
         let state = &mut *self.lock();
         let are_ready = !seqs.is_empty() && state.ledger.ready.count_within(seqs.clone()) == seqs.end - seqs.start;
-        if are_ready {
+        let fits = are_ready && weight <= (seqs.end - seqs.start).saturating_mul(u32::MAX.into());
+        if fits {
             state.ledger.ready.remove(seqs);
             state.ledger.ready_weight = state.ledger.ready_weight.saturating_sub(weight);
             self.touch(state);
         }
-        are_ready
+        fits
     }
 
     /// Reads the first stretch in `within` that is not taken, of at most `count` records and about `bytes` bytes. It

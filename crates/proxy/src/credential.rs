@@ -95,8 +95,7 @@ impl Credential {
 }
 
 fn secret_in(text: &[u8]) -> Result<Secret, SettingError> {
-    match text.strip_suffix(b"\r\n").or_else(|| text.strip_suffix(b"\n")).unwrap_or(text) {
-        [] => Err(SettingError::new("password_file", "the file is empty")),
+    match text_file::secret(text).map_err(fault("password_file"))? {
         line if line.contains(&0) || line.contains(&b'\n') => {
             Err(SettingError::new("password_file", "the file must hold one line of UTF-8: a password or a token"))
         }

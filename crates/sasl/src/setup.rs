@@ -42,15 +42,13 @@ impl Setup {
         self.base_dir.join(path)
     }
 
-    /// Reads the file that `option` names, without a byte order mark or its last line ending. An empty file is an error.
+    /// Reads the file that `option` names, without a byte order mark or the line ends and blank lines at its end.
+    /// An empty file is an error, and so is a single line that ends with a space.
     pub fn read_secret(&self, option: &str, path: impl AsRef<Path>) -> Result<Secret, SetupError> {
         let path = self.path(path);
         let fail = |why: &dyn std::fmt::Display| SetupError::option(option, format!("{}: {why}", path.display()));
         let bytes = text_file::read_bytes(&path).map_err(|error| fail(&error))?;
-        match bytes.strip_suffix(b"\r\n").or_else(|| bytes.strip_suffix(b"\n")).unwrap_or(&bytes) {
-            [] => Err(fail(&"the file is empty")),
-            secret => Ok(Secret::new(secret)),
-        }
+        text_file::secret(&bytes).map(Secret::new).map_err(|why| fail(&why))
     }
 
     /// The stored users. An error where there is no user store.

@@ -35,7 +35,32 @@ pub fn decode(bytes: &[u8]) -> Result<Zeroizing<String>, NotText> {
 }
 
 /// A file without its byte order mark, for what need not be text: a key, or PEM with remarks in any encoding.
+/// UTF-16 is refused, since it would pass for a key.
 pub fn read_bytes(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
     let bytes = Zeroizing::new(fs::read(path)?);
+    let units = bytes.as_chunks::<2>().0;
+    if 2 * units.iter().filter(|[first, second]| (*first == 0) != (*second == 0)).count() > units.len() {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "it is UTF-16 text; save the file as UTF-8"));
+    }
     Ok(bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(&bytes).to_vec().into())
+}
+
+/// Text without its last line ending, and without the blank lines after that.
+pub fn without_blank_end(text: &str) -> &str {
+    let last = text.trim_end().len();
+    &text[..text[last..].find(['\r', '\n']).map_or(text.len(), |spaces| last + spaces)]
+}
+
+/// The secret in what [`read_bytes`] gave. An error is a reason. Bytes that are no text lose only one line ending.
+pub fn secret(bytes: &[u8]) -> Result<&[u8], &'static str> {
+    let Ok(text) = str::from_utf8(bytes) else {
+        return Ok(bytes.strip_suffix(b"\r\n").or_else(|| bytes.strip_suffix(b"\n")).unwrap_or(bytes));
+    };
+    match without_blank_end(text) {
+        "" => Err("the file is empty"),
+        line if line.ends_with(char::is_whitespace) && !line.contains('\n') => {
+            Err("the secret ends with a space; remove it")
+        }
+        text => Ok(text.as_bytes()),
+    }
 }

@@ -38,7 +38,7 @@ impl KeySource {
             }
         }
         let path = setup.path(file);
-        let set = parse(setup.read_secret(option, file)?.expose()).and_then(KeySet::not_empty);
+        let set = read(&path, parse).and_then(KeySet::not_empty);
         let set = Arc::new(set.map_err(|why| SetupError::option(option, format_args!("{}: {why}", path.display())))?);
         Ok((if path.is_file() { Self::File(path, parse) } else { Self::ReadOnce(Arc::clone(&set)) }, Some(set)))
     }
@@ -63,7 +63,7 @@ impl KeySource {
             Self::File(path, parse) => {
                 let (path, parse) = (path.clone(), *parse);
                 let set = tokio::task::spawn_blocking(move || read(&path, parse)).await?;
-                set.map(Arc::new).map_err(|outage| outage.context(self.label()))
+                set.map(Arc::new).map_err(|why| Outage::new(why).context(self.label()))
             }
             Self::ReadOnce(set) => Ok(Arc::clone(set)),
             Self::Url(site) => site.get(&site.server, parse).await,
@@ -75,8 +75,8 @@ impl KeySource {
     }
 }
 
-/// As `Setup::read_secret` does at start. An empty file is an outage, since it may be half written.
-fn read(path: &Path, parse: Parse) -> Result<KeySet, Outage> {
-    let bytes = text_file::read_bytes(path)?;
-    parse(bytes.strip_suffix(b"\r\n").or_else(|| bytes.strip_suffix(b"\n")).unwrap_or(&bytes)).map_err(Outage::new)
+/// An empty file is an error, since it may be half written.
+fn read(path: &Path, parse: Parse) -> Result<KeySet, String> {
+    let bytes = text_file::read_bytes(path).map_err(|error| error.to_string())?;
+    if bytes.trim_ascii().is_empty() { Err("the file is empty".into()) } else { parse(&bytes) }
 }

@@ -95,7 +95,8 @@ impl Key {
     }
 }
 
-pub(super) fn parse_secret(secret: &[u8]) -> Result<KeySet, String> {
+pub(super) fn parse_secret(file: &[u8]) -> Result<KeySet, String> {
+    let secret = wardmq_sasl::text_file::secret(file)?;
     if secret.trim_ascii_start().starts_with(PEM_START.as_bytes()) {
         return Err("it holds a PEM key, which belongs in `key_file`".into());
     }
@@ -111,8 +112,8 @@ pub(super) fn parse_secret(secret: &[u8]) -> Result<KeySet, String> {
 
 /// PEM public keys, or a key set.
 pub(super) fn parse_public(bytes: &[u8]) -> Result<KeySet, String> {
-    let text = str::from_utf8(bytes).unwrap_or_default();
-    if text.trim_start().starts_with('{') {
+    let text = &*String::from_utf8_lossy(bytes);
+    if text.trim_start().starts_with('{') || (text.contains('{') && !text.contains(PEM_START)) {
         parse_set(bytes)
     } else if text.contains("PRIVATE KEY-----") {
         Err("it holds a private key; give the public one".into())
@@ -140,7 +141,7 @@ fn parse_pem(text: &str) -> Result<Vec<Key>, String> {
 
 /// The public signing keys of a JSON Web Key Set. Others are skipped, as RFC 7517 asks.
 pub(super) fn parse_set(json: &[u8]) -> Result<KeySet, String> {
-    let json: Value = serde_json::from_slice(json).unwrap_or_default();
+    let json: Value = serde_json::from_slice(json).map_err(|error| format!("it is not a JSON Web Key Set: {error}"))?;
     let entries = json["keys"].as_array().ok_or("it is not a JSON Web Key Set")?;
     if entries.len() > MAX_KEYS {
         return Err(format!("it has over {MAX_KEYS} keys"));

@@ -50,3 +50,10 @@ fn a_record_that_is_set_aside_can_be_browsed_but_not_taken_until_it_is_back() {
     assert_eq!(log.take_at(2).unwrap().map(|taken| taken.returns), Some(1));
     assert_eq!(drain(&log).unwrap(), [1, 4, 5, 6, 7, 8, 9]);
 }
+
+#[test]
+fn records_are_not_kept_aside_with_a_weight_that_they_cannot_have() {
+    let (_disk, _store, log) = on_disk(10);
+    assert!(!log.keep_aside(1..3, u64::MAX));
+    assert!(log.keep_aside(1..3, 32));
+}

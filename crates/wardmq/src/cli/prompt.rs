@@ -47,7 +47,7 @@ fn read_password(input: impl Read) -> anyhow::Result<Zeroizing<String>> {
         bail!("standard input holds more than {MAX_PASSWORD_BYTES} bytes; pipe in the password alone");
     }
     let text = text_file::decode(&bytes).ok().context("the password on standard input is not UTF-8 text")?;
-    let line = text.trim_end_matches(['\r', '\n']);
+    let line = text_file::without_blank_end(&text);
     if line.is_empty() {
         bail!("standard input holds no password");
     }

@@ -106,3 +106,12 @@ fn the_seeds_and_mutations_of_them_pass() {
         check(&input);
     }
 }
+
+#[test]
+fn a_piece_of_a_segment_must_follow_on_the_last() {
+    for (piece, is_taken) in [([3, 1, 1, 1], true), ([3, 1, 1, 2], false), ([3, 1, 2, 1], false)] {
+        let mut copy = Copy::begin_in(folder(&SimDisk::default())).unwrap();
+        copy.add(&[1, 1]).and_then(|_| copy.add(&[3, 1, 1, 0, b'x'])).unwrap();
+        assert_eq!(copy.add(&piece).is_ok(), is_taken);
+    }
+}

@@ -11,6 +11,7 @@ use hyper::body::Bytes;
 use hyper::header::CONTENT_TYPE;
 use hyper::{Method, StatusCode};
 use reqwest::{Certificate, Url, redirect};
+use wardmq_sasl::text_file;
 use zeroize::Zeroizing;
 
 use super::{Body, Failure};
@@ -133,7 +134,7 @@ pub(crate) fn http_client(
         note(format_args!("warning: {url_name} is not https, so your credential crosses the network in the clear"));
     }
     if let Some((name, path)) = ca_file {
-        let pem = std::fs::read(path).with_context(|| format!("cannot read {name} {}", path.display()))?;
+        let pem = text_file::read_bytes(path).with_context(|| format!("cannot read {name} {}", path.display()))?;
         let roots = Certificate::from_pem_bundle(&pem).ok().filter(|roots| !roots.is_empty());
         http =
             http.tls_certs_only(roots.with_context(|| format!("{name} {} holds no PEM certificate", path.display()))?);
