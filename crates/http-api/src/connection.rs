@@ -8,7 +8,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use tower::ServiceExt;
 use wardmq_admin::Admin;
@@ -100,6 +100,10 @@ where
     drop(connection);
     if progress.has_begun() {
         // Dropping a link to another member discards what a slow reader there has not taken yet.
-        _ = timeout(LAST_REQUEST_TIMEOUT, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+        let parting = async {
+            stream.shutdown().await?;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        };
+        _ = timeout(LAST_REQUEST_TIMEOUT, parting).await;
     }
 }
