@@ -17,7 +17,7 @@ const LOST_CHANGES: &str = "The write-ahead log is damaged. All that was in the 
     acknowledgements, but also declares, deletes, grants and revocations. So a repair withholds all owners, grants, bindings and policies \
     until you have reviewed them.";
 
-/// Copy messages, topology, users and the audit log to a folder or an archive; only a member of a cluster must be running
+/// Copy messages, topology, users and the audit log to a folder or an archive; a single node may be stopped, but a member of a cluster must run
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wardmq backup /var/backups/wardmq/monday
