@@ -54,6 +54,7 @@ def test_it_serves_over_tls_with_no_manual_step_and_no_false_warning(make_site, 
     pages = [node.get(node.spec.ports[1], "/metrics", token) for node in nodes]
     assert [status for status, _ in pages] == [200] * len(nodes)
     assert sum('queue="orders"' in page for _, page in pages) == 1
+    assert sum('exchange="amq.topic"' in page for _, page in pages) == 1
     guest = {"Authorization": f"Basic {b64encode(b'guest:guest').decode()}"}
     for node in nodes:
         assert all(node.passes(use) for use in node.spec.probes)

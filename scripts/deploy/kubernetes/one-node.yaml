@@ -29,7 +29,7 @@ data:
 
     [users.prometheus]
     token_file = "/run/secrets/wardmq/prometheus-token"
-    scopes = ["metrics:get", "queues:get in *", "users:get"]
+    scopes = ["metrics:get", "queues:get in *", "exchanges:get in *", "users:get"]
 ---
 # For clients. It leads to ready pods, from within the Kubernetes cluster only.
 apiVersion: v1
