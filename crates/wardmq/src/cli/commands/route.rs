@@ -21,7 +21,14 @@ impl Command {
     pub(super) async fn run(self, cli: &mut Context) -> anyhow::Result<()> {
         let Self::List { suspended } = self;
         let route = Route::ward("routes").query("namespace", cli.namespace());
-        let routes = cli.get(route.query("state", suspended.then_some("suspended"))).await?;
+        let mut routes = cli.get(route.query("state", suspended.then_some("suspended"))).await?;
+        if !cli.out.json {
+            for route in routes.as_array_mut().into_iter().flatten() {
+                if route["state"] == "live" && route["destination_missing"] == true {
+                    route["state"] = "no destination".into();
+                }
+            }
+        }
         let (shared, counts) = SUSPENDED.split_at(COUNTS_FROM);
         let mut columns = [shared, &[("STATE", "state")], counts].concat();
         columns.retain(|&(_, field)| field != "namespace" || cli.namespace() == "*");
