@@ -84,7 +84,7 @@ export function inquire({ title, content, action, answer }) {
 
 /**
  * `preview` is a dry run. If it has something to show, the change takes a press after that has been shown.
- * A change of many steps calls `progress` between them, and stops when that returns false.
+ * A change of many steps calls `progress` before each, and stops when that returns false.
  * @typedef {object} Question
  * @property {string} title
  * @property {Child} content
@@ -107,9 +107,14 @@ export function ask({ title, content, action, dangerous = false, preview, submit
       isStopped = true;
       stop.disabled = true;
     });
+    const headway = h("span");
     /** @param {string} text */
     const progress = (text) => {
-      put(outlook, h("div", { class: "head" }, text, stop));
+      put(headway, text);
+      // Put there anew, the button would lose the focus.
+      if (!stop.isConnected) {
+        put(outlook, h("div", { class: "head" }, headway, stop));
+      }
       return !isStopped;
     };
 
@@ -122,11 +127,21 @@ export function ask({ title, content, action, dangerous = false, preview, submit
           return;
         }
       }
-      await finish(await submit(values, progress), close);
+      try {
+        await finish(await submit(values, progress), close);
+      } finally {
+        isStopped = false;
+        stop.disabled = false;
+        if (stop.isConnected) {
+          put(outlook);
+        }
+      }
     });
     element.addEventListener("input", () => {
       isPreviewed = !preview;
-      put(outlook);
+      if (!stop.isConnected) {
+        put(outlook);
+      }
     });
     return element;
   });

@@ -111,6 +111,17 @@ export class Values {
     return this.text(name) ? Number(this.text(name)) : null;
   }
 
+  /** In bytes, from a whole number with or without a unit. @param {string} name */
+  size(name) {
+    const text = this.text(name);
+    const [, digits, prefix, binary] = text.match(/^(\d+)\s*(?:([KMGT])(i?)B|B)?$/i) ?? [];
+    if (text && !digits) {
+      throw new Error(`"${text}" is not a size such as 500 MB or 10 GiB`);
+    }
+    const power = prefix ? "KMGT".indexOf(prefix.toUpperCase()) + 1 : 0;
+    return text ? Number(digits) * (binary ? 1024 : 1000) ** power : null;
+  }
+
   /** @param {string} name */
   flag(name) {
     return this.data.has(name);

@@ -48,6 +48,15 @@ export function timeAgo(moment) {
   return RELATIVE.format(Math.round(ahead / span[1]), span[0]);
 }
 
+/** "2 days, 5 minutes". @param {number} milliseconds */
+export function duration(milliseconds) {
+  const parts = SPANS.flatMap(([unit, length], index) => {
+    const whole = Math.floor((milliseconds % (SPANS[index - 1]?.[1] ?? Number.POSITIVE_INFINITY)) / length);
+    return whole > 0 ? [counted(whole, unit)] : [];
+  });
+  return parts.join(", ") || "less than a minute";
+}
+
 /** One of the rates of the overview or a queue. @param {{ message_stats: Stats }} object @param {string} name */
 export function rateOf(object, name) {
   return object.message_stats[`${name}_details`]?.rate ?? 0;

@@ -4,7 +4,7 @@ import { call, get } from "../lib/api.js";
 import { ask, inquire } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import { field, row } from "../lib/fields.js";
-import { count, size, time } from "../lib/format.js";
+import { count, duration, size } from "../lib/format.js";
 import { table } from "../lib/table.js";
 import { badge, bullets, button, card, facts, panel, tiles } from "../lib/widgets.js";
 
@@ -47,7 +47,7 @@ export async function brokerPage({ can }) {
           ["Version", overview.product_version],
           ["Name", overview.cluster_name],
           ["Node", node?.name],
-          ["Started", node && time(Math.round((Date.now() - node.uptime) / 60_000) * 60_000)],
+          ["Running for", node && duration(node.uptime)],
         ]),
       ),
       log &&

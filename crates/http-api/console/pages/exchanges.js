@@ -10,6 +10,7 @@ import { getPage, namespaceChoice, pagedList } from "../lib/table.js";
 import { button, card, primary, resourceLink } from "../lib/widgets.js";
 import { listKey } from "../parts/columns.js";
 import { flowPanel, getFlow } from "../parts/flow.js";
+import { newNameField } from "../parts/holdings.js";
 import { publishButton } from "../parts/messaging.js";
 import { named, resourcePage, settings } from "../parts/resource.js";
 
@@ -51,7 +52,7 @@ async function addDialog(context) {
   ask({
     title: "Add an exchange",
     content: [
-      row(field("Name", { name: "name", required: true }), namespaceField(context)),
+      row(await newNameField(context, "exchange"), namespaceField(context)),
       choice("Type", "type", types, "topic"),
       checkbox("Durable", { name: "durable", checked: true }, "it outlives a restart"),
       checkbox("Auto-delete", { name: "auto_delete" }, "it goes when its last binding does"),

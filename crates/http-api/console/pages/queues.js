@@ -17,7 +17,7 @@ import {
 import { getPage, namespaceChoice, pagedList } from "../lib/table.js";
 import { button, card, muted, panel, primary } from "../lib/widgets.js";
 import { listKey, QUEUE_COLUMNS, QUEUE_FIELDS } from "../parts/columns.js";
-import { heldList } from "../parts/holdings.js";
+import { heldList, newNameField } from "../parts/holdings.js";
 
 /** @type {Page} */
 export async function queuesPage(context) {
@@ -65,19 +65,19 @@ function streamFields() {
   return [
     row(
       field("Keep messages for", { name: "age" }, "Such as 7D or 12h. Empty is for ever."),
-      numberField("Most bytes", "bytes"),
+      field("Most bytes", { name: "bytes" }, "Such as 10 GiB. Empty is no limit."),
     ),
     folded("Other arguments", pairsField("Arguments", "arguments")),
   ];
 }
 
 /** @param {Context} context @param {boolean} isStream */
-function addDialog(context, isStream) {
+async function addDialog(context, isStream) {
   const noun = isStream ? "stream" : "queue";
   ask({
     title: `Add a ${noun}`,
     content: [
-      row(field("Name", { name: "name", required: true }), namespaceField(context)),
+      row(await newNameField(context, "queue"), namespaceField(context)),
       isStream ? streamFields() : queueFields(),
     ],
     action: "Add",
@@ -88,7 +88,7 @@ function addDialog(context, isStream) {
         "x-max-length": values.number("length"),
         "x-message-ttl": values.number("ttl"),
         "x-max-age": values.text("age"),
-        "x-max-length-bytes": values.number("bytes"),
+        "x-max-length-bytes": values.size("bytes"),
         "x-dead-letter-routing-key": values.text("key"),
       });
       // With a key alone, dead letters go through the default exchange to the queue of that name.

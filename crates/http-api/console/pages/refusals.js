@@ -6,10 +6,17 @@ import { h } from "../lib/dom.js";
 import { list, stateChoice } from "../lib/table.js";
 import { badge, card, muted, rowButton, when, withNote } from "../lib/widgets.js";
 import { report } from "../parts/consequences.js";
+import { ACTIONS } from "../parts/grants.js";
 
 /** @param {Refusal} refusal */
 function wish({ action, kind, name, key }) {
   return [action, kind, name, key && `with the key ${key}`].filter(Boolean).join(" ");
+}
+
+/** Only what exists has an owner, and the command may be one that an owner cannot run. @param {Refusal} refusal */
+function whomToAsk({ kind, action }) {
+  const isGrantable = (kind === "queue" || kind === "exchange") && action in ACTIONS[kind];
+  return isGrantable ? "Ask its owner, or have an administrator run" : "An administrator can run";
 }
 
 /** @param {Refusal} refusal */
@@ -19,7 +26,7 @@ function remedy(refusal) {
     return isAllowed
       ? badge("allowed now", "good")
       : refusal.remedy
-        ? withNote("Its owner or an administrator can run", h("code", {}, refusal.remedy))
+        ? withNote(whomToAsk(refusal), h("code", {}, refusal.remedy))
         : refusal.rule;
   }
   const question = () =>

@@ -5,7 +5,7 @@ import { call, get, path } from "../lib/api.js";
 import { ask, confirm } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import { field } from "../lib/fields.js";
-import { counted, time } from "../lib/format.js";
+import { count, counted, time } from "../lib/format.js";
 import { list } from "../lib/table.js";
 import { badge, button, card, commaSeparated, facts, link, panel, primary } from "../lib/widgets.js";
 import { report, withDryRun } from "../parts/consequences.js";
@@ -74,8 +74,14 @@ export async function userPage(context) {
   const [route, subject] = [path`ward/users/${name}`, `user:${name}`];
   /** @type {User} */
   const user = await get(route);
-  /** @type {[Holdings, Token[]]} */
-  const [holdings, tokens] = await Promise.all([get("ward/holdings", { subject }), get("ward/tokens", { user: name })]);
+  const connectionsRoute = path`connections/username/${name}`;
+  /** @type {[Holdings, Token[], Paged<Connection> | null]} */
+  const [holdings, tokens, connections] = await Promise.all([
+    get("ward/holdings", { subject }),
+    get("ward/tokens", { user: name }),
+    can("connections:get") ? get(connectionsRoute, { page: 1, page_size: 100, columns: "name" }) : null,
+  ]);
+  const seen = connections?.items ?? [];
   return (may) => {
     const mayUpdate = may({ do: "update", subject });
     const lifetimes = lifetimesFor(may, name);
@@ -92,15 +98,22 @@ export async function userPage(context) {
       ["Old password until", user.old_password_expires && [time(user.old_password_expires), stragglers]],
       ["Logs in from", user.addresses.join(", ") || "anywhere"],
       ...limitFacts(user),
-      ["Connections", can("connections:get") && link("Show them", "connections", { filter: name })],
+      [
+        "Connections",
+        connections &&
+          (seen.length > 0
+            ? link(`${count(connections.filtered_count)} open`, "connections", { filter: name })
+            : "none that you may see"),
+      ],
     ]);
     return {
       tools: [
         passwordButton(may, me, name),
         mayUpdate && button("Set limits", () => limitsDialog(user, route)),
         can("connections:close") &&
+          mayCloseAll(context, may, user, seen) &&
           button("Close connections", () =>
-            closeDialog(`the connections of ${name}`, path`connections/username/${name}`),
+            closeDialog(`${seen.length > 0 ? "the" : "any"} connections of ${name}`, connectionsRoute),
           ),
         user.enabled
           ? mayUpdate && button("Disable", () => disableDialog(name, route, holdings))
@@ -118,6 +131,23 @@ export async function userPage(context) {
       ],
     };
   };
+}
+
+/**
+ * The broker closes all of a user's connections that the person may see or close, or none.
+ * @param {Context} context @param {May} may @param {User} user @param {Connection[]} seen
+ */
+function mayCloseAll({ me }, may, user, seen) {
+  if (seen.length > 0) {
+    return seen.map(({ name }) => may({ do: "close-connection", name })).every(Boolean);
+  }
+  const names = [user.name, ...user.groups.map((group) => `group:${group}`)];
+  /** @param {string} right @param {string} namespace */
+  const holds = (right, namespace) => names.map((name) => may({ do: "scope", right, namespace, name })).some(Boolean);
+  // Where the person may close and not see, there may be some all the same.
+  return ["*", ...me.namespaces]
+    .map((each) => holds("connections:close", each) && !holds("connections:get", each))
+    .some(Boolean);
 }
 
 /** @param {User} user @param {string} route */

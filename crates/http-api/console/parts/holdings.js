@@ -3,7 +3,7 @@
 import { address } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { confirm } from "../lib/dialog.js";
-import { subjectField } from "../lib/fields.js";
+import { field, subjectField } from "../lib/fields.js";
 import { count, counted } from "../lib/format.js";
 import { list } from "../lib/table.js";
 import { button, muted, panel, resourceLink } from "../lib/widgets.js";
@@ -66,6 +66,19 @@ export function holdingsPanels({ state, me, can }, may, holdings, subject) {
   ];
 }
 
+/** The field for the name of a new queue or exchange, which says what names the person's scopes cover. @param {Context} context @param {Kind} kind */
+export async function newNameField({ can, me }, kind) {
+  /** @type {Holdings | null} */
+  const holdings = can("admin") ? null : await get("ward/holdings", { unlisted: true }).catch(() => null);
+  const scopes = (holdings?.scopes ?? []).filter(
+    ({ effect, scope, on }) =>
+      effect === "allow" && [`${kind}s:create`, `${kind}s:*`].includes(scope) && !on?.startsWith("amq."),
+  );
+  const names = scopes.map(({ on, namespace }) => `${on ?? "*"}${me.namespaces.length > 1 ? ` in ${namespace}` : ""}`);
+  const help = scopes.some(({ on }) => on) ? `Your names: ${[...new Set(names)].join(", ")}` : undefined;
+  return field("Name", { name: "name", required: true }, help);
+}
+
 /** What the end of a user's connections does to queues. @param {Holdings} holdings */
 export function temporaryLoss({ temporary_count: queues }) {
   const own = queues > 0 ? ` They own ${counted(queues, "such queue")}.` : "";
@@ -81,7 +94,7 @@ export function deleteDialog(kind, name, route, holdings) {
   );
   confirm({
     title: `Delete ${name}?`,
-    text: `The ${kind}'s scopes and grants are lost for good. ${kind === "user" ? temporaryLoss(holdings) : ""}`,
+    text: `The ${kind}'s scopes and grants are lost for good. Its live bindings and other routes go on working, and pass to the heir. ${kind === "user" ? temporaryLoss(holdings) : ""}`,
     content: [
       listing("The heir gets:", holdings.bequest, holdings.bequest_count - holdings.bequest.length),
       subjectField("Hand what it owns to", "heir", "group:admins"),

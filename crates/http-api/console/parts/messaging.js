@@ -86,6 +86,7 @@ function moveDialog(queue, ready, back) {
       let moved = 0;
       /** @type {{ moved: number, stayed: number, remaining: number, reason: string | null } | undefined} */
       let step;
+      progress("Moving messages.");
       do {
         /** @type {Table} */
         const request = { ...target, count: most && most - moved, among: step && step.stayed + step.remaining };

@@ -2,9 +2,10 @@
 
 import { get, wouldAllow } from "../lib/api.js";
 import { described, features, pairs } from "../lib/format.js";
-import { card, facts, muted } from "../lib/widgets.js";
+import { button, card, facts, muted } from "../lib/widgets.js";
 import { accessPanels, getHolders, shareButton } from "./access.js";
 import { ACTIONS } from "./grants.js";
+import { bindDialog } from "./routes.js";
 
 /** @param {Kind} kind @param {State} state @returns {Resource} */
 export function named(kind, { namespace = "/", name = "" }) {
@@ -25,7 +26,8 @@ export async function resourcePage(context, resource, blindTools, page) {
         held.length > 0
           ? `You may ${held.join(", ")} here. Its counts and settings take get, which its owner can give you.`
           : `There is no such ${resource.kind}, or you may not see it.`;
-      return { tools: [blindTools(may), shareButton(may, resource)], content: card(muted(text)) };
+      const bind = held.includes("bind") && button("Add binding", () => bindDialog(resource));
+      return { tools: [blindTools(may), bind, shareButton(may, resource)], content: card(muted(text)) };
     };
   }
   /** @type {Shared} */
