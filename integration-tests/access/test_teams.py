@@ -200,3 +200,10 @@ def test_whoever_may_update_a_team_can_watch_those_they_add(site):
     site.channel("bob").queue_declare("ship.q")
     assert code_of(lambda: site.channel("outsider").basic_get("ship.q")) == 403
     assert "outsider: consume queue ship.q" in site.run("refusals", user="alice")
+
+
+def test_a_policys_pattern_does_not_spell_out_another_teams_names(site):
+    site.channel("bob").queue_declare("ship.in")
+    path, token = "/api/policies/%2f/pay.probe", site.tokens["alice"]
+    site.call("PUT", path, {"pattern": "^ship[.]i", "definition": {"max-length": 1}}, token=token)
+    assert (site.call("GET", path, token=token)["suspended_on"], site.call("GET", path)["suspended_on"]) == (0, 1)

@@ -49,6 +49,12 @@ def test_draining_finds_a_message_out_of_place(broker):
     assert failed.returncode == 1 and "message 2 came after 0" in failed.stderr
 
 
+def test_a_drain_without_a_fill_leaves_nothing_and_a_namespace_is_not_ignored(broker):
+    assert "perf fill` first" in broker.cli("perf", "drain", check=False).stderr
+    assert broker.json("queue", "list") == []
+    assert "end of --url" in broker.cli("perf", "-n", "other", "latency", check=False).stderr
+
+
 def test_refusals_are_reported_without_the_password(broker):
     for url, status in (broker.url("load", "not-it-at-all"), 1), ("http://load:not-it-at-all@127.0.0.1", 2):
         failed = broker.cli("perf", "latency", "--url", url, check=False)

@@ -98,7 +98,7 @@ impl Deletions {
     pub(crate) fn concern(&self, broker: &Broker) -> bool {
         let has_routes = |(user, namespace): &(SubjectId, String)| {
             let of_routes = broker.routes(namespace).into_iter().flat_map(|route| route.authors);
-            let of_policies = broker.policies(namespace).into_iter().flat_map(|policy| policy.authors);
+            let of_policies = broker.policies(namespace, None).into_iter().flat_map(|policy| policy.authors);
             let of_parameters = broker.parameters(namespace).into_iter().flat_map(|parameter| parameter.authors);
             of_routes.chain(of_policies).chain(of_parameters).any(|author| author.subject() == Some(user))
         };

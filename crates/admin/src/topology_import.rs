@@ -157,7 +157,7 @@ impl Topology {
             let key = json!([source, destination_type, destination, routing_key, arguments]).to_string();
             count("bindings", bound.insert(key));
         }
-        let policies = broker.policies(namespace);
+        let policies = broker.policies(namespace, None);
         self.policies
             .iter()
             .for_each(|entry| count("policies", policies.iter().all(|old| old.spec.name != entry.name)));

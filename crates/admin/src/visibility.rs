@@ -107,7 +107,7 @@ impl<'a> Visibility<'a> {
     }
 
     pub fn policies(self, namespace: &str) -> impl Iterator<Item = PolicyInfo> {
-        let all = self.admin.broker().policies(namespace).into_iter();
+        let all = self.admin.broker().policies(namespace, Some(self.who)).into_iter();
         all.filter(move |policy| self.allows(Kind::Policies, namespace, &policy.spec.name))
     }
 

@@ -107,7 +107,7 @@ impl ConnectionRef {
     pub fn name(&self) -> String {
         match self.0.handshake.peer.address() {
             Some(address) => format!("{address} -> {}", self.0.id),
-            None => format!("unknown -> {}", self.0.id),
+            None => format!("local -> {}", self.0.id),
         }
     }
 

@@ -201,6 +201,10 @@ impl Run<'_> {
     fn drain(&mut self, backlog: &Backlog) -> Result<Figures, Error> {
         let (mut client, count) = (self.connect()?, backlog.count);
         let held = client.declare(BACKLOG_QUEUE, backlog.queue_type())?;
+        if held == 0 && count > 0 {
+            self.queues.push(BACKLOG_QUEUE.into());
+            return Err(Error::Usage(format!("the queue {BACKLOG_QUEUE} is empty; run `wardmq perf fill` first")));
+        }
         if u64::from(held) != count.min(u32::MAX.into()) {
             return Err(Error::Check(format!("the queue {BACKLOG_QUEUE} holds {held} messages, not {count}")));
         }

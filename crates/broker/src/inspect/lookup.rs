@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wardmq_access::{Access, Actor, Kind, Resource, SubjectId, Target};
+use wardmq_access::{Access, Actor, Kind, Resource, SubjectId, Target, op};
 
 use crate::binding::Binding;
 use crate::broker::Broker;
@@ -150,14 +150,20 @@ impl Broker {
         Some((policy.spec.clone(), policy.authors().iter().cloned().collect()))
     }
 
-    /// A namespace's policies, the highest priority first.
-    pub fn policies(&self, namespace: &str) -> Vec<PolicyInfo> {
+    /// A namespace's policies, the highest priority first. Suspensions are counted only on what `viewer` may see, or a
+    /// policy's pattern could be used to spell out other teams' names.
+    pub fn policies(&self, namespace: &str, viewer: Option<&Actor>) -> Vec<PolicyInfo> {
         let Some(namespace) = self.services.namespace(namespace) else { return Vec::new() };
         let policies = namespace.read().policies().to_vec();
         if policies.is_empty() {
             return Vec::new();
         }
-        let resources: Vec<_> = namespace.read().resources().collect();
+        let mut resources: Vec<_> = viewer.map(|_| namespace.read().resources().collect()).unwrap_or_default();
+        let may_see = |who: &Actor, it: &QueueOrExchange| match it {
+            QueueOrExchange::Queue(queue) => self.services.access.check_quietly::<op::Get, _>(who, queue).is_ok(),
+            QueueOrExchange::Exchange(it) => self.services.access.check_quietly::<op::Get, _>(who, it).is_ok(),
+        };
+        resources.retain(|resource| viewer.is_some_and(|who| may_see(who, resource)));
         (1..).zip(&policies).map(|(next, it)| it.info(&policies[next..], &self.services.access, &resources)).collect()
     }
 }

@@ -15,6 +15,9 @@ pub(crate) struct Perf {
 
 impl Perf {
     pub(super) fn run(self, cli: &Context) -> anyhow::Result<()> {
+        if cli.chosen_namespace().is_some() {
+            return Err(Usage::new("the namespace is the end of --url; leave out --namespace").into());
+        }
         let progress = |line: &str| {
             if !cli.out.json {
                 output::note(line);
