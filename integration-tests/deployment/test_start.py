@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness.cluster import Cluster
+from harness.web import basic, send
 
 START = '[start]\nadmin_password_file = "first"\napply_file = "apply.toml"\n'
 APPLY = '[users.billing]\ngroups = ["apps"]\npassword_file = "billing"\n[[queues]]\nname = "orders"\n'
@@ -70,6 +71,30 @@ def test_a_restart_undoes_no_revocation_and_a_changed_file_or_secret_is_applied(
     assert start_records(broker).count("start.apply") == 3
 
 
+def test_an_import_does_not_have_the_file_applied_again(make_wardmq):
+    broker = give(make_wardmq(START)).start()
+    broker.cli("user", "delete", "billing", "--yes")
+    url, admin = f"{broker.http_url}/api/definitions", basic("admin", "first-secret")
+    assert "wardmq_start_file" not in str(send("GET", url, None, admin).json())
+    of_another = {"global_parameters": [{"name": "wardmq_start_file", "value": {}}]}
+    assert send("POST", url, of_another, admin).status < 300
+    assert users(broker.restart()) == {"admin"}
+
+
+def test_a_repair_does_not_have_the_file_applied_again(make_wardmq):
+    broker = give(make_wardmq(START)).start()
+    broker.cli("user", "delete", "billing", "--yes")
+    broker.cli("queue", "create", "later")
+    broker.kill()
+    [wal] = broker.data_dir.rglob("*.wal")
+    assert b"wardmq_start_file" in wal.read_bytes()
+    wal.write_bytes(wal.read_bytes().replace(b"wardmq_start_file", b"wardmq_start_fill"))
+    assert broker.json("repair", "--yes")["lost_changes"]
+    assert users(broker.start()) == users(broker.restart()) == {"admin"}
+    assert "after a repair" in broker.log()
+    assert users(give(broker, apply="[users.other]").restart()) == {"admin", "other"}
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
@@ -113,6 +138,10 @@ def test_a_failover_brings_back_no_older_file_and_outlasts_a_refused_one(cluster
     assert logs_in(lead("n3"), "billing", "rotated-secret")
     give(cluster["n1"], apply=IMPOSSIBLE).restart()
     assert users(lead("n1")) == {"admin", "billing"} and "serves without its file" in cluster["n1"].log()
+    assert "without its [start] file" in cluster["n2"].cli("status").stdout
+    assert "nowhere" in cluster["n2"].json("status")["start_fault"]
+    assert cluster["n2"].json("status", user="billing", password="rotated-secret")["start_fault"] is None
+    assert lead("n2").json("status")["start_fault"] is None
 
 
 MEMBER = {

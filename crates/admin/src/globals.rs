@@ -12,6 +12,9 @@ use crate::error::{Error, Problem, Result};
 use crate::record::unrecorded;
 use crate::service::{Admin, refuse_dot_names};
 
+/// It says which `[start]` file this broker applied last. With any other value, a start applies the file again.
+pub const START_RECEIPT: &str = "wardmq_start_file";
+
 const TARGET: &str = "global-parameter";
 
 impl Admin {

@@ -79,6 +79,7 @@ pub use error::{Error, Problem, Result};
 pub use explain::{Answer, HolderView, Question, Whoami};
 pub use flow::FlowView;
 pub use foremost::Foremost;
+pub use globals::START_RECEIPT;
 pub use groups::GroupView;
 pub use health::{Finding, FlowState};
 pub use history::HistoryView;

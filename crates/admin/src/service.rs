@@ -34,6 +34,7 @@ pub(crate) struct Parts {
     pub(crate) host: OnceLock<Arc<dyn Host>>,
     pub(crate) seat: OnceLock<Seat>,
     pub(crate) listeners: OnceLock<Vec<(&'static str, SocketAddr)>>,
+    pub(crate) start_fault: OnceLock<String>,
     pub(crate) started: Instant,
     /// Held from a change's first check until it is recorded.
     pub(crate) turn: Arc<Mutex<Phase>>,
@@ -70,6 +71,11 @@ impl Admin {
     /// Says, once, where the broker listens. The protocols are `amqp`, `amqp/ssl`, `http` and `https`.
     pub fn set_listeners(&self, listeners: Vec<(&'static str, SocketAddr)>) {
         _ = self.0.listeners.set(listeners);
+    }
+
+    /// Says why the broker serves without its `[start]` file.
+    pub fn set_start_fault(&self, reason: String) {
+        _ = self.0.start_fault.set(reason);
     }
 
     /// Empty unless a broker is serving.

@@ -28,6 +28,8 @@ pub struct Situation {
     suspended_routes: usize,
     /// The shovels and federation links that move nothing, of those that the caller may see.
     links_down: usize,
+    /// Why a cluster serves without its `[start]` file. Only administrators are told.
+    start_fault: Option<String>,
 }
 
 impl Admin {
@@ -52,6 +54,7 @@ impl Admin {
             held_back: self.usage(who).into_iter().filter(|usage| !usage.held_back_for.is_empty()).collect(),
             suspended_routes: suspended.filter_map(|route| self.show_route(who, route)).count(),
             links_down: links.iter().filter(|link| link.status.state.reason().is_some()).count(),
+            start_fault: self.0.start_fault.get().filter(|_| quiet.is_admin(who)).cloned(),
             namespaces,
         })
     }

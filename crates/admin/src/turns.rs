@@ -32,6 +32,7 @@ impl Admin {
             host: OnceLock::new(),
             seat: OnceLock::new(),
             listeners: OnceLock::new(),
+            start_fault: OnceLock::new(),
             started: Instant::now(),
             turn: Arc::new(Mutex::new(Phase::Open)),
         }));

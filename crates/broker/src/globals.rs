@@ -74,3 +74,10 @@ impl Globals {
         Ok((old.is_some(), txn.commit()))
     }
 }
+
+/// Sets a global parameter, whose `value` is JSON, in a store that no broker has open.
+pub fn put_global_parameter(store: &Store, name: &str, value: &str) {
+    let (entry, mut txn) = (global_entry(name, value), store.begin());
+    txn.put(&entry.key, &entry.value);
+    txn.commit();
+}

@@ -85,7 +85,7 @@ pub use declaration::{BindingSpec, Declaration, QueueOptions};
 pub use edit::DeleteIf;
 pub use error::{AclError, Error};
 pub use exchange::ExchangeOptions;
-pub use globals::CLUSTER_NAME;
+pub use globals::{CLUSTER_NAME, put_global_parameter};
 pub use history::Sample;
 pub use inspect::{Alarms, ConsumerInfo, ExchangeInfo, Federated, QueueInfo, ReaderInfo, Totals};
 pub use json_table::table_from_json;

@@ -9,8 +9,13 @@ use crate::report::Report;
 
 const OPERATOR_POLICY: &str = "operator_policy";
 /// Each broker sets these for itself. Federation takes two brokers of one name for a loop.
-pub(crate) const OWN_GLOBALS: [&str; 4] =
-    [CLUSTER_NAME, "cluster_tags", "internal_cluster_id", "imported_definition_hash_value"];
+pub(crate) const OWN_GLOBALS: [&str; 5] = [
+    CLUSTER_NAME,
+    wardmq_admin::START_RECEIPT,
+    "cluster_tags",
+    "internal_cluster_id",
+    "imported_definition_hash_value",
+];
 
 /// Adds it to a namespace's topology, or reports why not.
 pub(crate) fn carry_parameter(

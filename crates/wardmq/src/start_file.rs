@@ -9,16 +9,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use wardmq_access::Actor;
-use wardmq_admin::{ApplyOptions, Secrets};
+use wardmq_admin::{ApplyOptions, START_RECEIPT, Secrets};
 use wardmq_audit::Event;
+use wardmq_message_store::Store;
 use zeroize::Zeroizing;
 
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::user_files::{MAX_MANIFEST_BYTES, read_file, read_secrets};
 
-/// The global parameter that holds the [`Receipt`]. It is replicated and backed up with what the file made.
-const RECEIPT: &str = "wardmq_start_file";
+/// In place of the [`Receipt`], after a repair that may have lost it.
+const IN_DOUBT: &str = "repaired";
 
 pub(crate) struct StartFile {
     path: PathBuf,
@@ -27,7 +28,7 @@ pub(crate) struct StartFile {
     read_ms: u64,
 }
 
-/// What is remembered of the file that was applied last.
+/// What is remembered of the file that was applied last. As a global parameter it is replicated and backed up.
 #[derive(Serialize, Deserialize)]
 struct Receipt {
     salt: String,
@@ -48,7 +49,12 @@ impl StartFile {
 
     pub(crate) async fn apply(&self, engine: &Engine, is_member: bool) -> anyhow::Result<()> {
         let (root, file) = (Actor::root(), &self.path);
-        let last = engine.admin.global_parameters(&root).remove(RECEIPT);
+        let last = engine.admin.global_parameters(&root).remove(START_RECEIPT);
+        if last.as_ref().is_some_and(|last| last == IN_DOUBT) {
+            let advice = "check it, and run `wardmq apply`";
+            tracing::warn!(?file, "after a repair the file could undo a revocation, so it is not applied; {advice}");
+            return self.remember(engine).await;
+        }
         if let Some(last) = last.and_then(|last| serde_json::from_value::<Receipt>(last).ok()) {
             if self.fingerprint(&last.salt).await? == last.fingerprint {
                 tracing::info!(?file, "the file has been applied before, and has not changed");
@@ -75,12 +81,17 @@ impl StartFile {
         applied.notes().iter().for_each(|note| tracing::warn!(?file, note, "the file may have a mistake"));
         engine.audit.commit(event("start.apply", json!({ "changes": changes }))).await?;
         // Last, so that a crash before it has the file applied again.
+        self.remember(engine).await?;
+        tracing::info!(?file, changes, "applied the file");
+        Ok(())
+    }
+
+    async fn remember(&self, engine: &Engine) -> anyhow::Result<()> {
         let mut salt = [0; 16];
         getrandom::fill(&mut salt).map_err(|error| anyhow!("cannot draw a salt: {error}"))?;
         let salt = hex::encode(salt);
         let receipt = Receipt { fingerprint: self.fingerprint(&salt).await?, salt, read_ms: self.read_ms };
-        engine.admin.set_global_parameter(&root, RECEIPT, Some(&json!(receipt))).await?;
-        tracing::info!(?file, changes, "applied the file");
+        engine.admin.set_global_parameter(&Actor::root(), START_RECEIPT, Some(&json!(receipt))).await?;
         Ok(())
     }
 
@@ -96,6 +107,11 @@ impl StartFile {
         };
         tokio::task::spawn_blocking(hash).await?.map_err(|error| anyhow!("cannot hash the file: {error}"))
     }
+}
+
+/// Has the next start take the file as applied.
+pub(crate) fn doubt_receipt(store: &Store) {
+    wardmq_broker::put_global_parameter(store, START_RECEIPT, &json!(IN_DOUBT).to_string());
 }
 
 fn with_hint(error: wardmq_admin::Error) -> anyhow::Error {

@@ -99,7 +99,10 @@ impl Terms<'_> {
             match file.apply(engine, true).await {
                 Ok(()) => self.start_file = None,
                 // Every member has that file, so giving up would leave the cluster without a leader.
-                Err(error) => tracing::error!("the cluster serves without its file: {error:#}"),
+                Err(error) => {
+                    tracing::error!("the cluster serves without its file: {error:#}");
+                    engine.admin.set_start_fault(format!("{error:#}"));
+                }
             }
         }
         let (mut timers, broker) = (JoinSet::new(), engine.broker.clone());

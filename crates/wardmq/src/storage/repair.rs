@@ -19,7 +19,7 @@ use crate::config::Config;
 use crate::data_dir::{AUDIT, DAMAGED, DataDir, MESSAGES};
 use crate::files::sync_folder;
 use crate::registry::Registry;
-use crate::user_backend;
+use crate::{start_file, user_backend};
 
 /// Repairs the message store, if it is damaged and `agree` accepts what would be lost.
 pub(crate) async fn repair(
@@ -56,6 +56,9 @@ pub(crate) async fn repair(
             .and_then(|mut users| Ok(Snapshot::of(&mut *users)?.directory()?));
         findings.withheld = with_store(&folder, config, |store, Recovered { catalog, .. }| {
             findings.mended.extend(withheld::drop_intents(store, &catalog));
+            if config.start.apply_file.is_some() {
+                start_file::doubt_receipt(store);
+            }
             withheld::withhold(store, &catalog, users.as_ref().ok(), &aside)
         })?;
         findings.lost_changes = true;

@@ -61,6 +61,7 @@ impl Status {
         status["held_back"] = rows(&usage).iter().filter(|each| each["held_back_for"] != json!([])).cloned().collect();
         let links = [cli.get(Route::api("shovels")).await?, cli.get(Route::api("federation-links")).await?];
         status["links_down"] = links.iter().flat_map(rows).filter(|link| !link["reason"].is_null()).cloned().collect();
+        status["start_fault"] = cli.get(Route::ward("situation")).await?["start_fault"].take();
         cli.out.show(&status, |page| {
             let (name, node) = (cell(&status["node"]), &status["nodes"][0]);
             match node["uptime"].as_u64().map(|millis| humantime::format_duration(Duration::from_secs(millis / 1000))) {
@@ -71,6 +72,9 @@ impl Status {
             }
             if let Some(bytes) = node["mem_used"].as_u64() {
                 page.line(format_args!("It uses {} MiB of memory.", bytes >> 20));
+            }
+            if !status["start_fault"].is_null() {
+                page.line(format_args!("It serves without its [start] file: {}", cell(&status["start_fault"])));
             }
             page.line("");
             page.fields(&status, TOTALS);
