@@ -20,11 +20,10 @@ impl Judge<'_> {
         let narrowing = self.who.narrowing().map(|scopes| scopes.iter().filter(is_about));
         let denies: Vec<_> = held().chain(narrowing.clone().into_iter().flatten()).filter(|it| it.is_deny()).collect();
         let is_left = |scope: &Scope| !scope.is_deny() && !denies.iter().any(|deny| self.includes(deny, scope));
+        // Each `is_left` looks at all denies, so it is asked once for each part of the narrowing, and otherwise last.
+        let narrowing: Option<Vec<_>> = narrowing.map(|only| only.filter(|only| is_left(only)).collect());
         let is_usable = |scope: &Scope| {
-            is_left(scope)
-                && narrowing
-                    .clone()
-                    .is_none_or(|mut only| only.any(|only| is_left(only) && self.may_clash(only, scope)))
+            narrowing.as_ref().is_none_or(|only| only.iter().any(|only| self.may_clash(only, scope))) && is_left(scope)
         };
         held().chain(self.who.is_root().then_some(wanted)).any(is_usable)
     }

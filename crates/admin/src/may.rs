@@ -1,7 +1,8 @@
 //! What the caller would be allowed, asked before they try. Each answer comes from the decision that judges the
 //! operation itself, and leaves no record.
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, RefCell};
+use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
@@ -131,7 +132,8 @@ impl Admin {
             )));
         }
         let (quiet, resources) = (self.quiet_access(), LazyCell::new(|| self.all_resources()));
-        let asking = Asking { admin: self, who, authority: quiet.authority(who), quiet: &quiet };
+        let (authority, scopes) = (quiet.authority(who), RefCell::default());
+        let asking = Asking { admin: self, who, authority, quiet: &quiet, scopes };
         Ok(proposals.iter().map(|proposal| asking.decide(proposal, &resources).unwrap_or(false)).collect())
     }
 
@@ -146,6 +148,8 @@ struct Asking<'a> {
     who: &'a Actor,
     quiet: &'a Access,
     authority: Authority<'a>,
+    /// Those of each holder that was asked about, by their text. One may have hundreds of thousands.
+    scopes: RefCell<HashMap<SubjectId, HashMap<String, Scope>>>,
 }
 
 impl Asking<'_> {
@@ -154,7 +158,7 @@ impl Asking<'_> {
         proposal: &Proposal,
         resources: &LazyCell<Vec<ResourceRef>, impl FnOnce() -> Vec<ResourceRef>>,
     ) -> Result<bool> {
-        let Self { admin, who, quiet, authority } = self;
+        let Self { admin, who, quiet, authority, scopes } = self;
         let directory = admin.user_store().directory();
         Ok(match proposal {
             Proposal::Use { kind, namespace, name, action } => {
@@ -194,8 +198,10 @@ impl Asking<'_> {
             }
             Proposal::RemoveScope { subject, scope } => {
                 let (holder, id) = (subject.parse()?, directory.subject(subject)?);
-                let is_removable = |held: &Scope| authority.may_remove_scope(&holder, held).is_ok();
-                directory.scopes(&id).iter().find(|held| held.to_string() == *scope).is_some_and(is_removable)
+                let by_text = |id: &_| directory.scopes(id).iter().map(|it| (it.to_string(), it.clone())).collect();
+                let mut scopes = scopes.borrow_mut();
+                let held = scopes.entry(id).or_insert_with_key(by_text).get(scope);
+                held.is_some_and(|held| authority.may_remove_scope(&holder, held).is_ok())
             }
             Proposal::Unreserve { namespace, pattern } => directory.reservations().any(|it| {
                 it.namespace == *namespace
