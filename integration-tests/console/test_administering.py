@@ -123,7 +123,8 @@ def test_tokens(broker, visit):
     page = visit("bob", "tokens")
     press(page, "Create token")
     expect(page.get_by_label("For user")).to_have_count(0)
-    answer(page, "Create", {"Name": "packer", "Narrowed to": "queues:publish, queues:get on bobs"})
+    own = {"Current password": broker.password("bob")}
+    answer(page, "Create", own | {"Name": "packer", "Narrowed to": "queues:publish, queues:get on bobs"})
     token = page.get_by_label("Token", exact=True).input_value()
     assert broker.json("whoami", token=token)["only"] == ["queues:publish in *", "queues:get in * on bobs"]
     expect(page.get_by_role("dialog")).not_to_contain_text("allows nothing")
@@ -135,7 +136,7 @@ def test_tokens(broker, visit):
     change(page, "Revoke", {}, "Revoked packer.")
 
     press(page, "Create token")
-    answer(page, "Create", {"Narrowed to": "users:update"})
+    answer(page, "Create", own | {"Narrowed to": "users:update"})
     expect(page.get_by_role("dialog")).to_contain_text("This token allows nothing")
     expect(row(page, "Tokens", "brief")).to_contain_text("expired")
 

@@ -1,13 +1,17 @@
 """Sessions and the console's files, as HTTP sees them."""
 
 import http.client
+import itertools
+import json
 import re
 
 import pytest
-from admin_support import audit_records, request
+from admin_support import audit_records, can_log_in, request
 
 from harness import ROOT
-from harness.web import basic
+from harness.web import basic, send
+
+NUMBERS = itertools.count()
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +63,49 @@ def test_another_site_can_neither_begin_nor_use_one(broker):
     assert (
         request(broker, "POST", "tokens", {"user": "alice"}, headers=session(broker, "alice") | foreign).status == 403
     )
+
+
+TOKEN = f"wmq_{'a' * 12}_{'b' * 48}"
+HASH = "kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR"
+
+
+def own_file(key, secret):
+    return {"toml": f'[users.NAME]\ngroups = ["admins"]\n{key} = "f"', "secrets": {"f": secret}}
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        ("PUT ward/users/NAME/password", {"password": "a new one"}),
+        ("POST ward/tokens", {"user": "NAME"}),
+        ("PUT users/NAME", {"password": "a new one", "tags": "administrator"}),
+        ("PUT users/NAME", {"password_hash": HASH, "tags": "administrator"}),
+        ("POST definitions", {"users": [{"name": "NAME", "password_hash": HASH, "tags": "administrator"}]}),
+        ("POST ward/apply", own_file("password_file", "a new one")),
+        ("POST ward/apply", own_file("token_file", TOKEN)),
+    ],
+)
+def test_a_session_alone_gives_its_user_no_new_credential(broker, route, body):
+    name = f"keeper{next(NUMBERS)}"
+    broker.add_user(name, "admins")
+    (method, path), body = route.replace("NAME", name).split(), json.loads(json.dumps(body).replace("NAME", name))
+    url = f"{broker.http_url}/api/{path}"
+    answer = send(method, url, body, session(broker, name))
+    assert answer.status == (403 if path.startswith("ward/") else 401)
+    assert "current password" in answer.json()["reason"]
+    assert can_log_in(broker, name, broker.password(name)) and not broker.json("token", "list", name)
+    assert send(method, url, body, basic(name, broker.password(name))).status < 300
+
+
+def test_a_session_makes_its_own_token_with_the_password_and_another_users_without(broker):
+    broker.add_user("maker", "admins")
+    headers = session(broker, "maker")
+
+    def create(user, **more):
+        return request(broker, "POST", "tokens", {"user": user, **more}, headers=headers).status
+
+    assert create("maker", current_password="a guess") == 403
+    assert create("maker", current_password=broker.password("maker")) == create("alice") == 201
 
 
 def test_a_wrong_password_is_audited_and_brings_no_browser_prompt(broker):

@@ -68,6 +68,7 @@ pub(crate) struct Login {
     pub stored_credentials: Vec<String>,
     pub expires: Option<SystemTime>,
     pub groups: Vec<u64>,
+    pub is_session: bool,
 }
 
 impl Parts {
@@ -135,6 +136,7 @@ impl Actor {
             stored_credentials: identity.stored_credentials().into(),
             expires: identity.expires(),
             groups: identity.groups().iter().filter_map(group_id).collect(),
+            is_session: false,
         };
         let mut parts = Parts { login: Some(login), ..Parts::new(who, identity.name()) };
         if let Some(id) = identity.stored_id() {
@@ -158,6 +160,20 @@ impl Actor {
     #[must_use]
     pub fn with_address(self, address: Option<SocketAddr>) -> Self {
         Parts { address, ..Arc::unwrap_or_clone(self.0) }.into_actor()
+    }
+
+    /// The same actor, for a request that came with a session and with no secret of its user's.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn in_session(self) -> Self {
+        let parts = Arc::unwrap_or_clone(self.0);
+        Parts { login: parts.login.map(|login| Login { is_session: true, ..login }), ..parts }.into_actor()
+    }
+
+    /// Whether it is [in a session](Self::in_session).
+    #[doc(hidden)]
+    pub fn is_in_session(&self) -> bool {
+        self.0.login.as_ref().is_some_and(|login| login.is_session)
     }
 
     /// The same actor, limited to what the `proxy` scopes of `proxy` cover.

@@ -74,6 +74,37 @@ impl Admin {
         Ok(users.iter().flat_map(|user| user.tokens.iter().map(|token| self.token_view(user.name(), token))).collect())
     }
 
+    /// Notes on the parts of a new token's narrowing that match none of its user's rights.
+    pub fn idle_scopes(&self, user: &str, only: &[Scope]) -> Vec<String> {
+        let (access, directory) = (self.access(), self.user_store().directory());
+        let (policy, Ok(id)) = (directory.policy(), directory.user(user).map(User::subject)) else { return Vec::new() };
+        let them = Actor::of(policy, id.clone());
+        let (holders, shared) = (them.holders(policy), access.rights(&them, &self.all_resources()).resources);
+        // What they create, or what is granted under a pattern, can come to have any name.
+        let may_gain = |kind: Kind| {
+            !kind.grantable().is_empty()
+                && (access.holds_somewhere(&them, kind, Action::Create)
+                    || directory.reservations().any(|it| holders.contains(&it.owner))
+                    || directory.pattern_grants().any(|it| holders.contains(&it.subject)))
+        };
+        let is_of_use = |scope: &Scope| {
+            let (kind, narrowed) = (scope.kind(), Actor::of_token(policy, id.clone(), Some(vec![scope.clone()]), &[]));
+            let covers = |held: &HeldResource| {
+                (held.kind, scope.actions().intersection(held.actions).is_empty()) == (kind, false)
+                    && [ALL_NAMESPACES, &held.namespace].contains(&scope.namespace())
+                    && scope.names().is_none_or(|names| names.matches(&held.name, user, &held.namespace) == Ok(true))
+            };
+            (scope.namespace() == ALL_NAMESPACES || policy.namespace(scope.namespace()).is_some())
+                && (scope.actions().iter().any(|action| access.holds_somewhere(&narrowed, kind, action))
+                    || may_gain(kind)
+                    || shared.iter().any(covers))
+        };
+        let (useful, idle): (Vec<_>, Vec<_>) = only.iter().filter(|it| !it.is_deny()).partition(|it| is_of_use(it));
+        let notes = idle.iter().map(|scope| format!("`{scope}` matches none of the rights that {user} has now"));
+        let nothing = useful.is_empty().then(|| "this token allows nothing, since narrowing never adds a right".into());
+        nothing.into_iter().chain(notes).collect()
+    }
+
     /// Whoever logs in with it.
     pub(crate) fn holder_of(&self, user: SubjectId, token: &Token) -> Actor {
         let parse =
@@ -107,6 +138,7 @@ impl Change<'_> {
         token.expires = lifetime.map(end_of).transpose()?;
         token.only = only.map(|scopes| scopes.iter().map(Scope::to_string).collect());
         let rule = self.authority.may_create_token(user, only, token.expires, self.resources())?;
+        users::refuse_own_credential_in_session(self.who, user)?;
         token.via = via.map(|proxy| self.proxy_id(proxy)).transpose()?;
         token.made_by = self.admin.access().makers_of_new_token(self.who, user);
 
@@ -117,36 +149,6 @@ impl Change<'_> {
         });
         self.note_on("token.create", &SubjectName::user(user), rule, details);
         Ok((view, text))
-    }
-
-    /// Notes on the parts of a new token's narrowing that match none of its user's rights.
-    pub fn idle_scopes(&self, user: &str, only: &[Scope]) -> Result<Vec<String>> {
-        let (access, policy, id) = (self.admin.access(), self.draft.policy(), self.draft.user(user)?.subject());
-        let them = Actor::of(policy, id.clone());
-        let (holders, shared) = (them.holders(policy), access.rights(&them, self.resources()).resources);
-        // What they create, or what is granted under a pattern, can come to have any name.
-        let may_gain = |kind: Kind| {
-            !kind.grantable().is_empty()
-                && (access.holds_somewhere(&them, kind, Action::Create)
-                    || self.draft.reservations().any(|it| holders.contains(&it.owner))
-                    || self.draft.pattern_grants().any(|it| holders.contains(&it.subject)))
-        };
-        let is_of_use = |scope: &Scope| {
-            let (kind, narrowed) = (scope.kind(), Actor::of_token(policy, id.clone(), Some(vec![scope.clone()]), &[]));
-            let covers = |held: &HeldResource| {
-                (held.kind, scope.actions().intersection(held.actions).is_empty()) == (kind, false)
-                    && [ALL_NAMESPACES, &held.namespace].contains(&scope.namespace())
-                    && scope.names().is_none_or(|names| names.matches(&held.name, user, &held.namespace) == Ok(true))
-            };
-            (scope.namespace() == ALL_NAMESPACES || policy.namespace(scope.namespace()).is_some())
-                && (scope.actions().iter().any(|action| access.holds_somewhere(&narrowed, kind, action))
-                    || may_gain(kind)
-                    || shared.iter().any(covers))
-        };
-        let (useful, idle): (Vec<_>, Vec<_>) = only.iter().filter(|it| !it.is_deny()).partition(|it| is_of_use(it));
-        let notes = idle.iter().map(|scope| format!("`{scope}` matches none of the rights that {user} has now"));
-        let nothing = useful.is_empty().then(|| "this token allows nothing, since narrowing never adds a right".into());
-        Ok(nothing.into_iter().chain(notes).collect())
     }
 
     /// Makes it the user's token from a file. The one before it ends, at once or after `keep_old`. Returns whether it is new.
@@ -167,6 +169,7 @@ impl Change<'_> {
             }
             None => {}
         }
+        users::refuse_own_credential_in_session(self.who, user)?;
         token.note = FROM_FILE.into();
         let (view, until) = (self.admin.token_view(user, &token), keep_old.map(end_of).transpose()?);
         let replaced = self.draft.update_user(user, |user| {

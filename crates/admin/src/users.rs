@@ -12,7 +12,7 @@ use wardmq_user_store::{Directory, Password, User};
 
 use crate::change::Change;
 use crate::connections::Connection;
-use crate::error::Result;
+use crate::error::{Error, Problem, Result};
 use crate::quotas::QuotaView;
 use crate::scopes::ScopeView;
 use crate::service::{Admin, is_exclusive, refuse_dot_names, timestamp};
@@ -113,6 +113,15 @@ pub(crate) fn is_visible(subject: &SubjectName, authority: &Authority<'_>) -> bo
     authority.allows(Kind::Users, Action::Get, ALL_NAMESPACES, &subject.as_target())
 }
 
+/// Or whoever finds a browser that is signed in could keep the account after the session has ended.
+pub(crate) fn refuse_own_credential_in_session(who: &Actor, user: &str) -> Result<()> {
+    if who.is_in_session() && who.name() == user {
+        return Err(Error::new(Problem::Forbidden, "a password or a token of your own takes your current password")
+            .hint("change it on your account's page, make the token on the page of tokens, or use the command line"));
+    }
+    Ok(())
+}
+
 impl Admin {
     pub fn users(&self, who: &Actor) -> Vec<UserView> {
         let (directory, authority) = (self.user_store().directory(), self.access().authority(who));
@@ -131,6 +140,7 @@ impl Admin {
     /// Nobody else may learn whether it is the one that the user has.
     pub async fn hash_password(&self, who: &Actor, user: &str, password: &str) -> Result<Password> {
         self.access().authority(who).may_set_password(user, &self.all_resources())?;
+        refuse_own_credential_in_session(who, user)?;
         Ok(self.user_store().hash_password(user, password.as_bytes()).await?)
     }
 }
@@ -152,6 +162,7 @@ impl Change<'_> {
             (before, state(user))
         })?;
         if before != after {
+            refuse_own_credential_in_session(self.who, user)?;
             let details = json!({"credential": after.0, "keep_old_seconds": keep_old.map(|span| span.as_secs())});
             self.note_on("user.passwd", &SubjectName::user(user), rule, details);
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use axum::Extension;
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, header};
@@ -15,8 +16,10 @@ use wardmq_admin::Admission;
 use wardmq_sasl::{Authenticator, Credentials, Login, Peer, Proof};
 use zeroize::Zeroizing;
 
+use crate::call::Call;
 use crate::cross_site;
 use crate::error::{Error, Problem, Result};
+use crate::secret::Secret;
 use crate::sessions::{PROOF_HEADER, Secrets, Sessions};
 
 /// How the clients of one listener become actors.
@@ -38,16 +41,25 @@ pub(crate) struct Recheck {
     authenticator: Authenticator,
     sessions: Arc<Sessions>,
     peer: Peer,
-    /// Whether the request came with a session, and so with no secret of the user's.
-    pub(crate) is_session: bool,
 }
 
 impl Recheck {
-    /// Whether it is what they logged in with. It is a login like any other, with the throttle and a record.
-    pub(crate) async fn confirms(&self, who: &Actor, secret: &str, headers: &HeaderMap) -> bool {
-        let credentials = Credentials::password(who.name(), secret);
-        let again = log_in(&self.authenticator, self.sessions.admission(), &self.peer, headers, credentials).await;
-        again.is_ok_and(|(_, again)| again.subject() == who.subject() && again.credential() == who.credential())
+    /// The caller, no longer [in a session](Actor::in_session) if `secret` is what they logged in with. It is a login
+    /// like any other, with the throttle and a record.
+    pub(crate) async fn confirm(
+        this: Option<Extension<Self>>,
+        call: Call,
+        secret: Option<&Secret>,
+        headers: &HeaderMap,
+    ) -> Result<Call> {
+        let (Some(this), Some(secret)) = (this, secret) else { return Ok(call) };
+        let credentials = Credentials::password(call.who.name(), secret.expose());
+        match log_in(&this.authenticator, this.sessions.admission(), &this.peer, headers, credentials).await {
+            Ok((_, who)) if who.subject() == call.who.subject() && who.credential() == call.who.credential() => {
+                Ok(Call { who, ..call })
+            }
+            _ => Err(Error::new(Problem::Forbidden, "the current password is wrong")),
+        }
     }
 }
 
@@ -77,14 +89,12 @@ pub(crate) async fn identify(
         return Ok(next.run(request).await);
     };
     let peer: Peer = request.extensions().get().cloned().unwrap_or_default();
-    let is_session = request.headers().contains_key(PROOF_HEADER);
-    let recheck =
-        Recheck { authenticator: authenticator.clone(), sessions: sessions.clone(), peer: peer.clone(), is_session };
+    let recheck = Recheck { authenticator: authenticator.clone(), sessions: sessions.clone(), peer: peer.clone() };
     request.extensions_mut().insert(recheck);
-    if is_session {
+    if request.headers().contains_key(PROOF_HEADER) {
         let actor = Secrets::of(request.headers()).and_then(|secrets| sessions.resume(&secrets, &peer, Instant::now()));
         let actor = actor.ok_or_else(|| Error::new(Problem::NotLoggedIn, "the session has ended"))?;
-        request.extensions_mut().insert(Caller(actor));
+        request.extensions_mut().insert(Caller(actor.in_session()));
         return Ok(next.run(request).await);
     }
     let credentials = credentials(request.headers(), &peer).ok_or_else(no_credentials)?;

@@ -64,6 +64,7 @@ impl Admin {
             if let Some(path) = &entry.password_file {
                 let hashing = async {
                     self.access().authority(who).may_set_password(user, &resources)?;
+                    crate::users::refuse_own_credential_in_session(who, user)?;
                     Ok::<_, Error>(self.user_store().hash_password(user, password_of(secrets, path)?.as_bytes()).await?)
                 };
                 let blame = |error: Error| source.blame(&["users", user, "password_file"], error.within(path));

@@ -12,7 +12,8 @@ export async function tokensPage({ state, me, can }) {
   return (may) => {
     const lifetimes = forOthers ? LIFETIMES : lifetimesFor(may, me.name);
     return {
-      tools: lifetimes.length > 0 && primary("Create token", () => createTokenDialog(me.name, lifetimes, forOthers)),
+      tools:
+        lifetimes.length > 0 && primary("Create token", () => createTokenDialog(me.name, lifetimes, forOthers, true)),
       content: card(tokenList(state, may, tokens)),
     };
   };

@@ -125,7 +125,8 @@ export async function userPage(context) {
         holdingsPanels(context, may, holdings, subject),
         panel(
           "Tokens",
-          lifetimes.length > 0 && button("Create token", () => createTokenDialog(name, lifetimes, false)),
+          lifetimes.length > 0 &&
+            button("Create token", () => createTokenDialog(name, lifetimes, false, name === me.name)),
           tokenList(state, may, tokens, "tokens"),
         ),
       ],

@@ -74,8 +74,9 @@ export function lifetimesFor(may, user) {
   return LIFETIMES.filter(([seconds]) => may({ do: "create-token", user, ttl_seconds: seconds || null }));
 }
 
-/** @param {string} user @param {typeof LIFETIMES} lifetimes @param {boolean} asksForUser */
-export function createTokenDialog(user, lifetimes, asksForUser) {
+/** @param {string} user @param {typeof LIFETIMES} lifetimes @param {boolean} asksForUser @param {boolean} isOwn */
+export function createTokenDialog(user, lifetimes, asksForUser, isOwn) {
+  const current = { name: "current", type: "password", autocomplete: "current-password", required: !asksForUser };
   ask({
     title: asksForUser ? "Create a token" : `Create a token for ${user}`,
     content: [
@@ -87,6 +88,7 @@ export function createTokenDialog(user, lifetimes, asksForUser) {
         { name: "only" },
         "Scopes separated by commas, such as queues:publish on orders. Empty is all.",
       ),
+      isOwn && field("Current password", current, "For a token of your own. Or the token that you signed in with."),
       folded("For an edge proxy", field("Works only through", { name: "via" }, "The proxy's user.")),
     ],
     action: "Create",
@@ -99,6 +101,7 @@ export function createTokenDialog(user, lifetimes, asksForUser) {
         ttl_seconds: values.number("lifetime"),
         only: only.length > 0 ? only : null,
         via: values.name("via", "user") || null,
+        current_password: (isOwn && values.exact("current")) || null,
       });
       /** @param {{ target: HTMLInputElement }} event */
       const onfocus = ({ target }) => target.select();

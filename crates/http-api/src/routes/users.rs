@@ -14,7 +14,7 @@ use wardmq_sasl::AddressRange;
 
 use super::outcome::{Deleted, Heir, delete_subject};
 use crate::call::Call;
-use crate::error::{Error, Problem, Result};
+use crate::error::Result;
 use crate::extract::{Json, Path, Query, Routes, nullable};
 use crate::login::Recheck;
 use crate::secret::Secret;
@@ -184,15 +184,7 @@ async fn set_password(
     headers: HeaderMap,
     Json(new): Json<NewPassword>,
 ) -> Result<Json<PasswordOutcome>> {
-    match (&new.current_password, recheck) {
-        (Some(current), Some(recheck)) if !recheck.confirms(&call.who, current.expose(), &headers).await => {
-            return Err(Error::new(Problem::Forbidden, "the current password is wrong"));
-        }
-        (None, Some(recheck)) if recheck.is_session && call.who.name() == name => {
-            return Err(Error::new(Problem::Forbidden, "give your current password to change it"));
-        }
-        _ => {}
-    }
+    let call = Recheck::confirm(recheck, call, new.current_password.as_ref(), &headers).await?;
     let password = call.admin.hash_password(&call.who, &name, new.password.expose()).await?;
     let mut change = call.change().await?;
     let replaced = change.set_password(&name, Some(password), new.keep_old_seconds.map(Duration::from_secs))?;
