@@ -71,6 +71,7 @@ type Situation = {
   alarms: string[];
   held_back: Usage[];
   suspended_routes: number;
+  start_fault: string | null;
   links_down: number;
 };
 type Stats = Record<string, { rate: number } | undefined>;

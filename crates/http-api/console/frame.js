@@ -56,7 +56,7 @@ function navigationLinks(me) {
 }
 
 /** @param {Situation} me */
-function banners({ alarms, held_back: held, suspended_routes: suspended, links_down: down }) {
+function banners({ alarms, held_back: held, suspended_routes: suspended, links_down: down, start_fault: fault }) {
   /** @param {string} key @param {string} tone @param {Child[]} content */
   const banner = (key, tone, ...content) => h("p", { class: `banner ${tone}`, "data-key": key }, content);
   const tenants = held.slice(0, MOST_TENANTS_NAMED).map((each) => `${each.tenant} (${each.held_back_for.join(", ")})`);
@@ -65,6 +65,8 @@ function banners({ alarms, held_back: held, suspended_routes: suspended, links_d
     alarms.map((alarm) =>
       banner(alarm, "bad", h("strong", {}, sentence(`${alarm} alarm`)), " All publishers are blocked."),
     ),
+    fault !== null &&
+      banner("start", "bad", h("strong", {}, "The cluster serves without its start file."), ` ${fault}`),
     held.length > 0 &&
       banner(
         "held",

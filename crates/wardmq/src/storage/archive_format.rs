@@ -40,7 +40,7 @@ impl<R: Read> Read for Sealed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.content.read(buffer)?;
         if count == 0 && !buffer.is_empty() && self.content.limit() > 0 {
-            return Err(io::Error::other("it is cut short"));
+            return Err(io::Error::other("the archive is cut short"));
         }
         self.seal.update(&buffer[..count]);
         Ok(count)
