@@ -11,6 +11,9 @@ use wardmq_sasl::testing::IdentityBuilder;
 
 use crate::SEPARATOR;
 
+#[path = "../../../../crates/broker/src/matching/matched.rs"]
+#[allow(dead_code, reason = "routing reads what matching found")]
+mod matched;
 #[path = "../../../../crates/broker/src/matching/members.rs"]
 #[allow(dead_code, reason = "other kinds of exchange use the rest")]
 mod members;
