@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use zeroize::Zeroize;
 
 /// The usual size of a buffer. It grows beyond that only to hold one frame.
-const CAPACITY: usize = 256 << 10;
+const CAPACITY: usize = 64 << 10;
 const SMALLEST_READ: usize = 4 << 10;
 
 thread_local! {
