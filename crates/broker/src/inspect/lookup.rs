@@ -150,7 +150,7 @@ impl Broker {
         Some((policy.spec.clone(), policy.authors().iter().cloned().collect()))
     }
 
-    /// A namespace's policies, the highest priority first. Suspensions are counted only on what `viewer` may see, or a
+    /// A namespace's policies, the highest priority first. Suspensions are counted only where `viewer` holds a right, or a
     /// policy's pattern could be used to spell out other teams' names.
     pub fn policies(&self, namespace: &str, viewer: Option<&Actor>) -> Vec<PolicyInfo> {
         let Some(namespace) = self.services.namespace(namespace) else { return Vec::new() };
@@ -160,8 +160,8 @@ impl Broker {
         }
         let mut resources: Vec<_> = viewer.map(|_| namespace.read().resources().collect()).unwrap_or_default();
         let may_see = |who: &Actor, it: &QueueOrExchange| match it {
-            QueueOrExchange::Queue(queue) => self.services.access.check_quietly::<op::Get, _>(who, queue).is_ok(),
-            QueueOrExchange::Exchange(it) => self.services.access.check_quietly::<op::Get, _>(who, it).is_ok(),
+            QueueOrExchange::Queue(queue) => self.services.access.check_quietly::<op::Touch, _>(who, queue).is_ok(),
+            QueueOrExchange::Exchange(it) => self.services.access.check_quietly::<op::Touch, _>(who, it).is_ok(),
         };
         resources.retain(|resource| viewer.is_some_and(|who| may_see(who, resource)));
         (1..).zip(&policies).map(|(next, it)| it.info(&policies[next..], &self.services.access, &resources)).collect()
