@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 import pika
 import pytest
 from pika.exceptions import NackError
+from storage_support import await_checkpoint
 
 from harness import eventually, refused, usage, web
 from harness.metrics import Page
@@ -156,6 +157,7 @@ def test_the_age_outlasts_a_restart_and_is_read_from_the_disk_once(make_wardmq):
     for number in range(queues):
         channel.queue_declare(f"q{number}", durable=True)
         channel.basic_publish("", f"q{number}", b"m" * size, PERSISTENT)
+    await_checkpoint(site.data_dir)
     site.restart()
 
     read = [usage.bytes_read_from_files(site.pid)]

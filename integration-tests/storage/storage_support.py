@@ -3,13 +3,14 @@
 import json
 import subprocess
 import urllib.request
+from contextlib import suppress
 
 import pika
 import pytest
 from pika.spec import Basic, Confirm, Queue
 from wire import Wire, properties, publish_frames
 
-from harness import PATIENCE
+from harness import PATIENCE, eventually
 from harness.web import basic
 
 PERSISTENT, TRANSIENT = properties(delivery_mode=2), properties(delivery_mode=1)
@@ -97,6 +98,16 @@ def post(wardmq, route, content, user="guest"):
 
 def files(folder, pattern="*"):
     return sorted(path for path in folder.rglob(pattern) if path.is_file())
+
+
+def await_checkpoint(folder):
+    """After it the messages are in segments, and the WAL is new and has no room written ahead."""
+
+    def wal_bytes():
+        with suppress(FileNotFoundError):
+            return sum(path.stat().st_size for path in folder.rglob("*.wal"))
+
+    eventually(lambda: (wal_bytes() or 4096) < 4096)
 
 
 def contents(folder):

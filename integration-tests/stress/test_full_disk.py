@@ -10,7 +10,16 @@ from pathlib import Path
 import pytest
 from access_site import code_of
 from pika.spec import Basic
-from storage_support import PRIVATE_MOUNTS, connect, drain, files, fill, fill_up, require_private_mounts, reserve_of
+from storage_support import (
+    PRIVATE_MOUNTS,
+    await_checkpoint,
+    connect,
+    drain,
+    fill,
+    fill_up,
+    require_private_mounts,
+    reserve_of,
+)
 from wire import method_frame
 
 from harness import BINARY, eventually, refused
@@ -132,7 +141,7 @@ def test_a_grant_ends_on_a_full_disk_although_the_log_cannot_be_synced(on_small_
     member, consumer = wardmq.channel("member"), connect(wardmq)
     consumer.call(Basic.Consume(queue="scattered"))
     tags = [consumer.expect(Basic.Deliver).method.delivery_tag for _ in range(4000)]
-    eventually(lambda: len(files(filler.parent, "*.seg")) > 0)
+    await_checkpoint(filler.parent)
     scattered = iter(tags[::2])
 
     def acks_find_no_room():
