@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from pika.spec import Queue
+from pika.spec import Basic, Queue
 from storage_support import connect
 
 from harness import eventually
@@ -18,7 +18,10 @@ def test_sigterm_ends_a_broker_whose_changes_can_never_be_synced(make_wardmq):
     assert get(f"{wardmq.http_url}/health/ready")[0] == 200
 
     def is_stuck():
-        connect(wardmq).send(Queue.Declare(queue=f"q{next(numbers)}", durable=True))
+        # strace counts for each thread, and a consumer's connection leaves all writing to one.
+        wire = connect(wardmq)
+        wire.call(Basic.Consume(queue=wire.declare(exclusive=True).queue))
+        wire.send(Queue.Declare(queue=f"q{next(numbers)}", durable=True))
         return "the disk is full" in wardmq.log()
 
     numbers = iter(range(10_000))

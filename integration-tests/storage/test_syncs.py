@@ -32,11 +32,13 @@ def story(lines, port):
     return letters
 
 
-def test_every_confirm_and_every_ok_follows_its_sync(make_wardmq):
+@pytest.mark.parametrize("delay_us", [30000, 0])
+def test_every_confirm_and_every_ok_follows_its_sync(make_wardmq, delay_us):
     wardmq = make_wardmq()
     # A slow sync gives a reply that does not wait for it the time to overtake it.
+    # A quick one is made on the connection's own thread.
     calls = "trace=pwrite64,fdatasync,sendto,sendmsg,write,writev"
-    trace = start_traced(wardmq, "-e", calls, "-e", "inject=fdatasync:delay_enter=30000")
+    trace = start_traced(wardmq, "-e", calls, "-e", f"inject=fdatasync:delay_enter={delay_us}")
     wardmq.add_user("bob")
     wire, in_tx, publisher = connect(wardmq), connect(wardmq), Publisher(wardmq, "q")
     in_tx.call(Tx.Select())
@@ -94,7 +96,7 @@ def test_a_second_declare_waits_for_the_sync_of_the_first(make_wardmq):
 def test_a_failed_write_or_sync_confirms_nothing_and_stops_the_broker(make_wardmq, call):
     wardmq = make_wardmq()
     wal = str(wardmq.data_dir / "messages/wal/0000000001.wal")
-    # Only the eighth fails, so a retry would succeed.
+    # Only the eighth of a thread fails, so a retry would succeed.
     trace = start_traced(
         wardmq, "-s", "200", "-P", wal, "-e", "trace=pwrite64,fdatasync", "-e", f"inject={call}:error=EIO:when=8"
     )
@@ -102,7 +104,7 @@ def test_a_failed_write_or_sync_confirms_nothing_and_stops_the_broker(make_wardm
     publisher.wire.declare("q", durable=True)
     while isinstance((answer := publisher.send(1).wire.read_command()).method, Basic.Ack):
         publisher.note(answer)
-        assert publisher.confirmed < 8
+        assert publisher.confirmed < 1000
     assert answer.method.reply_code in (320, 541), "the client is told why it is closed"
     publisher.wire.sock.close()
     assert wardmq.process.wait(PATIENCE) == 1

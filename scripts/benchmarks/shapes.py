@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -113,6 +114,7 @@ def main() -> int:
     parser.add_argument("wardmq", help="the release binary")
     parser.add_argument("--runs", type=int, default=3, help="each rate is the median of this many")
     args = parser.parse_args()
+    warnings.simplefilter("ignore", DeprecationWarning)
     allow_all_descriptors()
     with TemporaryDirectory() as folder:
         return 0 if shapes(os.path.abspath(args.wardmq), Path(folder), args.runs) else 1

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
 
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::{Sleep, sleep, timeout};
 use wardmq_access::Actor;
 use wardmq_broker::{Broker, Client, Hold, refuse};
@@ -218,6 +219,9 @@ impl Connection {
             if used + written >= BUSY_TURN {
                 tokio::task::yield_now().await;
             }
+            if self.session.awaits_only_a_sync() && self.commit_here() {
+                continue;
+            }
             // Setting a timer costs more than a spare turn, so it only ever moves forward once it has fired.
             let deadline = self.deadline().into();
             if timer.is_elapsed() || deadline < timer.deadline() {
@@ -225,6 +229,15 @@ impl Connection {
             }
             poll_fn(|cx| self.poll_news(cx, timer.as_mut())).await?;
         }
+    }
+
+    /// Another thread takes over this one's other tasks meanwhile, so a disk that hangs stops only this connection.
+    fn commit_here(&self) -> bool {
+        let store = self.broker.store();
+        store.is_free_and_quick()
+            && store.latest() > store.committed()
+            && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
+            && tokio::task::block_in_place(|| store.commit_here())
     }
 
     /// Returns how many bytes of input it used.

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -23,6 +23,9 @@ use crate::{Body, Error, Log, Stats};
 
 /// A pending batch of this size is written without waiting for anyone to ask.
 const EAGER_BATCH: usize = 512 << 10;
+/// A commit is expected to be quick if it has at most this size, and the one before it took less than this time.
+const QUICK_BATCH: u64 = 64 << 10;
+const QUICK_COMMIT: Duration = Duration::from_millis(1);
 /// The bytes that a log takes in a layer of the snapshot.
 const TYPICAL_LOG_IMAGE: u64 = 32;
 
@@ -169,13 +172,14 @@ pub(crate) struct Journal {
     /// The last transaction that is being written, or that the writer has been asked for.
     requested: AtomicU64,
     committed: AtomicU64,
+    was_quick: AtomicBool,
     /// The bytes that a restart would replay.
     pub unsnapshotted: AtomicU64,
     /// The ops among them.
     pub unsnapshotted_ops: AtomicU64,
     pub stats: Mutex<Stats>,
     #[cfg(feature = "simulation")]
-    pub flushes_each_txn: std::sync::atomic::AtomicBool,
+    pub flushes_each_txn: AtomicBool,
 }
 
 impl Journal {
@@ -195,6 +199,7 @@ impl Journal {
             latest: AtomicU64::new(0),
             requested: AtomicU64::new(0),
             committed: AtomicU64::new(0),
+            was_quick: AtomicBool::new(false),
             unsnapshotted: AtomicU64::new(replayed),
             unsnapshotted_ops: AtomicU64::new(ops),
             stats: Mutex::new(Stats::new()),
@@ -247,6 +252,21 @@ impl Journal {
             Err(error) => Poll::Ready(Err(error)),
             Ok(()) => Poll::Pending,
         }
+    }
+
+    pub(crate) fn is_free_and_quick(&self) -> bool {
+        let is_free = self.requested.load(SeqCst) <= self.committed.load(SeqCst);
+        let is_small = self.shared.owed_wal.load(SeqCst) <= QUICK_BATCH;
+        is_free
+            && is_small
+            && self.was_quick.load(SeqCst)
+            && self.member.is_none()
+            && self.shared.signals.pressure().is_none()
+    }
+
+    /// As [`flush`](Self::flush), unless another thread is writing. Returns whether it has committed.
+    pub(crate) fn try_flush(&self) -> bool {
+        self.output.try_lock().is_some_and(|mut output| self.flush_with(&mut output, |_| ()).is_ok())
     }
 
     /// Commits every transaction so far, and returns where the WAL then ends.
@@ -368,7 +388,9 @@ impl Journal {
         match written {
             Ok(size) => {
                 self.note_logged(size, output.batch.count);
-                self.stats.lock().count_sync(began.elapsed());
+                let took = began.elapsed();
+                self.stats.lock().count_sync(took);
+                self.was_quick.store(took < QUICK_COMMIT, SeqCst);
                 output.batch.clear();
                 shared.owed_wal.fetch_sub(std::mem::take(&mut output.owed), SeqCst);
                 output.batch.ops.shrink_to(2 * shared.options.tuning.writer_lag);

@@ -120,6 +120,20 @@ impl Store {
         self.engine().journal.poll_committed(lsn, cx)
     }
 
+    /// Whether nobody waits for a commit, and [`commit_here`](Self::commit_here) should be over in a moment.
+    #[inline]
+    pub fn is_free_and_quick(&self) -> bool {
+        self.engine().journal.is_free_and_quick()
+    }
+
+    /// Commits on this thread, which spares waking the writer and being woken by it. If it returns `false`, waiting
+    /// tells why.
+    pub fn commit_here(&self) -> bool {
+        let Engine { shared, journal, .. } = self.engine();
+        let outcome = catch_unwind(AssertUnwindSafe(|| journal.try_flush()));
+        outcome.inspect_err(|_| shared.signals.fail(Error::Panicked)).unwrap_or(false)
+    }
+
     /// Waits as [`poll_committed`](Self::poll_committed) does.
     pub async fn wait(&self, lsn: Lsn) -> Result<(), Error> {
         poll_fn(|cx| self.poll_committed(lsn, cx)).await

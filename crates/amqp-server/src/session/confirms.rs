@@ -50,6 +50,10 @@ impl Confirms {
         }
     }
 
+    pub(super) fn is_one_awaited(&self) -> bool {
+        self.waiting.len() == 1 && self.waiting[0].tags.start() == self.waiting[0].tags.end()
+    }
+
     pub(super) fn awaited(&self) -> Option<Lsn> {
         self.waiting.front().map(|confirm| confirm.lsn)
     }

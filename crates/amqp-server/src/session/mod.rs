@@ -185,6 +185,12 @@ impl Session {
         self.pause.is_none() && self.phase != Phase::Finished && self.out.room() > Room::None
     }
 
+    /// Whether its client waits for one answer, and that for a sync, with nothing else to send or to deliver.
+    pub(crate) fn awaits_only_a_sync(&self) -> bool {
+        let awaits_one = matches!(self.pause, Some(Pause::Sync(..))) || self.channels.confirms.is_one_awaited();
+        awaits_one && self.channels.consumer_count == 0 && self.out.unsent_len() == 0
+    }
+
     /// Ready when the log has come far enough for a reply or a confirm, or never will.
     pub(crate) fn poll_commit(&mut self, cx: &mut Context) -> Poll<()> {
         let reply = match self.pause {
