@@ -101,10 +101,10 @@ def shapes(binary: str, folder: Path, runs: int) -> bool:
             print(f"{wide} keeps {rates[wide] / rates[narrow]:.0%} (target {least:.0%})")
             is_met &= rates[wide] >= least * rates[narrow]
         print(f"through a relay that only copies, 5 headers keep {median('floor --headers 5') / median('floor'):.0%}")
-        flood = [binary, "perf", "stream", "--json", "--secs", "4"]
+        flood = [binary, "perf", "stream", "--json", "--secs", "6"]
         with subprocess.Popen(flood, env=os.environ | {"AMQP_URL": ward.url}, stdout=subprocess.DEVNULL):
             time.sleep(1)
-            latency = measure(binary, ward, "latency --count 1000", "p99_us")
+            latency = measure(binary, ward, "latency --count 20000", "p99_us")
         print(f"p99 latency beside a flooding connection: {latency:,.0f} µs")
     return is_met
 
