@@ -202,7 +202,9 @@ def test_whoever_may_update_a_team_can_watch_those_they_add(site):
     assert "outsider: consume queue ship.q" in site.run("refusals", user="alice")
 
 
-def test_a_policys_pattern_does_not_spell_out_another_teams_names(site):
+@pytest.mark.parametrize("read_mode", ["enforce", "audit"])
+def test_a_policys_pattern_does_not_spell_out_another_teams_names(site, read_mode):
+    site.call("PATCH", "namespaces/%2F", {"read_mode": read_mode})
     site.channel("bob").queue_declare("ship.in")
     path, token = "/api/policies/%2f/pay.probe", site.tokens["alice"]
     site.call("PUT", path, {"pattern": "^ship[.]i", "definition": {"max-length": 1}}, token=token)

@@ -219,6 +219,11 @@ impl Access {
         }
     }
 
+    /// Whether the actor holds any right on a queue or an exchange. No mode waives that.
+    pub fn holds_any(&self, who: &Actor, target: &impl Resource) -> bool {
+        self.judge(&self.policy.load(), who).meets(Need::AnyAction, &Target::of(target)).is_ok()
+    }
+
     /// Whether the actor is root or in `admins`, with nothing that limits those rights.
     pub fn is_admin(&self, who: &Actor) -> bool {
         !who.is_bounded() && self.owns(who, &SubjectId::ADMINS)

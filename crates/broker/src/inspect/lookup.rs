@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wardmq_access::{Access, Actor, Kind, Resource, SubjectId, Target, op};
+use wardmq_access::{Access, Actor, Kind, Resource, SubjectId, Target};
 
 use crate::binding::Binding;
 use crate::broker::Broker;
@@ -160,8 +160,8 @@ impl Broker {
         }
         let mut resources: Vec<_> = viewer.map(|_| namespace.read().resources().collect()).unwrap_or_default();
         let may_see = |who: &Actor, it: &QueueOrExchange| match it {
-            QueueOrExchange::Queue(queue) => self.services.access.check_quietly::<op::Touch, _>(who, queue).is_ok(),
-            QueueOrExchange::Exchange(it) => self.services.access.check_quietly::<op::Touch, _>(who, it).is_ok(),
+            QueueOrExchange::Queue(queue) => self.services.access.holds_any(who, queue),
+            QueueOrExchange::Exchange(it) => self.services.access.holds_any(who, it),
         };
         resources.retain(|resource| viewer.is_some_and(|who| may_see(who, resource)));
         (1..).zip(&policies).map(|(next, it)| it.info(&policies[next..], &self.services.access, &resources)).collect()
