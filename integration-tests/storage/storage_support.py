@@ -26,10 +26,10 @@ def number_of(content):
     return int(content[1:12])
 
 
-def connect(wardmq, user="guest"):
+def connect(wardmq, user="guest", heartbeat=0):
     wire = Wire(pika.URLParameters(wardmq.url(user)))
     wire.authenticate(capabilities=CAPABILITIES)
-    wire.tune()
+    wire.tune(heartbeat=heartbeat)
     wire.open()
     return wire
 

@@ -1,10 +1,12 @@
 """What the broker asks of the kernel, seen and failed with strace."""
 
 import re
+import time
 
 import pytest
-from pika.spec import Basic, Exchange, Queue, Tx
+from pika.spec import Basic, Confirm, Exchange, Queue, Tx
 from storage_support import Publisher, connect, drain, frames, post
+from wire import HEARTBEAT, frame
 
 from harness import PATIENCE, eventually
 
@@ -90,6 +92,42 @@ def test_a_second_declare_waits_for_the_sync_of_the_first(make_wardmq):
     syncs = letters().count("s")
     second.declare("named-twice", durable=True)
     assert letters().count("s") > syncs
+
+
+@pytest.mark.parametrize("consumes", [None, "q", "amq.rabbitmq.reply-to"])
+def test_a_sync_that_stalls_neither_drops_a_client_nor_silences_a_consumer(make_wardmq, consumes):
+    wardmq = make_wardmq()
+    wal = str(wardmq.data_dir / "messages/wal/0000000001.wal")
+    start_traced(wardmq, "-P", wal, "-e", "trace=fdatasync", "-e", "inject=fdatasync:delay_enter=5s:when=20")
+    wire = connect(wardmq, heartbeat=2)
+    wire.call(Confirm.Select())
+    for queue in "q", "stored":
+        wire.declare(queue, durable=True)
+    if consumes:
+        wire.call(Basic.Consume(queue=consumes, no_ack=True))
+
+    def heartbeats_before_the_confirm():
+        count = 0
+        while True:
+            try:
+                kind, _, payload = wire.read_frame(0.2)
+            except TimeoutError:
+                wire.write(frame(HEARTBEAT, 0))
+                continue
+            if kind != HEARTBEAT:
+                assert int.from_bytes(payload[:4], "big") == Basic.Ack.INDEX
+                return count
+            count += 1
+
+    for number in range(1000):
+        began = time.monotonic()
+        wire.write(*frames([number], "stored"))
+        heard = heartbeats_before_the_confirm()
+        if time.monotonic() - began >= 5:
+            break
+    else:
+        pytest.fail("no sync stalled")
+    assert heard or not consumes
 
 
 @pytest.mark.parametrize("call", ["fdatasync", "pwrite64"])

@@ -232,12 +232,15 @@ impl Connection {
     }
 
     /// Another thread takes over this one's other tasks meanwhile, so a disk that hangs stops only this connection.
-    fn commit_here(&self) -> bool {
+    fn commit_here(&mut self) -> bool {
         let store = self.broker.store();
-        store.is_free_and_quick()
-            && store.latest() > store.committed()
-            && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
-            && tokio::task::block_in_place(|| store.commit_here())
+        let is_worth_it = store.is_free_and_quick() && store.latest() > store.committed();
+        if !is_worth_it || Handle::current().runtime_flavor() != RuntimeFlavor::MultiThread {
+            return false;
+        }
+        // Its heartbeats lie unread for as long as this takes.
+        self.socket.note_active();
+        tokio::task::block_in_place(|| store.commit_here())
     }
 
     /// Returns how many bytes of input it used.

@@ -26,6 +26,10 @@ pub(super) struct Channels {
 }
 
 impl Channels {
+    pub(super) fn has_consumer(&self) -> bool {
+        self.consumer_count > 0 || self.open.values().any(|channel| channel.reply_consumer.is_some())
+    }
+
     #[inline]
     pub(super) fn get(&mut self, id: ChannelId) -> Result<&mut Channel, Refusal> {
         self.open.get_mut(&id).ok_or_else(not_open)

@@ -188,7 +188,7 @@ impl Session {
     /// Whether its client waits for one answer, and that for a sync, with nothing else to send or to deliver.
     pub(crate) fn awaits_only_a_sync(&self) -> bool {
         let awaits_one = matches!(self.pause, Some(Pause::Sync(..))) || self.channels.confirms.is_one_awaited();
-        awaits_one && self.channels.consumer_count == 0 && self.out.unsent_len() == 0
+        awaits_one && self.out.unsent_len() == 0 && !self.channels.has_consumer()
     }
 
     /// Ready when the log has come far enough for a reply or a confirm, or never will.
