@@ -74,7 +74,7 @@ def fetch_ms(stage: Stage, user: str, path: str) -> float:
 def busy_rate(stage: Stage) -> float:
     """The median of three runs, once the broker has stored what was declared."""
     stage.await_rest()
-    flags = ["--size=256", "--persistent", "--confirm=1000", "--prefetch=1000", "--secs=1"]
+    flags = ["--size=16", "--persistent", "--confirm=1000", "--prefetch=1000", "--secs=1"]
     runs = (stage.wardmq.json("perf", "stream", *flags, f"--url={stage.wardmq.url(TENANT)}") for _ in range(3))
     return float(statistics.median(run["per_s"] for run in runs))
 
