@@ -141,6 +141,7 @@ def test_a_grant_ends_on_a_full_disk_although_the_log_cannot_be_synced(on_small_
     member, consumer = wardmq.channel("member"), connect(wardmq)
     consumer.call(Basic.Consume(queue="scattered"))
     tags = [consumer.expect(Basic.Deliver).method.delivery_tag for _ in range(4000)]
+    fill(wardmq, "enough-for-a-checkpoint", 3, size=100_000)
     await_checkpoint(filler.parent)
     scattered = iter(tags[::2])
 
