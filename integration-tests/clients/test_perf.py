@@ -1,6 +1,11 @@
 """`wardmq perf` works and checks what it receives. No test here depends on how fast it is."""
 
+import signal
+import subprocess
+
 import pytest
+
+from harness import PATIENCE, eventually
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +33,7 @@ def test_a_stream_reports_its_figures_and_cleans_up(broker, shape):
 def test_counted_scenarios_report_their_figures(broker):
     assert broker.json("perf", "latency", "--count", "20")["p50_us"] > 0
     assert broker.json("perf", "connections", "--count", "5", "--pid", str(broker.pid))["rss_mb"] > 1
-    assert "a second" in broker.cli("perf", "queues", "--count", "5").stdout
+    assert "declares a second" in broker.cli("perf", "queues", "--count", "5").stdout
 
 
 def test_relays_carry_every_message(broker):
@@ -59,3 +64,21 @@ def test_refusals_are_reported_without_the_password(broker):
     for url, status in (broker.url("load", "not-it-at-all"), 1), ("http://load:not-it-at-all@127.0.0.1", 2):
         failed = broker.cli("perf", "latency", "--url", url, check=False)
         assert failed.returncode == status and "not-it-at-all" not in failed.stderr
+
+
+def test_a_wrong_port_or_an_unused_authority_is_named(broker):
+    http = broker.url("load").replace(f":{broker.amqp_port}", f":{broker.http_port}")
+    assert "did not answer in AMQP" in broker.cli("perf", "latency", "--url", http, check=False).stderr
+    assert "amqps://" in broker.cli("perf", "latency", "--ca-file", "ca.pem", check=False).stderr
+
+
+@pytest.mark.parametrize("load", ["stream --secs 100 --pairs 2 --bindings 2 --confirm 1", "queues --count 100000"])
+def test_an_interrupted_run_deletes_its_queues(broker, load):
+    with subprocess.Popen([broker.binary, "perf", *load.split()], env=broker.env, stderr=subprocess.PIPE) as run:
+        try:
+            eventually(lambda: len(broker.json("queue", "list")) >= 2)
+            run.send_signal(signal.SIGINT)
+            assert b"interrupted" in run.communicate(timeout=PATIENCE)[1]
+        finally:
+            run.kill()
+    assert (run.returncode, broker.json("queue", "list"), broker.json("route", "list")) == (1, [], [])

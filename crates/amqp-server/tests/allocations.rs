@@ -59,7 +59,7 @@ fn allocations_and_deliveries(load: &str) -> (u64, u64) {
         let greeting = Greeting::new(authenticator(MemoryDirectory::new().with_user("member", "secret")));
         let serving = Server::new(broker.clone(), None);
         tokio::spawn(serve_amqp(listener, greeting, move |client| serving.serve(client)));
-        let run = move || wardmq_perf::run(&Load::parse_from(command.split(' ')).options, &|_| {});
+        let run = move || wardmq_perf::run(&Load::parse_from(command.split(' ')).options, &Default::default(), &|_| {});
         tokio::task::spawn_blocking(run).await.unwrap().unwrap();
     });
     let allocations = ALLOCATIONS.get() - before;

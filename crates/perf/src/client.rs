@@ -24,7 +24,10 @@ impl Client {
     pub(crate) fn open(target: &Target) -> Result<Self, Error> {
         let mut client = Self::over(target.dial()?);
         client.write(b"AMQP\0\0\x09\x01")?;
-        client.next_method()?;
+        client.next_method().map_err(|error| match error {
+            Error::Check(_) => Error::NotAmqp,
+            error => error,
+        })?;
         let capabilities = Fields::default().name("authentication_failure_close").raw(b"t\x01");
         let properties =
             Fields::default().entry("product", "wardmq perf").name("capabilities").raw(b"F").blob(&capabilities.0);

@@ -9,6 +9,7 @@ mod client;
 mod confirms;
 mod latency;
 mod options;
+mod queues;
 mod receiver;
 mod relay;
 mod scenarios;
@@ -19,6 +20,7 @@ mod wire;
 use std::io;
 
 pub use options::Options;
+pub use queues::Queues;
 pub use scenarios::run;
 
 /// The figures of one run, by name.
@@ -34,9 +36,15 @@ pub enum Error {
     /// The broker could not be reached, or stopped answering.
     #[error("the connection to the broker failed")]
     Io(#[from] io::Error),
+    /// The first answer was no AMQP frame.
+    #[error("the server did not answer in AMQP; check the port, and use amqps:// for TLS")]
+    NotAmqp,
     /// The broker closed a channel or the connection, or refused a publish.
     #[error("the broker refused: {0:?}")]
     Refused(String),
+    /// The run's queues were deleted before its end.
+    #[error("the run was interrupted")]
+    Interrupted,
     /// What came back is not what was sent.
     #[error("the check failed: {0}")]
     Check(String),

@@ -30,6 +30,19 @@ pub struct Options {
     pub(crate) pid: Option<u32>,
 }
 
+impl Options {
+    /// What the figure `per_s` counts.
+    pub fn counted(&self) -> &'static str {
+        match self.scenario {
+            Scenario::Connections(_) => "logins",
+            Scenario::Floor(Floor { connections: Some(_), .. }) => "connections",
+            Scenario::Queues(_) => "declares",
+            Scenario::Fill(_) => "confirms",
+            _ => "deliveries",
+        }
+    }
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Scenario {
     /// Publish and consume at full speed, and report the rate and the latency
@@ -49,7 +62,7 @@ pub(crate) enum Scenario {
     /// Leave confirmed persistent messages in a new durable queue
     #[command(after_help = "Example:\n  wardmq perf fill --count 1000000")]
     Fill(Backlog),
-    /// Consume and check what `fill` left, then delete the queue
+    /// Consume and check what `fill` left, then delete the queue. Give it the same options as `fill`
     #[command(after_help = "Example:\n  wardmq perf drain --count 1000000")]
     Drain(Backlog),
     /// Send the same bytes through a relay that only copies: this machine's limit. It needs no broker
@@ -126,10 +139,10 @@ pub(crate) struct Stream {
     /// How many publishers, each with its own queues and consuming connection
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u32).range(1..=5000))]
     pub(crate) pairs: u32,
-    /// Ack, with this many unacked messages allowed. Without it there are no acks
+    /// Ack, with this many unacked messages allowed. Without it, or with 0, there are no acks
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     pub(crate) prefetch: u16,
-    /// Ask for confirms, with this many outstanding
+    /// Ask for confirms, with this many outstanding. Without it, or with 0, there are none
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     pub(crate) confirm: u32,
     /// Send persistent messages
@@ -159,7 +172,7 @@ pub(crate) struct Stream {
     /// Give each message another message id, so that no two in a row have the same properties
     #[arg(long)]
     pub(crate) message_ids: bool,
-    /// Queue this many messages before consuming starts, and keep the publisher that far ahead
+    /// Queue this many messages before consuming starts, and keep the publisher at least that far ahead
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     pub(crate) backlog: u64,
 }

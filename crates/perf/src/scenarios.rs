@@ -6,6 +6,7 @@ use crate::batch::{Batch, Shape};
 use crate::client::Client;
 use crate::latency::Latencies;
 use crate::options::{Backlog, Floor, Options, Scenario, Stream};
+use crate::queues::Queues;
 use crate::receiver::Receiver;
 use crate::relay::{bare_logins, relayed_pair};
 use crate::stream::{Load, Publisher};
@@ -21,14 +22,12 @@ struct Run<'a> {
     pid: Option<u32>,
     progress: &'a dyn Fn(&str),
     epoch: Instant,
-    /// To be deleted at the end, however the run ends.
-    queues: Vec<String>,
+    queues: &'a Queues,
 }
 
 /// Runs the scenario that `options` name. `progress` is given a line about every second.
-pub fn run(options: &Options, progress: &dyn Fn(&str)) -> Result<Figures, Error> {
-    let target = Target::parse(&options.url, options.ca_file.as_deref())?;
-    let mut run = Run { target, pid: options.pid, progress, epoch: Instant::now(), queues: Vec::new() };
+pub fn run(options: &Options, queues: &Queues, progress: &dyn Fn(&str)) -> Result<Figures, Error> {
+    let run = Run { target: Target::of(options)?, pid: options.pid, progress, epoch: Instant::now(), queues };
     let figures = match &options.scenario {
         Scenario::Stream(stream) => run.stream(stream),
         Scenario::Latency(of) => run.latency(of.count),
@@ -38,7 +37,7 @@ pub fn run(options: &Options, progress: &dyn Fn(&str)) -> Result<Figures, Error>
         Scenario::Drain(backlog) => run.drain(backlog),
         Scenario::Floor(floor) => run.floor(floor),
     };
-    let cleaned = run.clean_up();
+    let cleaned = queues.delete(options);
     figures.and_then(|figures| cleaned.map(|()| figures))
 }
 
@@ -47,20 +46,8 @@ impl Run<'_> {
         Client::open(&self.target)
     }
 
-    fn declare(&mut self, client: &mut Client, quorum: bool) -> Result<String, Error> {
-        let name = format!("load.{}.{}", std::process::id(), self.queues.len());
-        client.declare(&name, quorum.then_some("quorum"))?;
-        self.queues.push(name.clone());
-        Ok(name)
-    }
-
-    fn clean_up(&self) -> Result<(), Error> {
-        if self.queues.is_empty() {
-            return Ok(());
-        }
-        let mut client = self.connect()?;
-        self.queues.iter().try_for_each(|queue| client.delete(queue))?;
-        client.close()
+    fn declare(&self, client: &mut Client, quorum: bool) -> Result<String, Error> {
+        self.queues.add(|name| client.declare(&name, quorum.then_some("quorum")).map(|_| name))
     }
 
     fn with_memory(&self, mut figures: Figures) -> Result<Figures, Error> {
@@ -80,7 +67,7 @@ impl Run<'_> {
         self.with_memory(Figures::from_iter([("per_s".into(), per_second.into())]))
     }
 
-    fn stream(&mut self, stream: &Stream) -> Result<Figures, Error> {
+    fn stream(&self, stream: &Stream) -> Result<Figures, Error> {
         let mut admin = self.connect()?;
         let pairs = (0..stream.pairs).map(|_| self.pair(&mut admin, stream)).collect::<Result<_, _>>()?;
         admin.close()?;
@@ -93,7 +80,7 @@ impl Run<'_> {
         Ok(figures)
     }
 
-    fn pair(&mut self, admin: &mut Client, stream: &Stream) -> Result<(Publisher, Receiver), Error> {
+    fn pair(&self, admin: &mut Client, stream: &Stream) -> Result<(Publisher, Receiver), Error> {
         let queues = (0..stream.fanout).map(|_| self.declare(admin, stream.quorum)).collect::<Result<Vec<_>, _>>()?;
         let name = queues[0].as_str();
         let (exchange, key) = if stream.bindings > 0 {
@@ -145,7 +132,7 @@ impl Run<'_> {
         Load { pairs, run: floor.run, copies: 1, backlog: 0, epoch: self.epoch }.drive(self.progress)
     }
 
-    fn latency(&mut self, count: u32) -> Result<Figures, Error> {
+    fn latency(&self, count: u32) -> Result<Figures, Error> {
         let mut client = self.connect()?;
         let queue = [self.declare(&mut client, false)?];
         let mut receiver = Receiver::consume(self.connect()?, &queue, 1, 0)?;
@@ -174,7 +161,7 @@ impl Run<'_> {
         held.into_iter().try_for_each(Client::close).and(figures)
     }
 
-    fn declare_queues(&mut self, count: u32) -> Result<Figures, Error> {
+    fn declare_queues(&self, count: u32) -> Result<Figures, Error> {
         let (mut client, began) = (self.connect()?, Instant::now());
         (0..count).try_for_each(|_| self.declare(&mut client, false).map(drop))?;
         let figures = self.rate(count.into(), began);
@@ -198,21 +185,21 @@ impl Run<'_> {
         publisher.client.close().and(figures)
     }
 
-    fn drain(&mut self, backlog: &Backlog) -> Result<Figures, Error> {
+    fn drain(&self, backlog: &Backlog) -> Result<Figures, Error> {
         let (mut client, count) = (self.connect()?, backlog.count);
         let held = client.declare(BACKLOG_QUEUE, backlog.queue_type())?;
+        if held > 0 && u64::from(held) != count.min(u32::MAX.into()) {
+            let found = format!("the queue {BACKLOG_QUEUE} holds {held} messages, not {count}");
+            return Err(Error::Check(format!("{found}; `drain` needs the same --count as `fill`")));
+        }
+        let queue = [self.queues.add(|_| Ok(BACKLOG_QUEUE.into()))?];
         if held == 0 && count > 0 {
-            self.queues.push(BACKLOG_QUEUE.into());
             return Err(Error::Usage(format!("the queue {BACKLOG_QUEUE} is empty; run `wardmq perf fill` first")));
         }
-        if u64::from(held) != count.min(u32::MAX.into()) {
-            return Err(Error::Check(format!("the queue {BACKLOG_QUEUE} holds {held} messages, not {count}")));
-        }
-        self.queues.push(BACKLOG_QUEUE.into());
         let began = Instant::now();
         let mut receiver = match backlog.stream {
-            true => Receiver::replay(client, &self.queues)?,
-            false => Receiver::consume(client, &self.queues, 1, 0)?,
+            true => Receiver::replay(client, &queue)?,
+            false => Receiver::consume(client, &queue, 1, 0)?,
         };
         (0..count).try_for_each(|_| receiver.receive().map(drop))?;
         let figures = self.rate(count, began);

@@ -12,7 +12,7 @@ use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use url::Url;
 use wardmq_sasl::text_file;
 
-use crate::Error;
+use crate::{Error, Options};
 
 /// A broker that is silent for this long has failed the run.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -35,12 +35,13 @@ fn usage(why: impl ToString) -> Error {
 }
 
 impl Target {
-    pub(crate) fn parse(url: &str, ca_file: Option<&Path>) -> Result<Self, Error> {
+    pub(crate) fn of(Options { url, ca_file, .. }: &Options) -> Result<Self, Error> {
         let malformed = || usage("the URL must look like amqp://USER:PASSWORD@HOST:PORT/VHOST");
         let url = Url::parse(url).map_err(|_| malformed())?;
         let (default_port, tls) = match url.scheme() {
+            "amqp" if ca_file.is_some() => return Err(usage("--ca-file needs a URL that starts with amqps://")),
             "amqp" => (5672, None),
-            "amqps" => (5671, Some(tls_config(ca_file)?)),
+            "amqps" => (5671, Some(tls_config(ca_file.as_deref())?)),
             _ => return Err(malformed()),
         };
         let namespace =

@@ -185,7 +185,7 @@ impl Command {
             Self::Export(command) => command.run(cli).await,
             Self::Apply(command) => command.run(cli).await,
             Self::Login(command) => command.run(cli).await,
-            Self::Perf(command) => command.run(cli),
+            Self::Perf(command) => command.run(cli).await,
             Self::Backup(command) => command.run(cli).await,
             Self::Restore(command) => command.run(cli),
             Self::Verify(command) => command.run(cli),
