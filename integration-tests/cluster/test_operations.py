@@ -253,7 +253,8 @@ def test_publishers_wait_before_a_majority_is_out_of_disk(make_cluster, small_di
         publisher.wire.sock.close()
         assert publisher.sent > 100
         leader.cli("queue", "purge", "heap", "--yes")
-        eventually(lambda: all(shutil.disk_usage(cluster[name].data_dir).used < 48 << 20 for name in small))
+        # The reserve and each file of the log take 16 MiB. The entries since the last checkpoint can span two files.
+        eventually(lambda: all(shutil.disk_usage(cluster[name].data_dir).used < 56 << 20 for name in small))
     assert not any("the disk is full" in node.log() for node in cluster.settle().running())
 
 
