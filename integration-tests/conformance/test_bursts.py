@@ -24,10 +24,10 @@ def test_each_goes_its_own_way_and_is_confirmed_once(b, w, seed):
     expected, returned, frames = {place: [] for place in queues}, [], []
     choices = (
         exchanges,
-        ["a.1", "a.2", "a.", "a", "b.1", "nowhere", "nowhere.1", ""],
+        ["a.1", "a.2", "a.", "a", "b.1", "c.1", "nowhere", "nowhere.1", ""],
         PROPERTIES,
         [False, True],
-        [0, 7, 300],
+        [0, 7, 8, 300],
     )
     for number, parts in enumerate(zip(*(streaks(chance, each, count) for each in choices), strict=True)):
         exchange, key, props, mandatory, size = parts

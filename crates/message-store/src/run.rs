@@ -49,6 +49,11 @@ impl Mark {
     }
 }
 
+#[inline(always)]
+pub(crate) fn record_header(length: u32, weight: u32) -> [u8; RECORD_HEADER] {
+    (u64::from(weight) << 32 | u64::from(length)).to_le_bytes()
+}
+
 /// Yields weights and payloads, and stops at anything that is not a whole record.
 #[inline]
 pub(crate) fn entries(mut bytes: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {

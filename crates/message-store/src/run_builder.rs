@@ -1,7 +1,9 @@
 //! Making runs, in the record format that [`run`](crate::run) describes.
 
+use std::ops::Range;
+
 use crate::buffer::Buffer;
-use crate::run::{RECORD_HEADER, entries};
+use crate::run::{RECORD_HEADER, entries, record_header};
 use crate::{Mark, Run, Store, Taken};
 
 /// Gathers records into a [`Run`]. It keeps a buffer from one run to the next.
@@ -23,11 +25,28 @@ impl RunBuilder {
     #[inline(always)]
     pub fn push(&mut self, weight: u32, fill: impl FnOnce(&mut Vec<u8>)) {
         let start = self.end.offset();
-        self.bytes.extend_from_slice(&(u64::from(weight) << 32).to_le_bytes());
+        self.bytes.extend_from_slice(&record_header(0, weight));
         fill(&mut self.bytes);
         let length = u32::try_from(self.bytes.len() - start - RECORD_HEADER).expect("a payload is under 4 GiB");
         self.bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
         self.end.step(length as usize, weight);
+    }
+
+    /// Adds a record that starts as an earlier one does, and goes on with `rest`. `start` is from that record's first
+    /// byte of framing on. Returns the new payload.
+    ///
+    /// # Panics
+    /// If the payload is 4 GiB or more, or `start` is not within the records so far.
+    #[inline(always)]
+    pub fn push_copy(&mut self, start: Range<usize>, weight: u32, rest: &[u8]) -> &mut [u8] {
+        let at = self.bytes.len();
+        self.bytes.extend_from_within(start);
+        self.bytes.extend_from_slice(rest);
+        let (header, payload) = self.bytes[at..].split_at_mut(RECORD_HEADER);
+        let length = u32::try_from(payload.len()).expect("a payload is under 4 GiB");
+        header.copy_from_slice(&record_header(length, weight));
+        self.end.step(payload.len(), weight);
+        payload
     }
 
     /// The place after the last record so far.

@@ -15,6 +15,17 @@ impl<'a> Filler<'a> {
         Self(&mut out[start..])
     }
 
+    /// For writing over `bytes`.
+    #[inline(always)]
+    pub fn over(bytes: &'a mut [u8]) -> Self {
+        Self(bytes)
+    }
+
+    #[inline(always)]
+    pub(crate) fn skip(&mut self, size: usize) {
+        self.next(size);
+    }
+
     /// # Panics
     /// If the room is used up.
     #[inline(always)]

@@ -36,7 +36,7 @@ pub use refusal::{Refusal, ReplyCode, short};
 pub use table::{Array, ArrayRef, Table, TableRef};
 pub use tuning::Tuning;
 pub use value::Value;
-pub use whole::{WholeMessages, is_same};
+pub use whole::{Likeness, WholeMessages, is_same};
 
 /// The number of a channel. Channel 0 is the connection itself.
 pub type ChannelId = u16;

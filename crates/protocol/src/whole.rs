@@ -12,6 +12,20 @@ pub struct WholeMessages<'a> {
     pub(crate) max_message_size: usize,
 }
 
+/// The frames of a publish, apart from what its routing key and its body decide.
+pub struct Likeness<'a> {
+    /// The head of the method's frame, with the size for an empty key, and the first byte of the method's id.
+    start: u64,
+    before_exchange: [u8; 6],
+    exchange: &'a [u8],
+    /// From the method's flags up to the size in the content header.
+    after_key: [u8; 13],
+    properties: &'a [u8],
+    /// The end of the content header, and the head of a body frame with a size of 0.
+    before_body: u64,
+    largest_body: u64,
+}
+
 impl<'a> WholeMessages<'a> {
     /// The input after the messages so far.
     #[inline(always)]
@@ -23,37 +37,62 @@ impl<'a> WholeMessages<'a> {
     #[inline(always)]
     pub fn next_message(&mut self) -> Option<Publish<'a>> {
         let mut ahead = *self;
-        let (mut publish, properties) = ahead.next_unchecked()?;
+        let (MethodId::PUBLISH, arguments) = MethodId::split(ahead.payload(frame::METHOD)?)? else { return None };
+        let mut publish = method::publish(arguments)?;
+        let (size, properties) = method::content_header(ahead.payload(frame::HEADER)?)?;
+        if size != 0 {
+            publish.body = ahead.payload(frame::BODY)?;
+        }
+        if publish.body.len() as u64 != size || publish.body.len() > self.max_message_size {
+            return None;
+        }
         publish.properties = Properties::parse(properties).ok()?;
         *self = ahead;
         Some(publish)
     }
 
-    /// The routing key and the body of the next message, if all else is as in `model`.
+    /// For finding messages that differ from `model`, which came from here, only in their routing key and their body,
+    /// and whose body has at most `largest_body` bytes.
     #[inline(always)]
-    pub fn next_like(&mut self, model: &Publish) -> Option<(&'a [u8], &'a [u8])> {
-        let mut ahead = *self;
-        let (next, properties) = ahead.next_unchecked()?;
-        let is_alike = (next.mandatory, next.immediate) == (model.mandatory, model.immediate)
-            && is_same(next.exchange, model.exchange)
-            && is_same(properties, model.properties.as_bytes());
-        is_alike.then(|| {
-            *self = ahead;
-            (next.routing_key, next.body)
-        })
+    pub fn likeness<'m>(&self, model: &Publish<'m>, largest_body: usize) -> Likeness<'m> {
+        let (exchange, properties) = (model.exchange, model.properties.as_bytes());
+        let [c0, c1] = self.channel.to_be_bytes();
+        let [_, m0, m1, m2] = MethodId::PUBLISH.to_bytes();
+        let [s0, s1, s2, s3] = (2 + 2 + 8 + properties.len() as u32).to_be_bytes();
+        let [k0, k1] = method::BASIC_CLASS.to_be_bytes();
+        let flags = u8::from(model.mandatory) | u8::from(model.immediate) << 1;
+        Likeness {
+            start: u64::from_be_bytes([frame::METHOD, c0, c1, 0, 0, 0, 0, 0])
+                + ((4 + 2 + 3 + exchange.len() as u64) << 8),
+            before_exchange: [m0, m1, m2, 0, 0, exchange.len() as u8],
+            exchange,
+            after_key: [flags, frame::END, frame::HEADER, c0, c1, s0, s1, s2, s3, k0, k1, 0, 0],
+            properties,
+            before_body: u64::from_be_bytes([frame::END, frame::BODY, c0, c1, 0, 0, 0, 0]),
+            largest_body: largest_body.min(self.frame_max as usize).min(self.max_message_size) as u64,
+        }
     }
 
-    /// With its properties apart.
+    /// The routing key and the body of the next message, if it is whole, faultless and `like` that. Comparing its frames
+    /// with what they have to be takes half as long as parsing them.
     #[inline(always)]
-    fn next_unchecked(&mut self) -> Option<(Publish<'a>, &'a [u8])> {
-        let (MethodId::PUBLISH, arguments) = MethodId::split(self.payload(frame::METHOD)?)? else { return None };
-        let mut publish = method::publish(arguments)?;
-        let (size, properties) = method::content_header(self.payload(frame::HEADER)?)?;
-        if size != 0 {
-            publish.body = self.payload(frame::BODY)?;
+    pub fn next_like(&mut self, like: &Likeness) -> Option<(&'a [u8], &'a [u8])> {
+        let mut rest = self.rest;
+        let (start, before_exchange) = (rest.u64()?, rest.array()?);
+        if before_exchange != like.before_exchange || !is_same(rest.bytes(like.exchange.len())?, like.exchange) {
+            return None;
         }
-        (publish.body.len() as u64 == size && publish.body.len() <= self.max_message_size)
-            .then_some((publish, properties))
+        let (key, after_key, size) = (rest.short()?, rest.array()?, rest.u64()?);
+        let is_alike = start == like.start + ((key.len() as u64) << 8)
+            && after_key == like.after_key
+            && size <= like.largest_body
+            && is_same(rest.bytes(like.properties.len())?, like.properties)
+            && (size == 0 || rest.u64()? == like.before_body + size);
+        let (&end, body) = is_alike.then(|| rest.bytes(size as usize + 1))??.split_last()?;
+        (end == frame::END).then(|| {
+            self.rest = rest;
+            (key, body)
+        })
     }
 
     #[inline(always)]

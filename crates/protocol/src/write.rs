@@ -1,5 +1,7 @@
 //! Frames that a server sends. Every function appends to `out`, and all but [`method`] allocate nothing else.
 
+use std::ops::Range;
+
 use amq_protocol::frame::WriteContext;
 
 use crate::frame::{self, BODY, END, HEADER, METHOD};
@@ -74,32 +76,88 @@ pub fn method(out: &mut Vec<u8>, channel: ChannelId, method: AMQPClass) {
     }
 }
 
-/// `basic.deliver` and its content.
-#[inline(always)]
-pub fn deliver(
-    out: &mut impl Sink,
-    channel: ChannelId,
-    frame_max: u32,
-    consumer_tag: &[u8],
+/// Writes `basic.deliver` and its content for one consumer, with rising tags.
+pub struct Deliveries<'a, S> {
+    out: &'a mut S,
+    to: Recipient<'a>,
     tag: u64,
-    redelivered: bool,
-    content: &Content<'_>,
-) {
-    /// The method's id, the tag and its bits, and the lengths of the three names.
-    const FIXED: usize = 4 + 9 + 3;
-    let [consumer_tag, exchange, routing_key] = [clip(consumer_tag), clip(content.exchange), clip(content.routing_key)];
-    let size = FIXED + consumer_tag.len() + exchange.len() + routing_key.len();
-    let mut frames = Filler::append_to(out.bytes(), frame::OVERHEAD + size + header_size(content));
-    put_head(&mut frames, METHOD, channel, size);
-    frames.put(MethodId::DELIVER.to_bytes());
-    put_name(&mut frames, consumer_tag);
-    frames.put(tag.to_be_bytes());
-    frames.put([redelivered.into()]);
-    put_name(&mut frames, exchange);
-    put_name(&mut frames, routing_key);
-    frames.put([END]);
-    put_header(frames, channel, content);
-    body_frames(out, channel, frame_max, content.body);
+    /// Where an earlier delivery lies, up to its body. The next with the same `lengths` is written over a copy of it.
+    model: Range<usize>,
+    lengths: Option<(usize, usize, usize)>,
+}
+
+/// What neighbouring deliveries to one consumer share.
+#[derive(Clone, Copy, Debug)]
+pub struct Recipient<'a> {
+    /// The consumer's channel.
+    pub channel: ChannelId,
+    /// The largest frame that its connection takes.
+    pub frame_max: u32,
+    /// The consumer's name on its channel.
+    pub consumer_tag: &'a [u8],
+    /// Whether the messages may have been delivered before.
+    pub redelivered: bool,
+}
+
+impl<'a, S: Sink> Deliveries<'a, S> {
+    /// The first gets the delivery tag `tag`.
+    #[inline(always)]
+    pub fn new(out: &'a mut S, to: Recipient<'a>, tag: u64) -> Self {
+        Self { out, to: Recipient { consumer_tag: clip(to.consumer_tag), ..to }, tag, model: 0..0, lengths: None }
+    }
+
+    /// Appends the next.
+    #[inline(always)]
+    pub fn write(&mut self, content: &Content<'_>) {
+        let Content { exchange, routing_key, properties, body, more } = *content;
+        let fits_one_frame = more == 0 && (1..=body_room(self.to.frame_max)).contains(&body.len());
+        if fits_one_frame && self.lengths == Some((exchange.len(), routing_key.len(), properties.len())) {
+            let (start, out) = (self.out.bytes().len(), self.out.bytes());
+            out.extend_from_within(self.model.clone());
+            let mut frames = Filler::over(&mut out[start + frame::HEAD + 4 + 1 + self.to.consumer_tag.len()..]);
+            frames.put(self.tag.to_be_bytes());
+            frames.skip(1 + 1);
+            frames.put_slice(exchange);
+            frames.skip(1);
+            frames.put_slice(routing_key);
+            frames.skip(1 + frame::HEAD + 4);
+            frames.put((body.len() as u64).to_be_bytes());
+            frames.put_slice(properties);
+            frames.skip(1 + 3);
+            frames.put((body.len() as u32).to_be_bytes());
+            self.out.put_body(body);
+            self.out.bytes().push(END);
+        } else {
+            // A copy, so that other messages need not be laid out in memory.
+            self.write_anew(&{ *content }, fits_one_frame);
+        }
+        self.tag = self.tag.wrapping_add(1);
+    }
+
+    #[inline(never)]
+    fn write_anew(&mut self, content: &Content<'_>, fits_one_frame: bool) {
+        /// The method's id, the tag and its bits, and the lengths of the three names.
+        const FIXED: usize = 4 + 9 + 3;
+        let Recipient { channel, frame_max, consumer_tag, redelivered } = self.to;
+        let (exchange, routing_key) = (clip(content.exchange), clip(content.routing_key));
+        let size = FIXED + consumer_tag.len() + exchange.len() + routing_key.len();
+        let (start, before_body) = (self.out.bytes().len(), frame::OVERHEAD + size + header_size(content));
+        let mut frames = Filler::append_to(self.out.bytes(), before_body);
+        put_head(&mut frames, METHOD, channel, size);
+        frames.put(MethodId::DELIVER.to_bytes());
+        put_name(&mut frames, consumer_tag);
+        frames.put(self.tag.to_be_bytes());
+        frames.put([redelivered.into()]);
+        put_name(&mut frames, exchange);
+        put_name(&mut frames, routing_key);
+        frames.put([END]);
+        put_header(frames, channel, content);
+        body_frames(self.out, channel, frame_max, content.body);
+        if fits_one_frame {
+            self.model = start..start + before_body + frame::HEAD;
+            self.lengths = Some((exchange.len(), routing_key.len(), content.properties.len()));
+        }
+    }
 }
 
 /// `basic.get-ok` and its content. `remaining` is the number of messages left in the queue.
@@ -215,13 +273,17 @@ fn put_name(frames: &mut Filler<'_>, name: &[u8]) {
 /// A part of a message's body.
 #[inline(always)]
 pub fn body_frames(sink: &mut impl Sink, channel: ChannelId, frame_max: u32, mut rest: &[u8]) {
-    // A frame_max of 0 means no limit, and wraps round to just that.
-    let room = frame_max.wrapping_sub(frame::OVERHEAD as u32).max(1) as usize;
     while !rest.is_empty() {
-        let (chunk, later) = rest.split_at(rest.len().min(room));
+        let (chunk, later) = rest.split_at(rest.len().min(body_room(frame_max)));
         sink.bytes().extend_from_slice(&frame::head(BODY, channel, chunk.len()));
         sink.put_body(chunk);
         sink.bytes().push(END);
         rest = later;
     }
+}
+
+#[inline(always)]
+fn body_room(frame_max: u32) -> usize {
+    // A frame_max of 0 means no limit, and wraps round to just that.
+    frame_max.wrapping_sub(frame::OVERHEAD as u32).max(1) as usize
 }

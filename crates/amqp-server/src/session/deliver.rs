@@ -5,7 +5,7 @@ use std::sync::Arc;
 use wardmq_broker::{Consumer, Dealt, Event, Parcel, refuse};
 use wardmq_message_store::Run;
 use wardmq_protocol::methods::{AMQPClass, basic};
-use wardmq_protocol::write::{self};
+use wardmq_protocol::write::{Deliveries, Recipient};
 use wardmq_protocol::{ChannelId, Connection as Wire, MethodId, Refusal, short};
 
 use super::channel::Channel;
@@ -52,11 +52,10 @@ impl Session {
         let (last_tag, frame_max) = (&mut self.channels.get(id)?.last_tag, self.capabilities.frame_max);
         let (first_tag, consumer_tag, redelivered) = (*last_tag + 1, Arc::clone(&consumer.tag), dealt.is_redelivered());
         *last_tag += u64::from(dealt.run().count());
-        let (out, mut tag) = (&mut self.out.borrowing_from(dealt.run()), first_tag);
-        let handed_out = self.client.hand_out(consumer, dealt, |content| {
-            write::deliver(out, id, frame_max, consumer_tag.as_bytes(), tag, redelivered, content);
-            tag += 1;
-        });
+        let to = Recipient { channel: id, frame_max, consumer_tag: consumer_tag.as_bytes(), redelivered };
+        let out = &mut self.out.borrowing_from(dealt.run());
+        let mut deliveries = Deliveries::new(out, to, first_tag);
+        let handed_out = self.client.hand_out(consumer, dealt, |content| deliveries.write(content));
         self.out.stream(handed_out.body.as_ref(), id, frame_max);
         self.await_ack(id, first_tag, handed_out)
     }
@@ -66,13 +65,15 @@ impl Session {
             return;
         };
         if consumer.address.id() == address {
+            let (frame_max, consumer_tag) = (self.capabilities.frame_max, consumer.tag.as_bytes());
+            let to = Recipient { channel: id, frame_max, consumer_tag, redelivered: false };
+            let mut deliveries = Deliveries::new(self.out.bytes(), to, *last_tag + 1);
             self.client.hand_out_replies(run, |content| {
                 *last_tag += 1;
-                let (out, tag) = (self.out.bytes(), consumer.tag.as_bytes());
-                write::deliver(out, id, self.capabilities.frame_max, tag, *last_tag, false, content);
+                deliveries.write(content);
             });
             self.client.count(Event::DeliveredAutoAck, run.count().into());
-            self.out.stream(run.body(), id, self.capabilities.frame_max);
+            self.out.stream(run.body(), id, frame_max);
         }
     }
 

@@ -7,6 +7,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use wardmq_message_store::{Body, Lsn, Mark, Run, RunBuilder, Store, Txn};
+use wardmq_protocol::Filler;
 
 use super::router::{Destination, Router};
 use super::sieve::Sieve;
@@ -62,7 +63,11 @@ struct Group {
 }
 
 /// Where all but the body of a message lies among the records.
-pub(crate) struct Model(Range<usize>);
+pub(crate) struct Model {
+    place: Range<usize>,
+    /// The place of its routing key in its payload.
+    pub(crate) key: Range<usize>,
+}
 
 /// What to do when a queue that refuses publishes is full.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -155,17 +160,19 @@ impl Batch {
 
     /// The message that was pushed last, when the batch had `start` bytes, if others may follow it unchecked.
     #[inline]
-    pub(crate) fn as_model(&self, start: usize, body_size: usize) -> Option<Model> {
-        self.groups.last()?.takes_more.then(|| Model(start + RunBuilder::FRAMING..self.records.bytes() - body_size))
+    pub(crate) fn as_model(&self, start: usize, message: &Envelope) -> Option<Model> {
+        self.groups.last()?.takes_more.then(|| {
+            let place = start..self.records.bytes() - message.body.len();
+            let key_end = place.len() - RunBuilder::FRAMING - message.properties.len();
+            Model { place, key: key_end - message.routing_key.len()..key_end }
+        })
     }
 
-    /// Adds a message that differs only in its body, and goes to the same places.
+    /// Adds a message that goes to the same places, and differs only in its body and in a key of the same length.
     #[inline(always)]
-    pub(crate) fn push_like(&mut self, model: &Model, body: &[u8]) {
-        self.records.push(body.len() as u32, |out| {
-            out.extend_from_within(model.0.clone());
-            out.extend_from_slice(body);
-        });
+    pub(crate) fn push_like(&mut self, model: &Model, key: &[u8], body: &[u8]) {
+        let payload = self.records.push_copy(model.place.clone(), body.len() as u32, body);
+        Filler::over(&mut payload[model.key.start..]).put_slice(key);
     }
 
     #[inline(never)]

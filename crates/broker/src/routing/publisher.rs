@@ -2,10 +2,10 @@
 
 use wardmq_access::{Actor, Kind, op};
 use wardmq_message_store::Body;
-use wardmq_protocol::{Properties, Publish, Refusal, WholeMessages, is_same};
+use wardmq_protocol::{Likeness, Properties, Publish, Refusal, WholeMessages, is_same};
 
 use super::admission::{Admission, Hold, Staged, Terms};
-use super::batch::Batch;
+use super::batch::{Batch, Model};
 use super::permits::Permits;
 use super::prepare::{Prepared, Scratch};
 use super::receipts::Receipts;
@@ -120,29 +120,29 @@ impl Publisher {
         messages: &mut WholeMessages,
         count: &mut u64,
     ) -> Result<(), Refusal> {
-        let mut prepared = self.scratch.prepare(origin, model)?;
+        let Self { batch, routes, is_retry, scratch } = self;
+        let mut prepared = scratch.prepare(origin, model)?;
         if prepared.message.properties.len() > MAX_STREAM_PROPERTIES {
             return Ok(());
         }
-        let (traits, mut ahead, mut last) = (Traits::of(&prepared.message, &prepared.properties), *messages, None);
-        while let Some((key, body)) = ahead.next_like(model).filter(|(_, body)| body.len() < Body::SMALLEST) {
-            match &last {
-                Some(last) if is_same(key, prepared.message.routing_key) => self.batch.push_like(last, body),
-                _ if self.batch.is_due() => break,
-                _ => {
-                    (prepared.message.routing_key, prepared.message.body) = (key, body);
-                    self.routes.find(origin, &prepared, Attempt::Real, &mut self.batch)?;
-                    if self.routes.admission.applies || self.routes.found.is_empty() {
-                        self.is_retry = true;
-                        break;
-                    }
-                    let start = self.batch.bytes();
-                    self.batch.push(origin.router, &prepared.message, None, traits, &self.routes.found);
-                    last = self.batch.as_model(start, body.len()).filter(|_| self.routes.reusable);
-                }
+        let (traits, like) =
+            (Traits::of(&prepared.message, &prepared.properties), messages.likeness(model, Body::SMALLEST - 1));
+        let mut ahead = *messages;
+        while let Some((key, body)) = ahead.next_like(&like).filter(|_| !batch.is_due()) {
+            (prepared.message.routing_key, prepared.message.body) = (key, body);
+            routes.find(origin, &prepared, Attempt::Real, batch)?;
+            if routes.admission.applies || routes.found.is_empty() {
+                *is_retry = true;
+                break;
             }
-            self.routes.receipts.note(body.len());
-            (*messages, *count) = (ahead, *count + 1);
+            let start = batch.bytes();
+            batch.push(origin.router, &prepared.message, None, traits, &routes.found);
+            routes.receipts.note(body.len());
+            *count += 1;
+            if let Some(stored) = batch.as_model(start, &prepared.message).filter(|_| routes.reusable) {
+                *count += routes.push_followers(batch, &stored, &like, &mut ahead);
+            }
+            *messages = ahead;
         }
         Ok(())
     }
@@ -192,15 +192,40 @@ impl Routes {
         batch: &mut Batch,
     ) -> Result<(), Refusal> {
         let Prepared { message, has_more_keys, .. } = prepared;
-        let key = match message.routing_key.split_at_checked(self.routing_key.len()) {
-            Some((start, rest)) if rest.is_empty() != self.is_key_start => Some(start),
-            _ => None,
-        };
         let is_known = self.reusable
             && !has_more_keys
-            && key.is_some_and(|key| is_same(&self.routing_key, key))
+            && self.hold_for(message.routing_key)
             && is_same(&self.exchange, message.exchange);
         if is_known { Ok(()) } else { self.find_anew(origin, prepared, attempt, batch) }
+    }
+
+    /// Whether a route that is reusable is also that of this key.
+    #[inline(always)]
+    fn hold_for(&self, key: &[u8]) -> bool {
+        key.split_at_checked(self.routing_key.len())
+            .is_some_and(|(start, rest)| rest.is_empty() != self.is_key_start && is_same(start, &self.routing_key))
+    }
+
+    /// Adds the next messages for as long as they take the route of `model`, which is reusable. Returns how many.
+    #[inline(never)]
+    fn push_followers(
+        &mut self,
+        batch: &mut Batch,
+        model: &Model,
+        like: &Likeness,
+        messages: &mut WholeMessages,
+    ) -> u64 {
+        let (mut rest, mut ahead, mut count) = (*messages, *messages, 0);
+        while let Some((key, body)) = ahead.next_like(like)
+            && key.len() == model.key.len()
+            && self.hold_for(key)
+        {
+            batch.push_like(model, key, body);
+            self.receipts.note(body.len());
+            (rest, count) = (ahead, count + 1);
+        }
+        *messages = rest;
+        count
     }
 
     #[inline(never)]

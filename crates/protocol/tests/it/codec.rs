@@ -12,7 +12,7 @@ use wardmq_protocol::{Event, Properties, Refusal, ReplyCode, Table, Value, write
 use crate::client::{self, Driver, TUNING};
 use crate::strategies::{message, name, properties, seeded, table};
 
-fn encoded(properties: &BasicProperties) -> Vec<u8> {
+pub(crate) fn encoded(properties: &BasicProperties) -> Vec<u8> {
     let frame = client::header(1, 0, properties);
     frame[19..frame.len() - 1].to_vec()
 }
@@ -74,7 +74,8 @@ proptest! {
             body: &m.body,
         };
         let (mut ours, frame_max) = (Vec::new(), TUNING.frame_max);
-        write::deliver(&mut ours, 300, frame_max, consumer_tag.as_str().as_bytes(), delivery_tag, redelivered, &content);
+        let to = write::Recipient { channel: 300, frame_max, consumer_tag: consumer_tag.as_str().as_bytes(), redelivered };
+        write::Deliveries::new(&mut ours, to, delivery_tag).write(&content);
         write::get_ok(&mut ours, 300, frame_max, delivery_tag, redelivered, 70_000, &content);
         write::unroutable(&mut ours, 300, frame_max, &content);
 
