@@ -1,4 +1,4 @@
-//! A client's stream and its read buffer, which grows under load and shrinks after it.
+//! A client's stream and its read buffer, which grows under load. An idle connection has none.
 
 use std::future::poll_fn;
 use std::io;
@@ -54,7 +54,11 @@ impl Socket {
     /// The end of the stream is an error, since a clean end goes through the close handshake.
     pub(crate) fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         self.input.reserve_exact(self.wanted_capacity.saturating_sub(self.input.len()).max(SMALLEST_READ));
-        if ready!(pin!(self.stream.read_buf(&mut self.input)).poll(cx))? == 0 {
+        let read = pin!(self.stream.read_buf(&mut self.input)).poll(cx);
+        if read.is_pending() && self.input.is_empty() && self.wanted_capacity == SMALLEST_READ {
+            self.input = Vec::new();
+        }
+        if ready!(read)? == 0 {
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the client closed its socket")));
         }
         if self.input.len() == self.input.capacity() {

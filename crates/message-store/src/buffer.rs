@@ -129,10 +129,14 @@ impl Buffer {
             source.shrink_to_fit();
             return Self::new(mem::take(source), meter);
         }
-        if !REUSED_SIZES.contains(&capacity) || length < capacity / 3 * 2 {
+        if !REUSED_SIZES.contains(&capacity) || length < capacity / 2 {
             return Self::new(source.clone(), meter);
         }
-        let next = meter.take_spare().unwrap_or_else(|| Vec::with_capacity(capacity));
+        // It has grown by doubling, and batches of this size would otherwise all be copied.
+        if length < capacity / 3 * 2 {
+            source.shrink_to(length + length / 8);
+        }
+        let next = meter.take_spare().unwrap_or_else(|| Vec::with_capacity(source.capacity()));
         let mut buffer = Self::new(mem::replace(source, next), meter);
         buffer.is_reused = true;
         buffer
@@ -183,10 +187,17 @@ mod tests {
     #[test]
     fn a_mostly_empty_buffer_is_copied_so_that_no_waste_is_held() {
         let meter = Meter::default();
-        for (length, capacity) in [(100, 65_536), (40_000, 65_536), (3 << 20, 4 << 20)] {
+        for (length, capacity) in [(100, 65_536), (30_000, 65_536), (3 << 20, 4 << 20)] {
             let buffer = Buffer::take_from(&mut filled(length, capacity), &meter);
             assert_eq!((buffer.bytes().len(), meter.used()), (length, length + RUN_OVERHEAD));
         }
+    }
+
+    #[test]
+    fn a_buffer_that_is_just_over_half_full_is_cut_down() {
+        let meter = Meter::default();
+        let buffer = Buffer::take_from(&mut filled(40_000, 65_536), &meter);
+        assert_eq!((buffer.bytes(), meter.used()), (&[7; 40_000][..], 45_000 + RUN_OVERHEAD));
     }
 
     #[test]
