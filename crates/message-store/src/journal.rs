@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use crate::body::Home;
 use crate::buffer::Buffer;
+use crate::hollowing::hollow;
 use crate::image::CatalogChanges;
 use crate::log::State;
 use crate::member::Member;
@@ -77,6 +78,14 @@ impl Batch {
     fn clear(&mut self) {
         self.ops.clear();
         (self.bodies, self.body_bytes, self.count) = Default::default();
+    }
+
+    fn hollow(&mut self, least: usize, spare: &mut Vec<u8>) {
+        spare.resize(BATCH_HEADER, 0);
+        if hollow(self.ops.get(BATCH_HEADER..).unwrap_or_default(), least, spare) {
+            std::mem::swap(&mut self.ops, spare);
+        }
+        spare.clear();
     }
 
     /// Brings the bodies into memory. A damaged one is left out, so its records are damaged after a restart too.
@@ -155,6 +164,8 @@ struct Output {
     wal: WalWriter,
     /// The batch being written. It stays here while the disk is full.
     batch: Batch,
+    /// Room for hollowing it.
+    spare: Vec<u8>,
     /// What the transactions in it owe the disk.
     owed: u64,
     /// Nothing has been written since the last empty batch.
@@ -193,7 +204,13 @@ impl Journal {
         Self {
             shared,
             member,
-            output: Mutex::new(Output { wal, batch: Batch::default(), owed: 0, ends_with_empty_batch: replayed == 0 }),
+            output: Mutex::new(Output {
+                wal,
+                batch: Batch::default(),
+                spare: Vec::new(),
+                owed: 0,
+                ends_with_empty_batch: replayed == 0,
+            }),
             pending: Mutex::new(pending),
             wakeup: Wakeup::default(),
             latest: AtomicU64::new(0),
@@ -349,6 +366,7 @@ impl Journal {
             output.ends_with_empty_batch = self.write(&mut output).is_ok();
         }
         output.batch.ops.shrink_to_fit();
+        output.spare = Vec::new();
         self.pending.lock().batch.ops.shrink_to_fit();
     }
 
@@ -378,6 +396,8 @@ impl Journal {
         shared.maintenance_wakeup.wake_soon();
         // It is tried again as on a full disk.
         output.batch.read_bodies(shared).inspect_err(|_| _ = shared.signals.set(Flag::WriterFull, true))?;
+        output.batch.hollow(shared.options.tuning.smallest_hollowed, &mut output.spare);
+        output.spare.shrink_to(2 * shared.options.tuning.writer_lag);
         let mut written = match &self.member {
             Some(member) => member.commit(output.batch.to_bytes()),
             None => output.batch.append_to(&mut output.wal),

@@ -12,9 +12,9 @@
 //! - *Maintenance* spills idle logs, deletes and compacts segments, and makes checkpoints: it syncs the segments that
 //!   hold unsettled records, adds what has changed to the snapshot, and drops the WAL before it.
 //!
-//! A record that is consumed promptly is thus written once, an idle log costs nothing, and a restart reads the snapshot
-//! and the WAL but no segment. *Written* means handed to the kernel, *synced* means on the disk, and an [`Lsn`] is
-//! *committed* when it and all before it are synced.
+//! A record that is consumed promptly is thus written at most once, an idle log costs nothing, and a restart reads the
+//! snapshot and the WAL but no segment. *Written* means handed to the kernel, *synced* means on the disk, and an [`Lsn`]
+//! is *committed* when it and all before it are synced.
 //!
 //! In a cluster an [`EntryLog`] takes the WAL's place. The leader's writer hands each batch to a [`Replicator`], and every
 //! other member applies it to a [`Follower`], which spills and makes checkpoints by itself.
@@ -31,7 +31,7 @@
 //! | `entry_index`, `entry_log`, `floor`, `member` | What a member of a cluster has in place of the WAL |
 //! | `segment`, `buffer`, `body`, `run`, `shared`, `reservation` | Records, and the disk and memory that they take |
 //! | `taken`, `ledger`, `tail`, `storage`, `log` | One log: the state of each record, and where it is |
-//! | `journal`, `segment_writer`, `packing`, `spill`, `listing`, `engine`, `txn` | Writing the WAL and segments |
+//! | `hollowing`, `journal`, `segment_writer`, `packing`, `spill`, `listing`, `engine`, `txn` | Writing the WAL and segments |
 //! | `snapshot`, `checkpoint`, `compaction`, `rewriting`, `maintenance` | Freeing space |
 //! | `replay`, `revival`, `recovery`, `backup`, `verify`, `repair` | Reading a whole store |
 //! | `store`, `follower`, `run_builder`, `simulation` | The handle with its threads, and what takes one |
@@ -72,6 +72,7 @@ mod folder;
 mod follower;
 mod format1;
 mod gauge;
+mod hollowing;
 mod image;
 mod journal;
 mod ledger;

@@ -48,6 +48,8 @@ pub(crate) struct Tuning {
     pub smallest_compaction: u64,
     /// Fewer bytes of records are written again for each log: sharing them would cost too much memory.
     pub smallest_shared: usize,
+    /// Leaving fewer bytes of settled records out of a batch saves the disk nothing.
+    pub smallest_hollowed: usize,
     /// So many neighbouring spans that are smaller than a block become one.
     pub merged_spans: usize,
     /// A log that nobody reads, or whose reader is far behind, spills at this size.
@@ -83,6 +85,7 @@ impl Default for Tuning {
             segment: 4 << 20,
             smallest_compaction: 8 << 10,
             smallest_shared: 4 * KIB,
+            smallest_hollowed: 4 * KIB,
             merged_spans: 16,
             unread_memory: MIB,
             read_memory: 32 * MIB,

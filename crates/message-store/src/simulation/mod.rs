@@ -48,6 +48,7 @@ pub(crate) fn tiny_options() -> Options {
         segment: 400,
         smallest_compaction: 60,
         smallest_shared: 40,
+        smallest_hollowed: 10,
         merged_spans: 3,
         unread_memory: 600,
         read_memory: 2000,

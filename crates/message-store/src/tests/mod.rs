@@ -11,6 +11,8 @@ mod damage;
 #[cfg_attr(not(fuzzing), allow(unreachable_pub, reason = "the fuzz target reaches it"))]
 pub mod fuzz;
 #[cfg(test)]
+mod hollowing;
+#[cfg(test)]
 mod model;
 #[cfg(test)]
 mod ranges;

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn with_logs(count: usize) -> (SimDisk, Store, Vec<Log>) {
+pub(super) fn with_logs(count: usize) -> (SimDisk, Store, Vec<Log>) {
     let disk = SimDisk::default();
     let (store, _) = open(&disk).unwrap();
     let logs = (0..count).map(|_| new_log(&store)).collect();
@@ -10,7 +10,7 @@ fn with_logs(count: usize) -> (SimDisk, Store, Vec<Log>) {
     (disk, store, logs)
 }
 
-fn fan_out(store: &Store, logs: &[Log], numbers: std::ops::Range<u64>) {
+pub(super) fn fan_out(store: &Store, logs: &[Log], numbers: std::ops::Range<u64>) {
     let mut builder = RunBuilder::default();
     numbers.for_each(|number| builder.push(16, |out| out.extend(body(number))));
     let (run, mut txn) = (builder.finish(store), store.begin());
