@@ -42,6 +42,15 @@ def test_relays_carry_every_message(broker):
     assert broker.json("perf", "floor", "--connections=20")["per_s"] > 0
 
 
+@pytest.mark.parametrize("window", [1, 100])
+def test_relays_that_wait_for_acks_or_sync_carry_every_message(broker, tmp_path, window):
+    assert broker.json("perf", "floor", "--secs=1", "--pairs=2", f"--prefetch={window}")["delivered"] > window
+    assert broker.json("perf", "floor", "--secs=1", f"--confirm={window}", f"--folder={tmp_path}")["delivered"] > 0
+    assert list(tmp_path.iterdir()) == []
+    refused = broker.cli("perf", "floor", f"--confirm={window}", f"--folder={tmp_path}/missing", check=False)
+    assert refused.returncode == 2 and "cannot write a file in" in refused.stderr
+
+
 def test_draining_finds_a_message_out_of_place(broker):
     for flags in [], ["--stream"]:
         broker.cli("perf", "fill", "--count", "12500", *flags)

@@ -9,6 +9,7 @@ import json
 import os
 import resource
 import secrets
+import shlex
 import socket
 import statistics
 import subprocess
@@ -54,12 +55,15 @@ CASES = {
     "latency-p99": Case("p99 latency, one message in flight", "latency --count 10000", "p99_us", 3),
     "declare-durable": Case("durable queue declares", "queues --count 1000", "per_s", 8),
 }
-# What no broker can beat here: the same bytes through a relay that only copies them.
+# What bounds a broker here: the same bytes through a relay that only copies them, and waits for acks or syncs.
 FLOORS = {
     "--size 16": "per_s",
     "--size 1024": "per_s",
     "--size 65536": "per_s",
-    "--size 256 --pairs 20": "per_s",
+    "--size 256 --pairs 20 --prefetch 200": "per_s",
+    "--size 256 --prefetch 1": "per_s",
+    "--size 1024 --confirm 1000 --folder {folder}": "per_s",
+    "--size 1024 --confirm 1 --folder {folder}": "per_s",
     "--latency 10000": "p99_us",
     "--connections 1000": "per_s",
 }
@@ -108,7 +112,7 @@ def wardmq(binary: str, folder: Path, more_config: str = "", under: Sequence[str
 
 
 def measure(binary: str, broker: Broker, load: str, figure: str = "per_s") -> float:
-    command = [binary, "perf", *load.split(), f"--pid={broker.pid}", "--json"]
+    command = [binary, "perf", *shlex.split(load), f"--pid={broker.pid}", "--json"]
     return float(json.loads(subprocess.check_output(command, env=os.environ | {"AMQP_URL": broker.url}))[figure])
 
 
@@ -141,8 +145,9 @@ def compare(binary: str, folder: Path, names: list[str], runs: int, chart: Path 
             print(f"{name:24}{case.figure:8}{a:12,.0f}{b:12,.0f}{ratio:8.1f}{case.target:8}", flush=True)
             bars[name] = Bar(case.label, ratio)
         for options, figure in FLOORS.items():
-            limit = statistics.median(measure(binary, ward, f"floor {options}", figure) for _ in range(runs))
-            print(f"limit of a relay that only copies, {options}: {limit:,.0f} {figure}")
+            load = "floor " + options.format(folder=shlex.quote(str(folder)))
+            limit = statistics.median(measure(binary, ward, load, figure) for _ in range(runs))
+            print(f"limit of a relay, {load}: {limit:,.0f} {figure}", flush=True)
     for size in 1 << 10, 1 << 20:
         rate = syncs_a_second(folder / "probe", size)
         print(f"limit of the disk, writing {size:,} B and syncing: {rate:,.0f} per_s, {rate * size / 1e6:,.0f} MB/s")

@@ -24,7 +24,8 @@ pub(crate) struct Shape<'a> {
 
 pub(crate) struct Batch {
     bytes: Vec<u8>,
-    stride: usize,
+    /// The size of one message's frames.
+    pub(crate) stride: usize,
     body_at: usize,
     /// Where the routing key and the message id vary.
     varying_at: Vec<usize>,
@@ -33,8 +34,9 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    /// Of up to `most` messages.
-    pub(crate) fn new(shape: Shape, frame_max: usize, most: usize) -> Self {
+    /// With a `window` of messages that may be on their way, it takes a quarter of that at most. 0 is no limit.
+    pub(crate) fn new(shape: Shape, frame_max: usize, window: u32) -> Self {
+        let most = if window == 0 { usize::MAX } else { window.div_ceil(4) as usize };
         let mut one = Vec::new();
         put_frame(&mut one, METHOD, 1, &method(60, 40).short(0).name(shape.exchange).name(shape.key).raw(&[0]).0);
         // Behind the key come the flags and the frame's end.

@@ -65,8 +65,9 @@ pub(crate) enum Scenario {
     /// Consume and check what `fill` left, then delete the queue. Give it the same options as `fill`
     #[command(after_help = "Example:\n  wardmq perf drain --count 1000000")]
     Drain(Backlog),
-    /// Send the same bytes through a relay that only copies: this machine's limit. It needs no broker
-    #[command(after_help = "Examples:\n  wardmq perf floor --size 1024\n  wardmq perf floor --latency 10000")]
+    /// Send the same bytes through a bare relay, to find this machine's limit. It needs no broker
+    #[command(after_help = "Examples:\n  wardmq perf floor --size 1024\n  wardmq perf floor --latency 10000\n  \
+                            wardmq perf floor --size 1024 --confirm 1 --folder .")]
     Floor(Floor),
 }
 
@@ -124,6 +125,16 @@ pub(crate) struct Floor {
     /// How many headers each message has
     #[arg(long, default_value_t = 0)]
     pub(crate) headers: u8,
+    /// Ack, and have the relay leave no more than this many messages unacked
+    #[arg(long, conflicts_with_all = ["relays", "latency", "connections"], value_parser = value_parser!(u16).range(1..))]
+    pub(crate) prefetch: Option<u16>,
+    /// Have the relay sync and then confirm, with this many confirms outstanding
+    #[arg(long, requires = "folder", value_parser = value_parser!(u32).range(1..))]
+    #[arg(conflicts_with_all = ["pairs", "relays", "prefetch", "latency", "connections"])]
+    pub(crate) confirm: Option<u32>,
+    /// Where the relay keeps the temporary file of 64 MiB that it syncs
+    #[arg(long, requires = "confirm")]
+    pub(crate) folder: Option<PathBuf>,
     /// Send this many messages one at a time, and report the time from publish to delivery
     #[arg(long, value_name = "COUNT", conflicts_with = "pairs", value_parser = value_parser!(u32).range(1..))]
     pub(crate) latency: Option<u32>,

@@ -2,7 +2,7 @@
 
 use crate::Error;
 use crate::client::Client;
-use crate::wire::{BODY, Fields, HEADER, METHOD, method, u64_at};
+use crate::wire::{BODY, Fields, HEADER, METHOD, ack, u64_at};
 
 const REPLAY_PREFETCH: u16 = 10_000;
 
@@ -17,8 +17,13 @@ pub(crate) struct Receiver {
 
 impl Receiver {
     /// For messages that come without having been asked for.
-    pub(crate) fn of_relay(client: Client) -> Self {
-        Self { client, ledger: Ledger::new(1, 1), ack_every: 0, next_ack: 0, received: 0 }
+    pub(crate) fn of_relay(client: Client, prefetch: u16) -> Self {
+        Self::new(client, Ledger::new(1, 1), prefetch)
+    }
+
+    fn new(client: Client, ledger: Ledger, prefetch: u16) -> Self {
+        let ack_every = prefetch.div_ceil(10).into();
+        Self { client, ledger, ack_every, next_ack: ack_every, received: 0 }
     }
 
     pub(crate) fn consume(client: Client, queues: &[String], consumers: usize, prefetch: u16) -> Result<Self, Error> {
@@ -41,8 +46,7 @@ impl Receiver {
         for index in 0..queues.len() * consumers {
             client.consume(&queues[index / consumers], &index.to_string(), prefetch == 0, arguments)?;
         }
-        let ack_every = prefetch.div_ceil(10).into();
-        Ok(Self { client, ledger: Ledger::new(queues.len(), consumers), ack_every, next_ack: ack_every, received: 0 })
+        Ok(Self::new(client, Ledger::new(queues.len(), consumers), prefetch))
     }
 
     /// Reads one whole message, and returns when it was sent.
@@ -73,8 +77,7 @@ impl Receiver {
         self.received += 1;
         if self.received == self.next_ack {
             self.next_ack += self.ack_every;
-            self.client
-                .send(1, method(60, 80).raw(&self.received.to_be_bytes()).raw(&[u8::from(self.ack_every > 1)]))?;
+            self.client.send(1, ack(self.received, self.ack_every > 1))?;
         }
         Ok(sent_at)
     }

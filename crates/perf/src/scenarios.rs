@@ -8,7 +8,7 @@ use crate::latency::Latencies;
 use crate::options::{Backlog, Floor, Options, Scenario, Stream};
 use crate::queues::Queues;
 use crate::receiver::Receiver;
-use crate::relay::{bare_logins, relayed_pair};
+use crate::relay::{Duty, bare_logins, relayed_pair};
 use crate::stream::{Load, Publisher};
 use crate::target::Target;
 use crate::wire::LARGEST_FRAME;
@@ -105,10 +105,12 @@ impl Run<'_> {
     }
 
     fn publisher(&self, shape: Shape, window: u32) -> Result<Publisher, Error> {
-        let client = self.connect()?;
-        let batch =
-            Batch::new(shape, client.frame_max, if window == 0 { usize::MAX } else { window.div_ceil(4) as usize });
-        Publisher::new(client, batch, window)
+        let mut client = self.connect()?;
+        if window > 0 {
+            client.select_confirms()?;
+        }
+        let batch = Batch::new(shape, client.frame_max, window);
+        Ok(Publisher::new(client, batch, window))
     }
 
     fn floor(&self, floor: &Floor) -> Result<Figures, Error> {
@@ -120,13 +122,19 @@ impl Run<'_> {
             return self.rate(count.into(), began);
         }
         if let Some(count) = floor.latency {
-            let (mut publisher, consumer) = relayed_pair(floor.relays)?;
-            return self.one_at_a_time(count, shape, &mut publisher, &mut Receiver::of_relay(consumer));
+            let (mut publisher, consumer) = relayed_pair(floor.relays, Duty::None)?;
+            return self.one_at_a_time(count, shape, &mut publisher, &mut Receiver::of_relay(consumer, 0));
         }
         let pair = |_| {
-            let ((publisher, consumer), batch) =
-                (relayed_pair(floor.relays)?, Batch::new(shape, LARGEST_FRAME, usize::MAX));
-            Ok((Publisher::new(publisher, batch, 0)?, Receiver::of_relay(consumer)))
+            let batch = Batch::new(shape, LARGEST_FRAME, floor.confirm.unwrap_or(0));
+            let duty = match (floor.folder.as_ref().zip(floor.confirm), floor.prefetch) {
+                (Some((folder, window)), _) => Duty::Sync { stride: batch.stride, folder, window },
+                (None, Some(prefetch)) => Duty::Window { stride: batch.stride, prefetch },
+                (None, None) => Duty::None,
+            };
+            let (publisher, consumer) = relayed_pair(floor.relays, duty)?;
+            let publisher = Publisher::new(publisher, batch, floor.confirm.unwrap_or(0));
+            Ok((publisher, Receiver::of_relay(consumer, floor.prefetch.unwrap_or(0))))
         };
         let pairs = (0..floor.pairs).map(pair).collect::<Result<_, Error>>()?;
         Load { pairs, run: floor.run, copies: 1, backlog: 0, epoch: self.epoch }.drive(self.progress)

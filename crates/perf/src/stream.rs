@@ -28,11 +28,8 @@ pub(crate) struct Publisher {
 }
 
 impl Publisher {
-    pub(crate) fn new(mut client: Client, batch: Batch, window: u32) -> Result<Self, Error> {
-        if window > 0 {
-            client.select_confirms()?;
-        }
-        Ok(Self { client, batch, confirms: Confirms::default(), window: window.into() })
+    pub(crate) fn new(client: Client, batch: Batch, window: u32) -> Self {
+        Self { client, batch, confirms: Confirms::default(), window: window.into() }
     }
 
     /// Sends one batch, and waits until the window has room for the next.

@@ -42,6 +42,10 @@ pub(crate) fn method(class: u16, id: u16) -> Fields {
     Fields::default().short(class).short(id)
 }
 
+pub(crate) fn ack(tag: u64, multiple: bool) -> Fields {
+    method(60, 80).raw(&tag.to_be_bytes()).raw(&[multiple.into()])
+}
+
 pub(crate) fn put_frame(out: &mut Vec<u8>, kind: u8, channel: u16, payload: &[u8]) {
     out.push(kind);
     out.extend(channel.to_be_bytes());
