@@ -2,11 +2,12 @@
 
     target/venv/bin/python scripts/benchmarks/proxy.py target/release/wardmq
 
-Each workload runs directly and then through the proxy. Then idle connections are held through a fresh proxy.
-It exits with 1 if a workload keeps under 85% of its throughput, or the idle connections take over 100 MB.
+Each workload runs directly and through the proxy, three times in turn. Then idle connections are held through a
+fresh proxy. It exits with 1 if a workload keeps under 85% of its throughput, or the idle connections take over 100 MB.
 """
 
 import argparse
+import statistics
 import sys
 from pathlib import Path
 
@@ -38,6 +39,10 @@ def measure(broker: Wardmq, proxy: Proxy, seconds: int, connections: int) -> boo
     def run(url: str, words: str) -> dict[str, float]:
         return dict(broker.json("perf", *words.split(), "--url", url))
 
+    def rates(*loads: tuple[str, str]) -> list[float]:
+        rounds = [[run(url, f"{words} --secs {seconds}")["per_s"] for url, words in loads] for _ in range(3)]
+        return [statistics.median(figures) for figures in zip(*rounds, strict=True)]
+
     wardmq("user add edge --no-password")
     wardmq("scope add edge queues:proxy exchanges:proxy --on load.*")
     wardmq("user add app --group apps --no-password")
@@ -50,12 +55,12 @@ def measure(broker: Wardmq, proxy: Proxy, seconds: int, connections: int) -> boo
     passed = True
     print(f"{'messages a second':30}{'direct':>12}{'proxied':>12}{'share':>8}")
     for name, options in WORKLOADS.items():
-        without, through = (run(url, f"stream --secs {seconds} {options}")["per_s"] for url in (direct, proxied))
+        without, through = rates(*((url, f"stream {options}") for url in (direct, proxied)))
         print(f"{name:30}{without:12,.0f}{through:12,.0f}{through / without:8.0%}", flush=True)
         passed &= through >= LEAST_SHARE * without
 
     # A proxy carries each message twice, so with the broker it makes three relays in a row.
-    one, three = (run(direct, f"floor --secs {seconds} --size 1024 --relays {count}")["per_s"] for count in (1, 3))
+    one, three = rates(*((direct, f"floor --size 1024 --relays {count}") for count in (1, 3)))
     print(f"{'1 KiB, relays that only copy':30}{one:12,.0f}{three:12,.0f}{three / one:8.0%}")
 
     proxy.restart(crash=True)
