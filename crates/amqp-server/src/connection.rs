@@ -26,7 +26,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const ALARM_POLL: Duration = Duration::from_millis(100);
 /// Buffers that have grown are given back this often.
 const SHRINK_INTERVAL: Duration = Duration::from_secs(1);
-/// A turn that moves this many bytes lets other connections go next.
+/// A turn that moves this many bytes lets other connections go next, or beside it.
 const BUSY_TURN: usize = 16 << 10;
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
@@ -217,6 +217,7 @@ impl Connection {
                 continue;
             }
             if used + written >= BUSY_TURN {
+                offer_to_idle_threads().await;
                 tokio::task::yield_now().await;
             }
             if self.session.awaits_only_a_sync() && self.commit_here() {
@@ -231,7 +232,8 @@ impl Connection {
         }
     }
 
-    /// Another thread takes over this one's other tasks meanwhile, so a disk that hangs stops only this connection.
+    /// Another thread takes over this one's other tasks meanwhile, so a disk or a cluster that hangs stops only this
+    /// connection.
     fn commit_here(&mut self) -> bool {
         let store = self.broker.store();
         let is_worth_it = store.is_free_and_quick() && store.latest() > store.committed();
@@ -315,4 +317,18 @@ impl Connection {
             || timer.poll(cx).is_ready();
         if has_news { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
+}
+
+/// A connection that this one has woken runs next on this thread, and no other thread can take it. So this one goes to
+/// the back of the thread's queue, from where an idle thread does take it. `yield_now` would keep it here.
+async fn offer_to_idle_threads() {
+    let mut is_queued = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut is_queued, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
