@@ -274,11 +274,7 @@ impl Journal {
     pub(crate) fn is_free_and_quick(&self) -> bool {
         let is_free = self.requested.load(SeqCst) <= self.committed.load(SeqCst);
         let is_small = self.shared.owed_wal.load(SeqCst) <= QUICK_BATCH;
-        is_free
-            && is_small
-            && self.was_quick.load(SeqCst)
-            && self.member.is_none()
-            && self.shared.signals.pressure().is_none()
+        is_free && is_small && self.was_quick.load(SeqCst) && self.shared.signals.pressure().is_none()
     }
 
     /// As [`flush`](Self::flush), unless another thread is writing. Returns whether it has committed.
