@@ -51,6 +51,15 @@ def test_relays_that_wait_for_acks_or_sync_carry_every_message(broker, tmp_path,
     assert refused.returncode == 2 and "cannot write a file in" in refused.stderr
 
 
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [("--latency=1 --size=64000000", "up to 131072"), ("--pairs=2 --folder=.", "--folder"), ("--pid=1", "--pid")],
+)
+def test_a_floor_refuses_what_it_cannot_measure(broker, options, words):
+    refused = broker.cli("perf", "floor", "--secs=1", *options.split(), check=False)
+    assert refused.returncode == 2 and words in refused.stderr
+
+
 def test_draining_finds_a_message_out_of_place(broker):
     for flags in [], ["--stream"]:
         broker.cli("perf", "fill", "--count", "12500", *flags)

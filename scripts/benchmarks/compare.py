@@ -112,7 +112,8 @@ def wardmq(binary: str, folder: Path, more_config: str = "", under: Sequence[str
 
 
 def measure(binary: str, broker: Broker, load: str, figure: str = "per_s") -> float:
-    command = [binary, "perf", *shlex.split(load), f"--pid={broker.pid}", "--json"]
+    memory = [f"--pid={broker.pid}"] if figure == "rss_mb" else []
+    command = [binary, "perf", *shlex.split(load), *memory, "--json"]
     return float(json.loads(subprocess.check_output(command, env=os.environ | {"AMQP_URL": broker.url}))[figure])
 
 

@@ -112,6 +112,8 @@ pub(crate) struct Flow {
     pub(crate) secs: u32,
 }
 
+const NOT_SYNCING: [&str; 5] = ["pairs", "relays", "prefetch", "latency", "connections"];
+
 #[derive(Args)]
 pub(crate) struct Floor {
     #[command(flatten)]
@@ -125,15 +127,15 @@ pub(crate) struct Floor {
     /// How many headers each message has
     #[arg(long, default_value_t = 0)]
     pub(crate) headers: u8,
-    /// Ack, and have the relay leave no more than this many messages unacked
+    /// Ack, and have the relay leave no more than this many messages unacked. It is for one relay in a row
     #[arg(long, conflicts_with_all = ["relays", "latency", "connections"], value_parser = value_parser!(u16).range(1..))]
     pub(crate) prefetch: Option<u16>,
-    /// Have the relay sync and then confirm, with this many confirms outstanding
-    #[arg(long, requires = "folder", value_parser = value_parser!(u32).range(1..))]
-    #[arg(conflicts_with_all = ["pairs", "relays", "prefetch", "latency", "connections"])]
+    /// Have the relay sync in --folder and then confirm, with this many confirms outstanding. It is for one pair
+    /// without acks
+    #[arg(long, requires = "folder", value_parser = value_parser!(u32).range(1..), conflicts_with_all = NOT_SYNCING)]
     pub(crate) confirm: Option<u32>,
-    /// Where the relay keeps the temporary file of 64 MiB that it syncs
-    #[arg(long, requires = "confirm")]
+    /// Where the relay keeps the temporary file of 64 MiB that it syncs. Choose one on the broker's disk
+    #[arg(long, requires = "confirm", conflicts_with_all = NOT_SYNCING)]
     pub(crate) folder: Option<PathBuf>,
     /// Send this many messages one at a time, and report the time from publish to delivery
     #[arg(long, value_name = "COUNT", conflicts_with = "pairs", value_parser = value_parser!(u32).range(1..))]

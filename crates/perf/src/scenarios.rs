@@ -116,12 +116,19 @@ impl Run<'_> {
     fn floor(&self, floor: &Floor) -> Result<Figures, Error> {
         let shape =
             Shape { key: BACKLOG_QUEUE, size: floor.run.size.bytes, headers: floor.headers, ..Shape::default() };
+        if self.pid.is_some() {
+            return Err(Error::Usage("`floor` uses no broker, so leave out --pid".into()));
+        }
         if let Some(count) = floor.connections {
             let began = Instant::now();
             let _held = bare_logins(count)?;
             return self.rate(count.into(), began);
         }
         if let Some(count) = floor.latency {
+            // One thread writes a message and then reads it, so it has to fit into the sockets' buffers.
+            if shape.size as usize > LARGEST_FRAME {
+                return Err(Error::Usage(format!("--latency takes a --size of up to {LARGEST_FRAME}")));
+            }
             let (mut publisher, consumer) = relayed_pair(floor.relays, Duty::None)?;
             return self.one_at_a_time(count, shape, &mut publisher, &mut Receiver::of_relay(consumer, 0));
         }

@@ -103,6 +103,7 @@ impl Load {
             }
             let per_second = measure(run.secs, &progress, drive, report);
             drive.stop.store(true, Relaxed);
+            report("waiting for the messages that are still on their way");
             let (published, consumed): (Vec<_>, Vec<_>) =
                 (publishers.into_iter().map(join).collect(), consumers.into_iter().map(join).collect());
             published.into_iter().collect::<Result<(), _>>()?;
