@@ -75,7 +75,12 @@ class Run:
 
     @contextmanager
     def channel(self, user: str = WORKER, password: str | None = None) -> Iterator[BlockingChannel]:
-        connection = pika.BlockingConnection(pika.URLParameters(self.broker.url(user, password)))
+        parameters = pika.URLParameters(self.broker.url(user, password))
+        try:
+            connection = pika.BlockingConnection(parameters)
+        except ValueError as error:
+            # This is how pika reports a socket that is reset just after it has connected.
+            raise ConnectionResetError(error) from error
         try:
             yield connection.channel()
         finally:

@@ -52,6 +52,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "pnot:*[!]a-]|u|n|x]|xb",
         "pre:^{user}-(a+){namespace}$|a b|n.|a b-aan.|ab-anx",
         "pre:(?x) ^{user}$|a b|n|a b|ab",
+        "pre:(?x) ^{user}\x0bb|a|n|ab|a\x0bb",
         "sdeny exchanges:publish in \"a \"\"b\" on re:^x key not:{user}.*",
         "squeue:create on a* unowned",
         "c{user}.*|*.s|al.{namespace}?x|al|bo|n|al.nax|al.s",
@@ -95,12 +96,15 @@ fn check_pattern(text: &str, user: &str, namespace: &str, names: &[&str]) {
     // However a name is spelled, it is only text.
     let spelled =
         |name: &str| format!("(?:{})", String::from_iter(name.chars().map(|c| format!(r"\U{:08x}", c as u32))));
-    // The `regex` crate has no possessive repetition, and skips white space in more places.
+    // The `regex` crate has no possessive repetition, and skips more kinds of white space in more places.
     let is_read_alike = |source: &&str| {
         let packed = source.replace(char::is_whitespace, "");
         let is_possessive = ["++", "*+", "?+", "}+"].iter().any(|pair| packed.contains(pair));
+        let has_odd_space = source.contains(|c: char| c.is_whitespace() && !" \t\r\n".contains(c));
         let has_space = packed != *source || source.contains('#');
-        !(is_possessive || has_space && source.replace("{user}", "").replace("{namespace}", "").contains(['[', '{']))
+        !(is_possessive
+            || has_odd_space
+            || has_space && source.replace("{user}", "").replace("{namespace}", "").contains(['[', '{']))
     };
     let regex = expression.filter(is_read_alike).and_then(|source| {
         let source = source.replace("{user}", &spelled(user)).replace("{namespace}", &spelled(namespace));
