@@ -27,7 +27,15 @@ from soaking.rights import Tenancy
 from soaking.run import WORKER, Run
 
 # Tenants fail to log in all the time. The audit log is small, so that it reaches its full size early.
-CONFIG = '[throttle]\nmax_delay = "20ms"\nrefusal_time = "20ms"\n[audit]\nfile_bytes = 32768\nfiles = 4\n'
+CONFIG = """
+[throttle]
+max_delay = "20ms"
+refusal_time = "20ms"
+[audit]
+file_bytes = 32768
+files = 4
+change_bytes = 65536
+"""
 LONGEST_TIME_BETWEEN_KILLS = 40
 SAMPLES = 600
 MUST_HAPPEN = [
