@@ -160,12 +160,17 @@ def test_the_age_outlasts_a_restart_and_is_read_from_the_disk_once(make_wardmq):
     await_checkpoint(site.data_dir)
     site.restart()
 
-    read = [usage.bytes_read_from_files(site.pid)]
-    for _ in range(2):
+    def bytes_read_by_a_scrape():
+        before = usage.bytes_read_from_files(site.pid)
         ages = [each.value for each in scrape(site).samples if each.name == AGE]
         assert len(ages) == queues and all(3599 < age < 4000 for age in ages)
-        read.append(usage.bytes_read_from_files(site.pid))
-    assert read[2] - read[1] < size < read[1] - read[0]
+        return usage.bytes_read_from_files(site.pid) - before
+
+    # After a start the broker looks whether each first message has expired, and has it in memory until the queue is idle.
+    eventually(lambda: usage.bytes_read_from_files(site.pid) > queues * size)
+    time.sleep(2.5)
+    bytes_read_by_a_scrape()
+    assert bytes_read_by_a_scrape() < size
 
 
 @pytest.fixture(scope="module")
