@@ -142,9 +142,14 @@ def full(disk):
     wire.declare("target", durable=True)
     wire.declare("source", durable=True, arguments=TO_TARGET)
     wardmq.cli("grant", "bob", "consume", "queue", "source")
-    Publisher(wardmq, "source", size=SIZE).send(600).wait()
     fill(wardmq, "other", 10)
-    assert disk.readiness() == 200
+    publisher = Publisher(wardmq, "source", size=SIZE).send(600)
+    # Until a checkpoint a message takes room twice, so the publisher may be held back for a moment.
+    while publisher.confirmed < publisher.sent:
+        command = publisher.wire.read_command(PATIENCE)
+        if not isinstance(command.method, Connection.Blocked | Connection.Unblocked):
+            publisher.note(command)
+    eventually(disk.readiness, 200)
     use_up_the_room(disk)
     return disk
 
