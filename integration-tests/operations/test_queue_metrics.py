@@ -166,7 +166,7 @@ def test_the_age_outlasts_a_restart_and_is_read_from_the_disk_once(make_wardmq):
         assert len(ages) == queues and all(3599 < age < 4000 for age in ages)
         return usage.bytes_read_from_files(site.pid) - before
 
-    # After a start the broker looks whether each first message has expired, and has it in memory until the queue is idle.
+    # After a start the broker checks each first message for expiry, and keeps it in memory until the queue is idle.
     eventually(lambda: usage.bytes_read_from_files(site.pid) > queues * size)
     time.sleep(2.5)
     bytes_read_by_a_scrape()
