@@ -33,13 +33,19 @@ pub(crate) struct PolicyState {
     /// The policy that governs it, even if that is suspended.
     pub(crate) governed_by: Option<Arc<str>>,
     /// A match can be slow and never changes. Policies up to this id were tried, and only those in `hits` did not fail.
-    pub(crate) tried_up_to: u64,
-    pub(crate) hits: Vec<(u64, Option<bool>)>,
+    tried_up_to: u64,
+    /// Sorted by id.
+    hits: Vec<(u64, Option<bool>)>,
 }
 
 impl PolicyState {
     pub(crate) fn known_match(&self, policy: u64) -> Option<Option<bool>> {
-        let hit = self.hits.iter().find(|(id, _)| *id == policy);
-        (policy <= self.tried_up_to).then(|| hit.map_or(Some(false), |(_, matches)| *matches))
+        let hit = || self.hits.binary_search_by_key(&policy, |(id, _)| *id);
+        (policy <= self.tried_up_to).then(|| hit().map_or(Some(false), |index| self.hits[index].1))
+    }
+
+    pub(crate) fn remember(&mut self, tried_up_to: u64, mut hits: Vec<(u64, Option<bool>)>) {
+        hits.sort_unstable_by_key(|(id, _)| *id);
+        (self.tried_up_to, self.hits) = (tried_up_to, hits);
     }
 }

@@ -8,7 +8,7 @@ use wardmq_protocol::Refusal;
 
 use super::{Change, Edit};
 use crate::observer::RouteInfo;
-use crate::policy::{PolicyRoom, PolicySpec, ResourcePolicy};
+use crate::policy::{PolicySpec, ResourcePolicy};
 use crate::resource::QueueOrExchange;
 use crate::route::Route;
 use crate::{catalog, policy, refuse, route};
@@ -27,7 +27,7 @@ impl Edit<'_> {
         if policy.federates() && !self.services.access.is_admin(maker) {
             return Err(refuse::forbidden("only admins may set a policy for federation"));
         }
-        PolicyRoom::beside(self.policies()).take(&policy)?;
+        policy::check_room(&policy, self.policies())?;
         let is_new = !self.delete_policy(&policy.spec.name);
         self.insert_policy(Arc::clone(&policy));
         let route = Route::Policy(policy);
@@ -60,7 +60,7 @@ impl Edit<'_> {
         if self.namespace.is_deleted.load(SeqCst) {
             return Err(refuse::namespace_deleted(&self.namespace.name));
         }
-        PolicyRoom::beside(self.operator_policies()).take(&policy)?;
+        policy::check_room(&policy, self.operator_policies())?;
         let is_new = !self.delete_operator_policy(&policy.spec.name);
         self.changes.push(Change::Put(catalog::policy_entry(&policy)));
         self.unsettle(&policy);

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use wardmq_access::{Access, Action, Actor, Invalid, Kind, Regex, Resource, Target};
 use wardmq_protocol::{Refusal, Table};
 
-pub(crate) use self::room::PolicyRoom;
+pub(crate) use self::room::{PolicyRoom, check_room};
 pub use self::rules::FEDERATION_KEYS;
 use self::rules::{Rules, STRATEGY, deduplication_of};
 use crate::arguments::read_stored;
@@ -241,9 +241,9 @@ fn candidates<'a>(
 ) -> Vec<(&'a ResourcePolicy, Option<bool>)> {
     let outcomes = policies.iter().map(|policy| (&**policy, policy.matches(resource)));
     let hits: Vec<_> = outcomes.filter(|(_, matches)| *matches != Some(false)).collect();
-    let mut state = resource.controls().policy.lock();
-    state.tried_up_to = policies.iter().map(|policy| policy.id).max().unwrap_or(0);
-    state.hits = hits.iter().map(|(policy, matches)| (policy.id, *matches)).collect();
+    let tried_up_to = policies.iter().map(|policy| policy.id).max().unwrap_or(0);
+    let by_id = hits.iter().map(|(policy, matches)| (policy.id, *matches)).collect();
+    resource.controls().policy.lock().remember(tried_up_to, by_id);
     hits
 }
 

@@ -14,8 +14,11 @@ const MAX_POLICIES: usize = 1024;
 const MAX_BACKTRACKING: usize = 8;
 const MAX_COMPILED_MIB: usize = 64;
 
-/// The weight of each policy's pattern, and whether it backtracks, by the policy's name.
-pub(crate) struct PolicyRoom(HashMap<String, (usize, bool)>);
+/// The weight of a policy's pattern, and whether it backtracks.
+type Cost = (usize, bool);
+
+/// What a namespace's policies would cost as a dry run adds to them, by name.
+pub(crate) struct PolicyRoom(HashMap<String, Cost>);
 
 impl PolicyRoom {
     pub(crate) fn beside(policies: &[Arc<ResourcePolicy>]) -> Self {
@@ -24,24 +27,35 @@ impl PolicyRoom {
 
     /// Makes room for a policy, in place of any of its name.
     pub(crate) fn take(&mut self, policy: &ResourcePolicy) -> Result<(), Refusal> {
-        let ((weight, backtracks), old) = (cost(policy), self.0.get(&policy.spec.name).copied());
-        let (old_weight, backtracked) = old.unwrap_or_default();
-        let total: usize = self.0.values().map(|(weight, _)| weight).sum();
-        let backtracking = self.0.values().filter(|(_, backtracks)| *backtracks).count();
-        let limit = if old.is_none() && self.0.len() >= MAX_POLICIES {
-            format!("{MAX_POLICIES} policies")
-        } else if backtracks && !backtracked && backtracking >= MAX_BACKTRACKING {
-            format!("{MAX_BACKTRACKING} policies whose pattern has look-around, a back-reference or an atomic group")
-        } else if weight > old_weight && total - old_weight + weight > MAX_COMPILED_MIB << 20 {
-            format!("{MAX_COMPILED_MIB} MiB of compiled policy patterns; delete some, or use smaller ones")
-        } else {
-            self.0.insert(policy.spec.name.clone(), (weight, backtracks));
-            return Ok(());
-        };
-        Err(refuse::precondition(format_args!("a namespace has at most {limit}")))
+        check(policy, self.0.get(&policy.spec.name).copied(), self.0.values().copied())?;
+        self.0.insert(policy.spec.name.clone(), cost(policy));
+        Ok(())
     }
 }
 
-fn cost(policy: &ResourcePolicy) -> (usize, bool) {
+/// Whether there is room for a policy among `policies`, in place of any of its name.
+pub(crate) fn check_room(policy: &ResourcePolicy, policies: &[Arc<ResourcePolicy>]) -> Result<(), Refusal> {
+    let old = policies.iter().find(|known| known.spec.name == policy.spec.name);
+    check(policy, old.map(|old| cost(old)), policies.iter().map(|known| cost(known)))
+}
+
+fn check(policy: &ResourcePolicy, old: Option<Cost>, all: impl ExactSizeIterator<Item = Cost>) -> Result<(), Refusal> {
+    let ((weight, backtracks), (old_weight, backtracked)) = (cost(policy), old.unwrap_or_default());
+    let count = all.len();
+    let (total, backtracking) =
+        all.fold((0, 0), |(total, count), (weight, backtracks)| (total + weight, count + usize::from(backtracks)));
+    let limit = if old.is_none() && count >= MAX_POLICIES {
+        format!("{MAX_POLICIES} policies")
+    } else if backtracks && !backtracked && backtracking >= MAX_BACKTRACKING {
+        format!("{MAX_BACKTRACKING} policies whose pattern has look-around, a back-reference or an atomic group")
+    } else if weight > old_weight && total - old_weight + weight > MAX_COMPILED_MIB << 20 {
+        format!("{MAX_COMPILED_MIB} MiB of compiled policy patterns; delete some, or use smaller ones")
+    } else {
+        return Ok(());
+    };
+    Err(refuse::precondition(format_args!("a namespace has at most {limit}")))
+}
+
+fn cost(policy: &ResourcePolicy) -> Cost {
     (policy.pattern.weight(), policy.pattern.backtracks())
 }
