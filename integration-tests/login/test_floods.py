@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,11 @@ def hashing_threads(broker):
         with suppress(OSError):
             count += (task / "comm").read_text() == "password-hash\n"
     return count
+
+
+def await_failures_from(broker, addresses):
+    failure = re.compile(r"peer=([\d.]+):.*(?:wrong password|no such user)")
+    eventually(lambda: len(set(failure.findall(broker.log()))) >= addresses)
 
 
 @contextmanager
@@ -68,7 +74,9 @@ def test_wrong_passwords_take_half_the_cores_and_first_logins_go_before_them(mak
     names = [f"user{number}" for number in range(4)]
     passwords = [broker.add_user(name, "apps") for name in names]
     with guessing(broker, names[:2]):
-        eventually(lambda: broker.log().count("login refused") >= 100)
+        # An address that has yet to fail stands as well as a newcomer, and a slow machine takes long to try them all.
+        for count in range(50, len(ADDRESSES) + 1, 50):
+            await_failures_from(broker, count)
         threads = []
         for host, (name, password) in enumerate(zip(names, passwords, strict=True), 1):
             Client(broker, f"127.2.0.{host}").plain(name, password).assert_is(name)
