@@ -2,6 +2,7 @@
 
 import signal
 import socket
+from pathlib import Path
 
 import pika
 import pytest
@@ -109,12 +110,19 @@ def test_a_slow_handshake_is_dropped(broker, make_edge):
         assert idle.recv(1) == b""
 
 
+def most_bytes_on_the_way():
+    """The kernel may grow two buffers for sending, and the proxy's for receiving. Programs add a few MiB."""
+    receiving, sending = (int(Path(f"/proc/sys/net/ipv4/tcp_{way}mem").read_text().split()[2]) for way in "rw")
+    return receiving + 2 * sending + (8 << 20)
+
+
 def test_a_consumer_that_stops_reading_leaves_its_messages_in_the_broker(broker, proxy):
-    count, body = 400, b"x" * 100_000
+    body = b"x" * 100_000
+    count = most_bytes_on_the_way() // len(body) + 200
     consumer, publisher = Client(proxy, sso("al")).consume("public.slow"), Client(proxy, sso("al"))
     for _ in range(count):
         publisher.publish("public.slow", body, chunk=len(body))
-    assert publisher.declare("public.slow").message_count > count / 2
+    assert publisher.declare("public.slow").message_count >= 200
     assert all(consumer.expect(Basic.Deliver).size == len(body) for _ in range(count))
 
 
@@ -126,7 +134,7 @@ def test_a_broker_that_stops_reading_holds_the_publisher_back(broker, proxy):
     try:
         client.sock.settimeout(1)
         with pytest.raises(TimeoutError):
-            for _ in range(600):
+            for _ in range(most_bytes_on_the_way() // len(message) + 200):
                 client.sock.sendall(message)
     finally:
         broker.signal(signal.SIGCONT)
