@@ -11,7 +11,7 @@ import pytest
 from pika.exceptions import NackError
 from storage_support import await_checkpoint
 
-from harness import eventually, refused, usage, web
+from harness import against_the_clock, eventually, refused, usage, web
 from harness.metrics import Page
 
 AGE = "wardmq_queue_oldest_message_age_seconds"
@@ -149,7 +149,8 @@ def test_the_age_is_that_of_the_oldest_message_until_it_is_acknowledged(site):
     assert figures(site, "log", "messages", "oldest_message_age_seconds") == [0, None]
 
 
-def test_the_age_outlasts_a_restart_and_is_read_from_the_disk_once(make_wardmq):
+@against_the_clock
+def test_the_age_outlasts_a_restart_and_is_read_from_the_disk_once(make_wardmq, slack):
     site, queues, size = make_wardmq('[storage]\nmemory_budget = "64 KiB"'), 20, 100_000
     [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
     an_hour_ago = ["env", f"LD_PRELOAD={library}", "FAKETIME=-1h", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
@@ -168,9 +169,9 @@ def test_the_age_outlasts_a_restart_and_is_read_from_the_disk_once(make_wardmq):
 
     # After a start the broker checks each first message for expiry, and keeps it in memory until the queue is idle.
     eventually(lambda: usage.bytes_read_from_files(site.pid) > queues * size)
-    time.sleep(2.5)
-    bytes_read_by_a_scrape()
-    assert bytes_read_by_a_scrape() < size
+    time.sleep(2.5 * slack)
+    first, second = bytes_read_by_a_scrape(), bytes_read_by_a_scrape()
+    assert second < size < first
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pika
 import pytest
-from pika.spec import Basic, Confirm, Queue
+from pika.spec import Basic, Confirm, Connection, Queue
 from wire import Wire, properties, publish_frames
 
 from harness import PATIENCE, eventually
@@ -37,6 +37,13 @@ def connect(wardmq, user="guest", heartbeat=0):
 def frames(numbers, key, size=16, exchange="", props=PERSISTENT):
     for number in numbers:
         yield from publish_frames(key, body(number, size), props, exchange=exchange, chunk=100_000)
+
+
+def read_past_blocking(wire, patience=PATIENCE):
+    """The next command that is no news of being blocked."""
+    while isinstance((command := wire.read_command(patience)).method, Connection.Blocked | Connection.Unblocked):
+        pass
+    return command
 
 
 class Publisher:

@@ -17,6 +17,7 @@ from storage_support import (
     drain,
     fill,
     number_of,
+    read_past_blocking,
     require_private_mounts,
     reserve_of,
 )
@@ -146,9 +147,7 @@ def full(disk):
     publisher = Publisher(wardmq, "source", size=SIZE).send(600)
     # Until a checkpoint a message takes room twice, so the publisher may be held back for a moment.
     while publisher.confirmed < publisher.sent:
-        command = publisher.wire.read_command(PATIENCE)
-        if not isinstance(command.method, Connection.Blocked | Connection.Unblocked):
-            publisher.note(command)
+        publisher.note(read_past_blocking(publisher.wire))
     eventually(disk.readiness, 200)
     use_up_the_room(disk)
     return disk

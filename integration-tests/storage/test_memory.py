@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 from pika.spec import Basic, Channel, Confirm, Connection, Exchange, Queue, Tx
-from storage_support import PERSISTENT, connect
+from storage_support import PERSISTENT, connect, read_past_blocking
 from wire import BODY, frame, header_frame, method_frame, publish_frames
 
 from harness import PATIENCE, eventually
@@ -38,10 +38,7 @@ def gauge(wardmq, name):
 
 
 def answer(wire):
-    """The next method that is no news of being blocked."""
-    while isinstance((method := wire.read_command(4 * PATIENCE).method), Connection.Blocked | Connection.Unblocked):
-        pass
-    return method
+    return read_past_blocking(wire, 4 * PATIENCE).method
 
 
 def confirming(wardmq, *user):

@@ -43,7 +43,7 @@ fn check(policy: &ResourcePolicy, old: Option<Cost>, all: impl ExactSizeIterator
     let ((weight, backtracks), (old_weight, backtracked)) = (cost(policy), old.unwrap_or_default());
     let count = all.len();
     let (total, backtracking) =
-        all.fold((0, 0), |(total, count), (weight, backtracks)| (total + weight, count + usize::from(backtracks)));
+        all.fold((0, 0), |(total, slow), (weight, backtracks)| (total + weight, slow + usize::from(backtracks)));
     let limit = if old.is_none() && count >= MAX_POLICIES {
         format!("{MAX_POLICIES} policies")
     } else if backtracks && !backtracked && backtracking >= MAX_BACKTRACKING {
