@@ -55,7 +55,7 @@ def test_idle_strangers_on_the_cluster_port_do_not_hold_up_an_election(cluster, 
 def test_a_removed_leader_that_only_the_roster_knew_still_lends_its_vote(cluster):
     n4 = cluster.newcomer("n4").start()
     cluster["n1"].cli("cluster", "add", "n4", f"127.0.0.1:{n4.cluster_port}")
-    cluster.settle()["n1"].cli("cluster", "transfer", "n4")
+    cluster.settle()["n1"].transfer("n4")
     cluster["n3"].kill()
     cluster["n1"].cli("cluster", "remove", "n4")
     assert n4.exit_status() == 1
@@ -72,8 +72,8 @@ def test_an_unfinished_request_keeps_no_node_from_leading_again(cluster, sockets
     first = cluster.leader()
     sockets(first.http_port).sendall(unfinished("POST", "/api/ward/tokens", basic("app", first.password("app"))))
     first.channel("app")
-    first.cli("cluster", "transfer")
-    first.cli("cluster", "transfer", first.name)
+    first.transfer()
+    first.transfer(first.name)
     assert cluster.leader() is first
 
 

@@ -59,10 +59,10 @@ def test_members_come_and_go_under_load(cluster):
     n2.cli("cluster", "add", "n4", address)
     assert roles(cluster.settle()["n4"])["n4"] == "follower"
 
-    n2.cli("cluster", "transfer", "n1")
+    n2.transfer("n1")
     n2.cli("cluster", "remove", "n1")
     assert cluster["n1"].exit_status() == 1 and "n1 has been removed" in cluster["n1"].log()
-    n2.cli("cluster", "transfer", "n4")
+    n2.transfer("n4")
     assert roles(cluster.settle()["n2"]) == {"n2": "follower", "n3": "follower", "n4": "leader"}
     assert "no member" in fails(n2, "cluster", "remove", "n1")
 
@@ -88,7 +88,7 @@ def test_a_transfer_closes_connections_in_good_order(cluster):
     leader = cluster.leader()
     wires = [connect(node, "app") for node in (leader, cluster.others(leader)[0])]
     wires[0].declare("passing", exclusive=True)
-    successor = leader.json("cluster", "transfer")["name"]
+    successor = leader.transfer()
     assert [wire.expect(Connection.Close, 0).method.reply_code for wire in wires] == [320, 320]
     assert successor != leader.name == leader.status()["node"]
     assert leader.json("queue", "list") == []
@@ -206,7 +206,7 @@ def test_messages_age_by_one_clock_although_the_next_leader_is_a_day_ahead(make_
     channel.queue_declare("hourly", durable=True, arguments={"x-message-ttl": 3_600_000})
     channel.basic_publish("", "hourly", b"young", pika.BasicProperties(delivery_mode=2))
     assert "seconds apart" in cluster["n1"].status()["warnings"][0]
-    cluster["n1"].cli("cluster", "transfer", "n2")
+    cluster["n1"].transfer("n2")
     assert cluster["n3"].channel("app").basic_get("hourly")[2] == b"young"
 
 
@@ -267,7 +267,7 @@ def test_the_others_go_on_while_one_disk_is_full(make_cluster, small_disk):
     fill(cluster["n1"], "heap", 400, size=100_000)
     eventually(lambda: get(cluster["n3"].http_url + "/health/ready")[0], 503)
     ballast.unlink()
-    cluster.settle()["n1"].cli("cluster", "transfer", "n3")
+    cluster.settle()["n1"].transfer("n3")
     assert contents(cluster["n3"], "heap") == [body(number, 100_000) for number in range(400)]
 
 

@@ -130,7 +130,7 @@ def test_a_failover_brings_back_no_older_file_and_outlasts_a_refused_one(cluster
     assert logs_in(cluster["n3"], "admin", "first-secret") and logs_in(cluster["n2"], "billing", "billing-secret")
 
     def lead(name):
-        cluster.settle()["n1"].cli("cluster", "transfer", name)
+        cluster.settle()["n1"].transfer(name)
         return cluster[name]
 
     give(cluster["n2"], billing="rotated-secret").restart()

@@ -20,6 +20,19 @@ class Node(Wardmq):
     def status(self) -> Any:
         return json.loads(self.cli("cluster", "status", "--json", check=False).stdout or "{}")
 
+    def transfer(self, *name: str) -> str:
+        """Returns the new leader's name.
+
+        Raft elects anew if the successor stalls for an election timeout, so that outcome counts only the second time.
+        """
+        command = ["cluster", "transfer", *name, "--json"]
+        done = self.cli(*command, check=False)
+        if "has not taken over, and" in done.stderr:
+            self.cli("cluster", "wait", "--timeout", "5s", check=False)
+            done = self.cli(*command, check=False)
+        assert done.returncode == 0, done.stderr
+        return str(json.loads(done.stdout)["name"])
+
     def wipe(self) -> None:
         if self.process is not None:
             self.kill()

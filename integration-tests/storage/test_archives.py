@@ -175,10 +175,10 @@ def test_any_member_gives_an_archive_that_founds_a_cluster(tmp_path):
 
         # A reader that stalls keeps no member from taking over, nor from stepping down.
         download, first = under_way(follower)
-        leader.cli("cluster", "transfer", follower.name)
+        leader.transfer(follower.name)
         assert end(begin(leader, "verify", "-"), first + end(download)[1])[0] == 0
         download, _ = under_way(follower)
-        old.settle()[leader.name].cli("cluster", "transfer", leader.name)
+        old.settle()[leader.name].transfer(leader.name)
         old.settle()
         assert end(download)[0] == 1
         for node in old.others(leader):
